@@ -98,7 +98,7 @@ def _show_proof(proof: "Proof") -> None:
 
 
 def _write(files: dict[Path, str]) -> list[Path]:
-    from hutch.client.config.saving import save_file
+    from hutch.client.saving import save_file
 
     for path, text in files.items():
         save_file(path, text.encode())

@@ -24,7 +24,7 @@ def command(env: str, output: str | None, opens: bool, as_json: bool) -> None:
 
     The page needs no network and holds no script. The command prints its path.
     """
-    from hutch.client.config.saving import save_file
+    from hutch.client.saving import save_file
 
     source = environment(env)
     page = source.report().encode()

@@ -17,9 +17,9 @@ from hutch.client.agents.catalogue import AGENTS, Plan
 from hutch.client.agents.documents import parse, unusable
 from hutch.client.agents.rules import with_rules
 from hutch.client.agents.settings import Made, Setting, reconcile
-from hutch.client.config.saving import save_file
 from hutch.client.git.repository import Repository
 from hutch.client.home import state_folder
+from hutch.client.saving import save_file
 from hutch.core.errors import NotFound, Refused
 
 # Agents pass few variables on, and these say where the state and the user's bounds are.

@@ -11,9 +11,9 @@ from tomlkit.items import Array
 from hutch.client.config import preview_config, schema
 from hutch.client.config.documents import Toml, read_document
 from hutch.client.config.reading import OWN_FILE, Source, project_source, source_of
-from hutch.client.config.saving import save_file
 from hutch.client.config.trust import Trust
 from hutch.client.config.values import BadValue, path_name
+from hutch.client.saving import save_file
 from hutch.core.config import Config
 from hutch.core.errors import ConfigError, InvalidInput
 

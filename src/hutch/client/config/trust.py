@@ -13,7 +13,7 @@ import msgspec
 from hutch.client.config.bounds import loosenings, only_bounds
 from hutch.client.config.grants import grants
 from hutch.client.config.reading import Source, user_source
-from hutch.client.config.saving import save_file
+from hutch.client.saving import save_file
 from hutch.core.config import Config
 from hutch.core.errors import Untrusted
 from hutch.core.text import printable

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from hutch.client.saving import save_file
 from hutch.core.config import Files
 from hutch.core.environments import Base, Identity
 from hutch.core.errors import Error, InvalidInput, NotFound, Unavailable
@@ -89,9 +90,7 @@ class Repository:
     def keep_id(self) -> None:
         path, text = self.common_folder / "hutch/id", b"\n".join((self.id.encode(), *self._place))
         if not path.exists() or path.read_bytes() != text:
-            with self.locked("id"):
-                (draft := path.with_suffix(".new")).write_bytes(text)
-                draft.replace(path)
+            save_file(path, text)
 
     def run(
         self,

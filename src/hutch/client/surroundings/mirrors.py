@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 import time
 import zlib
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from hutch.client.saving import save_file
 from hutch.wire.calling import Progress
 
 _KEEP_SECONDS = 7 * 86_400
@@ -64,10 +64,7 @@ def _fingerprint() -> int:
 
 
 def _store(path: Path, mirrors: Mirrors) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
-    draft.write_bytes(msgspec.json.encode(mirrors))
-    draft.replace(path)
+    save_file(path, msgspec.json.encode(mirrors))
     for other in path.parent.iterdir():
         if time.time() - other.stat().st_mtime > _KEEP_SECONDS:
             other.unlink()

@@ -17,7 +17,6 @@ from msgspec.structs import replace
 from hutch.client.access import inherit_grant
 from hutch.client.config import capped
 from hutch.client.config.grants import grants
-from hutch.client.config.saving import save_file
 from hutch.client.environment import Environment
 from hutch.client.git import transfer
 from hutch.client.git.repository import Repository
@@ -36,6 +35,7 @@ from hutch.client.records.sharing.manifest import (
     shared_refs,
 )
 from hutch.client.records.sharing.remotes import choose_remote, move_large_files, without_login
+from hutch.client.saving import save_file
 from hutch.core.config import Config, Network
 from hutch.core.environments import Base
 from hutch.core.errors import AlreadyExists, Damaged, Error, NotFound
