@@ -70,7 +70,7 @@ def test_after_a_power_cut_work_comes_back_from_git(own_home, project, env):
     result = env.run("cat /safe early late; test ! -e /unsafe -a ! -e README.md")
     assert (result.stdout, result.exit_code) == ("early\nearly\nlate\n", 0)
     recovery = env.step(3)
-    assert recovery.kind == "recovery" and "Of steps 2 to 2, ignored files" in recovery.notes[0]
+    assert recovery.kind == "recovery" and "Of step 2, ignored files" in recovery.notes[0]
     assert Store().check() == []
 
 

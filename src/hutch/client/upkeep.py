@@ -1,12 +1,13 @@
 """Looking after the store of a runner. Needs no repository."""
 
+from collections.abc import Iterator
 from contextlib import closing
 
 from hutch.client.home import state_folder
 from hutch.client.workers import Workers
 from hutch.core.messages.base import Reply, Request
 from hutch.core.messages.upkeep import CheckStore, CollectGarbage, DiskUse, Fault, MeasureDisk
-from hutch.wire.calling import Progress
+from hutch.wire.calling import Connection, Progress
 
 
 class Store:
@@ -26,11 +27,19 @@ class Store:
         return sum(self._ask(CollectGarbage(thin=thin)))
 
     def check(self, *, repair: bool = False) -> list[Fault]:
-        return [fault for faults in self._ask(CheckStore(repair=repair)) for fault in faults]
+        """The faults of the store. With `repair`, each says what was done about it."""
+        faults = []
+        for connection in self._connections():
+            if repair:
+                from hutch.client.returning import return_lost_objects
+
+                faults += return_lost_objects(connection, state_folder())
+            faults += connection.call(CheckStore(repair=repair), self._progress)
+        return faults
 
     def _ask(self, request: Request[Reply]) -> list[Reply]:
+        return [connection.call(request, self._progress) for connection in self._connections()]
+
+    def _connections(self) -> Iterator[Connection]:
         with closing(Workers(state_folder(), progress=self._progress)) as workers:
-            return [
-                workers.connection(name).call(request, self._progress)
-                for name in workers.names_on(self._runner)
-            ]
+            yield from map(workers.connection, workers.names_on(self._runner))

@@ -34,6 +34,16 @@ def tree_size(path: str | Path) -> Size:
     return Size(entries, used)
 
 
+def is_syncing() -> bool:
+    """False for a store that need not outlive the machine."""
+    return os.environ.get("HUTCH_SYNC") != "0"
+
+
+def syncing_packs() -> tuple[str, ...]:
+    """Git's options for a pack that replaces files which may have been on disk for long."""
+    return ("-c", "core.fsync=pack,pack-metadata") if is_syncing() else ()
+
+
 def write_atomically(path: Path, contents: bytes, *, durably: bool = False) -> None:
     """Readers see the old contents or the new, whenever the writer is killed."""
     draft = path.with_name(f".{path.name}.{threading.get_ident()}")

@@ -12,7 +12,7 @@ from hutch.core.text import printable
 @runner_option
 @json_option
 def command(repair: bool, runner: str | None, as_json: bool) -> None:
-    """Check the store: layers, journals and history."""
+    """Check the store: images, layers, workspaces, journals and history."""
     from hutch.client.upkeep import Store
 
     faults = Store(runner, show_progress).check(repair=repair)

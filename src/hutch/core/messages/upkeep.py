@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from hutch.core.messages.base import Request
+from hutch.core.messages.history import Shelf
 
 
 class DiskUse(Struct, frozen=True):
@@ -35,3 +36,23 @@ class Fault(Struct, frozen=True):
 
 class CheckStore(Request[list[Fault]], frozen=True, kw_only=True):
     repair: bool = False
+
+
+class LostObjects(Struct, frozen=True):
+    project: str
+    shelf: Shelf
+    objects: list[str]
+    shallow: list[str]
+    """The commits that the worker holds without their parents."""
+
+
+class DropDamagedObjects(Request[list[LostObjects]], frozen=True):
+    """Remove the git objects that cannot be read. Answered with those that are lacking then."""
+
+
+class ReturnObjects(Request[None], frozen=True, kw_only=True):
+    """The client sends an index and its pack, as for `SendPack`. No ref moves."""
+
+    project: str
+    shelf: Shelf
+    index_size: int

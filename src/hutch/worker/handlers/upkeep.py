@@ -1,4 +1,13 @@
-from hutch.core.messages.upkeep import CheckStore, CollectGarbage, DiskUse, Fault, MeasureDisk
+from hutch.core.messages.upkeep import (
+    CheckStore,
+    CollectGarbage,
+    DiskUse,
+    DropDamagedObjects,
+    Fault,
+    LostObjects,
+    MeasureDisk,
+    ReturnObjects,
+)
 from hutch.wire.channel import Channel
 from hutch.worker.handlers import handles
 from hutch.worker.upkeep import checking, collecting
@@ -18,3 +27,18 @@ def collect_garbage(worker: Worker, request: CollectGarbage, channel: Channel) -
 @handles(CheckStore)
 def check_store(worker: Worker, request: CheckStore, channel: Channel) -> list[Fault]:
     return checking.check(worker, request.repair, channel)
+
+
+@handles(DropDamagedObjects)
+def drop_damaged_objects(
+    worker: Worker, request: DropDamagedObjects, channel: Channel
+) -> list[LostObjects]:
+    return checking.drop_damaged_objects(worker)
+
+
+@handles(ReturnObjects)
+def return_objects(worker: Worker, request: ReturnObjects, channel: Channel) -> None:
+    store = worker.histories.of(request.project).store
+    with store.receiving:
+        repository = store.base if request.shelf == "base" else store.work
+        repository.add_pack(request.index_size, channel.chunks())

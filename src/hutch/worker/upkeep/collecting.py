@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import threading
+import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -9,13 +11,26 @@ from pathlib import Path
 from hutch.core.messages.upkeep import DiskUse
 from hutch.worker.disk import tree_size
 from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.journal import State
+from hutch.worker.history import History
 from hutch.worker.runs import Programs
+from hutch.worker.upkeep.checksums import Checksums
 from hutch.worker.worker import Worker
 
 LIMIT_GB = 20
 """Past this, or when the disk is nearly full, the store shrinks by itself."""
 _LOW_DISK = 1 << 30
 _RECENT_STEPS = 20
+_DRAFT_SECONDS = 600
+_DRAFTS = (
+    ".*.[0-9]*",
+    *(f"{folder}/.*.[0-9]*" for folder in ("cache", "images", "history/*", "environments/*/*")),
+    "history/*/*.git/ref-*",
+    "history/*/*.git/objects/pack/tmp_*",
+)
+
+one_at_a_time = threading.RLock()
+"""Collecting, packing and checking would each take the other's work for damage."""
 
 
 def measure(worker: Worker) -> list[DiskUse]:
@@ -49,15 +64,26 @@ def measure(worker: Worker) -> list[DiskUse]:
 
 
 def collect(worker: Worker, *, thin: bool) -> int:
-    before = _total(worker)
-    for env in worker.environments.all() if thin else ():
-        _thin(env)
-    _evict(worker, _unused_entries(worker))
-    _remove_orphans(worker)
-    _collect_histories(worker)
-    Programs(worker.state).collect()
-    worker.layers.finish_chores()
-    return max(0, before - _total(worker))
+    with one_at_a_time:
+        before = _total(worker)
+        # What frees room comes before what needs some.
+        _evict(worker, _unused_entries(worker))
+        _remove_orphans(worker)
+        _remove_drafts(worker)
+        Programs(worker.state).collect()
+        for env in worker.environments.all() if thin else ():
+            _thin(env)
+        worker.layers.finish_chores()
+        _evict(worker, _unused_entries(worker) if thin else [])
+        _collect_histories(worker, worker.histories.all())
+        with suppress(OSError):
+            Checksums(worker.state, worker.layers).keep({})
+        return max(0, before - _total(worker))
+
+
+def is_disk_low(worker: Worker) -> bool:
+    disk = shutil.disk_usage(worker.state)
+    return disk.free < min(_LOW_DISK, disk.total // 10)
 
 
 def keep_within_limit(worker: Worker) -> None:
@@ -66,21 +92,24 @@ def keep_within_limit(worker: Worker) -> None:
 
     def is_crowded() -> bool:
         layers = sum(worker.layers.size(name).bytes for name in os.listdir(worker.layers.folder))
-        return layers > limit or shutil.disk_usage(worker.state).free < _LOW_DISK
+        return layers > limit or is_disk_low(worker)
 
-    _remove_orphans(worker)
-    if not is_crowded():
-        return
-    for entry in _unused_entries(worker):
-        _evict(worker, [entry])
+    with one_at_a_time:
+        _remove_orphans(worker)
         if not is_crowded():
             return
-    for env in sorted(worker.environments.all(), key=lambda env: env.state.time):
-        _thin(env)
-        worker.layers.finish_chores()
-        if not is_crowded():
-            return
-    _collect_histories(worker)
+        for entry in _unused_entries(worker):
+            _evict(worker, [entry])
+            if not is_crowded():
+                return
+        # Collecting a history holds up its project's steps, and these have none.
+        in_use = {env.history for env in worker.environments.all()}
+        _collect_histories(worker, [h for h in worker.histories.all() if h not in in_use])
+        for env in sorted(worker.environments.all(), key=lambda env: env.state.time):
+            if not is_crowded():
+                return
+            _thin(env)
+            worker.layers.finish_chores()
 
 
 def is_kept(step: int, newest: int) -> bool:
@@ -90,8 +119,12 @@ def is_kept(step: int, newest: int) -> bool:
 
 
 def _thin(env: Environment) -> None:
-    if not env.is_deleted:
-        env.thin(lambda state: is_kept(state.step, env.state.step))
+    def keep(state: State) -> bool:
+        return is_kept(state.step, env.state.step)
+
+    with env.lock:
+        if not env.is_deleted and any(s.layers and not keep(s) for s in env.journal.read()):
+            env.thin(keep)
 
 
 def _total(worker: Worker) -> int:
@@ -131,12 +164,25 @@ def _remove_orphans(worker: Worker) -> None:
         worker.environments.release(worker.layers.sealed_up_to(worker.oldest_work().serial))
 
 
-def _collect_histories(worker: Worker) -> None:
-    for history in worker.histories.all():
-        with ExitStack() as held, worker.environments.closed_to_new() as is_quiet:
-            if not is_quiet:
-                continue
-            for env in sorted(worker.environments.all(), key=lambda env: env.facts.created):
-                if env.history is history:
-                    held.enter_context(env.lock)
-            history.collect()
+def _remove_drafts(worker: Worker) -> None:
+    """Small files that a killed worker had yet to rename."""
+    for pattern in _DRAFTS:
+        for path in worker.state.glob(pattern):
+            with suppress(FileNotFoundError):
+                if path.stat().st_mtime < time.time() - _DRAFT_SECONDS:
+                    path.unlink()
+
+
+def _collect_histories(worker: Worker, histories: list[History]) -> None:
+    for history in histories:
+        users = sorted(worker.environments.of(history.project), key=lambda env: env.facts.created)
+        with ExitStack() as held:
+            # In the order in which a fork takes them.
+            for env in users:
+                held.enter_context(env.lock)
+            is_quiet = held.enter_context(worker.environments.closed_to_new())
+            present = worker.environments.of(history.project)
+            if is_quiet and set(present) <= set(users):
+                for env in present:
+                    env.publish()  # Git keeps only what a ref leads to.
+                history.collect()

@@ -1,50 +1,80 @@
 """Coming back from lost layers and objects, as after a power cut."""
 
 import logging
-import zlib
-from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, NoReturn
 
 from msgspec.structs import replace
 
-from hutch.core.errors import Damaged, Error
+from hutch.core.errors import Damaged, Error, Refused
+from hutch.core.image_names import HOST
 from hutch.core.records import Caller
 from hutch.wire.channel import Channel
 from hutch.worker.environments.building import Builder
 from hutch.worker.environments.draft import Draft
 from hutch.worker.environments.environment import Environment
-from hutch.worker.environments.journal import State
-from hutch.worker.layers.store import serial_of
+from hutch.worker.environments.journal import Recipe, State
+from hutch.worker.environments.programs import find_user
+from hutch.worker.layers.copying import copy_attributes
+from hutch.worker.layers.store import Stack, serial_of
+from hutch.worker.layers.view import View
+from hutch.worker.upkeep.journals import mend_journals
+from hutch.worker.upkeep.objects import remove_damaged
 from hutch.worker.upkeep.stamp import last_safe
 
 if TYPE_CHECKING:
     from hutch.worker.worker import Worker
 
+UNTRACKED = "ignored files, files outside the workspace and the data of services"
 _SYNC_TAKES_AT_MOST = 600
 
 log = logging.getLogger(__name__)
 
 
-def drop_unsynced(worker: "Worker") -> None:
-    """After a restart of the machine: remove what may have been cut short, so none is served."""
-    safe = last_safe(worker.state)
-    layers = worker.layers
-    layers.remove([path.name for path in layers.folder.iterdir() if serial_of(path.name) > safe])
-    since = 0.0
+def open_store(worker: "Worker") -> None:
+    """Load the environments, and bring back what a crash took."""
+    synced = drop_unsynced(worker) if worker.stamp.has_rebooted else None
+    mend_journals(worker)
+    worker.environments.load()
+    recover_all(worker, synced)
+
+
+def recover_all(worker: "Worker", synced: float | None = None) -> None:
+    for env in worker.environments.all():
+        try:
+            if not is_whole(env, env.state, with_history=worker.stamp.has_rebooted):
+                recover(env)
+            elif synced is not None and _lost_its_last_lines(env, synced):
+                _record(
+                    env, f"The machine went down, and all after step {env.state.step} was lost."
+                )
+            env.publish()
+        except (Error, OSError):
+            log.exception("%s is left for `hutch fsck --repair`", env.id)
+
+
+def drop_unsynced(worker: "Worker") -> float | None:
+    """Remove what may have been cut short. If there were such layers, returns the last sync."""
+    safe, synced = last_safe(worker.state), 0.0
+    unsafe = [name for name in os.listdir(worker.layers.folder) if serial_of(name) > safe]
+    worker.layers.remove(unsafe)
     with suppress(FileNotFoundError):
-        since = (worker.state / "synced").stat().st_mtime - _SYNC_TAKES_AT_MOST
-    for loose in (worker.state / "history").glob("**/objects/[0-9a-f][0-9a-f]/*"):
-        if loose.stat().st_mtime > since and not _inflates(loose):
-            loose.unlink()
+        synced = (worker.state / "synced").stat().st_mtime
+    for history in worker.histories.all():
+        try:
+            remove_damaged(history.store, synced - _SYNC_TAKES_AT_MOST)
+        except (Error, OSError):
+            log.exception("%s is left for `hutch fsck --repair`", history.project)
+    return synced if unsafe else None
 
 
-def _inflates(path: Path) -> bool:
-    inflater = zlib.decompressobj()
-    with suppress(zlib.error), path.open("rb") as file:
-        while piece := file.read(1 << 14):
-            inflater.decompress(piece)
-    return inflater.eof
+def _lost_its_last_lines(env: Environment, synced: float) -> bool:
+    """A file's time reaches the disk well before its contents."""
+    written = (env.folder / "steps.jsonl").stat().st_mtime
+    return written > max(synced, env.state.time.timestamp() + 1)
 
 
 def is_whole(env: Environment, state: State, *, with_history: bool = True) -> bool:
@@ -52,73 +82,131 @@ def is_whole(env: Environment, state: State, *, with_history: bool = True) -> bo
     return has_files and (not with_history or _is_in_git(env, state))
 
 
-def recover_all(worker: "Worker") -> None:
-    for env in worker.environments.all():
-        try:
-            if not is_whole(env, env.state, with_history=worker.stamp.has_rebooted):
-                recover(env)
-            env.publish()
-        except (Error, OSError):
-            log.exception("%s is left for `hutch fsck --repair`", env.id)
+def require_idle(env: Environment) -> None:
+    if env.jobs:
+        raise Refused(
+            f"something is running in {env.id}", hint=f"Run `hutch stop {env.id}`, and try again."
+        )
+
+
+@contextmanager
+def unmounted(env: Environment) -> Iterator[None]:
+    require_idle(env)  # Before the turn, which a command may hold for long.
+    with env.turn, env.lock:
+        require_idle(env)
+        env.services.drop_all()
+        env.residence.close()
+        yield
 
 
 def recover(env: Environment, channel: Channel | None = None) -> str:
     """Take the last whole file system, and git's newest files over it. Says what was lost.
 
-    With no file system left, the environment is built again, but only for a caller who waits.
+    What lies under all steps is built again, but only for a caller who waits.
     """
-    with env.turn, env.lock:
-        env.services.drop_all()
-        env.residence.close()
+    with unmounted(env):
         states, last = env.journal.read(), env.state.step
         while states and not _is_in_git(env, states[-1]):
             states.pop()
         if not states:
             raise Damaged(f"the history of {env.id} is lost", hint="Delete the environment.")
-        newest = states[-1]
-        draft = Draft("recovery", Caller("user", "Hutch"), "recover from lost data")
+        newest, draft = states[-1], _draft()
         safe = next((each for each in reversed(states) if is_whole(env, each)), None)
-        lost = "ignored files, files outside the workspace and the data of services"
-        if safe is None:
-            safe = _rebuilt(env, newest, draft, channel)
-            draft.notes.append(f"The file system was built again, without the steps' {lost}.")
+        if safe is None or (channel and _lacks_only_its_floor(env, newest)):
+            safe = _rebuilt(env, states, draft, channel)
         elif safe.step < newest.step:
-            draft.notes.append(f"Of steps {safe.step + 1} to {newest.step}, {lost} were lost.")
+            draft.notes.append(f"Of {_span(safe.step, newest.step)}, {UNTRACKED} were lost.")
         if newest.step < last:
-            draft.notes.append(f"Steps {newest.step + 1} to {last} were lost whole.")
+            draft.notes.append(f"All of {_span(newest.step, last)} was lost.")
         draft.notes.append(f"The files that git tracks are as after step {newest.step}.")
-        store = env.worker.layers
-        with store.draft() as layer:
-            env.history.restore(
-                safe.commit,
-                newest.commit,
-                layer,
-                env.config.workdir,
-                hidden=env.config.files.hidden,
-            )
-            layers = (*safe.layers, store.seal(layer))
+        onto = restored(env, safe, safe.commit, newest.commit)
         env.journal.rewrite(
-            each if is_whole(env, each, with_history=False) else each.thinned() for each in states
+            [each if is_whole(env, each, with_history=False) else each.thinned() for each in states]
         )
         env.state = newest
-        env.record(draft, onto=replace(safe, layers=layers, commit=newest.commit))
+        env.record(draft, onto=onto)
         return " ".join(draft.notes)
+
+
+def restore_files(env: Environment, found: str, note: str) -> None:
+    """Make a step of putting the present commit's files in place of those of the commit `found`."""
+    _record(env, note, restored(env, env.state, found, env.state.commit))
+
+
+def restored(env: Environment, state: State, since: str, until: str) -> State:
+    """`state` with one more layer, which holds the difference of two commits."""
+    store, config = env.worker.layers, env.config
+    below = store.view(state.layers)
+    image = env.worker.images.get(env.facts.recipes[state.recipe].image)
+    owner = find_user(config.user or image.user, below).ids
+    with store.draft() as layer:
+        env.history.restore(since, until, layer, config.workdir, hidden=config.files.hidden)
+        for path, (source, status) in View([layer]).walk():
+            old = below.find(path)
+            if old and stat.S_ISDIR(status.st_mode) and stat.S_ISDIR(old.status.st_mode):
+                copy_attributes(old.source, source, old.status)
+            else:
+                os.lchown(source, *owner)
+        return replace(state, layers=(*state.layers, store.seal(layer)), commit=until)
+
+
+def _draft() -> Draft:
+    return Draft("recovery", Caller("user", "Hutch"), "recover from lost data")
+
+
+def _record(env: Environment, note: str, onto: State | None = None) -> None:
+    draft = _draft()
+    draft.notes.append(note)
+    env.record(draft, onto=onto or env.state)
+
+
+def _span(after: int, last: int) -> str:
+    return f"step {last}" if after + 1 == last else f"steps {after + 1} to {last}"
 
 
 def _is_in_git(env: Environment, state: State) -> bool:
     return env.history.holds(state.commit) and env.history.holds(state.record)
 
 
-def _rebuilt(env: Environment, newest: State, draft: Draft, channel: Channel | None) -> State:
+def _own_layers(env: Environment, state: State) -> Stack | None:
+    """What the steps added to the floor, if that is all there."""
+    floor = env.facts.recipes[state.recipe].floor
+    own = state.layers[floor:]
+    return own if len(state.layers) >= floor and env.worker.layers.has(own) else None
+
+
+def _lacks_only_its_floor(env: Environment, state: State) -> bool:
+    return not env.worker.layers.has(state.layers) and _own_layers(env, state) is not None
+
+
+def _rebuilt(env: Environment, states: list[State], draft: Draft, channel: Channel | None) -> State:
     if channel is None:
         raise Damaged(f"no file system of {env.id} is left", hint="Run `hutch fsck --repair`.")
+    newest, store = states[-1], env.worker.layers
     recipe = env.facts.recipes[newest.recipe]
+    if env.worker.images.find(recipe.image) is None:
+        ask_for_image(recipe)
     builder = Builder(env, recipe, draft, channel)
     floor = builder.floor(fresh=False, fills_caches=False)
-    installed = builder.install(floor)
-    return replace(
-        newest.thinned(),
-        layers=(*floor, env.worker.layers.seal(installed)) if installed else floor,
-        commit=env.base.start,
-        recipe=env.add_recipe(replace(recipe, floor=len(floor))),
-    )
+    usable = (each for each in reversed(states) if each.recipe == newest.recipe)
+    if kept := next((each for each in usable if _own_layers(env, each) is not None), None):
+        own = kept.layers[recipe.floor :]
+        services = {name: stack for name, stack in kept.services.items() if store.has(stack)}
+        state = replace(kept, layers=(*floor, *own), services=services)
+        draft.notes.append("The set-up and the checkout were built again.")
+        if kept.step < newest.step:
+            draft.notes.append(f"Of {_span(kept.step, newest.step)}, {UNTRACKED} were lost.")
+        elif lost := sorted(kept.services.keys() - services.keys()):
+            draft.notes.append(f"The data of {', '.join(lost)} was lost.")
+    else:
+        installed = builder.install(floor)
+        layers = (*floor, store.seal(installed)) if installed else floor
+        state = replace(newest.thinned(), layers=layers, commit=env.base.start)
+        draft.notes.append(f"The file system was built again, without the steps' {UNTRACKED}.")
+    return replace(state, recipe=env.add_recipe(replace(recipe, floor=len(floor))))
+
+
+def ask_for_image(recipe: Recipe) -> NoReturn:
+    name = HOST if recipe.image.startswith(f"{HOST}:") else recipe.image_name or ""
+    pull = f"hutch image pull {name}".strip()
+    raise Damaged("the image is not held", hint=f"Run `{pull}`, then `hutch fsck --repair` again.")

@@ -1,6 +1,5 @@
 """The store's format version, and how much of the store is known to be on disk."""
 
-import os
 import secrets
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from msgspec import Struct
 
 from hutch.core.errors import Damaged
 from hutch.worker import linux
-from hutch.worker.disk import write_atomically
+from hutch.worker.disk import is_syncing, write_atomically
 from hutch.worker.layers.store import newest_serial
 
 FORMAT = 1
@@ -67,9 +66,11 @@ def last_safe(state: Path) -> int:
         return 0
 
 
-def sync(state: Path) -> None:
-    if os.environ.get("HUTCH_SYNC") == "0":  # For a store that need not outlive the machine.
+def sync(state: Path, *, always: bool = False) -> None:
+    """Without `always`, only if there are new layers."""
+    if not is_syncing():
         return
-    if (newest := newest_serial(state / "layers")) > last_safe(state):
+    newest, safe = newest_serial(state / "layers"), last_safe(state)
+    if always or newest > safe:
         linux.sync_file_system(state)
-        write_atomically(state / "synced", b"%d\n" % newest, durably=True)
+        write_atomically(state / "synced", b"%d\n" % max(newest, safe), durably=True)
