@@ -11,9 +11,17 @@ hutch:
     GIT_DEPTH: "0"
     HUTCH_JOB_NAME: ci-$CI_JOB_ID
   before_script:
-    - source=$(mktemp -d)
-    - git clone --quiet --depth 1 "$HUTCH_SOURCE" "$source"
-    - '"$source/scripts/setup"'
+    # The jobs of a machine share one copy, since the worker outlives the job that starts it.
+    - source=${XDG_CACHE_HOME:-$HOME/.cache}/hutch-source
+    - mkdir -p "$source"
+    - |
+      flock --close "$source" sh -ec '
+        cd "$1"
+        git init --quiet
+        git fetch --quiet --depth 1 "$2"
+        git checkout --quiet --force FETCH_HEAD
+        scripts/setup
+      ' sh "$source" "$HUTCH_SOURCE"
     - hutch() { "$source/.venv/bin/hutch" "$@"; }
   script:
     - hutch trust --yes

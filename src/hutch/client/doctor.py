@@ -9,6 +9,7 @@ from pathlib import Path
 from hutch.client.config import load_config
 from hutch.client.git.repository import Repository
 from hutch.client.home import state_folder
+from hutch.client.runners.fixes import worded_for
 from hutch.client.workers import Workers
 from hutch.core.errors import Error
 from hutch.core.messages.worker import Diagnose, Finding
@@ -31,7 +32,9 @@ def examine(runner: str | None = None) -> list[Finding]:
             findings.append(Finding("config", False, error.message, error.hint))
     with closing(Workers(state_folder())) as workers:
         try:
-            findings += workers.connection(workers.place(runner)).call(Diagnose())
+            worker = workers.place(runner)
+            said = workers.connection(worker).call(Diagnose())
+            findings += (worded_for(worker, each) for each in said)
         except Error as error:
             findings.append(Finding("worker", False, error.message, error.hint))
     skopeo = shutil.which("skopeo")

@@ -34,7 +34,14 @@ def command() -> None:
 @click.option("--force", is_flag=True, help="Even if processes end or environments are stranded.")
 def add(runner: str, **settings: Any) -> None:
     """Set a runner up, or change its settings."""
-    _runners().add(runner, **settings)
+    runners = _runners()
+    runners.add(runner, **settings)
+    lacks = [(worker, each) for worker, each in runners.check(runner) if not each.ok]
+    for worker, each in lacks:
+        warn(f"{worker}, {each.need}: {each.detail}" + (f"\n{each.fix}" if each.fix else ""))
+    if any(each.required for _, each in lacks):
+        tell(f"{runner} is added, but runs nothing until that is fixed.")
+        raise SystemExit(1)
     tell(f"{runner} is ready. Use it with `hutch create --on {runner}`.")
 
 

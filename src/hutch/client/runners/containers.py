@@ -56,6 +56,7 @@ class Container(Remote):
                 *("run", "--detach", f"--name={self.container}", *PRIVILEGES, "--stop-timeout=60"),
                 f"--label={_BASE_LABEL}={self._base}",
                 *(f"--volume={self.container}:{scripts.ON_VOLUME}", self._image),
+                seconds=LONG_JOB_SECONDS,  # Without overlays, an engine copies the whole image.
             )
         self._wait_until_ready()
 
@@ -87,7 +88,7 @@ class Container(Remote):
         system = f"localhost/hutch-system:{short_digest(base + scripts.SYSTEM_PACKAGES)}"
         self._build(system, f"FROM {base}\nUSER 0\nRUN {scripts.SYSTEM_PACKAGES}\n")
         probe = ("run", "--rm", "--network=none", "--entrypoint=sh", system, "-c")
-        target = self.target([self.name, *probe, scripts.DESCRIBE_PYTHON])
+        target = self.target([self.name, *probe, scripts.DESCRIBE_PYTHON], LONG_JOB_SECONDS)
         code = f"{scripts.IN_IMAGE}/code/{build_name()}"
         recipe = (
             f"FROM {system}",
@@ -110,7 +111,10 @@ class Container(Remote):
             try:
                 self.run(argv, stdin=context, seconds=LONG_JOB_SECONDS)
             except Unavailable as error:
-                error.hint = "`--base-image` takes Debian 12, Ubuntu 24.04 or a newer one."
+                error.hint = (
+                    f"{self.name} must be able to get {self._base}, and a build to reach apt's "
+                    "servers. `--base-image` takes Debian 12, Ubuntu 24.04 or a newer one."
+                )
                 raise
 
     def _wait_until_ready(self) -> None:

@@ -2,6 +2,8 @@
 
 import json
 import time
+from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,14 +11,20 @@ from msgspec.structs import replace
 from hutch.client.runners import scripts
 from hutch.client.runners.remote import LONG_JOB_SECONDS, Remote
 from hutch.client.runners.roster import Settings
-from hutch.core.errors import Unavailable
-from hutch.core.text import one_line
+from hutch.core.errors import InvalidInput, Unavailable
+from hutch.core.text import counted, one_line
 
 NAME = "hutch"
 _LABELS = {"app.kubernetes.io/name": "hutch-worker"}
 _SELECTOR = "--selector=app.kubernetes.io/name=hutch-worker"
 _START_SECONDS = 600
 _ON_ITS_WAY = ("ContainerCreating", "PodInitializing")
+_LAST_WORDS = 300
+_UNITS = {
+    "m": Decimal("0.001"),
+    **{unit: Decimal(1000) ** power for power, unit in enumerate("kMGTPE", 1)},
+    **{f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
+}
 
 
 def manifest(settings: Settings) -> dict[str, Any]:
@@ -95,7 +103,26 @@ class Kubernetes(Remote):
         )
 
     def restarts_from(self, before: Settings) -> bool:
-        return self.settings != replace(before, workers=self.settings.workers)
+        return _pod_shape(self.settings) != _pod_shape(before)
+
+    def check_change(self, before: Settings) -> None:
+        after = self.settings
+        if _amount(after.disk) != _amount(before.disk):
+            fixed = f"--disk is {before.disk}"
+        elif after.storage_class != before.storage_class:
+            fixed = f"--storage-class is {before.storage_class or 'the default'}"
+        else:
+            return
+        raise InvalidInput(
+            f"runner {self.name}: {fixed}, and Kubernetes does not let that change",
+            hint="Leave the option out, or add a runner in another namespace.",
+        )
+
+    def stuck(self, workers: Sequence[str]) -> set[str]:
+        if not self.existing():
+            return set(workers)
+        pods = {pod for pod, _, stuck in self._hindrances(workers) if stuck}
+        return {worker for worker in workers if _pod(worker) in pods}
 
     def provide(self) -> None:
         before = self.existing()
@@ -112,6 +139,14 @@ class Kubernetes(Remote):
 
     def revive(self, worker: str) -> bool:
         """Kubernetes brings a pod back by itself; that is only waited for."""
+        now = self.existing()
+        if not now or worker not in now.worker_names():
+            raise Unavailable(
+                f"runner {self.name} has {counted(now.workers if now else 0, 'worker')} now, "
+                f"and {_pod(worker)} is gone",
+                hint=f"`hutch runner add {self.name}` takes the cluster's settings; "
+                "with `--workers N` it scales.",
+            )
         self._wait_for([worker], 4 * self.patience)
         return True
 
@@ -143,7 +178,7 @@ class Kubernetes(Remote):
                 self.progress(line)
             time.sleep(0.5)
 
-    def _hindrances(self, workers: list[str]) -> list[tuple[str, str, bool]]:
+    def _hindrances(self, workers: Sequence[str]) -> list[tuple[str, str, bool]]:
         """For each pod that is not ready: its name, its state, and whether it seems stuck."""
         group = self._get("statefulset", NAME)
         wanted = group.get("status", {}).get("updateRevision")
@@ -166,12 +201,25 @@ def _pod(worker: str) -> str:
     return f"{NAME}-{worker.rpartition('#')[2]}"
 
 
+def _pod_shape(settings: Settings) -> tuple[str, Decimal, Decimal]:
+    image = settings.base_image or scripts.DEFAULT_BASE_IMAGE
+    return image, _amount(settings.cpus), _amount(settings.memory)
+
+
+def _amount(quantity: str) -> Decimal:
+    """The cluster respells quantities: it gives back `0.5` as `500m`."""
+    unit = next((unit for unit in _UNITS if quantity.endswith(unit)), "")
+    return Decimal(quantity.removesuffix(unit)) * _UNITS.get(unit, 1)
+
+
 def _state(pod: Any, revision: str | None) -> tuple[str, bool] | None:
     if pod is None:
         return (
             "is not there yet (a quota or the namespace's Pod Security level may forbid it)",
             True,
         )
+    if "deletionTimestamp" in pod["metadata"]:  # However its container ends, that is no fault.
+        return "is being replaced", False
     status = pod.get("status", {})
     conditions = {each["type"]: each for each in status.get("conditions", [])}
     if conditions.get("PodScheduled", {}).get("status") == "False":
@@ -184,8 +232,9 @@ def _state(pod: Any, revision: str | None) -> tuple[str, bool] | None:
         ended = container["state"].get("terminated") or container["lastState"].get("terminated", {})
         if not container["ready"] and (ended or (waiting and waiting["reason"] not in _ON_ITS_WAY)):
             cause = ended or waiting
-            return f"fails ({cause.get('reason')}): {one_line(cause.get('message', ''))}", True
-    outdated = pod["metadata"]["labels"].get("controller-revision-hash") != revision
-    if outdated or "deletionTimestamp" in pod["metadata"]:
+            said = cause.get("message", "")
+            said = said[-_LAST_WORDS:] if ended else said  # A log, which ends with the cause.
+            return f"fails ({cause.get('reason')}): {one_line(said)}", True
+    if pod["metadata"]["labels"].get("controller-revision-hash") != revision:
         return "is being replaced", False
     return None if conditions.get("Ready", {}).get("status") == "True" else ("is starting", False)

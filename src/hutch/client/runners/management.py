@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from hutch.client.home import state_folder
 from hutch.client.link.control import Link
+from hutch.client.runners.fixes import worded_for
 from hutch.client.runners.kinds import kind_of
 from hutch.client.runners.names import LOCAL, runner_of
 from hutch.client.runners.remote import Remote
@@ -25,12 +26,12 @@ from hutch.wire.calling import Progress
 
 _QUANTITY = r"\d+(\.\d+)?(m|k|[KMGTP]i|[MGTP])?"
 _OPTIONS = {
-    "base_image": (("docker", "podman", "kubernetes"), r"\w[\w./:@-]*"),
-    "workers": (("kubernetes",), r"[1-9]\d{0,3}"),
-    "cpus": (("kubernetes",), _QUANTITY),
-    "memory": (("kubernetes",), _QUANTITY),
-    "disk": (("kubernetes",), _QUANTITY),
-    "storage_class": (("kubernetes",), r"[a-z0-9][a-z0-9.-]*"),
+    "base_image": (("docker", "podman", "kubernetes"), r"\w[\w./:@-]*", "debian:13-slim"),
+    "workers": (("kubernetes",), r"[1-9]\d{0,3}", "4"),
+    "cpus": (("kubernetes",), _QUANTITY, "2 or 500m"),
+    "memory": (("kubernetes",), _QUANTITY, "512Mi or 32Gi"),
+    "disk": (("kubernetes",), _QUANTITY, "200Gi"),
+    "storage_class": (("kubernetes",), r"[a-z0-9][a-z0-9.-]*", "standard"),
 }
 
 
@@ -67,7 +68,7 @@ class Runners:
 
         Without `force`, it refuses a change that would end processes or strand environments.
         """
-        name = runner_of(name)
+        name = _whole(name)
         changes = _checked(
             name,
             base_image=base_image,
@@ -90,7 +91,7 @@ class Runners:
 
     def remove(self, name: str, *, force: bool = False, keep: bool = False) -> None:
         """Take a runner's worker and data away. With `keep`, only forget it here."""
-        name = runner_of(name)
+        name = _whole(name)
         if name == LOCAL:
             raise InvalidInput("the runner `local` cannot be removed", hint="It costs nothing.")
         known = self._roster.get(name)
@@ -115,9 +116,16 @@ class Runners:
             raise
 
     def list(self) -> list[RunnerInfo]:
-        with self._workers() as reach:
-            replies, errors = reach.ask_all(GetStatus(), seconds=10)
         here = [Settings(name=LOCAL)] if sys.platform == "linux" else []
+        unstarted: dict[str, Error] = {}
+        with self._workers() as reach:
+            try:
+                if here:  # Even if it has never been used: that it works is the question.
+                    reach.connection(LOCAL)
+            except Error as error:
+                unstarted[LOCAL] = error
+            replies, errors = reach.ask_all(GetStatus(), seconds=10)
+        errors |= unstarted
         found = []
         for settings in here + self._roster.all():
             names = settings.worker_names()
@@ -137,7 +145,8 @@ class Runners:
         with self._workers() as reach:
             for worker in reach.names_on(name) if name else reach.names():
                 try:
-                    findings = reach.connection(worker).call(Diagnose())
+                    said = reach.connection(worker).call(Diagnose())
+                    findings = [worded_for(worker, each) for each in said]
                 except Error as error:
                     findings = [Finding("connection", False, error.message, error.hint)]
                 yield from ((worker, finding) for finding in findings)
@@ -156,14 +165,17 @@ class Runners:
     def _set_up(self, name: str, changes: dict[str, Any], *, force: bool) -> None:
         known = self._roster.get(name)
         # A colleague, or this user on another machine, may have set it up or changed it.
-        before = self._remote(known or Settings(name=name)).existing() or known
+        found = self._remote(known or Settings(name=name)).existing()
+        before = found or known
         after = replace(before or Settings(name=name), **changes)
         remote = self._remote(after)
+        if found:
+            remote.check_change(found)
         if before:
             dropped = before.worker_names()[after.workers :]
             restarted = before.worker_names() if remote.restarts_from(before) else []
             if not force:
-                self._spare(dropped, restarted)
+                self._spare(remote, dropped, restarted)
             Link(self._home).detach(dropped + restarted)
         remote.provide()
         kept = {key: os.environ[key] for key in ("PATH", *remote.remembered) if key in os.environ}
@@ -175,8 +187,9 @@ class Runners:
                 self._roster.forget(name)
             raise
 
-    def _spare(self, dropped: Sequence[str], restarted: Sequence[str]) -> None:
-        for worker in dict.fromkeys([*dropped, *restarted]):
+    def _spare(self, remote: Remote, dropped: Sequence[str], restarted: Sequence[str]) -> None:
+        touched = {*dropped, *restarted}
+        for worker in sorted(touched and touched - remote.stuck(sorted(touched))):
             with suppress(Unavailable):  # That it cannot be reached may be why it is changed.
                 (status,) = self._statuses([worker])
                 if worker in dropped and status.environments:
@@ -202,13 +215,23 @@ class Runners:
         return closing(Workers(self._home, progress=self._progress))
 
 
+def _whole(name: str) -> str:
+    """Taking a worker's name for its runner's would remove or change all the other workers."""
+    if (runner := runner_of(name)) != name:
+        raise InvalidInput(
+            f"{name} is one worker, and this is for a whole runner",
+            hint=f"Name {runner}. `hutch runner add {runner} --workers N` scales it.",
+        )
+    return runner
+
+
 def _checked(runner: str, **options: Any) -> dict[str, Any]:
     given = {key: value for key, value in options.items() if value is not None}
     for key, value in given.items():
-        kinds, pattern = _OPTIONS[key]
+        kinds, pattern, example = _OPTIONS[key]
         flag = f"--{key.replace('_', '-')}"
         if not runner.startswith(kinds):
             raise InvalidInput(f"{flag} is not for {runner}", hint=f"It is for {', '.join(kinds)}.")
         if not re.fullmatch(pattern, str(value), re.ASCII):
-            raise InvalidInput(f"{flag} cannot be {value!r}", hint="See `hutch runner add --help`.")
+            raise InvalidInput(f"{flag} cannot be {value!r}", hint=f"Write it like {example}.")
     return {key: (int if key == "workers" else str)(value) for key, value in given.items()}

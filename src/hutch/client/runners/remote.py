@@ -76,6 +76,14 @@ class Remote(ABC):
         """Whether `provide` would end the workers that run with those settings."""
         return False
 
+    def check_change(self, before: Settings) -> None:
+        """Raise if a runner that has those settings cannot be given these."""
+        return
+
+    def stuck(self, workers: Sequence[str]) -> set[str]:
+        """Those of `workers` that are known to be down, and not on their way back."""
+        return set()
+
     def revive(self, worker: str) -> bool:
         """Bring back a machine that is down. False if there is nothing to be done."""
         return False
@@ -101,9 +109,9 @@ class Remote(ABC):
             argv = self.shell(worker, scripts.install(self.root))
             self.run(argv, stdin=archive, seconds=LONG_JOB_SECONDS)
 
-    def target(self, describe: Sequence[str]) -> Target:
+    def target(self, describe: Sequence[str], seconds: float | None = None) -> Target:
         """The Python that the command `describe` reports."""
-        last_line = self.run(describe).strip().rpartition("\n")[2]
+        last_line = self.run(describe, seconds=seconds).strip().rpartition("\n")[2]
         try:
             target = msgspec.json.decode(last_line, type=Target)
         except msgspec.DecodeError:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from hutch.client.saving import save_file
 from hutch.core.errors import Damaged
 
 
@@ -49,10 +50,7 @@ class Roster:
 
     def save(self, settings: Settings) -> None:
         self._make_folder()
-        path = self._path(settings.name)
-        draft = path.with_suffix(f".{os.urandom(4).hex()}")
-        draft.write_bytes(msgspec.json.encode(settings))
-        draft.replace(path)
+        save_file(self._path(settings.name), msgspec.json.encode(settings))
 
     def forget(self, name: str) -> None:
         self._path(name).unlink(missing_ok=True)

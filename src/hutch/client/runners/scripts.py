@@ -15,7 +15,7 @@ CAPABILITIES = (
     "SYS_ADMIN",  # Namespaces and mounts, also where a host keeps them from ordinary processes.
     *("SETUID", "SETGID", "SETFCAP"),  # To map the ids of the worker's user namespace.
     *("CHOWN", "DAC_OVERRIDE", "FOWNER"),  # To hand the state folder to those ids.
-    "KILL",
+    "KILL",  # To end processes that run under those ids.
 )
 
 DESCRIBE_PYTHON = f"python3 -c {shlex.quote(DESCRIBE)}"
@@ -80,7 +80,7 @@ def container_main() -> str:
         "mkdir main && for pid in $(cat cgroup.procs); do echo $pid >main/cgroup.procs; done; "
         "for each in cpu memory pids; do echo +$each >main/../cgroup.subtree_control; done) "
         "2>/dev/null",
-        f"leave() {{ {stop(ON_VOLUME)}; exit; }}",
+        f"leave() {{ {stop(ON_VOLUME)}; exit 0; }}",
         "trap leave TERM",
         f"touch {READY}",
         "while :; do sleep 86400 & wait $!; done",
