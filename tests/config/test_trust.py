@@ -224,3 +224,15 @@ def test_neither_a_cap_nor_trust_lets_the_network_grow_unseen(first, second):
 
     assert reach(capped_by(new, old).network) <= reach(first) & reach(second)
     assert reach(second) <= reach(first) or any(loosenings(old, new))
+
+
+def test_json_lists_what_waits_and_agrees_only_with_yes(repo, cli):
+    repo.write(FILE, '[files]\ninclude = [".env"]')
+    waiting = {"file": FILE, "asks": ["files.include: copies in .env"], "pulled": []}
+
+    asked = cli("trust", "--json", check=False)
+
+    assert (asked.returncode, asked.json()) == (1, waiting | {"trusted": False})
+    assert cli("trust", "--json", "--yes").json() == waiting | {"trusted": True}
+    assert cli("trust", "--json").json() == waiting | {"trusted": True, "asks": []}
+    assert cli("trust", "--json", "--revoke").json() == waiting | {"trusted": False}

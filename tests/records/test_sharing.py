@@ -48,6 +48,8 @@ def test_what_is_pulled_can_be_read_but_runs_only_after_trust(
     asked = theirs("trust", check=False)
     assert asked.returncode == 1
     assert "env://SHARED_TOKEN" in asked.stdout and "echo x > /etc/tool" in asked.stdout
+    (listed,) = theirs("trust", "--json", check=False).json()["pulled"]
+    assert listed["id"] == "shared" and listed["description"] in asked.stdout
 
     theirs("trust", "--yes")
 
