@@ -1,6 +1,6 @@
 import pytest
 
-from hutch.core.errors import NotFound
+from hutch.core.errors import Conflict, NotFound
 
 
 def test_sync_brings_newer_commits_and_keeps_the_work(repo, env):
@@ -35,6 +35,52 @@ def test_a_conflict_is_left_in_the_files(repo, env, cli):
     env.write("README.md", "both\n")
     env.merge()
     assert repo.read("README.md") == "both\n"
+
+
+@pytest.fixture
+def conflicted(repo, env):
+    env.write("README.md", "theirs\n")
+    repo.write("README.md", "ours\n")
+    repo.commit()
+    env.sync()
+    return env
+
+
+def test_markers_of_a_sync_are_committed_only_on_request(repo, conflicted, cli):
+    env, head = conflicted, repo.git("rev-parse", "HEAD")
+
+    refused = cli("merge", env.id, "-d", check=False)
+
+    assert refused.returncode == 1
+    assert all(each in refused.stderr for each in ("README.md", "terminal", "--allow-markers"))
+    env.write("README.md", "theirs\nours\n>>>>>>> main\n")
+    for take in (lambda: env.fork().merge(squash=True), lambda: env.pull_request(dry_run=True)):
+        with pytest.raises(Conflict, match="markers"):
+            take()
+    assert (repo.git("rev-parse", "HEAD"), repo.git("status", "--porcelain")) == (head, "")
+
+    cli("pr", env.id, "--dry-run", "--allow-markers")
+    assert "markers came along" in cli("merge", env.id, "--allow-markers").stderr
+    assert repo.read("README.md") == "theirs\nours\n>>>>>>> main\n"
+    env.write("README.md", "both\n")
+    assert env.merge().notes == []
+
+
+def test_markers_that_were_applied_and_resolved_stop_no_later_merge(repo, conflicted):
+    conflicted.apply()
+    repo.write("README.md", "both\n")
+    repo.commit()
+    conflicted.write("later", "1")
+
+    assert [each.path for each in conflicted.merge(squash=True).files] == ["later"]
+    assert repo.read("README.md") == "both\n"
+
+
+def test_markers_that_no_sync_made_are_only_named(conflicted):
+    conflicted.write("README.md", "both\n")
+    conflicted.write("src/app.py", 'SAMPLE = """\n<<<<<<< ours\n"""\n')
+
+    assert conflicted.merge().notes == ["Conflict markers came along in src/app.py"]
 
 
 def test_sync_updates_protected_files_without_showing_hidden_ones(repo, project):

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 hooks_option = click.option(
     "--hooks", is_flag=True, help="Run git's hooks. A tracked one may be the agent's."
 )
+markers_option = click.option(
+    "--allow-markers", is_flag=True, help="Commit the conflict markers that a sync left."
+)
 delete_option = click.option(
     "-d", "--delete", is_flag=True, help="Delete the environment afterwards."
 )

@@ -2,6 +2,7 @@ import click
 
 from hutch.cli.arguments import env_argument, environment, json_option
 from hutch.cli.output import print_json, tell, warn
+from hutch.cli.taking import markers_option
 from hutch.core.text import printable
 
 
@@ -16,6 +17,7 @@ from hutch.core.text import printable
 @click.option("--no-checks", is_flag=True, help="Do not run the project's checks first.")
 @click.option("-n", "--dry-run", is_flag=True, help="Print the description, and send nothing.")
 @click.option("--hooks", is_flag=True, help="Run git's pre-push hook.")
+@markers_option
 @json_option
 def command(
     env: str,
@@ -28,6 +30,7 @@ def command(
     no_checks: bool,
     dry_run: bool,
     hooks: bool,
+    allow_markers: bool,
     as_json: bool,
 ) -> None:
     """Push the work as one commit, and open a pull request with gh or glab.
@@ -45,6 +48,7 @@ def command(
         checks=not no_checks,
         dry_run=dry_run,
         hooks=hooks,
+        allow_markers=allow_markers,
     )
     for note in request.notes:
         warn(note)

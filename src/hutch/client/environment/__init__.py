@@ -10,5 +10,5 @@ from hutch.client.environment.processes import Processes
 from hutch.client.environment.timeline import Timeline
 
 
-class Environment(Oversight, Timeline, Imaging, Bounds, Commands, Files, Processes, Lifecycle):
+class Environment(Oversight, Imaging, Bounds, Commands, Files, Processes, Lifecycle, Timeline):
     """A container and a git branch. Get one from `Project.create` or `Project.get`."""

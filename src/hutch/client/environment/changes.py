@@ -11,9 +11,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hutch.client.arguments import check_type
-from hutch.client.git import committing, taking
+from hutch.client.git import committing, markers, taking
 from hutch.client.git.taking import Taken
-from hutch.client.git.trees import Difference, differences, edited, without_changes_to
+from hutch.client.git.trees import Difference, differences, edited, tree_of, without_changes_to
 from hutch.client.git.work import Work
 from hutch.core.diffs import Edit, coloured, edits_between
 from hutch.core.errors import InvalidInput, NotFound
@@ -113,23 +113,34 @@ class Changes:
         chosen = None if paths is None else self._chosen(paths)
         with self._repository.locked("checkout"):
             taken = taking.apply(self._now(), chosen, self._squash_message(), hooks=hooks)
-        return self._annotated(taken)
+        marked = markers.newly_marked(self._repository, self._work.start, self._work.tree)
+        return self._annotated(taken, marked)
 
     def merge(
-        self, *, squash: bool = False, message: str | None = None, hooks: bool = False
+        self,
+        *,
+        squash: bool = False,
+        message: str | None = None,
+        hooks: bool = False,
+        allow_markers: bool = False,
     ) -> Taken:
         """Commit the changes on the user's branch: a merge commit, or with `squash` a plain one.
 
         Work that started from uncommitted changes is always squashed, which leaves those out.
+        Markers that a sync's conflict left raise `Conflict`, unless `allow_markers` is set.
         """
         check_type("message", message, str | None)
         with self._repository.locked("checkout"):
             work = self._now()
+            since = work.taken_in(tree_of(self._repository, work.head))
+            marked = markers.newly_marked(self._repository, since, work.tree)
+            if not allow_markers:
+                markers.require_resolved(self.env.id, marked, self.env.steps())
             if squash := squash or work.holds_uncommitted:
                 message = message or self._squash_message()
             title = one_line(self.env.inspect().title)
             message = message or f"Merge environment {self.env.id}\n\n{title}".strip()
-            return self._annotated(taking.merge(work, message, squash=squash, hooks=hooks))
+            return self._annotated(taking.merge(work, message, squash=squash, hooks=hooks), marked)
 
     @cached_property
     def _changed(self) -> dict[str, Difference]:
@@ -213,11 +224,9 @@ class Changes:
         subjects = self._repository.git(*listing, "--format=%s", work.tip, *known, "--")
         return committing.squash_message(work.env, self.env.inspect().title, subjects.split("\n"))
 
-    def _annotated(self, taken: Taken) -> Taken:
+    def _annotated(self, taken: Taken, marked: list[str]) -> Taken:
         notes = [*taken.notes, *self.env.call(self.env.request(ListLeftOut))]
-        search = ("diff-tree", "-r", "-z", "--name-only", "--diff-filter=M", "-G^<<<<<<< ")
-        if taken.files and (
-            marked := self._repository.names(*search, self._work.start, self._work.tree)
-        ):
+        written = {each.path for each in taken.files}
+        if marked := [path for path in marked if path_text(path) in written]:
             notes.append(f"Conflict markers came along in {taking.named(marked)}")
         return replace(taken, notes=notes)

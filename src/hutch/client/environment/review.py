@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from hutch.client.arguments import check_type
-from hutch.client.environment.base import Handle
+from hutch.client.environment.timeline import Timeline
 from hutch.core.errors import Conflict, Damaged, NotFound
 from hutch.core.records import Step
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _SYNC_ATTEMPTS = 5
 
 
-class Review(Handle):
+class Review(Timeline):
     def changes(self, step: int | None = None) -> "Changes":
         """The work that the user has not taken yet, as it is now or was after a step."""
         from hutch.client.environment.changes import Changes
@@ -31,10 +31,17 @@ class Review(Handle):
         return self.changes().diff(stat=stat, color=color)
 
     def merge(
-        self, *, squash: bool = False, message: str | None = None, hooks: bool = False
+        self,
+        *,
+        squash: bool = False,
+        message: str | None = None,
+        hooks: bool = False,
+        allow_markers: bool = False,
     ) -> "Taken":
         """Commit the work on the user's current branch. Their uncommitted edits are kept."""
-        return self.changes().merge(squash=squash, message=message, hooks=hooks)
+        return self.changes().merge(
+            squash=squash, message=message, hooks=hooks, allow_markers=allow_markers
+        )
 
     def apply(self, paths: "Paths | None" = None, *, hooks: bool = False) -> "Taken":
         """Stage the work, or chosen paths of it, in the user's checkout."""
@@ -118,15 +125,12 @@ class Review(Handle):
 
     def _commit_after(self, number: int) -> str | None:
         """None if no step had made one yet."""
-        from hutch.core.messages.history import ReadSteps
-
         check_type("step", number, int)
         if not 0 <= number <= (last := self.inspect().step):
             raise NotFound(f"{self.id} has no step {number}", hint=f"Its steps are 0 to {last}.")
         commit = None
-        with self.connection.open(self.request(ReadSteps, last=number)) as call:
-            for step in call.items(Step):
-                commit = step.commit or commit
+        for step in self.steps(last=number):
+            commit = step.commit or commit
         if commit and not self.project.repository.resolve(commit):
             raise NotFound(
                 f"step {number} of {self.id} is no longer on its branch",

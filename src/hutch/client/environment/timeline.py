@@ -117,11 +117,12 @@ class Timeline(Handle, Records):
         checks: bool = True,
         dry_run: bool = False,
         hooks: bool = False,
+        allow_markers: bool = False,
     ) -> "PullRequest":
         """Push the work as one commit, and open or update a request with `gh` or `glab`."""
         from hutch.client.records.sharing.pull_requests import prepare, submit
 
-        request = prepare(self._whole, title, base, branch, checks)
+        request = prepare(self._whole, title, base, branch, checks, allow_markers)
         return request if dry_run else submit(self._whole, request, remote, program, draft, hooks)
 
     @property

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hutch.client.git import committing, transfer
+from hutch.client.git import committing, markers, transfer
 from hutch.client.git.repository import Repository
 from hutch.client.git.trees import merge_trees, tree_of
 from hutch.client.git.work import Work
@@ -46,6 +46,7 @@ def prepare(
     base: str | None,
     branch: str | None,
     run_checks: bool,
+    allow_markers: bool,
 ) -> PullRequest:
     """Make the one commit and the description. Nothing is sent."""
     require_trusted(env)
@@ -57,6 +58,8 @@ def prepare(
     tips = transfer.fetch(repository, env.connection, env.id, settle=True)
     details, log = env.inspect(), env.log()
     parent, tree = _own_work(repository, env.id, tips)
+    if not allow_markers:
+        markers.require_resolved(env.id, markers.newly_marked(repository, parent, tree), log)
     results = env.check() if run_checks else None
     notes = [f"the check {each.name} fails" for each in results or () if not each.passed]
     title = one_line(title or details.title or f"Take the work of {env.id}", 200)
