@@ -8,7 +8,7 @@ from hutch.client.records.promotion.finding import Finder
 from hutch.client.records.scripts import split_script
 from hutch.core.config import Config
 from hutch.core.errors import ConfigError
-from hutch.core.records import Process
+from hutch.core.records import FileChange, Process
 from tests.records.samples import step
 
 JQ = ["/usr/bin/jq", "/var/lib/dpkg/info/jq.list"]
@@ -54,6 +54,16 @@ def test_each_line_keeps_the_shell_that_it_ran_in():
     ) == [
         "install: . .venv/bin/activate && pip install six",
         "install: export 'A=b c' && cd /opt && tar xf /a.tar",
+    ]
+
+
+def test_output_into_the_projects_files_is_work_and_no_set_up():
+    script = "pip install six && pip freeze > ./requirements.txt; echo a >>notes; echo b >/etc/b"
+    files = [FileChange("requirements.txt", "modified"), FileChange("notes", "added")]
+
+    assert proposed(step(1, script, added=["/usr/lib/six.py", "/etc/b"], files=files)) == [
+        "setup: pip install six",
+        "setup: echo b >/etc/b",
     ]
 
 

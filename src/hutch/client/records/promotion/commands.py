@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Collection
 
 from hutch.client.records.packages import PackageCall, package_call
 from hutch.client.records.scripts import calls, plain_call, split_script
@@ -22,6 +23,7 @@ _LOOKS_OR_BUILDS = frozenset(
         "gcc",
         "grep",
         "head",
+        "jq",
         "ls",
         "printf",
         "pwd",
@@ -36,6 +38,7 @@ _LOOKS_OR_BUILDS = frozenset(
         "which",
     ]
 )
+_REDIRECTION = re.compile(r">>?\s*(?:\./)?([^\s;&|<>]+)")
 _PAGER = re.compile(r"(\s+2>&1)?\s*\|\s*(tail|head)(\s+-?\w+)*$")
 
 
@@ -54,7 +57,8 @@ def commands_of(step: Step, workdir: str) -> list[str]:
             found.append(" && ".join([*setters, bare if sole_call(bare) else part]))
         elif words[0] != ["cd", workdir] or any(each.startswith("cd ") for each in setters):
             setters.append(re.sub(r"^source\b", ".", part))
-    return [each for each in found if not _only_looks_or_builds(each)] or found
+    tracked = {each.path for each in step.files}
+    return [each for each in found if not _only_looks_or_builds(each, tracked)] or found
 
 
 def installs_among_processes(step: Step) -> list[str]:
@@ -87,13 +91,17 @@ def _programs(command: str) -> list[list[str]]:
     return [words for words in calls(command) if words[0] not in _SHELL_SETTERS]
 
 
-def _only_looks_or_builds(command: str) -> bool:
+def _only_looks_or_builds(command: str, tracked: Collection[str] = ()) -> bool:
+    """Output that goes to one of the `tracked` files is the work, and no part of a set-up."""
+    if not any(words[0] == "cd" for words in calls(command)):
+        command = _REDIRECTION.sub(lambda to: "" if to[1] in tracked else to[0], command)
     if re.search(r">(?!&|\s*/dev/null)|\s-o\s*/", command):
         return False
     return all(
         words[0] in _LOOKS_OR_BUILDS
         or words[1:] == ["--version"]
         or words[1:2] == ["test"]
+        or words[:2] in (["pip", "freeze"], ["pip", "list"], ["pip", "show"], ["npm", "ls"])
         or (words[0] == "make" and not any("install" in word for word in words))
         for words in _programs(command)
     )

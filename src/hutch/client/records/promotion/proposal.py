@@ -117,7 +117,9 @@ def propose(env: "Environment") -> Proposal:
     changed = {each.path for step in log for each in step.files}
     needed = sorted({word for line in lines for word in line.command.split()} & changed)
     notes = (
-        [f"the lines use {some(needed, 5)} as {env.id} has it: merge that too"] if needed else []
+        [f"the lines need {env.id}'s changes to {some(needed, 5)}: merge those too"]
+        if needed
+        else []
     )
     config = replace(current, **changes)
     return Proposal(env, lines, finder.left_out, notes, changes, config, finder.expected)
