@@ -147,7 +147,7 @@ def test_a_file_as_windows_saves_it_reads_the_same(read, name, text):
         ('"op://dev/api/token"', '"hunter2"', "by a reference"),
         ('"insert"', '"grant"', "databases.orders.allow"),
         ('runner = "local"', 'runner = "moon"', "runner"),
-        ('runner = "local"', 'on_status = "say done"', "on_status: unknown key"),
+        ('runner = "local"', 'on_status = "say done"', "on_status: unknown key in a project"),
         ('[services.db]\nimage = "postgres:17"', "[services.db]", "`image` is missing"),
     ],
 )

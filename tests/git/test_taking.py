@@ -8,7 +8,7 @@ import pytest
 
 from hutch.client.git import keeping
 from hutch.client.pruning import prune
-from hutch.core.errors import Conflict, Error, NotFound, UnmergedWork
+from hutch.core.errors import Conflict, Error, InvalidInput, NotFound, UnmergedWork
 from tests.support import eventually
 
 LINES = "".join(f"{number}\n" for number in range(1, 21))
@@ -412,6 +412,8 @@ def test_prune_removes_old_environments_and_records(project, env, cli):
     assert cli("prune", "--json").json() == {"deleted": [], "records": [], "spared": {}}
     assert cli("prune", "--before", "soon", check=False).returncode == 2
     assert "Would delete idle" in cli("prune", "--before", "0s", "--dry-run").stdout
+    with pytest.raises(InvalidInput, match="timedelta"):
+        project.prune("1w")
     pruned = prune(project, timedelta(0))
 
     assert (pruned.deleted, pruned.records, [*pruned.spared]) == (["idle"], ["merged"], [env.id])

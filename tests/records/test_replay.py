@@ -84,7 +84,7 @@ def test_on_a_newer_commit_edits_are_merged_and_failures_found(project, repo):
         env.replay(on_ref="nowhere")
 
 
-def test_a_write_to_the_outside_is_repeated_only_after_a_yes(online, site):
+def test_a_write_to_the_outside_is_repeated_only_after_a_yes(online, site, cli):
     online.run(f"curl -so got {site.url('api.test', '/read')}")
     online.run(f"curl -so sent -d x {site.url('api.test', '/write')}")
     online.run("test -s sent")
@@ -97,6 +97,7 @@ def test_a_write_to_the_outside_is_repeated_only_after_a_yes(online, site):
     assert [each.how for each in result.steps] == ["ran", "applied", "ran"]
     assert result.first_difference is None
 
+    assert "With --yes" in cli("replay", online.id).stderr
     online.replay(confirm=lambda question: True)
     assert site.targets.count("/write") == 2
 

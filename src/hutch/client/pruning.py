@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from hutch.client.environment import Environment
 from hutch.client.git import keeping
-from hutch.core.errors import Error
+from hutch.core.errors import Error, InvalidInput
 
 if TYPE_CHECKING:
     from hutch.client.project import Project
@@ -25,6 +25,8 @@ def prune(
     project: "Project", before: timedelta, *, force: bool = False, dry_run: bool = False
 ) -> Pruned:
     """Remove what has not changed for a time. Unmerged or running work needs `force`."""
+    if not isinstance(before, timedelta):
+        raise InvalidInput(f"`before` is a timedelta, not {type(before).__name__}")
     now, pruned = datetime.now(UTC), Pruned()
     for summary in project.list():
         if now - summary.updated < before:

@@ -37,6 +37,13 @@ def command(
     that wrote to the outside runs again only after a yes; otherwise its file changes stand in.
     """
     source, last = split_step(env)
+    declined = []
+
+    def confirm(question: str) -> bool:
+        if not (agreed := yes or agrees(one_line(question, 600))):
+            declined.append(question)
+        return agreed
+
     result = environment(source).replay(
         last=last,
         on_ref=on_ref,
@@ -44,7 +51,7 @@ def command(
         name=name,
         keep_going=keep_going,
         fresh=fresh,
-        confirm=lambda question: yes or agrees(one_line(question, 600)),
+        confirm=confirm,
         on_step=None if as_json else _show,
     )
     if as_json:
@@ -53,6 +60,8 @@ def command(
         for note in result.notes:
             warn(note)
         click.secho(_verdict(result.first_difference, result.steps), bold=True)
+        if declined:
+            tell("With --yes, what may write to the outside is repeated too.")
         if result.environment:
             tell(f"Kept as {result.environment}.")
     if result.first_difference is not None:

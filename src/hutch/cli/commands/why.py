@@ -36,8 +36,12 @@ def command(env: str, path: str, as_json: bool) -> None:
     gone = "" if origin.exists else ", and is gone now"
     click.secho(one_line(f"{origin.path} {_SOURCES[origin.source]}{gone}."), bold=True)
     models = f" ({', '.join(origin.models)})" if origin.models else ""
+    image = origin.image or "default"
     facts = [
-        ("image", f"{origin.image or 'default'} ({origin.image_id})"),
+        (
+            "image",
+            image if image.endswith(f"@{origin.image_id}") else f"{image} ({origin.image_id})",
+        ),
         ("commit", origin.base_commit),
         *(("set-up", line) for line in origin.setup),
         ("hosts", ", ".join(origin.hosts) or "none"),

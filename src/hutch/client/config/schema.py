@@ -9,6 +9,7 @@ from hutch.client.config.values import (
     Reader,
     Table,
     amount,
+    at,
     checked,
     count,
     filled_text,
@@ -26,6 +27,7 @@ from hutch.client.config.values import (
     variable_text,
     wrong,
 )
+from hutch.client.home import config_folder
 from hutch.core.image_names import HOST, parse_image
 from hutch.core.names import check_name
 
@@ -170,5 +172,16 @@ _KEYS = {
     "dependencies": map_of(checked(lambda name: check_name(name, "a module")), filled_text),
 }
 
-project_settings = table(_KEYS)
+_project_table = table(_KEYS)
 user_settings = table(_KEYS | {"on_status": filled_text})
+
+
+def project_settings(value: object) -> Table:
+    if isinstance(value, dict) and "on_status" in value:
+        with at("on_status"):
+            raise BadValue(
+                "unknown key in a project's config, since it runs a command on your machine",
+                hint=f"Move it to {config_folder() / 'config.toml'}.",
+            )
+    settings: Table = _project_table(value)
+    return settings

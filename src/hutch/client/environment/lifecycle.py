@@ -66,6 +66,7 @@ class Lifecycle(Review):
         return self.call(request)
 
     def retitle(self, title: str) -> Details:
+        """Change the title; the id stays."""
         self.call(self.request(Retitle, title=title))
         return self.inspect()
 

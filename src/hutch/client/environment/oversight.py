@@ -34,6 +34,7 @@ class Oversight(Commands, Lifecycle):
         self.call(self.request(SetPaused, paused=True))
 
     def resume(self) -> None:
+        """Let the agent go on after `pause`."""
         self.call(self.request(SetPaused, paused=False))
 
     def say(self, text: str) -> Step:

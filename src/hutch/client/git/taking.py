@@ -243,7 +243,7 @@ def _occupants(root: Path, path: str) -> Iterator[str]:
 
 
 def _in_the_way(work: Work, paths: Collection[str]) -> Conflict:
-    hint = "Nothing was changed. Commit or stash them, then try again."
+    hint = "Nothing was changed. Commit them or run `git stash -u`, then try again."
     if work.holds_uncommitted:
         hint = f"Nothing was changed. Commit them first, or try `hutch apply {work.env}`."
     return Conflict(

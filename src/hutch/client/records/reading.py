@@ -45,6 +45,7 @@ class Records(ABC):
         return list(self.steps())
 
     def step(self, number: int) -> Step:
+        """One step's record."""
         for found in self.steps(number, number):
             return found
         raise NotFound(f"{self.id} has no step {number}", hint=f"`hutch log {self.id}` lists them.")
