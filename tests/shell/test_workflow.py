@@ -105,6 +105,19 @@ def test_the_python_module(shell, repo):
 
 
 @pytest.mark.slow
+def test_the_python_module_with_uv(shell, repo):
+    project = '[project]\nname = "app"\nversion = "1"\ndependencies = ["six{}"]\n'
+    repo.write("pyproject.toml", project.format("==1.15.0"))
+    repo.write("loose.toml", project.format(""))
+    repo.write("test_it.py", "import six\ndef test_it(): assert six.__version__ == '1.15.0'\n")
+    repo.commit()
+    shell("run 'pip install -q uv && uv lock && mv loose.toml pyproject.toml && uv lock'")
+
+    assert "1 passed" in shell("test")
+    assert "uv = " in shell("read .venv/pyvenv.cfg") and ".venv" not in shell("changes")
+
+
+@pytest.mark.slow
 def test_the_node_module(shell, repo):
     scripts = {"test": "node --test it.test.js", "lint": "node --check it.test.js"}
     repo.write("package.json", json.dumps({"scripts": scripts, "dependencies": {"ms": "2.1.3"}}))
