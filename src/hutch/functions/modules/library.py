@@ -1,7 +1,6 @@
 """The modules that a registry can reach, and the containers that they run in."""
 
 import hashlib
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from hutch.client.saving import save_file
 from hutch.core.errors import Error
 from hutch.functions.function import Context, Description, Function
 from hutch.functions.modules import sources
@@ -88,10 +88,7 @@ class Library:
         with self._process(source) as process:
             descriptions = process.describe()
         with suppress(OSError):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            draft = file.with_suffix(f".{os.urandom(6).hex()}")
-            draft.write_bytes(msgspec.json.encode(descriptions))
-            draft.replace(file)
+            save_file(file, msgspec.json.encode(descriptions))
         return descriptions
 
     def _call(
