@@ -101,6 +101,13 @@ def test_it_all_works_without_root(ordinary_user, secure_web):
     assert [each.headers["k"] for each in secure_web.seen] == [VALUE]
 
 
+def test_a_value_of_several_lines_is_caught_when_echoed_without_quotes(bounded, monkeypatch):
+    monkeypatch.setenv("TEST_TOKEN", f"id\t{VALUE}\nsecond  line")
+    result = bounded(secrets=PLAIN).run("echo $TOKEN | tee copy.txt")
+    assert result.stdout == "***\n"
+    assert "copy.txt (contains a secret)" in " ".join(result.step.notes)
+
+
 def test_plain_http_is_an_explicit_choice(bounded, web):
     secret = Secret(source="env://TEST_TOKEN", hosts=("http://api.test",))
     bounded("api.test", secrets={"TOKEN": secret}).run(f'curl -H "K: $TOKEN" {web.url("api.test")}')

@@ -138,7 +138,10 @@ class Guard:
 
     def secrets(self) -> list[bytes]:
         keys = (loan.key for loan in self.loans if loan.key and len(loan.key) >= _SHORTEST_KEY)
-        return [each.encode() for each in (*self.vault.values.values(), *keys) if each]
+        values = [each.encode() for each in (*self.vault.values.values(), *keys) if each]
+        # `echo $NAME` without quotes prints a value's tabs and newlines as single spaces.
+        echoed = (b" ".join(words) for each in values if len(words := each.split()) > 1)
+        return list(dict.fromkeys([*values, *echoed]))
 
     def scrubber(self) -> Scrubber:
         return Scrubber(self.secrets())
