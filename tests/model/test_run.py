@@ -47,6 +47,13 @@ def test_a_run_works_in_a_new_environment(cli, project, repo, model):
     assert repo.git("status", "--porcelain") == ""
 
 
+def test_a_deprecated_model_gets_one_plain_line(cli, model):
+    model.play(WRITE)
+    variables = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": model.url}
+    said = cli("run", "--model", "anthropic:claude-sonnet-4-5", "Write", env=variables).stderr
+    assert said.count("is deprecated by its provider") == 1 and "Warning" not in said
+
+
 def test_forks_over_several_models_end_in_a_comparison(cli, project, model):
     def answer(request):
         if request.model == "broken":

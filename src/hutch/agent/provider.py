@@ -4,6 +4,7 @@ import asyncio
 import random
 import re
 import threading
+import warnings
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import CancelledError, Future
 from queue import SimpleQueue
@@ -45,6 +46,9 @@ LONGEST_WAIT = 120
 _TOO_LONG = re.compile(r"context (size|length|window)|prompt is too long|input token count", re.I)
 _NO_KEY = "none"
 
+# The listener is told instead.
+warnings.filterwarnings("ignore", "Model .* is deprecated by its provider", module="pydantic_ai")
+
 _loop = asyncio.new_event_loop()
 _loop_thread = threading.Thread(target=_loop.run_forever, name="hutch-models", daemon=True)
 _starting = threading.Lock()
@@ -61,6 +65,7 @@ class Provider:
         # The other vendors cache a prompt without being asked.
         must_ask = endpoint.is_vendors and endpoint.model.provider == "anthropic"
         self._settings = ModelSettings(cache=True) if must_ask else None
+        self._deprecation = self._model.profile.get("deprecation")
 
     def respond(
         self,
@@ -71,6 +76,10 @@ class Provider:
         invocation: Invocation,
     ) -> ModelResponse:
         """Tries again after a fault that may pass."""
+        if deprecation := self._deprecation:
+            self._deprecation = None
+            name = self._endpoint.model.name
+            listener.notice(f"{name} is deprecated by its provider: see {deprecation.source_url}")
         parameters = ModelRequestParameters(
             function_tools=[
                 ToolDefinition(

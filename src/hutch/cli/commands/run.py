@@ -62,7 +62,7 @@ def command(
 
     \b
       hutch run "Fix the failing test"
-      hutch run -n 4 --model gpt-5 --model anthropic:claude-sonnet-4-5 "Speed up the parser"
+      hutch run -n 4 --model gpt-6.1-sol --model anthropic:claude-sonnet-5-5 "Speed it up"
       hutch run --agent codex --detach "Upgrade click"
     """
     from hutch.agent.detaching import check_scope
@@ -72,7 +72,7 @@ def command(
     count = count or len(models) or 1
     interactive = interactive or bool(agent and not prompt and not detach and sys.stdin.isatty())
     misuses = {
-        "Give a PROMPT.": not (prompt or interactive),
+        "Give a PROMPT. Only an agent on a terminal needs none.": not (prompt or interactive),
         "--interactive needs --agent. `hutch shell` talks to a model.": interactive and not agent,
         "--interactive goes with none of -n, --detach and --json.": interactive
         and (count > 1 or detach or as_json),
