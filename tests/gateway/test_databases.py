@@ -104,6 +104,19 @@ def test_the_password_the_database_and_the_server_stay_out_of_reach(shop, server
     assert settings.stdout == "shop\n"
 
 
+def test_an_ordinary_user_has_the_proxy_too(ordinary_user, shop, server):
+    repo = ordinary_user.repo("shop")
+    repo.write(".hutch/config.toml", '[databases.orders]\nurl = "env://SHOP"\n')
+    url = {"SHOP": f"postgresql://{LOGIN}@127.0.0.1:{server.port}/postgres?sslmode=require"}
+    repo.cli("trust", "--yes")
+    name = repo.cli("create", env=url).stdout.strip()
+
+    done = repo.cli("exec", name, "-c", f"{PSQL} -c 'delete from orders' -c 'table orders'")
+
+    assert done.stdout == "1\n" and "delete is not allowed (allowed: select)" in done.stderr
+    assert "refused sql on orders: delete from orders" in repo.cli("log", name).stdout
+
+
 def test_a_read_only_database_stops_a_function_that_writes(shop, server):
     env = shop()
     result = env.run(f"{PSQL} -c 'begin read write' -c 'select wipe()' -c '\\dt' -c '\\d orders'")

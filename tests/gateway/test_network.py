@@ -273,6 +273,12 @@ def test_allow_takes_effect_in_a_running_command(bounded, web, cli):
     assert env.fork().run(f"curl -s {web.url('api.test')}").exit_code == 0
 
 
+def test_allowing_localhost_points_to_the_machines_name(bounded, cli):
+    env = bounded()
+    assert "use host.hutch.internal" in cli("allow", env.id, "localhost:3000").stderr
+    assert "Inside" not in cli("allow", env.id, "api.test", "127.0.0.1:3000").stderr
+
+
 def test_only_the_user_widens_a_bound_and_only_with_a_sound_rule(bounded, cli):
     env = bounded(deny=("ads.test",))
     agent = env.acting_as(Caller("agent"))

@@ -21,6 +21,12 @@ def command(env: str, rules: tuple[str, ...], why: str) -> None:
       hutch allow calm-otter 'GET *.example.com/v1/*'
       hutch allow calm-otter host.hutch.internal:3000   # a server on this machine
     """
+    from hutch.core.network.addresses import MACHINE, is_loopback
+    from hutch.core.network.rules import parse_rule
+
     chosen = environment(env)
     chosen.allow(*rules, explanation=why)
     tell(f"{chosen.id} can now reach {', '.join(rules)}.")
+    hosts = [rule.name or str(rule.addresses).partition("/")[0] for rule in map(parse_rule, rules)]
+    if all(map(is_loopback, hosts)):
+        tell(f"Inside, localhost is the environment. For this machine, allow and use {MACHINE}.")

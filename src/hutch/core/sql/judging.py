@@ -106,7 +106,7 @@ def _judge_setting(tokens: list[Token], rules: Database) -> None:
 def _judge_needs(needs: Needs, rules: Database) -> None:
     allowed = [each.lower() for each in rules.allow]
     if missing := needs.operations.difference(allowed):
-        raise Refused(f"{min(missing)} is not allowed; only {', '.join(allowed) or 'nothing'} is")
+        raise Refused(f"{min(missing)} is not allowed (allowed: {', '.join(allowed) or 'none'})")
     for relation in needs.written:
         if builtins.is_catalog(relation):
             raise Refused(f"the catalog {relation} cannot be changed")

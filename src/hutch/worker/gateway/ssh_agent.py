@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 _LINK_SECONDS = 10
 _ANSWER_SECONDS = 120
 """A key may ask for a touch or a confirmation."""
+_UNREACHABLE = (
+    "The user's SSH agent cannot be reached. If it is new since this environment was created,"
+    " the user can run `hutch worker stop`, and the next step where `ssh-add -l` works."
+)
 
 
 class AgentLines:
@@ -86,5 +90,5 @@ class AgentSocket:
             while question := read_message(source):
                 answer = guard.gateway.agent_lines.ask(guard.project, guard.name, question)
                 if answer is None:
-                    guard.recorder.note("The user's SSH agent cannot be reached.")
+                    guard.recorder.note(_UNREACHABLE)
                 inside.sendall(framed(answer or FAILURE))
