@@ -26,7 +26,7 @@ def test_a_conflict_is_left_in_the_files(repo, env, cli):
     repo.write("README.md", "ours\n")
     repo.commit()
 
-    result = cli("sync", env.id, check=False)
+    result = cli("sync", check=False)
 
     assert result.returncode == 1 and "README.md" in result.stderr
     assert env.read("README.md") == f"<<<<<<< hutch/{env.id}\ntheirs\n=======\nours\n>>>>>>> main\n"

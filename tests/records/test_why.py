@@ -24,7 +24,7 @@ def test_a_binary_is_traced_to_its_sources_and_their_author(env, agent, cli):
     assert "took part" in text and "cc -o /opt2 main.c" in text and "write main.c" in text
 
 
-def test_what_no_step_made(project):
+def test_what_no_step_made(project, cli):
     env = project.create(config=Config(setup=("echo 1 > /etc/made",)))
     env.run("echo more >> README.md; echo 2 >> /etc/made")
 
@@ -32,6 +32,7 @@ def test_what_no_step_made(project):
 
     assert sources == ["commit", "commit", "set-up", "image"]
     assert env.why("README.md").model == "no"
+    assert "came with the commit, and was changed." in cli("why", env.id, "README.md").stdout
     assert roles(env.why("README.md", step=0)) == {}
 
 

@@ -16,8 +16,11 @@ if TYPE_CHECKING:
     from hutch.core.environments import Summary
 
 
-def chosen_environment(name: str | None) -> "Environment":
-    """Without a name: the one whose work builds on HEAD. Of several, the person picks."""
+def chosen_environment(name: str | None, *, or_behind: bool = False) -> "Environment":
+    """Without a name: the one whose work builds on HEAD. Of several, the person picks.
+
+    With `or_behind`, one that started from an earlier commit of HEAD's history will do too.
+    """
     project = current_project()
     if name is not None:
         return project.get(name)
@@ -28,7 +31,10 @@ def chosen_environment(name: str | None) -> "Environment":
     fitting = [
         each
         for each in summaries
-        if head is None or head == each.base_commit or repository.is_ancestor(head, each.commit)
+        if head is None
+        or head == each.base_commit
+        or repository.is_ancestor(head, each.commit)
+        or (or_behind and repository.is_ancestor(each.base_commit, head))
     ]
     if not fitting:
         raise NotFound(
@@ -53,7 +59,7 @@ def _pick(summaries: list["Summary"]) -> "Summary":
         return summaries[0]
     if not sys.stdin.isatty():
         raise InvalidInput(
-            "several environments build on the current commit",
+            "several environments fit the current commit",
             hint=_name_one(summaries),
         )
     for number, each in enumerate(summaries, 1):

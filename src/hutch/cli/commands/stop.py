@@ -14,11 +14,12 @@ def command(env: str, name: str | None, why: str, as_json: bool) -> None:
 
     What they wrote is kept. Services start again with the next command.
     """
-    processes = environment(env).stop(name, explanation=why)
+    chosen = environment(env)
+    processes = chosen.stop(name, explanation=why)
     if as_json:
         print_json(processes)
         return
     for process in processes:
         tell(f"{process.name}: {process.status}")
     if not processes:
-        tell("No background command or service was running.")
+        tell(f"Stopped all work in {chosen.id}. It had no background command or service.")

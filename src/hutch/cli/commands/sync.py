@@ -18,7 +18,7 @@ def command(env: str | None, ref: str | None, why: str, as_json: bool) -> None:
     A conflict stays in the environment's files as markers, for you or the agent to resolve, and
     the status is then 1.
     """
-    chosen = chosen_environment(env)
+    chosen = chosen_environment(env, or_behind=True)
     steps = chosen.sync(ref, explanation=why)
     if as_json:
         print_json(steps)

@@ -33,8 +33,9 @@ def command(env: str, path: str, as_json: bool) -> None:
     origin = environment(name).why(path, step=step)
     if as_json:
         return print_json(origin)
-    gone = "" if origin.exists else ", and is gone now"
-    click.secho(one_line(f"{origin.path} {_SOURCES[origin.source]}{gone}."), bold=True)
+    is_changed = origin.source != "steps" and any(each.role == "changed" for each in origin.steps)
+    fate = ", and is gone now" if not origin.exists else ", and was changed" if is_changed else ""
+    click.secho(one_line(f"{origin.path} {_SOURCES[origin.source]}{fate}."), bold=True)
     models = f" ({', '.join(origin.models)})" if origin.models else ""
     image = origin.image or "default"
     facts = [
