@@ -25,6 +25,14 @@ class Kind(IntEnum):
     FAILURE = 7
 
 
+class Remark(IntEnum):
+    """What a reply says besides its value, in the place of a stream."""
+
+    NONE = 0
+    NO_NEWS = 1
+    """The call's environment has nothing to tell its agent, who so need not ask."""
+
+
 class Envelope(Struct, array_like=True):
     protocol: int
     name: str

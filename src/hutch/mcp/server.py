@@ -1,7 +1,7 @@
 """Tool calls as MCP requests, with progress, cancellation and roots."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -10,22 +10,16 @@ from urllib.parse import unquote, urlsplit
 
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
-from mcp.server.stdio import stdio_server
 
 from hutch import __version__
 from hutch.core.records import Caller
 from hutch.core.text import one_line
-from hutch.functions.tools import RULES, Answer, Invocation, Session, Toolbox
+from hutch.functions.tools import RULES, Answer, Session, Toolbox
+from hutch.mcp.calls import MOST_CALLS, PROGRESS_SECONDS, ToolCall
 
 Context = ServerRequestContext[Any]
 
-_PROGRESS_SECONDS = 2.0
 _ROOTS_SECONDS = 30.0
-_MOST_CALLS = 64
-
-# Seconds, a little under each client's timeout for a call. Most give up after a minute.
-_PATIENCE = {"codex": 280, "gemini": 570, "opencode": 570, "claude-code": 570, "mcp": 280}
-_USUAL_PATIENCE = 50
 
 
 class ToolServer:
@@ -37,7 +31,7 @@ class ToolServer:
         self._open_session = open_session
         self._patience = patience
         self._toolboxes: dict[str | None, Toolbox] = {}
-        self._threads = ThreadPoolExecutor(_MOST_CALLS, "hutch-tool")
+        self._threads = ThreadPoolExecutor(MOST_CALLS, "hutch-tool")
         self.protocol: Server[Any] = Server(
             "hutch",
             version=__version__,
@@ -49,10 +43,9 @@ class ToolServer:
             "notifications/roots/list_changed", types.NotificationParams, self._forget_roots
         )
 
-    async def serve_stdio(self) -> None:
-        async with stdio_server() as (incoming, outgoing):
-            options = self.protocol.create_initialization_options()
-            await self.protocol.run(incoming, outgoing, options)
+    def begin(self, key: str | None, name: str, arguments: Mapping[str, Any]) -> ToolCall:
+        """A call on a connection that has made a request before."""
+        return ToolCall(self._toolboxes[key], name, arguments, self._patience)
 
     def end_session(self, key: str | None) -> None:
         if toolbox := self._toolboxes.pop(key, None):
@@ -105,25 +98,16 @@ class ToolServer:
         )
 
     async def _answer(self, context: Context, call: types.CallToolRequestParams) -> Answer:
-        latest = "Working"
-
-        def note(line: str) -> None:
-            nonlocal latest
-            latest = line
-
-        toolbox = self._toolbox(context)
-        invocation = Invocation(note, self._patience or _patience_of(toolbox.session.caller))
-        work = asyncio.get_running_loop().run_in_executor(
-            self._threads, toolbox.call, call.name, call.arguments or {}, invocation
-        )
+        begun = ToolCall(self._toolbox(context), call.name, call.arguments or {}, self._patience)
+        work = asyncio.get_running_loop().run_in_executor(self._threads, begun.run)
         try:
             waited = 0.0
-            while not (await asyncio.wait([work], timeout=_PROGRESS_SECONDS))[0]:
-                waited += _PROGRESS_SECONDS
-                await context.session.report_progress(waited, message=one_line(latest, 200))
+            while not (await asyncio.wait([work], timeout=PROGRESS_SECONDS))[0]:
+                waited += PROGRESS_SECONDS
+                await context.session.report_progress(waited, message=begun.progress)
         except BaseException:
             work.cancel()
-            invocation.cancel()
+            begun.cancel()
             raise
         return work.result()
 
@@ -134,12 +118,6 @@ class ToolServer:
 def _client(context: Context) -> str | None:
     greeting = context.session.client_params
     return one_line(greeting.client_info.name, 80) if greeting else None
-
-
-def _patience_of(caller: Caller) -> float:
-    name = (caller.name or "").lower()
-    known = (seconds for start, seconds in _PATIENCE.items() if f"{name}-".startswith(f"{start}-"))
-    return next(known, _USUAL_PATIENCE)
 
 
 def _folders(result: types.ListRootsResult) -> list[Path]:

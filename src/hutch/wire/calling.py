@@ -10,10 +10,10 @@ from typing import Any, Generic, Self
 import msgspec
 
 from hutch.core.errors import Disconnected, InvalidInput, error_named
-from hutch.core.frames import LARGEST_FRAME, Envelope, Failure, Kind
+from hutch.core.frames import CHUNK, LARGEST_FRAME, Envelope, Failure, Kind
 from hutch.core.messages.base import PROTOCOL, Reply, Request, Stream, reply_type
 from hutch.wire.channel import Channel, decode
-from hutch.wire.transport import Transport
+from hutch.wire.transport import Transport, frame
 
 Progress = Callable[[str], object]
 
@@ -24,7 +24,7 @@ class Call(Channel, Generic[Reply]):
     def __init__(self, transport: Transport, number: int, reply: type[Reply]) -> None:
         super().__init__(transport, number)
         self._reply = reply
-        self._answer: tuple[Kind, bytes] | None = None
+        self._answer: bytes | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -49,11 +49,11 @@ class Call(Channel, Generic[Reply]):
                 progress(data.decode(errors="replace"))
         if self._answer is None:
             raise Disconnected("the call ended without an answer")
-        return decode(self._answer[1], self._reply)
+        return decode(self._answer, self._reply)
 
     def deliver(self, kind: Kind, stream: int, payload: bytes) -> None:
         if kind is Kind.REPLY:
-            self._answer = kind, payload
+            self._answer, self.remark = payload, stream
             super().deliver(Kind.END, 0, b"")
             self.close()
         elif kind is Kind.FAILURE:
@@ -79,16 +79,18 @@ class Connection:
         with self.open(request) as call:
             return call.result(progress)
 
-    def open(self, request: Request[Reply]) -> Call[Reply]:
-        """Start a call that carries data."""
+    def open(self, request: Request[Reply], data: bytes | None = None) -> Call[Reply]:
+        """Start a call that carries data: all of it in `data`, or else to be sent later."""
         try:
             body = msgspec.Raw(msgspec.msgpack.encode(request))
         except (TypeError, OverflowError, UnicodeEncodeError) as error:
             raise InvalidInput(f"an argument cannot be sent: {error}") from None
         envelope = Envelope(PROTOCOL, type(request).__name__, body)
-        return self.forward(envelope, reply_type(type(request)))
+        return self.forward(envelope, reply_type(type(request)), data)
 
-    def forward(self, envelope: Envelope, reply: type[Reply]) -> Call[Reply]:
+    def forward(
+        self, envelope: Envelope, reply: type[Reply], data: bytes | None = None
+    ) -> Call[Reply]:
         """Start a call that is encoded already."""
         payload = msgspec.msgpack.encode(envelope)
         if len(payload) > LARGEST_FRAME:
@@ -98,7 +100,15 @@ class Connection:
                 raise self._lost()
             call = Call(self._transport, next(self._numbers), reply)
             self._calls[call.number] = call
-        self._transport.write(call.number, Kind.CALL, payload)
+        opening = frame(call.number, Kind.CALL, payload)
+        if data is not None and len(data) <= CHUNK:  # In one piece, it wakes the worker once.
+            rest = frame(call.number, Kind.DATA, data) + frame(call.number, Kind.END)
+            self._transport.write_packed(opening + rest)
+            return call
+        self._transport.write_packed(opening)
+        if data is not None:
+            call.send(data)
+            call.end()
         return call
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 
 from hutch.core.errors import Cancelled, Damaged, Error
-from hutch.core.frames import CHUNK, HEADER, LARGEST_FRAME, WINDOW, Kind
+from hutch.core.frames import CHUNK, HEADER, LARGEST_FRAME, WINDOW, Kind, Remark
 from hutch.core.messages.base import Stream
 
 T = TypeVar("T")
@@ -34,6 +34,8 @@ class Channel:
 
     def __init__(self, writer: FrameWriter, number: int) -> None:
         self.number = number
+        self.remark: int = Remark.NONE
+        """Set by the side that answers, and sent with its reply."""
         self._writer = writer
         self._changed = threading.Condition()
         self._inbox: deque[tuple[Stream, bytes]] = deque()

@@ -3,15 +3,16 @@
 import errno
 import logging
 import socket
-import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
 from hutch.core.errors import Disconnected, Error
 from hutch.core.frames import Envelope, Failure, Kind
 from hutch.wire.channel import Channel, decode
+from hutch.wire.threads import run_aside
 from hutch.wire.transport import Transport
 
 Answer = Callable[[Envelope, Channel], object]
@@ -31,14 +32,14 @@ def serve(stream: socket.socket, answer: Answer) -> None:
         except Exception as error:
             kind, reply = Kind.FAILURE, msgspec.msgpack.encode(_failure(error))
         channels.pop(channel.number, None)
-        transport.write(channel.number, kind, reply)
+        transport.write(channel.number, kind, reply, channel.remark)
         channel.close()
 
     with suppress(ValueError):
         for number, kind, tag, payload in transport.frames():
             if kind is Kind.CALL:
                 channels[number] = started = Channel(transport, number)
-                threading.Thread(target=respond, args=(started, payload), daemon=True).start()
+                run_aside(partial(respond, started, payload))
             elif channel := channels.get(number):
                 if kind is Kind.CANCEL:
                     channel.close()

@@ -8,16 +8,23 @@ from contextlib import suppress
 from hutch.core.frames import HEADER, LARGEST_FRAME, Kind
 
 
+def frame(number: int, kind: Kind, payload: bytes = b"", stream: int = 0) -> bytes:
+    return HEADER.pack(len(payload), number, kind, stream) + payload
+
+
 class Transport:
     def __init__(self, stream: socket.socket) -> None:
         self._socket = stream
         self._writing = threading.Lock()
 
     def write(self, number: int, kind: Kind, payload: bytes = b"", stream: int = 0) -> None:
+        self.write_packed(frame(number, kind, payload, stream))
+
+    def write_packed(self, frames: bytes) -> None:
         """A failure ends the stream, and the reading side reports it to every call."""
         try:
             with self._writing:
-                self._socket.sendall(HEADER.pack(len(payload), number, kind, stream) + payload)
+                self._socket.sendall(frames)
         except OSError:
             self.shut()
 

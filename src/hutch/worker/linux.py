@@ -125,6 +125,12 @@ def signal_process(handle: int, number: int) -> None:
     call("syscall", _PIDFD_SEND_SIGNAL, handle, number, None, 0)
 
 
+def write_all(file: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(file, rest) :]
+
+
 def sync_file_system(path: Path) -> None:
     with descriptor(os.open(path, os.O_RDONLY)) as folder:
         call("syncfs", folder)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from hutch.core.environments import Details
-from hutch.core.frames import Envelope
-from hutch.core.messages.base import EnvironmentRequest, StepRequest, reply_type
+from hutch.core.frames import Envelope, Remark
+from hutch.core.messages.base import EnvironmentRequest, Request, StepRequest, reply_type
 from hutch.core.messages.commands import Dial, ReadLogs
 from hutch.core.messages.environments import Attend, Watch
 from hutch.core.messages.network import ServeSshAgent
@@ -26,6 +26,7 @@ from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.readying import Readier
 from hutch.worker.environments.registry import Registry
 from hutch.worker.gateway import Gateway
+from hutch.worker.handlers import Handler
 from hutch.worker.history import Histories
 from hutch.worker.images import ImageStore
 from hutch.worker.layers.store import LayerStore
@@ -97,6 +98,14 @@ class Worker:
 
     def answer(self, envelope: Envelope, channel: Channel) -> object:
         request, handler = handlers.read_request(envelope)
+        reply = self._handle(request, handler, channel)
+        if isinstance(request, EnvironmentRequest):
+            env = self.environments.find(request.project, request.env)
+            if env and not env.news and not env.has_visitor:
+                channel.remark = Remark.NO_NEWS
+        return reply
+
+    def _handle(self, request: Request[Any], handler: Handler[Any], channel: Channel) -> object:
         is_passive = isinstance(request, ServeSshAgent) or (
             isinstance(request, Watch) and not request.keeps_alive
         )

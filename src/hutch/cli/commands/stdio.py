@@ -50,6 +50,7 @@ def command(
     from hutch.client.agents.reach import Reach
     from hutch.functions.tools import Session
     from hutch.mcp.server import ToolServer
+    from hutch.mcp.stdio import serve_stdio
 
     def open_session(caller: Caller) -> Session:
         return Session(
@@ -66,7 +67,7 @@ def command(
         if port is None:
             # An exception would wait for the thread that reads standard input.
             signal.signal(signal.SIGINT, signal.SIG_DFL)
-            asyncio.run(server.serve_stdio())
+            asyncio.run(serve_stdio(server))
             return
         from hutch.mcp.http import lasting_token, serve_http
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from hutch.core.environments import Details
 from hutch.core.errors import Disconnected, SecretsNeeded
+from hutch.core.frames import Remark
 from hutch.core.messages.base import EnvironmentRequest, Reply, StepRequest
 from hutch.core.messages.environments import Inspect
 from hutch.core.records import Caller
@@ -28,6 +29,7 @@ class Handle:
         self.id = id
         self.runner = runner
         self._caller = caller
+        self._may_have_news = True
 
     def __repr__(self) -> str:
         return f"<Environment {self.id}>"
@@ -62,13 +64,18 @@ class Handle:
         request: EnvironmentRequest[Reply],
         talk: Callable[[Call[Reply]], T],
         repeatable: Callable[[], bool] = lambda: True,
+        *,
+        data: bytes | None = None,
     ) -> T:
         """Make a call that carries data, again if the worker went away or lacks the secrets."""
         reconnected = supplied = False
         while True:
+            self._may_have_news = True
             try:
-                with self.connection.open(request) as call:
-                    return talk(call)
+                with self.connection.open(request, data) as call:
+                    outcome = talk(call)
+                    self._may_have_news = call.remark != Remark.NO_NEWS
+                    return outcome
             except SecretsNeeded:
                 from hutch.client.access import supply_secrets
 

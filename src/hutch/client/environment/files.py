@@ -68,13 +68,8 @@ class Files(Handle):
         if not isinstance(contents, str | bytes):
             raise InvalidInput(f"contents are text or bytes, not {type(contents).__name__}")
         data = contents.encode(errors="replace") if isinstance(contents, str) else contents
-
-        def talk(call: Call[Step]) -> Step:
-            call.send(data)
-            call.end()
-            return call.result()
-
-        return self.exchange(self.request(WriteFile, path=path, explanation=explanation), talk)
+        request = self.request(WriteFile, path=path, explanation=explanation)
+        return self.exchange(request, Call.result, data=data)
 
     def edit(
         self,

@@ -95,5 +95,11 @@ def take_news(env: Handle) -> list[str]:
     return env.call(env.request(TakeNews))
 
 
+def news_after_call(env: Handle) -> list[str]:
+    """As `take_news`, which the reply to the call just made mostly says there is no need for."""
+    may_have_news, env._may_have_news = env._may_have_news, True
+    return take_news(env) if may_have_news else []
+
+
 def annotate(env: Handle, turn: ModelTurn) -> Step:
     return env.call(env.request(Annotate, model=turn))

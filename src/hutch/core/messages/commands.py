@@ -76,7 +76,6 @@ class Dial(EnvironmentRequest[None], frozen=True, kw_only=True):
     """Connect to a port inside. DATA flows both ways."""
 
     port: int
-    service: str | None = None
 
 
 class Annotate(StepRequest[Step], frozen=True, kw_only=True):

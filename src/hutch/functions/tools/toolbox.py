@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from hutch.client.agents.reach import OutOfReach, Reach
 from hutch.client.environment import Environment
-from hutch.client.environment.oversight import take_news
+from hutch.client.environment.oversight import news_after_call
 from hutch.core.errors import Error, NotFound
 from hutch.functions.registry import Registry
 from hutch.functions.scope import Scope
@@ -126,5 +126,5 @@ def _news(seat: Seat | None) -> str:
     """What people said and changed. A visitor leaves it for the agent that works there."""
     if seat and seat.attended:
         with suppress(Error):
-            return "".join(f"\n\n[Hutch] {item}" for item in take_news(seat.env))
+            return "".join(f"\n\n[Hutch] {item}" for item in news_after_call(seat.env))
     return ""

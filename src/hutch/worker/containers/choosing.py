@@ -22,11 +22,27 @@ def choose_runtime() -> Runtime:
     failures = []
     for listens in (True, False):
         for program in programs:
-            try:
-                return _tried(Runtime(program, listens=listens))
-            except Error as error:
-                failures.append(error)
+            for run_from in (*_read_only_copy(program), program):
+                try:
+                    return _tried(Runtime(program, listens=listens, run_from=run_from))
+                except Error as error:
+                    failures.append(error)
     raise failures[-1]
+
+
+def _read_only_copy(program: str) -> list[str]:
+    """A runtime guards its own file by starting anew from such a mount, unless it is on one."""
+    copy = PRIVATE / "programs" / program.lstrip("/")
+    try:
+        if not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with linux.descriptor(linux.clone_tree(program)) as tree:
+                linux.restrict_tree(tree, writable=False)
+                with linux.descriptor(os.open(copy, os.O_CREAT, 0o700)) as target:
+                    linux.attach_tree(tree, target)
+    except OSError:
+        return []
+    return [str(copy)] if copy.stat().st_size else []
 
 
 def _tried(runtime: Runtime) -> Runtime:

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from hutch.core.messages.base import Stream
 from hutch.core.messages.commands import WindowSize
+from hutch.wire.threads import run_aside
 from hutch.worker import linux
 from hutch.worker.containers.runtime import Started, resize
 
@@ -37,7 +38,7 @@ class Job:
         self._lock = threading.Lock()
         self._timer: threading.Timer | None = None
         self._clean_up = clean_up
-        threading.Thread(target=self._attend, args=(started.outputs, sink), daemon=True).start()
+        run_aside(lambda: self._attend(started.outputs, sink))
 
     @property
     def takes_input(self) -> bool:
@@ -71,9 +72,7 @@ class Job:
                     if isinstance(piece, WindowSize):
                         resize(input, piece)
                     else:
-                        rest = memoryview(piece)
-                        while rest:
-                            rest = rest[os.write(input, rest) :]
+                        linux.write_all(input, piece)
         finally:
             os.close(input)
 

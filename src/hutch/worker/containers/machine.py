@@ -11,6 +11,7 @@ from hutch.worker.containers.job import Job, Sink
 from hutch.worker.containers.runtime import Place, Runtime
 from hutch.worker.containers.spec import Program
 from hutch.worker.containers.waiter import Waiter
+from hutch.worker.images.store import SYSTEM_PATH
 from hutch.worker.layers.overlay import Bind, Overlay
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.tracking import Tracker
@@ -18,7 +19,6 @@ from hutch.worker.layers.view import View
 
 # A shell collects orphans while it waits for a child, and being PID 1, it cannot be killed.
 _HOLD = ["/bin/sh", "-c", "while sleep 86400 || [ $? -gt 128 ]; do :; done", "hutch"]
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class Machine:
@@ -71,7 +71,7 @@ class Machine:
         place = self._place(network, cgroups)
         with self._entering:
             if self._holder is None or self._holder.exit_code is not None:
-                held = runtime.run(Program(_HOLD, {"PATH": _PATH}), place)
+                held = runtime.run(Program(_HOLD, {"PATH": SYSTEM_PATH}), place)
                 self._holder = Job(held, lambda *_: None, lambda: runtime.forget(held.container))
             holder = self._holder
             started = runtime.exec(holder.container, runtime.under_init(program), place)

@@ -9,7 +9,6 @@ import signal
 import socket
 import subprocess
 import termios
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -22,6 +21,7 @@ import msgspec
 from hutch.core.errors import Error, InvalidInput, Unavailable
 from hutch.core.messages.base import Stream
 from hutch.core.messages.commands import WindowSize
+from hutch.wire.threads import run_aside
 from hutch.worker import linux
 from hutch.worker.boot import container_id_count
 from hutch.worker.boot.mounts import PRIVATE
@@ -68,7 +68,7 @@ def find_program(*names: str) -> str | None:
 
 
 class Runtime:
-    def __init__(self, program: str, *, listens: bool) -> None:
+    def __init__(self, program: str, *, listens: bool, run_from: str | None = None) -> None:
         self.program = program
         self.listens = listens
         """Whether it hands over a seccomp listener."""
@@ -76,7 +76,7 @@ class Runtime:
         self.is_crun = "crun" in os.path.basename(program)
         self._id_count = container_id_count()
         mode = "--cgroup-manager=disabled" if self.is_crun else "--rootless=true"
-        self._command = [program, "--root", str(_STATE), mode]
+        self._command = [run_from or program, "--root", str(_STATE), mode]
         self._records = os.environ.get("HUTCH_RECORD_PROCESSES") != "0"
 
     def under_init(self, program: Program) -> Program:
@@ -141,7 +141,7 @@ class Runtime:
             if self.listens:
                 door = _listen(bundle / "listener")
                 ours.callback(_turn_away, door)
-                threading.Thread(target=supervisor.serve, args=(door,), daemon=True).start()
+                run_aside(lambda: supervisor.serve(door))
             if program.terminal:
                 console = theirs.enter_context(_listen(bundle / "console"))
                 argv += ["--console-socket", str(bundle / "console")]

@@ -107,6 +107,11 @@ class Environment:
             services=recipe.services,
         )
 
+    @property
+    def has_visitor(self) -> bool:
+        """Whether a terminal is open, whose changes may not have been recorded yet."""
+        return any(draft.record.kind == "terminal" for draft in list(self.jobs.values()))
+
     def amend(self, **facts: Any) -> None:
         with self.lock:
             self.journal.write_facts(amended := replace(self.facts, **facts))
@@ -262,7 +267,7 @@ class Environment:
             self.publish()
         if not (self.facts.temporary and draft.caller.is_person):
             self.guard.charge(draft.record)
-        self.worker.readier.after_step(self, draft.record.kind)
+        self.worker.readier.after_step(self, state, draft.record.kind)
         if not draft.caller.is_person:
             self.agent_acted = time.monotonic()
         self.changed()

@@ -14,7 +14,7 @@ from hutch.core.environments import Base, Identity
 from hutch.core.errors import Damaged
 from hutch.worker.disk import write_atomically
 from hutch.worker.layers.store import Stack
-from hutch.worker.linux import descriptor
+from hutch.worker.linux import descriptor, write_all
 
 
 class Recipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -123,8 +123,7 @@ class Journal:
             if size and os.pread(file, 1, size - 1) != b"\n":
                 line = b"\n" + line
             try:
-                while line:
-                    line = line[os.write(file, line) :]
+                write_all(file, line)
             except OSError:
                 os.ftruncate(file, size)
                 raise

@@ -11,6 +11,7 @@ from hutch.core.messages.commands import Command
 from hutch.worker.boot import container_id_count
 from hutch.worker.containers.spec import User
 from hutch.worker.images import Image
+from hutch.worker.images.store import SYSTEM_PATH
 from hutch.worker.layers.view import View
 
 MOST_PROCESSES = 8192
@@ -18,10 +19,7 @@ MOST_PROCESSES = 8192
 
 BEST_SHELL = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"]
 
-_DEFAULTS = {
-    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-    "LANG": "C.UTF-8",
-}
+_DEFAULTS = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
 _UNATTENDED = {
     "DEBIAN_FRONTEND": "noninteractive",
     "GIT_EDITOR": "true",

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hutch.core.config import Config
+from hutch.core.errors import Refused
 from hutch.core.patterns import Patterns
 from hutch.worker.disk import remove_tree
 from hutch.worker.layers.copying import Copier, copy_attributes
@@ -14,6 +15,17 @@ from hutch.worker.layers.overlay import Bind
 from hutch.worker.layers.view import View, changes_in, make_opaque
 
 MOST_MOUNTED = 256
+
+
+def writable_path(config: Config, path: str) -> str:
+    """The absolute form of a path that a file tool is to change."""
+    absolute = posixpath.normpath(posixpath.join(config.workdir, path))
+    if config.files.read_only:
+        relative = posixpath.relpath(absolute, config.workdir)
+        is_inside = relative != "." and not relative.startswith("../")
+        if is_inside and Patterns(config.files.read_only).matches(relative):
+            raise Refused(f"{path} is read-only", hint="The user's `files.read_only` says so.")
+    return absolute
 
 
 def protected_paths(view: View, config: Config) -> tuple[str, ...]:

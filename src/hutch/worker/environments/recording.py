@@ -59,7 +59,7 @@ def _seal(env: "Environment", draft: Draft, changes: Path | None, state: State) 
     store = env.worker.layers
     changes = changes or store.make_draft()
     try:
-        before = store.view(state.layers)
+        before = store.view(state.layers, cached=True)
         if draft.record.kind != "sync" and (paths := undo_violations(changes, before, env.config)):
             names = one_line(", ".join(map(path_text, paths)), 300)
             draft.notes.append(f"Changes to read-only paths were undone: {names}.")
@@ -70,7 +70,7 @@ def _seal(env: "Environment", draft: Draft, changes: Path | None, state: State) 
         committed = env.history.commit(
             state.commit,
             before,
-            store.view(stack),
+            store.view(stack, cached=True),
             changes_in(changes, before),
             config=env.config,
             author=env.author,

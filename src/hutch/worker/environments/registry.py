@@ -72,6 +72,9 @@ class Registry:
     def of(self, project: str) -> list[Environment]:
         return list(self._projects.get(project, {}).values())
 
+    def find(self, project: str, id: str) -> Environment | None:
+        return self._projects.get(project, {}).get(id)
+
     def get(self, project: str, name: str) -> Environment:
         known = self._projects.get(project, {})
         return known.get(name) or dict(known)[pick_name(name, list(known))]
@@ -126,7 +129,7 @@ class Registry:
         details: dict[str, Any],
     ) -> Environment:
         """A fork of `source` that has somebody else's history, and the workspace of `commit`."""
-        if (old := self._projects.get(source.project, {}).get(name)) and old.facts.untrusted:
+        if (old := self.find(source.project, name)) and old.facts.untrusted:
             self.delete(old)
         store = self._worker.layers
         facts = replace(lifecycle.offspring(source, name, title), untrusted=untrusted, told=step)
@@ -160,7 +163,7 @@ class Registry:
             env.journal.retire()
             env.history.forget(env.id)
             remove_tree(env.folder)
-            if self._projects.get(env.project, {}).get(env.id) is env:
+            if self.find(env.project, env.id) is env:
                 del self._projects[env.project][env.id]
         self.announce(env)
         self.release(held)
@@ -182,7 +185,7 @@ class Registry:
                 self._worker.layers.remove(unshared - self.needed_layers())
 
     def announce(self, env: Environment) -> None:
-        is_known = self._projects.get(env.project, {}).get(env.id) is env
+        is_known = self.find(env.project, env.id) is env
         if not env.facts.temporary and (is_known or env.is_deleted):
             for subscription in list(self._subscriptions):
                 subscription.pending[env] = None

@@ -1,5 +1,6 @@
 """What an environment holds of the kernel while it is in use: mount, network and cgroup."""
 
+import threading
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -13,11 +14,13 @@ from hutch.worker.containers.job import Job, Sink
 from hutch.worker.containers.machine import Machine
 from hutch.worker.containers.spec import Program, User
 from hutch.worker.environments import programs, quota, scaffold
+from hutch.worker.environments.journal import State
 from hutch.worker.environments.protection import protecting_binds
 from hutch.worker.gateway import Network
 from hutch.worker.layers.overlay import Bind, Overlay
 from hutch.worker.layers.root import Root
 from hutch.worker.layers.store import Stack
+from hutch.worker.locks import if_free
 
 if TYPE_CHECKING:
     from hutch.worker.environments.environment import Environment
@@ -26,7 +29,7 @@ _KEPT_SECONDS = 120
 
 
 class Residence:
-    """Callers hold the environment's lock."""
+    """Callers hold the environment's lock, but for `make_ready` and `drop_spare`."""
 
     def __init__(self, env: "Environment") -> None:
         self._env = env
@@ -35,6 +38,8 @@ class Residence:
         self.holders = 0
         """Steps that are using the machine, or have yet to record what they did on it."""
         self._spare: Machine | None = None
+        self._readying = threading.RLock()
+        """A lock of its own, so that no file step waits for the spare's container to start."""
         self._network: Network | None = None
         self._cgroup: Cgroup | None = None
         self._user: tuple[int, User] | None = None
@@ -43,56 +48,61 @@ class Residence:
     @property
     def network(self) -> Network:
         self._used = time.monotonic()
-        self._network = self._network or self._env.guard.network()
-        return self._network
+        with self._readying:
+            self._network = self._network or self._env.guard.network()
+            return self._network
 
     @property
     def cgroup(self) -> Cgroup:
-        self._cgroup = self._cgroup or Cgroup(self._env.config.limits, self._worker.id)
-        return self._cgroup
+        with self._readying:
+            self._cgroup = self._cgroup or Cgroup(self._env.config.limits, self._worker.id)
+            return self._cgroup
 
     @property
     def user(self) -> User:
-        env = self._env
-        if self._user is None or self._user[0] != env.state.recipe:
-            name = env.config.user or self._worker.images.get(env.image).user
-            view = self._worker.layers.view(env.state.layers[: env.recipe.floor])
-            self._user = env.state.recipe, programs.find_user(name, view)
-        return self._user[1]
+        env, state, known = self._env, self._env.state, self._user
+        if known is None or known[0] != state.recipe:
+            recipe = env.facts.recipes[state.recipe]
+            name = env.config.user or self._worker.images.get(recipe.image).user
+            view = self._worker.layers.view(state.layers[: recipe.floor])
+            known = self._user = state.recipe, programs.find_user(name, view)
+        return known[1]
 
     def hold(self) -> Machine:
         """Mount the environment, unless it is mounted. Each hold ends with one `release`."""
         if self.machine is None:
             quota.reclaim(self._env)
-            self.machine, self._spare = self._mounted_spare(), None
+            with self._readying:
+                self.machine, self._spare = self._spare_for(self._env.state), None
         self.holders += 1
         return self.machine
 
-    def make_ready(self, with_container: bool) -> None:
-        """Do ahead of time what the next step would have to wait for."""
+    def make_ready(self, state: State) -> None:
+        """Do ahead of time what a command after this state would have to wait for."""
         env = self._env
-        if self.machine or env.facts.temporary or env.facts.untrusted or env.config.limits.disk:
+        if env.facts.temporary or env.facts.untrusted or env.config.limits.disk:
             return
-        spare = self._mounted_spare()
-        if with_container:
+        with self._readying:
+            if self.machine or env.is_deleted or self._worker.stopping.is_set():
+                return
+            recipe = env.facts.recipes[state.recipe]
+            spare = self._spare_for(state)
             command = Command(argv=["sh"], text="")
-            like = self.program(command, env.image, self.user, env.recipe.variables)
+            like = self.program(command, recipe.image, self.user, recipe.variables)
             spare.stand_by(self._worker.runtime, like, self.network.namespace, self.cgroup.doors)
 
     def drop_spare(self) -> None:
-        spare, self._spare = self._spare, None
-        if spare:
-            spare.abandon()
+        with self._readying:
+            spare, self._spare = self._spare, None
+            if spare:
+                spare.abandon()
 
-    def _mounted_spare(self) -> Machine:
-        env = self._env
-        self._spare = self._current_spare() or self.mount(env.state.layers, self.binds(env.image))
-        self._used = time.monotonic()
-        return self._spare
-
-    def _current_spare(self) -> Machine | None:
-        if self._spare and self._spare.overlay.stack != self._env.state.layers:
+    def _spare_for(self, state: State) -> Machine:
+        if self._spare is None or self._spare.overlay.stack != state.layers:
             self.drop_spare()
+            image = self._env.facts.recipes[state.recipe].image
+            self._spare = self.mount(state.layers, self.binds(image))
+        self._used = time.monotonic()
         return self._spare
 
     def release(self) -> Path | None:
@@ -138,8 +148,11 @@ class Residence:
     def read(self, step: int | None) -> tuple[Root, Callable[[], None]]:
         """The files as they are now or were after a step, and what to call when done."""
         env = self._env
-        if step is None and (machine := self.machine or self._current_spare()):
-            return machine.overlay.root.at(env.config.workdir), lambda: None
+        with if_free(self._readying) as is_free:
+            spare = self._spare if is_free else None
+            is_current = spare and spare.overlay.stack == env.state.layers
+            if step is None and (machine := self.machine or (spare if is_current else None)):
+                return machine.overlay.root.at(env.config.workdir), lambda: None
         state = env.state_at(step)
         image = env.facts.recipes[state.recipe].image
         overlay = Overlay(self._worker.layers, state.layers, self.binds(image, protected=False))
@@ -194,9 +207,10 @@ class Residence:
             self.close()
 
     def close(self) -> None:
-        self.drop_spare()
-        machine, network, cgroup = self.machine, self._network, self._cgroup
-        self.machine = self._network = self._cgroup = None
+        with self._readying:
+            self.drop_spare()
+            machine, network, cgroup = self.machine, self._network, self._cgroup
+            self.machine = self._network = self._cgroup = None
         if machine:
             machine.abandon()
         if network:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from hutch.core.config import Service
 from hutch.core.environments import ProcessInfo
-from hutch.core.errors import Error, NotFound, SetupFailed
+from hutch.core.errors import Error, SetupFailed
 from hutch.core.messages.commands import Command
 from hutch.core.names import check_name
 from hutch.worker.containers.job import Job
@@ -80,11 +80,6 @@ class Services:
             raise
         finally:
             self._env.changed()
-
-    def network_of(self, name: str) -> Network:
-        if name not in self._running:
-            raise NotFound(f"the service {name!r} is not running")
-        return self._running[name].network
 
     def network_for(self, port: int) -> Network | None:
         running = list(self._running.values())

@@ -109,10 +109,7 @@ def stop(worker: Worker, request: Stop, channel: Channel) -> list[ProcessInfo]:
 @handles(Dial)
 def dial(worker: Worker, request: Dial, channel: Channel) -> None:
     env = worker.environment(request)
-    if request.service:
-        network = env.services.network_of(request.service)
-    else:
-        network = env.network_for(request.port)
+    network = env.network_for(request.port)
     try:
         inside = network.dial(request.port)
     except OSError:

@@ -90,7 +90,7 @@ def say(worker: Worker, request: Say, channel: Channel) -> Step:
 @handles(TakeNews)
 def take_news(worker: Worker, request: TakeNews, channel: Channel) -> list[str]:
     env = worker.environment(request)
-    if any(draft.record.kind == "terminal" for draft in list(env.jobs.values())):
+    if env.has_visitor:
         env.settle()
     if not env.news:
         return []

@@ -1,14 +1,14 @@
 import os
 import posixpath
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, Literal
+from typing import IO, Any, BinaryIO, Literal
 
 from hutch.core.editing import edited
-from hutch.core.errors import InvalidInput, Refused
+from hutch.core.errors import InvalidInput
 from hutch.core.frames import CHUNK
 from hutch.core.messages.base import StepRequest
 from hutch.core.messages.files import (
@@ -24,12 +24,13 @@ from hutch.core.messages.files import (
     Search,
     WriteFile,
 )
-from hutch.core.patterns import Patterns
 from hutch.core.records import Step
 from hutch.core.text import path_text, size_text
 from hutch.wire.channel import Channel
+from hutch.worker.environments import one_file
 from hutch.worker.environments.draft import Draft
 from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.protection import writable_path
 from hutch.worker.handlers import handles
 from hutch.worker.layers import archives
 from hutch.worker.layers.root import explained
@@ -48,7 +49,7 @@ _KINDS: dict[int, Literal["file", "folder", "link"]] = {
 def read_file(worker: Worker, request: ReadFile, channel: Channel) -> None:
     env = worker.environment(request)
     scrubber = env.guard.scrubber()
-    with env.reading(request.step) as root, root.reader(request.path) as file:
+    with one_file.reader(env, request.path, request.step) as file:
         for chunk in iter(partial(file.read, CHUNK), b""):
             channel.send(scrubber.feed(chunk))
     channel.send(scrubber.flush())
@@ -81,28 +82,25 @@ def copy_out(worker: Worker, request: CopyOut, channel: Channel) -> None:
 
 @handles(WriteFile)
 def write_file(worker: Worker, request: WriteFile, channel: Channel) -> Step:
-    with (
-        _received(worker, channel) as contents,
-        _changing(worker.environment(request), request, "write", request.path) as draft,
-    ):
-        draft.files.write(request.path, iter(partial(contents.read, CHUNK), b""))
-    return draft.record
+    env = worker.environment(request)
+    with _received(worker, channel) as contents:
+        chunks = iter(partial(contents.read, CHUNK), b"")
+        return one_file.rewrite(env, request, "write", lambda _: chunks)
 
 
 @handles(EditFile)
 def edit_file(worker: Worker, request: EditFile, channel: Channel) -> Step:
-    path = request.path
-    with _changing(worker.environment(request), request, "edit", path) as draft:
-        with draft.files.reader(path) as file:
+    def contents(open_old: Callable[[], BinaryIO]) -> list[bytes]:
+        with open_old() as file:
             if os.fstat(file.fileno()).st_size > LARGEST_EDIT:
                 raise InvalidInput(
-                    f"{path} is larger than {size_text(LARGEST_EDIT)}",
+                    f"{request.path} is larger than {size_text(LARGEST_EDIT)}",
                     hint="Change it with a command.",
                 )
-            contents = file.read()
-        contents = edited(path, contents, request.search, request.replace, request.which_match)
-        draft.files.write(path, [contents])
-    return draft.record
+            old = file.read()
+        return [edited(request.path, old, request.search, request.replace, request.which_match)]
+
+    return one_file.rewrite(worker.environment(request), request, "edit", contents)
 
 
 @handles(DeleteFile)
@@ -151,12 +149,7 @@ def _received(worker: Worker, channel: Channel) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _changing(env: Environment, request: StepRequest[Any], verb: str, path: str) -> Iterator[Draft]:
-    config = env.config
-    absolute = posixpath.normpath(posixpath.join(config.workdir, path))
-    relative = posixpath.relpath(absolute, config.workdir)
-    is_inside = relative != "." and not relative.startswith("../")
-    if is_inside and config.files.read_only and Patterns(config.files.read_only).matches(relative):
-        raise Refused(f"{path} is read-only", hint="The user's `files.read_only` says so.")
+    absolute = writable_path(env.config, path)
     with env.step(request, verb, f"{verb} {path}") as draft:
         draft.details["path"] = absolute
         yield draft

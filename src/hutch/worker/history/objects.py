@@ -16,10 +16,12 @@ from typing import IO
 from hutch.core.environments import Identity
 from hutch.core.errors import Damaged
 from hutch.worker.history.bare import Bare
+from hutch.worker.linux import descriptor, write_all
 
 _MOST_LOOSE = 200
 """Blobs that one step writes as files of their own. The rest go into a pack."""
 _MOST_READERS = 16
+_MOST_REMEMBERED = 256
 _NOT_IN_NAMES = re.compile(r"[<>\n\0]")
 
 _reading: deque["Objects"] = deque()
@@ -32,6 +34,8 @@ class Objects:
         self._repository = repository
         self._folder = str(repository.objects)
         self._reader: subprocess.Popen[bytes] | None = None
+        self._trees_written: dict[str, str] = {}
+        """By commit: the next step starts from them."""
         self._lock = threading.Lock()
 
     @cached_property
@@ -58,6 +62,8 @@ class Objects:
         return True
 
     def tree_of(self, commit: str) -> str:
+        if tree := self._trees_written.get(commit):
+            return tree
         return self.read(commit).partition(b"\n")[0].removeprefix(b"tree ").decode()
 
     def parents_of(self, commit: str) -> list[str]:
@@ -75,16 +81,15 @@ class Objects:
             # A power cut can leave an object empty.
             if os.stat(path).st_size:
                 return oid
-        # Small objects fill one block anyway, and the hashes in trees do not shrink.
-        level = 0 if len(data) < 4000 or kind == b"tree" else 1
-        packed = zlib.compress(b"%b %d\0%b" % (kind, len(data), data), level)
-        folder = os.path.dirname(path)
+        packed = _loose(kind, data)
+        folder = path.rpartition("/")[0]
         draft = f"{folder}/tmp_obj_{threading.get_ident()}"
         try:
             try:
                 _write_file(draft, packed)
             except FileNotFoundError:
-                os.makedirs(folder, exist_ok=True)
+                with suppress(FileExistsError):
+                    os.mkdir(folder)
                 _write_file(draft, packed)
             os.rename(draft, path)
         except OSError:
@@ -106,7 +111,11 @@ class Objects:
         header = [f"tree {tree}", *(f"parent {parent}" for parent in parents)]
         header += [f"author {signed}", f"committer {signed}"]
         text = "\n".join([*header, "", message.replace("\0", "").strip(), ""])
-        return self.write(b"commit", text.encode(errors="backslashreplace"))
+        commit = self.write(b"commit", text.encode(errors="backslashreplace"))
+        if len(self._trees_written) >= _MOST_REMEMBERED:
+            self._trees_written = {}
+        self._trees_written[commit] = tree
+        return commit
 
     @contextmanager
     def blob_writer(self) -> Iterator[Callable[[bytes], str]]:
@@ -172,6 +181,16 @@ class Objects:
                 _reading.remove(self)
 
 
+def _loose(kind: bytes, data: bytes) -> bytes:
+    whole = b"%b %d\0%b" % (kind, len(data), data)
+    if len(data) >= 4000 and kind != b"tree":
+        return zlib.compress(whole, 1)
+    # Small objects fill one block anyway, and the hashes in trees do not shrink. Setting up
+    # zlib's usual buffers would take longer than writing the file.
+    storing = zlib.compressobj(0, wbits=9, memLevel=1)
+    return storing.compress(whole) + storing.flush()
+
+
 def _write_file(path: str, data: bytes) -> None:
-    with open(path, "wb") as file:
-        file.write(data)
+    with descriptor(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)) as file:
+        write_all(file, data)

@@ -35,6 +35,12 @@ class Copier:
 
 
 def copy_attributes(source: str, target: str, status: os.stat_result) -> None:
+    copy_permissions(source, target, status)
+    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
+
+
+def copy_permissions(source: str, target: str, status: os.stat_result) -> None:
+    """The owner, the mode and the extended attributes."""
     if status.st_uid or status.st_gid:
         os.lchown(target, status.st_uid, status.st_gid)
     if not stat.S_ISLNK(status.st_mode):
@@ -43,7 +49,6 @@ def copy_attributes(source: str, target: str, status: os.stat_result) -> None:
             for name in os.listxattr(source, follow_symlinks=False):
                 if not name.startswith("user.overlay."):
                     os.setxattr(target, name, os.getxattr(source, name, follow_symlinks=False))
-    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
 
 
 def _copy_contents(source: str, target: str, size: int) -> None:

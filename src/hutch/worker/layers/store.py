@@ -88,8 +88,9 @@ class LayerStore:
                 with suppress(FileNotFoundError):
                     os.rename(self.path(layer), doomed / layer)
 
-    def view(self, stack: Iterable[str]) -> View:
-        return View([self.path(layer) for layer in stack])
+    def view(self, stack: Iterable[str], *, cached: bool = False) -> View:
+        folder = str(self.folder)
+        return View([f"{folder}/{layer}" for layer in stack], cached=cached)
 
     def remembered(self) -> dict[Path, tuple[str, Stack]]:
         """Each entry of the cache, with its key and its stack."""

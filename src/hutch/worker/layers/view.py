@@ -6,6 +6,7 @@ Paths here are relative to the root, with no leading slash. Links are never foll
 import os
 import stat
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,8 +48,10 @@ def make_opaque(folder: str | Path) -> None:
 
 
 class View:
-    def __init__(self, layers: Sequence[Path]) -> None:
-        """`layers` run from the bottom up."""
+    def __init__(self, layers: Sequence[str | Path], *, cached: bool = False) -> None:
+        """`layers` run from the bottom up. Only sealed ones may be `cached`."""
+        self._status = _cached_status if cached else _status
+        self._is_opaque = _cached_opacity if cached else is_opaque
         self._folders = {"": [str(layer) for layer in reversed(layers)]}
 
     def find(self, path: str) -> Found | None:
@@ -56,7 +59,7 @@ class View:
         if name == "..":
             return None
         for folder in self.folders(parent):
-            if status := _status(source := f"{folder}/{name}"):
+            if status := self._status(source := f"{folder}/{name}"):
                 return None if is_whiteout(status) else Found(source, status)
         return None
 
@@ -92,11 +95,11 @@ class View:
             parent, _, name = path.rpartition("/")
             parts: list[str] = []
             for folder in self.folders(parent) if name != ".." else ():
-                if status := _status(source := f"{folder}/{name}"):
+                if status := self._status(source := f"{folder}/{name}"):
                     if not stat.S_ISDIR(status.st_mode):
                         break
                     parts.append(source)
-                    if is_opaque(source):
+                    if self._is_opaque(source):
                         break
             self._folders[path] = parts
         return self._folders[path]
@@ -136,3 +139,8 @@ def _status(path: str) -> os.stat_result | None:
         return os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+
+# Step after step asks every layer for the same few paths: the workspace, and git's rules in it.
+_cached_status = lru_cache(maxsize=8192)(_status)
+_cached_opacity = lru_cache(maxsize=4096)(is_opaque)
