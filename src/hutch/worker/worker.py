@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from hutch.core.environments import Details
+from hutch.core.errors import Disconnected
 from hutch.core.frames import Envelope, Remark
 from hutch.core.messages.base import EnvironmentRequest, Request, StepRequest, reply_type
-from hutch.core.messages.commands import Dial, ReadLogs
+from hutch.core.messages.commands import Dial, ReadLogs, Run
 from hutch.core.messages.environments import Attend, Watch
 from hutch.core.messages.network import ServeSshAgent
 from hutch.core.messages.upkeep import CollectGarbage
@@ -22,6 +23,7 @@ from hutch.worker.boot.keeper import Keeper
 from hutch.worker.boot.launch import SOCKET
 from hutch.worker.containers.choosing import choose_runtime
 from hutch.worker.containers.runtime import Runtime
+from hutch.worker.environments.commands import repeat_output
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.readying import Readier
 from hutch.worker.environments.registry import Registry
@@ -116,17 +118,24 @@ class Worker:
             with self._lock:
                 once = self._repeats.setdefault(request.call_id, threading.RLock())
             with once:
-                return self._earlier_answer(request) or handler(self, request, channel)
+                return self._earlier_answer(request, channel) or handler(self, request, channel)
 
-    def _earlier_answer(self, request: StepRequest[Any]) -> object:
+    def _earlier_answer(self, request: StepRequest[Any], channel: Channel) -> object:
         """What a call was answered with, if it has been made before."""
         reply = reply_type(type(request))
         env = self.environment(request)
         for each in [env] if reply is Step else self.environments.of(request.project):
             if (step := each.calls.get(request.call_id)) is not None:
+                if isinstance(request, Run):
+                    repeat_output(env, step, channel)
                 if reply is Step:
                     return each.history.read_step(each.state.record, step)
                 return each.details() if reply is Details else None
+        if request.call_id in env.begun:
+            raise Disconnected(
+                "the command had begun when the call was cut off, and left no step",
+                hint="Its changes to files were not kept. Run it again if that is safe.",
+            )
         return None
 
 

@@ -99,6 +99,7 @@ class Commands(Handle):
             has_input=input is not None,
             patience=patience,
             shared=shared,
+            quiet_start=input is None,
         )
         chunks = _as_chunks(input)
         kept = {Stream.DATA: HeadAndTail(KEPT_OUTPUT), Stream.STDERR: HeadAndTail(KEPT_OUTPUT)}
@@ -117,6 +118,7 @@ class Commands(Handle):
                     if input is not None:
                         threading.Thread(target=_feed, args=(call, chunks), daemon=True).start()
                 else:
+                    begun = True
                     kept[stream].write(data)
                     if on_output:
                         on_output(stream, data)

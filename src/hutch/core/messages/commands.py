@@ -39,6 +39,8 @@ class Run(StepRequest[Step], frozen=True, kw_only=True):
     """Let other steps run meanwhile, as they do beside a background command."""
     patience: float | None = None
     """After this many seconds the command becomes a background one, named in `details["name"]`."""
+    quiet_start: bool = False
+    """The item may come late, so that a short command costs no more than its reply."""
 
 
 class Start(StepRequest[Step], frozen=True, kw_only=True):

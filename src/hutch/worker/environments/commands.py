@@ -16,11 +16,13 @@ from hutch.core.output import HeadAndTail
 from hutch.core.records import Step
 from hutch.core.text import size_text
 from hutch.wire.channel import Channel, decode
+from hutch.worker.containers.job import Job
 from hutch.worker.environments.background import Process
 from hutch.worker.environments.draft import KEPT_OUTPUT, Draft
 from hutch.worker.environments.environment import Environment
 
 TIMED_OUT = 124
+_MOMENT_SECONDS = 0.05
 
 log = logging.getLogger(__name__)
 
@@ -191,18 +193,38 @@ def run(env: Environment, request: Run, channel: Channel) -> Step:
     if request.terminal or request.shared:
         return _run_beside_others(env, request, channel)
     with env.turn:
-        _prepare(env, request, channel)
+        _prepare(env, request, None if request.quiet_start else channel)
+        env.journal.note_begun(request.call_id)
+        env.begun.append(request.call_id)
         execution = Execution(env, request, channel, lasting=False)
         env.running = request.command.text
         try:
             env.changed()
             execution.attach(channel, hangs_up=False)
-            if execution.job.finished.wait(request.patience):
+            if _ends_in_time(execution.job, request, channel):
                 return execution.finish()
             return execution.leave_running(env.processes.free_name(None, request.command.text))
         finally:
             env.running = None
             env.changed()
+
+
+def _ends_in_time(job: Job, request: Run, channel: Channel) -> bool:
+    patience = request.patience
+    if request.quiet_start:
+        moment = _MOMENT_SECONDS if patience is None else min(_MOMENT_SECONDS, patience)
+        if job.finished.wait(moment):
+            return True
+        with suppress(Error):
+            channel.send_item(None)
+        patience = patience and patience - moment
+    return job.finished.wait(patience)
+
+
+def repeat_output(env: Environment, step: int, channel: Channel) -> None:
+    """For a caller whose first try was cut off before any of it arrived."""
+    for name, stream in (("stdout", Stream.DATA), ("stderr", Stream.STDERR)):
+        channel.send(env.history.read_attachment(env.state.record, step, name) or b"", stream)
 
 
 def _run_beside_others(env: Environment, request: Run, channel: Channel) -> Step:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -64,6 +65,8 @@ class Environment:
         """The agents that are connected, and whether each says that it is busy."""
         self.is_deleted = False
         self.calls = {each.call: each.step for each in states[-_REMEMBERED_CALLS:]}
+        self.begun = deque([self.journal.last_begun()], _REMEMBERED_CALLS)
+        """Calls whose commands were started. Those that are not in `calls` came to no step."""
         self.news = [each.step for each in states if each.news and each.step > facts.told]
         self._guard: Guard | None = None
         self._guarding = threading.Lock()

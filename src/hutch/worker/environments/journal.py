@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -85,6 +86,7 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self._facts = folder / "environment.json"
         self._steps = folder / "steps.jsonl"
+        self._begun = folder / "begun"
 
     def exists(self) -> bool:
         return self._facts.exists() and self._steps.exists()
@@ -127,6 +129,16 @@ class Journal:
             except OSError:
                 os.ftruncate(file, size)
                 raise
+
+    def note_begun(self, call: str) -> None:
+        """Before a command starts, so that no crash lets a retry of the call start it again."""
+        with descriptor(os.open(self._begun, os.O_WRONLY | os.O_CREAT, 0o600)) as file:
+            write_all(file, f"{call}\n".encode())
+
+    def last_begun(self) -> str:
+        with suppress(FileNotFoundError):
+            return self._begun.read_text(errors="replace").partition("\n")[0]
+        return ""
 
     def rewrite(self, states: Iterable[State]) -> None:
         write_atomically(self._steps, msgspec.json.Encoder().encode_lines(states))

@@ -60,6 +60,8 @@ def create(worker: "Worker", request: Create, channel: Channel) -> Environment:
         if request.has_files:
             stack += builder.included(stack, channel.reader())
             env.state = replace(env.state, layers=stack)
+        if config.mounts:  # One that cannot be made would fail every step.
+            env.residence.mount(stack, env.residence.binds(recipe.image)).abandon()
         if config.services:
             builder.progress(f"starting {', '.join(config.services)}")
             env.services.ensure()

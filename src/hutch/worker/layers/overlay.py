@@ -8,10 +8,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from hutch.core.errors import Damaged, Unavailable
+from hutch.core.errors import ConfigError, Damaged, InvalidInput, Refused, Unavailable
 from hutch.worker import linux
 from hutch.worker.boot.mounts import PRIVATE
-from hutch.worker.layers.root import Root
+from hutch.worker.layers.root import Root, explained
 from hutch.worker.layers.store import LayerStore, Stack
 
 _numbers = itertools.count()
@@ -78,9 +78,20 @@ class Overlay:
             except FileNotFoundError:
                 if not can_write:
                     return
-                target = self.root.make_mount_point(bind.target, os.fstat(tree).st_mode)
+                target = self._make_mount_point(bind.target, os.fstat(tree).st_mode)
             open_now.callback(os.close, target)
             linux.attach_tree(tree, target)
+
+    def _make_mount_point(self, path: str, mode: int) -> int:
+        try:
+            with explained(path):
+                return self.root.make_mount_point(path, mode)
+        except (InvalidInput, Refused) as error:
+            raise ConfigError(
+                f"nothing can be mounted at {path}: {error.message}",
+                hint="Choose another `to` in `mounts`. On the host image, /usr and /opt are "
+                "read-only.",
+            ) from None
 
 
 def _tree(source: str | Path | Callable[[], int], writable: bool) -> int:
