@@ -127,3 +127,14 @@ def test_a_call_that_is_sent_again_is_not_run_again(own_home, project, env):
     project.workers.stop()
     assert env.call(request).step == first.step
     assert env.read("count") == "once\n"
+
+
+def test_a_command_says_what_cut_it_short(own_home, repo, project):
+    repo.configure("[limits]\ncommand_seconds = 0.2")
+    assert "command_seconds" in project.create().run("sleep 600", timeout=300).step.notes[0]
+
+    repo.configure("")
+    env = project.create()
+    env.start("sleep 600")
+    project.workers.stop()
+    assert env.log()[-1].notes == ["The command was ended because its worker stopped."]

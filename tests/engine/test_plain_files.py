@@ -23,30 +23,10 @@ for path in sorted(glob.glob('**', recursive=True)):
 END
 """
 AGE = "find . -mindepth 1 -not -path './.git*' -exec touch -h -d 2001-01-01 {} +"
-PATHS = [
-    "a/b/f",
-    "a/g",
-    "a/new",
-    "a/b/c/d/new",
-    "./a//b/f",
-    "/workdir/a/g",
-    "shared/new",
-    "shared/sub/new",
-    "gone/deep/f",
-    "gone",
-    "hard",
-    "to-folder/f",
-    "to-folder/new",
-    "to-file",
-    "setuid",
-    "pipe",
-    "a",
-    "a/g/below",
-    "a/g/",
-    "a/../top",
-    "top",
-    "/tmp/outside",
-] + ["n" * 300]
+PATHS = f"""
+a/b/f a/g a/new a/b/c/d/new ./a//b/f /workdir/a/g shared/new shared/sub/new gone/deep/f gone hard
+to-folder/f to-folder/new to-file setuid pipe a a/g/below a/g/ a/../top top /tmp/outside {"n" * 300}
+""".split()
 
 
 def outcome(action, *arguments):

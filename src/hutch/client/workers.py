@@ -106,7 +106,11 @@ class Workers:
 
         Remote workers get `seconds` to answer. A reply that satisfies `until` ends the wait.
         """
-        return self._ask(self.names(), request, seconds, until)
+        names = self.names()
+        # Where user namespaces are forbidden, the local worker has never run, and holds nothing.
+        if len(names) > 1 and not (self._home / "worker/layers").exists():
+            names = [name for name in names if name != LOCAL]
+        return self._ask(names, request, seconds, until)
 
     def tunnels(self, runner: str, env: str) -> dict[int, int]:
         """For each of an environment's forwarded ports, the port on this machine's loopback."""
@@ -126,6 +130,8 @@ class Workers:
         self.link.stop()
         if stream := running_worker(self._home / "worker"):
             stop_worker(stream)
+        if stale := self._connections.pop(LOCAL, None):
+            stale.close()
         return stream is not None
 
     def close(self) -> None:

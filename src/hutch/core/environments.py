@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from hutch.core.config import Config
 
+MOST_PORTS = 100
+
 Status = Literal["working", "idle", "finished", "paused", "blocked", "over budget"]
 
 

@@ -9,8 +9,8 @@ from functools import partial
 
 import msgspec
 
-from hutch.core.errors import Disconnected, Error
-from hutch.core.frames import Envelope, Failure, Kind
+from hutch.core.errors import Disconnected, Error, Refused
+from hutch.core.frames import LARGEST_FRAME, Envelope, Failure, Kind
 from hutch.wire.channel import Channel, decode
 from hutch.wire.threads import run_aside
 from hutch.wire.transport import Transport
@@ -28,6 +28,8 @@ def serve(stream: socket.socket, answer: Answer) -> None:
     def respond(channel: Channel, payload: bytes) -> None:
         try:
             reply = msgspec.msgpack.encode(answer(decode(payload, Envelope), channel))
+            if len(reply) > LARGEST_FRAME:
+                raise Refused(f"the answer is larger than {LARGEST_FRAME >> 20} MB")
             kind = Kind.REPLY
         except Exception as error:
             kind, reply = Kind.FAILURE, msgspec.msgpack.encode(_failure(error))
@@ -39,7 +41,12 @@ def serve(stream: socket.socket, answer: Answer) -> None:
         for number, kind, tag, payload in transport.frames():
             if kind is Kind.CALL:
                 channels[number] = started = Channel(transport, number)
-                run_aside(partial(respond, started, payload))
+                try:
+                    run_aside(partial(respond, started, payload))
+                except RuntimeError:
+                    del channels[number]
+                    refusal = Refused("the machine has no thread left", hint="Try again later.")
+                    transport.write(number, Kind.FAILURE, msgspec.msgpack.encode(_failure(refusal)))
             elif channel := channels.get(number):
                 if kind is Kind.CANCEL:
                     channel.close()

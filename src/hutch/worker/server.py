@@ -13,7 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from hutch.core.errors import Error
-from hutch.wire.serving import serve
 from hutch.worker import handlers
 from hutch.worker.boot.keeper import Keeper
 from hutch.worker.containers.cgroups import remove_leftovers
@@ -21,14 +20,11 @@ from hutch.worker.containers.orphans import orphans
 from hutch.worker.environments import commands
 from hutch.worker.locks import if_free
 from hutch.worker.runs import interrupt_runs, pause_interrupted
-from hutch.worker.upkeep import stamp
-from hutch.worker.upkeep.collecting import keep_within_limit
-from hutch.worker.upkeep.recovery import drop_unsynced, recover_all
+from hutch.worker.upkeep.housekeeping import keep_house
+from hutch.worker.upkeep.recovery import open_store
 from hutch.worker.worker import Worker
 
 IDLE_SECONDS = 600
-_SYNC_SECONDS = 30
-_GC_SECONDS = 120
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +34,7 @@ def run_worker(state: Path, pid: int, keeper: Keeper | None, ready: Callable[[],
     worker = Worker(state, pid, keeper)
     os.chdir(worker.layers.folder)
     remove_leftovers(worker.id)
-    if worker.stamp.has_rebooted:
-        drop_unsynced(worker)
-    worker.environments.load()
-    recover_all(worker)
+    open_store(worker)
     pause_interrupted(worker)
     worker.stamp.renew()
     faulthandler.register(signal.SIGUSR1)  # Writes every thread's stack to the log.
@@ -54,7 +47,7 @@ def run_worker(state: Path, pid: int, keeper: Keeper | None, ready: Callable[[],
     door.listen(256)
     gc.freeze()
     _in_background(lambda: _accept(door, worker))
-    _in_background(lambda: _keep_house(worker))
+    keep_house(worker)
     _in_background(lambda: worker.runtime)
     ready()
     _attend(worker)
@@ -74,6 +67,7 @@ def _accept(door: socket.socket, worker: Worker) -> None:
     while True:
         try:
             stream, _ = door.accept()
+            serve = worker.admission.serve
             threading.Thread(target=serve, args=(stream, worker.answer), daemon=True).start()
         except (OSError, RuntimeError):
             log.exception("a connection was not accepted")
@@ -95,21 +89,6 @@ def _attend(worker: Worker) -> None:
                     env.residence.rest()
         if not worker.is_busy and time.monotonic() - worker.last_busy > patience:
             return
-
-
-def _keep_house(worker: Worker) -> None:
-    collected = worker.layers.serial, time.monotonic()
-    while not worker.stopping.wait(_SYNC_SECONDS):
-        try:
-            stamp.sync(worker.state)
-            if (
-                worker.layers.serial > collected[0]
-                and time.monotonic() > collected[1] + _GC_SECONDS
-            ):
-                collected = worker.layers.serial, time.monotonic()
-                keep_within_limit(worker)
-        except (Error, OSError):
-            log.exception("upkeep failed")
 
 
 def _wind_down(worker: Worker) -> None:

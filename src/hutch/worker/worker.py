@@ -19,6 +19,7 @@ from hutch.core.messages.upkeep import CollectGarbage
 from hutch.core.records import Step
 from hutch.wire.channel import Channel
 from hutch.worker import handlers
+from hutch.worker.admission import Admission
 from hutch.worker.boot.keeper import Keeper
 from hutch.worker.boot.launch import SOCKET
 from hutch.worker.containers.choosing import choose_runtime
@@ -56,6 +57,7 @@ class Worker:
         self.gateway = Gateway(_made(state / "gateway"))
         self.readier = Readier()
         self.environments = Registry(self)
+        self.admission = Admission(lambda: len(self.environments.all()))
         self.stopping = threading.Event()
         self.last_busy = time.monotonic()
         self._work: dict[object, Work | None] = {}
@@ -112,7 +114,10 @@ class Worker:
             isinstance(request, Watch) and not request.keeps_alive
         )
         uses_layers = not isinstance(request, Attend | CollectGarbage | Dial | ReadLogs | Watch)
-        with nullcontext() if is_passive else self.busy(uses_layers=uses_layers):
+        with (
+            self.admission.admitted(request),
+            nullcontext() if is_passive else self.busy(uses_layers=uses_layers),
+        ):
             if not (isinstance(request, StepRequest) and request.call_id):
                 return handler(self, request, channel)
             with self._lock:

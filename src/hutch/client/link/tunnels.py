@@ -9,6 +9,7 @@ from functools import partial
 
 from hutch.client.link.carrying import carry
 from hutch.client.link.threads import Acceptor
+from hutch.core.environments import MOST_PORTS
 from hutch.core.errors import Error, NotFound, Unavailable
 from hutch.core.messages.commands import Dial
 from hutch.core.messages.environments import Inspect
@@ -17,7 +18,6 @@ from hutch.wire.calling import Connection
 log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
-MOST_PORTS = 100
 _STEADY_PORTS = range(20000, 32000)
 """Above what servers commonly use, and below what systems hand out."""
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from hutch.core.environments import ProcessInfo
+from hutch.core.environments import MOST_PORTS, ProcessInfo
 from hutch.core.errors import AlreadyExists, Error, InvalidInput
 from hutch.core.messages.base import StepRequest, Stream
 from hutch.core.messages.commands import Command, Run, Start, WindowSize
@@ -179,14 +179,20 @@ class Execution:
         env = self._env
         if step.ended_by == "timeout":
             step.exit_code = TIMED_OUT
+            if (most := env.config.limits.command_seconds) and most < step.details.get(
+                "timeout", 0
+            ):
+                step.notes.append(f"`limits.command_seconds` ends any command after {most:g} s.")
+        elif step.ended_by == "stop" and env.worker.stopping.is_set():
+            step.notes.append("The command was ended because its worker stopped.")
         elif step.ended_by == "budget":
             step.notes.append("The command was ended because the budget is spent.")
         elif env.residence.cgroup.memory_kills() > self._memory_kills:
             step.ended_by = "memory" if step.exit_code else None
             limit = size_text(env.config.limits.memory or 0)
             step.notes.append(f"A process was killed for going past the memory limit of {limit}.")
-        elif step.exit_code and (most := env.config.limits.processes) and "fork" in step.output:
-            step.notes.append(f"The environment is limited to {most} processes.")
+        elif step.exit_code and (count := env.config.limits.processes) and "fork" in step.output:
+            step.notes.append(f"The environment is limited to {count} processes.")
 
 
 def run(env: Environment, request: Run, channel: Channel) -> Step:
@@ -235,7 +241,7 @@ def _run_beside_others(env: Environment, request: Run, channel: Channel) -> Step
 
 
 def start(env: Environment, request: Start) -> Step:
-    check_ports(request.ports)
+    check_ports(env, request.ports)
     with env.turn:
         for info in (process.info for process in env.processes.running()):
             if info.kind == "command" and (taken := set(request.ports) & set(info.ports)):
@@ -250,9 +256,11 @@ def start(env: Environment, request: Start) -> Step:
         return execution.leave_running(name, request.ports)
 
 
-def check_ports(ports: tuple[int, ...]) -> None:
+def check_ports(env: Environment, ports: tuple[int, ...]) -> None:
     if not all(0 < port < 65536 for port in ports):
         raise InvalidInput("a port is a number from 1 to 65535")
+    if ports and len({*ports, *env.details().ports, *env.config.ports}) > MOST_PORTS:
+        raise InvalidInput(f"an environment can forward at most {MOST_PORTS} ports")
 
 
 def stop(env: Environment, processes: list[Process]) -> None:

@@ -1,14 +1,16 @@
 """Turning a finished step into a layer, a commit and a record."""
 
 import errno
+import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from hutch.core.errors import InvalidInput, Refused
+from hutch.core.errors import Error, InvalidInput, Refused
 from hutch.core.text import one_line, path_text, size_text
+from hutch.worker.disk import remove_tree, tree_size
 from hutch.worker.environments import quota
 from hutch.worker.environments.draft import Draft
 from hutch.worker.environments.journal import State
@@ -19,6 +21,9 @@ from hutch.worker.layers.view import changes_in
 if TYPE_CHECKING:
     from hutch.worker.environments.environment import Environment
 
+_FULL = 16 << 20
+"""A file system refuses a large write while it still has a little room."""
+
 
 def store_step(env: "Environment", draft: Draft, changes: Path | None, onto: State | None) -> State:
     """Write a step whole or not at all, and return the state after it."""
@@ -26,6 +31,8 @@ def store_step(env: "Environment", draft: Draft, changes: Path | None, onto: Sta
     if onto and onto.layers != env.state.layers and env.residence.machine:
         raise Refused(f"a terminal was opened in {env.id}", hint="Leave it and try again.")
     try:
+        if changes and draft.record.exit_code:
+            _refuse_if_filling(env, changes)
         changes = _within_quota(env, draft, changes)
         state = replace(onto or env.state, step=env.state.step, record=env.state.record, own=None)
         state = _seal(env, draft, changes, state)
@@ -37,6 +44,17 @@ def store_step(env: "Environment", draft: Draft, changes: Path | None, onto: Sta
             env.residence.forget_capture()
         raise
     return state
+
+
+def _refuse_if_filling(env: "Environment", changes: Path) -> None:
+    """A runaway command's layer would keep the disk full, even after a step removed its files."""
+    free = shutil.disk_usage(changes).free
+    if free < _FULL and tree_size(changes).bytes > free:
+        remove_tree(changes)
+        raise Error(
+            "the worker's disk is full, and the command's changes were not kept",
+            hint="Make room, then try again.",
+        )
 
 
 def _within_quota(env: "Environment", draft: Draft, changes: Path | None) -> Path | None:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -97,9 +97,8 @@ class Registry:
                 )
             name = check_name(facts.id or fresh_name(taken))
             self._unborn[project, name] = None
-        env = None
+        env, folder = None, self.folder / project / name
         try:
-            folder = self.folder / project / name
             (folder / "tools").mkdir(parents=True)
             env = Environment(self._worker, folder, replace(facts, id=name), states)
             self._unborn[project, name] = env
@@ -111,6 +110,7 @@ class Registry:
         except BaseException:
             if env:
                 self.delete(env)
+            remove_tree(folder)
             raise
         finally:
             del self._unborn[project, name]
@@ -159,7 +159,8 @@ class Registry:
             env.services.drop_all()
             env.residence.close()
             env.compactor.abandon()
-            env.guard.close()
+            with suppress(OSError):  # Making a guard takes room, which deleting must not need.
+                env.guard.close()
             env.journal.retire()
             env.history.forget(env.id)
             remove_tree(env.folder)

@@ -41,7 +41,7 @@ def start(worker: Worker, request: Start, channel: Channel) -> Step:
 @handles(AddService)
 def add_service(worker: Worker, request: AddService, channel: Channel) -> Step:
     env, name = worker.environment(request), request.name
-    commands.check_ports(request.service.ports)
+    commands.check_ports(env, request.service.ports)
     with env.turn:
         env.admit(request.caller)
         if name in env.recipe.services:

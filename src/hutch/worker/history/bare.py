@@ -30,6 +30,7 @@ _CONFIG = """\
 [pack]
 \tcompression = 1
 """
+_DISK_IS_FULL = ("No space left", "quota exceeded", "Out of diskspace", "unable to write file")
 SHA256_CONFIG = "[extensions]\n\tobjectformat = sha256\n"
 
 
@@ -164,6 +165,6 @@ def lines(items: Iterable[str]) -> bytes:
 
 def _failure(complaint: bytes) -> Error:
     text = complaint[-2000:].decode(errors="replace").strip()
-    if "No space left" in text or "quota exceeded" in text:
+    if any(sign in text for sign in _DISK_IS_FULL):
         return Error("the worker's disk is full", hint="Make room, then try again.")
     return Error(f"git failed on the worker: {text}", hint="`hutch fsck` checks the worker's data.")

@@ -13,7 +13,7 @@ from itertools import chain
 from pathlib import Path
 
 from hutch.core.messages.history import Holdings, Lacking, Shelf
-from hutch.worker.disk import remove_tree, write_atomically
+from hutch.worker.disk import remove_tree, syncing_packs, write_atomically
 from hutch.worker.history.bare import Bare, lines
 from hutch.worker.history.large_files import LONGEST_POINTER, LargeFiles, digest_in
 from hutch.worker.history.objects import Objects
@@ -137,11 +137,10 @@ class Store:
                     return
             for ref in filter(_is_stale, self.work.refs("refs/work")):
                 ref.unlink()
+            repack = (*syncing_packs(), "repack", "-d", "-q", "-n", "--no-write-bitmap-index")
             if len(os.listdir(self.base.objects / "pack")) > _MOST_PACK_FILES:
-                self.base.run(
-                    "repack", "--geometric=2", "-d", "-q", "-n", "--no-write-bitmap-index"
-                )
-            self.work.run("repack", "-a", "-d", "-l", "-q", "-n", "--no-write-bitmap-index")
+                self.base.run(*repack, "--geometric=2")
+            self.work.run(*repack, "-a", "-l")
             self.work.run("prune", "--expire=now")
             self.objects.close()
             if self.large_files.folder.exists():

@@ -48,6 +48,9 @@ class Overlay:
             except OSError as error:
                 raise _explained(error, store, stack) from None
             undo.callback(linux.unmount, self.path)
+            # With no room for its work folder, an overlay is mounted read-only, and stays so.
+            if upper and os.statvfs(self.path).f_flag & os.ST_RDONLY:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             self.root = Root(os.open(self.path, os.O_PATH))
             undo.callback(self.root.close)
             for bind in binds:

@@ -81,12 +81,14 @@ class LayerStore:
         return self._sizes[layer]
 
     def remove(self, layers: Iterable[str]) -> None:
-        with self.draft() as doomed:
-            # Moved away first, so that a crash leaves no half of a layer.
-            for layer in layers:
-                self._sizes.pop(layer, None)
-                with suppress(FileNotFoundError):
-                    os.rename(self.path(layer), doomed / layer)
+        doomed = []
+        # Moved away first, so that a crash leaves no half of a layer. That takes no room.
+        for layer in layers:
+            self._sizes.pop(layer, None)
+            with suppress(FileNotFoundError):
+                doomed.append(self.path(layer).rename(self.scratch / layer))
+        for folder in doomed:
+            remove_tree(folder)
 
     def view(self, stack: Iterable[str], *, cached: bool = False) -> View:
         folder = str(self.folder)
