@@ -45,7 +45,8 @@ def test_a_service_is_reached_by_name_and_its_data_is_forked(
 
     assert repo.cli("exec", "copy", *fetch).stdout == "start\nstart\n"
     assert forwarded(repo, "served", 80, "starts") == b"start\n"
-    assert repo.cli("stop", "served").returncode == 0
+    assert "web: stopped" in repo.cli("stop", "served").stderr
+    assert "Stopped all work" in repo.cli("stop", "served").stderr
     assert [each["status"] for each in repo.cli("ps", "served", "--json").json()] == ["stopped"]
 
 

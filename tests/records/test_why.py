@@ -54,3 +54,9 @@ def test_undone_steps_deletions_and_links(env, agent):
     assert not origin.exists and [each.what for each in origin.steps] == ["added", "deleted"]
     with pytest.raises(NotFound):
         env.why("never")
+
+
+def test_a_pinned_image_is_named_once(project, cli, registry, busybox_tar):
+    pinned = project.create(image=f"rootfs:{busybox_tar}").checkpoint(f"{registry}/why:1")
+
+    assert f"image   {pinned}\n" in cli("why", project.create(image=pinned).id, "/bin/sh").stdout

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def chosen_environment(name: str | None, *, or_behind: bool = False) -> "Environment":
     """Without a name: the one whose work builds on HEAD. Of several, the person picks.
 
-    With `or_behind`, one that started from an earlier commit of HEAD's history will do too.
+    With `or_behind`, and none such, one that started earlier in HEAD's history will do.
     """
     project = current_project()
     if name is not None:
@@ -31,11 +31,10 @@ def chosen_environment(name: str | None, *, or_behind: bool = False) -> "Environ
     fitting = [
         each
         for each in summaries
-        if head is None
-        or head == each.base_commit
-        or repository.is_ancestor(head, each.commit)
-        or (or_behind and repository.is_ancestor(each.base_commit, head))
+        if head is None or head == each.base_commit or repository.is_ancestor(head, each.commit)
     ]
+    if or_behind and head and not fitting:
+        fitting = [each for each in summaries if repository.is_ancestor(each.base_commit, head)]
     if not fitting:
         raise NotFound(
             "no environment builds on the current commit",
