@@ -11,7 +11,7 @@ from hutch import __version__
 from hutch.core.environments import Summary
 from hutch.core.errors import NotFound, SecretsNeeded
 from hutch.core.messages.environments import Changed
-from hutch.core.messages.worker import WorkerStatus
+from hutch.core.messages.worker import Finding, WorkerStatus
 from hutch.wire.nearby import GREETING
 from hutch.wire.serving import serve
 
@@ -31,6 +31,8 @@ def answer(envelope, channel):
         case "GetStatus":
             facts = {"version": __version__, "protocol": int(protocol), "architecture": ""}
             return WorkerStatus(pid=1, environments=1, running=1, **facts)
+        case "Diagnose":
+            return [Finding("runtime", False, "no crun", "Install it, then `hutch worker stop`.")]
         case "ListEnvironments":
             return [summary("false")]
         case "Watch":

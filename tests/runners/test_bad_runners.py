@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from hutch.client.runners.bundle import DESCRIBE
 from hutch.client.runners.names import runner_of
 from hutch.client.runners.roster import Roster, Settings
 from hutch.core.errors import InvalidInput
@@ -63,6 +64,8 @@ def test_what_names_no_runner(name):
         (["runner", "add", "docker", "--workers=2"], "--workers is not for docker"),
         (["runner", "add", "docker", "--base-image=a\nRUN b"], "--base-image cannot be"),
         (["runner", "add", "kubernetes://a/b", "--workers=0"], "--workers cannot be 0"),
+        (["runner", "add", "kubernetes://a/b", "--memory=32GB"], "Write it like 512Mi or 32Gi"),
+        (["runner", "remove", "kubernetes://a/b#1", "--force"], "a/b#1 is one worker"),
         (["runner", "check", "ssh://unknown"], "`hutch runner add ssh://unknown` adds it"),
         (["runner", "remove", "local"], "cannot be removed"),
     ],
@@ -118,6 +121,20 @@ def test_a_dead_runner_is_shown_and_can_be_forgotten(fake_ssh, cli):
     assert "--keep" in cli("runner", "remove", "ssh://fake", check=False).stderr
     cli("runner", "remove", "ssh://fake", "--keep")
     assert [each["name"] for each in cli("runner", "list", "--json").json()] == ["local"]
+
+
+@pytest.mark.slow
+def test_adding_a_server_that_lacks_a_need_says_so(fake_ssh, cli, tmp_path):
+    worker = f"exec {FALSE_WORKER} none {tmp_path}/heard {PROTOCOL}"
+    python = shlex.join([sys.executable, "-c", DESCRIBE])
+    fake_ssh(f'case "$*" in *libc_ver*) {python};; *relay*) {worker};; esac')
+
+    added = cli("runner", "add", "ssh://fake", check=False)
+
+    assert added.returncode == 1
+    assert "runtime: no crun\nOn the server: Install it" in added.stderr
+    assert "`hutch worker stop --on ssh://fake`" in added.stderr
+    assert "is ready" not in added.stderr
 
 
 def test_a_worker_gets_no_secret_and_moves_no_other_ref(

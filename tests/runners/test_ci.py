@@ -13,6 +13,7 @@ from tests.support.scripted_model import Call
 from tests.support.tools import tool
 
 ACTION = YAML(typ="safe").load(CHECKOUT / "action.yml")
+JOB = YAML(typ="safe").load(CHECKOUT / "examples/gitlab-ci.yml")["hutch"]
 PROMPT = "--write $(touch injected) `touch injected`"
 
 
@@ -86,13 +87,25 @@ def test_the_action_publishes_after_a_failed_check(repo, origin, tmp_path):
     assert origin.git("rev-parse", outputs["branch"]) == repo.git("rev-parse", "HEAD")
 
 
+def test_gitlab_jobs_share_one_current_copy_of_hutch(repo, tmp_path):
+    """With a source that only notes its set-up: the real one is the demo's test."""
+    source = Repo(tmp_path / "the source")
+    variables = {"HUTCH_SOURCE": source.path, "XDG_CACHE_HOME": tmp_path / "the cache"}
+
+    for version in "12":
+        source.write("scripts/setup", f"#!/bin/sh\necho {version} >>set-up").chmod(0o755)
+        source.commit()
+        assert bash("\n".join(JOB["before_script"]), repo, **variables).returncode == 0
+
+    assert (tmp_path / "the cache/hutch-source/set-up").read_text() == "1\n2\n"
+
+
 @pytest.mark.parametrize(("task", "status"), [(PROMPT, 0), ("", 1)])
 def test_the_gitlab_job(repo, origin, task, status):
-    job = YAML(typ="safe").load(CHECKOUT / "examples/gitlab-ci.yml")["hutch"]
     variables = {"HUTCH_JOB_NAME": "ci-3", "TASK": task, "PUSH_URL": origin.path}
 
-    outcome = bash("\n".join(job["script"]), repo, **variables)
+    outcome = bash("\n".join(JOB["script"]), repo, **variables)
 
     assert outcome.returncode == status, outcome.stderr
     assert ("done" in origin.git("ls-tree", "--name-only", "hutch/ci-3")) == bool(task)
-    assert all((repo.path / path).stat().st_size for path in job["artifacts"]["paths"])
+    assert all((repo.path / path).stat().st_size for path in JOB["artifacts"]["paths"])

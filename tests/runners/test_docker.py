@@ -26,6 +26,9 @@ class TestDocker(Conformance):
 
         assert not container["HostConfig"]["Privileged"]
         assert container["HostConfig"]["CapDrop"] == ["ALL"]
+        assert {each.removeprefix("CAP_") for each in container["HostConfig"]["CapAdd"]} == {
+            *("SYS_ADMIN", "SETUID", "SETGID", "SETFCAP", "DAC_OVERRIDE", "FOWNER")
+        }
         assert [mount["Type"] for mount in container["Mounts"]] == ["volume"]
 
     def test_a_stopped_container_records_and_comes_back(self, place, env):

@@ -4,6 +4,7 @@ import re
 import shutil
 import sys
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -76,10 +77,14 @@ for module in pkgutil.walk_packages(hutch.__path__, "hutch."):
 @pytest.mark.slow
 def test_a_bundle_for_another_processor_and_python(tmp_path):
     target = Target("linux", "aarch64", (3, 13), "2.41")
+    said = []
 
-    with tarfile.open(bundle_for(target, tmp_path, print)) as bundle:
+    with ThreadPoolExecutor(2) as pods:
+        (path,) = set(pods.map(lambda _: bundle_for(target, tmp_path, said.append), range(2)))
+    with tarfile.open(path) as bundle:
         names = bundle.getnames()
 
+    assert [line.split()[0] for line in said] == ["Packing", "Downloading"]
     compiled = {name for name in names if re.search(r"\.cpython-.*\.so$", name)}
     assert "msgspec/_core.cpython-313-aarch64-linux-gnu.so" in compiled
     assert all(name.endswith("313-aarch64-linux-gnu.so") for name in compiled)

@@ -1,5 +1,6 @@
 import pytest
 
+from hutch.client.runners.roster import Roster, Settings
 from tests.runners.conformance import Conformance
 from tests.support import runners
 from tests.support.homes import scratch_home
@@ -39,6 +40,26 @@ class TestKubernetes(Conformance):
         assert [each.status for each in env.processes()] == ["running"]
         env.stop()
 
+    def test_settings_are_compared_by_what_they_mean(self, place, env, cli):
+        env.start("sleep 600")
+
+        cli("runner", "add", place.runner, "--cpus=0.1", "--memory=0.25Gi", "--disk=20480Mi")
+        larger = cli("runner", "add", place.runner, "--disk=30Gi", check=False)
+
+        assert "--disk is 20Gi, and Kubernetes does not let that change" in larger.stderr
+        assert [each.status for each in env.processes()] == ["running"]
+        env.stop()
+
+    def test_a_worker_that_a_colleague_took_away_is_not_waited_for(self, place, cli):
+        with scratch_home() as other:
+            Roster(other).save(Settings(name=place.runner, workers=3))
+            variables = {"HUTCH_HOME": str(other)}
+
+            checked = cli("runner", "check", f"{place.runner}#2", env=variables, check=False)
+
+        assert "has 2 workers now, and hutch-2 is gone" in checked.stdout
+        assert f"`hutch runner add {place.runner}`" in checked.stderr
+
     def test_a_deleted_pod_comes_back_with_its_environments(self, place, env):
         env.run("echo kept >/kept")
         pod = f"hutch-{env.runner[-1]}"
@@ -60,6 +81,7 @@ class TestKubernetes(Conformance):
         assert added.returncode == 1
         assert "hutch: runner kubernetes://test/crowded: the pod hutch-0 cannot be" in added.stderr
         assert runner not in cli("runner", "list").stdout
+        assert "#0 is down" in cli("runner", "remove", runner, check=False).stderr
         cli("runner", "remove", runner, "--force")
         assert place.server.kubectl("--namespace=crowded", "get", "statefulsets") == ""
 

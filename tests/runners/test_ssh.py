@@ -131,12 +131,16 @@ class TestSsh(Conformance):
         configure(model.config())
         over = threading.Event()
         model.play(lambda _: over.wait(120) and "Too late.")
-        cli("run", "--detach", "Work")
+        name = cli("run", "--detach", "Work").stdout.strip()
 
         cli("worker", "stop", "--on", place.runner)
         over.set()
 
         eventually(lambda: [each["status"] for each in cli("list", "--json").json()] == ["paused"])
+        model.play(Call("run_cmd", command="echo yes >resumed"), "Done.")
+        cli("resume", name)
+        eventually(lambda: cli("list", "--json").json()[0]["status"] == "finished")
+        assert cli("exec", name, "--", "cat", "resumed").stdout == "yes\n"
 
     def test_an_older_worker_is_upgraded(self, place, env, cli):
         env.write("kept", "yes")

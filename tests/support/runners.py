@@ -39,8 +39,9 @@ def docker():
 
 
 @contextmanager
-def podman():
-    with servers.podman() as engine, _container_place(engine) as place:
+def podman(rootless=False):
+    server = servers.rootless_podman if rootless else servers.podman
+    with server() as engine, _container_place(engine) as place:
         yield place
 
 
@@ -68,7 +69,8 @@ def cluster(workers=2):
 
 
 def _container_place(engine):
-    engine.run("load", "--input", images.image_archive(images.debian_tar(), BASE_IMAGE))
+    with open(images.image_archive(images.debian_tar(), BASE_IMAGE), "rb") as archive:
+        engine.run("load", stdin=archive)
     return _place(engine.name, engine, engine.variables, f"--base-image={BASE_IMAGE}")
 
 

@@ -17,6 +17,7 @@ from tests.support.images import postgres_programs
 from tests.support.namespaces import Namespaces, container_host
 
 NOBODY = 65534
+_PODMAN_OPTIONS = ("--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=none")
 
 
 def free_port():
@@ -117,8 +118,7 @@ def podman():
     with open_folder("podman") as folder, container_host(folder) as host:
         # Its default limits on files and processes are more than some machines' root may set.
         (folder / "containers.conf").write_text("[containers]\ndefault_ulimits = []\n")
-        options = ["--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=none"]
-        options.append(f"--root={host.memory_folder()}")
+        options = [*_PODMAN_OPTIONS, f"--root={host.memory_folder()}"]
         settings = [
             "env",
             "-uCONTAINER_HOST",
@@ -126,9 +126,32 @@ def podman():
             f"CONTAINERS_CONF={folder}/containers.conf",
         ]
         argv = host.command([*settings, program("podman"), *options])
-        (folder / "podman").write_text(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
-        (folder / "podman").chmod(0o755)
-        yield Engine("podman", {"PATH": f"{folder}:{os.environ['PATH']}"}, host, "10.88.0.1")
+        yield _podman_engine(folder, argv, host, "10.88.0.1")
+
+
+@contextmanager
+def rootless_podman():
+    """An ordinary user's. It cannot tune the kernel, so it needs no `container_host`."""
+    with open_folder("podman") as folder, Namespaces(folder, "pid", "net") as host:
+        address = "10.214.0.1"
+        host.run("ip", "-batch", "-", input=f"link set lo up\naddress add {address}/32 dev lo")
+        for path in ("/run", "/tmp", "/dev/shm"):
+            host.run("mount", "-t", "tmpfs", "tmpfs", path)
+        users.add_account(host, folder / "home")
+        host.run("install", "--directory", "--mode=700", f"--owner={users.UID}", "/run/user")
+        ids = [f"--reuid={users.UID}", f"--regid={users.UID}", "--clear-groups"]
+        variables = [f"HOME={folder}/home", "XDG_RUNTIME_DIR=/run/user", "PATH=/usr/sbin:/usr/bin"]
+        images = host.memory_folder()
+        host.run("chown", "-R", f"{users.UID}:{users.UID}", images)
+        options = [*_PODMAN_OPTIONS, "--storage-driver=overlay", f"--root={images}"]
+        argv = ["setpriv", *ids, "env", "-i", *variables, program("podman"), *options]
+        yield _podman_engine(folder, host.command(argv), host, address)
+
+
+def _podman_engine(folder, argv, host, address):
+    (folder / "podman").write_text(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
+    (folder / "podman").chmod(0o755)
+    return Engine("podman", {"PATH": f"{folder}:{os.environ['PATH']}"}, host, address)
 
 
 @dataclass

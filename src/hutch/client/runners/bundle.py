@@ -3,6 +3,7 @@
 A runner then needs no pip and no package index, and has the same versions as the client.
 """
 
+import fcntl
 import hashlib
 import os
 import subprocess
@@ -106,10 +107,17 @@ def bundle_for(target: Target, folder: Path, progress: Progress) -> Path:
     """A compressed tar of all that goes in `site-packages`. It is kept in `folder`."""
     kind = hashlib.sha256(msgspec.json.encode(target)).hexdigest()[:8]
     bundle = folder / f"{build_name()}-{kind}.tar.gz"
-    if bundle.exists():
-        return bundle
-    progress(f"Packing the worker for Python {target.version} on {target.machine}")
     folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "wb") as lock:  # All the pods of a cluster ask at the same moment.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not bundle.exists():
+            _pack(target, bundle, progress)
+    return bundle
+
+
+def _pack(target: Target, bundle: Path, progress: Progress) -> None:
+    progress(f"Packing the worker for Python {target.version} on {target.machine}")
+    folder = bundle.parent
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         draft, downloads = Path(scratch, "draft"), Path(scratch, "downloads")
         files = dict(_own_files())
@@ -129,7 +137,6 @@ def bundle_for(target: Target, folder: Path, progress: Progress) -> Path:
         draft.replace(bundle)
     for old in sorted(folder.glob("*.tar.gz"), key=os.path.getmtime)[:-_KEPT_BUNDLES]:
         old.unlink(missing_ok=True)
-    return bundle
 
 
 def _own_files() -> list[tuple[Path, str]]:

@@ -28,6 +28,7 @@ _UNITS = {
 
 
 def manifest(settings: Settings) -> dict[str, Any]:
+    capabilities = [*scripts.CAPABILITIES, *scripts.APT_CAPABILITIES]
     container = {
         "name": "worker",
         "image": settings.base_image or scripts.DEFAULT_BASE_IMAGE,
@@ -36,7 +37,7 @@ def manifest(settings: Settings) -> dict[str, Any]:
         "resources": {"requests": {"cpu": settings.cpus, "memory": settings.memory}},
         "securityContext": {
             "runAsUser": 0,
-            "capabilities": {"drop": ["ALL"], "add": scripts.CAPABILITIES},
+            "capabilities": {"drop": ["ALL"], "add": capabilities},
             "seccompProfile": {"type": "Unconfined"},
             "appArmorProfile": {"type": "Unconfined"},
         },
@@ -171,7 +172,7 @@ class Kubernetes(Remote):
                 raise Unavailable(
                     f"runner {self.name}: the pod {pod} {state}",
                     hint=f"Kubernetes keeps trying. `hutch runner add {self.name}` takes other "
-                    "settings or waits again; `hutch runner remove` takes the pods away.",
+                    "settings or waits again; `hutch runner remove --force` deletes it all.",
                 )
             if (line := f"The pod {pod} {state}") not in told:
                 told.add(line)

@@ -100,6 +100,8 @@ class Runners:
             hint = "--keep forgets the runner and leaves its data; --force deletes that too."
             try:
                 settings = self._remote(settings).existing() or settings
+                if stuck := self._remote(settings).stuck(settings.worker_names()):
+                    raise Unavailable(f"{min(stuck)} is down, and may hold environments")
                 statuses = self._statuses(settings.worker_names())
             except Error as error:
                 raise Unavailable(error.message, hint=hint) from None

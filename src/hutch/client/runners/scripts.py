@@ -14,9 +14,10 @@ IN_HOME = '"${HUTCH_HOME:-${XDG_DATA_HOME:-$HOME/.local/share}/hutch}/runner"'
 CAPABILITIES = (
     "SYS_ADMIN",  # Namespaces and mounts, also where a host keeps them from ordinary processes.
     *("SETUID", "SETGID", "SETFCAP"),  # To map the ids of the worker's user namespace.
-    *("CHOWN", "DAC_OVERRIDE", "FOWNER"),  # To hand the state folder to those ids.
-    "KILL",  # To end processes that run under those ids.
+    *("DAC_OVERRIDE", "FOWNER"),  # The state folder belongs to those ids.
 )
+APT_CAPABILITIES = ("CHOWN", "KILL")
+"""For `SYSTEM_PACKAGES`: apt hands folders to another user, and ends that user's processes."""
 
 DESCRIBE_PYTHON = f"python3 -c {shlex.quote(DESCRIBE)}"
 

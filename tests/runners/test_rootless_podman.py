@@ -1,0 +1,23 @@
+import pytest
+
+from hutch.core.errors import Unavailable
+from tests.runners.conformance import Conformance
+from tests.support import runners
+
+pytestmark = [pytest.mark.slow, pytest.mark.root, pytest.mark.xdist_group("rootless")]
+
+
+@pytest.fixture(scope="module")
+def place():
+    with runners.podman(rootless=True) as place:
+        yield place
+
+
+class TestRootlessPodman(Conformance):
+    def test_memory_limit(self, place, project, configure):
+        """Only systemd gives an ordinary user a cgroup."""
+        configure('limits.memory = "64M"')
+
+        with pytest.raises(Unavailable, match="cannot be enforced"):
+            project.create().run("true")
+        assert "run Podman as root" in place.cli("runner", "check", "podman").stderr
