@@ -1,13 +1,26 @@
 """Looking after the store of a runner. Needs no repository."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 
 from hutch.client.home import state_folder
 from hutch.client.workers import Workers
+from hutch.core.errors import Error
 from hutch.core.messages.base import Reply, Request
 from hutch.core.messages.upkeep import CheckStore, CollectGarbage, DiskUse, Fault, MeasureDisk
 from hutch.wire.calling import Connection, Progress
+
+
+def configured_runner() -> str | None:
+    """The runner of the project in the current folder, if there is one and it is in use."""
+    from hutch.client.config import load_config
+    from hutch.client.git.repository import Repository
+
+    with suppress(Error), closing(Workers(state_folder())) as workers:
+        runner = load_config(Repository.discover(Path.cwd()), state_folder()).runner
+        return runner if workers.names_on(runner) else None
+    return None
 
 
 class Store:

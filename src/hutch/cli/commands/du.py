@@ -10,9 +10,9 @@ from hutch.core.text import size_text
 @json_option
 def command(runner: str | None, as_json: bool) -> None:
     """Show what holds the disk, in all repositories."""
-    from hutch.client.upkeep import Store
+    from hutch.client.upkeep import Store, configured_runner
 
-    uses = Store(runner).usage()
+    uses = Store(runner or configured_runner()).usage()
     if as_json:
         print_json(uses)
     else:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from hutch.core.errors import Error
 from hutch.core.messages.upkeep import DiskUse
 from hutch.worker.disk import tree_size
 from hutch.worker.environments.environment import Environment
@@ -75,7 +76,12 @@ def collect(worker: Worker, *, thin: bool) -> int:
             _thin(env)
         worker.layers.finish_chores()
         _evict(worker, _unused_entries(worker) if thin else [])
-        _collect_histories(worker, worker.histories.all())
+        for history in worker.histories.all():
+            try:
+                _collect_history(worker, history)
+            except (Error, OSError):
+                if not is_disk_low(worker):  # Packing takes room before it frees any.
+                    raise
         with suppress(OSError):
             Checksums(worker.state, worker.layers).keep({})
         return max(0, before - _total(worker))
@@ -104,7 +110,9 @@ def keep_within_limit(worker: Worker) -> None:
                 return
         # Collecting a history holds up its project's steps, and these have none.
         in_use = {env.history for env in worker.environments.all()}
-        _collect_histories(worker, [h for h in worker.histories.all() if h not in in_use])
+        for history in set(worker.histories.all()) - in_use:
+            with suppress(Error, OSError):
+                _collect_history(worker, history)
         for env in sorted(worker.environments.all(), key=lambda env: env.state.time):
             if not is_crowded():
                 return
@@ -173,16 +181,24 @@ def _remove_drafts(worker: Worker) -> None:
                     path.unlink()
 
 
-def _collect_histories(worker: Worker, histories: list[History]) -> None:
-    for history in histories:
-        users = sorted(worker.environments.of(history.project), key=lambda env: env.facts.created)
-        with ExitStack() as held:
-            # In the order in which a fork takes them.
-            for env in users:
-                held.enter_context(env.lock)
-            is_quiet = held.enter_context(worker.environments.closed_to_new())
-            present = worker.environments.of(history.project)
-            if is_quiet and set(present) <= set(users):
-                for env in present:
-                    env.publish()  # Git keeps only what a ref leads to.
-                history.collect()
+def _collect_history(worker: Worker, history: History) -> None:
+    users = sorted(worker.environments.of(history.project), key=lambda env: env.facts.created)
+    with ExitStack() as held:
+        # In the order in which a fork takes them.
+        for env in users:
+            held.enter_context(env.lock)
+        is_quiet = held.enter_context(worker.environments.closed_to_new())
+        present = worker.environments.of(history.project)
+        if is_quiet and set(present) <= set(users):
+            for env in present:
+                env.publish()  # Git keeps only what a ref leads to.
+            _forget_strays(worker, history)
+            history.collect()
+
+
+def _forget_strays(worker: Worker, history: History) -> None:
+    """The branch of an environment that was set aside lasts as long as its folder in lost/."""
+    for ref in history.store.work.refs("refs/heads"):
+        places = (worker.environments.folder, worker.state / "lost")
+        if not any((place / history.project / ref.name).exists() for place in places):
+            history.forget(ref.name)
