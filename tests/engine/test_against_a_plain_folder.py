@@ -99,6 +99,7 @@ def test_an_environment_behaves_like_a_plain_folder(own_home, repo, project, tmp
             assert repo.git("rev-parse", f"hutch/{self.env.id}^{{tree}}") == tree
 
         def teardown(self):
+            assert Store().check() == []
             self.env.delete(force=True)
 
     quick = settings(

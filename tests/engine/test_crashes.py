@@ -1,6 +1,8 @@
 import json
+import os
 import shutil
 import subprocess
+import time
 from itertools import count
 
 import pytest
@@ -12,11 +14,21 @@ from tests.support.commands import HUTCH, run_command
 from tests.support.crashes import Ledger, kill_at_random
 from tests.support.processes import is_alive
 
+RENAMES = "rename,renameat,renameat2"
+
 
 @pytest.mark.slow
 @pytest.mark.root
-@pytest.mark.parametrize("call", ["rename,renameat,renameat2", "write,pwrite64", "umount2"])
-def test_a_kill_at_each_write_point(own_home, project, call):
+@pytest.mark.parametrize(
+    ("call", "work"),
+    [
+        (RENAMES, Ledger.step),
+        (RENAMES, Ledger.edit),
+        ("write,pwrite64", Ledger.step),
+        ("umount2", Ledger.step),
+    ],
+)
+def test_a_kill_at_each_write_point(own_home, project, call, work):
     ledger = Ledger(project, project.create())
     ledger.step()
     for point in count(1):
@@ -25,7 +37,7 @@ def test_a_kill_at_each_write_point(own_home, project, call):
         argv = ["strace", "-f", "-b", "execve", "-o", "/dev/null", *inject, "-p", str(worker)]
         with subprocess.Popen(argv, stderr=subprocess.PIPE) as tracer:
             assert b"attached" in tracer.stderr.readline()
-            ledger.step()
+            work(ledger)
             tracer.kill()
         eventually(project.list)  # The kill may have come after the answer.
         ledger.check()
@@ -74,6 +86,20 @@ def test_after_a_power_cut_work_comes_back_from_git(own_home, project, env):
     assert Store().check() == []
 
 
+def test_steps_that_a_power_cut_took_whole_are_told(own_home, project, env):
+    env.write("early", "1")
+    state, safe = project.home / "worker", layers(project)
+    small = [*state.glob("environments/*/*/steps.jsonl"), *state.glob("history/*/*/refs/*/*")]
+    on_disk = {path: path.read_bytes() for path in small if path.is_file()}
+    env.write("late", "2")
+    cut_the_power(project, safe)
+    for path, contents in on_disk.items():
+        path.write_bytes(contents)
+        os.utime(path, (time.time() + 2,) * 2)
+    assert env.step(2).notes == ["The machine went down, and all after step 1 was lost."]
+    assert env.read("early") == "1" and Store().check() == []
+
+
 def test_a_restart_of_the_machine_after_a_stop_loses_nothing(own_home, project, monkeypatch):
     monkeypatch.delenv("HUTCH_SYNC", raising=False)
     env = project.create()
@@ -120,11 +146,18 @@ def test_a_full_disk_fails_the_step_until_there_is_room(repo, cli, tmp_path):
         mkdir {disk}/filler; cat /dev/zero > {disk}/filler/big; sync -f {disk}
         n=0; while mkdir {disk}/filler/$((n+=1)); do :; done
         $HUTCH exec $e -c 'echo during > b' 2>&1; echo status $?
+        $HUTCH gc >/dev/null || echo gc failed
+        truncate -s -4K {disk}/filler/big
+        $HUTCH fork $e --name copy 2>/dev/null
         rm -r {disk}/filler; sync -f {disk}
+        $HUTCH fork $e --name copy
+        $HUTCH exec $e -c 'cat /dev/zero > /runaway' 2>/dev/null; echo status $?
         $HUTCH exec $e -c 'echo after > c; cat a c'; $HUTCH fsck
     """
     done = run_command(
         ["unshare", "--mount", "sh", "-c", script], cwd=repo.path, env={"HUTCH": HUTCH}
     )
     assert "disk is full" in done.stdout
-    assert done.stdout.endswith("status 125\nbefore\nafter\nThe store is whole.\n")
+    assert done.stdout.endswith(
+        "status 125\ncopy\nstatus 125\nbefore\nafter\nThe store is whole.\n"
+    )

@@ -9,13 +9,30 @@ import pytest
 from hutch.client.upkeep import Store
 from hutch.core.errors import NotFound
 from hutch.worker.upkeep.checksums import checksum
+from tests.support.homes import scratch_home
 
-pytestmark = pytest.mark.usefixtures("own_home")
+
+@pytest.fixture(scope="module")
+def damaged_home():
+    with scratch_home() as folder:
+        yield folder
 
 
 @pytest.fixture
-def state(home):
-    return home / "worker"
+def home(home, damaged_home, monkeypatch):
+    monkeypatch.setenv("HUTCH_HOME", str(damaged_home))
+    return damaged_home
+
+
+@pytest.fixture(autouse=True)
+def state(home, project):
+    """The tests share it, so each must end with a store that can be emptied."""
+    yield home / "worker"
+    for each in project.list():
+        project.get(each.id).delete(force=True)
+    shutil.rmtree(home / "worker/lost", ignore_errors=True)
+    Store().collect()
+    assert not any((home / "worker/history").iterdir())
 
 
 def problems():
@@ -110,7 +127,7 @@ def test_a_damaged_image_is_fetched_again(repo, project, cli, state, busybox_tar
     env.run("echo kept > /outside")
     assert problems() == ""
     name = env.start("sleep 600").name
-    with stored(state, "etc/passwd").open("a") as file:
+    with (stored(state, "bin/busybox").parents[1] / "etc/passwd").open("a") as file:
         file.write("\n")
     assert "hutch stop" in cli("fsck", "--repair", check=False).stdout
     env.stop(name)

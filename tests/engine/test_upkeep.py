@@ -1,11 +1,18 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from hutch.client.upkeep import Store
 from hutch.core.errors import NotFound
+from hutch.worker.environments.journal import Journal
+from hutch.worker.history.bare import Bare
+from hutch.worker.history.objects import Objects
 from hutch.worker.layers.compaction import first_to_merge
+from hutch.worker.layers.store import serial_of
+from hutch.worker.upkeep import packing
 from hutch.worker.upkeep.collecting import is_kept
+from hutch.worker.upkeep.housekeeping import MOST_LOOSE
 from tests.support import eventually
 from tests.support.processes import is_alive
 
@@ -75,3 +82,47 @@ def test_an_idle_worker_leaves(own_home, project, monkeypatch):
     worker = project.workers.status().pid
     eventually(lambda: not is_alive(worker))
     assert env.run("echo back").stdout == "back\n"
+
+
+def test_the_worker_keeps_house_by_itself(own_home, repo, project, monkeypatch):
+    monkeypatch.setenv("HUTCH_UPKEEP_SECONDS", "0.05")
+    monkeypatch.setenv("HUTCH_STORE_GB", "0.001")
+    repo.configure('setup = ["head -c 2M /dev/urandom > /tool"]', trust=False)
+    project.create().delete()
+    repo.configure("", trust=False)
+    env, state = project.create(), own_home / "worker"
+    env.run("seq 190 | split -l1; echo kept > /outside")
+    for number in range(50):
+        env.write("src/file", str(number))
+
+    eventually(lambda: not any(state.glob("layers/*/tool")))
+    eventually(lambda: any(state.glob("history/*/work.git/objects/pack/*.idx")))
+    eventually(lambda: len(list(state.glob("history/*/work.git/objects/??/*"))) < MOST_LOOSE)
+    journal = Journal(next(state.glob("environments/*/*")))
+    eventually(lambda: not journal.read()[5].layers)
+    newest = max((path.name for path in (state / "layers").iterdir()), key=serial_of)
+    sums = state / "checksums.json"
+    eventually(lambda: sums.exists() and newest in sums.read_text())
+    assert env.run("cat /outside src/file").stdout == "kept\n49"
+    assert len(env.log()) == 53 and Store().check() == []
+
+
+def test_packing_keeps_every_object_in_few_packs(tmp_path):
+    (repository := Bare(tmp_path)).create("sha256")
+    objects, written = Objects(repository), {}
+    for data in (b"%d" % number for number in range(20)):
+        written[objects.write(b"blob", data)] = data
+        packing.pack(repository, dict(packing.loose_objects(repository)))
+    assert not any(packing.loose_objects(repository))
+    assert len(list(tmp_path.glob("objects/pack/*.pack"))) <= 16
+    assert {oid: objects.read(oid) for oid in written} == written
+    objects.close()
+
+
+def test_gc_and_forks_at_once_wait_for_each_other_without_loss(own_home, env):
+    with ThreadPoolExecutor(3) as pool:
+        forks = [pool.submit(lambda: env.fork().write("a", "1")) for _ in range(16)]
+        while not all(fork.done() for fork in forks):
+            Store().collect()
+    assert [fork.result().step for fork in forks] == [2] * 16
+    assert Store().check() == []

@@ -24,6 +24,8 @@ class Ledger:
         self.project, self.env = project, env
         self.acknowledged = []
         self._number = 0
+        self._edited, self._written = [], {}
+        env.write("edited", "end")
 
     def script(self):
         self._number += 1
@@ -34,6 +36,20 @@ class Ledger:
         with suppress(Error):
             if self.env.run(script).exit_code == 0:
                 self.acknowledged.append(number)
+
+    def edit(self):
+        """One that would show if it ran twice."""
+        number = str(self.script()[0])
+        with suppress(Error):
+            self.env.edit("edited", "end", f"{number} end")
+            self._edited.append(number)
+
+    def each_kind(self):
+        self.step()
+        self.edit()
+        with suppress(Error):
+            path = f"written/{self.script()[0]}"
+            self._written[path] = self.env.write(path, path).step
 
     def check(self):
         """Layers, records and branch tell one story, which has each acknowledged step once."""
@@ -49,6 +65,14 @@ class Ledger:
             assert [number for number in numbers if number not in cut_short] == done
         env.diff()
         assert self.project.repository.git("show", f"hutch/{env.id}:tracked").split() == tracked
+
+        edited = env.read("edited").split()[:-1]
+        assert len(edited) == len(set(edited)) == sum(step.kind == "edit" for step in steps)
+        assert set(self._edited) <= set(edited)
+        assert all(steps[step].files[0].path == path for path, step in self._written.items())
+        written = [step.files[0].path for step in steps if step.kind == "write"]
+        for path in ("edited", *written[-3:]):
+            assert self.project.repository.git("show", f"hutch/{env.id}:{path}") == env.read(path)
 
 
 def kill(pid):
@@ -67,7 +91,7 @@ def kill_at_random(project, kills, seed):
             _kill_a_client(ledger, delay)
         else:
             with ThreadPoolExecutor(1) as pool:
-                stepping = pool.submit(lambda: [ledger.step() for _ in range(3)])
+                stepping = pool.submit(lambda: [ledger.each_kind() for _ in range(2)])
                 time.sleep(delay * 0.05)
                 below = descendants(worker)
                 targets = {"worker": [worker], "link": [Link(project.home).pid()], "runtime": below}
