@@ -5,7 +5,7 @@ import os
 import pytest
 
 from hutch.core.errors import OverBudget
-from hutch.core.frames import Kind
+from hutch.core.frames import HEADER, Kind
 from hutch.wire.transport import Transport
 from tests.support import eventually
 from tests.support.commands import HUTCH
@@ -52,12 +52,14 @@ class Conformance(OnRunner):
         ]
 
     def test_a_step_is_one_round_trip(self, env, monkeypatch):
-        sent, write = [], Transport.write
-        monkeypatch.setattr(Transport, "write", lambda *args: [sent.append(args[2]), write(*args)])
+        sent, write = [], Transport.write_packed
+        monkeypatch.setattr(Transport, "write_packed", lambda *a: [sent.append(a[1]), write(*a)])
 
         env.run("echo out; echo new >file")
 
-        assert sent == [Kind.CALL]
+        (frames,) = sent
+        length, _, kind, _ = HEADER.unpack_from(frames)
+        assert (Kind(kind), len(frames)) == (Kind.CALL, HEADER.size + length)
 
     def test_large_data_passes_both_ways(self, env, cli):
         data = os.urandom(6 << 20)

@@ -137,6 +137,15 @@ def test_adding_a_server_that_lacks_a_need_says_so(fake_ssh, cli, tmp_path):
     assert "is ready" not in added.stderr
 
 
+def test_a_local_worker_that_never_could_start_hides_nothing(own_home, fake_ssh, cli, tmp_path):
+    fake_ssh(f"exec {FALSE_WORKER} none {tmp_path}/heard {PROTOCOL}")
+    (own_home / "worker/worker.lock").mkdir(parents=True)
+
+    assert "local" not in cli("list").stderr
+    assert "there is no environment" in cli("exec", "typo", "--", "true", check=False).stderr
+    assert "worker.lock" in cli("runner", "list", "--json").json()[0]["error"]
+
+
 def test_a_worker_gets_no_secret_and_moves_no_other_ref(
     own_home, fake_ssh, repo, project, cli, tmp_path, monkeypatch
 ):

@@ -1,5 +1,8 @@
+"""Podman as an ordinary user. As root it takes the same way through Hutch as Docker."""
+
 import pytest
 
+from hutch.core.errors import Unavailable
 from tests.runners.conformance import Conformance
 from tests.support import runners
 
@@ -12,5 +15,11 @@ def place():
         yield place
 
 
-class TestPodman(Conformance):
-    pass
+class TestRootlessPodman(Conformance):
+    def test_memory_limit(self, place, project, configure):
+        """Only systemd gives an ordinary user a cgroup."""
+        configure('limits.memory = "64M"')
+
+        with pytest.raises(Unavailable, match="cannot be enforced"):
+            project.create().run("true")
+        assert "run Podman as root" in place.cli("runner", "check", "podman").stderr

@@ -132,6 +132,7 @@ class TestSsh(Conformance):
         over = threading.Event()
         model.play(lambda _: over.wait(120) and "Too late.")
         name = cli("run", "--detach", "Work").stdout.strip()
+        eventually(lambda: model.requests)
 
         cli("worker", "stop", "--on", place.runner)
         over.set()

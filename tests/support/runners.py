@@ -39,9 +39,8 @@ def docker():
 
 
 @contextmanager
-def podman(rootless=False):
-    server = servers.rootless_podman if rootless else servers.podman
-    with server() as engine, _container_place(engine) as place:
+def podman():
+    with servers.rootless_podman() as engine, _container_place(engine) as place:
         yield place
 
 

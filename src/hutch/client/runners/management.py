@@ -118,6 +118,7 @@ class Runners:
             raise
 
     def list(self) -> list[RunnerInfo]:
+        """Each runner, with how many of its workers answer and what they hold."""
         here = [Settings(name=LOCAL)] if sys.platform == "linux" else []
         unstarted: dict[str, Error] = {}
         with self._workers() as reach:
