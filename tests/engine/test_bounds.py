@@ -14,6 +14,7 @@ from hutch.core.messages.worker import GetStatus
 from hutch.core.records import MOST_LISTED, NetworkAttempt
 from hutch.wire.calling import Connection
 from hutch.worker import admission
+from hutch.worker.containers.supervisor import Supervisor
 from hutch.worker.environments import searching
 from hutch.worker.gateway.activity import Recorder
 from tests.support import eventually
@@ -126,10 +127,13 @@ def test_connections_out_past_their_limit(project):
     assert notes == ["Too many connections were open at once, so some were refused."]
 
 
-def test_hosts_past_the_limit_of_a_record_are_counted():
-    recorder = Recorder(str)
+def test_hosts_and_processes_past_the_limit_of_a_record_are_counted():
+    recorder, supervisor = Recorder(str), Supervisor(bool, 0, {})
     for number in range(MOST_LISTED + 5):
         recorder.attempt(NetworkAttempt(host=f"{number}.test", port=443, allowed=False))
+        supervisor._note(number, ["true"])
+    processes, omitted = supervisor.drain()
+    assert (len(processes), omitted) == (MOST_LISTED, 5)
     activity = recorder.drain()
     assert (len(activity.network), activity.omitted) == (MOST_LISTED, {"network": 5})
 

@@ -154,6 +154,22 @@ def test_git_objects_come_back_from_the_repository(project, env, state):
     assert [step.kind for step in env.log()] == ["create", "write", "write", "command"]
 
 
+def test_steps_of_which_git_has_no_copy_keep_their_files(repo, project, env, state):
+    env.write("a", "one")
+    env.diff()
+    before = set(state.glob("history/*/work.git/objects/??/*"))
+    env.run("echo two | tee /outside > a")
+    env.run("rm README.md")
+    project.workers.stop()
+    for path in set(state.glob("history/*/work.git/objects/??/*")) - before:
+        path.unlink()
+    repo.path.rename(away := repo.path.with_name("away"))
+    assert "Git lost steps 2 to 3" in repair()
+    away.rename(repo.path)
+    assert env.run("cat a /outside").stdout == "two\ntwo\n"
+    assert [file.path for file in env.step(2).files] == ["README.md", "a"]
+
+
 def test_a_missing_ref_is_set_again_and_costs_no_history(env, state):
     env.write("a", "one")
     for mend in (repair, Store().collect):

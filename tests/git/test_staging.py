@@ -17,6 +17,7 @@ from hutch.core.records import MOST_LISTED, FileChange, Step
 from hutch.worker.history import Histories
 from hutch.worker.layers.store import LayerStore
 from hutch.worker.layers.view import Change, View
+from hutch.worker.upkeep.objects import damaged_files
 from tests.support.repos import Repo
 
 AUTHOR = Identity("Test", "test@example.com")
@@ -151,7 +152,7 @@ def test_a_commit_holds_what_git_add_would(home, tmp_path, seed):
         earlier, done = space.files(), space.step()
         assert space.files() == space.files_by_git()
         assert (done.commit is None) == (space.files() == earlier)
-    assert space.history.check() == []
+    space.history.store.work.run("fsck")
     space.histories.close()
 
 
@@ -326,7 +327,7 @@ def test_a_bad_record_is_named_and_the_rest_stays_readable(workspace, monkeypatc
     assert history.read_attachment(tip, 103, "stdout") == b"103"
     assert history.read_attachment(tip, 103, "stderr") is None
     history.publish("env", workspace.commit, tip)
-    assert oid in history.check()[0]
+    assert [path.name for path in damaged_files(history.store.work)] == [oid[2:]]
 
 
 def test_collecting_drops_only_what_no_environment_has(workspace):
@@ -343,7 +344,7 @@ def test_collecting_drops_only_what_no_environment_has(workspace):
 
     assert [history.holds(each) for each in (start, kept, gone)] == [True, True, False]
     assert history.read_step(tip, 0).kind == "command"
-    assert history.check() == []
+    history.store.work.run("fsck")
 
 
 def test_collecting_removes_a_project_that_is_no_longer_used(workspace):

@@ -8,11 +8,10 @@ from pathlib import Path
 
 from hutch.core.config import Config
 from hutch.core.environments import Base, Identity
-from hutch.core.errors import Damaged, Error, InvalidInput
+from hutch.core.errors import Damaged, InvalidInput
 from hutch.core.patterns import Patterns
 from hutch.core.record_format import STEP_FILE, decode_step, encode_step, folder_of, unreadable_step
 from hutch.core.records import Step
-from hutch.worker.history.bare import Bare
 from hutch.worker.history.checkouts import Checkout, Checkouts
 from hutch.worker.history.staging import Committed, Staging
 from hutch.worker.history.store import Store
@@ -185,16 +184,6 @@ class History:
         """Drop what no branch or record needs. No step may be under way."""
         if self.store.work.exists():
             self.store.collect()
-
-    def check(self) -> list[str]:
-        """The faults that git finds."""
-        faults = []
-        for repository in filter(Bare.exists, (self.store.base, self.store.work)):
-            try:
-                repository.run("fsck", "--no-dangling", "--no-progress", "--no-reflogs")
-            except Error as error:
-                faults.append(f"{self.project}/{repository.folder.name}: {error.message}")
-        return faults
 
 
 class Histories:

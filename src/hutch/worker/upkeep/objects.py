@@ -52,6 +52,13 @@ def remove_damaged(store: Store, since: float = 0) -> bool:
     """A damaged file would hide a good copy. Tells whether there was one."""
     found = False
     for repository in repositories(store):
+        for pack in repository.objects.glob("pack/pack-*.pack"):
+            if not pack.with_suffix(".idx").exists():
+                try:
+                    repository.run("index-pack", str(pack))
+                except Error:
+                    continue
+                found = True
         for path in damaged_files(repository, since):
             found = True
             if path.suffix != ".pack":

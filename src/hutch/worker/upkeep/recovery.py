@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from typing import TYPE_CHECKING, NoReturn
 
 from msgspec.structs import replace
@@ -18,7 +19,7 @@ from hutch.worker.environments.draft import Draft
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.journal import Recipe, State
 from hutch.worker.environments.programs import find_user
-from hutch.worker.layers.copying import copy_attributes
+from hutch.worker.layers.copying import copy_attributes, merge
 from hutch.worker.layers.store import Stack, serial_of
 from hutch.worker.layers.view import View
 from hutch.worker.upkeep.journals import mend_journals
@@ -36,13 +37,9 @@ log = logging.getLogger(__name__)
 
 def open_store(worker: "Worker") -> None:
     """Load the environments, and bring back what a crash took."""
-    synced = drop_unsynced(worker) if worker.stamp.has_rebooted else None
+    synced = _drop_unsynced(worker) if worker.stamp.has_rebooted else None
     mend_journals(worker)
     worker.environments.load()
-    recover_all(worker, synced)
-
-
-def recover_all(worker: "Worker", synced: float | None = None) -> None:
     for env in worker.environments.all():
         try:
             if not is_whole(env, env.state, with_history=worker.stamp.has_rebooted):
@@ -56,7 +53,7 @@ def recover_all(worker: "Worker", synced: float | None = None) -> None:
             log.exception("%s is left for `hutch fsck --repair`", env.id)
 
 
-def drop_unsynced(worker: "Worker") -> float | None:
+def _drop_unsynced(worker: "Worker") -> float | None:
     """Remove what may have been cut short. If there were such layers, returns the last sync."""
     safe, synced = last_safe(worker.state), 0.0
     unsafe = [name for name in os.listdir(worker.layers.folder) if serial_of(name) > safe]
@@ -105,12 +102,14 @@ def recover(env: Environment, channel: Channel | None = None) -> str:
     What lies under all steps is built again, but only for a caller who waits.
     """
     with unmounted(env):
-        states, last = env.journal.read(), env.state.step
+        states, last, beyond = env.journal.read(), env.state.step, list[State]()
         while states and not _is_in_git(env, states[-1]):
-            states.pop()
+            beyond.insert(0, states.pop())
         if not states:
             raise Damaged(f"the history of {env.id} is lost", hint="Delete the environment.")
         newest, draft = states[-1], _draft()
+        if beyond and _can_commit_again(env, newest, beyond):
+            return _commit_again(env, states, beyond, draft)
         safe = next((each for each in reversed(states) if is_whole(env, each)), None)
         if safe is None or (channel and _lacks_only_its_floor(env, newest)):
             safe = _rebuilt(env, states, draft, channel)
@@ -126,6 +125,29 @@ def recover(env: Environment, channel: Channel | None = None) -> str:
         env.state = newest
         env.record(draft, onto=onto)
         return " ".join(draft.notes)
+
+
+def _can_commit_again(env: Environment, newest: State, beyond: list[State]) -> bool:
+    """Whether the steps that git has lost are still there as layers, each on top of the last."""
+    try:
+        env.guard.require_access()  # Without its secrets, one could be committed.
+    except Error:
+        return False
+    return all(is_whole(env, each, with_history=False) for each in (newest, *beyond)) and all(
+        after.recipe == before.recipe and (after.own or after.layers == before.layers)
+        for before, after in pairwise([newest, *beyond])
+    )
+
+
+def _commit_again(env: Environment, states: list[State], beyond: list[State], draft: Draft) -> str:
+    store, span = env.worker.layers, _span(states[-1].step, beyond[-1].step)
+    draft.notes.append(f"Git lost {span}. All the files are kept, as the changes of this step.")
+    with store.draft() as changes:
+        merge([store.path(each.own) for each in beyond if each.own], changes)
+        env.journal.rewrite(states)
+        env.state = states[-1]
+        env.record(draft, changes, onto=replace(env.state, services=beyond[-1].services))
+    return " ".join(draft.notes)
 
 
 def restore_files(env: Environment, found: str, note: str) -> None:
@@ -186,6 +208,8 @@ def _rebuilt(env: Environment, states: list[State], draft: Draft, channel: Chann
     recipe = env.facts.recipes[newest.recipe]
     if env.worker.images.find(recipe.image) is None:
         ask_for_image(recipe)
+    if recipe.setup or env.config.install:
+        env.guard.require_access()
     builder = Builder(env, recipe, draft, channel)
     floor = builder.floor(fresh=False, fills_caches=False)
     usable = (each for each in reversed(states) if each.recipe == newest.recipe)
