@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from hutch.core.config import Config, Network
+from hutch.core.config import Config, Network, Service
 from hutch.core.errors import ConfigError, Error, InvalidInput, Refused
 from hutch.core.messages.environments import Fork, Inspect
 from hutch.core.messages.files import Search, WriteFile
@@ -95,11 +95,11 @@ def test_sizes_past_their_limits(repo, env):
     assert env.run("grep processes /proc/self/limits").stdout.split()[2:4] == ["8192", "8192"]
 
 
-def test_ports_and_services_past_their_limits(env):
+def test_ports_and_services_past_their_limits(project):
+    service = Service(image="host", command="sleep 600")
+    env = project.create(config=Config(services={f"s{number}": service for number in range(16)}))
     with pytest.raises(InvalidInput, match="at most 100 ports"):
         env.start("sleep 600", ports=list(range(3000, 3101)))
-    for number in range(16):
-        env.add_service(f"s{number}", "host", command="sleep 600")
     with pytest.raises(InvalidInput, match="at most 16 services"):
         env.add_service("surplus", "host", command="sleep 600")
     env.delete(force=True)

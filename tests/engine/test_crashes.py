@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import time
 from itertools import count
 
@@ -146,6 +147,7 @@ def test_a_full_disk_fails_the_step_until_there_is_room(repo, cli, tmp_path):
         mkdir {disk}/filler; cat /dev/zero > {disk}/filler/big; sync -f {disk}
         n=0; while mkdir {disk}/filler/$((n+=1)); do :; done
         $HUTCH exec $e -c 'echo during > b' 2>&1; echo status $?
+        {sys.executable} -c "import hutch; hutch.open('.').get('$e').write('a', 'half')" 2>&1
         $HUTCH gc >/dev/null || echo gc failed
         truncate -s -4K {disk}/filler/big
         $HUTCH fork $e --name copy 2>/dev/null
@@ -157,7 +159,6 @@ def test_a_full_disk_fails_the_step_until_there_is_room(repo, cli, tmp_path):
     done = run_command(
         ["unshare", "--mount", "sh", "-c", script], cwd=repo.path, env={"HUTCH": HUTCH}
     )
-    assert "disk is full" in done.stdout
-    assert done.stdout.endswith(
-        "status 125\ncopy\nstatus 125\nbefore\nafter\nThe store is whole.\n"
-    )
+    assert done.stdout.count("disk is full") == 2 and "gc failed" not in done.stdout
+    assert done.stdout.count("status 125") == 2
+    assert done.stdout.endswith("copy\nstatus 125\nbefore\nafter\nThe store is whole.\n")

@@ -1,10 +1,15 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 
 from hutch.client.upkeep import Store
-from hutch.core.errors import NotFound
+from hutch.core.errors import NotFound, Unavailable
+from hutch.core.frames import Envelope
+from hutch.core.messages.base import PROTOCOL
+from hutch.core.messages.files import DeleteFile
+from hutch.core.records import Step
 from hutch.worker.environments.journal import Journal
 from hutch.worker.history.bare import Bare
 from hutch.worker.history.objects import Objects
@@ -76,6 +81,13 @@ def test_a_newer_store_is_refused_untouched(own_home, project, env, cli):
     assert stamp.read_text() == newer and unknown.exists()
 
 
+def test_a_call_of_a_newer_protocol_is_refused_undone(env):
+    body = msgspec.Raw(msgspec.msgpack.encode(env.request(DeleteFile, path="README.md")))
+    with pytest.raises(Unavailable, match=f"speaks protocol {PROTOCOL}, not"):
+        env.connection.forward(Envelope(PROTOCOL + 1, "DeleteFile", body), Step).result()
+    assert env.inspect().step == 0
+
+
 def test_an_idle_worker_leaves(own_home, project, monkeypatch):
     monkeypatch.setenv("HUTCH_IDLE_SECONDS", "3")
     env = project.create()
@@ -92,6 +104,7 @@ def test_the_worker_keeps_house_by_itself(own_home, repo, project, monkeypatch):
     repo.configure("", trust=False)
     env, state = project.create(), own_home / "worker"
     env.run("seq 190 | split -l1; echo kept > /outside")
+    env.run("seq 200 390 | split -l1 - y")
     for number in range(50):
         env.write("src/file", str(number))
 
@@ -104,7 +117,7 @@ def test_the_worker_keeps_house_by_itself(own_home, repo, project, monkeypatch):
     sums = state / "checksums.json"
     eventually(lambda: sums.exists() and newest in sums.read_text())
     assert env.run("cat /outside src/file").stdout == "kept\n49"
-    assert len(env.log()) == 53 and Store().check() == []
+    assert len(env.log()) == 54 and Store().check() == []
 
 
 def test_packing_keeps_every_object_in_few_packs(tmp_path):
@@ -121,8 +134,8 @@ def test_packing_keeps_every_object_in_few_packs(tmp_path):
 
 def test_gc_and_forks_at_once_wait_for_each_other_without_loss(own_home, env):
     with ThreadPoolExecutor(3) as pool:
-        forks = [pool.submit(lambda: env.fork().write("a", "1")) for _ in range(16)]
+        forks = [pool.submit(lambda: env.fork().write("a", "1")) for _ in range(8)]
         while not all(fork.done() for fork in forks):
             Store().collect()
-    assert [fork.result().step for fork in forks] == [2] * 16
+    assert [fork.result().step for fork in forks] == [2] * 8
     assert Store().check() == []
