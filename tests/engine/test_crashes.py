@@ -135,11 +135,26 @@ def test_a_torn_journal_line_is_passed_over(own_home, project, env):
     assert env.run("cat a b").stdout == "12"
 
 
+CREEP = """if True:
+    import contextlib, os, sys, hutch
+    env, filler = hutch.open(".").get(sys.argv[1]), sys.argv[2]
+    for _ in range(14):  # With each block more, they fail at a later point.
+        os.truncate(filler, os.path.getsize(filler) - 1024)
+        fork = lambda: env.fork(name="copy").delete(force=True)
+        for work in (fork, lambda: env.start("sleep 600"), env.stop):
+            with contextlib.suppress(hutch.Error):
+                work()
+    assert hutch.open(".").workers.status().running == 0, "a command is left over"
+    print("crept")"""
+
+
 @pytest.mark.root
 def test_a_full_disk_fails_the_step_until_there_is_room(repo, cli, tmp_path):
     (disk := tmp_path / "disk").mkdir()
     image = tmp_path / "disk.img"
-    subprocess.run(["mkfs.ext4", "-q", "-m0", image, "160M"], check=True, capture_output=True)
+    subprocess.run(
+        ["mkfs.ext4", "-q", "-m0", "-b1024", image, "160M"], check=True, capture_output=True
+    )
     script = f"""
         mount -o loop {image} {disk}; export HUTCH_HOME={disk}/home
         trap '$HUTCH worker stop' EXIT
@@ -149,16 +164,17 @@ def test_a_full_disk_fails_the_step_until_there_is_room(repo, cli, tmp_path):
         $HUTCH exec $e -c 'echo during > b' 2>&1; echo status $?
         {sys.executable} -c "import hutch; hutch.open('.').get('$e').write('a', 'half')" 2>&1
         $HUTCH gc >/dev/null || echo gc failed
-        truncate -s -4K {disk}/filler/big
-        $HUTCH fork $e --name copy 2>/dev/null
+        {sys.executable} -c "$CREEP" $e {disk}/filler/big
         rm -r {disk}/filler; sync -f {disk}
         $HUTCH fork $e --name copy
         $HUTCH exec $e -c 'cat /dev/zero > /runaway' 2>/dev/null; echo status $?
         $HUTCH exec $e -c 'echo after > c; cat a c'; $HUTCH fsck
     """
     done = run_command(
-        ["unshare", "--mount", "sh", "-c", script], cwd=repo.path, env={"HUTCH": HUTCH}
+        ["unshare", "--mount", "sh", "-c", script],
+        cwd=repo.path,
+        env={"HUTCH": HUTCH, "CREEP": CREEP},
     )
     assert done.stdout.count("disk is full") == 2 and "gc failed" not in done.stdout
     assert done.stdout.count("status 125") == 2
-    assert done.stdout.endswith("copy\nstatus 125\nbefore\nafter\nThe store is whole.\n")
+    assert done.stdout.endswith("crept\ncopy\nstatus 125\nbefore\nafter\nThe store is whole.\n")

@@ -114,7 +114,8 @@ class ProcessTable:
         return next(name for name in names if name not in self._processes)
 
     def add(self, info: ProcessInfo) -> Process:
-        self._folder.mkdir(exist_ok=True)
+        with suppress(OSError):  # The process runs already, and must be known on a full disk too.
+            self._folder.mkdir(exist_ok=True)
         for old in [each for each in self.all() if not each.is_running][:-_MOST_ENDED]:
             self.remove(old)
         process = self._processes[info.name] = Process(self._folder, info)

@@ -128,7 +128,11 @@ class Execution:
                 first.details["ports"] = ports
             self._take_processes(first.record)
             threading.Thread(target=self._finish_later, args=[process], daemon=True).start()
-            return env.record(first, env.residence.capture())
+            try:
+                return env.record(first, env.residence.capture())
+            except BaseException:
+                self.job.kill("stop")  # The caller is told that it failed.
+                raise
 
     def conclude(self, process: Process) -> None:
         """Record the end of a background command, once. The caller has the turn."""
