@@ -136,14 +136,19 @@ def test_a_torn_journal_line_is_passed_over(own_home, project, env):
 
 
 CREEP = """if True:
-    import contextlib, os, sys, hutch
+    import contextlib, os, subprocess, sys, hutch
     env, filler = hutch.open(".").get(sys.argv[1]), sys.argv[2]
-    for _ in range(14):  # With each block more, they fail at a later point.
-        os.truncate(filler, os.path.getsize(filler) - 1024)
-        fork = lambda: env.fork(name="copy").delete(force=True)
-        for work in (fork, lambda: env.start("sleep 600"), env.stop):
-            with contextlib.suppress(hutch.Error):
-                work()
+    fork = lambda: env.fork(name="copy").delete(force=True)
+    for work in (lambda: env.start("sleep 600"), fork):
+        for blocks in range(10):  # With each block more, it fails at a later point.
+            with open(filler, "ab", 0) as file, contextlib.suppress(OSError):
+                while True:
+                    os.posix_fallocate(file.fileno(), os.path.getsize(filler), 1024)
+            os.truncate(filler, os.path.getsize(filler) - blocks * 1024)
+            subprocess.run(["sync", "-f", filler])
+            for each in (work, env.stop):
+                with contextlib.suppress(hutch.Error):
+                    each()
     assert hutch.open(".").workers.status().running == 0, "a command is left over"
     print("crept")"""
 
@@ -178,3 +183,11 @@ def test_a_full_disk_fails_the_step_until_there_is_room(repo, cli, tmp_path):
     assert done.stdout.count("disk is full") == 2 and "gc failed" not in done.stdout
     assert done.stdout.count("status 125") == 2
     assert done.stdout.endswith("crept\ncopy\nstatus 125\nbefore\nafter\nThe store is whole.\n")
+
+
+def test_a_background_command_with_no_room_for_its_log_can_be_stopped(project, env):
+    folder = project.home / "worker/environments" / project.repository.id / env.id
+    (folder / "processes").symlink_to("nowhere")  # As on a full disk, the folder cannot be made.
+    name = env.start("sleep 600").name
+    assert [each.name for each in env.stop()] == [name]
+    assert env.rewind(0).kind == "rewind"
