@@ -4,9 +4,9 @@ import shutil
 from contextlib import ExitStack
 
 import hutch
+from benchmarks._agent import connect
 from benchmarks.harness import figure, measure, ratio, repository, scratch, size
 from benchmarks.steps import INSTALL, SCRIPT, rested, stepping, think
-from tests.support.mcp_client import connect
 
 
 def main():

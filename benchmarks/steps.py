@@ -7,9 +7,9 @@ from contextlib import ExitStack
 
 import hutch
 from benchmarks import _peers as peers
+from benchmarks._agent import connect
 from benchmarks.harness import figure, measure, ratio, repository, scratch, size
 from tests.support.commands import run_hutch
-from tests.support.mcp_client import connect
 from tests.support.processes import resident_bytes
 
 SCRIPT = "echo $$ >> one-file"
@@ -53,25 +53,24 @@ def one_step(agent, floor, docker):
     env, files = agent.create(), agent.create()
     agent.call("file_write", files, target_file="f", contents="x")
     cases = {"command through MCP": stepping(agent, env), "crun run": floor}
-    step, bare, docker_exec, write, edit, read = rested(
-        cases
-        | {
-            "docker exec": docker.exec,
-            "file write through MCP": lambda: agent.call(
-                "file_write", files, target_file="f", contents=f"x{next(_numbers)}"
-            ),
-            "file edit through MCP": lambda: agent.call(
-                "file_edit", files, target_file="f", search_text="x", replace_text="x-"
-            ),
-            "file read through MCP": lambda: agent.call("file_read", files, target_file="f"),
-        },
-        warmup=3,
-    )
-    ratio(step, bare, at_most=1.5)
-    ratio(step, docker_exec, at_most=0.4)
-    for timing in (write, edit, read):
-        ratio(timing, bare, at_most=0.5)
-    bursts = {f"{name}, 10 with no pause": _times(10, case) for name, case in cases.items()}
+    on_files = {
+        "file write through MCP": lambda: agent.call(
+            "file_write", files, target_file="f", contents=f"x{next(_numbers)}"
+        ),
+        "file edit through MCP": lambda: agent.call(
+            "file_edit", files, target_file="f", search_text="x", replace_text="x-"
+        ),
+        "file read through MCP": lambda: agent.call("file_read", files, target_file="f"),
+    }
+    everything = cases | {"docker exec": docker.exec} | on_files
+    for title, timer in (("After a pause", rested), ("In turn, with no pause", measure)):
+        print(f"{title}:")
+        step, bare, docker_exec, *file_steps = timer(everything, rounds=60, warmup=3)
+        ratio(step, bare, at_most=1.5)
+        ratio(step, docker_exec, at_most=0.4)
+        for timing in file_steps:
+            ratio(timing, bare, at_most=0.5)
+    bursts = {f"{name}, 10 in a row": _times(10, case) for name, case in cases.items()}
     ratio(*rested(bursts, rounds=10), at_most=1.5)
 
 

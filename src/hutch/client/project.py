@@ -156,4 +156,5 @@ class Project:
         return tuple(each.id for each in self.list()) if len(self.workers.names()) > 1 else ()
 
     def environments(self) -> Iterator[Environment]:
+        """A handle on each environment, most recently updated first."""
         return (Environment(self, summary.id, summary.runner) for summary in self.list())

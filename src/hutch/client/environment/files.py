@@ -30,6 +30,8 @@ class Files(Handle):
         return self.read_bytes(path, step=step).decode(errors="replace")
 
     def read_bytes(self, path: str, *, step: int | None = None) -> bytes:
+        """A file's exact contents, now or after a step."""
+
         def talk(call: Call[None]) -> bytes:
             contents = bytearray()
             for chunk in call.chunks():

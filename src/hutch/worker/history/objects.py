@@ -16,6 +16,7 @@ from typing import IO
 from hutch.core.environments import Identity
 from hutch.core.errors import Damaged
 from hutch.worker.history.bare import Bare
+from hutch.worker.history.blanks import Blanks
 from hutch.worker.linux import descriptor, write_all
 
 _MOST_LOOSE = 200
@@ -30,8 +31,9 @@ _reading: deque["Objects"] = deque()
 class Objects:
     """Safe to share between threads."""
 
-    def __init__(self, repository: Bare) -> None:
+    def __init__(self, repository: Bare, blanks: Blanks) -> None:
         self._repository = repository
+        self._blanks = blanks
         self._folder = str(repository.objects)
         self._reader: subprocess.Popen[bytes] | None = None
         self._trees_written: dict[str, str] = {}
@@ -81,17 +83,15 @@ class Objects:
             # A power cut can leave an object empty.
             if os.stat(path).st_size:
                 return oid
-        packed = _loose(kind, data)
-        folder = path.rpartition("/")[0]
-        draft = f"{folder}/tmp_obj_{threading.get_ident()}"
+        draft = self._blanks.take()
         try:
+            with descriptor(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o666)) as file:
+                write_all(file, _loose(kind, data))
             try:
-                _write_file(draft, packed)
+                os.rename(draft, path)
             except FileNotFoundError:
-                with suppress(FileExistsError):
-                    os.mkdir(folder)
-                _write_file(draft, packed)
-            os.rename(draft, path)
+                self._make_folders()
+                os.rename(draft, path)
         except OSError:
             with suppress(OSError):
                 os.unlink(draft)
@@ -144,6 +144,12 @@ class Objects:
     def _path(self, oid: str) -> str:
         return f"{self._folder}/{oid[:2]}/{oid[2:]}"
 
+    def _make_folders(self) -> None:
+        """All at once, or making them would be a third of each of the first hundred steps."""
+        for number in range(256):
+            with suppress(FileExistsError):
+                os.mkdir(f"{self._folder}/{number:02x}")
+
     def _ask_git(self, oid: str) -> bytes | None:
         while len(_reading) > _MOST_READERS:
             with suppress(IndexError):
@@ -189,8 +195,3 @@ def _loose(kind: bytes, data: bytes) -> bytes:
     # zlib's usual buffers would take longer than writing the file.
     storing = zlib.compressobj(0, wbits=9, memLevel=1)
     return storing.compress(whole) + storing.flush()
-
-
-def _write_file(path: str, data: bytes) -> None:
-    with descriptor(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)) as file:
-        write_all(file, data)

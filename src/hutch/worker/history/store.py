@@ -15,6 +15,7 @@ from pathlib import Path
 from hutch.core.messages.history import Holdings, Lacking, Shelf
 from hutch.worker.disk import remove_tree, syncing_packs, write_atomically
 from hutch.worker.history.bare import Bare, lines
+from hutch.worker.history.blanks import Blanks
 from hutch.worker.history.large_files import LONGEST_POINTER, LargeFiles, digest_in
 from hutch.worker.history.objects import Objects
 from hutch.worker.history.shaping import Shaping
@@ -28,11 +29,11 @@ _PLAIN_TAG = re.compile(r"\w[\w+-]*(?:\.[\w+-]+)*(?<!\.lock)", re.ASCII)
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, blanks: Blanks) -> None:
         self.folder = folder
         self.base = Bare(folder / "base.git")
         self.work = Bare(folder / "work.git")
-        self.objects = Objects(self.work)
+        self.objects = Objects(self.work, blanks)
         self.trees = Trees(self.objects)
         self.shaping = Shaping(self.trees, lambda oid: self.work.ref(f"refs/submodule/{oid}"))
         self.large_files = LargeFiles(folder / "lfs")
