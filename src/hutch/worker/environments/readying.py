@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 MOST_READY = 8
 """Each holds mounts, which every container that starts has to copy and drop."""
+_HEAD_START_SECONDS = 0.005
+"""For the step's reply, whose way to the caller may need the same cores."""
 _QUIET_SECONDS = 0.05
+"""File steps come in bursts, and each would throw a container away."""
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +31,7 @@ class Readier:
         threading.Thread(target=self._work, daemon=True).start()
 
     def after_step(self, env: "Environment", state: State, kind: str) -> None:
-        """File steps come in bursts, and each would throw a container away: those wait a moment."""
-        pause = 0 if kind in ("command", "create", "fork") else _QUIET_SECONDS
+        pause = _HEAD_START_SECONDS if kind in ("command", "create", "fork") else _QUIET_SECONDS
         with self._changed:
             self._due[env] = time.monotonic() + pause, state
             self._changed.notify()
