@@ -15,6 +15,7 @@ from tests.support.tools import tool
 # Started once in a mount namespace where crun accepts the cgroups. Each line runs one container.
 _FLOOR = """
 mount --rbind /usr root/usr
+mount -t tmpfs none state
 mount -t tmpfs none /sys/fs/cgroup/unified 2>/dev/null
 while read name; do
     crun --root state --cgroup-manager=disabled run --no-new-keyring $name </dev/null; echo $?
@@ -26,6 +27,7 @@ done
 def bare_crun(folder, script):
     """`crun run` with the same seccomp filter, compiled ahead: no overlay, network or init."""
     root = folder / "root"
+    (folder / "state").mkdir(parents=True)
     for name in ("usr", "proc", "dev", "workdir"):
         (root / name).mkdir(parents=True)
     for name in ("bin", "lib", "lib64"):

@@ -4,11 +4,13 @@ import itertools
 import shutil
 import subprocess
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from hutch.client.upkeep import Store
+from hutch.core.errors import Error
 
 names = st.sampled_from(["a", "b", "c d", "skip"])
 paths = st.lists(names, min_size=1, max_size=3).map(lambda parts: f"'{'/'.join(parts)}'")
@@ -18,6 +20,7 @@ changes = st.one_of(
     st.builds("mkdir -p {}".format, paths),
     st.builds((RENAME + " {} {}").format, paths, paths),
     st.builds("ln -sT nowhere/{} {}".format, st.integers(0, 9), paths),
+    st.builds("cp {} linked && ln -f linked linked-too".format, paths),
     st.builds("chmod {} {}".format, st.sampled_from(["755", "700", "u+x"]), paths),
     st.builds("rm -rf {}".format, paths),
     st.builds("rm -rf {0}; mkdir {0}".format, paths),
@@ -62,6 +65,15 @@ def test_an_environment_behaves_like_a_plain_folder(own_home, repo, project, tmp
                 self.outside(script)
                 self.past[self.env.run(script).step.step] = self.copy(self.folder)
 
+        @rule(path=paths, text=st.text("xy", max_size=2))
+        def write(self, path, text):
+            script = f'mkdir -p "$(dirname {path})" && printf "{text}" > {path} && echo written'
+            if self.outside(script):
+                self.past[self.env.write(path.strip("'"), text).step] = self.copy(self.folder)
+            else:
+                with pytest.raises(Error):
+                    self.env.write(path.strip("'"), text)
+
         @rule()
         def deepen(self):
             for number in range(8):
@@ -82,9 +94,13 @@ def test_an_environment_behaves_like_a_plain_folder(own_home, repo, project, tmp
                 self.env.rewind(step)
             self.restore(step)
 
-        @rule()
-        def collect(self):
-            Store().collect()
+        @rule(thin=st.booleans())
+        def collect(self, thin):
+            Store().collect(thin=thin)
+            if thin:
+                last = self.env.inspect().step
+                self.past = {n: copy for n, copy in self.past.items() if n > last - 20}
+                self.past[last] = self.copy(self.folder)
 
         @invariant()
         def sealed_layers_and_branch_agree_with_the_model(self):

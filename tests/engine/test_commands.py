@@ -5,6 +5,7 @@ import pytest
 
 from hutch.client.environment.commands import make_command
 from hutch.core.errors import InvalidInput, NotFound
+from hutch.core.frames import WINDOW
 from hutch.core.messages.commands import Run
 from tests.support import eventually
 from tests.support.processes import descendants, is_alive, resident_bytes, running_below
@@ -138,3 +139,17 @@ def test_a_command_says_what_cut_it_short(own_home, repo, project):
     env.start("sleep 600")
     project.workers.stop()
     assert env.log()[-1].notes == ["The command was ended because its worker stopped."]
+
+
+@pytest.mark.parametrize("by_deleting", [True, False])
+def test_a_caller_who_stops_reading_holds_up_no_end(own_home, project, env, by_deleting):
+    worker = project.workers.status().pid
+    with env.connection.open(env.request(Run, command=make_command("yes"))) as call:
+        eventually(lambda: call._unread >= WINDOW)
+        if by_deleting:
+            env.delete(force=True)
+            assert project.list() == []
+        else:
+            project.workers.stop()
+            eventually(lambda: not is_alive(worker))
+            assert env.log()[-1].command == "yes"

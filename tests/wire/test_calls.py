@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from hutch.core.errors import Disconnected, Error, NotFound
-from hutch.core.frames import HEADER, WINDOW, Kind
+from hutch.core.frames import CHUNK, HEADER, LARGEST_FRAME, WINDOW, Kind
 from hutch.core.messages.base import Request
 from hutch.wire.calling import Connection
 from hutch.wire.serving import serve
@@ -66,6 +66,19 @@ def test_a_bug_is_an_error_and_the_connection_lives(connect):
     with pytest.raises(Error, match="unexpected failure: ZeroDivisionError"):
         connection.call(Ask())
     assert connection.call(Ask()) == 6
+
+
+def test_an_answer_too_large_for_a_frame_is_refused(connect):
+    connection = connect(lambda _, channel: bytes(LARGEST_FRAME) if channel.number == 1 else 2)
+    with pytest.raises(Error, match="larger than 64 MB"):
+        connection.call(Ask())
+    assert connection.call(Ask()) == 2
+
+
+@pytest.mark.parametrize("size", [0, CHUNK, CHUNK + 1, 3 * WINDOW])
+def test_data_given_with_the_call_arrives_whole(connect, size):
+    with connect(lambda _, channel: len(channel.reader().read())).open(Ask(), bytes(size)) as call:
+        assert call.result() == size
 
 
 def test_a_cancelled_call_is_still_answered(connect):

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from hutch.core.errors import Error
+from hutch.core.errors import Error, Unavailable
 from hutch.worker import handlers
 from hutch.worker.boot.keeper import Keeper
 from hutch.worker.containers.cgroups import remove_leftovers
@@ -25,6 +25,8 @@ from hutch.worker.upkeep.recovery import open_store
 from hutch.worker.worker import Worker
 
 IDLE_SECONDS = 600
+_GRACE_SECONDS = 6
+_LEAVING_SECONDS = 45
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +54,13 @@ def run_worker(state: Path, pid: int, keeper: Keeper | None, ready: Callable[[],
     ready()
     _attend(worker)
     worker.socket.unlink(missing_ok=True)
-    _wind_down(worker)
+    # The worker leaves whatever is stuck: its end is safe at any point.
+    leaving = threading.Thread(target=_wind_down, args=[worker], daemon=True)
+    leaving.start()
+    leaving.join(_GRACE_SECONDS)
+    for env in worker.environments.all():
+        env.hang_up(Unavailable("the worker is stopping"))
+    leaving.join(_LEAVING_SECONDS)
 
 
 def _in_background(work: Callable[[], object]) -> None:

@@ -85,6 +85,8 @@ class Execution:
         if self.job.takes_input:
             pieces = self._pieces(channel, keep=not hangs_up)
             threading.Thread(target=self.job.feed, args=[pieces], daemon=True).start()
+        self._env.readers.add(channel)
+        channel.on_close(lambda: self._env.readers.discard(channel))
         channel.on_close(give_up)
 
     def finish(self) -> Step:

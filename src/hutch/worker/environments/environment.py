@@ -15,6 +15,7 @@ from hutch.core.environments import Details, Summary
 from hutch.core.errors import Error, NotFound, Paused, Refused, Untrusted
 from hutch.core.messages.base import StepRequest
 from hutch.core.records import Caller, ModelTurn, Step
+from hutch.wire.channel import Channel
 from hutch.worker.containers.job import Job
 from hutch.worker.environments import describing, recording
 from hutch.worker.environments.background import ProcessTable
@@ -60,6 +61,8 @@ class Environment:
         self.compactor = Compactor(worker.layers)
         self.jobs: dict[Job, Draft] = {}
         """What runs on the environment's own file system, oldest first."""
+        self.readers: set[Channel] = set()
+        """The calls that take those jobs' output."""
         self.running: str | None = None
         self.attendants: dict[object, bool] = {}
         """The agents that are connected, and whether each says that it is busy."""
@@ -131,6 +134,11 @@ class Environment:
         with self.lock:
             self.amend(recipes=(*self.facts.recipes, recipe))
             return len(self.facts.recipes) - 1
+
+    def hang_up(self, reason: Error) -> None:
+        """A caller who has stopped reading would hold up the end of a command for ever."""
+        for channel in list(self.readers):
+            channel.close(reason)
 
     def changed(self) -> None:
         self.worker.environments.announce(self)

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from hutch.core.errors import AlreadyExists, Damaged
+from hutch.core.errors import AlreadyExists, Damaged, NotFound
 from hutch.core.messages.base import StepRequest
 from hutch.core.names import check_name, fresh_name, pick_name
 from hutch.worker.disk import remove_tree
 from hutch.worker.environments import lifecycle
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.journal import Facts, Journal, State
+from hutch.worker.environments.restoring import restored
 
 if TYPE_CHECKING:
     from hutch.worker.worker import Worker
@@ -131,15 +132,10 @@ class Registry:
         """A fork of `source` that has somebody else's history, and the workspace of `commit`."""
         if (old := self.find(source.project, name)) and old.facts.untrusted:
             self.delete(old)
-        store = self._worker.layers
         facts = replace(lifecycle.offspring(source, name, title), untrusted=untrusted, told=step)
-        with source.lock, store.draft() as layer:
-            config = source.config
-            source.history.restore(
-                source.state.commit, commit, layer, config.workdir, hidden=config.files.hidden
-            )
-            layers = (*source.state.layers, store.seal(layer))
-            state = replace(source.state, step=step, commit=commit, record=record, layers=layers)
+        with source.lock:
+            state = restored(source, source.state, source.state.commit, commit)
+            state = replace(state, step=step, record=record)
             with self.adding(facts, [replace(state, own=None)]) as env:
                 env.make_guard(parent=source.guard)
                 draft = env.begin(request, "pull", f"pull {name}")
@@ -154,6 +150,7 @@ class Registry:
             env.is_deleted = True
             for job in env.jobs:
                 job.kill("stop")
+        env.hang_up(NotFound(f"the environment {env.id} was deleted"))
         with env.turn, env.lock:
             held = env.layers()
             env.services.drop_all()

@@ -8,11 +8,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from hutch.core.errors import ConfigError, Damaged, InvalidInput, Refused, Unavailable
+from hutch.core.errors import ConfigError, InvalidInput, Refused, Unavailable
 from hutch.worker import linux
 from hutch.worker.boot.mounts import PRIVATE
 from hutch.worker.layers.root import Root, explained
-from hutch.worker.layers.store import LayerStore, Stack
+from hutch.worker.layers.store import LayerStore, Stack, missing_layer
 
 _numbers = itertools.count()
 
@@ -113,7 +113,7 @@ def _explained(error: OSError, store: LayerStore, stack: Stack) -> Exception:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return error
     if not store.has(stack):
-        return Damaged("a layer of the environment is missing", hint="Run `hutch fsck --repair`.")
+        return missing_layer()
     return Unavailable(
         f"cannot mount an overlay file system in the state folder ({error.strerror})",
         hint="Hutch needs Linux 5.12 or later, and HUTCH_HOME on a local file system such as ext4, "

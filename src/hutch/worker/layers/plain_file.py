@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from hutch.worker.layers.copying import copy_attributes, copy_permissions
+from hutch.worker.layers.store import missing_layer
 from hutch.worker.layers.view import Found, View
 
 
@@ -44,7 +45,10 @@ class PlainFile:
     def open(self) -> BinaryIO:
         if self.old is None:
             raise FileNotFoundError(errno.ENOENT, "")
-        return open(self.old.source, "rb")
+        try:
+            return open(self.old.source, "rb")
+        except FileNotFoundError:
+            raise missing_layer() from None
 
     def write(self, layer: Path, chunks: Iterable[bytes], owner: tuple[int, int]) -> None:
         """Leave in an empty layer what overlayfs would. What is new belongs to `owner`."""

@@ -17,6 +17,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from hutch.core.errors import Damaged
 from hutch.worker.disk import Size, remove_tree, tree_size, write_atomically
 from hutch.worker.layers.view import View
 
@@ -138,6 +139,10 @@ class LayerStore:
 
     def _entry(self, key: str) -> Path:
         return self.cache / hashlib.sha256(key.encode()).hexdigest()[:32]
+
+
+def missing_layer() -> Damaged:
+    return Damaged("a layer of the environment is missing", hint="Run `hutch fsck --repair`.")
 
 
 def serial_of(layer: str) -> int:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
@@ -18,10 +17,9 @@ from hutch.worker.environments.building import Builder
 from hutch.worker.environments.draft import Draft
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.journal import Recipe, State
-from hutch.worker.environments.programs import find_user
-from hutch.worker.layers.copying import copy_attributes, merge
+from hutch.worker.environments.restoring import restored
+from hutch.worker.layers.copying import merge
 from hutch.worker.layers.store import Stack, serial_of
-from hutch.worker.layers.view import View
 from hutch.worker.upkeep.journals import mend_journals
 from hutch.worker.upkeep.objects import remove_damaged
 from hutch.worker.upkeep.stamp import last_safe
@@ -153,23 +151,6 @@ def _commit_again(env: Environment, states: list[State], beyond: list[State], dr
 def restore_files(env: Environment, found: str, note: str) -> None:
     """Make a step of putting the present commit's files in place of those of the commit `found`."""
     _record(env, note, restored(env, env.state, found, env.state.commit))
-
-
-def restored(env: Environment, state: State, since: str, until: str) -> State:
-    """`state` with one more layer, which holds the difference of two commits."""
-    store, config = env.worker.layers, env.config
-    below = store.view(state.layers)
-    image = env.worker.images.get(env.facts.recipes[state.recipe].image)
-    owner = find_user(config.user or image.user, below).ids
-    with store.draft() as layer:
-        env.history.restore(since, until, layer, config.workdir, hidden=config.files.hidden)
-        for path, (source, status) in View([layer]).walk():
-            old = below.find(path)
-            if old and stat.S_ISDIR(status.st_mode) and stat.S_ISDIR(old.status.st_mode):
-                copy_attributes(old.source, source, old.status)
-            else:
-                os.lchown(source, *owner)
-        return replace(state, layers=(*state.layers, store.seal(layer)), commit=until)
 
 
 def _draft() -> Draft:
