@@ -61,7 +61,9 @@ def test_what_is_pulled_can_be_read_but_runs_only_after_trust(
     assert awaiting_trust(colleague) == []
 
 
-def test_the_workspace_is_the_pushed_one_even_if_a_replay_differs(env, colleague):
+def test_the_workspace_is_the_pushed_one_even_if_a_replay_differs(repo, project, colleague):
+    repo.configure('user = "1234"')
+    env = project.create()
     env.run("date +%N > stamp")
     env.push()
 
@@ -69,6 +71,7 @@ def test_the_workspace_is_the_pushed_one_even_if_a_replay_differs(env, colleague
 
     assert pulled.read("stamp") == env.read("stamp")
     assert pulled.replay().steps[0].differences == ["stamp differs"]
+    assert pulled.run("stat -c %u stamp .").stdout.split() == ["1234", "1234"]
 
 
 def test_the_last_step_before_a_pull_is_replayed_from_its_record(env, colleague):

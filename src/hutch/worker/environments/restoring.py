@@ -15,9 +15,9 @@ from hutch.worker.layers.view import View
 def restored(env: Environment, state: State, since: str, until: str) -> State:
     """`state` with one more layer, which holds the difference of two commits."""
     store, config = env.worker.layers, env.config
-    below = store.view(state.layers)
-    image = env.worker.images.get(env.facts.recipes[state.recipe].image)
-    owner = find_user(config.user or image.user, below).ids
+    below, recipe = store.view(state.layers), env.facts.recipes[state.recipe]
+    name = config.user or env.worker.images.get(recipe.image).user
+    owner = find_user(name, store.view(state.layers[: recipe.floor])).ids
     with store.draft() as layer:
         env.history.restore(since, until, layer, config.workdir, hidden=config.files.hidden)
         for path, (source, status) in View([layer]).walk():
