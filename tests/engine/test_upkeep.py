@@ -12,7 +12,6 @@ from hutch.core.messages.files import DeleteFile
 from hutch.core.records import Step
 from hutch.worker.environments.journal import Journal
 from hutch.worker.history.bare import Bare
-from hutch.worker.history.blanks import Blanks
 from hutch.worker.history.objects import Objects
 from hutch.worker.layers.compaction import first_to_merge
 from hutch.worker.layers.store import LayerStore, serial_of
@@ -123,7 +122,7 @@ def test_the_worker_keeps_house_by_itself(own_home, repo, project, monkeypatch):
 
 def test_packing_keeps_every_object_in_few_packs(tmp_path):
     (repository := Bare(tmp_path)).create("sha256")
-    objects, written = Objects(repository, Blanks(LayerStore(tmp_path))), {}
+    objects, written = Objects(repository, LayerStore(tmp_path).blanks), {}
     for data in (b"%d" % number for number in range(20)):
         written[objects.write(b"blob", data)] = data
         packing.pack(repository, dict(packing.loose_objects(repository)))

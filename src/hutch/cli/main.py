@@ -1,5 +1,7 @@
 """The `hutch` command. A command's module is imported only when it is called."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -59,6 +61,7 @@ def hutch() -> None:
 
 
 def main() -> NoReturn:
+    atexit.register(gc.freeze)  # Or leaving would look through every module for garbage.
     try:
         hutch(prog_name="hutch")
     except Error as error:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import struct
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -116,6 +117,16 @@ def memory_file(name: str) -> int:
     return call("memfd_create", name.encode(), 1)
 
 
+def new_timer() -> int:
+    """Readable once the time that `set_timer` gives has passed."""
+    return call("timerfd_create", time.CLOCK_MONOTONIC, os.O_CLOEXEC)
+
+
+def set_timer(timer: int, seconds: float) -> None:
+    once = struct.pack("4l", 0, 0, *divmod(round(seconds * 1e9), 10**9))
+    call("timerfd_settime", timer, 0, once, None)
+
+
 def process_handle(pid: int) -> int:
     """Readable once the process has ended, and never mistaken for a later one with its number."""
     return call("syscall", _PIDFD_OPEN, pid, 0)
@@ -126,9 +137,9 @@ def signal_process(handle: int, number: int) -> None:
 
 
 def write_all(file: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(file, rest) :]
+    written = os.write(file, data)
+    while written < len(data):
+        written += os.write(file, memoryview(data)[written:])
 
 
 def sync_file_system(path: Path) -> None:
@@ -136,12 +147,17 @@ def sync_file_system(path: Path) -> None:
         call("syncfs", folder)
 
 
-@contextmanager
-def descriptor(number: int) -> Iterator[int]:
-    try:
-        yield number
-    finally:
-        os.close(number)
+class descriptor:
+    """Closes one at the end of a `with` block. A step opens dozens, and a generator is slower."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def __enter__(self) -> int:
+        return self._number
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._number)
 
 
 @contextmanager

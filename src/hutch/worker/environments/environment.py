@@ -16,6 +16,7 @@ from hutch.core.errors import Error, NotFound, Paused, Refused, Untrusted
 from hutch.core.messages.base import StepRequest
 from hutch.core.records import Caller, ModelTurn, Step
 from hutch.wire.channel import Channel
+from hutch.worker.afterwards import afterwards
 from hutch.worker.containers.job import Job
 from hutch.worker.environments import describing, recording
 from hutch.worker.environments.background import ProcessTable
@@ -278,10 +279,10 @@ class Environment:
             self.publish()
         if not (self.facts.temporary and draft.caller.is_person):
             self.guard.charge(draft.record)
-        self.worker.readier.after_step(self, state, draft.record.kind)
         if not draft.caller.is_person:
             self.agent_acted = time.monotonic()
-        self.changed()
+        afterwards(lambda: self.worker.readier.after_step(self, draft.record.kind))
+        afterwards(self.changed)
         return draft.record
 
     def publish(self) -> None:

@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from hutch.core.messages.files import EditFile, WriteFile
 from hutch.core.records import Step
+from hutch.worker.disk import remove_tree
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.protection import writable_path
 from hutch.worker.layers.plain_file import PlainFile
@@ -37,10 +38,14 @@ def rewrite(env: Environment, request: WriteFile | EditFile, verb: str, new: Con
                 env.admit(request.caller)
                 draft = env.begin(request, verb, command)
                 draft.details["path"] = absolute
-                with env.worker.layers.draft() as layer:
+                layer = env.worker.layers.make_draft()
+                try:
                     with explained(path):
                         plain.write(layer, new(plain.open), env.residence.user.ids)
                     return env.record(draft, layer)
+                except BaseException:
+                    remove_tree(layer)
+                    raise
         with env.step(request, verb, command) as draft:
             draft.details["path"] = absolute
             draft.files.write(path, new(lambda: draft.files.reader(path)))

@@ -77,14 +77,16 @@ class Residence:
         self.holders += 1
         return self.machine
 
-    def make_ready(self, state: State) -> None:
-        """Do ahead of time what a command after this state would have to wait for."""
+    def make_ready(self) -> None:
+        """Do ahead of time what the next command would have to wait for."""
         env = self._env
         if env.facts.temporary or env.facts.untrusted or env.config.limits.disk:
             return
         with self._readying:
-            if self.machine or env.is_deleted or self._worker.stopping.is_set():
+            is_in_use = self.machine or env.running is not None
+            if is_in_use or env.is_deleted or self._worker.stopping.is_set():
                 return
+            state = env.state
             recipe = env.facts.recipes[state.recipe]
             spare = self._spare_for(state)
             command = Command(argv=["sh"], text="")

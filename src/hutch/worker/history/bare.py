@@ -70,10 +70,10 @@ class Bare:
 
     def set_ref(self, name: str, oid: str) -> None:
         # In place, with one write of a fixed size: ext4 flushes a file that replaces another.
-        path = self.folder / name
         try:
-            descriptor = os.open(path, os.O_WRONLY)
+            descriptor = os.open(f"{self.folder}/{name}", os.O_WRONLY)
         except FileNotFoundError:
+            path = self.folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
             draft = self.folder / f"ref-{os.urandom(8).hex()}"
             draft.write_text(f"{oid}\n")

@@ -12,7 +12,6 @@ from hutch.core.errors import Damaged, InvalidInput
 from hutch.core.patterns import Patterns
 from hutch.core.record_format import STEP_FILE, decode_step, encode_step, folder_of, unreadable_step
 from hutch.core.records import Step
-from hutch.worker.history.blanks import Blanks
 from hutch.worker.history.checkouts import Checkout, Checkouts
 from hutch.worker.history.staging import Committed, Staging
 from hutch.worker.history.store import Store
@@ -27,9 +26,9 @@ _PROJECT = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 class History:
     """One project's branches and records. Safe to share between threads."""
 
-    def __init__(self, folder: Path, layers: LayerStore, blanks: Blanks) -> None:
+    def __init__(self, folder: Path, layers: LayerStore) -> None:
         self.project = folder.name
-        self.store = Store(folder, blanks)
+        self.store = Store(folder, layers.blanks)
         self._objects, self._trees = self.store.objects, self.store.trees
         self._layers = layers
         self._checkouts = Checkouts(self.store, layers)
@@ -191,7 +190,6 @@ class Histories:
     def __init__(self, folder: Path, layers: LayerStore) -> None:
         self._folder = folder
         self._layers = layers
-        self._blanks = Blanks(layers)
         self._known: dict[str, History] = {}
         self._lock = threading.Lock()
         folder.mkdir(parents=True, exist_ok=True)
@@ -201,7 +199,7 @@ class Histories:
             raise InvalidInput(f"{project!r} is not a project's id")
         with self._lock:
             if project not in self._known:
-                self._known[project] = History(self._folder / project, self._layers, self._blanks)
+                self._known[project] = History(self._folder / project, self._layers)
             return self._known[project]
 
     def all(self) -> list[History]:

@@ -16,11 +16,12 @@ from typing import IO
 from hutch.core.environments import Identity
 from hutch.core.errors import Damaged
 from hutch.worker.history.bare import Bare
-from hutch.worker.history.blanks import Blanks
+from hutch.worker.layers.blanks import Blanks
 from hutch.worker.linux import descriptor, write_all
 
 _MOST_LOOSE = 200
 """Blobs that one step writes as files of their own. The rest go into a pack."""
+_HASHES = {"sha1": hashlib.sha1, "sha256": hashlib.sha256}
 _MOST_READERS = 16
 _MOST_REMEMBERED = 256
 _NOT_IN_NAMES = re.compile(r"[<>\n\0]")
@@ -73,17 +74,15 @@ class Objects:
         return [line[7:].decode() for line in header if line.startswith(b"parent ")]
 
     def name(self, kind: bytes, data: bytes) -> str:
-        digest = hashlib.new(self.algorithm, b"%b %d\0" % (kind, len(data)))
+        digest = _HASHES[self.algorithm](b"%b %d\0" % (kind, len(data)))
         digest.update(data)
         return digest.hexdigest()
 
     def write(self, kind: bytes, data: bytes) -> str:
         path = self._path(oid := self.name(kind, data))
-        with suppress(FileNotFoundError):
-            # A power cut can leave an object empty.
-            if os.stat(path).st_size:
-                return oid
-        draft = self._blanks.take()
+        if os.access(path, os.F_OK) and not _is_empty(path):
+            return oid
+        draft = self._blanks.file()
         try:
             with descriptor(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o666)) as file:
                 write_all(file, _loose(kind, data))
@@ -185,6 +184,13 @@ class Objects:
                 reader.kill()
             with suppress(ValueError):
                 _reading.remove(self)
+
+
+def _is_empty(path: str) -> bool:
+    """As a power cut can leave an object, or packing can have taken it just now."""
+    with suppress(FileNotFoundError):
+        return not os.stat(path).st_size
+    return True
 
 
 def _loose(kind: bytes, data: bytes) -> bytes:

@@ -15,11 +15,11 @@ from pathlib import Path
 from hutch.core.messages.history import Holdings, Lacking, Shelf
 from hutch.worker.disk import remove_tree, syncing_packs, write_atomically
 from hutch.worker.history.bare import Bare, lines
-from hutch.worker.history.blanks import Blanks
 from hutch.worker.history.large_files import LONGEST_POINTER, LargeFiles, digest_in
 from hutch.worker.history.objects import Objects
 from hutch.worker.history.shaping import Shaping
 from hutch.worker.history.trees import Trees
+from hutch.worker.layers.blanks import Blanks
 
 _MOST_OFFERED = 64
 _MOST_PACK_FILES = 32

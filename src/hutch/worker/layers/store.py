@@ -6,7 +6,6 @@ layers from the bottom up.
 
 import hashlib
 import os
-import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +18,7 @@ import msgspec
 
 from hutch.core.errors import Damaged
 from hutch.worker.disk import Size, remove_tree, tree_size, write_atomically
+from hutch.worker.layers.blanks import Blanks
 from hutch.worker.layers.view import View
 
 Stack = tuple[str, ...]
@@ -36,6 +36,7 @@ class LayerStore:
         self._lock = threading.Lock()
         self._sizes: dict[str, Size] = {}
         self._sweeper = ThreadPoolExecutor(1)
+        self.blanks = Blanks(self.scratch, self.later)
         remove_tree(self.scratch)
         for folder in (self.folder, self.scratch, self.cache):
             folder.mkdir(exist_ok=True)
@@ -57,9 +58,7 @@ class LayerStore:
             remove_tree(folder)
 
     def make_draft(self) -> Path:
-        folder = self.scratch / secrets.token_hex(6)
-        folder.mkdir(0o755)
-        return folder
+        return self.blanks.folder()
 
     def discard(self, draft: Path) -> None:
         """Remove a draft, but not while anybody waits."""
@@ -108,8 +107,8 @@ class LayerStore:
         """Turn a folder into a layer, without copying."""
         with self._lock:
             # Short, because the options of a mount must fit in one page.
-            layer = f"{self.serial + 1:x}-{secrets.token_hex(2)}"
-            os.rename(folder, self.path(layer))
+            layer = f"{self.serial + 1:x}-{os.urandom(2).hex()}"
+            os.rename(folder, f"{self.folder}/{layer}")
             self.serial += 1
         return layer
 

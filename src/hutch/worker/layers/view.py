@@ -111,7 +111,7 @@ def changes_in(layer: Path, below: View) -> Iterator[Change]:
     while pending:
         folder, replaced = pending.pop()
         prefix = f"{folder}/" if folder else ""
-        with os.scandir(layer / folder) as listing:
+        with os.scandir(f"{layer}/{folder}") as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
         if replaced:
             names = {entry.name for entry in entries}
