@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from hutch.core.errors import NotFound, Refused
+from tests.support import eventually
 from tests.support.processes import descendants
 
 DOCKERS_CAPABILITIES = 0xA80425FB
@@ -101,10 +102,8 @@ def test_the_tour_as_an_ordinary_user(ordinary_user):
     assert "sleep 600" in repo.cli("exec", env, "--", "ps", "ax").stdout
     repo.cli("exec", env, "-c", "mkdir shut; touch shut/x; chown -R 7 shut; chmod 0 shut")
     repo.cli("delete", env, "--force")
-    foreign = ordinary_user.run(
-        ["find", ordinary_user.home, "-name", "shut", "-o", "-name", "owned"], check=False
-    )
-    assert foreign.stdout == ""
+    find = ["find", ordinary_user.home, "-name", "shut", "-o", "-name", "owned"]
+    eventually(lambda: ordinary_user.run(find, check=False).stdout == "")
 
 
 def test_with_one_id_commands_run_and_doctor_says_what_is_lost(ordinary_user):

@@ -22,6 +22,7 @@ from hutch.worker.linux import descriptor, write_all
 _MOST_LOOSE = 200
 """Blobs that one step writes as files of their own. The rest go into a pack."""
 _HASHES = {"sha1": hashlib.sha1, "sha256": hashlib.sha256}
+_FEW_FOLDERS = 64
 _MOST_READERS = 16
 _MOST_REMEMBERED = 256
 _NOT_IN_NAMES = re.compile(r"[<>\n\0]")
@@ -89,7 +90,7 @@ class Objects:
             try:
                 os.rename(draft, path)
             except FileNotFoundError:
-                self._make_folders()
+                self._make_folder(oid[:2])
                 os.rename(draft, path)
         except OSError:
             with suppress(OSError):
@@ -143,11 +144,12 @@ class Objects:
     def _path(self, oid: str) -> str:
         return f"{self._folder}/{oid[:2]}/{oid[2:]}"
 
-    def _make_folders(self) -> None:
-        """All at once, or making them would be a third of each of the first hundred steps."""
-        for number in range(256):
+    def _make_folder(self, name: str) -> None:
+        """In a busy project all at once, or they would be a third of its first hundred steps."""
+        is_busy = len(os.listdir(self._folder)) > _FEW_FOLDERS
+        for each in (f"{number:02x}" for number in range(256)) if is_busy else [name]:
             with suppress(FileExistsError):
-                os.mkdir(f"{self._folder}/{number:02x}")
+                os.mkdir(f"{self._folder}/{each}")
 
     def _ask_git(self, oid: str) -> bytes | None:
         while len(_reading) > _MOST_READERS:
