@@ -228,3 +228,18 @@ def test_a_checksum_survives_a_copy_and_skips_holes(tmp_path):
     with open(layer / "huge", "r+b") as file:
         os.pwrite(file.fileno(), b"x", 1 << 39)
     assert checksum(layer) != checksum(tmp_path / "copy")
+
+
+def test_a_repair_forgets_what_a_damaged_tree_seemed_to_hold(project, env, state):
+    env.write("a", "one")
+    env.diff()
+    record = env.inspect().record
+    tree, other = (
+        next(state.glob(f"history/*/work.git/objects/{oid[:2]}/{oid[2:]}"))
+        for oid in project.repository.git("rev-parse", f"{record}:0000/01", record).split()
+    )
+    project.workers.stop()
+    tree.write_bytes(other.read_bytes())
+    assert env.log()[1].kind == "unreadable"
+    assert repair() == "Nothing was lost."
+    assert env.log()[1].kind == "write"

@@ -51,6 +51,12 @@ class Trees:
         self._keep(tree, listing)
         return listing
 
+    def forget(self) -> None:
+        """After a repair: what was read from a damaged object is wrong."""
+        with self._lock:
+            self._cache.clear()
+            self._cached = 0
+
     def write(self, listing: Listing) -> str:
         tree = self.objects.write(b"tree", b"".join(map(listing.__getitem__, sorted(listing))))
         self._keep(tree, listing)
