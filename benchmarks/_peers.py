@@ -5,9 +5,9 @@ import os
 import subprocess
 from contextlib import contextmanager
 
-from hutch.worker.boot.ids import ROOTS_RANGE
-from hutch.worker.containers import seccomp
-from hutch.worker.containers.spec import Program, container_spec
+from hutch.worker.sandbox import seccomp
+from hutch.worker.sandbox.spec import Program, container_spec
+from hutch.worker.system.id_maps import ROOTS_RANGE
 from tests.support import images, servers
 from tests.support.cache import run
 from tests.support.tools import tool

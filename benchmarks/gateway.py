@@ -8,7 +8,7 @@ from pathlib import Path
 import hutch
 from benchmarks.harness import Timing, figure, ratio, repository, scratch, show, size
 from hutch.core.config import Config, Network
-from hutch.core.messages.worker import GetStatus
+from hutch.wire.messages.worker import GetStatus
 from tests.support.sites import Site, authority
 
 # Both sides time themselves, so that starting a container is not counted.

@@ -11,7 +11,7 @@ from hutch.client.git.repository import Repository
 from hutch.core.config import Config
 from hutch.core.environments import Identity
 from hutch.core.records import Step
-from hutch.worker.history import Histories
+from hutch.worker.git.history import Histories
 from hutch.worker.layers.store import LayerStore
 from hutch.worker.layers.view import Change, View
 

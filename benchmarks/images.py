@@ -8,11 +8,11 @@ from pathlib import Path
 import hutch
 from benchmarks.harness import measure, ratio, repository, scratch, size
 from hutch.core.config import Config
-from tests.images.making import Layout
 from tests.support import images, servers
 from tests.support.cache import program
 from tests.support.commands import run_hutch
 from tests.support.homes import remove_folder
+from tests.support.oci_layouts import Layout
 
 
 def main():

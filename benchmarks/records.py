@@ -7,8 +7,8 @@ from unittest.mock import patch
 
 import hutch
 from benchmarks.harness import measure, ratio, scratch, size
-from hutch.client.environment.oversight import annotate
 from hutch.core.records import ModelTurn
+from hutch.sdk.environment.oversight import annotate
 from tests.support.commands import HUTCH
 from tests.support.repos import Repo, small_repo
 from tests.support.tools import source_distribution

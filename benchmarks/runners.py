@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import hutch
 from benchmarks.harness import figure, measure, ratio, repository, scratch
-from hutch.core.messages.worker import GetStatus
+from hutch.wire.messages.worker import GetStatus
 from tests.support import images, runners
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import hutch
 from benchmarks.harness import figure, repository, scratch, size
-from hutch.core.messages.worker import GetStatus
+from hutch.wire.messages.worker import GetStatus
 from tests.support import images
 from tests.support.cache import run
 

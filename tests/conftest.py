@@ -1,4 +1,4 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.support", "tests.runners.conformance")
+pytest.register_assert_rewrite("tests.support", "tests.client.runners.conformance")
 pytest_plugins = ["tests.support.fixtures"]

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hutch.core.editing import edited
-from hutch.core.errors import InvalidInput, NotFound
 from hutch.core.names import check_name, fresh_name, pick_name, split_step
 from hutch.core.output import HeadAndTail
 from hutch.core.text import printable, printable_json, without_escapes
+from hutch.errors import InvalidInput, NotFound
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import click
 
 import hutch
+from hutch import errors
 from hutch.cli.main import ALIASES
 from hutch.cli.main import hutch as command_line
-from hutch.core import errors
 from tests.support.mcp_client import connect
 
 
@@ -40,6 +40,10 @@ def default_of(parameter):
     return parameter.default if is_plain or parameter.default is parameter.empty else ...
 
 
+def is_method(value):
+    return inspect.isfunction(value) or inspect.ismethod(value)
+
+
 def python_names(name, value):
     if inspect.isfunction(value):
         yield name + parameters(value)
@@ -49,7 +53,7 @@ def python_names(name, value):
         for member in dir(value):
             if not member.startswith("_") and not hasattr(tuple, member):
                 found = getattr(value, member)
-                yield f"{name}.{member}" + (parameters(found) if callable(found) else "")
+                yield f"{name}.{member}" + (parameters(found) if is_method(found) else "")
 
 
 def test_the_python_names_are_as_released():

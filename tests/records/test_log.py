@@ -4,13 +4,13 @@ import zlib
 
 import pytest
 
-from hutch.client.records.reading import StoredRecords
-from hutch.client.records.text import render_step
-from hutch.core.errors import InvalidInput, NotFound
 from hutch.core.record_format import folder_of
 from hutch.core.records import MOST_LISTED, Caller, ModelTurn, NetworkAttempt, Process, Query
-from tests.records.samples import CONTROLS, HOSTILE, step
+from hutch.errors import InvalidInput, NotFound
+from hutch.records.reader import StoredRecords
+from hutch.records.text import render_step
 from tests.support.commands import HUTCH
+from tests.support.sample_records import CONTROLS, HOSTILE, step
 
 
 def test_a_step_shows_who_did_what_and_why(agent, cli):

@@ -3,13 +3,13 @@ import json
 import pytest
 
 from hutch.client.config import preview_config
-from hutch.client.records.promotion import formats
-from hutch.client.records.promotion.finding import Finder
-from hutch.client.records.scripts import split_script
 from hutch.core.config import Config
-from hutch.core.errors import ConfigError
 from hutch.core.records import FileChange, Process
-from tests.records.samples import step
+from hutch.errors import ConfigError
+from hutch.records.promotion import formats
+from hutch.records.promotion.finder import Finder
+from hutch.records.scripts import split_script
+from tests.support.sample_records import step
 
 JQ = ["/usr/bin/jq", "/var/lib/dpkg/info/jq.list"]
 LISTS = ["/var/lib/apt/lists/main"]

@@ -3,14 +3,14 @@ import os
 import pytest
 from msgspec.structs import replace
 
-from hutch.client.records.effects import download_hosts, outside_writes
-from hutch.client.records.replay.start import granted
 from hutch.core.config import Config, Mount, Secret
-from hutch.core.errors import NotFound, Untrusted
 from hutch.core.records import NetworkAttempt, Process, Query
-from tests.records.samples import step
+from hutch.errors import NotFound, Untrusted
+from hutch.records.effects import download_hosts, outside_writes
+from hutch.records.replay.start import granted
 from tests.support import eventually
 from tests.support.commands import HUTCH, run_command
+from tests.support.sample_records import step
 
 
 def test_every_kind_of_step_comes_out_the_same(env, project):

@@ -4,10 +4,10 @@ from html.parser import HTMLParser
 
 import pytest
 
-from hutch.client.environment.oversight import annotate
 from hutch.core.records import ModelTurn
-from tests.records.samples import CONTROLS, HOSTILE
+from hutch.sdk.environment.oversight import annotate
 from tests.support.cache import program
+from tests.support.sample_records import CONTROLS, HOSTILE
 
 
 class Page(HTMLParser):

@@ -1,7 +1,7 @@
 import pytest
 
 from hutch.core.config import Config
-from hutch.core.errors import NotFound
+from hutch.errors import NotFound
 
 
 def roles(origin):

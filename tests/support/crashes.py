@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from hutch.client.link.control import Link
-from hutch.client.upkeep import Store
-from hutch.core.errors import Error
+from hutch.errors import Error
+from hutch.sdk.store import Store
 from tests.support import eventually
 from tests.support.commands import HUTCH
 from tests.support.processes import descendants, is_alive

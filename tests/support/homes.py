@@ -7,7 +7,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from hutch.client.workers import Workers
+from hutch.client.connection.workers import Workers
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from hutch.worker.gateway.authority import Authority
+from hutch.worker.gateway.certificate_authority import Authority
 
 
 @cache

@@ -3,11 +3,11 @@ import threading
 
 import pytest
 
-from hutch.core.errors import Disconnected, Error, NotFound
-from hutch.core.frames import CHUNK, HEADER, LARGEST_FRAME, WINDOW, Kind
-from hutch.core.messages.base import Request
-from hutch.wire.calling import Connection
-from hutch.wire.serving import serve
+from hutch.errors import Disconnected, Error, NotFound
+from hutch.wire.connection import Connection
+from hutch.wire.frames import CHUNK, HEADER, LARGEST_FRAME, WINDOW, Kind
+from hutch.wire.messages.base import Request
+from hutch.wire.server import serve
 
 
 class Ask(Request[int], frozen=True):

@@ -11,11 +11,11 @@ from hutch.agent.endpoint import ModelChoice
 from hutch.agent.inside import OnOutput, Visit
 from hutch.agent.jobs import MOST_TURNS, Job, plan
 from hutch.agent.transcript import Listener
-from hutch.client.environment import Environment
-from hutch.core.errors import Error
 from hutch.core.records import Step
 from hutch.core.text import one_line
+from hutch.errors import Error
 from hutch.functions.scope import Scope
+from hutch.sdk.environment import Environment
 
 
 @dataclass

@@ -8,20 +8,22 @@ from typing import Any, Self
 
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 
+from hutch.agent.context_window import History, tokens_of
 from hutch.agent.endpoint import Endpoint, ModelChoice, endpoint_for
-from hutch.agent.history import History, tokens_of
 from hutch.agent.jobs import MOST_TURNS, admit, at_work, check_prompt
 from hutch.agent.provider import ContextOverflow, Provider
 from hutch.agent.transcript import Listener
-from hutch.client.environment import Environment
-from hutch.client.environment.oversight import take_news
-from hutch.core.errors import Cancelled, Error, Paused
-from hutch.core.messages.commands import Annotate
 from hutch.core.prices import Tokens, estimated_tokens
 from hutch.core.records import Caller, ModelTurn, ToolCall
 from hutch.core.text import counted
+from hutch.errors import Cancelled, Error, Paused
 from hutch.functions.scope import Scope
-from hutch.functions.tools import RULES, Answer, Invocation, Toolbox
+from hutch.integrations.agents.rules import RULES
+from hutch.sdk.environment import Environment
+from hutch.sdk.environment.oversight import take_news
+from hutch.tools.invocation import Invocation
+from hutch.tools.toolbox import Answer, Toolbox
+from hutch.wire.messages.commands import Annotate
 
 __all__ = ["Conversation", "Listener", "Reply"]
 

@@ -8,12 +8,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hutch.core.config import Model
-from hutch.core.errors import ConfigError, InvalidInput
 from hutch.core.prices import Price
 from hutch.core.providers import PROVIDERS, host_of
+from hutch.errors import ConfigError, InvalidInput
 
 if TYPE_CHECKING:
-    from hutch.client.project import Project
+    from hutch.sdk.project import Project
 
 
 class Endpoint(Struct, frozen=True):
@@ -92,7 +92,7 @@ def reach(project: "Project", model: Model) -> Endpoint:
     endpoint = Endpoint(model, url.rstrip("/"), None)
     key: str | None = None
     if model.api_key:
-        from hutch.client.secrets import resolve
+        from hutch.client.host.secrets import resolve
 
         key = resolve("model.api_key", model.api_key, project.repository.root)
     elif endpoint.is_vendors or not model.base_url:

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from hutch.agent.endpoint import ModelChoice
 from hutch.agent.jobs import Job, admit, at_work, make_ready, plan
 from hutch.agent.profiles import Brief, read_agent
-from hutch.client.environment import Environment
-from hutch.core.messages.base import Stream
-from hutch.core.messages.commands import Command, Run
-from hutch.core.messages.runs import LendModel, LentModel
 from hutch.core.records import Caller, Step
-from hutch.wire.calling import Call
+from hutch.sdk.environment import Environment
+from hutch.wire.connection import Call
+from hutch.wire.messages.base import Stream
+from hutch.wire.messages.commands import Command, Run
+from hutch.wire.messages.runs import LendModel, LentModel
 
 OnOutput = Callable[[Stream, bytes], object]
 
@@ -56,7 +56,7 @@ class Visit:
             return self._judge(self._env.exchange(request, talk, repeatable=lambda: False))
 
     def run_on_terminal(self) -> Step:
-        from hutch.client.terminal import attach
+        from hutch.client.host.terminal import attach
 
         with self._starting(interactive=True) as command:
             return self._judge(attach(self._env, command))

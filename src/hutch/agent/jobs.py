@@ -18,16 +18,16 @@ from hutch.agent.endpoint import (
 from hutch.agent.profiles import Profile, read_agent
 from hutch.agent.programs import bring_program
 from hutch.core.config import Model
-from hutch.core.errors import InvalidInput, Paused
-from hutch.core.messages.environments import Attend
-from hutch.core.messages.runs import AdmitTurn
 from hutch.core.providers import PROVIDERS
 from hutch.core.text import size_text
-from hutch.wire.calling import Call
+from hutch.errors import InvalidInput, Paused
+from hutch.wire.connection import Call
+from hutch.wire.messages.environments import Attend
+from hutch.wire.messages.runs import AdmitTurn
 
 if TYPE_CHECKING:
-    from hutch.client.environment import Environment
-    from hutch.client.project import Project
+    from hutch.sdk.environment import Environment
+    from hutch.sdk.project import Project
 
 MOST_TURNS = 500
 

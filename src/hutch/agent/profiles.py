@@ -10,8 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
-from hutch.core.errors import InvalidInput
 from hutch.core.providers import PROVIDERS
+from hutch.errors import InvalidInput
 
 
 @dataclass(frozen=True)

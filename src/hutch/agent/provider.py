@@ -27,10 +27,11 @@ from pydantic_ai.tools import ToolDefinition
 
 from hutch.agent.endpoint import Endpoint
 from hutch.agent.transcript import Listener
-from hutch.core.errors import Cancelled, ConfigError, Error, Unavailable
 from hutch.core.providers import PROVIDERS
 from hutch.core.text import one_line
-from hutch.functions.tools import Invocation, Tool
+from hutch.errors import Cancelled, ConfigError, Error, Unavailable
+from hutch.tools.definition import Tool
+from hutch.tools.invocation import Invocation
 
 if TYPE_CHECKING:
     from pydantic_ai.models.anthropic import AnthropicModel

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 import click
 
 from hutch.cli.output import show_progress
-from hutch.core.errors import Error
+from hutch.errors import Error
 
 if TYPE_CHECKING:
-    from hutch.client.environment import Environment
-    from hutch.client.project import Project
+    from hutch.sdk.environment import Environment
+    from hutch.sdk.project import Project
 
 
 def current_project() -> "Project":
     """The repository around the current folder, open until the command ends."""
-    from hutch.client.project import open
+    from hutch.sdk.project import open
 
     root = click.get_current_context().find_root()
     if root.obj is None:
@@ -29,7 +29,7 @@ def environment(name: str) -> "Environment":
 
 
 def complete_environment(_: click.Context, __: click.Parameter, prefix: str) -> list[str]:
-    from hutch.client.project import open
+    from hutch.sdk.project import open
 
     with suppress(Error), open(".") as project:
         return [summary.id for summary in project.list() if summary.id.startswith(prefix)]

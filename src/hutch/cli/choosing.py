@@ -7,13 +7,13 @@ import click
 
 from hutch.cli.arguments import current_project
 from hutch.cli.output import ago, tell
-from hutch.core.errors import InvalidInput, NotFound
 from hutch.core.names import split_step
 from hutch.core.text import one_line
+from hutch.errors import InvalidInput, NotFound
 
 if TYPE_CHECKING:
-    from hutch.client.environment import Environment
     from hutch.core.environments import Summary
+    from hutch.sdk.environment import Environment
 
 
 def chosen_environment(name: str | None, *, or_behind: bool = False) -> "Environment":

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import click
 
 from hutch.cli.output import print_table
-from hutch.client.comparison import Attempt, compare
-from hutch.client.environment import Environment
-from hutch.client.records.summaries import duration
 from hutch.core.text import one_line
+from hutch.records.summaries import duration
+from hutch.sdk.comparison import Attempt, compare
+from hutch.sdk.environment import Environment
 
 _MOST_SHARED = 20
 

@@ -9,9 +9,9 @@ from typing import NoReturn
 
 import click
 
-from hutch import __version__
 from hutch.cli.output import report_error
-from hutch.core.errors import Error
+from hutch.core.version import VERSION
+from hutch.errors import Error
 
 SECTIONS = {
     "Work": "create exec cp run shell functions stdio",
@@ -52,7 +52,7 @@ class Commands(click.Group):
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="hutch", message="%(prog)s %(version)s")
+@click.version_option(VERSION, prog_name="hutch", message="%(prog)s %(version)s")
 def hutch() -> None:
     """A container and a git branch for every coding agent.
 

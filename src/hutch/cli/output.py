@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 import click
 import msgspec
 
-from hutch.core.errors import Error
 from hutch.core.text import counted, one_line, printable, printable_json
+from hutch.errors import Error
 
 _SPANS = (
     ("year", 31_536_000),

@@ -10,16 +10,16 @@ from functools import partial
 import click
 
 from hutch.agent.attempts import Attempt, carry_out, require_success
-from hutch.agent.detaching import hand_over
+from hutch.agent.detach import hand_over
 from hutch.agent.inside import OnOutput, Visit
 from hutch.agent.jobs import Job, make_ready
 from hutch.agent.transcript import Listener, Transcript
 from hutch.cli.output import print_json, report_error, tell
-from hutch.client.environment import Environment
-from hutch.core.errors import Error
-from hutch.core.messages.base import Stream
 from hutch.core.text import without_escapes
+from hutch.errors import Error
 from hutch.functions.scope import Scope
+from hutch.sdk.environment import Environment
+from hutch.wire.messages.base import Stream
 
 Write = Callable[[str], object]
 

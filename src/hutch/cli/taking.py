@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import click
 
 from hutch.cli.output import print_json, tell, warn
-from hutch.core.errors import UnmergedWork
+from hutch.errors import UnmergedWork
 
 if TYPE_CHECKING:
-    from hutch.client.environment import Environment
-    from hutch.client.git.taking import Taken
+    from hutch.client.git.merge import Taken
+    from hutch.sdk.environment import Environment
 
 hooks_option = click.option(
     "--hooks", is_flag=True, help="Run git's hooks. A tracked one may be the agent's."

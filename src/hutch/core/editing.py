@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from itertools import islice
 
-from hutch.core.errors import InvalidInput, NotFound
+from hutch.errors import InvalidInput, NotFound
 
 _MOST_SHOWN = 20
 _CONTEXT = 3

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
-from hutch.core.errors import InvalidInput
+from hutch.errors import InvalidInput
 
 HOST = "host"
 REMOTE_DEFAULT = "ubuntu:24.04"

@@ -4,7 +4,7 @@ import random
 import re
 from collections.abc import Collection
 
-from hutch.core.errors import InvalidInput, NotFound
+from hutch.errors import InvalidInput, NotFound
 
 _VALID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 

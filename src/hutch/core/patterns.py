@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from hutch.core.errors import InvalidInput
+from hutch.errors import InvalidInput
 
 _TOKEN = re.compile(rb"\\.|\*+|\[(?>[!^]?\]?(?:\[:[a-z]*:\]|\\.|[^\]\\])*)\]|.", re.DOTALL)
 _MEMBER = re.compile(rb"\[:([a-z]*):\]|(\\?.)(?:-(\\?.))?", re.DOTALL)

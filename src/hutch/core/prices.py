@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from hutch.core.config import Model
-from hutch.core.errors import Refused
+from hutch.errors import Refused
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider

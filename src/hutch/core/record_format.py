@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from hutch.core.errors import Damaged
 from hutch.core.records import Step
+from hutch.errors import Damaged
 
 FORMAT = 1
 """Raised only for a change that an older reader would misread."""

@@ -6,7 +6,7 @@ In the module's container these names come from `modules/guest.py`.
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from hutch.core.errors import Unavailable
+from hutch.errors import Unavailable
 
 F = TypeVar("F", bound=Callable[..., object])
 

@@ -5,12 +5,12 @@ import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from hutch.core.errors import Error, InvalidInput, NotFound
 from hutch.core.output import HeadAndTail
-from hutch.functions.control import Control
+from hutch.errors import Error, InvalidInput, NotFound
 from hutch.functions.function import Function
-from hutch.functions.showing import as_text, preview
+from hutch.functions.rendering import as_text, preview
 from hutch.functions.types import object_type, type_for
+from hutch.util.cancellation import Control
 
 if TYPE_CHECKING:
     from hutch.functions.registry import Registry

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from hutch.core.errors import InvalidInput
 from hutch.core.text import one_line
-from hutch.functions.control import Control
+from hutch.errors import InvalidInput
 from hutch.functions.scope import Layer, Scope
 from hutch.functions.types import Mismatch, Type, type_name
+from hutch.util.cancellation import Control
 
 if TYPE_CHECKING:
-    from hutch.client.environment import Environment
     from hutch.functions.registry import Registry
+    from hutch.sdk.environment import Environment
 
 
 class Parameter(Struct, frozen=True):

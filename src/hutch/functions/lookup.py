@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from typing import NamedTuple, Self
 
-from hutch.core.errors import Error, InvalidInput, NotFound
+from hutch.errors import Error, InvalidInput, NotFound
 from hutch.functions.builtin import builtins
 from hutch.functions.function import Function
 from hutch.functions.modules.library import Library, Offer

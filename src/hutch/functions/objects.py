@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from hutch.client.environment import Environment
 from hutch.core.environments import ProcessInfo
-from hutch.core.errors import NotFound
+from hutch.errors import NotFound
 from hutch.functions.scope import Output
+from hutch.sdk.environment import Environment
 
 if TYPE_CHECKING:
     from hutch.agent.conversation import Conversation

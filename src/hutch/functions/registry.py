@@ -5,15 +5,15 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self
 
-from hutch.client.environment import Environment
-from hutch.client.project import Project
-from hutch.core.errors import Error, InvalidInput, NotFound
+from hutch.errors import Error, InvalidInput, NotFound
 from hutch.functions import for_models, lookup
-from hutch.functions.control import Control as Control
 from hutch.functions.function import Context, Function
 from hutch.functions.modules.library import Library
 from hutch.functions.scope import LAYERS, Scope
 from hutch.functions.types import object_type, type_name
+from hutch.sdk.environment import Environment
+from hutch.sdk.project import Project
+from hutch.util.cancellation import Control as Control
 
 
 class Registry:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, Self
 
-from hutch.core.errors import InvalidInput, Refused
+from hutch.errors import InvalidInput, Refused
 
 if TYPE_CHECKING:
     from hutch.agent.endpoint import ModelChoice

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from hutch.core.errors import InvalidInput
-from hutch.functions.describing import OBJECTS, describe_type
+from hutch.errors import InvalidInput
+from hutch.functions.signatures import OBJECTS, describe_type
 
 Form = Literal[
     "str", "int", "float", "bool", "bytes", "None", "Any",
@@ -169,7 +169,7 @@ def type_for(wanted: object) -> Type:
 def object_type(value: object) -> str | None:
     """Which of the objects a value is. None for plain data."""
     for kind in type(value).__mro__:
-        if kind.__name__ in OBJECTS and kind.__module__.startswith(("hutch.client", __package__)):
+        if kind.__name__ in OBJECTS and kind.__module__.startswith(("hutch.sdk", __package__)):
             return kind.__name__
     return None
 

@@ -1,1 +1,1 @@
-"""The MCP server: the tools of `hutch.functions.tools`, over stdio or HTTP."""
+"""The MCP server: the tools of `hutch.tools`, over stdio or HTTP."""

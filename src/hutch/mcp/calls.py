@@ -5,7 +5,8 @@ from typing import Any
 
 from hutch.core.records import Caller
 from hutch.core.text import one_line
-from hutch.functions.tools import Answer, Invocation, Toolbox
+from hutch.tools.invocation import Invocation
+from hutch.tools.toolbox import Answer, Toolbox
 
 PROGRESS_SECONDS = 2.0
 MOST_CALLS = 64

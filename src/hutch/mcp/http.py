@@ -11,9 +11,9 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
-from hutch.client.home import state_folder
-from hutch.core.errors import Unavailable
+from hutch.errors import Unavailable
 from hutch.mcp.server import ToolServer
+from hutch.util.user_dirs import state_folder
 
 TOKEN_VARIABLE = "HUTCH_MCP_TOKEN"
 

@@ -11,11 +11,13 @@ from urllib.parse import unquote, urlsplit
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 
-from hutch import __version__
 from hutch.core.records import Caller
 from hutch.core.text import one_line
-from hutch.functions.tools import RULES, Answer, Session, Toolbox
+from hutch.core.version import VERSION
+from hutch.integrations.agents.rules import RULES
 from hutch.mcp.calls import MOST_CALLS, PROGRESS_SECONDS, ToolCall
+from hutch.tools.session import Session
+from hutch.tools.toolbox import Answer, Toolbox
 
 Context = ServerRequestContext[Any]
 
@@ -34,7 +36,7 @@ class ToolServer:
         self._threads = ThreadPoolExecutor(MOST_CALLS, "hutch-tool")
         self.protocol: Server[Any] = Server(
             "hutch",
-            version=__version__,
+            version=VERSION,
             instructions=RULES,
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,

@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from hutch.mcp.calls import MOST_CALLS, PROGRESS_SECONDS, ToolCall
-from hutch.wire.threads import run_aside
+from hutch.util.threads import run_aside
 
 Id = int | str
 Begin = Callable[[str, Mapping[str, Any]], ToolCall]

@@ -14,7 +14,7 @@ from mcp.server.stdio import stdio_server
 
 from hutch.mcp.server import ToolServer
 from hutch.mcp.shortcut import Shortcut
-from hutch.wire.threads import run_aside
+from hutch.util.threads import run_aside
 
 
 class _Lines(io.TextIOBase):

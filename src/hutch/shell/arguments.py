@@ -6,12 +6,12 @@ from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
-from hutch.client.environment import Environment
-from hutch.core.errors import InvalidInput
+from hutch.errors import InvalidInput
 from hutch.functions.function import Function, Parameter
 from hutch.functions.objects import File
-from hutch.functions.showing import as_text, preview
+from hutch.functions.rendering import as_text, preview
 from hutch.functions.types import Mismatch
+from hutch.sdk.environment import Environment
 from hutch.shell.help import flag, usage
 from hutch.shell.syntax import Text, Word
 from hutch.shell.words import Words

@@ -7,12 +7,12 @@ import json
 from collections.abc import Callable
 from difflib import get_close_matches
 
-from hutch.client.environment import Environment
-from hutch.core.errors import InvalidInput, NotFound
+from hutch.errors import InvalidInput, NotFound
 from hutch.functions.lookup import fits
+from hutch.functions.rendering import as_data, preview
 from hutch.functions.scope import Layer
-from hutch.functions.showing import as_data, preview
 from hutch.functions.types import object_type
+from hutch.sdk.environment import Environment
 from hutch.shell import help
 from hutch.shell.exporting import export
 from hutch.shell.session import Session

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from hutch.core.errors import Error
+from hutch.errors import Error
 from hutch.functions.function import Function
 from hutch.functions.lookup import Address, fits
-from hutch.functions.showing import preview
+from hutch.functions.rendering import preview
 from hutch.functions.types import object_type
 from hutch.shell import help
 from hutch.shell.arguments import takes_command

@@ -6,9 +6,9 @@ import threading
 
 import click
 
-from hutch.core.errors import Error
-from hutch.core.messages.base import Stream
 from hutch.core.text import printable
+from hutch.errors import Error
+from hutch.wire.messages.base import Stream
 
 
 class Console:

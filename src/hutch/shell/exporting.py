@@ -2,10 +2,10 @@
 
 import click
 
-from hutch.client.environment import Environment
-from hutch.core.errors import InvalidInput, Refused
 from hutch.core.text import counted
+from hutch.errors import InvalidInput, Refused
 from hutch.functions.types import type_name
+from hutch.sdk.environment import Environment
 from hutch.shell.session import Session
 
 _YES = ("--yes", "-y")
@@ -13,7 +13,7 @@ _YES = ("--yes", "-y")
 
 def export(session: Session, piped: object, words: list[str]) -> None:
     """Show the changes, and stage them in your checkout if you agree. Takes --yes, and paths."""
-    from hutch.client.environment.changes import Changes
+    from hutch.sdk.changes import Changes
 
     console, paths = session.console, [word for word in words if word not in _YES] or None
     subject = session.registry.env if piped is None else piped

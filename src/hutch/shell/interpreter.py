@@ -6,20 +6,20 @@ from dataclasses import dataclass, replace
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from hutch.client.environment import Environment
-from hutch.client.environment.commands import Result
-from hutch.core.errors import Error, InvalidInput, NotFound
-from hutch.core.messages.base import Stream
-from hutch.functions.control import Control
+from hutch.errors import Error, InvalidInput, NotFound
 from hutch.functions.function import Function
-from hutch.functions.showing import as_text, ending
+from hutch.functions.rendering import as_text, ending
 from hutch.functions.types import object_type
+from hutch.sdk.environment import Environment
+from hutch.sdk.environment.commands import Result
 from hutch.shell import help
 from hutch.shell.arguments import Arguments, WantsHelp
 from hutch.shell.commands import COMMANDS, NAMESPACES, run_command
 from hutch.shell.session import Session
 from hutch.shell.syntax import Assignment, Pipeline, Prompt, Stage, Statement, parse
 from hutch.shell.words import Words
+from hutch.util.cancellation import Control
+from hutch.wire.messages.base import Stream
 
 
 @dataclass(frozen=True)

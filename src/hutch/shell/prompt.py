@@ -12,8 +12,8 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
-from hutch.core.errors import Error
 from hutch.core.text import one_line
+from hutch.errors import Error
 from hutch.shell.completion import complete
 from hutch.shell.interpreter import Interpreter
 from hutch.shell.session import Session

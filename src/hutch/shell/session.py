@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from hutch.client.environment import Environment
-from hutch.client.project import Project
 from hutch.functions.registry import Registry
 from hutch.functions.scope import Scope
+from hutch.sdk.environment import Environment
+from hutch.sdk.project import Project
 from hutch.shell.console import Console
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from hutch.core.errors import InvalidInput
+from hutch.errors import InvalidInput
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 DEEPEST = 40

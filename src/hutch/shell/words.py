@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 
-from hutch.core.errors import NotFound
-from hutch.functions.showing import as_text
+from hutch.errors import NotFound
+from hutch.functions.rendering import as_text
 from hutch.shell.syntax import Part, Pipeline, Substitution, Text, Variable, Word
 
 

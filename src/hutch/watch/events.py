@@ -7,13 +7,13 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from hutch.client.environment import Environment
-from hutch.client.project import Project
-from hutch.client.records.text import step_line
-from hutch.client.watching import Watcher
 from hutch.core.environments import Status, Summary
-from hutch.core.errors import NotFound
 from hutch.core.text import one_line
+from hutch.errors import NotFound
+from hutch.records.text import step_line
+from hutch.sdk.environment import Environment
+from hutch.sdk.project import Project
+from hutch.sdk.watcher import Watcher
 
 
 class Event(Struct, frozen=True):

@@ -2,14 +2,14 @@
 
 from rich.text import Text
 
-from hutch.client.environment import Environment
-from hutch.client.records.summaries import has_failed, headline
-from hutch.client.records.text import render_step
 from hutch.core.environments import Status, Summary
-from hutch.core.messages.oversight import Peek
 from hutch.core.records import Step
 from hutch.core.text import counted, one_line, without_escapes
+from hutch.records.summaries import has_failed, headline
+from hutch.records.text import render_step
+from hutch.sdk.environment import Environment
 from hutch.watch.events import ports_text
+from hutch.wire.messages.commands import Peek
 
 COLUMNS = ("Environment", "Status", "Title", "Step", "Running", "Ports")
 

@@ -14,16 +14,16 @@ from textual.containers import Horizontal, VerticalScroll
 from textual.message import Message
 from textual.widgets import DataTable, Footer, OptionList, Static, TabbedContent, TabPane
 
-from hutch.client.environment import Environment
-from hutch.client.project import Project
-from hutch.client.watching import Watcher
 from hutch.core.environments import Summary
-from hutch.core.errors import Error
-from hutch.core.messages.environments import Changed
 from hutch.core.records import Step
 from hutch.core.text import printable
+from hutch.errors import Error
+from hutch.sdk.environment import Environment
+from hutch.sdk.project import Project
+from hutch.sdk.watcher import Watcher
 from hutch.watch import panes
 from hutch.watch.dialogs import Ask, Confirm
+from hutch.wire.messages.environments import Changed
 
 _NEWEST_STEPS = 200
 _TICK_SECONDS = 1.0

@@ -8,9 +8,9 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from hutch.core.errors import Cancelled, Damaged, Error
-from hutch.core.frames import CHUNK, HEADER, LARGEST_FRAME, WINDOW, Kind, Remark
-from hutch.core.messages.base import Stream
+from hutch.errors import Cancelled, Damaged, Error
+from hutch.wire.frames import CHUNK, HEADER, LARGEST_FRAME, WINDOW, Kind, Remark
+from hutch.wire.messages.base import Stream
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 
-from hutch.core.frames import HEADER, LARGEST_FRAME, Kind
+from hutch.wire.frames import HEADER, LARGEST_FRAME, Kind
 
 
 def frame(number: int, kind: Kind, payload: bytes = b"", stream: int = 0) -> bytes:

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from hutch.core.errors import Error
-from hutch.worker.boot.launch import launch
+from hutch.errors import Error
+from hutch.worker.launch import launch
 
 try:
     launch(Path(sys.argv[1]).absolute())

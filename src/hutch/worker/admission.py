@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from hutch.core.errors import Refused
-from hutch.core.frames import Envelope
-from hutch.core.messages.base import Request, StepRequest
-from hutch.core.messages.commands import Run, Stop
-from hutch.core.messages.environments import Create, Fork
-from hutch.core.messages.worker import GetStatus, StopWorker
+from hutch.errors import Refused
 from hutch.wire.channel import Channel
-from hutch.wire.serving import Answer, serve
+from hutch.wire.frames import Envelope
+from hutch.wire.messages.base import Request, StepRequest
+from hutch.wire.messages.commands import Run, Stop
+from hutch.wire.messages.environments import Create, Fork
+from hutch.wire.messages.worker import GetStatus, StopWorker
+from hutch.wire.server import Answer, serve
 
 MOST_CONNECTIONS = 2048
 MOST_CALLS = 8192

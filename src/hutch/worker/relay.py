@@ -10,9 +10,9 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from hutch.core.errors import Error
-from hutch.core.frames import CHUNK
-from hutch.wire.nearby import GREETING, reach_worker, running_worker, stop_worker
+from hutch.errors import Error
+from hutch.wire.frames import CHUNK
+from hutch.wire.local import GREETING, reach_worker, running_worker, stop_worker
 
 
 def relay(state: Path) -> None:

@@ -12,16 +12,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from hutch.core.errors import Error, Unavailable
+from hutch.errors import Error, Unavailable
+from hutch.util.threads import if_free
 from hutch.worker import handlers
-from hutch.worker.boot.keeper import Keeper
-from hutch.worker.containers.cgroups import remove_leftovers
-from hutch.worker.containers.orphans import orphans
 from hutch.worker.environments import commands
-from hutch.worker.locks import if_free
+from hutch.worker.maintenance.recovery import open_store
+from hutch.worker.maintenance.scheduler import keep_house
 from hutch.worker.runs import interrupt_runs, pause_interrupted
-from hutch.worker.upkeep.housekeeping import keep_house
-from hutch.worker.upkeep.recovery import open_store
+from hutch.worker.system.cgroups import remove_leftovers
+from hutch.worker.system.parent import ParentProcess
+from hutch.worker.system.reaper import orphans
 from hutch.worker.worker import Worker
 
 IDLE_SECONDS = 600
@@ -31,7 +31,9 @@ _LEAVING_SECONDS = 45
 log = logging.getLogger(__name__)
 
 
-def run_worker(state: Path, pid: int, keeper: Keeper | None, ready: Callable[[], None]) -> None:
+def run_worker(
+    state: Path, pid: int, keeper: ParentProcess | None, ready: Callable[[], None]
+) -> None:
     handlers.load()
     worker = Worker(state, pid, keeper)
     os.chdir(worker.layers.folder)
@@ -94,7 +96,7 @@ def _attend(worker: Worker) -> None:
                 env.changed()
             with if_free(env.turn, env.lock) as is_free:
                 if is_free and not env.services:
-                    env.residence.rest()
+                    env.resources.rest()
         if not worker.is_busy and time.monotonic() - worker.last_busy > patience:
             return
 
@@ -114,7 +116,7 @@ def _wind_down(worker: Worker) -> None:
                     time.sleep(0.01)
                 env.lock.acquire()  # For good: no step begins after this.
                 env.services.drop_all()
-                env.residence.close()
+                env.resources.close()
         except Exception:
             log.exception("an environment did not stop cleanly")
     worker.histories.close()

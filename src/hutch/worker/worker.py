@@ -9,31 +9,31 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from hutch.core.environments import Details
-from hutch.core.errors import Disconnected
-from hutch.core.frames import Envelope, Remark
-from hutch.core.messages.base import EnvironmentRequest, Request, StepRequest, reply_type
-from hutch.core.messages.commands import Dial, ReadLogs, Run
-from hutch.core.messages.environments import Attend, Watch
-from hutch.core.messages.network import ServeSshAgent
-from hutch.core.messages.upkeep import CollectGarbage
 from hutch.core.records import Step
+from hutch.errors import Disconnected
 from hutch.wire.channel import Channel
+from hutch.wire.frames import Envelope, Remark
+from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest, reply_type
+from hutch.wire.messages.commands import Dial, ReadLogs, Run
+from hutch.wire.messages.environments import Attend, Watch
+from hutch.wire.messages.maintenance import CollectGarbage
+from hutch.wire.messages.network import ServeSshAgent
 from hutch.worker import handlers
 from hutch.worker.admission import Admission
-from hutch.worker.boot.keeper import Keeper
-from hutch.worker.boot.launch import SOCKET
-from hutch.worker.containers.choosing import choose_runtime
-from hutch.worker.containers.runtime import Runtime
 from hutch.worker.environments.commands import repeat_output
 from hutch.worker.environments.environment import Environment
-from hutch.worker.environments.readying import Readier
+from hutch.worker.environments.prewarm import Prewarmer
 from hutch.worker.environments.registry import Registry
-from hutch.worker.gateway import Gateway
+from hutch.worker.gateway.gateway import Gateway
+from hutch.worker.git.history import Histories
 from hutch.worker.handlers import Handler
-from hutch.worker.history import Histories
-from hutch.worker.images import ImageStore
+from hutch.worker.images.store import ImageStore
+from hutch.worker.launch import SOCKET
 from hutch.worker.layers.store import LayerStore
-from hutch.worker.upkeep.stamp import Stamp, last_safe
+from hutch.worker.maintenance.stamp import Stamp, last_safe
+from hutch.worker.sandbox.runtime import Runtime
+from hutch.worker.sandbox.runtime_probe import choose_runtime
+from hutch.worker.system.parent import ParentProcess
 
 
 class Work(NamedTuple):
@@ -43,7 +43,7 @@ class Work(NamedTuple):
 
 
 class Worker:
-    def __init__(self, state: Path, pid: int, keeper: Keeper | None) -> None:
+    def __init__(self, state: Path, pid: int, keeper: ParentProcess | None) -> None:
         self.state = state
         self.pid = pid
         """As the machine sees it."""
@@ -55,7 +55,7 @@ class Worker:
         self.images = ImageStore(_made(state / "images"), self.layers)
         self.histories = Histories(_made(state / "history"), self.layers)
         self.gateway = Gateway(_made(state / "gateway"))
-        self.readier = Readier()
+        self.prewarmer = Prewarmer()
         self.environments = Registry(self)
         self.admission = Admission(lambda: len(self.environments.all()))
         self.stopping = threading.Event()

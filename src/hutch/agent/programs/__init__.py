@@ -1,5 +1,5 @@
 """Bringing an agent's program into an environment, whatever its image."""
 
-from hutch.agent.programs.bringing import bring_program
+from hutch.agent.programs.install import bring_program
 
 __all__ = ["bring_program"]

@@ -10,7 +10,7 @@ import tarfile
 from pathlib import Path
 from typing import IO
 
-from hutch.core.errors import Unavailable
+from hutch.errors import Unavailable
 
 START = "start"
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from hutch.agent.programs.bundle import Bundle
-from hutch.core.errors import Unavailable
 from hutch.core.text import one_line
-from hutch.wire.calling import Progress
+from hutch.errors import Unavailable
+from hutch.wire.connection import Progress
 
 CPUS = {"x86_64": "x64", "aarch64": "arm64"}
 FRESH_SECONDS = 7 * 86_400

@@ -9,7 +9,7 @@ from hutch.cli.arguments import env_argument, environment, json_option
 from hutch.cli.output import print_json, print_table, tell
 
 if TYPE_CHECKING:
-    from hutch.core.messages.network import Balance
+    from hutch.wire.messages.network import Balance
 
 _UNSEEN = (
     "Tokens and money are counted for `hutch run` and for model calls from inside. They are not "

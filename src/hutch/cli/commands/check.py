@@ -5,8 +5,8 @@ import click
 from hutch.cli.arguments import current_project, json_option, optional_env_argument
 from hutch.cli.choosing import chosen_state
 from hutch.cli.output import print_json
-from hutch.core.errors import NotFound
 from hutch.core.text import one_line, printable
+from hutch.errors import NotFound
 
 
 @click.command()

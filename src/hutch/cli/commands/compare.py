@@ -2,7 +2,7 @@ import click
 
 from hutch.cli.arguments import current_project, envs_argument, json_option
 from hutch.cli.output import print_json
-from hutch.core.errors import NotFound
+from hutch.errors import NotFound
 
 
 @click.command()
@@ -15,7 +15,7 @@ def command(envs: tuple[str, ...], no_checks: bool, as_json: bool) -> None:
     With no ENV, all environments are compared. `hutch apply` takes one, or paths from several.
     """
     from hutch.cli.comparing import print_comparison
-    from hutch.client.comparison import compare
+    from hutch.sdk.comparison import compare
 
     project = current_project()
     named = {env.id: env for env in map(project.get, envs)}

@@ -14,8 +14,8 @@ from hutch.cli.arguments import (
 )
 from hutch.cli.commands import setup
 from hutch.cli.output import print_json, tell, warn
-from hutch.core.errors import NotFound
 from hutch.core.text import printable
+from hutch.errors import NotFound
 
 if TYPE_CHECKING:
     from hutch.core.config import Config
@@ -50,7 +50,7 @@ def show(env: str | None, as_json: bool) -> None:
     import json
 
     from hutch.client.config.container_use import as_container_use, beyond_container_use
-    from hutch.client.config.reading import project_source
+    from hutch.client.config.sources import project_source
 
     config = environment(env).inspect().config if env else _config()
     shared = {"base_image": _image(config)} | as_container_use(config)
@@ -148,7 +148,7 @@ def _named_values(name: str, key: str, meaning: str, wrap: Callable[[str], objec
     @click.argument("entry", metavar="KEY")
     def unset(entry: str) -> None:
         """Remove one."""
-        from hutch.client.config.reading import project_source
+        from hutch.client.config.sources import project_source
 
         if entry not in project_source(current_project().repository.root).settings.get(key, {}):
             raise NotFound(f"the project's `{key}` has no {entry!r}", hint="`list` shows them.")

@@ -4,10 +4,10 @@ import click
 
 from hutch.cli.arguments import current_project, envs_argument
 from hutch.cli.output import agrees, report_error, tell
-from hutch.core.errors import Error, UnmergedWork
+from hutch.errors import Error, UnmergedWork
 
 if TYPE_CHECKING:
-    from hutch.client.environment import Environment
+    from hutch.sdk.environment import Environment
 
 
 @click.command("delete")

@@ -12,7 +12,7 @@ from hutch.core.text import printable
 @json_option
 def command(runner: str | None, as_json: bool) -> None:
     """Check all that Hutch needs, and print how to fix what is missing."""
-    from hutch.client.doctor import examine
+    from hutch.sdk.doctor import examine
 
     findings = examine(runner)
     if as_json:

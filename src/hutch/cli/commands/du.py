@@ -10,7 +10,7 @@ from hutch.core.text import size_text
 @json_option
 def command(runner: str | None, as_json: bool) -> None:
     """Show what holds the disk, in all repositories."""
-    from hutch.client.upkeep import Store, configured_runner
+    from hutch.sdk.store import Store, configured_runner
 
     uses = Store(runner or configured_runner()).usage()
     if as_json:

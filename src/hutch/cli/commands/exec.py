@@ -9,14 +9,14 @@ import click
 
 from hutch.cli.arguments import env_argument, environment, why_option
 from hutch.cli.output import report_error, tell, warn
-from hutch.core.errors import Error
-from hutch.core.frames import CHUNK
-from hutch.core.messages.base import Stream
+from hutch.errors import Error
+from hutch.wire.frames import CHUNK
+from hutch.wire.messages.base import Stream
 
 if TYPE_CHECKING:
-    from hutch.client.environment import Environment
     from hutch.core.records import Step
-    from hutch.wire.calling import Call
+    from hutch.sdk.environment import Environment
+    from hutch.wire.connection import Call
 
 OWN_FAILURE = 125
 

@@ -13,7 +13,7 @@ from hutch.core.text import printable
 @json_option
 def command(repair: bool, runner: str | None, as_json: bool) -> None:
     """Check the store: images, layers, workspaces, journals and history."""
-    from hutch.client.upkeep import Store, configured_runner
+    from hutch.sdk.store import Store, configured_runner
 
     faults = Store(runner or configured_runner(), show_progress).check(repair=repair)
     if as_json:

@@ -11,7 +11,7 @@ from hutch.core.text import size_text
 @json_option
 def command(thin: bool, runner: str | None, as_json: bool) -> None:
     """Remove all that no environment needs, images apart."""
-    from hutch.client.upkeep import Store, configured_runner
+    from hutch.sdk.store import Store, configured_runner
 
     freed = Store(runner or configured_runner()).collect(thin=thin)
     if as_json:

@@ -3,14 +3,14 @@ import sys
 import click
 
 from hutch.cli.output import warn
-from hutch.core.errors import Error
+from hutch.errors import Error
 
 
 @click.command(hidden=True)
 @click.argument("agent")
 def command(agent: str) -> None:
     """Record a prompt or a reply. `hutch setup` has the agent call this."""
-    from hutch.client.agents.hooks import record
+    from hutch.integrations.agents.hooks import record
 
     try:
         record(agent, sys.stdin.buffer.read())

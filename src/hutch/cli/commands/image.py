@@ -2,8 +2,8 @@ import click
 
 from hutch.cli.arguments import current_project, json_option
 from hutch.cli.output import ago, print_json, print_table, tell
-from hutch.core.errors import InvalidInput
 from hutch.core.text import size_text
+from hutch.errors import InvalidInput
 
 runner_option = click.option("--on", "runner", metavar="RUNNER", help="Whose images.")
 
@@ -18,7 +18,7 @@ def command() -> None:
 @json_option
 def list_(runner: str | None, as_json: bool) -> None:
     """Show the images that are held, and need no network."""
-    from hutch.client.images.managing import list_images
+    from hutch.sdk.images import list_images
 
     images = list_images(current_project(), _place(runner))
     if as_json:
@@ -39,7 +39,7 @@ def pull(image: str | None, runner: str | None) -> None:
 
     Without IMAGE, the project's own.
     """
-    from hutch.client.images import provide_image
+    from hutch.client.images.resolve import provide_image
 
     project = current_project()
     click.echo(provide_image(project, _place(runner), image or project.config().image, latest=True))
@@ -49,7 +49,7 @@ def pull(image: str | None, runner: str | None) -> None:
 def pin() -> None:
     """Write into the config the digest that its image's tag has now."""
     from hutch.client.config.editing import change_config
-    from hutch.client.images import managing
+    from hutch.sdk import images as managing
 
     project = current_project()
     if not (image := project.config().image):
@@ -63,7 +63,7 @@ def pin() -> None:
 @runner_option
 def remove(images: tuple[str, ...], runner: str | None) -> None:
     """Remove images that no environment uses, by name or id."""
-    from hutch.client.images.managing import remove_image
+    from hutch.sdk.images import remove_image
 
     for image in images:
         click.echo(remove_image(current_project(), _place(runner), image))

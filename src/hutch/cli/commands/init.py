@@ -4,7 +4,7 @@ import click
 
 from hutch.cli.arguments import current_project
 from hutch.cli.output import show_progress, tell, warn
-from hutch.core.errors import Error
+from hutch.errors import Error
 
 
 @click.command("init")
@@ -18,16 +18,16 @@ def command(image: str | None, no_pin: bool, dry_run: bool, force: bool, yes: bo
 
     Knows Python, Node, Go and Rust. It also opens the repository to your agents' MCP servers.
     """
-    from hutch.client.agents.reach import register
-    from hutch.client.config import reading, schema
+    from hutch.client.config import schema, sources
     from hutch.client.config.editing import start_config
     from hutch.client.config.proposal import propose
+    from hutch.integrations.agents.allowed_repositories import register
 
     project = current_project()
     root = project.repository.root
     if not dry_run:
         register(project.repository)
-    if not (force or dry_run) and (source := reading.project_source(root)).name:
+    if not (force or dry_run) and (source := sources.project_source(root)).name:
         tell(f"Hutch uses {source.name} as it is. --force replaces it with a proposal.")
         if source.warning:
             warn(source.warning)
@@ -41,12 +41,12 @@ def command(image: str | None, no_pin: bool, dry_run: bool, force: bool, yes: bo
     if dry_run or (is_asked and not click.confirm("Write it?", default=True, err=True)):
         return
     start_config(project, text)
-    tell(f"Wrote {reading.OWN_FILE}. Next: `hutch setup AGENT`, or `hutch create`.")
+    tell(f"Wrote {sources.OWN_FILE}. Next: `hutch setup AGENT`, or `hutch create`.")
 
 
 def _pinned(image: str) -> str:
-    from hutch.client.images.managing import pin
     from hutch.core.image_names import HOST, RegistryName, parse_image
+    from hutch.sdk.images import pin
 
     if image == HOST or not isinstance(parse_image(image), RegistryName) or "@" in image:
         return image

@@ -12,8 +12,8 @@ from hutch.core.record_format import UNREADABLE
 from hutch.core.text import printable_json
 
 if TYPE_CHECKING:
-    from hutch.client.records.reading import Records
     from hutch.core.records import Step
+    from hutch.records.reader import Records
 
 _NUMBER = click.IntRange(min=0)
 
@@ -50,8 +50,8 @@ def command(
     ENV@N ends at step N. With --follow, --json prints one step a line. The log of merged work can
     still be read after its environment is deleted.
     """
-    from hutch.client.environment import Environment
-    from hutch.client.records.selection import Selection
+    from hutch.records.selection import Selection
+    from hutch.sdk.environment import Environment
 
     name, last = split_step(env) if env else (None, None)
     if follow and (last, step) != (None, None):
@@ -79,7 +79,7 @@ def command(
 
 
 def _records(name: str | None) -> "Records":
-    from hutch.client.records.reading import find_records
+    from hutch.records.reader import find_records
 
     if name is None:
         from hutch.cli.choosing import chosen_environment
@@ -96,7 +96,7 @@ def _with_output(records: "Records", number: int) -> "Step":
 
 
 def _print_text(records: "Records", steps: Iterable["Step"], patch: bool, full: bool) -> None:
-    from hutch.client.records.text import render_step
+    from hutch.records.text import render_step
 
     color = sys.stdout.isatty()
     for step in steps:

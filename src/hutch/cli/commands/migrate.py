@@ -2,8 +2,8 @@ import click
 
 from hutch.cli.arguments import current_project, json_option
 from hutch.cli.output import agrees, print_json, print_table, tell, warn
-from hutch.core.errors import Error, NotFound, Untrusted
 from hutch.core.text import counted
+from hutch.errors import Error, NotFound, Untrusted
 
 
 @click.command("migrate")
@@ -19,7 +19,7 @@ def command(
 
     Each keeps its id, title, commits and config. Nothing of container-use's is changed.
     """
-    from hutch.client.migration import migrants
+    from hutch.integrations.container_use import migrants
 
     project = current_project()
     found = migrants(project)

@@ -5,11 +5,11 @@ import click
 
 from hutch.cli.arguments import current_project, env_argument, environment, json_option
 from hutch.cli.output import agrees, print_json, tell, warn
-from hutch.core.errors import AlreadyExists, Error
 from hutch.core.text import one_line, printable, without_escapes
+from hutch.errors import AlreadyExists, Error
 
 if TYPE_CHECKING:
-    from hutch.client.records.promotion.proposal import Proof, Proposal
+    from hutch.records.promotion.proposal import Proof, Proposal
 
 
 @click.command("promote")
@@ -98,7 +98,7 @@ def _show_proof(proof: "Proof") -> None:
 
 
 def _write(files: dict[Path, str]) -> list[Path]:
-    from hutch.client.saving import save_file
+    from hutch.util.files import save_file
 
     for path, text in files.items():
         save_file(path, text.encode())

@@ -9,7 +9,7 @@ from hutch.core.names import split_step
 from hutch.core.text import counted, one_line, without_escapes
 
 if TYPE_CHECKING:
-    from hutch.client.records.replay.running import Repeated
+    from hutch.records.replay.replayer import Repeated
 
 
 @click.command("replay")

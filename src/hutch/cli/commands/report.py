@@ -5,7 +5,7 @@ import click
 
 from hutch.cli.arguments import env_argument, environment, json_option
 from hutch.cli.output import print_json
-from hutch.core.errors import AlreadyExists
+from hutch.errors import AlreadyExists
 
 
 @click.command("report")
@@ -24,7 +24,7 @@ def command(env: str, output: str | None, opens: bool, as_json: bool) -> None:
 
     The page needs no network and holds no script. The command prints its path.
     """
-    from hutch.client.saving import save_file
+    from hutch.util.files import save_file
 
     source = environment(env)
     page = source.report().encode()

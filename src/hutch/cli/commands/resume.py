@@ -8,7 +8,7 @@ from hutch.cli.output import tell
 @env_argument
 def command(env: str) -> None:
     """Let a paused agent, or an interrupted run, go on."""
-    from hutch.agent.detaching import resume_run
+    from hutch.agent.detach import resume_run
 
     chosen = environment(env)
     chosen.resume()

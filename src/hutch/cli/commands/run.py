@@ -65,7 +65,7 @@ def command(
       hutch run -n 4 --model gpt-6.1-sol --model anthropic:claude-sonnet-5-5 "Speed it up"
       hutch run --agent codex --detach "Upgrade click"
     """
-    from hutch.agent.detaching import check_scope
+    from hutch.agent.detach import check_scope
     from hutch.agent.jobs import MOST_TURNS, plan
     from hutch.cli import running
 

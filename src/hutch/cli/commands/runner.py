@@ -6,11 +6,11 @@ from hutch.cli.arguments import json_option
 from hutch.cli.output import print_json, print_table, show_progress, tell, warn
 
 if TYPE_CHECKING:
-    from hutch.client.runners.management import Runners
+    from hutch.sdk.runners import Runners
 
 
 def _runners() -> "Runners":
-    from hutch.client.runners.management import Runners
+    from hutch.sdk.runners import Runners
 
     return Runners(progress=show_progress)
 

@@ -20,7 +20,7 @@ def command(agent: str | None, strict: bool, remove: bool) -> None:
 
     AGENT is claude, codex, cursor, goose, gemini, opencode, copilot, amazonq, vscode or zed.
     """
-    from hutch.client.agents.setup import set_up
+    from hutch.integrations.agents.setup import set_up
 
     repository = current_project().repository
     outcome = set_up(repository, agent or _ask(), strict=strict, remove=remove)
@@ -38,7 +38,7 @@ def command(agent: str | None, strict: bool, remove: bool) -> None:
 
 
 def _ask() -> str:
-    from hutch.client.agents.catalogue import AGENTS
+    from hutch.integrations.agents.catalogue import AGENTS
 
     if not sys.stdin.isatty():
         raise click.UsageError(f"Name an agent: {', '.join(AGENTS)}.")

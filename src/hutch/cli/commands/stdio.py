@@ -47,10 +47,10 @@ def command(
     import asyncio
     from contextlib import closing
 
-    from hutch.client.agents.reach import Reach
-    from hutch.functions.tools import Session
+    from hutch.integrations.agents.allowed_repositories import Reach
     from hutch.mcp.server import ToolServer
     from hutch.mcp.stdio import serve_stdio
+    from hutch.tools.session import Session
 
     def open_session(caller: Caller) -> Session:
         return Session(

@@ -4,12 +4,12 @@ import click
 
 from hutch.cli.arguments import current_project, json_option
 from hutch.cli.output import agrees, print_json, tell
-from hutch.core.errors import Untrusted
 from hutch.core.text import printable
+from hutch.errors import Untrusted
 
 if TYPE_CHECKING:
     from hutch.client.config.trust import Trust
-    from hutch.client.records.sharing.pulling import Pulled
+    from hutch.sharing.pull import Pulled
 
 
 @click.command("trust")
@@ -23,9 +23,9 @@ def command(yes: bool, revoke: bool, as_json: bool) -> None:
     It does the same for each environment that was pulled. With --json it never asks: it lists
     what waits, and agrees only with --yes.
     """
-    from hutch.client.config.reading import project_source
+    from hutch.client.config.sources import project_source
     from hutch.client.config.trust import Trust
-    from hutch.client.records.sharing.pulling import awaiting_trust
+    from hutch.sharing.pull import awaiting_trust
 
     project = current_project()
     trust = Trust(project.repository, project.home, project_source(project.repository.root))

@@ -4,9 +4,9 @@ import subprocess
 
 import click
 
-from hutch import __version__
 from hutch.cli.arguments import json_option
 from hutch.cli.output import print_json
+from hutch.core.version import VERSION
 
 
 @click.command("version")
@@ -16,7 +16,7 @@ from hutch.cli.output import print_json
 @json_option
 def command(system: bool, as_json: bool) -> None:
     """Print Hutch's version."""
-    facts = {"version": __version__}
+    facts = {"version": VERSION}
     if system:
         facts |= {
             "os": f"{platform.system()}/{platform.machine()}",

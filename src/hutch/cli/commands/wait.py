@@ -8,8 +8,8 @@ import click
 from hutch.cli.arguments import current_project, envs_argument, json_option
 from hutch.cli.output import print_json, warn
 from hutch.core.environments import Status
-from hutch.core.errors import NotFound
 from hutch.core.names import pick_name
+from hutch.errors import NotFound
 
 TIMED_OUT = 124
 
@@ -42,7 +42,7 @@ def command(
     Prints the id and the new status. A change to `working` does not count. One that is finished,
     blocked or over budget already is reported at once. With no ENV, any environment counts.
     """
-    from hutch.client.watching import WaitedTooLong, wait_for
+    from hutch.sdk.watcher import WaitedTooLong, wait_for
 
     project = current_project()
     known = [summary.id for summary in project.list()]

@@ -16,8 +16,8 @@ def status(as_json: bool) -> None:
     """Say whether this machine's worker and the link are running. This starts nothing."""
     from msgspec.structs import asdict
 
-    from hutch.client.home import state_folder
-    from hutch.client.workers import Workers
+    from hutch.client.connection.workers import Workers
+    from hutch.util.user_dirs import state_folder
 
     workers = Workers(state_folder())
     found, link = workers.status(), workers.link.pid()
@@ -38,14 +38,14 @@ def status(as_json: bool) -> None:
 @click.option("--on", "runner", default="local", metavar="RUNNER", help="Stop that one's workers.")
 def stop(runner: str) -> None:
     """Stop the worker and the link. Environments keep their files; their processes end."""
-    from hutch.client.home import state_folder
-    from hutch.client.workers import Workers
+    from hutch.client.connection.workers import Workers
+    from hutch.util.user_dirs import state_folder
 
     if runner == "local":
         stopped = Workers(state_folder()).stop()
         tell("Stopped the worker." if stopped else "The worker was not running.")
     else:
-        from hutch.client.runners.management import Runners
+        from hutch.sdk.runners import Runners
 
         Runners().stop(runner)
         tell(f"No worker is running on {runner} now.")

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hutch.client.config.bounds import capped_by
-from hutch.client.config.reading import project_source, user_source
+from hutch.client.config.sources import project_source, user_source
 from hutch.client.config.trust import Trust
 from hutch.core.config import Config
-from hutch.core.errors import NotFound, Refused
+from hutch.errors import NotFound, Refused
 
 if TYPE_CHECKING:
     from hutch.client.git.repository import Repository

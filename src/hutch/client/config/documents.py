@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from hutch.client.config.values import BadValue, KeyPath, Written, path_name
-from hutch.core.errors import ConfigError
 from hutch.core.text import size_text
+from hutch.errors import ConfigError
 
 LARGEST = 256 << 10
 

@@ -10,15 +10,15 @@ from tomlkit.items import Array
 
 from hutch.client.config import preview_config, schema
 from hutch.client.config.documents import Toml, read_document
-from hutch.client.config.reading import OWN_FILE, Source, project_source, source_of
+from hutch.client.config.sources import OWN_FILE, Source, project_source, source_of
 from hutch.client.config.trust import Trust
 from hutch.client.config.values import BadValue, path_name
-from hutch.client.saving import save_file
 from hutch.core.config import Config
-from hutch.core.errors import ConfigError, InvalidInput
+from hutch.errors import ConfigError, InvalidInput
+from hutch.util.files import save_file
 
 if TYPE_CHECKING:
-    from hutch.client.project import Project
+    from hutch.sdk.project import Project
 
 _LONGEST_LINE = 72
 _IMPORTED = ("image", "workdir", "setup", "install", "env", "services")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from hutch.client.config.reading import real_path
+from hutch.client.config.sources import real_path
 from hutch.core.config import Config, Model
 from hutch.core.image_names import HOST, BuildName, FileName, parse_image
 

@@ -27,9 +27,9 @@ from hutch.client.config.values import (
     variable_text,
     wrong,
 )
-from hutch.client.home import config_folder
 from hutch.core.image_names import HOST, parse_image
 from hutch.core.names import check_name
+from hutch.util.user_dirs import config_folder
 
 _RESERVED = ("/proc", "/sys", "/dev", "/.hutch")
 
@@ -77,7 +77,7 @@ def _with_both_prices(model: Table) -> Table:
 
 
 image = checked(lambda name: name == HOST or parse_image(name))
-secret_source = _later("hutch.client.secrets", "check_source")
+secret_source = _later("hutch.client.host.secrets", "check_source")
 commands = list_of(filled_text)
 variables = map_of(variable_name, variable_text)
 service_name = checked(lambda name: check_name(name, "a service"))

@@ -12,11 +12,11 @@ import msgspec
 
 from hutch.client.config.bounds import loosenings, only_bounds
 from hutch.client.config.grants import grants
-from hutch.client.config.reading import Source, user_source
-from hutch.client.saving import save_file
+from hutch.client.config.sources import Source, user_source
 from hutch.core.config import Config
-from hutch.core.errors import Untrusted
 from hutch.core.text import printable
+from hutch.errors import Untrusted
+from hutch.util.files import save_file
 
 if TYPE_CHECKING:
     from hutch.client.git.repository import Repository

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from hutch.core.errors import Error
+from hutch.errors import Error
 
 Reader = Callable[[Any], Any]
 Table = dict[str, Any]

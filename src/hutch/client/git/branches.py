@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from hutch.client.git.refs import REMOTE, branch_ref
 from hutch.client.git.repository import Repository
-from hutch.core.errors import Conflict, InvalidInput
 from hutch.core.text import counted
+from hutch.errors import Conflict, InvalidInput
 
 
 class Branch(NamedTuple):

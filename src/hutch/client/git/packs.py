@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hutch.client.git.repository import Repository
-from hutch.core.frames import CHUNK
-from hutch.core.messages.history import Holdings
+from hutch.wire.frames import CHUNK
+from hutch.wire.messages.git import Holdings
 
 _LARGEST_WHOLE_HISTORY = 256 << 20
 _RECENT_COMMITS = 1000

@@ -11,10 +11,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from hutch.client.saving import save_file
 from hutch.core.config import Files
 from hutch.core.environments import Base, Identity
-from hutch.core.errors import Error, InvalidInput, NotFound, Unavailable
+from hutch.errors import Error, InvalidInput, NotFound, Unavailable
+from hutch.util.files import save_file
 
 # Set when Hutch is called from a hook or an alias; they would point git at another repository.
 _LOCATIONS = frozenset(

@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hutch.client.git.repository import Repository
-from hutch.core.errors import Error
 from hutch.core.record_format import LARGEST_FILE
 from hutch.core.text import path_text, size_text
+from hutch.errors import Error
 
 _LENIENT = ("-c", "core.safecrlf=false")
 

@@ -15,9 +15,9 @@ from hutch.client.git import packs
 from hutch.client.git.refs import BRANCHES, REMOTE, branch_ref, records_ref, taken_ref
 from hutch.client.git.repository import GitFailed, Repository, failure
 from hutch.core.environments import Base
-from hutch.core.errors import Damaged, Error
-from hutch.core.messages.history import FetchPack, OfferBase, SendPack, Tips
-from hutch.wire.calling import Connection, Progress
+from hutch.errors import Damaged, Error
+from hutch.wire.connection import Connection, Progress
+from hutch.wire.messages.git import FetchPack, OfferBase, SendPack, Tips
 
 _MOST_UNPACKED = 100
 _REFSPEC = f"+{BRANCHES}/*:{BRANCHES}/*"
@@ -114,7 +114,7 @@ def fetch(
                 hint="`hutch fsck` checks the worker's data.",
             )
         if tips.large_files:
-            from hutch.client.git.extras import fetch_large_files
+            from hutch.client.git.submodules import fetch_large_files
 
             fetch_large_files(repository, connection, tips.large_files)
         update_refs(repository, wanted)
@@ -171,7 +171,7 @@ def _send_extras(
 ) -> None:
     signs = (repository.root / ".gitmodules", repository.common_folder / "lfs")
     if any(sign.exists() for sign in signs) or "lfs.storage" in repository.settings:
-        from hutch.client.git.extras import send_extras
+        from hutch.client.git.submodules import send_extras
 
         send_extras(repository, connection, commit, progress or (lambda line: None))
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from hutch.client.git.repository import Repository, failure
 from hutch.client.git.snapshots import joined, spare_index
-from hutch.core.errors import Unavailable
 from hutch.core.patterns import Patterns
 from hutch.core.records import ChangeKind
+from hutch.errors import Unavailable
 
 _USAGE_ERROR = 129
 

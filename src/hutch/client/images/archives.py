@@ -9,7 +9,6 @@ from typing import IO
 
 from msgspec import Struct
 
-from hutch.client.images.delivery import Delivery
 from hutch.client.images.formats import (
     LARGEST_DOCUMENT,
     NAME_ANNOTATION,
@@ -21,7 +20,8 @@ from hutch.client.images.formats import (
     manifest_for,
     parse,
 )
-from hutch.core.errors import Damaged, InvalidInput, NotFound
+from hutch.client.images.upload import Delivery
+from hutch.errors import Damaged, InvalidInput, NotFound
 
 
 class SavedImage(Struct, rename="pascal"):

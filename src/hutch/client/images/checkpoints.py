@@ -12,13 +12,13 @@ from hutch.client.images.choices import check_choice
 from hutch.client.images.formats import oci_architecture
 from hutch.client.images.scratch import scratch_for
 from hutch.client.images.skopeo import Skopeo, skopeo_for
-from hutch.core.errors import Error, InvalidInput, NotFound
 from hutch.core.image_names import HOST, FileName, RegistryName, parse_image
-from hutch.core.messages.images import ExportedImage, ExportImage
-from hutch.wire.calling import Call
+from hutch.errors import Error, InvalidInput, NotFound
+from hutch.wire.connection import Call
+from hutch.wire.messages.images import ExportedImage, ExportImage
 
 if TYPE_CHECKING:
-    from hutch.client.environment.base import Handle
+    from hutch.sdk.environment.base import Handle
 
 _MEDIA = "application/vnd.oci.image"
 

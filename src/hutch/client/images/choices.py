@@ -1,8 +1,8 @@
 """What an agent may name as an image, or as a place for one."""
 
 from hutch.core.config import Network
-from hutch.core.errors import Refused
 from hutch.core.image_names import RegistryName, parse_image
+from hutch.errors import Refused
 
 
 def check_choice(reference: str, rules: Network) -> RegistryName:
@@ -14,7 +14,7 @@ def check_choice(reference: str, rules: Network) -> RegistryName:
             hint="Name an image in a registry, or ask the user.",
         )
     if name.host:
-        from hutch.client.access import check_destination
+        from hutch.client.host.access import check_destination
         from hutch.core.network.addresses import is_loopback
 
         host = name.host.strip("[]")

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hutch.client.images.archives import deliver_saved
-from hutch.client.images.delivery import Delivery
-from hutch.core.errors import NotFound, SetupFailed, Unavailable
+from hutch.client.images.upload import Delivery
 from hutch.core.image_names import BuildName
-from hutch.wire.calling import Progress
+from hutch.errors import NotFound, SetupFailed, Unavailable
+from hutch.wire.connection import Progress
 
 _ENGINES = ("docker", "podman")
 _ANSWER_SECONDS = 10

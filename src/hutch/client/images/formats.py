@@ -7,8 +7,8 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from hutch.core.errors import Damaged, NotFound
-from hutch.core.messages.images import ImageSettings
+from hutch.errors import Damaged, NotFound
+from hutch.wire.messages.images import ImageSettings
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from hutch.client.images.archives import Layout
-from hutch.client.images.delivery import Delivery
 from hutch.client.images.formats import Manifest, digest_of, manifest_for
 from hutch.client.images.skopeo import skopeo_for
+from hutch.client.images.upload import Delivery
 from hutch.core.config import Network
 from hutch.core.image_names import RegistryName
 from hutch.core.text import counted, size_text

@@ -12,9 +12,9 @@ from tempfile import NamedTemporaryFile
 
 from hutch.client.images.logins import stored_login
 from hutch.core.config import Network
-from hutch.core.errors import Damaged, Error, NotFound, Refused, Unavailable
 from hutch.core.image_names import RegistryName
 from hutch.core.network.addresses import is_loopback
+from hutch.errors import Damaged, Error, NotFound, Refused, Unavailable
 
 _POLICIES = ("~/.config/containers/policy.json", "/etc/containers/policy.json")
 _WATCH_SECONDS = 0.02
@@ -92,9 +92,9 @@ def skopeo_for(name: RegistryName, rules: Network | None = None) -> Iterator[Sko
     skopeo = Skopeo(name)
     with ExitStack() as stack:
         if rules:
-            from hutch.client.images.escort import escort
+            from hutch.client.images.registry_proxy import registry_proxy
 
-            skopeo.variables |= stack.enter_context(escort(rules))
+            skopeo.variables |= stack.enter_context(registry_proxy(rules))
         if login := stored_login(name):
             file = stack.enter_context(NamedTemporaryFile(buffering=0))
             file.write(login)

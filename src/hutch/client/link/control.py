@@ -9,13 +9,13 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from hutch import __version__
 from hutch.client.link.requests import Attach, Detach, Leave
-from hutch.client.runners.roster import short_digest
-from hutch.core.errors import Damaged, Disconnected, Unavailable
-from hutch.core.messages.base import Reply, Request
-from hutch.wire.calling import Connection, Progress
-from hutch.wire.sockets import connect_to, listen_at
+from hutch.client.runners.catalog import short_digest
+from hutch.core.version import VERSION
+from hutch.errors import Damaged, Disconnected, Unavailable
+from hutch.util.sockets import connect_to, listen_at
+from hutch.wire.connection import Connection, Progress
+from hutch.wire.messages.base import Reply, Request
 
 _PATIENCE = 30
 _LARGEST_LOG = 1 << 20
@@ -108,9 +108,7 @@ class Link:
 
     def reach(self, worker: str, progress: Progress, seconds: float | None) -> socket.socket:
         """A stream to a remote worker, over the one that the link keeps."""
-        request = Attach(
-            worker=worker, version=__version__, variables=_variables(), seconds=seconds
-        )
+        request = Attach(worker=worker, version=VERSION, variables=_variables(), seconds=seconds)
         for _ in range(3):
             try:
                 self.call(request, progress)

@@ -11,23 +11,23 @@ from contextlib import suppress
 from pathlib import Path
 from weakref import WeakSet
 
-from hutch import __version__
 from hutch.client.link.control import Link
-from hutch.client.link.following import Follower
+from hutch.client.link.follower import Follower
+from hutch.client.link.multiplexer import Multiplexer
 from hutch.client.link.requests import Attach, Detach, ExportSteps, Leave, ListTunnels
-from hutch.client.link.switchboard import Switchboard
-from hutch.client.link.threads import Acceptor, in_thread
-from hutch.client.records import telemetry
+from hutch.client.runners.catalog import RunnerCatalog, Settings
 from hutch.client.runners.names import LOCAL, no_answer, runner_of
-from hutch.client.runners.roster import Roster, Settings
-from hutch.core.errors import Damaged, Disconnected, Error
-from hutch.core.frames import Envelope
-from hutch.core.messages.base import Stream
-from hutch.wire.calling import Progress
+from hutch.core.version import VERSION
+from hutch.errors import Damaged, Disconnected, Error
+from hutch.records import telemetry
+from hutch.util.sockets import listen_at
+from hutch.util.threads import Acceptor, in_thread
 from hutch.wire.channel import Channel, decode
-from hutch.wire.nearby import running_worker
-from hutch.wire.serving import serve
-from hutch.wire.sockets import listen_at
+from hutch.wire.connection import Progress
+from hutch.wire.frames import Envelope
+from hutch.wire.local import running_worker
+from hutch.wire.messages.base import Stream
+from hutch.wire.server import serve
 
 _REQUESTS = {each.__name__: each for each in (Attach, Detach, ExportSteps, Leave, ListTunnels)}
 _IDLE_SECONDS = 5
@@ -49,7 +49,7 @@ class Daemon:
     def __init__(self, home: Path) -> None:
         self._link = Link(home)
         self._holds: dict[str, _Hold] = {}
-        self._boards: WeakSet[Switchboard] = WeakSet()
+        self._boards: WeakSet[Multiplexer] = WeakSet()
         self._missed: set[str] = set()
         """Workers that were lost while they had work, and are being sought."""
         self._lock = threading.Lock()
@@ -99,7 +99,7 @@ class Daemon:
         match decode(envelope.body, _REQUESTS[envelope.name]):
             case Attach(worker=worker, version=version, variables=variables, seconds=seconds):
                 # The caller then replaces this link, which must not cut off anybody's step.
-                if version != __version__ and not any(b.is_awaited() for b in set(self._boards)):
+                if version != VERSION and not any(b.is_awaited() for b in set(self._boards)):
                     raise Damaged("the link is of another version")
                 hold = self._hold(worker, variables, progress)
                 try:
@@ -148,12 +148,14 @@ class Daemon:
                 raise Disconnected("the worker has stopped", hint="Try again.")
             return Follower(self._link, worker, stream)
 
-        from hutch.client.link.trunks import open_trunk
+        from hutch.client.link.remote_stream import open_remote_stream
         from hutch.client.runners.kinds import kind_of
 
         name = runner_of(worker)
-        settings = Roster(self._link.home).get(name) or Settings(name=name)
-        board = open_trunk(kind_of(name)(settings, self._link.home, progress, variables), worker)
+        settings = RunnerCatalog(self._link.home).get(name) or Settings(name=name)
+        board = open_remote_stream(
+            kind_of(name)(settings, self._link.home, progress, variables), worker
+        )
         self._boards.add(board)
         door = Acceptor(listen_at(self._link.socket_for(worker)), board.join)
         return Follower(self._link, worker, board.new_line(patient=True), door.close, board.close)

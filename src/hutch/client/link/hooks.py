@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hutch.client.git.repository import Repository
-from hutch.client.records.telemetry import export_steps
-from hutch.client.secrets import ssh_agent
-from hutch.client.status_command import StatusCommand
+from hutch.client.host import ssh_agent
+from hutch.client.link.status_command import StatusCommand
 from hutch.core.environments import Summary
-from hutch.wire.calling import Connection
+from hutch.records.telemetry import export_steps
+from hutch.wire.connection import Connection
 
 ON_CHANGE: list[Callable[[Repository, Connection, Summary | None, Summary], object]] = [
     StatusCommand(),

@@ -1,6 +1,6 @@
 """What clients ask of the link."""
 
-from hutch.core.messages.base import Request
+from hutch.wire.messages.base import Request
 
 
 class Attach(Request[None], frozen=True, kw_only=True):

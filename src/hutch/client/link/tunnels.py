@@ -7,13 +7,13 @@ import zlib
 from contextlib import suppress
 from functools import partial
 
-from hutch.client.link.carrying import carry
-from hutch.client.link.threads import Acceptor
+from hutch.client.link.port_forward import carry
 from hutch.core.environments import MOST_PORTS
-from hutch.core.errors import Error, NotFound, Unavailable
-from hutch.core.messages.commands import Dial
-from hutch.core.messages.environments import Inspect
-from hutch.wire.calling import Connection
+from hutch.errors import Error, NotFound, Unavailable
+from hutch.util.threads import Acceptor
+from hutch.wire.connection import Connection
+from hutch.wire.messages.commands import Dial
+from hutch.wire.messages.environments import Inspect
 
 log = logging.getLogger(__name__)
 

@@ -21,8 +21,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import hutch
-from hutch.core.errors import Unavailable
-from hutch.wire.calling import Progress
+from hutch.errors import Unavailable
+from hutch.wire.connection import Progress
 
 NEEDS = (
     # The worker and its gateway

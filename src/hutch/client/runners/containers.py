@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from hutch.client.runners import scripts
 from hutch.client.runners.bundle import build_name
+from hutch.client.runners.catalog import Settings, short_digest
 from hutch.client.runners.remote import LONG_JOB_SECONDS, Remote
-from hutch.client.runners.roster import Settings, short_digest
-from hutch.core.errors import Unavailable
+from hutch.errors import Unavailable
 
 _BASE_LABEL = "hutch.base-image"
 PRIVILEGES = (

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from hutch.client.runners.names import LOCAL
-from hutch.core.messages.worker import Finding
+from hutch.wire.messages.worker import Finding
 
 _NO_LIMITS = "Leave out `limits.memory` and `limits.cpus`, or"
 _FREE_DISK = "Run `hutch gc --on {worker}`, or give the runner more disk."

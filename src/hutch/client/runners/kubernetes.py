@@ -9,10 +9,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from hutch.client.runners import scripts
+from hutch.client.runners.catalog import Settings
 from hutch.client.runners.remote import LONG_JOB_SECONDS, Remote
-from hutch.client.runners.roster import Settings
-from hutch.core.errors import InvalidInput, Unavailable
 from hutch.core.text import counted, one_line
+from hutch.errors import InvalidInput, Unavailable
 
 NAME = "hutch"
 _LABELS = {"app.kubernetes.io/name": "hutch-worker"}

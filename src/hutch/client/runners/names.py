@@ -3,7 +3,7 @@
 import re
 import sys
 
-from hutch.core.errors import InvalidInput, Unavailable
+from hutch.errors import InvalidInput, Unavailable
 
 LOCAL = "local"
 

@@ -16,11 +16,11 @@ import msgspec
 
 from hutch.client.runners import scripts
 from hutch.client.runners.bundle import Target, bundle_for
-from hutch.client.runners.roster import Settings
-from hutch.core.errors import Unavailable
+from hutch.client.runners.catalog import Settings
 from hutch.core.text import printable
-from hutch.wire.calling import Progress
-from hutch.wire.nearby import GREETING
+from hutch.errors import Unavailable
+from hutch.wire.connection import Progress
+from hutch.wire.local import GREETING
 
 LONG_JOB_SECONDS = 1800
 _LONGEST_NOISE = 1 << 16

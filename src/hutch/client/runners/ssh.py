@@ -4,7 +4,7 @@ import shlex
 
 from hutch.client.runners import scripts
 from hutch.client.runners.remote import LONG_JOB_SECONDS, Remote
-from hutch.core.errors import InvalidInput
+from hutch.errors import InvalidInput
 
 _OPTIONS = (
     "BatchMode=yes",

@@ -6,7 +6,6 @@ from functools import lru_cache
 from ipaddress import ip_network
 from typing import NamedTuple
 
-from hutch.core.errors import InvalidInput
 from hutch.core.network import paths
 from hutch.core.network.addresses import (
     MACHINE,
@@ -19,6 +18,7 @@ from hutch.core.network.addresses import (
     is_loopback,
     reach_of,
 )
+from hutch.errors import InvalidInput
 
 ANY_PORT = range(1, 65536)
 

@@ -2,7 +2,7 @@
 
 import re
 
-from hutch.core.sql.needs import Relation
+from hutch.core.sql.privileges import Relation
 
 TYPE_CATALOGS = ("pg_type", "pg_range", "pg_enum", "pg_namespace")
 """Drivers read these to learn the server's types."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
-from hutch.core.errors import InvalidInput
+from hutch.errors import InvalidInput
 
 _SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
 _FORM = "Write it like postgresql://USER:PASSWORD@HOST:5432/NAME?sslmode=verify-full."

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from hutch.client.environment import Environment
-from hutch.client.environment.commands import Result
 from hutch.core.environments import Details
-from hutch.core.errors import InvalidInput, NotFound, Refused
+from hutch.errors import InvalidInput, NotFound, Refused
 from hutch.functions.builtin.images import check_image
 from hutch.functions.builtin.table import offer, offer_method
 from hutch.functions.function import Context
 from hutch.functions.objects import File, Service
 from hutch.functions.types import Mismatch, type_for, type_name
+from hutch.sdk.environment import Environment
+from hutch.sdk.environment.commands import Result
 
 
 def _run(

@@ -3,10 +3,10 @@
 None of these runs hooks: a tracked hook may be the agent's.
 """
 
-from hutch.client.environment import Environment
-from hutch.client.environment.changes import Changes
-from hutch.client.git.taking import Taken
+from hutch.client.git.merge import Taken
 from hutch.functions.builtin.table import offer, offer_method
+from hutch.sdk.changes import Changes
+from hutch.sdk.environment import Environment
 
 offer_method("host", Environment.copy_in, "explanation")
 offer_method("host", Environment.copy_out, "step")

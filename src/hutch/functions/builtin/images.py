@@ -1,8 +1,8 @@
 """Images, whose names can reach the user's machine or any host."""
 
-from hutch.client.environment import Environment
 from hutch.functions.builtin.table import offer_method
 from hutch.functions.function import Context
+from hutch.sdk.environment import Environment
 
 
 def check_image(context: Context, reference: str | None) -> None:

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any, Literal
 
-from hutch.client.environment import Environment
-from hutch.core.errors import NotFound
+from hutch.errors import NotFound
 from hutch.functions.builtin.table import offer
 from hutch.functions.function import Context
 from hutch.functions.objects import Model
 from hutch.functions.scope import Output, Scope
 from hutch.functions.types import type_for
+from hutch.sdk.environment import Environment
 
 
 @offer("stdlib")

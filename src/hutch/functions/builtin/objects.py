@@ -1,12 +1,12 @@
 """The object layer: what can be done with a result, changes, a file and a service."""
 
-from hutch.client.environment.commands import Result
 from hutch.core.environments import ProcessInfo
-from hutch.core.errors import Error
 from hutch.core.records import Step
+from hutch.errors import Error
 from hutch.functions.builtin.table import offer
 from hutch.functions.objects import File, Service
-from hutch.functions.showing import as_text
+from hutch.functions.rendering import as_text
+from hutch.sdk.environment.commands import Result
 
 
 @offer("object")

@@ -1,10 +1,10 @@
 """Looking at an environment's work."""
 
-from hutch.client.environment import Environment
-from hutch.client.environment.changes import ChangedFile, Changes
-from hutch.client.environment.oversight import Check
-from hutch.core.errors import Error, NotFound
+from hutch.errors import Error, NotFound
 from hutch.functions.builtin.table import offer, offer_method
+from hutch.sdk.changes import ChangedFile, Changes
+from hutch.sdk.environment import Environment
+from hutch.sdk.environment.oversight import Check
 
 offer_method("object", Environment.log)
 offer_method("object", Environment.log_text, "patch first")

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hutch.client.environment import Environment
-from hutch.client.environment.commands import Result
 from hutch.core.environments import Summary
-from hutch.core.errors import InvalidInput, NotFound
+from hutch.errors import InvalidInput, NotFound
 from hutch.functions.builtin.images import check_image
 from hutch.functions.builtin.table import offer
 from hutch.functions.function import Context
+from hutch.sdk.environment import Environment
+from hutch.sdk.environment.commands import Result
 
 _MARKS = {
     "python": {"pyproject.toml", "setup.py", "setup.cfg", "requirements.txt"},

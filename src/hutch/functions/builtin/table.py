@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from hutch.functions.describing import describe
 from hutch.functions.function import Context, Description, Function
 from hutch.functions.scope import LAYERS, Layer
+from hutch.functions.signatures import describe
 
 F = TypeVar("F", bound=Callable[..., object])
 

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from hutch.core.errors import ConfigError, Error, Unavailable
+from hutch.errors import ConfigError, Error, Unavailable
 from hutch.functions.modules.sources import ENTRY, check_size
 
 if TYPE_CHECKING:
-    from hutch.client.project import Project
+    from hutch.sdk.project import Project
 
 FETCH_SECONDS = 300
 RETRY_SECONDS = 30

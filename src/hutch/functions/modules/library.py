@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from hutch.client.saving import save_file
-from hutch.core.errors import Error
+from hutch.errors import Error
 from hutch.functions.function import Context, Description, Function
 from hutch.functions.modules import sources
 from hutch.functions.modules.process import ModuleFailed, ModuleProcess, guest_program
 from hutch.functions.modules.sources import Source
 from hutch.functions.scope import Layer
+from hutch.util.files import save_file
 
 if TYPE_CHECKING:
     from hutch.functions.registry import Registry

@@ -20,17 +20,17 @@ import msgspec
 from msgspec import Struct
 
 from hutch.core.config import Limits
-from hutch.core.errors import Error, InvalidInput, error_named
-from hutch.core.messages.base import Stream
-from hutch.core.messages.modules import RunPython
 from hutch.core.output import HeadAndTail
 from hutch.core.text import size_text
-from hutch.functions.control import Control
+from hutch.errors import Error, InvalidInput, error_named
 from hutch.functions.function import Context, Description
-from hutch.functions.modules.crossing import Crossing
+from hutch.functions.modules.marshal import Crossing
 from hutch.functions.modules.sources import Source
 from hutch.functions.types import Mismatch, object_type, type_name
-from hutch.wire.calling import Connection
+from hutch.util.cancellation import Control
+from hutch.wire.connection import Connection
+from hutch.wire.messages.base import Stream
+from hutch.wire.messages.runs import RunPython
 
 IMPORT_SECONDS = 60
 LONGEST_LINE = 256 << 20
@@ -74,7 +74,7 @@ Message = Printed | Asked | Returned | Raised
 @cache
 def guest_program() -> bytes:
     """What runs in the container, which has the standard library and nothing of Hutch's."""
-    describing = (_HERE.parent / "describing.py").read_text()
+    describing = (_HERE.parent / "signatures.py").read_text()
     return (_HERE / "guest.py").read_bytes() + f"\nmain({describing!r})\n".encode()
 
 

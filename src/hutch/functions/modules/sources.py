@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from hutch.core.errors import ConfigError, Error
 from hutch.core.text import size_text
+from hutch.errors import ConfigError, Error
 from hutch.functions.scope import Layer
 
 if TYPE_CHECKING:
-    from hutch.client.project import Project
+    from hutch.sdk.project import Project
 
 ENTRY = "module.py"
 LARGEST_MODULE = 8 << 20

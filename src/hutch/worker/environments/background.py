@@ -10,10 +10,10 @@ import msgspec
 from msgspec.structs import replace
 
 from hutch.core.environments import ProcessInfo
-from hutch.core.errors import AlreadyExists, NotFound
 from hutch.core.names import check_name
-from hutch.worker.containers.job import Job
-from hutch.worker.disk import write_atomically
+from hutch.errors import AlreadyExists, NotFound
+from hutch.worker.sandbox.job import Job
+from hutch.worker.system.disk import write_atomically
 
 KEPT_LOG = 1 << 20
 _MOST_ENDED = 50

@@ -4,12 +4,12 @@ import platform
 import posixpath
 from typing import IO
 
-from hutch.core.errors import Refused
-from hutch.core.messages.images import ExportedImage, ImageSettings
 from hutch.core.patterns import Patterns
+from hutch.errors import Refused
+from hutch.wire.messages.images import ExportedImage, ImageSettings
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.programs import find_user, variables_for
-from hutch.worker.images.exporting import export
+from hutch.worker.images.export import export
 
 _FROM_THE_RUNTIME = ("etc/hostname", "etc/hosts", "etc/resolv.conf")
 

@@ -9,17 +9,17 @@ from datetime import UTC, datetime
 from typing import Any
 
 from hutch.core.environments import MOST_PORTS, ProcessInfo
-from hutch.core.errors import AlreadyExists, Error, InvalidInput
-from hutch.core.messages.base import StepRequest, Stream
-from hutch.core.messages.commands import Command, Run, Start, WindowSize
 from hutch.core.output import HeadAndTail
 from hutch.core.records import Step
 from hutch.core.text import size_text
+from hutch.errors import AlreadyExists, Error, InvalidInput
 from hutch.wire.channel import Channel, decode
-from hutch.worker.containers.job import Job
+from hutch.wire.messages.base import StepRequest, Stream
+from hutch.wire.messages.commands import Command, Run, Start, WindowSize
 from hutch.worker.environments.background import Process
-from hutch.worker.environments.draft import KEPT_OUTPUT, Draft
 from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.pending_step import KEPT_OUTPUT, PendingStep
+from hutch.worker.sandbox.job import Job
 
 TIMED_OUT = 124
 _MOMENT_SECONDS = 0.05
@@ -51,23 +51,23 @@ class Execution:
             allowed.append((env.admit(request.caller), "budget"))
         if not lasting:
             allowed.append((env.config.limits.command_seconds, "timeout"))
-        residence = env.residence
+        resources = env.resources
         with env.lock:
-            program = residence.program(
+            program = resources.program(
                 command,
                 env.image,
-                residence.user,
+                resources.user,
                 env.recipe.variables,
                 terminal=terminal,
                 has_input=has_input,
             )
-            self._memory_kills = residence.cgroup.memory_kills()
-            machine = residence.hold()
+            self._memory_kills = resources.cgroup.memory_kills()
+            machine = resources.hold()
             try:
                 together = lasting or bool(machine.jobs)
-                self.job = residence.launch(machine, program, self._hear, together=together)
+                self.job = resources.launch(machine, program, self._hear, together=together)
             except BaseException:
-                residence.withdraw()
+                resources.withdraw()
                 raise
             env.jobs[self.job] = self.draft
         if limits := [(seconds, why) for seconds, why in allowed if seconds is not None]:
@@ -100,7 +100,7 @@ class Execution:
             self.draft.keep_output()
             self.draft.attach("stdin", self._input)
             self._explain(step)
-            return env.record(self.draft, env.residence.release())
+            return env.record(self.draft, env.resources.release())
 
     def leave_running(self, name: str, ports: tuple[int, ...] = ()) -> Step:
         """Record the start now, and the end whenever it comes."""
@@ -122,7 +122,7 @@ class Execution:
                     process.write(kept.getvalue())
                 first.keep_output()
                 self._channel, self._process = None, process
-            last = Draft("background", first.caller, text)
+            last = PendingStep("background", first.caller, text)
             last.transcript = first.transcript
             self.draft = env.jobs[self.job] = last
             self.draft.details["ended"] = first.details["name"] = name
@@ -131,7 +131,7 @@ class Execution:
             self._take_processes(first.record)
             threading.Thread(target=self._finish_later, args=[process], daemon=True).start()
             try:
-                return env.record(first, env.residence.capture())
+                return env.record(first, env.resources.capture())
             except BaseException:
                 self.job.kill("stop")  # The caller is told that it failed.
                 raise
@@ -193,7 +193,7 @@ class Execution:
             step.notes.append("The command was ended because its worker stopped.")
         elif step.ended_by == "budget":
             step.notes.append("The command was ended because the budget is spent.")
-        elif env.residence.cgroup.memory_kills() > self._memory_kills:
+        elif env.resources.cgroup.memory_kills() > self._memory_kills:
             step.ended_by = "memory" if step.exit_code else None
             limit = size_text(env.config.limits.memory or 0)
             step.notes.append(f"A process was killed for going past the memory limit of {limit}.")
@@ -286,7 +286,7 @@ def _prepare(env: Environment, request: StepRequest[Any], channel: Channel | Non
         channel.send_item(None)
 
 
-def _describe(draft: Draft, command: Command) -> None:
+def _describe(draft: PendingStep, command: Command) -> None:
     draft.record.argv = command.argv
     for key in ("variables", "cwd", "timeout", "use_entrypoint"):
         if value := getattr(command, key):

@@ -12,25 +12,26 @@ from msgspec.structs import replace
 
 from hutch.core.config import Config
 from hutch.core.environments import Details, Summary
-from hutch.core.errors import Error, NotFound, Paused, Refused, Untrusted
-from hutch.core.messages.base import StepRequest
 from hutch.core.records import Caller, ModelTurn, Step
+from hutch.errors import Error, NotFound, Paused, Refused, Untrusted
+from hutch.util.threads import if_free
 from hutch.wire.channel import Channel
-from hutch.worker.afterwards import afterwards
-from hutch.worker.containers.job import Job
-from hutch.worker.environments import describing, recording
+from hutch.wire.messages.base import StepRequest
+from hutch.worker.environments import recording, status
 from hutch.worker.environments.background import ProcessTable
-from hutch.worker.environments.draft import Draft, on_behalf_of
-from hutch.worker.environments.journal import Facts, Journal, Recipe, State
-from hutch.worker.environments.residence import Residence
-from hutch.worker.environments.scrubbing import scrubbed
+from hutch.worker.environments.journal import Journal, Metadata, Recipe, State
+from hutch.worker.environments.pending_step import PendingStep, on_behalf_of
+from hutch.worker.environments.resources import Resources
 from hutch.worker.environments.services import Services
-from hutch.worker.gateway import Guard, Network
+from hutch.worker.gateway.guard import Guard
+from hutch.worker.gateway.network import Network
 from hutch.worker.layers.compaction import Compactor
 from hutch.worker.layers.root import Root
 from hutch.worker.layers.store import Stack
 from hutch.worker.layers.view import View
-from hutch.worker.locks import if_free
+from hutch.worker.policy.scrubbing import scrubbed
+from hutch.worker.sandbox.job import Job
+from hutch.worker.system.deferred import defer
 
 if TYPE_CHECKING:
     from hutch.worker.worker import Worker
@@ -41,7 +42,9 @@ _REMEMBERED_CALLS = 64
 
 
 class Environment:
-    def __init__(self, worker: "Worker", folder: Path, facts: Facts, states: list[State]) -> None:
+    def __init__(
+        self, worker: "Worker", folder: Path, facts: Metadata, states: list[State]
+    ) -> None:
         self.worker = worker
         self.folder = folder
         self.facts = facts
@@ -56,11 +59,11 @@ class Environment:
         """Held for the whole of a step that others must not run beside. Taken before `lock`."""
         self.lock = threading.RLock()
         """Held briefly, around the mount and the journal."""
-        self.residence = Residence(self)
+        self.resources = Resources(self)
         self.services = Services(self)
         self.processes = ProcessTable(folder / "processes")
         self.compactor = Compactor(worker.layers)
-        self.jobs: dict[Job, Draft] = {}
+        self.jobs: dict[Job, PendingStep] = {}
         """What runs on the environment's own file system, oldest first."""
         self.readers: set[Channel] = set()
         """The calls that take those jobs' output."""
@@ -145,10 +148,10 @@ class Environment:
         self.worker.environments.announce(self)
 
     def summary(self) -> Summary:
-        return describing.summary_of(self)
+        return status.summary_of(self)
 
     def details(self) -> Details:
-        return describing.details_of(self)
+        return status.details_of(self)
 
     def state_at(self, step: int | None) -> State:
         if step is None or step == self.state.step:
@@ -172,7 +175,7 @@ class Environment:
     @contextmanager
     def reading(self, step: int | None = None) -> Iterator[Root]:
         with self.lock:
-            root, done = self.residence.read(step)
+            root, done = self.resources.read(step)
         try:
             with root:
                 yield root
@@ -181,12 +184,12 @@ class Environment:
 
     def network_for(self, port: int) -> Network:
         """Where a forwarded port leads."""
-        return self.services.network_for(port) or self.residence.network
+        return self.services.network_for(port) or self.resources.network
 
     def layers(self) -> set[str]:
         """Every layer that the environment needs, for any of its steps."""
         held = self.state.all_layers() | self.services.layers()
-        if machine := self.residence.machine:
+        if machine := self.resources.machine:
             held.update(machine.overlay.stack)
         with suppress(FileNotFoundError):
             held.update(*(state.all_layers() for state in self.journal.read()))
@@ -219,18 +222,18 @@ class Environment:
                 self.amend(finished=False, failure=None)
         return left
 
-    def begin(self, request: StepRequest[Any], kind: str, command: str | None) -> Draft:
-        return Draft(kind, request.caller, command, request.explanation, request.call_id)
+    def begin(self, request: StepRequest[Any], kind: str, command: str | None) -> PendingStep:
+        return PendingStep(kind, request.caller, command, request.explanation, request.call_id)
 
     @contextmanager
-    def step(self, request: StepRequest[Any], kind: str, command: str) -> Iterator[Draft]:
+    def step(self, request: StepRequest[Any], kind: str, command: str) -> Iterator[PendingStep]:
         """A step that changes files through `files`. After an error, there is no step."""
         with self.turn:
             self.admit(request.caller)
             self.settle()
             draft = self.begin(request, kind, command)
             with self.lock:
-                overlay, owner = self.residence.hold().overlay, self.residence.user.ids
+                overlay, owner = self.resources.hold().overlay, self.resources.user.ids
                 self.running = command
 
             def open_files() -> Root:
@@ -247,24 +250,26 @@ class Environment:
                 draft.finish()
                 with self.lock:
                     self.running = None
-                    self.residence.withdraw()
+                    self.resources.withdraw()
                 raise
             draft.finish()
             with self.lock:
                 self.running = None
-                self.record(draft, self.residence.release())
+                self.record(draft, self.resources.release())
         if draft.record.ended_by == "disk":
             raise Refused(draft.notes[0], hint="Delete files, or ask the user to raise the limit.")
 
     def settle(self, *, thorough: bool = False) -> None:
         """Record what lasting commands have written, unless a step is under way that will."""
         with if_free(self.turn) as is_free:
-            if is_free and self.residence.machine:
+            if is_free and self.resources.machine:
                 with self.lock:
-                    if changes := self.residence.capture(thorough=thorough):
+                    if changes := self.resources.capture(thorough=thorough):
                         self.record(on_behalf_of(list(self.jobs.values())), changes)
 
-    def record(self, draft: Draft, changes: Path | None = None, onto: State | None = None) -> Step:
+    def record(
+        self, draft: PendingStep, changes: Path | None = None, onto: State | None = None
+    ) -> Step:
         """Make the step: seal `changes` onto the present state, or onto the one given."""
         with self.worker.busy(), self.lock:
             if self.is_deleted:
@@ -281,8 +286,8 @@ class Environment:
             self.guard.charge(draft.record)
         if not draft.caller.is_person:
             self.agent_acted = time.monotonic()
-        afterwards(lambda: self.worker.readier.after_step(self, draft.record.kind))
-        afterwards(self.changed)
+        defer(lambda: self.worker.prewarmer.after_step(self, draft.record.kind))
+        defer(self.changed)
         return draft.record
 
     def publish(self) -> None:
@@ -307,7 +312,7 @@ class Environment:
         self.changed()
 
     def _metered(self, turn: ModelTurn, seconds: float) -> None:
-        draft = Draft("model", Caller("agent", turn.name))
+        draft = PendingStep("model", Caller("agent", turn.name))
         draft.record.model, draft.record.seconds = turn, seconds
         try:
             self.settle()

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from hutch.core.config import Config, Service
 from hutch.core.environments import Base, Identity
-from hutch.core.errors import Damaged
-from hutch.worker.disk import write_atomically
+from hutch.errors import Damaged
 from hutch.worker.layers.store import Stack
-from hutch.worker.linux import descriptor, write_all
+from hutch.worker.system.disk import write_atomically
+from hutch.worker.system.linux import descriptor, write_all
 
 
 class Recipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -31,7 +31,7 @@ class Recipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How many layers, up to the checkout, are shared with other environments."""
 
 
-class Facts(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     project: str
     title: str
@@ -95,13 +95,13 @@ class Journal:
         """From here on the environment is gone, and the next start clears away what is left."""
         self._facts.unlink(missing_ok=True)
 
-    def read_facts(self) -> Facts:
+    def read_facts(self) -> Metadata:
         try:
-            return msgspec.json.decode(self._facts.read_bytes(), type=Facts)
+            return msgspec.json.decode(self._facts.read_bytes(), type=Metadata)
         except msgspec.DecodeError as error:
             raise Damaged(f"{self._facts.name} is damaged: {error}") from None
 
-    def write_facts(self, facts: Facts) -> None:
+    def write_facts(self, facts: Metadata) -> None:
         write_atomically(self._facts, msgspec.json.encode(facts))
 
     def read(self) -> list[State]:

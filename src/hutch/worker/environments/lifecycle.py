@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from hutch.core.errors import Refused
-from hutch.core.messages.environments import Create, Fork, Reconfigure, Rewind
 from hutch.core.records import Step
 from hutch.core.text import counted
+from hutch.errors import Refused
 from hutch.wire.channel import Channel
+from hutch.wire.messages.environments import Create, Fork, Reconfigure, Rewind
 from hutch.worker.environments import commands, recording
-from hutch.worker.environments.building import Builder
-from hutch.worker.environments.draft import Draft
+from hutch.worker.environments.builder import Builder
 from hutch.worker.environments.environment import Environment
-from hutch.worker.environments.journal import Facts, Recipe, State
+from hutch.worker.environments.journal import Metadata, Recipe, State
+from hutch.worker.environments.pending_step import PendingStep
 
 if TYPE_CHECKING:
     from hutch.worker.worker import Worker
@@ -31,7 +31,7 @@ def create(worker: "Worker", request: Create, channel: Channel) -> Environment:
         services=config.services,
         service_images=request.service_images,
     )
-    facts = Facts(
+    facts = Metadata(
         id=request.name or "",
         project=request.project,
         title=request.title,
@@ -45,8 +45,8 @@ def create(worker: "Worker", request: Create, channel: Channel) -> Environment:
     nothing = State(step=-1, time=now, commit=request.base.start, record="")
     with worker.environments.adding(facts, [nothing], request.taken) as env:
         env.make_guard(access=request.access)
-        _ = worker.runtime, env.residence.cgroup  # What cannot work is refused before any work.
-        draft = Draft("create", request.caller, explanation=request.explanation)
+        _ = worker.runtime, env.resources.cgroup  # What cannot work is refused before any work.
+        draft = PendingStep("create", request.caller, explanation=request.explanation)
         draft.details.update(
             title=request.title,
             base_commit=request.base.commit,
@@ -61,7 +61,7 @@ def create(worker: "Worker", request: Create, channel: Channel) -> Environment:
             stack += builder.included(stack, channel.reader())
             env.state = replace(env.state, layers=stack)
         if config.mounts:  # One that cannot be made would fail every step.
-            env.residence.mount(stack, env.residence.binds(recipe.image)).abandon()
+            env.resources.mount(stack, env.resources.binds(recipe.image)).abandon()
         if config.services:
             builder.progress(f"starting {', '.join(config.services)}")
             env.services.ensure()
@@ -92,7 +92,7 @@ def fork(parent: Environment, request: Fork) -> Environment:
     return env
 
 
-def offspring(parent: Environment, name: str | None, title: str) -> Facts:
+def offspring(parent: Environment, name: str | None, title: str) -> Metadata:
     return replace(
         parent.facts,
         id=name or "",
@@ -151,7 +151,7 @@ def reconfigure(env: Environment, request: Reconfigure, channel: Channel) -> Ste
         return env.record(draft, changes, onto=replace(env.state, layers=stack, recipe=number))
 
 
-def _clear_out(env: Environment, draft: Draft) -> None:
+def _clear_out(env: Environment, draft: PendingStep) -> None:
     """End what runs on the file system that is about to go, with its writes recorded."""
     processes = [each for each in env.processes.running() if each.info.kind == "command"]
     background = {each.job for each in env.processes.all()}

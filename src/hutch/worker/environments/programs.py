@@ -6,13 +6,12 @@ import resource
 from collections.abc import Mapping
 
 from hutch.core.config import Limits
-from hutch.core.errors import ConfigError, InvalidInput
-from hutch.core.messages.commands import Command
-from hutch.worker.boot import container_id_count
-from hutch.worker.containers.spec import User
-from hutch.worker.images import Image
-from hutch.worker.images.store import SYSTEM_PATH
+from hutch.errors import ConfigError, InvalidInput
+from hutch.wire.messages.commands import Command
+from hutch.worker.images.store import SYSTEM_PATH, Image
 from hutch.worker.layers.view import View
+from hutch.worker.sandbox.spec import User
+from hutch.worker.system.id_maps import container_id_count
 
 MOST_PROCESSES = 8192
 """For a container with no `limits.processes`, so that a fork bomb leaves the machine some."""

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hutch.worker.containers import process_tree
-from hutch.worker.containers.machine import Machine
-from hutch.worker.disk import tree_size
-from hutch.worker.layers.copying import merge
+from hutch.worker.layers.copier import merge
+from hutch.worker.sandbox.sandbox import Sandbox
+from hutch.worker.system import process_tree
+from hutch.worker.system.disk import tree_size
 
 if TYPE_CHECKING:
     from hutch.worker.environments.environment import Environment
@@ -47,7 +47,7 @@ def fits(env: "Environment", changes: Path) -> bool:
     return room is None or tree_size(changes).bytes <= room + SLACK
 
 
-def watch_disk(machine: Machine, room: int) -> None:
+def watch_disk(machine: Sandbox, room: int) -> None:
     """End a machine's commands once they have written more than there is room for."""
 
     def watch() -> None:
@@ -62,7 +62,7 @@ def watch_disk(machine: Machine, room: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _unlinked(machine: Machine) -> int:
+def _unlinked(machine: Sandbox) -> int:
     """The disk held by files that are open and have no name."""
     sizes = {}
     for path in _descriptors([job.pid for job in machine.jobs]):

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from hutch.core.errors import Error, InvalidInput, Refused
 from hutch.core.text import one_line, path_text, size_text
-from hutch.worker.disk import remove_tree, tree_size
+from hutch.errors import Error, InvalidInput, Refused
 from hutch.worker.environments import quota
-from hutch.worker.environments.draft import Draft
 from hutch.worker.environments.journal import State
-from hutch.worker.environments.protection import undo_violations
-from hutch.worker.history import Committed
+from hutch.worker.environments.pending_step import PendingStep
+from hutch.worker.environments.read_only import undo_violations
+from hutch.worker.git.staging import Committed
 from hutch.worker.layers.view import changes_in
+from hutch.worker.system.disk import remove_tree, tree_size
 
 if TYPE_CHECKING:
     from hutch.worker.environments.environment import Environment
@@ -25,10 +25,12 @@ _FULL = 16 << 20
 """A file system refuses a large write while it still has a little room."""
 
 
-def store_step(env: "Environment", draft: Draft, changes: Path | None, onto: State | None) -> State:
+def store_step(
+    env: "Environment", draft: PendingStep, changes: Path | None, onto: State | None
+) -> State:
     """Write a step whole or not at all, and return the state after it."""
     draft.finish()
-    if onto and onto.layers != env.state.layers and env.residence.machine:
+    if onto and onto.layers != env.state.layers and env.resources.machine:
         raise Refused(f"a terminal was opened in {env.id}", hint="Leave it and try again.")
     try:
         if changes and draft.record.exit_code:
@@ -41,7 +43,7 @@ def store_step(env: "Environment", draft: Draft, changes: Path | None, onto: Sta
         env.journal.append(state := _write_record(env, draft, state))
     except BaseException:
         if changes:
-            env.residence.forget_capture()
+            env.resources.forget_capture()
         raise
     return state
 
@@ -57,11 +59,11 @@ def _refuse_if_filling(env: "Environment", changes: Path) -> None:
         )
 
 
-def _within_quota(env: "Environment", draft: Draft, changes: Path | None) -> Path | None:
+def _within_quota(env: "Environment", draft: PendingStep, changes: Path | None) -> Path | None:
     if changes and not quota.fits(env, changes):
         draft.record.ended_by = "disk"
         env.worker.layers.discard(changes)
-        env.residence.forget_capture()
+        env.resources.forget_capture()
         changes = None
     if draft.record.ended_by == "disk":
         limit = size_text(env.config.limits.disk or 0)
@@ -70,7 +72,7 @@ def _within_quota(env: "Environment", draft: Draft, changes: Path | None) -> Pat
     return changes
 
 
-def _seal(env: "Environment", draft: Draft, changes: Path | None, state: State) -> State:
+def _seal(env: "Environment", draft: PendingStep, changes: Path | None, state: State) -> State:
     """`state` with a draft of changes as its top layer, and committed. The draft is used up."""
     if changes is None and not draft.extra_parents:
         return state
@@ -108,7 +110,7 @@ def _seal(env: "Environment", draft: Draft, changes: Path | None, state: State) 
     return replace(state, layers=stack, own=own, commit=committed.commit or state.commit)
 
 
-def describe(draft: Draft, committed: Committed) -> None:
+def describe(draft: PendingStep, committed: Committed) -> None:
     step = draft.record
     step.commit = committed.commit
     step.files, step.other_files = committed.files, committed.other_files
@@ -116,7 +118,7 @@ def describe(draft: Draft, committed: Committed) -> None:
     step.notes += committed.notes
 
 
-def _write_record(env: "Environment", draft: Draft, state: State) -> State:
+def _write_record(env: "Environment", draft: PendingStep, state: State) -> State:
     """`state` as the step after it, with its record. Nothing refers to it yet."""
     step, activity = draft.record, env.guard.drain()
     step.step = state.step + 1

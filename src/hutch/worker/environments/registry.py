@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from hutch.core.errors import AlreadyExists, Damaged, NotFound
-from hutch.core.messages.base import StepRequest
 from hutch.core.names import check_name, fresh_name, pick_name
-from hutch.worker.disk import remove_tree
+from hutch.errors import AlreadyExists, Damaged, NotFound
+from hutch.wire.messages.base import StepRequest
 from hutch.worker.environments import lifecycle
 from hutch.worker.environments.environment import Environment
-from hutch.worker.environments.journal import Facts, Journal, State
-from hutch.worker.environments.restoring import restored
+from hutch.worker.environments.journal import Journal, Metadata, State
+from hutch.worker.environments.restore import restored
+from hutch.worker.system.disk import remove_tree
 
 if TYPE_CHECKING:
     from hutch.worker.worker import Worker
@@ -82,7 +82,7 @@ class Registry:
 
     @contextmanager
     def adding(
-        self, facts: Facts, states: list[State], elsewhere: Collection[str] = ()
+        self, facts: Metadata, states: list[State], elsewhere: Collection[str] = ()
     ) -> Iterator[Environment]:
         """An environment that exists once the block has ended well, and else leaves nothing."""
         project = check_name(facts.project, "a project")
@@ -154,7 +154,7 @@ class Registry:
         with env.turn, env.lock:
             held = env.layers()
             env.services.drop_all()
-            env.residence.close()
+            env.resources.close()
             env.compactor.abandon()
             with suppress(OSError):  # Making a guard takes room, which deleting must not need.
                 env.guard.close()

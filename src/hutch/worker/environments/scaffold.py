@@ -6,17 +6,17 @@ from functools import partial
 from pathlib import Path
 
 from hutch.core.config import Mount
-from hutch.core.errors import ConfigError
-from hutch.worker.boot.keeper import Keeper
-from hutch.worker.boot.mounts import EMPTY, SYSFS
-from hutch.worker.containers.runtime import INIT, Runtime
-from hutch.worker.containers.spec import HOSTNAME
-from hutch.worker.gateway import RESOLV_CONF
-from hutch.worker.images import Image
-from hutch.worker.layers.copying import copy_attributes
+from hutch.errors import ConfigError
+from hutch.worker.gateway.namespace import RESOLV_CONF
+from hutch.worker.images.store import Image
+from hutch.worker.layers.copier import copy_attributes
 from hutch.worker.layers.overlay import Bind
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.view import View
+from hutch.worker.sandbox.runtime import INIT, Runtime
+from hutch.worker.sandbox.spec import HOSTNAME
+from hutch.worker.system.mounts import EMPTY, SYSFS
+from hutch.worker.system.parent import ParentProcess
 
 OBJECTS, GATEWAY, TOOLS = "/.hutch/objects", "/.hutch/gateway", "/.hutch/tools"
 
@@ -73,7 +73,7 @@ def image_binds(image: Image) -> list[Bind]:
     return [Bind(path, path) for path in image.binds if os.path.exists(path)]
 
 
-def mount_bind(mount: Mount, keeper: Keeper | None) -> Bind:
+def mount_bind(mount: Mount, keeper: ParentProcess | None) -> Bind:
     if not os.path.exists(mount.source):
         raise ConfigError(
             f"the mount {mount.source} does not exist", hint="Make it, or take it out of `mounts`."

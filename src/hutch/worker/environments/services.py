@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING
 
 from hutch.core.config import Service
 from hutch.core.environments import ProcessInfo
-from hutch.core.errors import Error, SetupFailed
-from hutch.core.messages.commands import Command
 from hutch.core.names import check_name
-from hutch.worker.containers.job import Job
-from hutch.worker.containers.machine import Machine
+from hutch.errors import Error, SetupFailed
+from hutch.wire.messages.commands import Command
 from hutch.worker.environments import scaffold
 from hutch.worker.environments.background import Process
 from hutch.worker.environments.programs import find_user
-from hutch.worker.gateway import Network
+from hutch.worker.gateway.network import Network
 from hutch.worker.layers.compaction import Compactor
 from hutch.worker.layers.overlay import Bind
 from hutch.worker.layers.store import Stack
+from hutch.worker.sandbox.job import Job
+from hutch.worker.sandbox.sandbox import Sandbox
 
 if TYPE_CHECKING:
     from hutch.worker.environments.environment import Environment
@@ -32,7 +32,7 @@ _POSTGRESQL = 5432
 
 @dataclass
 class _Running:
-    machine: Machine
+    machine: Sandbox
     network: Network
     process: Process
     job: Job
@@ -112,14 +112,14 @@ class Services:
             self.drop(name)
 
     def _launch(self, name: str, service: Service, image_id: str, data: Stack | None) -> _Running:
-        env, residence = self._env, self._env.residence
+        env, resources = self._env, self._env.resources
         image = env.worker.images.get(image_id)
         floor = scaffold.scaffolded(self._store, image)
         argv = ["sh", "-c", service.command] if service.command else []
         text = service.command or " ".join((*image.entrypoint, *image.command))
         command = Command(argv=argv, text=text, use_entrypoint=True, cwd=image.workdir or "/")
         user = find_user(image.user, self._store.view(floor))
-        program = residence.program(command, image_id, user, service.env)
+        program = resources.program(command, image_id, user, service.env)
         binds = [
             *scaffold.image_binds(image),
             Bind(scaffold.GATEWAY, env.guard.files),
@@ -134,17 +134,17 @@ class Services:
             ports=service.ports,
         )
         with ExitStack() as undo:
-            machine = residence.mount(data or floor, binds)
+            machine = resources.mount(data or floor, binds)
             undo.callback(machine.abandon)
             network = env.guard.network()
             undo.callback(network.close)
             process = env.processes.add(info)
             undo.callback(env.processes.remove, process)
-            residence.network.route(name, network)
+            resources.network.route(name, network)
             for other, running in self._running.items():
                 running.network.route(name, network)
                 network.route(other, running.network)
-            job = process.job = residence.launch(
+            job = process.job = resources.launch(
                 machine, program, lambda _, output: process.write(output), network=network
             )
             undo.pop_all()

@@ -4,14 +4,14 @@ import socket
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from hutch.core.errors import OverBudget, Refused
 from hutch.core.network.addresses import endpoint, is_loopback
 from hutch.core.network.policy import DENIED, Place
 from hutch.core.network.rules import HttpRequest
 from hutch.core.records import NetworkAttempt
-from hutch.worker.gateway import outside
-from hutch.worker.gateway.loans import Loan
-from hutch.worker.gateway.passage import Passage
+from hutch.errors import OverBudget, Refused
+from hutch.worker.gateway import upstream
+from hutch.worker.gateway.connection import Passage
+from hutch.worker.policy.model_credentials import Loan
 
 if TYPE_CHECKING:
     import ssl
@@ -123,19 +123,19 @@ class Destination:
         self.guard.recorder.note(f"Could not reach {self}: {reason}.")
         return ConnectionError(f"Hutch could not reach {self}: {reason}")
 
-    def proxy(self, scheme: str) -> outside.Proxy | None:
+    def proxy(self, scheme: str) -> upstream.Proxy | None:
         return self.guard.outside.proxy_for(self.real_host, scheme)
 
-    def connect(self, *, forwarding: outside.Proxy | None = None) -> socket.socket:
+    def connect(self, *, forwarding: upstream.Proxy | None = None) -> socket.socket:
         """To the host; or with `forwarding` to that proxy, which is then sent whole URLs."""
         try:
             if proxy := forwarding or self.proxy("https"):
-                stream = self.passage.hold(outside.connect_to_proxy(proxy))
+                stream = self.passage.hold(upstream.connect_to_proxy(proxy))
                 if not forwarding:
-                    outside.open_tunnel(stream, proxy, self.real_host, self.port)
+                    upstream.open_tunnel(stream, proxy, self.real_host, self.port)
                 return stream
             addresses = [place.address for place in self._places if place]
-            return self.passage.hold(outside.connect(addresses, self.port))
+            return self.passage.hold(upstream.connect(addresses, self.port))
         except OSError as error:
             raise self.failed(error) from None
 
@@ -148,7 +148,7 @@ class Destination:
                     stream, server_hostname=self.real_host, do_handshake_on_connect=False
                 )
             )
-            secured.settimeout(outside.CONNECT_SECONDS)
+            secured.settimeout(upstream.CONNECT_SECONDS)
             secured.do_handshake()
         except OSError as error:
             raise self.failed(error) from None

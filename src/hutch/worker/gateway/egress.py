@@ -4,19 +4,19 @@ import socket
 import time
 from contextlib import suppress
 
-from hutch.core.errors import Refused
 from hutch.core.network.addresses import canonical_host
-from hutch.core.network.openings import (
+from hutch.core.network.sniffing import (
     LONGEST_OPENING,
     Incomplete,
     Opening,
     classify,
     server_name,
 )
+from hutch.errors import Refused
+from hutch.util.relay import PIECE, readable, reset_on_close, splice
+from hutch.worker.gateway.connection import Passage
 from hutch.worker.gateway.destination import Destination
 from hutch.worker.gateway.models import is_metered
-from hutch.worker.gateway.passage import Passage
-from hutch.worker.gateway.splicing import PIECE, readable, reset_on_close, splice
 
 _WEB_PORTS = (80, 443)
 _HANDSHAKE_SECONDS = 30
@@ -124,7 +124,7 @@ class _Egress:
         return secured
 
     def _converse(self, client: socket.socket, over_tls: bool) -> None:
-        from hutch.worker.gateway.conversation import Conversation
+        from hutch.worker.gateway.http_proxy import Conversation
 
         Conversation(self._to, client, over_tls, self._server).run()
 

@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from hutch.core.config import Config
-from hutch.core.messages.network import Access
-from hutch.core.messages.worker import Finding
-from hutch.worker.gateway.budget import Ledgers
-from hutch.worker.gateway.doorman import Doorman
+from hutch.wire.messages.network import Access
+from hutch.wire.messages.worker import Finding
 from hutch.worker.gateway.guard import Guard
 from hutch.worker.gateway.namespace import NO_NFTABLES, Namespace
+from hutch.worker.gateway.poller import Doorman
 from hutch.worker.gateway.ssh_agent import AgentLines
-from hutch.worker.gateway.trust import Trust
+from hutch.worker.gateway.trust_store import Trust
+from hutch.worker.policy.budget import Ledgers
 
 _REST_SECONDS = 0.1
 

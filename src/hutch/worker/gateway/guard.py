@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Literal
 from msgspec.structs import replace
 
 from hutch.core.config import Config
-from hutch.core.errors import SecretsNeeded
-from hutch.core.messages.network import Access
 from hutch.core.network.policy import Policy
 from hutch.core.network.rules import parse_rule
 from hutch.core.records import Caller, ModelTurn, Step
 from hutch.core.scrubbing import Scrubber, scrub_text
-from hutch.worker.gateway.activity import Activity, Recorder
-from hutch.worker.gateway.budget import Account
-from hutch.worker.gateway.loans import Loan
+from hutch.errors import SecretsNeeded
+from hutch.wire.messages.network import Access
 from hutch.worker.gateway.network import Network
-from hutch.worker.gateway.outside import Outside
-from hutch.worker.gateway.settings import INSIDE, Settings
 from hutch.worker.gateway.ssh_agent import AgentSocket
-from hutch.worker.gateway.vault import Vault
+from hutch.worker.gateway.tool_settings import INSIDE, Settings
+from hutch.worker.gateway.upstream import Outside
+from hutch.worker.policy.activity import Activity, Recorder
+from hutch.worker.policy.budget import Account
+from hutch.worker.policy.model_credentials import Loan
+from hutch.worker.policy.secrets import Vault
 
 if TYPE_CHECKING:
     from hutch.worker.gateway.gateway import Gateway

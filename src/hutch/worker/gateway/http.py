@@ -6,7 +6,7 @@ from typing import Any
 
 import h11
 
-from hutch.worker.gateway.splicing import PIECE, copy
+from hutch.util.relay import PIECE, copy
 
 Headers = list[tuple[bytes, bytes]]
 

@@ -15,15 +15,15 @@ def is_metered(to: Destination) -> bool:
     limits = to.guard.budget.limits
     if limits.tokens is None and limits.usd is None:
         return False
-    from hutch.worker.metering.routes import is_model_host
+    from hutch.worker.gateway.metering.routes import is_model_host
 
     return is_model_host(to.real_host, to.guard.config)
 
 
 def model_call(to: Destination, request: HttpRequest) -> "ModelCall | None":
     """None for any other request. Raises if a budget forbids it."""
-    from hutch.worker.metering import check_unmetered, is_model_call
-    from hutch.worker.metering.routes import is_model_host
+    from hutch.worker.gateway.metering import check_unmetered, is_model_call
+    from hutch.worker.gateway.metering.routes import is_model_host
 
     if not (to.loan or is_model_host(to.real_host, to.guard.config)):
         return None
@@ -45,7 +45,7 @@ class ModelCall:
 
     def begin(self, body: bytes, encoding: str) -> bytes:
         """Returns the body to send."""
-        from hutch.worker.metering import Meter
+        from hutch.worker.gateway.metering import Meter
 
         to = self._to
         self._meter = Meter(

@@ -10,8 +10,8 @@ from contextlib import ExitStack, suppress
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 
-from hutch.worker import linux
 from hutch.worker.gateway import netlink
+from hutch.worker.system import linux
 
 RESOLVER = IPv4Address("198.18.0.1")
 OWN_ADDRESS = IPv4Address("198.18.0.2")

@@ -6,9 +6,11 @@ from contextlib import suppress
 from ipaddress import IPv4Address
 from typing import TYPE_CHECKING
 
-from hutch.core.errors import Unavailable
 from hutch.core.network import dns
 from hutch.core.records import NetworkAttempt
+from hutch.errors import Unavailable
+from hutch.util.relay import splice, without_delay
+from hutch.worker.gateway.connection import Passage, Passages, in_thread
 from hutch.worker.gateway.namespace import (
     NO_NFTABLES,
     OWN_ADDRESS,
@@ -16,9 +18,7 @@ from hutch.worker.gateway.namespace import (
     STAND_INS,
     dialled,
 )
-from hutch.worker.gateway.passage import Passage, Passages, in_thread
-from hutch.worker.gateway.splicing import splice, without_delay
-from hutch.worker.gateway.vault import database_host
+from hutch.worker.policy.secrets import database_host
 
 if TYPE_CHECKING:
     from hutch.worker.gateway.guard import Guard

@@ -6,12 +6,12 @@ import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from hutch.core.errors import Error
-from hutch.core.messages.network import AgentMessage
 from hutch.core.network.ssh_agent import FAILURE, framed, read_message
+from hutch.errors import Error
+from hutch.util.sockets import listen_at
 from hutch.wire.channel import Channel
-from hutch.wire.sockets import listen_at
-from hutch.worker.gateway.passage import Passage, Passages
+from hutch.wire.messages.network import AgentMessage
+from hutch.worker.gateway.connection import Passage, Passages
 
 if TYPE_CHECKING:
     from hutch.worker.gateway.guard import Guard

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from hutch.core.errors import InvalidInput, Unavailable
-from hutch.core.frames import Envelope
-from hutch.core.messages.base import PROTOCOL, Request
+from hutch.errors import InvalidInput, Unavailable
 from hutch.wire.channel import Channel
+from hutch.wire.frames import Envelope
+from hutch.wire.messages.base import PROTOCOL, Request
 
 if TYPE_CHECKING:
     from hutch.worker.worker import Worker

@@ -6,9 +6,11 @@ import msgspec
 from msgspec.structs import replace
 
 from hutch.core.environments import ProcessInfo
-from hutch.core.errors import AlreadyExists, Error, InvalidInput, Unavailable
-from hutch.core.frames import CHUNK
-from hutch.core.messages.commands import (
+from hutch.core.records import Step
+from hutch.errors import AlreadyExists, Error, InvalidInput, Unavailable
+from hutch.wire.channel import Channel
+from hutch.wire.frames import CHUNK
+from hutch.wire.messages.commands import (
     AddService,
     Annotate,
     Dial,
@@ -18,8 +20,6 @@ from hutch.core.messages.commands import (
     Start,
     Stop,
 )
-from hutch.core.records import Step
-from hutch.wire.channel import Channel
 from hutch.worker.environments import commands
 from hutch.worker.handlers import handles
 from hutch.worker.runs import stop_run

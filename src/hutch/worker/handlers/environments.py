@@ -1,7 +1,10 @@
 import time
 
 from hutch.core.environments import Details, Summary
-from hutch.core.messages.environments import (
+from hutch.core.notices import news_of
+from hutch.core.records import Step
+from hutch.wire.channel import Channel
+from hutch.wire.messages.environments import (
     Attend,
     Changed,
     Create,
@@ -17,9 +20,6 @@ from hutch.core.messages.environments import (
     TakeNews,
     Watch,
 )
-from hutch.core.news import news_of
-from hutch.core.records import Step
-from hutch.wire.channel import Channel
 from hutch.worker.environments import lifecycle
 from hutch.worker.environments.environment import Environment
 from hutch.worker.handlers import handles

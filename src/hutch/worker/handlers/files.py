@@ -8,10 +8,13 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, Any, BinaryIO, Literal
 
 from hutch.core.editing import edited
-from hutch.core.errors import InvalidInput
-from hutch.core.frames import CHUNK
-from hutch.core.messages.base import StepRequest
-from hutch.core.messages.files import (
+from hutch.core.records import Step
+from hutch.core.text import path_text, size_text
+from hutch.errors import InvalidInput
+from hutch.wire.channel import Channel
+from hutch.wire.frames import CHUNK
+from hutch.wire.messages.base import StepRequest
+from hutch.wire.messages.files import (
     CopyIn,
     CopyOut,
     DeleteFile,
@@ -24,13 +27,10 @@ from hutch.core.messages.files import (
     Search,
     WriteFile,
 )
-from hutch.core.records import Step
-from hutch.core.text import path_text, size_text
-from hutch.wire.channel import Channel
-from hutch.worker.environments import one_file
-from hutch.worker.environments.draft import Draft
+from hutch.worker.environments import file_steps
 from hutch.worker.environments.environment import Environment
-from hutch.worker.environments.protection import writable_path
+from hutch.worker.environments.pending_step import PendingStep
+from hutch.worker.environments.read_only import writable_path
 from hutch.worker.handlers import handles
 from hutch.worker.layers import archives
 from hutch.worker.layers.root import explained
@@ -49,7 +49,7 @@ _KINDS: dict[int, Literal["file", "folder", "link"]] = {
 def read_file(worker: Worker, request: ReadFile, channel: Channel) -> None:
     env = worker.environment(request)
     scrubber = env.guard.scrubber()
-    with one_file.reader(env, request.path, request.step) as file:
+    with file_steps.reader(env, request.path, request.step) as file:
         for chunk in iter(partial(file.read, CHUNK), b""):
             channel.send(scrubber.feed(chunk))
     channel.send(scrubber.flush())
@@ -67,7 +67,7 @@ def list_folder(worker: Worker, request: ListFolder, channel: Channel) -> list[E
 
 @handles(Search)
 def search(worker: Worker, request: Search, channel: Channel) -> list[Match]:
-    from hutch.worker.environments.searching import search
+    from hutch.worker.environments.search import search
 
     env = worker.environment(request)
     env.settle()
@@ -85,7 +85,7 @@ def write_file(worker: Worker, request: WriteFile, channel: Channel) -> Step:
     env = worker.environment(request)
     with _received(worker, channel) as contents:
         chunks = iter(partial(contents.read, CHUNK), b"")
-        return one_file.rewrite(env, request, "write", lambda _: chunks)
+        return file_steps.rewrite(env, request, "write", lambda _: chunks)
 
 
 @handles(EditFile)
@@ -100,7 +100,7 @@ def edit_file(worker: Worker, request: EditFile, channel: Channel) -> Step:
             old = file.read()
         return [edited(request.path, old, request.search, request.replace, request.which_match)]
 
-    return one_file.rewrite(worker.environment(request), request, "edit", contents)
+    return file_steps.rewrite(worker.environment(request), request, "edit", contents)
 
 
 @handles(DeleteFile)
@@ -148,7 +148,9 @@ def _received(worker: Worker, channel: Channel) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _changing(env: Environment, request: StepRequest[Any], verb: str, path: str) -> Iterator[Draft]:
+def _changing(
+    env: Environment, request: StepRequest[Any], verb: str, path: str
+) -> Iterator[PendingStep]:
     absolute = writable_path(env.config, path)
     with env.step(request, verb, f"{verb} {path}") as draft:
         draft.details["path"] = absolute

@@ -1,7 +1,8 @@
 from typing import TYPE_CHECKING
 
-from hutch.core.errors import Refused
-from hutch.core.messages.images import (
+from hutch.errors import Refused
+from hutch.wire.channel import Channel
+from hutch.wire.messages.images import (
     AddImage,
     AddLayer,
     ExportedImage,
@@ -13,7 +14,6 @@ from hutch.core.messages.images import (
     ProvideHostImage,
     RemoveImage,
 )
-from hutch.wire.channel import Channel
 from hutch.worker.handlers import handles
 from hutch.worker.images.host import provide_host_image
 

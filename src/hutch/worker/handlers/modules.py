@@ -11,22 +11,22 @@ from pathlib import Path
 from resource import RLIMIT_CORE, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_NPROC
 
 from hutch.core.config import Limits
-from hutch.core.errors import Error
-from hutch.core.messages.base import Stream
-from hutch.core.messages.modules import RunPython
 from hutch.core.text import size_text
+from hutch.errors import Error
 from hutch.wire.channel import Channel
-from hutch.worker import linux
-from hutch.worker.containers.cgroups import Cgroup
-from hutch.worker.containers.choosing import empty_network
-from hutch.worker.containers.machine import Machine
-from hutch.worker.containers.runtime import INIT
-from hutch.worker.containers.spec import Program
+from hutch.wire.messages.base import Stream
+from hutch.wire.messages.runs import RunPython
 from hutch.worker.environments.programs import rlimits_for
 from hutch.worker.environments.scaffold import init_binds
 from hutch.worker.handlers import handles
 from hutch.worker.layers.overlay import Bind
 from hutch.worker.layers.store import LayerStore, Stack
+from hutch.worker.sandbox.runtime import INIT
+from hutch.worker.sandbox.runtime_probe import empty_network
+from hutch.worker.sandbox.sandbox import Sandbox
+from hutch.worker.sandbox.spec import Program
+from hutch.worker.system import linux
+from hutch.worker.system.cgroups import Cgroup
 from hutch.worker.worker import Worker
 
 _SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/nix/store")
@@ -53,7 +53,7 @@ def run_python(worker: Worker, request: RunPython, channel: Channel) -> int:
     with (
         closing(Cgroup(request.limits, worker.id)) as cgroup,
         linux.descriptor(empty_network()) as network,
-        Machine(worker.layers, _bare_root(worker.layers), binds) as machine,
+        Sandbox(worker.layers, _bare_root(worker.layers), binds) as machine,
     ):
         namespace = f"/proc/{os.getpid()}/fd/{network}"
         job = machine.run_alone(runtime, program, namespace, cgroup.doors, send)

@@ -7,9 +7,12 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from hutch.core.config import Config, Network
-from hutch.core.errors import Refused
-from hutch.core.messages.base import StepRequest
-from hutch.core.messages.network import (
+from hutch.core.network.allow_lists import widened
+from hutch.core.records import NetworkAttempt
+from hutch.errors import Refused
+from hutch.wire.channel import Channel
+from hutch.wire.messages.base import StepRequest
+from hutch.wire.messages.network import (
     AllowHosts,
     Balance,
     PendingAttempts,
@@ -18,9 +21,6 @@ from hutch.core.messages.network import (
     SetBudget,
     SupplyAccess,
 )
-from hutch.core.network.lists import widened
-from hutch.core.records import NetworkAttempt
-from hutch.wire.channel import Channel
 from hutch.worker.handlers import handles
 from hutch.worker.worker import Worker
 

@@ -1,5 +1,5 @@
-from hutch.core.messages.oversight import Peek
 from hutch.wire.channel import Channel
+from hutch.wire.messages.commands import Peek
 from hutch.worker.handlers import handles
 from hutch.worker.worker import Worker
 

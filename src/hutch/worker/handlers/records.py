@@ -6,12 +6,12 @@ import stat
 from contextlib import suppress
 
 from hutch.core.environments import Details
-from hutch.core.errors import InvalidInput, NotFound
-from hutch.core.messages.records import Adopt, Fingerprint, Locate, Location, PatchFiles
 from hutch.core.names import check_name
 from hutch.core.records import Step
 from hutch.core.text import path_text
+from hutch.errors import InvalidInput, NotFound
 from hutch.wire.channel import Channel
+from hutch.wire.messages.records import Adopt, Fingerprint, Locate, Location, PatchFiles
 from hutch.worker.handlers import handles
 from hutch.worker.layers.view import Found
 from hutch.worker.worker import Worker

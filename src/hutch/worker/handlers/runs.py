@@ -1,5 +1,7 @@
 from hutch.core.config import Budget
-from hutch.core.messages.runs import (
+from hutch.core.records import ModelTurn
+from hutch.wire.channel import Channel
+from hutch.wire.messages.runs import (
     AdmitTurn,
     EndRunEarly,
     GetRunState,
@@ -9,8 +11,6 @@ from hutch.core.messages.runs import (
     StartRun,
     StoreProgram,
 )
-from hutch.core.records import ModelTurn
-from hutch.wire.channel import Channel
 from hutch.worker.handlers import handles
 from hutch.worker.runs import Programs, run_state, start_run
 from hutch.worker.worker import Worker

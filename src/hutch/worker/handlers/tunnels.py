@@ -1,8 +1,8 @@
 import socket
 
-from hutch.core.errors import Unavailable
-from hutch.core.messages.tunnels import HandOver
+from hutch.errors import Unavailable
 from hutch.wire.channel import Channel
+from hutch.wire.messages.network import HandOver
 from hutch.worker.handlers import handles
 from hutch.worker.worker import Worker
 

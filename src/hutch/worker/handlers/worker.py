@@ -1,9 +1,9 @@
 import os
 
-from hutch import __version__
-from hutch.core.messages.base import PROTOCOL
-from hutch.core.messages.worker import Diagnose, Finding, GetStatus, StopWorker, WorkerStatus
+from hutch.core.version import VERSION
 from hutch.wire.channel import Channel
+from hutch.wire.messages.base import PROTOCOL
+from hutch.wire.messages.worker import Diagnose, Finding, GetStatus, StopWorker, WorkerStatus
 from hutch.worker.handlers import handles
 from hutch.worker.worker import Worker
 
@@ -13,7 +13,7 @@ def get_status(worker: Worker, request: GetStatus, channel: Channel) -> WorkerSt
     environments = [env for env in worker.environments.all() if not env.facts.temporary]
     return WorkerStatus(
         pid=worker.pid,
-        version=__version__,
+        version=VERSION,
         protocol=PROTOCOL,
         environments=len(environments),
         running=sum(
@@ -31,6 +31,6 @@ def stop_worker(worker: Worker, request: StopWorker, channel: Channel) -> None:
 
 @handles(Diagnose)
 def diagnose(worker: Worker, request: Diagnose, channel: Channel) -> list[Finding]:
-    from hutch.worker.upkeep.diagnosis import examine
+    from hutch.worker.maintenance.doctor import examine
 
     return examine(worker)

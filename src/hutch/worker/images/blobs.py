@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any, cast
 
-from hutch.core.errors import Damaged, Error
+from hutch.errors import Damaged, Error
 from hutch.worker.images.store import ImageStore
-from hutch.worker.images.unpacking import unpack_layer
+from hutch.worker.images.unpack import unpack_layer
 
 _PIECE = 1 << 20
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from hutch.core.messages.images import ProvideHostImage
+from hutch.wire.messages.images import ProvideHostImage
 from hutch.worker.images.store import SYSTEM_PATH, Image, ImageStore
 from hutch.worker.images.toolchains import HOME, Toolchains
 from hutch.worker.layers.store import LayerStore, Stack

@@ -12,10 +12,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import asdict, replace
 
-from hutch.core.errors import InvalidInput, NotFound
-from hutch.core.messages.images import ImageInfo, ImageSettings
-from hutch.worker.disk import write_atomically
+from hutch.errors import InvalidInput, NotFound
+from hutch.wire.messages.images import ImageInfo, ImageSettings
 from hutch.worker.layers.store import LayerStore, Stack
+from hutch.worker.system.disk import write_atomically
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from os.path import basename, dirname, isdir, isfile
 
-from hutch.core.messages.images import ProvideHostImage
-from hutch.worker.linux import descriptor
+from hutch.wire.messages.images import ProvideHostImage
+from hutch.worker.system.linux import descriptor
 
 HOME = "/root"
 SYSTEM_FOLDERS = ("/usr", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")

@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from hutch.core.errors import InvalidInput, NotFound
-from hutch.core.frames import CHUNK
+from hutch.errors import InvalidInput, NotFound
+from hutch.wire.frames import CHUNK
 from hutch.worker.layers.root import FOLDER, Root, explained
 from hutch.worker.layers.view import is_opaque, is_whiteout
-from hutch.worker.linux import descriptor
+from hutch.worker.system.linux import descriptor
 
 
 def extract(root: Root, source: IO[bytes], place: Callable[[str], str]) -> None:

@@ -3,7 +3,7 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from hutch.worker.layers.copying import merge
+from hutch.worker.layers.copier import merge
 from hutch.worker.layers.store import LayerStore, Stack
 
 SHALLOW = 12

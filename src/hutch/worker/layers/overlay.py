@@ -8,11 +8,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from hutch.core.errors import ConfigError, InvalidInput, Refused, Unavailable
-from hutch.worker import linux
-from hutch.worker.boot.mounts import PRIVATE
+from hutch.errors import ConfigError, InvalidInput, Refused, Unavailable
 from hutch.worker.layers.root import Root, explained
 from hutch.worker.layers.store import LayerStore, Stack, missing_layer
+from hutch.worker.system import linux
+from hutch.worker.system.mounts import PRIVATE
 
 _numbers = itertools.count()
 

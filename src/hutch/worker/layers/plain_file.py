@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from hutch.worker.layers.copying import copy_attributes, copy_permissions
+from hutch.worker.layers.copier import copy_attributes, copy_permissions
 from hutch.worker.layers.store import missing_layer
 from hutch.worker.layers.view import Found, View
 

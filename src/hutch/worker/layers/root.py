@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, BinaryIO, Self
 
-from hutch.core.errors import Error, InvalidInput, NotFound, Refused
 from hutch.core.text import path_text
-from hutch.worker import linux
-from hutch.worker.boot import CONTAINER_IDS
-from hutch.worker.disk import remove_tree
-from hutch.worker.linux import descriptor
+from hutch.errors import Error, InvalidInput, NotFound, Refused
+from hutch.worker.system import linux
+from hutch.worker.system.disk import remove_tree
+from hutch.worker.system.id_maps import CONTAINER_IDS
+from hutch.worker.system.linux import descriptor
 
 FOLDER = os.O_RDONLY | os.O_DIRECTORY
 

@@ -16,10 +16,10 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from hutch.core.errors import Damaged
-from hutch.worker.disk import Size, remove_tree, tree_size, write_atomically
-from hutch.worker.layers.blanks import Blanks
+from hutch.errors import Damaged
+from hutch.worker.layers.inode_pool import InodePool
 from hutch.worker.layers.view import View
+from hutch.worker.system.disk import Size, remove_tree, tree_size, write_atomically
 
 Stack = tuple[str, ...]
 
@@ -36,7 +36,7 @@ class LayerStore:
         self._lock = threading.Lock()
         self._sizes: dict[str, Size] = {}
         self._sweeper = ThreadPoolExecutor(1)
-        self.blanks = Blanks(self.scratch, self.later)
+        self.blanks = InodePool(self.scratch, self.later)
         remove_tree(self.scratch)
         for folder in (self.folder, self.scratch, self.cache):
             folder.mkdir(exist_ok=True)

@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from hutch.core.errors import AlreadyExists, Error, Unavailable
 from hutch.core.text import one_line
-from hutch.worker.disk import remove_tree
+from hutch.errors import AlreadyExists, Error, Unavailable
+from hutch.worker.system.disk import remove_tree
 
 if TYPE_CHECKING:
     from hutch.worker.environments.environment import Environment
@@ -49,7 +49,7 @@ def start_run(worker: "Worker", env: "Environment", job: bytes) -> None:
         with open(_log_of(env), "wb") as errors:
             # The job goes through a pipe: arguments and variables can be read by other processes.
             _running[folder] = process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "hutch.agent.detached", worker.socket, folder],
+                [sys.executable, "-P", "-m", "hutch.agent.detached_process", worker.socket, folder],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from hutch.core.errors import InvalidInput
-from hutch.worker.disk import remove_tree
+from hutch.errors import InvalidInput
+from hutch.worker.system.disk import remove_tree
 
 KEPT_SECONDS = 7 * 86_400
 

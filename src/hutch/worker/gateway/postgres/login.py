@@ -6,8 +6,8 @@ import ssl
 
 from hutch.core.network.addresses import canonical_host
 from hutch.core.sql.urls import DatabaseUrl
-from hutch.worker.gateway import outside
-from hutch.worker.gateway.passage import Passage
+from hutch.worker.gateway import upstream
+from hutch.worker.gateway.connection import Passage
 from hutch.worker.gateway.postgres import protocol
 from hutch.worker.gateway.postgres.protocol import message, read_body, read_exactly, strings
 
@@ -17,8 +17,8 @@ _SCRAM = "SCRAM-SHA-256"
 
 def connect(passage: Passage, url: DatabaseUrl) -> socket.socket:
     addresses = passage.guard.outside.addresses(canonical_host(url.host) or url.host)
-    server = passage.hold(outside.connect(addresses, url.port))
-    server.settimeout(outside.CONNECT_SECONDS)
+    server = passage.hold(upstream.connect(addresses, url.port))
+    server.settimeout(upstream.CONNECT_SECONDS)
     if url.ssl_mode == "disable":
         return server
     server.sendall(message(b"", protocol.WANTS_TLS.to_bytes(4)))

@@ -10,13 +10,13 @@ import re
 import socket
 
 from hutch.core.records import Query
-from hutch.core.sql import builtins, judging
+from hutch.core.sql import builtins, policy
 from hutch.core.sql.urls import parse_database_url
 from hutch.core.text import one_line
-from hutch.worker.gateway.passage import Passage
+from hutch.util.relay import relay
+from hutch.worker.gateway.connection import Passage
 from hutch.worker.gateway.postgres import login, protocol
 from hutch.worker.gateway.postgres.protocol import Filter, Malformed, error, message, strings
-from hutch.worker.gateway.splicing import relay
 
 # The judge reads text only in this way.
 _PINNED = {"client_encoding": "UTF8", "standard_conforming_strings": "on"}
@@ -81,7 +81,7 @@ class Session:
         any_table = self._rules.tables is None
         settings = {k.lower(): v for k, v in asked.items() if builtins.may_set(k, v, any_table)}
         settings |= _PINNED
-        if judging.is_read_only(self._rules):
+        if policy.is_read_only(self._rules):
             try:  # This also stops a function that writes.
                 return self._log_in(settings | {"default_transaction_read_only": "on"})
             except ConnectionError as failure:
@@ -126,7 +126,7 @@ class Session:
     def _judge(self, sql: bytes) -> bytes | None:
         """What to send in its place, if it is refused."""
         try:
-            reason = judging.refusal(sql.decode(), self._rules)
+            reason = policy.refusal(sql.decode(), self._rules)
         except UnicodeDecodeError:
             reason = "it is not UTF-8"
         return self._refuse(sql.decode(errors="replace"), reason) if reason else None

@@ -1,0 +1,139 @@
+"""Finding an agent's program on the user's side, and handing it to the worker."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from difflib import get_close_matches
+from pathlib import Path
+
+from hutch.agent.profiles import PROFILES, Profile
+from hutch.agent.programs import npm
+from hutch.agent.programs.bundle import START, Bundle, machine_of
+from hutch.errors import NotFound, Unavailable
+from hutch.sdk.environment import Environment
+from hutch.wire.messages.runs import TOOLS, PlaceProgram, StoreProgram
+from hutch.wire.messages.worker import GetStatus
+
+
+def bring_program(env: Environment, profile: Profile) -> str:
+    """Returns what starts it inside. A command that the environment has already stays as it is."""
+    if not profile.package and _is_inside(env, profile.name):
+        return profile.name
+    bundle = _Finder(env, profile).bundle()
+    placing = env.request(PlaceProgram, digest=bundle.digest)
+    if not env.call(placing):
+        env.project.progress(f"Bringing {profile.name} to the runner")
+        with env.connection.open(StoreProgram(digest=placing.digest)) as call:
+            with call.writer() as sink:
+                bundle.write(sink)
+            call.end()
+            call.result()
+        if not env.call(placing):
+            raise Unavailable(f"the worker did not keep {profile.name}", hint="Try again.")
+    return f"{TOOLS}/{placing.digest}/{START}"
+
+
+def _is_inside(env: Environment, program: str) -> bool:
+    look = ["sh", "-c", 'p=$(command -v -- "$0") && test -x "$p"', program]
+    return env.run(look, explanation=f"Look for {program}").exit_code == 0
+
+
+class _Finder:
+    def __init__(self, env: Environment, profile: Profile) -> None:
+        self._project = env.project
+        self._profile = profile
+        self._machine = env.connection.call(GetStatus()).architecture
+        self._is_alike = sys.platform == "linux" and platform.machine() == self._machine
+
+    def bundle(self) -> Bundle:
+        bundle = self._program()
+        bundle.files |= self._profile.files
+        if self._profile.needs_bash and self._is_alike and (bash := shutil.which("bash")):
+            bundle.add_bash(Path(bash))
+        return bundle
+
+    def _program(self) -> Bundle:
+        """The user's own copy if it runs there, else the makers' build from npm."""
+        profile = self._profile
+        found = shutil.which(os.path.expanduser(profile.name))
+        if found and (bundle := self._installed(Path(found).resolve())):
+            return bundle
+        if profile.package:
+            cache = self._project.home / "agents"
+            package = npm.fetch(profile.package, self._machine, cache, self._project.progress)
+            if bundle := self._from_package(package):
+                return bundle
+        if found or profile.package:
+            raise Unavailable(
+                f"there is no build of {profile.name} for Linux on {self._machine} here",
+                hint="Install it in the image, and give its path there to --agent.",
+            )
+        near = get_close_matches(profile.name, list(PROFILES.keys() - {profile.name}), n=1)
+        raise NotFound(
+            f"there is no program {profile.name!r}",
+            hint=f"Did you mean {near[0]}?" if near else "Install it, or add it to the image.",
+        )
+
+    def _installed(self, file: Path) -> Bundle | None:
+        profile = self._profile
+        package = npm.package_around(file)
+        if package and profile.package and npm.manifest(package).get("name") == profile.package:
+            return self._from_package(package)
+        if profile.package and profile.name not in str(file):
+            return None  # A version manager's stand-in.
+        if machine_of(file):
+            return self._native(file)
+        with open(file, "rb") as script:
+            first_line = script.readline(256)
+        if package and b"node" in first_line:
+            return self._for_node(package, file)
+        if profile.package or not first_line.startswith(b"#!"):
+            return None
+        bundle = Bundle()
+        bundle.files[f"bin/{file.name}"] = file
+        bundle.start_with(f"bin/{file.name}", libraries=False)
+        return bundle
+
+    def _from_package(self, package: Path) -> Bundle | None:
+        profile = self._profile
+        if not profile.binary:
+            script = npm.manifest(package).get("bin", {}).get(profile.name)
+            return self._for_node(package, package / script) if script else None
+        name, _, path = profile.binary.format(cpu=npm.CPUS.get(self._machine)).partition(":")
+        holder = npm.dependency(package, name)
+        file = next(holder.glob(path), None) if holder else None
+        return self._native(file) if file else None
+
+    def _native(self, file: Path) -> Bundle | None:
+        if machine_of(file) != self._machine:
+            return None
+        bundle = Bundle()
+        if (file.parent.parent / "codex-package.json").exists():  # Its helpers are beside it.
+            bundle.add_folder("program", file.parent.parent, without=("voice",))
+        name = f"program/bin/{file.name}"
+        bundle.files[name] = file
+        bundle.start_with(name, libraries=self._is_alike)
+        return bundle
+
+    def _for_node(self, package: Path, file: Path) -> Bundle:
+        bundle = Bundle()
+        npm.add_package(bundle, "program", package)
+        script = f"program/{file.relative_to(package)}"
+        if self._is_alike and (node := _users_node()):
+            bundle.files["bin/node"] = node
+            bundle.start_with("bin/node", script, libraries=True)
+        else:
+            bundle.start_with_images("node", script)
+        return bundle
+
+
+def _users_node() -> Path | None:
+    """Asked of Node itself, since what is on PATH may be a version manager's stand-in."""
+    if not (node := shutil.which("node")):
+        return None
+    said = subprocess.run(
+        [node, "--print", "process.execPath"], stdin=subprocess.DEVNULL, capture_output=True
+    )
+    return None if said.returncode else Path(os.fsdecode(said.stdout.strip()))

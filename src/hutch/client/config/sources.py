@@ -1,0 +1,93 @@
+"""Finding the project's and the user's config files, and making a `Config` of them."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from hutch.client.config import schema
+from hutch.client.config.documents import Document, read_document
+from hutch.client.config.values import Table
+from hutch.core.config import Config
+from hutch.util.user_dirs import config_folder
+
+OWN_FILE = ".hutch/config.toml"
+CONTAINER_USE_FILE = ".container-use/environment.json"
+PROJECT_FILES = (
+    OWN_FILE,
+    CONTAINER_USE_FILE,
+    ".devcontainer/devcontainer.json",
+    ".devcontainer.json",
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """What one file says, checked, under the keys of `config.toml`."""
+
+    folder: Path
+    """Where its relative paths start."""
+    name: str | None = None
+    """None if there is no file."""
+    settings: Table = field(default_factory=dict)
+    unsupported: tuple[str, ...] = ()
+    local_variables: tuple[str, ...] = ()
+
+    @property
+    def warning(self) -> str | None:
+        if not self.unsupported:
+            return None
+        return f"{self.name}: not supported, and left out: {', '.join(self.unsupported)}"
+
+    def config(self, defaults: "Source | None" = None) -> Config:
+        settings = defaults._anchored() if defaults else {}
+        for key, value in self._anchored().items():
+            settings[key] = settings.get(key, {}) | value if isinstance(value, dict) else value
+        return msgspec.convert(settings, Config)
+
+    def _anchored(self) -> Table:
+        settings = dict(self.settings)
+        if mounts := settings.get("mounts"):
+            settings["mounts"] = [
+                mount | {"from": real_path(self.folder, mount["from"])} for mount in mounts
+            ]
+        return settings
+
+
+def real_path(folder: Path, path: str) -> str:
+    return os.path.realpath(folder / os.path.expanduser(path))
+
+
+def project_source(root: Path) -> Source:
+    for name in PROJECT_FILES:
+        if os.path.lexists(root / name):
+            return source_of(root, read_document(root / name, name))
+    return Source(root)
+
+
+def source_of(root: Path, document: Document) -> Source:
+    name, values = document.name, document.values()
+    with document.locating():
+        if name == OWN_FILE:
+            return Source(root, name, schema.project_settings(values))
+        if name == CONTAINER_USE_FILE:
+            from hutch.client.config.container_use import from_container_use
+
+            settings, unsupported = from_container_use(values)
+            return Source(root, name, settings, tuple(unsupported))
+        from hutch.client.config.devcontainer import Devcontainer
+
+        found = Devcontainer(values, root / name, root)
+        return Source(
+            root, name, found.settings, tuple(found.unsupported), tuple(found.local_variables)
+        )
+
+
+def user_source() -> Source:
+    file = config_folder() / "config.toml"
+    if not os.path.lexists(file):
+        return Source(file.parent)
+    document = read_document(file, str(file))
+    with document.locating():
+        return Source(file.parent, str(file), schema.user_settings(document.values()))

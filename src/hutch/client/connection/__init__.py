@@ -1,0 +1,1 @@
+"""Connections to workers, and to one environment on a worker."""

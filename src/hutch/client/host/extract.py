@@ -1,0 +1,51 @@
+"""Writing a copy from an environment to the user's disk."""
+
+import os
+import shutil
+import tarfile
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from hutch.errors import Damaged, Error, Refused
+
+
+def unpack_copy(source: IO[bytes], target: Path) -> None:
+    """The archive's top entry becomes `target`. Nothing lands elsewhere, even by a link."""
+    try:
+        with tarfile.open(fileobj=source, mode="r|") as archive:
+            for entry in archive:
+                if path := _place(target, entry.name):
+                    _write(archive, entry, path)
+    except tarfile.TarError as error:
+        raise Damaged(f"the copy is damaged: {error}") from None
+    except OSError as error:
+        raise Error(f"cannot write {error.filename or target}: {error.strerror}") from None
+
+
+def _place(target: Path, name: str) -> Path | None:
+    parts = PurePosixPath(name).parts[1:]
+    # A repository's hooks and config would run on the user's side.
+    if any(part.lower() == ".git" for part in parts):
+        return None
+    above = (target.joinpath(*parts[:count]) for count in range(len(parts)))
+    if ".." in parts or any(folder.is_symlink() for folder in above if folder != target):
+        raise Refused(f"the copy's entry {name!r} would land outside {target}")
+    return target.joinpath(*parts)
+
+
+def _write(archive: tarfile.TarFile, entry: tarfile.TarInfo, path: Path) -> None:
+    is_top = "/" not in entry.name
+    if entry.isdir():
+        if path.is_symlink() and not is_top:
+            path.unlink()
+        path.mkdir(exist_ok=True)
+    elif entry.issym() and not is_top:
+        path.unlink(missing_ok=True)
+        path.symlink_to(entry.linkname)
+    elif entry.isfile() and (contents := archive.extractfile(entry)):
+        # The user may name a device such as /dev/stdout; any other file is replaced.
+        if not (is_top and path.is_relative_to("/dev")):
+            path.unlink(missing_ok=True)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+        with open(os.open(path, flags, entry.mode & 0o777 | 0o600), "wb") as file:
+            shutil.copyfileobj(contents, file)

@@ -1,0 +1,94 @@
+"""Asking the user's pip, npm and apt where they get packages."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from hutch.client.host.mirrors import Mirrors
+
+_SECONDS = 30
+_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+
+
+def ask_tools() -> tuple[Mirrors, bool]:
+    """Also returns whether every tool answered in time."""
+    mirrors = Mirrors()
+    with ThreadPoolExecutor() as pool:
+        asks = (_ask_pip_index, _ask_pip_settings, _ask_npm, _ask_apt)
+        answers = [pool.submit(ask, mirrors) for ask in asks]
+    is_complete = True
+    for answer in answers:
+        try:
+            answer.result()
+        except subprocess.TimeoutExpired:
+            is_complete = False
+    mirrors.urls = sorted(set(mirrors.urls))
+    return mirrors, is_complete
+
+
+def _ask_pip_index(mirrors: Mirrors) -> None:
+    # Only its help tells pip's default.
+    if found := re.search(r"--index-url.*?\(default:?\s+(\S+?)\)", _pip("download", "-h"), re.S):
+        mirrors.urls.append(found[1])
+
+
+def _ask_pip_settings(mirrors: Mirrors) -> None:
+    listed = dict(re.findall(r"^(\S+?)='(.*)'$", _pip("config", "list"), re.M))
+
+    def setting(key: str) -> list[str]:
+        values = (listed.get(f"{section}.{key}") for section in (":env:", "install", "global"))
+        return next(filter(None, values), "").replace("\\n", " ").split()
+
+    mirrors.pip["PIP_INDEX_URL"] = " ".join(setting("index-url"))
+    mirrors.pip["PIP_EXTRA_INDEX_URL"] = " ".join(setting("extra-index-url"))
+    mirrors.trusted_hosts = setting("trusted-host")
+    mirrors.bundles.append(os.path.expanduser(" ".join(setting("cert"))))
+
+
+def _ask_npm(mirrors: Mirrors) -> None:
+    listing = _output("npm", "config", "list", "--long", "--global", "--no-update-notifier")
+    is_chosen = "\n; registry = " in listing  # An overridden default is shown as a comment.
+    for key, url in re.findall(r'^((?:@\S+:)?registry) = "(.*)"', listing, re.M):
+        mirrors.urls.append(url)
+        if is_chosen or key != "registry":
+            mirrors.npm[key] = url
+    mirrors.bundles.extend(re.findall(r'^cafile = "(.*)"', listing, re.M))
+
+
+def _ask_apt(mirrors: Mirrors) -> None:
+    listing = _output("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)")
+    mirrors.urls.extend(listing.split())
+
+
+def _pip(*arguments: str) -> str:
+    for program in ("pip", "pip3"):
+        if output := _output(program, *arguments):
+            return output
+    # The pip that `python -m venv` would install.
+    folders = (Path(sysconfig.get_path("stdlib"), "ensurepip/_bundled"), "/usr/share/python-wheels")
+    for wheel in (wheel for folder in folders for wheel in Path(folder).glob("pip-*.whl")):
+        return _output(sys.executable, f"{wheel}/pip", *arguments)
+    return ""
+
+
+def _output(program: str, *arguments: str) -> str:
+    """What it prints, without logins. Empty if it is missing or fails."""
+    if not (path := shutil.which(program)):
+        return ""
+    with suppress(OSError):
+        done = subprocess.run(
+            [os.path.abspath(path), *arguments],
+            cwd="/",  # A repository's own settings must not count.
+            env=os.environ | {"COLUMNS": "2000", "LC_ALL": "C", "NO_COLOR": "1"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_SECONDS,
+        )
+        return _LOGIN.sub("", done.stdout.decode(errors="replace"))
+    return ""

@@ -1,0 +1,88 @@
+"""How the user's machine reaches the world, so that environments can do the same."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from hutch.client.host.mirrors import known_mirrors
+from hutch.core.network.addresses import MACHINE, canonical_host, endpoint, is_loopback
+from hutch.core.network.certificates import BUNDLE_VARIABLES, SYSTEM_BUNDLES, merge_bundles
+from hutch.wire.connection import Progress
+from hutch.wire.messages.network import Access, Surroundings
+
+
+def survey(home: Path, *, is_local: bool, progress: Progress = lambda line: None) -> Access:
+    """Everything but secrets. What is on this machine's loopback serves the local runner only."""
+    found = known_mirrors(home, progress)
+    mirrors: dict[tuple[str, int], None] = {}
+
+    def carry(url: str) -> str | None:
+        """A mirror's URL as it reads inside, without a login."""
+        if not (parts := _split(url)) or (is_loopback(parts[0]) and not is_local):
+            return None
+        host, port = parts
+        mirrors[host, port] = None
+        whole = urlsplit(url)
+        inside = endpoint(MACHINE, port) if is_loopback(host) else whole.netloc.rpartition("@")[2]
+        return whole._replace(netloc=inside).geturl()
+
+    for url in found.urls:
+        carry(url)
+    variables = {
+        name: " ".join(filter(None, map(carry, urls.split()))) for name, urls in found.pip.items()
+    }
+    # pip takes plain HTTP from localhost, which has another name inside.
+    trusted = [*found.trusted_hosts, *([MACHINE] if MACHINE in str(variables) else [])]
+    variables["PIP_TRUSTED_HOST"] = " ".join(trusted)
+    variables["UV_INDEX_URL"] = variables.get("PIP_INDEX_URL", "")
+    npm = {key: inside for key, url in found.npm.items() if (inside := carry(url))}
+    proxies, logins = _proxies(is_local)
+    return Access(
+        surroundings=Surroundings(
+            mirrors=tuple(mirrors),
+            variables={name: value for name, value in variables.items() if value},
+            npm_settings=npm,
+            proxies=proxies,
+        ),
+        certificates=_certificates(found.bundles),
+        proxy_logins=logins,
+    )
+
+
+def _split(url: str) -> tuple[str, int] | None:
+    try:
+        parts = urlsplit(url)
+        host = canonical_host(parts.hostname or "")
+        return (host, parts.port or {"http": 80, "https": 443}[parts.scheme]) if host else None
+    except (ValueError, KeyError):
+        return None
+
+
+def _proxies(is_local: bool) -> tuple[dict[str, str], dict[str, str]]:
+    def setting(scheme: str) -> str:
+        return os.environ.get(f"{scheme}_proxy") or os.environ.get(f"{scheme.upper()}_PROXY", "")
+
+    proxies, logins = {}, {}
+    for scheme in ("http", "https"):
+        url = setting(scheme) or setting("all")
+        url = url if "://" in url else f"http://{url}"
+        parts = _split(url) if url.startswith("http://") else None
+        if parts and (is_local or not is_loopback(parts[0])):
+            proxies[scheme] = f"http://{endpoint(*parts)}"
+            if login := urlsplit(url).netloc.rpartition("@")[0]:
+                logins[scheme] = unquote(login)
+    return (proxies | {"no": setting("no")} if proxies else {}), logins
+
+
+def _certificates(more: list[str]) -> bytes:
+    paths = [*filter(None, map(os.environ.get, BUNDLE_VARIABLES)), *more, *SYSTEM_BUNDLES]
+    files = (path for path in dict.fromkeys(paths) if os.path.isfile(path))
+    return _read_bundles(
+        tuple((path, os.stat(path).st_mtime_ns) for path in files if os.access(path, os.R_OK))
+    )
+
+
+@lru_cache(2)
+def _read_bundles(files: tuple[tuple[str, int], ...]) -> bytes:
+    return merge_bundles(*(Path(path).read_bytes() for path, _ in files))

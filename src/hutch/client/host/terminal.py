@@ -1,0 +1,132 @@
+"""Joining this process's terminal to one inside an environment."""
+
+import os
+import select
+import signal
+import termios
+import threading
+import tty
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from msgspec.structs import replace
+
+from hutch.core.records import Step
+from hutch.errors import Error
+from hutch.sdk.environment.base import Handle
+from hutch.wire.connection import Call
+from hutch.wire.messages.base import Stream
+from hutch.wire.messages.commands import Command, Run, WindowSize
+
+_KEYBOARD, _SCREEN = 0, 1
+_END_OF_INPUT = b"\x04"
+_RESIZED, _HANG_UP, _DONE = b"r", b"h", b"d"
+
+
+def attach(env: Handle, command: Command, *, explanation: str = "") -> Step:
+    """Run a command on a PTY inside. Keys, Ctrl-C too, go to it until it ends."""
+    variables = {"TERM": os.environ.get("TERM") or "xterm"}
+    if not command.argv:
+        variables["PS1"] = f"({env.id}) $PWD \\$ "
+    request = env.request(
+        Run,
+        command=replace(command, variables=variables | command.variables),
+        terminal=_size(),
+        has_input=True,
+        explanation=explanation,
+    )
+    begun = False
+
+    def talk(call: Call[Step]) -> Step:
+        nonlocal begun
+        with ExitStack() as stack, open(_SCREEN, "wb", closefd=False) as screen:
+            for stream, data in call:
+                if stream is Stream.PROGRESS:
+                    env.project.progress(data.decode(errors="replace"))
+                elif stream is not Stream.ITEM:
+                    screen.write(data)
+                    screen.flush()
+                elif not begun:
+                    begun = True
+                    stack.enter_context(_raw_keyboard())
+                    stack.enter_context(_forwarding(call))
+        return call.result()
+
+    return env.exchange(request, talk, repeatable=lambda: not begun)
+
+
+def _size() -> WindowSize:
+    for descriptor in (_KEYBOARD, _SCREEN):
+        with suppress(OSError):
+            columns, rows = os.get_terminal_size(descriptor)
+            if columns and rows:
+                return WindowSize(rows, columns)
+    return WindowSize(24, 80)
+
+
+@contextmanager
+def _raw_keyboard() -> Iterator[None]:
+    if not os.isatty(_KEYBOARD):
+        yield
+        return
+    before = termios.tcgetattr(_KEYBOARD)
+    tty.setraw(_KEYBOARD, termios.TCSANOW)  # The default would drop keys that were typed ahead.
+    try:
+        yield
+    finally:
+        with suppress(termios.error):  # The terminal may be gone.
+            termios.tcsetattr(_KEYBOARD, termios.TCSADRAIN, before)
+
+
+@contextmanager
+def _forwarding(call: Call[Step]) -> Iterator[None]:
+    # A signal handler must not take the call's locks, so it only wakes the thread that sends.
+    events, wake = os.pipe()
+    sender = threading.Thread(target=_forward, args=(call, events), daemon=True)
+    sender.start()
+    try:
+        with (
+            _handling(signal.SIGWINCH, lambda: os.write(wake, _RESIZED)),
+            _handling(signal.SIGTERM, lambda: os.write(wake, _HANG_UP)),
+        ):
+            os.write(wake, _RESIZED)  # It may have changed while the container started.
+            yield
+    finally:
+        os.write(wake, _DONE)
+        sender.join(1)
+        os.close(wake)
+        os.close(events)
+
+
+def _forward(call: Call[Step], events: int) -> None:
+    sources = [events, _KEYBOARD]
+    with suppress(Error, OSError):
+        while True:
+            ready = select.select(sources, [], [], None if _KEYBOARD in sources else 0.2)[0]
+            if not ready:
+                # Again and again: a terminal forgets it when a program changes the mode.
+                call.send(_END_OF_INPUT)
+            elif events in ready:
+                event = os.read(events, 1)
+                if event == _RESIZED:
+                    call.send_item(_size())
+                elif event == _HANG_UP:
+                    call.cancel()
+                else:
+                    return
+            elif keys := os.read(_KEYBOARD, 65536):
+                call.send(keys)
+            else:
+                sources.remove(_KEYBOARD)
+
+
+@contextmanager
+def _handling(number: signal.Signals, handler: Callable[[], object]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(number, lambda *_: handler())
+    try:
+        yield
+    finally:
+        signal.signal(number, before)

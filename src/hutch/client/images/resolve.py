@@ -1,0 +1,164 @@
+"""From an image's name to an image that a worker holds."""
+
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from hutch.core.config import Config, Network
+from hutch.core.image_names import (
+    HOST,
+    REMOTE_DEFAULT,
+    BuildName,
+    FileName,
+    RegistryName,
+    default_image,
+    parse_image,
+)
+from hutch.errors import Disconnected, Error, NotFound, Refused
+from hutch.util.user_dirs import config_folder
+from hutch.wire.messages.images import FindImage, ProvideHostImage
+
+if TYPE_CHECKING:
+    from hutch.sdk.environment.base import Handle
+    from hutch.sdk.project import Project
+
+_MANAGER_VARIABLES = ("PYENV_VERSION", "RBENV_VERSION", "RUSTUP_HOME", "UV_PYTHON_INSTALL_DIR")
+
+
+def provide_image(
+    project: "Project",
+    runner: str,
+    reference: str | None,
+    *,
+    chosen_in: "Handle | None" = None,
+    pinned: str | None = None,
+    latest: bool = False,
+) -> str:
+    """The id of an image on a runner's worker, which gets it now if it lacks it.
+
+    What an agent names through the environment `chosen_in` is held to that one's network rules.
+    `pinned` is the id that the name had before, and must have now. With `latest`, a tag is looked
+    up again even though an image is held under it.
+    """
+    if reference is None:
+        reference = default_image(runner)
+    rules = None
+    if chosen_in and not chosen_in.caller.is_person:
+        rules = _rules_for_agent(project, chosen_in.inspect().config, reference)
+    if reference == HOST:
+        return _provide_host(project, runner)
+    name = parse_image(reference)
+    if pinned and project.workers.connection(runner).call(FindImage(names=(pinned,))):
+        return pinned
+    try:
+        if pinned and isinstance(name, RegistryName):
+            # The id of an image from a local engine is known to no registry.
+            with suppress(NotFound):
+                return _provide(project, runner, name._replace(digest=pinned), rules, latest)
+        id = _provide(project, runner, name, rules, latest)
+    except OSError as error:
+        raise Error(f"cannot use the image {reference}: {error.strerror or error}") from None
+    except Disconnected:
+        raise
+    except Error as error:
+        message = f"cannot use the image {reference}: {error.message}"
+        raise type(error)(message, hint=error.hint) from None
+    if pinned not in (None, id):
+        raise NotFound(
+            f"{reference} is now the image {id}, and the recorded {pinned} is gone",
+            hint="Bring the old image back under that name.",
+        )
+    return id
+
+
+def _rules_for_agent(project: "Project", config: Config, reference: str) -> Network | None:
+    """None for an image that the user has chosen already."""
+    from hutch.client.images.choices import check_choice
+
+    chosen = {config.image, *(service.image for service in config.services.values())}
+    if reference == HOST:
+        from hutch.client.config import preview_config
+
+        if {config.image, preview_config(project.repository.root).image}.isdisjoint({None, HOST}):
+            raise Refused(
+                "the host image shows the user's machine, and this project does not use it",
+                hint="Name an image in a registry, or ask the user.",
+            )
+    elif reference not in chosen or not _is_projects_own(project, reference):
+        check_choice(reference, config.network)
+        return config.network
+    return None
+
+
+def _is_projects_own(project: "Project", reference: str) -> bool:
+    with suppress(Error):
+        config = project.config()
+        return reference in (config.image, *(each.image for each in config.services.values()))
+    return False
+
+
+def _provide_host(project: "Project", runner: str) -> str:
+    if runner != "local":
+        raise Refused(
+            f"the host image cannot work on the runner {runner}",
+            hint=f'Name another, such as image = "{REMOTE_DEFAULT}", or use the `local` runner.',
+        )
+    request = ProvideHostImage(
+        search_path=tuple(os.get_exec_path()),
+        home=os.path.expanduser("~"),
+        repository=str(project.repository.root),
+        private=(str(project.home), str(config_folder())),
+        variables={name: os.environ[name] for name in _MANAGER_VARIABLES if name in os.environ},
+    )
+    return project.workers.connection(runner).call(request)
+
+
+def _provide(
+    project: "Project",
+    runner: str,
+    name: RegistryName | FileName | BuildName,
+    rules: Network | None,
+    latest: bool,
+) -> str:
+    connection, root = project.workers.connection(runner), project.repository.root
+    if isinstance(name, FileName):
+        name, held_as = _locate(name, str(root))
+    else:
+        held_as = str(name)
+    digest = isinstance(name, RegistryName) and name.digest
+    find = FindImage(names=(digest or held_as,))
+    if not latest and (id := connection.call(find)):
+        return id
+
+    from hutch.client.images import fetch
+    from hutch.client.images.scratch import scratch_for
+    from hutch.client.images.upload import Delivery
+
+    delivery = Delivery(connection, held_as, project.progress)
+    with scratch_for(project.home, held_as) as scratch:
+        if not latest and (id := connection.call(find)):
+            return id
+        if isinstance(name, FileName):
+            return fetch.fetch_file(delivery, name)
+        if isinstance(name, BuildName):
+            return fetch.fetch_built(delivery, name, root, scratch)
+        return fetch.fetch_named(delivery, name, rules, scratch, latest=latest)
+
+
+def place_and_name(name: FileName, root: str) -> tuple[str, str]:
+    """An image file's real path, and the name under which `hutch image list` shows it."""
+    path = os.path.realpath(os.path.join(root, os.path.expanduser(name.path)))
+    return path, ":".join(filter(None, (name.kind, path, name.choice)))
+
+
+def _locate(name: FileName, root: str) -> tuple[FileName, str]:
+    """The file's real place, and a name for the worker that changes when the file does."""
+    path, shown = place_and_name(name, root)
+    is_folder = name.kind == "oci"
+    if not (os.path.isdir(path) if is_folder else os.path.isfile(path)):
+        raise NotFound(
+            f"there is no {'folder' if is_folder else 'file'} {path}",
+            hint="A relative path starts at the repository's top.",
+        )
+    status = os.stat(index if os.path.exists(index := f"{path}/index.json") else path)
+    return name._replace(path=path), f"{shown}\n{status.st_size} {status.st_ctime_ns}"

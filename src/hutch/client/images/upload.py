@@ -1,0 +1,52 @@
+"""Handing an image's layers and settings to a worker, which shares no disk with this side."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import IO
+
+from hutch.client.images.formats import Configuration, oci_architecture
+from hutch.errors import Damaged
+from hutch.wire.connection import Connection, Progress
+from hutch.wire.frames import CHUNK
+from hutch.wire.messages.images import AddImage, AddLayer, FindImage, MissingLayers
+from hutch.wire.messages.worker import GetStatus
+
+
+class Delivery:
+    """Of one image, which the worker will know by `name`."""
+
+    def __init__(self, connection: Connection, name: str, progress: Progress) -> None:
+        self.name = name
+        self.progress = progress
+        self._connection = connection
+
+    @cached_property
+    def architecture(self) -> str:
+        return oci_architecture(self._connection.call(GetStatus()).architecture)
+
+    def held(self, *names: str) -> str | None:
+        return self._connection.call(FindImage(names=names))
+
+    def missing(self, digests: Iterable[str]) -> list[str]:
+        return self._connection.call(MissingLayers(digests=tuple(dict.fromkeys(digests))))
+
+    def send_layer(self, file: IO[bytes], digest: str | None = None) -> str:
+        try:
+            with self._connection.open(AddLayer(digest=digest)) as call:
+                while chunk := file.read(CHUNK):
+                    call.send(chunk)
+                call.end()
+                return call.result()
+        except Damaged as error:
+            raise Damaged(f"a layer is damaged: {error.message}") from None
+
+    def finish(self, id: str, layers: Sequence[str], configuration: Configuration) -> str:
+        if configuration.os != "linux":
+            raise Damaged(f"it is for {configuration.os}, not for Linux")
+        if not layers:
+            raise Damaged("it holds no files")
+        if configuration.architecture and configuration.architecture != self.architecture:
+            self.progress(f"The image is for {configuration.architecture}, and may not run here")
+        settings = configuration.settings()
+        self._connection.call(AddImage(id=id, name=self.name, layers=(*layers,), settings=settings))
+        return id

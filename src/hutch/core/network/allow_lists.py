@@ -1,0 +1,52 @@
+"""Making allow lists: by the user's word, and from what an environment used."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from hutch.core.config import Network
+from hutch.core.network.addresses import MACHINE, canonical_host, endpoint
+from hutch.core.network.policy import Policy
+from hutch.core.network.rules import parse_rule
+from hutch.core.records import NetworkAttempt
+from hutch.errors import Refused
+
+
+def widened(network: Network, rules: Iterable[str]) -> Network:
+    """A network that was off opens to these rules alone."""
+    added = [parse_rule(each) for each in rules]
+    for rule in added:
+        for denial in map(parse_rule, network.deny):
+            if denial.includes(rule):
+                raise Refused(
+                    f"{rule.text} is denied by the rule {denial.text}, and deny wins",
+                    hint="Take that rule out of `network.deny`, and create a new environment.",
+                )
+    if network.mode == "off":
+        network = replace(network, mode="allow", allow=())
+    return replace(network, allow=tuple(dict.fromkeys([*network.allow, *(r.text for r in added)])))
+
+
+def locked(network: Network, attempts: Iterable[NetworkAttempt]) -> list[str]:
+    """Rules for the hosts that were reached. None is wider than what let it through."""
+    policy = Policy(network)
+    reached = {
+        (host, each.port)
+        for each in attempts
+        if each.allowed and not each.reason and (host := canonical_host(each.host))
+    }
+    rules: set[str] = set()
+    for host, port in reached:
+        if policy.refusal(host, port) and (network.mode != "open" or host == MACHINE):
+            continue  # A model's endpoint, which was only lent.
+        covering = [rule for rule in policy.allow if rule.covers(host, port)]
+        if covering and all(rule.is_http for rule in covering):
+            rules.update(rule.text for rule in covering)
+        else:
+            rules.add(endpoint(host, port))
+        # The name may lead to an address that needs a rule of its own.
+        local = (rule for rule in policy.allow if rule.addresses and rule.is_local)
+        rules.update(
+            rule.text for rule in local if port in rule.ports and not rule.covers(host, port)
+        )
+    return sorted(rules)

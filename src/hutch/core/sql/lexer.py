@@ -1,0 +1,98 @@
+"""Cutting SQL into tokens exactly as PostgreSQL does.
+
+The parser is shown these tokens with comments and the contents of strings taken out, so that it
+cannot disagree with the server about where one ends.
+"""
+
+import re
+import string
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from hutch.errors import Refused
+
+_MOST_TOKENS = 100_000
+_LETTER = "A-Za-z_\u0080-\U0010ffff"
+_TOKEN = re.compile(
+    rf"""(?P<blank>[ \t\n\r\f]+|--[^\n\r]*)
+       | (?P<comment>/\*)
+       | (?P<string>[eE]'(?:[^'\\]++|\\.|'')*+'|[bBxX]'[0-9a-fA-F]*'|[nN]?'(?:[^']++|'')*+')
+       | (?P<dollars>\$(?:[{_LETTER}][{_LETTER}0-9]*)?\$)
+       | (?P<quoted>"(?:[^"]++|"")++")
+       | (?P<word>(?![uU]&['"]|[eEbBxXnN]')[{_LETTER}][{_LETTER}0-9$]*)
+       | (?P<number>(?>\$[0-9]+|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)(?![{_LETTER}]))
+       | (?P<mark>::|[(),;.:\[\]]|(?:(?!--|/\*)[-+*/<>=~!@\#%^&|?])+)""",
+    re.VERBOSE | re.DOTALL,
+)
+_COMMENT_MARK = re.compile(r"/\*|\*/")
+_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+class Unjudgeable(Refused):
+    def __init__(self, why: str) -> None:
+        super().__init__(f"it cannot be judged: {why}")
+
+
+class Token(NamedTuple):
+    kind: Literal["word", "quoted", "string", "number", "mark"]
+    value: str
+    """A name as the server reads it, or a string without its quotes."""
+
+    @property
+    def plain(self) -> str:
+        """How it is written for the parser. Only keywords and marks are equal to themselves."""
+        if self.kind == "quoted":
+            return '"' + self.value.replace('"', '""') + '"'
+        return {"string": "'1'", "number": "1"}.get(self.kind, self.value)
+
+
+def statements(sql: str) -> list[list[Token]]:
+    found: list[list[Token]] = [[]]
+    for count, token in enumerate(_tokens(sql)):
+        current = found[-1]
+        if count > _MOST_TOKENS:
+            raise Unjudgeable("it is too long")
+        if token.plain == ";":
+            found.append([])
+        elif current and token.kind == current[-1].kind == "string":
+            # The second would take over the first one's rules for backslashes.
+            raise Unjudgeable("a string is continued on another line")
+        else:
+            current.append(token)
+    return [each for each in found if each]
+
+
+def _tokens(sql: str) -> Iterator[Token]:
+    at = 0
+    while at < len(sql):
+        if not (found := _TOKEN.match(sql, at)):
+            raise Unjudgeable(f"it is unclear from {sql[at : at + 20]!r} on")
+        text, at = found[0], found.end()
+        match found.lastgroup:
+            case "comment":
+                at = _end_of_comment(sql, at)
+            case "dollars":
+                if (end := sql.find(text, at)) < 0:
+                    raise Unjudgeable("a string does not end")
+                yield Token("string", sql[at:end])
+                at = end + len(text)
+            case "string":
+                yield Token("string", text[text.index("'") + 1 : -1])
+            case "quoted":
+                yield Token("quoted", text[1:-1].replace('""', '"'))
+            case "word":
+                is_plain = text.isascii() and "$" not in text
+                yield Token("word" if is_plain else "quoted", text.translate(_LOWER))
+            case "number":
+                yield Token("number", text)
+            case "mark":
+                yield Token("mark", text)
+
+
+def _end_of_comment(sql: str, start: int) -> int:
+    depth = 1
+    for mark in _COMMENT_MARK.finditer(sql, start):
+        depth += 1 if mark[0] == "/*" else -1
+        if not depth:
+            return mark.end()
+    raise Unjudgeable("a comment does not end")

@@ -1,0 +1,150 @@
+"""Whether a piece of SQL stays within a database's allowed operations and tables."""
+
+import re
+from collections import Counter
+from itertools import pairwise
+
+from hutch.core.config import Database
+from hutch.core.sql import builtins
+from hutch.core.sql.lexer import Token, Unjudgeable, statements
+from hutch.core.sql.privileges import Needs, Relation, needs_of
+from hutch.errors import Refused
+
+_NAME = r"""(?:[a-z_][a-z0-9_]*|"[\w$ .-]+")"""
+_TABLE = rf"{_NAME}(?: \. {_NAME})?"
+_LIST = r"\( [^()]* \)"
+_OPTIONS = r"(?: (?:[a-z_]+|'1'|1|[(),*]))*"
+
+# Statements that touch no table. The parser knows few of them.
+_HOUSEKEEPING = re.compile(
+    rf"""(?:begin|start|commit|end|rollback|abort|savepoint|release|show|deallocate|discard|close
+          |fetch|move|unlisten|reset|set\ (?:session\ characteristics\ as\ )?transaction
+          |set\ constraints)(?!\ prepared)(?:\ (?:{_NAME}|[-1,.*]))*
+      | execute\ {_NAME}(?:\ \((?:\ (?:'1'|[-1,]|::|null|true|false))*\ \))?""",
+    re.VERBOSE,
+)
+# Statements that hold another one, which is what counts.
+_WRAPPERS = re.compile(
+    rf"""explain(?:\ \((?:\ (?!select|values|table|with)[a-z_1,']+)+\ \)|\ analy[sz]e|\ verbose)*[ ]
+      | prepare\ {_NAME}(?:\ \((?:\ (?:{_NAME}|[1,.\[\]]))+\ \))?\ as[ ]
+      | declare\ {_NAME}(?:\ (?:binary|a?(?:in)?sensitive|no|scroll))*\ cursor
+        (?:\ with(?:out)?\ hold)?\ for[ ]""",
+    re.VERBOSE,
+)
+_COPIES = {
+    rf"copy ({_TABLE})(?: {_LIST})? from stdin{_OPTIONS}": "insert into {} default values",
+    rf"copy ({_TABLE})(?: {_LIST})? to stdout{_OPTIONS}": "select * from {}",
+    r"copy \( (.*) \) to stdout(?: (?:[a-z_]+|'1'|,))*(?: \((?: (?:[a-z_]+|'1'|[1,*]))* \))?": "{}",
+}
+_BEFORE_DEFINED_TABLE = ("create", "alter", "drop", "truncate", "temp", "temporary", "unlogged")
+
+
+def refusal(sql: str, rules: Database) -> str | None:
+    """Why the text may not be sent, or None if all its statements may."""
+    try:
+        for tokens in statements(sql):
+            _judge(tokens, rules)
+    except Refused as error:
+        return error.message
+    except RecursionError:
+        return Unjudgeable("it is nested too deeply").message
+    return None
+
+
+def is_read_only(rules: Database) -> bool:
+    return {each.lower() for each in rules.allow} <= {"select"}
+
+
+def _judge(tokens: list[Token], rules: Database) -> None:
+    text = _plain_text(tokens)
+    if _HOUSEKEEPING.fullmatch(text):
+        if " read write" in text and is_read_only(rules):
+            raise Refused("this database is read-only")
+    elif tokens[0].plain == "set":
+        _judge_setting(tokens[1:], rules)
+    else:
+        if wrapper := _WRAPPERS.match(text):
+            text = text[wrapper.end() :]
+        needs = needs_of(_without_copy(text))
+        _judge_needs(needs, rules)
+        _judge_words(tokens, needs, rules)
+
+
+def _plain_text(tokens: list[Token]) -> str:
+    """With `TABLE name` spelled out, which the parser would take for a column and its alias."""
+    words = [tokens[0].plain]
+    if words == ["table"]:
+        words = ["select * from"]
+    for before, token in pairwise(tokens):
+        is_query = token.plain == "table" and before.plain not in _BEFORE_DEFINED_TABLE
+        words.append("select * from" if is_query else token.plain)
+    return " ".join(words)
+
+
+def _without_copy(text: str) -> str:
+    if not text.startswith("copy "):
+        return text
+    for pattern, equivalent in _COPIES.items():
+        if found := re.fullmatch(pattern, text):
+            return equivalent.format(found[1])
+    raise Refused("COPY works only FROM STDIN and TO STDOUT")
+
+
+def _judge_setting(tokens: list[Token], rules: Database) -> None:
+    words = [token.value for token in tokens]
+    if words[:1] in (["local"], ["session"]):
+        del words[0]
+    if words[:2] == ["time", "zone"]:
+        return
+    if words[:1] == ["names"]:
+        words[:1] = ["client_encoding", "to"]
+    name, mark, value = (*words[:2], " ".join(words[2:])) if len(words) > 2 else ("", "", "")
+    if mark not in ("=", "to") or not builtins.may_set(name, value, rules.tables is None):
+        raise Refused(f"the setting {' '.join(words[:1])} cannot be changed that way")
+
+
+def _judge_needs(needs: Needs, rules: Database) -> None:
+    allowed = [each.lower() for each in rules.allow]
+    if missing := needs.operations.difference(allowed):
+        raise Refused(f"{min(missing)} is not allowed (allowed: {', '.join(allowed) or 'none'})")
+    for relation in needs.written:
+        if builtins.is_catalog(relation):
+            raise Refused(f"the catalog {relation} cannot be changed")
+    for relation in needs.relations:
+        if not _is_listed(relation, rules.tables):
+            raise Refused(f"{relation} is not among the allowed tables")
+
+
+def _is_listed(relation: Relation, tables: tuple[str, ...] | None) -> bool:
+    schema = relation.schema or ("pg_catalog" if builtins.is_catalog(relation) else "public")
+    for entry in tables or ():
+        listed_schema, _, name = entry.rpartition(".")
+        in_schema = listed_schema == schema or (
+            not listed_schema and schema in ("public", "pg_catalog")
+        )
+        if in_schema and (name == relation.name or (name == "*" and listed_schema)):
+            return name != "*" or not builtins.is_private(relation)
+    if schema == "pg_catalog" and relation.name in builtins.TYPE_CATALOGS:
+        return True
+    return tables is None and not builtins.is_private(relation)
+
+
+def _judge_words(tokens: list[Token], needs: Needs, rules: Database) -> None:
+    """By tokens, since the parser renames functions, and `(x).f` calls one too."""
+    qualified = Counter(relation.name for relation in needs.relations if relation.schema)
+    marks = ["", *(token.plain for token in tokens), ""]
+    for at, token in enumerate(tokens):
+        before, name, after = marks[at], token.value, marks[at + 2]
+        if token.plain == "cascade" and before not in ("delete", "update") and rules.tables:
+            raise Refused("CASCADE could reach other tables")
+        if token.kind not in ("word", "quoted") or (after != "(" and before != "."):
+            continue
+        if after != "(" and qualified[name]:
+            qualified[name] -= 1
+        elif name == "set_config" and marks[at + 2 : at + 5] == ["(", "'1'", ","]:
+            if not builtins.may_set(setting := tokens[at + 2].value, "", rules.tables is None):
+                raise Refused(f"set_config cannot change {setting}")
+        elif builtins.is_escape(name) or builtins.is_system_function(name):
+            raise Refused(f"the function {name} could lead around the rules")
+        elif name == "setval" and "update" not in map(str.lower, rules.allow):
+            raise Refused("setval is an update, which is not allowed")

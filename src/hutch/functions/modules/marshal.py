@@ -1,0 +1,71 @@
+"""Values on their way into a module's container and back. Objects stay here, known by number."""
+
+import base64
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from hutch.errors import InvalidInput
+from hutch.functions.types import object_type
+
+_FIELDS = {
+    "Environment": ("id",),
+    "Result": ("exit_code", "stdout", "stderr", "timed_out", "step"),
+    "File": ("path",),
+    "Service": ("name",),
+    "Model": ("name",),
+}
+"""What module code reads as attributes."""
+
+
+class Crossing:
+    """Lasts for one call, so a module can use only the objects of that call."""
+
+    def __init__(self, numbers: Iterator[int]) -> None:
+        self._numbers = numbers
+        self._objects: dict[int, object] = {}
+
+    def send(self, value: Any) -> Any:
+        if kind := object_type(value):
+            self._objects[number := next(self._numbers)] = value
+            fields = {name: getattr(value, name) for name in _FIELDS.get(kind, ())}
+            return {"object": number, "type": kind, "fields": self.send(fields)}
+        match value:
+            case None | str() | int() | float():
+                return value
+            case bytes():
+                return {"bytes": base64.b64encode(value).decode()}
+            case list() | tuple():
+                return [self.send(item) for item in value]
+            case Mapping():
+                return {"dict": [[key, self.send(item)] for key, item in value.items()]}
+            case Struct():
+                return self.send(asdict(value))
+        return str(value)
+
+    def receive(self, value: Any) -> Any:
+        try:
+            return self._receive(value)
+        except (ValueError, TypeError, RecursionError):
+            raise InvalidInput("a module sent a malformed value") from None
+
+    def _receive(self, value: Any) -> Any:
+        match value:
+            case {"object": int(number)} if number in self._objects:
+                return self._objects[number]
+            case {"object": _}:
+                raise InvalidInput(
+                    "a module used an object that this call was not given",
+                    hint="Pass objects as arguments; they do not last from one call to the next.",
+                )
+            case {"bytes": str(text)}:
+                return base64.b64decode(text)
+            case {"dict": list(pairs)}:
+                return {key: self._receive(item) for key, item in pairs}
+            case dict():
+                raise ValueError
+            case list():
+                return [self._receive(item) for item in value]
+        return value

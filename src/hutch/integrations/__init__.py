@@ -1,0 +1,1 @@
+"""Other programs: setting up coding agents, and migrating from container-use."""

@@ -1,0 +1,106 @@
+"""Settings files of any format, behind one way to change them."""
+
+import io
+from pathlib import Path
+from typing import Any, Protocol
+
+import tomlkit
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.util import load_yaml_guess_indent
+
+from hutch.core.text import one_line
+from hutch.errors import ConfigError
+from hutch.integrations.agents.jsonc import JsonDocument, Keys
+
+
+class Document(Protocol):
+    def value(self) -> Any:
+        """The contents, as mappings and lists."""
+
+    def put(self, keys: Keys, value: Any) -> None:
+        """Set a member of a parent that exists. An index past the end adds to a list."""
+
+    def delete(self, keys: Keys) -> None: ...
+
+    def text(self) -> str: ...
+
+
+def parse(path: Path, text: str) -> Document:
+    try:
+        document = _FORMATS.get(path.suffix, JsonDocument)(text)
+        contents = document.value()
+    except (ValueError, YAMLError, tomlkit.exceptions.TOMLKitError, RecursionError) as error:
+        reason = one_line(str(error).replace("<string>:", "line "))
+        raise unusable(path, reason) from None
+    if not isinstance(contents, dict):
+        raise unusable(path, "it does not hold settings by name")
+    return document
+
+
+def unusable(path: Path, reason: str) -> ConfigError:
+    return ConfigError(
+        f"cannot change {path}: {reason}", hint="Fix the file and try again. Nothing was changed."
+    )
+
+
+class _Tree:
+    """A format whose library keeps comments in the values that it loads."""
+
+    root: Any
+
+    def value(self) -> Any:
+        return self.root
+
+    def put(self, keys: Keys, value: Any) -> None:
+        parent = self._parent(keys)
+        if isinstance(parent, list) and keys[-1] == len(parent):
+            parent.append(value)
+        else:
+            parent[keys[-1]] = value
+
+    def delete(self, keys: Keys) -> None:
+        del self._parent(keys)[keys[-1]]
+
+    def _parent(self, keys: Keys) -> Any:
+        node = self.root
+        for key in keys[:-1]:
+            node = node[key]
+        return node
+
+
+class _Toml(_Tree):
+    def __init__(self, text: str) -> None:
+        self.root = tomlkit.parse(text)
+        self._opening = text[: len(text) - len(text.lstrip("\n"))]
+        self._ending = text[len(text.rstrip("\n")) :] or "\n"
+
+    def text(self) -> str:
+        # The blank line that parts a table from its neighbour would outlast the neighbour.
+        return self._opening + tomlkit.dumps(self.root).strip("\n") + self._ending
+
+
+class _Yaml(_Tree):
+    def __init__(self, text: str) -> None:
+        self._yaml = YAML()
+        self._yaml.preserve_quotes = True
+        self._yaml.width = 1 << 20
+        self.root = self._yaml.load(text)
+        self._comments = text if self.root is None else ""
+        if self.root is None:
+            self.root = {}
+            return
+        _, indent, offset = load_yaml_guess_indent(text)
+        margins = (len(line) - len(line.lstrip()) for line in text.splitlines() if ":" in line)
+        mapping = next(filter(None, margins), 2)
+        self._yaml.indent(
+            mapping=mapping, sequence=max(indent or 0, (offset or 0) + 2), offset=offset
+        )
+
+    def text(self) -> str:
+        output = io.StringIO()
+        self._yaml.dump(self.root, output)
+        return self._comments + output.getvalue()
+
+
+_FORMATS: dict[str, type[_Toml | _Yaml | JsonDocument]] = {".toml": _Toml, ".yaml": _Yaml}

@@ -1,0 +1,46 @@
+"""What an agent is told about working in Hutch, and its place in a rules file."""
+
+import re
+from pathlib import Path
+
+from hutch.errors import ConfigError
+
+RULES = """\
+Do all file and shell work in an environment, through Hutch's `environment_*` tools. An \
+environment is a container with a git branch of its own: what you change there reaches the user's \
+checkout only when they take it.
+
+- Start a task with `environment_create`, and follow the `instructions` that it returns.
+- Every change is committed for you. Do not commit, switch branches or edit `.git` yourself; \
+`git status`, `git diff` and `git log` work.
+- Give each step a short `explanation`. The user reads it in the log.
+- If a result says that something is refused, paused or over budget, tell the user. Only they can \
+change that, so do not look for a way around it.
+- When you finish, tell the user how to see your work: `hutch log ID`, `hutch diff ID` and \
+`hutch checkout ID`."""
+
+# Several agents read one file, so the block names them, and goes when the last one does.
+_OPENING = "<!-- hutch-rules:"
+_CLOSING = "<!-- /hutch-rules -->"
+_BLOCK = re.compile(rf"^{_OPENING}([\w ]*)-->$.*?^{_CLOSING}$\n?", re.M | re.S)
+
+
+def with_rules(path: Path, text: str, agent: str, *, wanted: bool, front_matter: str = "") -> str:
+    block = _BLOCK.search(text)
+    if (text.count(_OPENING), text.count(_CLOSING)) != ((1, 1) if block else (0, 0)):
+        raise ConfigError(
+            f"the marks around Hutch's rules in {path} are damaged",
+            hint="Delete those rules and their marks, then try again. Nothing was changed.",
+        )
+    readers = set(block[1].split() if block else ()) - {agent} | ({agent} if wanted else set())
+    rules = f"{_OPENING} {' '.join(sorted(readers))} -->\n{RULES}\n{_CLOSING}\n" if readers else ""
+    if block is None:
+        if not rules:
+            return text
+        start = (text or front_matter).removesuffix("\n")
+        return f"{start}\n\n{rules}" if start else rules
+    before, after = text[: block.start()], text[block.end() :]
+    if rules:
+        return before + rules + after
+    rest = (before.removesuffix("\n") if before.endswith("\n\n") else before) + after
+    return "" if rest == front_matter else rest

@@ -1,0 +1,188 @@
+"""Which effects of recorded steps last, and which reach beyond the environment."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from hutch.core.config import Config
+from hutch.core.records import FileChange, NetworkAttempt, Step
+from hutch.core.scrubbing import MASK
+from hutch.records.packages import package_call
+from hutch.records.scripts import calls, plain_call
+from hutch.records.summaries import address, some
+
+# Scratch space, caches, logs and locks: their contents hold times, ids and the order of the day.
+_VOLATILE = re.compile(
+    r"""^/(tmp|run|var/(tmp|run|log|cache|lib/apt/lists))(/|$)
+    | ^/var/lib/(dpkg|apt)/(.*-old|.*lock.*|triggers/.*|updates/.*)$
+    | /(\.git|__pycache__|\.cache|\.npm|\.\w+_cache|\.hypothesis|\.fingerprint|incremental)(/|$)
+    | /\.\w*(history|hsts|lesshst|viminfo|coverage)$
+    | \.(pyc|log|pid)$""",
+    re.VERBOSE,
+)
+_READING_METHODS = ("GET", "HEAD", "OPTIONS")
+_READING_SQL = re.compile(r"\s*(select|show|begin|start|commit|rollback|set|values|table)\b", re.I)
+_SENDING_OPTION = re.compile(
+    r"-[a-zA-Z]*[dFTXK]|--(data|form|upload|request|json|post|method|body)"
+)
+_FETCHERS = frozenset({"curl", "git", "wget"})
+_PUBLISHING = frozenset({"deploy", "publish", "push", "unpublish", "upload"})
+_OFFLINE_PROGRAMS = frozenset(
+    [
+        ".",
+        "[",
+        "cat",
+        "cc",
+        "cd",
+        "chmod",
+        "cp",
+        "cut",
+        "dpkg",
+        "echo",
+        "export",
+        "false",
+        "g++",
+        "gcc",
+        "grep",
+        "gunzip",
+        "head",
+        "ln",
+        "ls",
+        "mkdir",
+        "mv",
+        "printf",
+        "pwd",
+        "rm",
+        "sed",
+        "set",
+        "sha256sum",
+        "sleep",
+        "sort",
+        "source",
+        "tail",
+        "tar",
+        "tee",
+        "test",
+        "touch",
+        "true",
+        "unzip",
+        "venv",
+        "wc",
+        "which",
+    ]
+)
+
+
+def in_effect(steps: Iterable[Step]) -> list[Step]:
+    """The steps that the newest state rests on: without rewinds, and without what they undid."""
+    by_number: dict[int, Step] = {}
+    rests_on: dict[int, int | None] = {}
+    newest: int | None = None
+    for step in steps:
+        by_number[step.step] = step
+        target = step.details.get("step") if step.kind == "rewind" else None
+        is_known = isinstance(target, int) and target in rests_on
+        rests_on[step.step] = target if is_known else newest
+        newest = step.step
+    chain = []
+    while newest is not None:
+        chain.append(by_number[newest])
+        newest = rests_on[newest]
+    return [step for step in reversed(chain) if step.kind != "rewind"]
+
+
+def is_rebuild(step: Step) -> bool:
+    """A change of image, set-up or variables. Only the workspace lives through it."""
+    return step.kind == "config" and "image" in step.details
+
+
+def has_secrets(config: Config) -> bool:
+    return bool(config.secrets or config.databases)
+
+
+def is_masked(step: Step, input: bytes = b"") -> bool:
+    """Whether a secret may have been taken out of the command. To a shell, the mask is a glob."""
+    return MASK in input or MASK.decode() in repr((step.argv, step.details))
+
+
+def changed_files(step: Step, workdir: str) -> Iterator[FileChange]:
+    """All that a step lists, by absolute path."""
+    yield from (FileChange(f"{workdir}/{each.path}", each.change) for each in step.files)
+    yield from step.other_files
+
+
+def lasting_files(step: Step, workdir: str) -> list[FileChange]:
+    """The changes that are worth reproducing. What git tracks always is."""
+    tracked = len(step.files)
+    return [
+        each
+        for number, each in enumerate(changed_files(step, workdir))
+        if number < tracked or not _VOLATILE.search(_apart_from(workdir, each.path))
+    ]
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def download_hosts(steps: Iterable[Step]) -> set[str]:
+    """Where the steps that did nothing but install packages got them."""
+    return {
+        address(attempt)
+        for step in steps
+        if step.network and _only_downloads(step) and not _FETCHERS & {c[0] for c in _calls(step)}
+        for attempt in step.network
+    }
+
+
+def outside_writes(step: Step, downloads: Collection[str] = ()) -> list[str]:
+    """What the step changed, or may have changed, beyond its environment."""
+    attempts = [each for each in step.network if each.allowed and not each.reason]
+    found = [
+        f"sent {each.method} to {address(each)}{each.path or ''}"
+        for each in attempts
+        if each.method and not _is_read(each)
+    ]
+    found += [
+        f"ran on {query.database}: {query.sql}"
+        for query in step.queries
+        if query.allowed and not _READING_SQL.match(query.sql)
+    ]
+    unseen = [address(each) for each in attempts if not each.method]
+    if not any(_PUBLISHING.intersection(each.argv) for each in step.processes):
+        unseen = [each for each in unseen if each not in downloads]
+    if unseen and not _only_downloads(step):
+        found.append(f"may have sent data to {some(list(dict.fromkeys(unseen)), 4)}")
+    if step.omitted.get("queries") or step.omitted.get("network"):
+        found.append("made more requests than its record lists")
+    return found
+
+
+def _apart_from(workdir: str, path: str) -> str:
+    # A workspace under /tmp is no scratch space.
+    return "/workspace" + path.removeprefix(workdir) if is_within(path, workdir) else path
+
+
+def _is_read(attempt: NetworkAttempt) -> bool:
+    # Git fetches with a POST.
+    return attempt.method in _READING_METHODS or (attempt.path or "").endswith("/git-upload-pack")
+
+
+def _calls(step: Step) -> list[list[str]]:
+    argv = step.argv or []
+    if len(argv) == 3 and argv[0].endswith("sh") and argv[1] == "-c":
+        return calls(argv[2])
+    return [words] if (words := plain_call(argv)) else []
+
+
+def _only_downloads(step: Step) -> bool:
+    if not step.argv or any("$(" in word or "`" in word for word in step.argv):
+        return False
+    return all(map(_is_harmless, _calls(step)))
+
+
+def _is_harmless(words: Sequence[str]) -> bool:
+    if words[0] in ("curl", "wget"):
+        return not any(_SENDING_OPTION.match(word) for word in words[1:])
+    if words[0] == "git":
+        return "push" not in words and "send-email" not in words
+    return words[0] in _OFFLINE_PROGRAMS or package_call(words) is not None

@@ -1,0 +1,242 @@
+"""Finding the steps that changed the system, and the lines that would do the same."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from hutch.core.config import Config
+from hutch.core.records import FileChange, Step
+from hutch.records.effects import (
+    has_secrets,
+    in_effect,
+    is_masked,
+    is_rebuild,
+    is_within,
+    lasting_files,
+)
+from hutch.records.packages import SYSTEM_MANAGERS, PackageCall, package_call, package_name
+from hutch.records.promotion.commands import commands_of, installs_among_processes, sole_call
+from hutch.records.scripts import calls
+from hutch.records.summaries import has_failed, headline
+
+_LONGEST_FILE = 4096
+_DEPENDENCY_FOLDER = re.compile(r"/(\.?venv|site-packages|node_modules|vendor|\.bundle)/")
+_NEEDS_THE_PROJECT = frozenset({"bundle", "cmake", "gradle", "make", "mvn", "ninja", "poetry"})
+
+
+class Line(Struct):
+    stage: Literal["setup", "install"]
+    command: str
+    step: int
+
+
+class LeftOut(Struct, frozen=True):
+    step: int
+    command: str
+    reason: str
+
+
+class Finder:
+    """Reads a log once. Afterwards `lines`, `left_out` and `expected` hold what it found."""
+
+    def __init__(
+        self, config: Config, entries: Collection[str], read: Callable[[str, int], bytes | None]
+    ) -> None:
+        """`entries` are the names in the workspace; `read` gives a file as it was after a step."""
+        self.lines: list[Line] = []
+        self.left_out: list[LeftOut] = []
+        self.expected: list[str] = []
+        """Files that the proposed steps made and that are still there."""
+        self._workdir = config.workdir
+        self._has_secrets = has_secrets(config)
+        self._entries = entries
+        self._read = read
+
+    def search(self, log: Sequence[Step]) -> None:
+        standing = in_effect(log)
+        numbers = {step.step for step in standing}
+        rebuilt = max((step.step for step in standing if is_rebuild(step)), default=0)
+        fate = {c.path: c.change for step in standing for c in self._system_changes(step)}
+        withdrawn: set[str] = set()
+        for step in log:
+            changes = self._system_changes(step)
+            if step.kind in ("create", "config", "rewind", "fork", "pull", "sync"):
+                continue
+            package_calls = _package_calls(step, self._workdir)
+            if not changes and not any(call.action == "refresh" for call in package_calls):
+                continue
+            added = [each.path for each in changes if each.change == "added"]
+            remaining = [path for path in added if not _is_gone(path, fate)]
+            if step.step not in numbers:
+                self._leave_out(step, "a rewind undid it")
+            elif step.step < rebuilt and not self._touches_workspace(step):
+                self._leave_out(step, f"step {rebuilt} rebuilt the system without it")
+            elif self._has_secrets and is_masked(step):
+                self._leave_out(step, "its command holds a secret; use the secret's variable")
+            elif has_failed(step):
+                self._salvage(step, remaining)
+            elif package_calls:
+                self._propose(step, remaining)
+            elif added and not remaining and all(_is_gone(each.path, fate) for each in changes):
+                withdrawn.update(added)
+                self._leave_out(step, "what it made was removed again")
+            elif all(_only_removes(each, withdrawn) for each in changes):
+                self._leave_out(step, "it only removes what a step that is left out made")
+            else:
+                self._propose(step, remaining)
+        self._drop_idle_refreshes()
+
+    def _system_changes(self, step: Step) -> list[FileChange]:
+        return [
+            each
+            for each in lasting_files(step, self._workdir)[len(step.files) :]
+            if not is_within(each.path, self._workdir) or _DEPENDENCY_FOLDER.search(each.path)
+        ]
+
+    def _propose(self, step: Step, remaining: list[str]) -> None:
+        if step.kind == "command" and step.argv:
+            commands = commands_of(step, self._workdir)
+        elif step.kind == "terminal":
+            commands = installs_among_processes(step)
+        else:
+            commands = self._file_commands(step)
+        if not commands:
+            self._leave_out(step, "no command can stand for it; add its files to the repository")
+            return
+        self.expected += remaining if step.kind != "terminal" else []
+        for command in commands:
+            self._add(step, command)
+
+    def _salvage(self, step: Step, remaining: list[str]) -> None:
+        """Of `apt-get install gcc && make`, the first half may have worked."""
+        worked = [
+            command
+            for command in (commands_of(step, self._workdir) if step.kind == "command" else [])
+            if (call := sole_call(command)) and _left_its_mark(call, remaining)
+        ]
+        installed = any(call and call.action == "install" for call in map(sole_call, worked))
+        self._leave_out(step, "it failed after its installs" if installed else "it failed")
+        for command in worked:
+            self._add(step, command)
+
+    def _add(self, step: Step, command: str) -> None:
+        call = sole_call(command)
+        if call and call.action == "remove" and self._cancel_installs(step, call):
+            return
+        if self.lines and self.lines[-1].command == command:
+            return
+        self.lines.append(Line(self._stage(step, command, call), command, step.step))
+
+    def _cancel_installs(self, step: Step, removal: PackageCall) -> bool:
+        """Take removed packages out of earlier lines. True if that does the whole removal."""
+        names = {package_name(each) for each in removal.packages}
+        cancelled: set[str] = set()
+        for line in list(self.lines):
+            call = sole_call(line.command)
+            if not call or (call.manager, call.action) != (removal.manager, "install"):
+                continue
+            gone = [each for each in call.packages if package_name(each) in names]
+            if not gone:
+                continue
+            cancelled.update(map(package_name, gone))
+            reason = f"step {step.step} removed {', '.join(gone)} again"
+            self.left_out.append(LeftOut(line.step, f"$ {line.command}", reason))
+            if len(gone) == len(call.packages) and not _names_a_file(line.command):
+                self.lines.remove(line)
+            for each in gone:
+                word = rf"""\s+(['"]?){re.escape(each)}\1(?=\s|$)"""
+                line.command = re.sub(word, "", line.command)
+        if cancelled:
+            # What came along with a removed package may stay behind, and is not wanted.
+            self.expected.clear()
+        return cancelled == names
+
+    def _stage(
+        self, step: Step, command: str, call: PackageCall | None
+    ) -> Literal["setup", "install"]:
+        if call and call.manager in SYSTEM_MANAGERS and not any("/" in p for p in call.packages):
+            return "setup"
+        # A line may rest on an earlier one, so their order is kept.
+        follows = any(line.stage == "install" for line in self.lines)
+        needs = follows or self._touches_workspace(step) or self._names_workspace(command)
+        return "install" if needs else "setup"
+
+    def _touches_workspace(self, step: Step) -> bool:
+        return any(is_within(each.path, self._workdir) for each in self._system_changes(step))
+
+    def _names_workspace(self, command: str) -> bool:
+        if any(words[0] in _NEEDS_THE_PROJECT for words in calls(command)):
+            return True
+        words = re.split(r"""[\s'"=<>|;&()\[]+""", command)
+        return self._workdir in command or any(
+            word.partition("/")[0] in (".", *self._entries) for word in words
+        )
+
+    def _file_commands(self, step: Step) -> list[str]:
+        changes = self._system_changes(step)
+        if step.kind not in ("write", "edit", "delete") or not changes:
+            return []
+        if step.kind == "delete":
+            return [f"rm -rf {shlex.quote(str(step.details.get('path') or changes[0].path))}"]
+        path = changes[-1].path
+        contents = self._read(path, step.step)
+        if contents is None or len(contents) > _LONGEST_FILE or b"\0" in contents:
+            return []
+        try:
+            text = contents.decode()
+        except UnicodeDecodeError:
+            return []
+        folder = shlex.quote(posixpath.dirname(path))
+        return [f"mkdir -p {folder} && printf %s {shlex.quote(text)} > {shlex.quote(path)}"]
+
+    def _drop_idle_refreshes(self) -> None:
+        """`apt-get update` is there only for the installs after it."""
+        wanted: set[str] = set()
+        for line in reversed(list(self.lines)):
+            call = sole_call(line.command)
+            if call and call.action == "refresh" and call.manager in SYSTEM_MANAGERS:
+                if call.manager not in wanted:
+                    self.lines.remove(line)
+                wanted.discard(call.manager)
+            else:
+                wanted.update(c.manager for c in map(package_call, calls(line.command)) if c)
+
+    def _leave_out(self, step: Step, reason: str) -> None:
+        if self._system_changes(step):
+            self.left_out.append(LeftOut(step.step, headline(step), reason))
+
+
+def _package_calls(step: Step, workdir: str) -> list[PackageCall]:
+    commands = commands_of(step, workdir) if step.kind == "command" and step.argv else []
+    return [call for call in map(sole_call, commands) if call]
+
+
+def _names_a_file(command: str) -> bool:
+    return bool({"-r", "-e", "--requirement", "--editable"} & set(command.split()))
+
+
+def _left_its_mark(call: PackageCall, added: Sequence[str]) -> bool:
+    if call.action == "refresh":
+        return True
+    marks = r"/(?:dpkg/info/([^/:]+)(?::\w+)?\.list$|([^/-]+)-[^/]*\.dist-info/)"
+    found = (re.search(marks, path) for path in added)
+    installed = {package_name(mark[1] or mark[2]) for mark in found if mark}
+    names = {package_name(each) for each in call.packages}
+    return call.action == "install" and bool(names) and names <= installed
+
+
+def _is_gone(path: str, fate: Mapping[str, str]) -> bool:
+    """A deleted folder is recorded without what was in it."""
+    while path != "/":
+        if fate.get(path) == "deleted":
+            return True
+        path = posixpath.dirname(path)
+    return False
+
+
+def _only_removes(change: FileChange, withdrawn: Collection[str]) -> bool:
+    return change.change == "deleted" and any(is_within(path, change.path) for path in withdrawn)

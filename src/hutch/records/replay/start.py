@@ -1,0 +1,91 @@
+"""What a replay starts from: the recorded config, and the tools of that time."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from hutch.client.config import capped
+from hutch.client.config.grants import grants
+from hutch.client.host.access import read_grant
+from hutch.core.config import Config
+from hutch.core.records import Step
+from hutch.core.scrubbing import MASK
+from hutch.errors import Damaged, Untrusted
+from hutch.records.summaries import some
+from hutch.wire.messages.records import Fingerprint, Locate
+
+if TYPE_CHECKING:
+    from hutch.sdk.environment import Environment
+
+
+def first_config(creation: Step, now: Config | None = None) -> Config:
+    """Where a secret's value is also a word of the config, the record masks it. `now` has it."""
+    try:
+        recorded = creation.details["config"]
+        return msgspec.convert(_unmasked(recorded, msgspec.to_builtins(now)), Config)
+    except (KeyError, msgspec.ValidationError):
+        raise Damaged(
+            "the record of step 0 holds no config that this version can read",
+            hint="Run `hutch fsck`, or upgrade Hutch if a newer one wrote the record.",
+        ) from None
+
+
+def _unmasked(recorded: object, now: object) -> object:
+    if isinstance(recorded, dict) and isinstance(now, dict):
+        return {key: _unmasked(each, now.get(key)) for key, each in recorded.items()}
+    if isinstance(recorded, list) and isinstance(now, list | tuple):
+        return [*map(_unmasked, recorded, now), *recorded[len(now) :]]
+    if isinstance(recorded, str) and isinstance(now, str):
+        first, *rest = recorded.split(MASK.decode())
+        if rest and now.startswith(first) and now.endswith(rest[-1]):
+            return now
+    return recorded
+
+
+def granted(env: "Environment", config: Config) -> Config:
+    """A recorded config, if the user's side once gave this environment all that it asks for.
+
+    Records come from a worker, and a worker on another machine is not believed.
+    """
+    project = env.project
+    config = replace(capped(config), runner=env.runner)
+    grant = read_grant(project.home, project.repository.id, env.id, env.runner)
+    asked = [
+        *(f"secrets.{n}" for n, s in config.secrets.items() if grant.secrets.get(n) != s.source),
+        *(f"databases.{n}" for n, d in config.databases.items() if grant.databases.get(n) != d.url),
+        *(["network.ssh_agent"] if config.network.ssh_agent and grant.ssh_agent is None else []),
+    ]
+    if env.runner != "local":
+        local_files = Config(image=config.image, services=config.services, files=config.files)
+        if wanted := grants(local_files, project.repository.root):
+            trusted = grants(project.config(), project.repository.root)
+            asked += [line for line in wanted if line not in trusted]
+    if asked:
+        raise Untrusted(
+            f"the records of {env.id} ask for what it was not given here: {', '.join(asked)}",
+            hint="Put that in the project's config and run `hutch trust`, or push and pull it.",
+        )
+    return config
+
+
+def changed_tools(source: "Environment", steps: Sequence[Step], copy: "Environment") -> list[str]:
+    """The host image is this machine's own programs, which can change under a record."""
+    first_use = {
+        process.argv[0]: step.started.timestamp()
+        for step in reversed(steps)
+        for process in step.processes
+        if process.argv and (process.argv[0].startswith("/") or "/" not in process.argv[0])
+    }
+    places = source.call(source.request(Locate, paths=list(first_use)))
+    tools = [pair for pair in zip(places, first_use.values(), strict=True) if pair[0].from_image]
+    # The image binds most of them, and holds copies of the rest.
+    paths = [place.path for place, _ in tools]
+    then, now = (env.call(env.request(Fingerprint, paths=paths)) for env in (source, copy))
+    changed = {
+        place.path: None
+        for (place, used), old, new in zip(tools, then, now, strict=True)
+        if old != new or (place.changed or 0) > used
+    }
+    return [f"these tools have changed since: {some(list(changed), 12)}"] if changed else []

@@ -1,0 +1,73 @@
+"""Several attempts at one task, side by side."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from msgspec import Struct
+
+from hutch.core.environments import Status
+from hutch.core.names import split_step
+from hutch.sdk.environment import Environment
+from hutch.sdk.environment.oversight import Check
+
+
+class Attempt(Struct, kw_only=True):
+    id: str
+    title: str
+    status: Status
+    checks: list[Check]
+    files: list[str]
+    shared_files: list[str] = []
+    """Those of `files` that another attempt touches too."""
+    added: int
+    removed: int
+    steps: int = 0
+    """Of a fork, only its own. The same goes for the time and the cost."""
+    seconds: float = 0.0
+    tokens: int = 0
+    usd: float | None = None
+
+
+def compare(envs: Sequence[Environment], checks: Mapping[str, str] | None = None) -> list[Attempt]:
+    """`checks` stands in for those of the user's config."""
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        attempts = list(threads.map(lambda env: _examine(env, checks), envs))
+    touches = Counter(path for attempt in attempts for path in attempt.files)
+    for attempt in attempts:
+        attempt.shared_files = [path for path in attempt.files if touches[path] > 1]
+    return attempts
+
+
+def _examine(env: Environment, checks: Mapping[str, str] | None) -> Attempt:
+    changes, details = env.changes(), env.inspect()
+    marks = _line_marks(changes.patch(binary=False))
+    attempt = Attempt(
+        id=env.id,
+        title=details.title,
+        status=details.status,
+        checks=env.check(checks),
+        files=[file.path for file in changes.files],
+        added=marks[b"+"],
+        removed=marks[b"-"],
+    )
+    _, forked_after = split_step(details.parent or "")
+    for step in env.steps(1 if forked_after is None else forked_after + 2):
+        attempt.steps += 1
+        attempt.seconds += step.seconds
+        if turn := step.model:
+            attempt.tokens += turn.input_tokens + turn.output_tokens
+            attempt.usd = attempt.usd if turn.usd is None else (attempt.usd or 0) + turn.usd
+    return attempt
+
+
+def _line_marks(patch: bytes) -> Counter[bytes]:
+    """How many lines of the hunks start with each character."""
+    marks: Counter[bytes] = Counter()
+    in_hunk = False
+    for line in patch.split(b"\n"):
+        if line.startswith((b"diff ", b"@@")):
+            in_hunk = line.startswith(b"@@")
+        marks[line[:1]] += in_hunk
+    return marks

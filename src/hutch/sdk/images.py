@@ -1,0 +1,54 @@
+"""Looking after the images that a worker holds."""
+
+from typing import TYPE_CHECKING
+
+from hutch.client.images.resolve import place_and_name
+from hutch.core.image_names import HOST, FileName, RegistryName, parse_image
+from hutch.errors import Error, InvalidInput, NotFound
+from hutch.wire.messages.images import ImageInfo, ListImages, RemoveImage
+
+if TYPE_CHECKING:
+    from hutch.sdk.project import Project
+
+
+def list_images(project: "Project", runner: str) -> list[ImageInfo]:
+    return project.workers.connection(runner).call(ListImages())
+
+
+def remove_image(project: "Project", runner: str, wanted: str) -> str:
+    """By its name, or by the start of its id. Returns the id."""
+    names = {wanted, _as_listed(wanted, project)}
+    found = [
+        image.id
+        for image in list_images(project, runner)
+        if names.intersection(image.names)
+        or (len(wanted) > 3 and image.id.partition(":")[2].startswith(wanted.split("sha256:")[-1]))
+    ]
+    if not found:
+        raise NotFound(f"there is no image {wanted!r}", hint="`hutch image list` shows them.")
+    if len(found) > 1:
+        raise InvalidInput(f"{wanted!r} fits several images", hint="Give more of the id.")
+    project.workers.connection(runner).call(RemoveImage(id=found[0]))
+    return found[0]
+
+
+def _as_listed(wanted: str, project: "Project") -> str:
+    """A name as the config would give it, with its tag or its whole path filled in."""
+    try:
+        name = parse_image(wanted)
+    except Error:
+        return wanted
+    if isinstance(name, FileName):
+        return place_and_name(name, str(project.repository.root))[1]
+    return str(name)
+
+
+def pin(reference: str) -> str:
+    """The name with the digest that its tag has in the registry now."""
+    from hutch.client.images.registries import current_digest
+
+    name = None if reference == HOST else parse_image(reference)
+    if not isinstance(name, RegistryName):
+        raise InvalidInput(f"{reference} is in no registry, so it cannot be pinned")
+    tagged = name._replace(digest=None)
+    return reference if name.digest and not name.tag else f"{tagged}@{current_digest(tagged)}"

@@ -1,0 +1,160 @@
+"""A repository and its environments: the SDK's entry point."""
+
+import builtins
+import os
+from collections.abc import Iterator
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from msgspec.structs import replace
+
+from hutch.client.connection.workers import Workers
+from hutch.client.git.repository import Repository
+from hutch.core.config import Config
+from hutch.core.environments import Base, Summary
+from hutch.core.names import pick_name
+from hutch.core.records import Caller
+from hutch.errors import Error
+from hutch.sdk.environment import Environment
+from hutch.util.user_dirs import state_folder
+from hutch.wire.connection import Progress
+from hutch.wire.messages.environments import ListEnvironments
+
+if TYPE_CHECKING:
+    from hutch.sdk.prune import Pruned
+
+_LISTING_SECONDS = 3
+
+
+def open(
+    path: str | os.PathLike[str] = ".",
+    *,
+    caller: Caller | None = None,
+    progress: Progress | None = None,
+) -> "Project":
+    """Open the repository that holds `path`. `progress` is told about slow work."""
+    return Project(Repository.discover(Path(path)), caller=caller, progress=progress)
+
+
+class Project:
+    """Safe to share between threads. Closing it leaves its environments as they are."""
+
+    def __init__(
+        self,
+        repository: Repository,
+        *,
+        caller: Caller | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self.repository = repository
+        self.home = state_folder()
+        self.progress: Progress = progress or (lambda line: None)
+        self.workers = Workers(self.home, repository, lambda line: self.progress(line))
+        self.unreachable: dict[str, Error] = {}
+        """The runners that the last `list` could not ask."""
+        if caller:
+            self.caller = caller
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.workers.close()
+
+    @cached_property
+    def caller(self) -> Caller:
+        return Caller("user", self.repository.identity().name)
+
+    def config(self) -> Config:
+        """The settings that a new environment gets. Raises if they need `hutch trust`."""
+        from hutch.client.config import load_config
+
+        return load_config(self.repository, self.home, self.progress)
+
+    def create(
+        self,
+        title: str = "",
+        *,
+        name: str | None = None,
+        from_ref: str = "HEAD",
+        dirty: bool = False,
+        image: str | None = None,
+        runner: str | None = None,
+        explanation: str = "",
+        config: Config | None = None,
+        base: Base | None = None,
+        image_id: str | None = None,
+        fresh: bool = False,
+        temporary: bool = False,
+    ) -> Environment:
+        """Make an environment from a commit, or with `dirty` from the checkout as it is.
+
+        `config`, `base` and `image_id` pin what would be looked up. `fresh` runs the
+        set-up even if it is cached. A `temporary` environment is not listed.
+        """
+        from hutch.sdk.creation import create
+
+        config = config or self.config()
+        return create(
+            self,
+            replace(config, image=image or config.image, runner=runner or config.runner),
+            base or self.repository.base(from_ref, dirty=dirty),
+            image_id=image_id,
+            title=title,
+            name=name,
+            explanation=explanation,
+            fresh=fresh,
+            temporary=temporary,
+        )
+
+    def list(self) -> builtins.list[Summary]:
+        """Every environment on every runner, most recently updated first."""
+        request = ListEnvironments(project=self.repository.id)
+        replies, self.unreachable = self.workers.ask_all(request, seconds=_LISTING_SECONDS)
+        found = [replace(each, runner=runner) for runner in replies for each in replies[runner]]
+        return sorted(found, key=lambda summary: summary.updated, reverse=True)
+
+    def get(self, name: str) -> Environment:
+        """The environment with this id or unambiguous prefix."""
+        replies, errors = self.workers.ask_all(
+            ListEnvironments(project=self.repository.id),
+            until=lambda found: any(each.id == name for each in found),
+        )
+        runners = {each.id: runner for runner in replies for each in replies[runner]}
+        if name not in runners:
+            for error in errors.values():
+                raise error
+        found = pick_name(name, runners)
+        return Environment(self, found, runners[found])
+
+    def pull(
+        self,
+        id: str,
+        *,
+        remote: str | None = None,
+        name: str | None = None,
+        runner: str | None = None,
+    ) -> Environment:
+        """Take what `Environment.push` sent to a git remote. It runs nothing until trusted."""
+        from hutch.sharing.pull import pull
+
+        return pull(self, id, remote=remote, name=name, runner=runner)
+
+    def prune(self, before: timedelta, *, force: bool = False, dry_run: bool = False) -> "Pruned":
+        """Delete environments and kept records older than `before`. Unmerged work needs `force`."""
+        from hutch.sdk.prune import prune
+
+        return prune(self, before, force=force, dry_run=dry_run)
+
+    def ids_in_use(self) -> tuple[str, ...]:
+        """What a worker must not name an environment. Alone, it knows that itself."""
+        return tuple(each.id for each in self.list()) if len(self.workers.names()) > 1 else ()
+
+    def environments(self) -> Iterator[Environment]:
+        """A handle on each environment, most recently updated first."""
+        return (Environment(self, summary.id, summary.runner) for summary in self.list())

@@ -1,0 +1,52 @@
+"""Removing old environments, and the old records of merged ones."""
+
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from hutch.client.git import archive
+from hutch.errors import Error, InvalidInput
+from hutch.sdk.environment import Environment
+
+if TYPE_CHECKING:
+    from hutch.sdk.project import Project
+
+
+class Pruned(Struct):
+    deleted: list[str] = []
+    records: list[str] = []
+    """The deleted environments whose records are gone now too."""
+    spared: dict[str, str] = {}
+    """Old environments that stay, and why."""
+
+
+def prune(
+    project: "Project", before: timedelta, *, force: bool = False, dry_run: bool = False
+) -> Pruned:
+    """Remove what has not changed for a time. Unmerged or running work needs `force`."""
+    if not isinstance(before, timedelta):
+        raise InvalidInput(f"`before` is a timedelta, not {type(before).__name__}")
+    now, pruned = datetime.now(UTC), Pruned()
+    for summary in project.list():
+        if now - summary.updated < before:
+            continue
+        env = Environment(project, summary.id, summary.runner)
+        try:
+            if not force and summary.running is not None:
+                pruned.spared[env.id] = "a command is running in it"
+            elif not force and env.has_unmerged_work():
+                pruned.spared[env.id] = "it has work that is not merged"
+            else:
+                if not dry_run:
+                    env.delete(force=True)
+                pruned.deleted.append(env.id)
+        except Error as error:
+            pruned.spared[env.id] = error.message
+    for records in archive.kept(project.repository):
+        if now - records.updated >= before:
+            if not dry_run:
+                archive.discard(project.repository, records)
+            if records.env not in pruned.deleted:
+                pruned.records.append(records.env)
+    return pruned

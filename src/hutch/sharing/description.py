@@ -1,0 +1,87 @@
+"""A pull request's description.
+
+All text from an environment goes into code spans and blocks. There a forge makes no link, loads no
+image, mentions nobody, closes no issue and runs no quick action.
+"""
+
+import re
+from collections.abc import Sequence
+
+from hutch.core.environments import Details
+from hutch.core.records import Step
+from hutch.core.text import counted, one_line, printable
+from hutch.records import summaries
+from hutch.records.effects import in_effect
+from hutch.sdk.environment.oversight import Check
+
+# With these, a description stays within GitHub's limit, and within that of one argument.
+_MOST_ROWS = 40
+_WIDEST = 160
+_LONGEST_BLOCK = 3000
+
+
+def describe(details: Details, log: Sequence[Step], checks: Sequence[Check] | None) -> str:
+    """`checks` is None if they were not run."""
+    steps = in_effect(log)
+    actors = dict.fromkeys(summaries.who(step) for step in steps[1:] if step.actor)
+    made = f"Made in the Hutch environment {_code(details.id)}"
+    if actors:
+        made += f" by {summaries.some([_code(actor) for actor in actors], 5)}"
+    image = _code(details.config.image or "host")
+    sections = [f"{made}, from {details.base_commit[:12]} on the image {image}."]
+    prompts = [step.model.prompt for step in steps if step.model and step.model.prompt]
+    if prompts:
+        sections += ["## The task", _block(prompts[0])]
+    sections += ["## What was done", _rows([_row(step) for step in steps if _is_work(step)])]
+    sections += ["## Checks", _checks(checks)]
+    sections += ["## Hosts contacted", _hosts(log)]
+    return "\n\n".join(sections) + "\n"
+
+
+def _is_work(step: Step) -> bool:
+    return step.kind not in ("create", "model") and bool(step.command or step.explanation)
+
+
+def _row(step: Step) -> str:
+    parts = [_code(text) for text in (step.explanation, summaries.headline(step)) if text.strip()]
+    if summaries.has_failed(step):
+        parts.append("**failed**")
+    if step.files:
+        parts.append(counted(summaries.total(step, "files"), "file"))
+    return " · ".join(parts)
+
+
+def _checks(checks: Sequence[Check] | None) -> str:
+    if not checks:
+        return "Not run." if checks is None else "None are configured."
+    return _rows(
+        [
+            f"{'passed' if it.passed else '**failed**'}: {_code(it.name)} ({_code(it.command)})"
+            for it in checks
+        ]
+    )
+
+
+def _hosts(log: Sequence[Step]) -> str:
+    attempts = [each for step in log for each in step.network]
+    refused = [f"{_code(host)} (refused)" for host in summaries.hosts(attempts, allowed=False)]
+    return _rows([*map(_code, summaries.hosts(attempts, allowed=True)), *refused])
+
+
+def _rows(rows: Sequence[str]) -> str:
+    if len(rows) > _MOST_ROWS:
+        half = _MOST_ROWS // 2
+        rows = [*rows[:half], f"… {len(rows) - 2 * half:,} more", *rows[-half:]]
+    return "\n".join(f"- {row}" for row in rows) or "None."
+
+
+def _code(text: str) -> str:
+    # A backtick would need a longer fence, and forges differ in how long a one they accept.
+    line = one_line(text, _WIDEST).replace("`", "'")
+    return f"`{line or ' '}`"
+
+
+def _block(text: str) -> str:
+    shown = printable(text)[:_LONGEST_BLOCK]
+    # No line of the text starts in the first column, where a fence ends and quick actions begin.
+    return "```text\n" + re.sub(r"(?m)^", " ", shown.replace("`", "'")) + "\n```"

@@ -1,0 +1,1 @@
+"""Plumbing that both sides use: files, threads, sockets and cancellation."""

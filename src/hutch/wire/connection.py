@@ -1,0 +1,134 @@
+"""The side that makes calls."""
+
+import itertools
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Generic, Self
+
+import msgspec
+
+from hutch.errors import Disconnected, InvalidInput, error_named
+from hutch.wire.channel import Channel, decode
+from hutch.wire.frames import CHUNK, LARGEST_FRAME, Envelope, Failure, Kind
+from hutch.wire.messages.base import PROTOCOL, Reply, Request, Stream, reply_type
+from hutch.wire.transport import Transport, frame
+
+Progress = Callable[[str], object]
+
+
+class Call(Channel, Generic[Reply]):
+    """A call under way. Leaving its `with` block early cancels it."""
+
+    def __init__(self, transport: Transport, number: int, reply: type[Reply]) -> None:
+        super().__init__(transport, number)
+        self._reply = reply
+        self._answer: bytes | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+        self.close()
+
+    def end(self) -> None:
+        """Say that there is no more data to send."""
+        self._writer.write(self.number, Kind.END)
+
+    def cancel(self) -> None:
+        """Ask the worker to give up. The call is still answered."""
+        if not self.closed:
+            self._writer.write(self.number, Kind.CANCEL)
+
+    def result(self, progress: Progress | None = None) -> Reply:
+        """Wait for the answer, passing over data that was not read."""
+        for stream, data in self:
+            if progress and stream is Stream.PROGRESS:
+                progress(data.decode(errors="replace"))
+        if self._answer is None:
+            raise Disconnected("the call ended without an answer")
+        return decode(self._answer, self._reply)
+
+    def deliver(self, kind: Kind, stream: int, payload: bytes) -> None:
+        if kind is Kind.REPLY:
+            self._answer, self.remark = payload, stream
+            super().deliver(Kind.END, 0, b"")
+            self.close()
+        elif kind is Kind.FAILURE:
+            failure = msgspec.msgpack.decode(payload, type=Failure)
+            self.close(error_named(failure.kind)(failure.message, hint=failure.hint))
+        else:
+            super().deliver(kind, stream, payload)
+
+
+class Connection:
+    """Any number of threads may call at once."""
+
+    def __init__(self, stream: socket.socket, peer: str = "the worker") -> None:
+        self.peer = peer
+        self.closed = False
+        self._transport = Transport(stream)
+        self._calls: dict[int, Call[Any]] = {}
+        self._numbers = itertools.count(1)
+        self._lock = threading.Lock()
+        threading.Thread(target=self._read, name="hutch-connection", daemon=True).start()
+
+    def call(self, request: Request[Reply], progress: Progress | None = None) -> Reply:
+        with self.open(request) as call:
+            return call.result(progress)
+
+    def open(self, request: Request[Reply], data: bytes | None = None) -> Call[Reply]:
+        """Start a call that carries data: all of it in `data`, or else to be sent later."""
+        try:
+            body = msgspec.Raw(msgspec.msgpack.encode(request))
+        except (TypeError, OverflowError, UnicodeEncodeError) as error:
+            raise InvalidInput(f"an argument cannot be sent: {error}") from None
+        envelope = Envelope(PROTOCOL, type(request).__name__, body)
+        return self.forward(envelope, reply_type(type(request)), data)
+
+    def forward(
+        self, envelope: Envelope, reply: type[Reply], data: bytes | None = None
+    ) -> Call[Reply]:
+        """Start a call that is encoded already."""
+        payload = msgspec.msgpack.encode(envelope)
+        if len(payload) > LARGEST_FRAME:
+            raise InvalidInput(f"the arguments are larger than {LARGEST_FRAME >> 20} MB")
+        with self._lock:
+            if self.closed:
+                raise self._lost()
+            call = Call(self._transport, next(self._numbers), reply)
+            self._calls[call.number] = call
+        opening = frame(call.number, Kind.CALL, payload)
+        if data is not None and len(data) <= CHUNK:  # In one piece, it wakes the worker once.
+            rest = frame(call.number, Kind.DATA, data) + frame(call.number, Kind.END)
+            self._transport.write_packed(opening + rest)
+            return call
+        self._transport.write_packed(opening)
+        if data is not None:
+            call.send(data)
+            call.end()
+        return call
+
+    def close(self) -> None:
+        self._transport.shut()
+
+    def _read(self) -> None:
+        with suppress(ValueError, msgspec.DecodeError):
+            for number, kind, stream, payload in self._transport.frames():
+                if call := self._calls.get(number):
+                    call.deliver(kind, stream, payload)
+                    if kind in (Kind.REPLY, Kind.FAILURE):
+                        del self._calls[number]
+        with self._lock:
+            self.closed = True
+        self._transport.close()
+        for call in self._calls.values():
+            call.close(self._lost())
+
+    def _lost(self) -> Disconnected:
+        return Disconnected(
+            f"the connection to {self.peer} was lost",
+            hint="Try again. `hutch log` shows whether a step was recorded.",
+        )

@@ -1,0 +1,91 @@
+"""Calls that run commands, terminals and services."""
+
+from msgspec import Struct
+
+from hutch.core.config import Service
+from hutch.core.environments import ProcessInfo
+from hutch.core.records import ModelTurn, Step
+from hutch.wire.messages.base import EnvironmentRequest, StepRequest
+
+
+class WindowSize(Struct, frozen=True):
+    rows: int
+    columns: int
+
+
+class Command(Struct, frozen=True, kw_only=True):
+    argv: list[str]
+    """Empty is the image's default command; on a terminal, the best shell."""
+    text: str
+    """As shown in the log."""
+    use_entrypoint: bool = False
+    variables: dict[str, str] = {}
+    cwd: str | None = None
+    timeout: float | None = None
+
+
+class Run(StepRequest[Step], frozen=True, kw_only=True):
+    """An item says that the command has begun; output follows as DATA and STDERR.
+
+    Cancelling ends the command and keeps its writes.
+    """
+
+    command: Command
+    has_input: bool = False
+    """The client sends standard input as DATA."""
+    terminal: WindowSize | None = None
+    """Run on a PTY, beside other steps. The client sends a `WindowSize` item on each resize."""
+    shared: bool = False
+    """Let other steps run meanwhile, as they do beside a background command."""
+    patience: float | None = None
+    """After this many seconds the command becomes a background one, named in `details["name"]`."""
+    quiet_start: bool = False
+    """The item may come late, so that a short command costs no more than its reply."""
+
+
+class Start(StepRequest[Step], frozen=True, kw_only=True):
+    """Run in the background. The step's `details["name"]` names the process."""
+
+    command: Command
+    name: str | None = None
+    ports: tuple[int, ...] = ()
+
+
+class AddService(StepRequest[Step], frozen=True, kw_only=True):
+    name: str
+    service: Service
+    image: str
+
+
+class ListProcesses(EnvironmentRequest[list[ProcessInfo]], frozen=True):
+    pass
+
+
+class ReadLogs(EnvironmentRequest[ProcessInfo], frozen=True, kw_only=True):
+    """Sends the kept output as DATA; with `follow`, until the process ends or `seconds` pass."""
+
+    name: str
+    follow: bool = False
+    seconds: float | None = None
+
+
+class Stop(StepRequest[list[ProcessInfo]], frozen=True, kw_only=True):
+    name: str | None = None
+    """None stops everything."""
+
+
+class Dial(EnvironmentRequest[None], frozen=True, kw_only=True):
+    """Connect to a port inside. DATA flows both ways."""
+
+    port: int
+
+
+class Annotate(StepRequest[Step], frozen=True, kw_only=True):
+    """Record a model's turn, a prompt or a reply."""
+
+    model: ModelTurn
+    seconds: float = 0.0
+
+
+class Peek(EnvironmentRequest[str], frozen=True):
+    """The head and the tail of what the foreground command has printed so far."""

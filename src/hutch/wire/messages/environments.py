@@ -1,0 +1,108 @@
+"""Calls that make, find, steer and remove environments."""
+
+from msgspec import Struct
+
+from hutch.core.config import Config
+from hutch.core.environments import Base, Details, Identity, Summary
+from hutch.core.records import Caller, Step
+from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest
+from hutch.wire.messages.network import Access
+
+
+class Create(Request[Details], frozen=True, kw_only=True):
+    """The base's objects and the images are on the worker already.
+
+    With `has_files`, the client sends a tar archive of the `files.include` files.
+    """
+
+    project: str
+    name: str | None = None
+    taken: tuple[str, ...] = ()
+    """Ids in use on other workers."""
+    title: str
+    base: Base
+    author: Identity
+    config: Config
+    image: str
+    service_images: dict[str, str] = {}
+    access: Access
+    has_files: bool = False
+    fresh: bool = False
+    """Run the set-up even if its result is cached."""
+    temporary: bool = False
+    """Unlisted, and deleted when the worker next starts."""
+    caller: Caller = Caller()
+    explanation: str = ""
+
+
+class Fork(StepRequest[Details], frozen=True, kw_only=True):
+    step: int | None = None
+    name: str | None = None
+    taken: tuple[str, ...] = ()
+    title: str | None = None
+    temporary: bool = False
+
+
+class Rewind(StepRequest[Step], frozen=True, kw_only=True):
+    step: int
+
+
+class Reconfigure(StepRequest[Step], frozen=True, kw_only=True):
+    """Rebuild on another image, set-up or variables, keeping the workspace and every bound."""
+
+    image_name: str | None
+    image: str
+    setup: tuple[str, ...]
+    variables: dict[str, str]
+
+
+class ListEnvironments(Request[list[Summary]], frozen=True, kw_only=True):
+    """Most recently updated first."""
+
+    project: str
+
+
+class Inspect(EnvironmentRequest[Details], frozen=True):
+    """`env` may be an unambiguous prefix."""
+
+
+class Retitle(EnvironmentRequest[Details], frozen=True, kw_only=True):
+    title: str
+
+
+class Delete(EnvironmentRequest[None], frozen=True):
+    pass
+
+
+class SetPaused(EnvironmentRequest[None], frozen=True, kw_only=True):
+    paused: bool
+
+
+class Say(StepRequest[Step], frozen=True, kw_only=True):
+    text: str
+
+
+class TakeNews(EnvironmentRequest[list[str]], frozen=True):
+    """What people said and changed since the agent last asked."""
+
+
+class Attend(EnvironmentRequest[None], frozen=True, kw_only=True):
+    """Held open by an agent while it works. When the last one ends, the status is `finished`."""
+
+    busy: bool = False
+    """The status is `working` throughout, and not only soon after a step."""
+
+
+class Changed(Struct, frozen=True):
+    project: str
+    env: str
+    summary: Summary | None
+    """None once it is deleted."""
+
+
+class Watch(Request[None], frozen=True, kw_only=True):
+    """Sends a `Changed` item for each environment, then one for each change, until cancelled."""
+
+    project: str | None = None
+    keeps_alive: bool = True
+    """Whether this call stops an idle worker from leaving."""

@@ -1,0 +1,78 @@
+"""Calls on an environment's files. Paths resolve inside it, relative ones from the workspace."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from hutch.core.records import Step
+from hutch.wire.messages.base import EnvironmentRequest, StepRequest
+
+
+class Entry(Struct, frozen=True):
+    name: str
+    kind: Literal["file", "folder", "link", "other"]
+    size: int
+
+
+class ReadFile(EnvironmentRequest[None], frozen=True, kw_only=True):
+    """Sends the contents as DATA."""
+
+    path: str
+    step: int | None = None
+
+
+class ListFolder(EnvironmentRequest[list[Entry]], frozen=True, kw_only=True):
+    path: str
+
+
+class Match(Struct, frozen=True):
+    path: str
+    line: int
+    text: str
+
+
+class Search(EnvironmentRequest[list[Match]], frozen=True, kw_only=True):
+    """Find a regular expression in the text files that git does not ignore."""
+
+    pattern: str
+    path: str = "."
+    glob: str | None = None
+    ignore_case: bool = False
+    limit: int = 200
+
+
+class WriteFile(StepRequest[Step], frozen=True, kw_only=True):
+    """The client sends the contents as DATA."""
+
+    path: str
+
+
+class EditFile(StepRequest[Step], frozen=True, kw_only=True):
+    path: str
+    search: str
+    replace: str
+    which_match: str | None = None
+
+
+class DeleteFile(StepRequest[Step], frozen=True, kw_only=True):
+    path: str
+
+
+class CopyIn(StepRequest[Step], frozen=True, kw_only=True):
+    """The client sends a tar archive whose one top entry becomes `path`, or goes into it."""
+
+    path: str
+
+
+class CopyOut(EnvironmentRequest[None], frozen=True, kw_only=True):
+    """Sends a tar archive whose one top entry is `path`."""
+
+    path: str
+    step: int | None = None
+
+
+class RepeatFiles(StepRequest[Step], frozen=True, kw_only=True):
+    """Make the file changes that a step of another environment made."""
+
+    source: str
+    step: int

@@ -1,0 +1,114 @@
+"""Calls that move git objects between the user's repository and a worker, and that read records."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from hutch.core.environments import Base
+from hutch.core.records import Step
+from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest
+
+ObjectId = Annotated[str, Meta(pattern=r"\A(?:[0-9a-f]{40}|[0-9a-f]{64})\Z")]
+"""Checked when decoded, since these end up in git's arguments and in file names."""
+
+Shelf = Literal["base", "work", "submodule"]
+"""Where sent objects go. Environments can read the objects of `base`, and no others."""
+
+
+class Holdings(Struct, frozen=True, kw_only=True):
+    has_commit: bool
+    has_dirty: bool
+    bases: list[ObjectId] = []
+    """Commits that are held with their history, newest first."""
+    shallow: list[ObjectId] = []
+    """Commits that are held without their parents."""
+
+
+class OfferBase(Request[Holdings], frozen=True, kw_only=True):
+    project: str
+    commit: ObjectId
+    dirty: ObjectId | None = None
+    excludes: bytes | None = None
+    """The user's own ignore rules, which no commit holds."""
+
+
+class SendPack(Request[None], frozen=True, kw_only=True):
+    """The client sends a pack's index, then the pack, with what the worker lacks of `tip`."""
+
+    project: str
+    shelf: Shelf
+    tip: ObjectId
+    index_size: int = 0
+    gitlink: ObjectId | None = None
+    """For a submodule: the commit whose tree `tip` is."""
+    shallow: list[ObjectId] = []
+    tags: dict[str, ObjectId] = {}
+
+
+class Lacking(Struct, frozen=True):
+    """What a commit points to but does not hold, by path."""
+
+    submodules: dict[bytes, ObjectId]
+    large_files: dict[bytes, ObjectId]
+
+
+class ListLacking(Request[Lacking], frozen=True, kw_only=True):
+    project: str
+    commit: ObjectId
+
+
+class SendLargeFile(Request[None], frozen=True, kw_only=True):
+    """The client sends the contents of a Git LFS file."""
+
+    project: str
+    digest: ObjectId
+
+
+class Tips(Struct, frozen=True, kw_only=True):
+    commit: ObjectId
+    record: ObjectId
+    base: Base
+    large_files: list[ObjectId] = []
+    """The Git LFS files that the sent commits bring."""
+
+
+class FetchPack(EnvironmentRequest[Tips], frozen=True, kw_only=True):
+    """Sends a pack of the branch and the records, unless the client has both."""
+
+    has: list[ObjectId] = []
+    has_bases: bool = True
+    """Whether the client still has the commits that it sent."""
+    settle: bool = False
+
+
+class FetchLargeFile(Request[None], frozen=True, kw_only=True):
+    project: str
+    digest: ObjectId
+
+
+class ReadSteps(EnvironmentRequest[None], frozen=True, kw_only=True):
+    """Sends a `Step` item for each of `first` to `last`. A bad record has the kind `unreadable`."""
+
+    first: int = 0
+    last: int | None = None
+
+
+class ReadAttachment(EnvironmentRequest[None], frozen=True, kw_only=True):
+    """Sends the attachment as data: none, if the step has no such attachment."""
+
+    step: int
+    name: str
+
+
+class ListLeftOut(EnvironmentRequest[list[str]], frozen=True):
+    """The notes about changes in the workspace that the branch does not hold."""
+
+
+class Sync(StepRequest[Step | None], frozen=True, kw_only=True):
+    """Take a merge that the client has made. The answer is None if the branch has moved since."""
+
+    ref: str
+    ours: ObjectId
+    theirs: ObjectId
+    merged: ObjectId
+    conflicts: list[str] = []

@@ -1,0 +1,81 @@
+"""Calls that bring images to a worker, and take an environment away as one."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from hutch.wire.messages.base import EnvironmentRequest, Request
+
+
+class ImageSettings(Struct, frozen=True, kw_only=True):
+    """How an image wants its commands run."""
+
+    env: dict[str, str] = {}
+    user: str = ""
+    entrypoint: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+    workdir: str = ""
+
+
+class ImageInfo(Struct, frozen=True, kw_only=True):
+    id: str
+    names: tuple[str, ...]
+    size: int
+    added: datetime
+
+
+class ProvideHostImage(Request[str], frozen=True, kw_only=True):
+    """An image of the tools that the caller has on the worker's machine. Replies with its id."""
+
+    search_path: tuple[str, ...]
+    home: str
+    repository: str
+    private: tuple[str, ...] = ()
+    """Folders that must not show, even if they lie among the tools."""
+    variables: dict[str, str] = {}
+    """The caller's settings of version managers."""
+
+
+class FindImage(Request[str | None], frozen=True, kw_only=True):
+    """The id of the held image that has one of these ids or names; the first that fits."""
+
+    names: tuple[str, ...]
+
+
+class MissingLayers(Request[list[str]], frozen=True, kw_only=True):
+    digests: tuple[str, ...]
+
+
+class AddLayer(Request[str], frozen=True, kw_only=True):
+    """The client sends a tar archive, plain or compressed, as DATA. Replies with its digest."""
+
+    digest: str | None = None
+    """What the bytes must hash to, if that is known."""
+
+
+class AddImage(Request[None], frozen=True, kw_only=True):
+    id: str
+    name: str
+    """Taken from the image that had it before. Only its first line is ever shown."""
+    layers: tuple[str, ...]
+    """The digests of layers that were added, from the bottom up."""
+    settings: ImageSettings
+
+
+class ListImages(Request[list[ImageInfo]], frozen=True):
+    pass
+
+
+class RemoveImage(Request[None], frozen=True, kw_only=True):
+    id: str
+
+
+class ExportedImage(Struct, frozen=True, kw_only=True):
+    settings: ImageSettings
+    architecture: str
+    left_out: list[str]
+    """Files that hold a secret."""
+
+
+class ExportImage(EnvironmentRequest[ExportedImage], frozen=True, kw_only=True):
+    """Sends the environment's whole file system as DATA: one plain tar archive."""

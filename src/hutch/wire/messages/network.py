@@ -1,0 +1,90 @@
+"""Calls about an environment's way out."""
+
+from msgspec import Struct
+
+from hutch.core.config import Budget, Network
+from hutch.core.records import NetworkAttempt
+from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest
+
+
+class Surroundings(Struct, frozen=True, kw_only=True):
+    """How the user's machine reaches the world. Nothing in it is secret."""
+
+    mirrors: tuple[tuple[str, int], ...] = ()
+    """The host and port of each package mirror."""
+    variables: dict[str, str] = {}
+    npm_settings: dict[str, str] = {}
+    proxies: dict[str, str] = {}
+    """By scheme, as URLs without a login; `no` lists the hosts that are reached directly."""
+
+
+class Access(Struct, frozen=True, kw_only=True):
+    """What the user's side hands the gateway for one environment."""
+
+    surroundings: Surroundings = Surroundings()
+    certificates: bytes = b""
+    """The authorities that the user's machine trusts, as PEM."""
+    secrets: dict[str, str] = {}
+    databases: dict[str, str] = {}
+    """The real URL of each."""
+    database_authorities: dict[str, bytes] = {}
+    """The contents of each `sslrootcert` that those URLs name."""
+    proxy_logins: dict[str, str] = {}
+    """`user:password`, by scheme."""
+
+
+class Spent(Struct, kw_only=True):
+    steps: int = 0
+    seconds: float = 0.0
+    tokens: int = 0
+    usd: float = 0.0
+    requests: dict[str, int] = {}
+
+
+class Balance(Struct, frozen=True, kw_only=True):
+    """The budget that an environment shares with its forks."""
+
+    limits: Budget
+    spent: Spent
+
+
+class SupplyAccess(EnvironmentRequest[None], frozen=True, kw_only=True):
+    access: Access
+
+
+class AllowHosts(StepRequest[Network], frozen=True, kw_only=True):
+    rules: tuple[str, ...]
+
+
+class ReadBudget(EnvironmentRequest[Balance], frozen=True):
+    pass
+
+
+class SetBudget(StepRequest[Balance], frozen=True, kw_only=True):
+    limits: Budget
+    """Those that it leaves out stay as they are."""
+
+
+class PendingAttempts(EnvironmentRequest[list[NetworkAttempt]], frozen=True):
+    """The attempts that no step holds yet."""
+
+
+class AgentMessage(Struct, frozen=True):
+    """A question to the user's SSH agent, or its answer."""
+
+    number: int
+    project: str
+    env: str
+    body: bytes
+
+
+class ServeSshAgent(Request[None], frozen=True):
+    """Held open by the link, which answers each `AgentMessage` item with another."""
+
+
+class HandOver(EnvironmentRequest[None], frozen=True, kw_only=True):
+    """Connect as `Dial` does, and send the socket itself to a Unix datagram socket."""
+
+    port: int
+    address: bytes
+    token: bytes

@@ -1,0 +1,51 @@
+"""Calls that trace, repeat and hand over recorded work."""
+
+from msgspec import Struct
+
+from hutch.core.environments import Details
+from hutch.core.records import Step
+from hutch.wire.messages.base import EnvironmentRequest, StepRequest
+from hutch.wire.messages.git import ObjectId
+
+
+class Fingerprint(EnvironmentRequest[list[str | None]], frozen=True, kw_only=True):
+    """For each absolute path, a digest of its kind, mode and contents; None if it is absent."""
+
+    paths: list[str]
+    step: int | None = None
+
+
+class Location(Struct, frozen=True, kw_only=True):
+    path: str
+    """Absolute, with links followed."""
+    exists: bool
+    from_image: bool
+    """Whether the file is the image's own, untouched."""
+    changed: float | None = None
+    """When the file was last written or replaced."""
+
+
+class Locate(EnvironmentRequest[list[Location]], frozen=True, kw_only=True):
+    """A path that is not absolute is a program, sought on the image's PATH."""
+
+    paths: list[str]
+    step: int | None = None
+
+
+class PatchFiles(StepRequest[Step], frozen=True, kw_only=True):
+    """Remove paths, then unpack at the root the tar archive that the client sends."""
+
+    text: str
+    removed: list[str] = []
+
+
+class Adopt(StepRequest[Details], frozen=True, kw_only=True):
+    """Make an environment from the file system of `env` and a history from elsewhere."""
+
+    name: str
+    title: str
+    commit: ObjectId
+    record: ObjectId
+    step: int
+    untrusted: bool
+    remote: str

@@ -1,0 +1,64 @@
+"""Calls behind `hutch run`: model turns, agents' programs and keys, and detached runs."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from hutch.core.config import Budget, Limits
+from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest
+
+TOOLS = "/.hutch/tools"
+
+
+class AdmitTurn(StepRequest[Budget], frozen=True):
+    """Raises as a step would, while paused or over budget. Records nothing."""
+
+
+class LentModel(Struct, frozen=True):
+    url: str
+    placeholder: str
+
+
+class LendModel(EnvironmentRequest[None], frozen=True, kw_only=True):
+    """Sends a `LentModel` item, which works inside for as long as the call lasts."""
+
+    base_url: str
+    key: str | None
+
+
+class PlaceProgram(EnvironmentRequest[bool], frozen=True, kw_only=True):
+    """Show a program inside, at `TOOLS/digest`. False if the worker does not hold it."""
+
+    digest: str
+
+
+class StoreProgram(Request[None], frozen=True, kw_only=True):
+    """The client sends a tar archive of plain files, compressed with zstd."""
+
+    digest: str
+
+
+class StartRun(EnvironmentRequest[None], frozen=True, kw_only=True):
+    """Start a detached run beside the worker. `job` holds the key, and is never written down."""
+
+    job: bytes
+
+
+class EndRunEarly(StepRequest[None], frozen=True, kw_only=True):
+    """Record the `explanation` for a detached run's end."""
+
+    failed: bool
+
+
+class GetRunState(EnvironmentRequest[Literal["none", "running", "interrupted"]], frozen=True):
+    pass
+
+
+class RunPython(Request[int], frozen=True, kw_only=True):
+    """Run a program on the worker's own Python, in a container that is thrown away afterwards.
+
+    It sees no network and no environment. DATA is its input and output; the reply is its status.
+    """
+
+    program: str
+    limits: Limits = Limits()

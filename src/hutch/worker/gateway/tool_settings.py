@@ -1,0 +1,101 @@
+"""The files and variables that make tools inside use the user's mirrors and authorities."""
+
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from hutch.core.network.certificates import BUNDLE_VARIABLES
+from hutch.wire.messages.network import Access, Surroundings
+from hutch.worker.gateway.trust_store import Trust, link_over
+from hutch.worker.system.disk import write_atomically
+
+INSIDE = "/.hutch/gateway"
+
+
+class _Stored(msgspec.Struct, frozen=True):
+    surroundings: Surroundings
+    needs_proxy_login: bool
+
+
+class Settings:
+    def __init__(self, folder: Path, trust: Trust, parent: "Settings | None") -> None:
+        self.files = folder / "files"
+        self.bundle = folder / "trusted.pem"
+        """Without the gateway's own authority."""
+        self._path = folder / "surroundings.json"
+        self._trust = trust
+        self._lock = threading.Lock()
+        self._variables: dict[str, str] | None = None
+        self._trusts_gateway = False
+        self._stored: _Stored | None = None
+        self.files.mkdir(parents=True, exist_ok=True)
+        self.files.chmod(0o755)
+        if parent and parent.is_complete:
+            link_over(parent.bundle, self.bundle)
+            link_over(parent._path, self._path)
+        # What a power cut has lost, the client supplies again.
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            if self.bundle.exists():
+                self._stored = msgspec.json.decode(self._path.read_bytes(), type=_Stored)
+
+    @property
+    def is_complete(self) -> bool:
+        return self._stored is not None
+
+    @property
+    def surroundings(self) -> Surroundings:
+        return self._stored.surroundings if self._stored else Surroundings()
+
+    @property
+    def needs_proxy_login(self) -> bool:
+        return bool(self._stored and self._stored.needs_proxy_login)
+
+    def supply(self, access: Access) -> None:
+        with self._lock:
+            link_over(self._trust.bundle(access.certificates), self.bundle)
+            self._stored = _Stored(access.surroundings, bool(access.proxy_logins))
+            write_atomically(self._path, msgspec.json.encode(self._stored))
+            self._variables = None
+
+    def variables(self, trust_gateway: bool) -> dict[str, str]:
+        """Also writes the files that they name."""
+        with self._lock:
+            if self._variables is None or trust_gateway > self._trusts_gateway:
+                self._trusts_gateway |= trust_gateway
+                self._variables = (
+                    self._for_authorities() | self._for_npm() | self.surroundings.variables
+                )
+            return self._variables
+
+    def _for_authorities(self) -> dict[str, str]:
+        variables = {}
+        if not self.is_complete:
+            return {}
+        if self._trusts_gateway:
+            from hutch.worker.gateway.certificate_authority import java_truststore
+
+            bundle = self._trust.authority().certificate + self.bundle.read_bytes()
+            self._write("ca.pem", bundle)
+            # Not always set, because Java announces it at every start.
+            store = self._write("ca.p12", java_truststore(bundle))
+            variables["JAVA_TOOL_OPTIONS"] = f"-Djavax.net.ssl.trustStore={store}"
+        elif self.bundle.stat().st_size:
+            link_over(self.bundle, self.files / "ca.pem")
+        else:
+            return {}
+        inside = f"{INSIDE}/ca.pem"
+        apt = f'Acquire::https::CaInfo "{inside}";\n'
+        variables["APT_CONFIG"] = self._write("apt.conf", apt.encode())
+        return variables | dict.fromkeys(BUNDLE_VARIABLES, inside)
+
+    def _for_npm(self) -> dict[str, str]:
+        # In a file, since a variable would outrank the project's own `.npmrc`.
+        lines = "".join(f"{k}={v}\n" for k, v in self.surroundings.npm_settings.items())
+        return {"NPM_CONFIG_GLOBALCONFIG": self._write("npmrc", lines.encode())} if lines else {}
+
+    def _write(self, name: str, contents: bytes) -> str:
+        write_atomically(self.files / name, contents)
+        (self.files / name).chmod(0o644)
+        return f"{INSIDE}/{name}"

@@ -1,0 +1,1 @@
+"""Branches and records in git, and the checkouts that environments start from."""

@@ -1,0 +1,170 @@
+"""A bare repository of the worker's own, and git's commands on it."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from hutch.errors import Damaged, Error, Unavailable
+from hutch.worker.system.disk import write_atomically
+
+# No settings of the machine or of its user take part.
+_VARIABLES = {
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_ATTR_NOSYSTEM": "1",
+    "LC_ALL": "C",
+}
+_CONFIG = """\
+[core]
+\trepositoryformatversion = {version}
+\tbare = true
+\tfsync = none
+\tcheckStat = minimal
+\ttrustctime = false
+[gc]
+\tauto = 0
+[pack]
+\tcompression = 1
+"""
+_DISK_IS_FULL = ("No space left", "quota exceeded", "Out of diskspace", "unable to write file")
+SHA256_CONFIG = "[extensions]\n\tobjectformat = sha256\n"
+
+
+class Bare:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.objects = folder / "objects"
+
+    def exists(self) -> bool:
+        return (self.folder / "HEAD").exists()
+
+    def create(self, algorithm: str, borrows: "Bare | None" = None) -> None:
+        for name in ("objects/info", "objects/pack", "refs"):
+            (self.folder / name).mkdir(parents=True, exist_ok=True)
+        if borrows:
+            relative = os.path.relpath(borrows.objects, self.objects)
+            (self.objects / "info/alternates").write_text(f"{relative}\n")
+        is_sha256 = algorithm == "sha256"
+        config = _CONFIG.format(version=int(is_sha256)) + SHA256_CONFIG * is_sha256
+        (self.folder / "config").write_text(config)
+        write_atomically(self.folder / "HEAD", b"ref: refs/heads/HEAD-is-unused\n")
+
+    def algorithm(self) -> str:
+        return "sha256" if SHA256_CONFIG in (self.folder / "config").read_text() else "sha1"
+
+    def ref(self, name: str) -> str | None:
+        """Refs are never packed, so each is a file."""
+        try:
+            return (self.folder / name).read_text().strip() or None
+        except FileNotFoundError:
+            return None
+
+    def refs(self, folder: str) -> list[Path]:
+        """The most recently set first."""
+        found = [path for path in (self.folder / folder).rglob("*") if path.is_file()]
+        return sorted(found, key=lambda path: path.stat().st_mtime_ns, reverse=True)
+
+    def set_ref(self, name: str, oid: str) -> None:
+        # In place, with one write of a fixed size: ext4 flushes a file that replaces another.
+        try:
+            descriptor = os.open(f"{self.folder}/{name}", os.O_WRONLY)
+        except FileNotFoundError:
+            path = self.folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = self.folder / f"ref-{os.urandom(8).hex()}"
+            draft.write_text(f"{oid}\n")
+            draft.rename(path)
+            return
+        try:
+            os.write(descriptor, f"{oid}\n".encode())
+        finally:
+            os.close(descriptor)
+
+    def add_pack(self, index_size: int, chunks: Iterable[bytes]) -> None:
+        """Keep a pack that comes after its index. One caller at a time."""
+        index, pack = self.objects / "pack/tmp_idx", self.objects / "pack/tmp_pack"
+        try:
+            with index.open("wb") as first, pack.open("w+b") as second:
+                for chunk in chunks:
+                    room = index_size - first.tell()
+                    first.write(chunk[:room])
+                    second.write(chunk[room:])
+                size = 32 if self.algorithm() == "sha256" else 20
+                second.seek(max(second.tell() - size, 0))
+                checksum = second.read()
+            with index.open("rb") as first:
+                first.seek(max(index_size - 2 * size, 0))
+                if len(checksum) < size or first.read(size) != checksum:
+                    raise Damaged("a pack arrived incomplete", hint="Try again.")
+            # Git notices a pack by its index, so that comes last.
+            pack.rename(pack.with_name(f"pack-{checksum.hex()}.pack"))
+            index.rename(pack.with_name(f"pack-{checksum.hex()}.idx"))
+        finally:
+            index.unlink(missing_ok=True)
+            pack.unlink(missing_ok=True)
+
+    def start(
+        self, *args: str, variables: Mapping[str, str] = {}, **options: Any
+    ) -> subprocess.Popen[bytes]:
+        environment = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": str(self.folder)}
+        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": "/", **options}
+        try:
+            return subprocess.Popen(
+                ["git", *args], env=environment | _VARIABLES | dict(variables), **options
+            )
+        except FileNotFoundError:
+            raise Unavailable(
+                "git is not installed on the worker's machine",
+                hint="Install it there, for example with `apt-get install git`.",
+            ) from None
+
+    def run(self, *args: str, input: bytes = b"", **options: Any) -> bytes:
+        with self.start(*args, stderr=subprocess.PIPE, **options) as process:
+            output, complaint = process.communicate(input)
+        if process.returncode:
+            raise _failure(complaint)
+        return output
+
+    @contextmanager
+    def feeding(self, *args: str) -> Iterator[IO[bytes]]:
+        """The input of a command that reads a stream."""
+        with tempfile.TemporaryFile(dir=self.folder) as complaints:
+            process = self.start(*args, stdout=subprocess.DEVNULL, stderr=complaints)
+            assert process.stdin
+            try:
+                with suppress(BrokenPipeError), process.stdin as sink:
+                    yield sink
+            finally:
+                process.wait()
+            if process.returncode:
+                complaints.seek(0)
+                raise _failure(complaints.read())
+
+    def pack(self, revisions: Iterable[str]) -> Iterator[bytes]:
+        """A pack of the objects that `git rev-list` would name."""
+        with tempfile.TemporaryFile(dir=self.folder) as complaints:
+            arguments = ("pack-objects", "--revs", "--stdout", "--delta-base-offset", "-q")
+            with self.start(*arguments, stderr=complaints) as process:
+                assert process.stdin and process.stdout
+                with suppress(BrokenPipeError), process.stdin as sink:
+                    sink.write(lines(revisions))
+                while chunk := process.stdout.read(1 << 18):
+                    yield chunk
+            if process.returncode:
+                complaints.seek(0)
+                raise _failure(complaints.read())
+
+
+def lines(items: Iterable[str]) -> bytes:
+    return "".join(f"{item}\n" for item in items).encode()
+
+
+def _failure(complaint: bytes) -> Error:
+    text = complaint[-2000:].decode(errors="replace").strip()
+    if any(sign in text for sign in _DISK_IS_FULL):
+        return Error("the worker's disk is full", hint="Make room, then try again.")
+    return Error(f"git failed on the worker: {text}", hint="`hutch fsck` checks the worker's data.")

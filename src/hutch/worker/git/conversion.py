@@ -1,0 +1,48 @@
+"""From a file's bytes to what git stores, as its attributes ask."""
+
+import re
+from collections.abc import Callable
+
+from hutch.worker.git.ignores import Attributes
+
+_IDENT = re.compile(rb"\$Id:[^$\n]*\$")
+_UNPRINTABLE = bytes(set(range(32)) - set(b"\b\t\n\f\r\x1b")) + b"\x7f"
+
+
+def to_git(data: bytes, attributes: Attributes, stored: Callable[[], bytes]) -> bytes:
+    """`stored` gives the file's last committed version. Raises ValueError for a wrong encoding."""
+    if isinstance(encoding := attributes.get(b"working-tree-encoding"), bytes) and encoding:
+        data = _as_utf8(data, encoding.decode().upper())
+    if b"\r\n" in data and _is_text(data, attributes, stored):
+        data = data.replace(b"\r\n", b"\n")
+    if attributes.get(b"ident") is True:
+        data = _IDENT.sub(b"$Id$", data)
+    return data
+
+
+def _as_utf8(data: bytes, encoding: str) -> bytes:
+    try:
+        return data.decode("UTF-16" if encoding == "UTF-16LE-BOM" else encoding).encode()
+    except (LookupError, ValueError):
+        raise ValueError(f"not {encoding}") from None
+
+
+def _is_text(data: bytes, attributes: Attributes, stored: Callable[[], bytes]) -> bool:
+    for name in (b"text", b"crlf"):
+        value = attributes.get(name)
+        if value == b"auto":
+            # Git leaves a file alone that was committed with CRLF.
+            return not _looks_binary(data) and not (
+                b"\r\n" in (old := stored()) and not _looks_binary(old)
+            )
+        if value in (True, False, b"input"):
+            return bool(value)
+    return attributes.get(b"eol") in (b"lf", b"crlf")
+
+
+def _looks_binary(data: bytes) -> bool:
+    if b"\0" in data or data.count(b"\r") != data.count(b"\r\n"):
+        return True
+    rest = data.removesuffix(b"\x1a").translate(None, b"\r\n")
+    printable = len(rest.translate(None, _UNPRINTABLE))
+    return printable >> 7 < len(rest) - printable

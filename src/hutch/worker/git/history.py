@@ -1,0 +1,211 @@
+"""What the engine asks of git."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from hutch.core.config import Config
+from hutch.core.environments import Base, Identity
+from hutch.core.patterns import Patterns
+from hutch.core.record_format import STEP_FILE, decode_step, encode_step, folder_of, unreadable_step
+from hutch.core.records import Step
+from hutch.errors import Damaged, InvalidInput
+from hutch.worker.git.checkouts import Checkout, Checkouts
+from hutch.worker.git.staging import Committed, Staging
+from hutch.worker.git.store import Store
+from hutch.worker.git.trees import FILE, SUBMODULE, Entry, TreeEditor
+from hutch.worker.layers.store import LayerStore
+from hutch.worker.layers.view import Change, View
+
+_RECORDER = Identity("Hutch", "hutch@localhost")
+_PROJECT = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
+
+
+class History:
+    """One project's branches and records. Safe to share between threads."""
+
+    def __init__(self, folder: Path, layers: LayerStore) -> None:
+        self.project = folder.name
+        self.store = Store(folder, layers.blanks)
+        self._objects, self._trees = self.store.objects, self.store.trees
+        self._layers = layers
+        self._checkouts = Checkouts(self.store, layers)
+
+    def checkout(
+        self,
+        base: Base,
+        config: Config,
+        author: Identity,
+        owner: tuple[int, int],
+        progress: Callable[[str], object],
+    ) -> Checkout:
+        """The workspace at its start, shared by the environments that start alike."""
+        return self._checkouts.provide(base, config, author, owner, progress)
+
+    def commit(
+        self,
+        parent: str,
+        before: View,
+        after: View,
+        changes: Iterable[Change],
+        *,
+        config: Config,
+        author: Identity,
+        message: str,
+        secrets: Sequence[bytes] = (),
+        extra_parents: Sequence[str] = (),
+        like: str | None = None,
+    ) -> Committed:
+        """Commit what git would track of a step's changes. No ref moves.
+
+        With `like`, the changes go on top of that commit's tree instead of the parent's.
+        """
+        old = self._objects.tree_of(parent)
+        start = self._objects.tree_of(like) if like else old
+        with self._objects.blob_writer() as write_blob:
+            staging = Staging(
+                self._trees,
+                start,
+                before,
+                after,
+                config,
+                secrets,
+                write_blob,
+                self.store.large_files,
+            )
+            new = staging.stage(changes)
+        result = staging.result
+        if like:
+            result.notes.clear()  # What a merge writes is in its tree, whatever rules it breaks.
+        if new != old or extra_parents:
+            changed = self._trees.changed_files(old, new)
+            if like:
+                hidden = Patterns(config.files.hidden)
+                changed = (each for each in changed if not hidden.matches(each.path))
+            result.list_tracked(changed)
+            parents = [parent, *extra_parents]
+            result.commit = self._objects.write_commit(new, parents, author, message)
+        return result
+
+    def commit_like(self, parent: str, like: str, *, author: Identity, message: str) -> Committed:
+        """Commit the tree of `like` on top of `parent`."""
+        old, new = self._objects.tree_of(parent), self._objects.tree_of(like)
+        result = Committed()
+        result.list_tracked(self._trees.changed_files(old, new))
+        if self._last_sync(parent) != self._last_sync(like):
+            # On top of a sync, the old tree would undo the user's own commits when it is merged.
+            self.store.work.set_ref(f"refs/rewound/{parent}", parent)
+            result.commit = self._objects.write_commit(new, [like], author, message)
+        elif new != old:
+            result.commit = self._objects.write_commit(new, [parent], author, message)
+        return result
+
+    def _last_sync(self, commit: str) -> str | None:
+        """The newest merge on the way back to the user's own history."""
+        while len(parents := self._objects.parents_of(commit)) == 1:
+            if self.store.base.ref(f"refs/base/{commit}"):
+                return None
+            commit = parents[0]
+        return commit if parents and not self.store.base.ref(f"refs/base/{commit}") else None
+
+    def record(self, previous: str | None, step: Step, attachments: Mapping[str, bytes]) -> str:
+        """Add a step to the records that end at `previous`. No ref moves."""
+        editor = TreeEditor(self._trees, self._objects.tree_of(previous) if previous else None)
+        for name, contents in {**attachments, STEP_FILE: encode_step(step)}.items():
+            path = f"{folder_of(step.step)}/{name}".encode()
+            editor.set(path, Entry(FILE, self._objects.write(b"blob", contents)))
+        parents = [previous] if previous else []
+        message = f"Step {step.step}: {step.kind}"
+        return self._objects.write_commit(editor.write(), parents, _RECORDER, message)
+
+    def publish(self, env: str, commit: str, record: str) -> None:
+        self.store.work.set_ref(f"refs/heads/{env}", commit)
+        self.store.work.set_ref(f"refs/records/{env}", record)
+
+    def forget(self, env: str) -> None:
+        for kind in ("heads", "records"):
+            (self.store.work.folder / f"refs/{kind}/{env}").unlink(missing_ok=True)
+
+    def read_step(self, record: str, number: int) -> Step:
+        try:
+            data = self.read_attachment(record, number, STEP_FILE)
+        except Damaged as error:
+            raise Damaged(f"the record of step {number} is damaged", hint=error.hint) from None
+        return decode_step(data, number)
+
+    def read_steps(self, record: str, numbers: Iterable[int]) -> Iterator[Step]:
+        """A record that cannot be read is named by a step of the kind `unreadable`."""
+        for number in numbers:
+            try:
+                yield self.read_step(record, number)
+            except Damaged as error:
+                yield unreadable_step(number, error)
+
+    def read_attachment(self, record: str, number: int, name: str) -> bytes | None:
+        path = f"{folder_of(number)}/{name}".encode()
+        entry = self._trees.find(self._objects.tree_of(record), path)
+        return self._objects.read(entry.oid) if entry and entry.mode == FILE else None
+
+    def holds(self, commit: str) -> bool:
+        """Whether a commit can be read, with all that it adds to its first parent."""
+        try:
+            parents = self._objects.parents_of(commit)
+            held = [self._objects.tree_of(each) for each in parents[:1] if self._objects.has(each)]
+            changed = (
+                self._trees.changed_files(held[0], self._objects.tree_of(commit)) if held else ()
+            )
+            return all(
+                self._objects.has(new.oid) for _, _, new in changed if new and new.mode != SUBMODULE
+            )
+        except Damaged:
+            return False
+
+    def restore(
+        self, since: str, until: str, layer: Path, workdir: str, hidden: tuple[str, ...] = ()
+    ) -> None:
+        """Fill a draft layer with the difference of two commits."""
+        old, new = (self._checkouts.shown(self._objects.tree_of(c), hidden) for c in (since, until))
+        with self._layers.draft() as scratch:
+            self._checkouts.write_difference(
+                old, new, layer / workdir.strip("/"), scratch / "index"
+            )
+
+    def changed_paths(
+        self, since: str, until: str, hidden: tuple[str, ...]
+    ) -> Iterator[tuple[str, bool]]:
+        """Each visible file that differs, and whether `until` has it."""
+        old, new = (self._checkouts.shown(self._objects.tree_of(c), hidden) for c in (since, until))
+        for path, _, entry in self._trees.changed_files(old, new):
+            yield os.fsdecode(path), entry is not None
+
+    def collect(self) -> None:
+        """Drop what no branch or record needs. No step may be under way."""
+        if self.store.work.exists():
+            self.store.collect()
+
+
+class Histories:
+    def __init__(self, folder: Path, layers: LayerStore) -> None:
+        self._folder = folder
+        self._layers = layers
+        self._known: dict[str, History] = {}
+        self._lock = threading.Lock()
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def of(self, project: str) -> History:
+        if not _PROJECT.fullmatch(project):
+            raise InvalidInput(f"{project!r} is not a project's id")
+        with self._lock:
+            if project not in self._known:
+                self._known[project] = History(self._folder / project, self._layers)
+            return self._known[project]
+
+    def all(self) -> list[History]:
+        names = sorted(path.name for path in self._folder.iterdir())
+        return [self.of(name) for name in names if _PROJECT.fullmatch(name)]
+
+    def close(self) -> None:
+        for history in list(self._known.values()):
+            history.store.objects.close()

@@ -1,0 +1,265 @@
+"""What `git add -A` would do, worked out from a step's changes alone."""
+
+import os
+import stat
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from hutch.core.config import Config
+from hutch.core.patterns import Patterns
+from hutch.core.record_format import IN_SUBMODULE, LARGEST_FILE, LEFT_OUT
+from hutch.core.records import MOST_LISTED, ChangeKind, FileChange
+from hutch.core.text import path_text, size_text
+from hutch.worker.git import ignores
+from hutch.worker.git.conversion import to_git
+from hutch.worker.git.lfs import LONGEST_POINTER, LargeFiles, chunks_of, digest_in
+from hutch.worker.git.trees import (
+    FILE,
+    FOLDER,
+    LINK,
+    PROGRAM,
+    SUBMODULE,
+    Difference,
+    Entry,
+    TreeEditor,
+    Trees,
+    join,
+)
+from hutch.worker.layers.view import Change, Found, View
+
+_LARGEST_LFS_FILE = 5 << 30
+_LARGEST_RULES = 1 << 20
+_MOST_NAMED = 5
+_MOST_UNWRITTEN = 50_000
+
+_patterns = lru_cache(maxsize=64)(Patterns)
+
+
+@dataclass
+class Committed:
+    commit: str | None = None
+    files: list[FileChange] = field(default_factory=list)
+    other_files: list[FileChange] = field(default_factory=list)
+    omitted: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def list_tracked(self, differences: Iterable[Difference]) -> None:
+        for path, old, new in differences:
+            self._list("files", path, "modified" if old and new else "added" if new else "deleted")
+        self.files.sort(key=lambda file: file.path)
+
+    def list_other(self, path: str, kind: ChangeKind) -> None:
+        self._list("other_files", f"/{path}", kind)
+
+    def _list(self, name: str, path: str | bytes, kind: ChangeKind) -> None:
+        if len(files := getattr(self, name)) < MOST_LISTED:
+            files.append(FileChange(path_text(path), kind))
+        else:
+            self.omitted[name] = self.omitted.get(name, 0) + 1
+
+
+class _LeftOut(Exception):
+    """A file that git would take cannot be committed. The argument is the reason."""
+
+
+class Staging:
+    """Carries one step's changes into a tree. Paths in bytes are relative to the workspace."""
+
+    def __init__(
+        self,
+        trees: Trees,
+        tree: str,
+        before: View,
+        after: View,
+        config: Config,
+        secrets: Sequence[bytes],
+        write_blob: Callable[[bytes], str],
+        large_files: LargeFiles,
+    ) -> None:
+        self.result = Committed()
+        self._trees, self._tree, self._editor = trees, tree, TreeEditor(trees, tree)
+        self._before, self._after = before, after
+        self._top = config.workdir.strip("/") + "/"
+        self._protected = _patterns(config.files.hidden + config.files.read_only)
+        self._included = _patterns(config.files.include)
+        self._secrets = [secret for secret in secrets if secret]
+        self._write_blob, self._large_files = write_blob, large_files
+        self._ignores = ignores.Ignores(lambda path: self._rules_in(after, path))
+        self._attributes = ignores.AttributeRules(lambda path: self._rules_in(after, path))
+        self._revealed: list[bytes] = []
+        self._named: dict[str, list[bytes]] = defaultdict(list)
+        self._left_out: Counter[str] = Counter()
+        self._edits = 0
+
+    def stage(self, changes: Iterable[Change]) -> str:
+        """Returns the new tree."""
+        for change in _without_filled_folders(changes):
+            if change.path.startswith(self._top):
+                taken = self._take(os.fsencode(change.path[len(self._top) :]), change)
+            else:
+                if change.kind == "deleted" and self._top.startswith(change.path + "/"):
+                    self._remove(b"", Entry(FOLDER, self._tree))
+                taken = False
+            if not taken:
+                self.result.list_other(change.path, change.kind)
+        for folder in self._revealed:
+            self._add_untracked(folder)
+        for reason, paths in self._named.items():
+            more = self._left_out[reason] - len(paths)
+            named = ", ".join(map(path_text, paths)) + (f" and {more:,} more" if more else "")
+            self.result.notes.append(f"{LEFT_OUT}{named} ({reason})")
+        return self._editor.write()
+
+    def _take(self, path: bytes, change: Change) -> bool:
+        """Whether the change is git's business."""
+        if path.endswith((ignores.IGNORE_FILE, ignores.EXCLUDE_FILE)):
+            self._notice_new_rules(path)
+        if path == b".git" or path.startswith(b".git/"):
+            return False
+        tracked = self._trees.find(self._tree, path)
+        if change.kind == "deleted":
+            if tracked:
+                self._remove(path, tracked)
+            elif (submodule := self._submodule_around(path)) and not self._ignores.covers(path):
+                self._leave_out(path, IN_SUBMODULE + path_text(submodule))
+            return tracked is not None
+        if change.is_folder:
+            return False
+        return self._add(path, tracked)
+
+    def _add(self, path: bytes, tracked: Entry | None) -> bool:
+        is_new = tracked is None or tracked.mode == FOLDER
+        if is_new and (self._ignores.covers(path) or self._included.matches(path)):
+            return False
+        if (found := self._after.find(self._top + os.fsdecode(path))) is None:
+            return False
+        try:
+            self._check_place(path, found, tracked)
+            entry = self._entry(path, found, tracked)
+        except _LeftOut as reason:
+            self._leave_out(path, str(reason))
+            return False
+        if entry or tracked:
+            self._set(path, entry)
+        return entry is not None
+
+    def _check_place(self, path: bytes, found: Found, tracked: Entry | None) -> None:
+        if ignores.is_reserved(path, is_link=stat.S_ISLNK(found.status.st_mode)):
+            raise _LeftOut("git reserves the name")
+        if tracked is None and (submodule := self._submodule_around(path)):
+            raise _LeftOut(IN_SUBMODULE + path_text(submodule))
+        if self._protected and (
+            self._protected.matches(path)
+            or any(self._protected.matches(each) for each, _ in self._trees.files(path, tracked))
+        ):
+            raise _LeftOut("the path is hidden or read-only")
+
+    def _entry(self, path: bytes, found: Found, tracked: Entry | None) -> Entry | None:
+        mode = found.status.st_mode
+        if stat.S_ISLNK(mode):
+            data, kind = os.fsencode(os.readlink(found.source)), LINK
+        elif stat.S_ISREG(mode):
+            data, kind = self._contents(path, found, tracked), PROGRAM if mode & 0o100 else FILE
+        else:
+            return None
+        self._check_for_secrets(path + b"\0" + data if self._secrets else b"")
+        if tracked and tracked.oid == self._trees.objects.name(b"blob", data):
+            return Entry(kind, tracked.oid)
+        return Entry(kind, self._write_blob(data))
+
+    def _contents(self, path: bytes, found: Found, tracked: Entry | None) -> bytes:
+        attributes = self._attributes.of(path)
+        is_lfs = attributes.get(b"filter") == b"lfs"
+        if found.status.st_size > (largest := _LARGEST_LFS_FILE if is_lfs else LARGEST_FILE):
+            raise _LeftOut(f"larger than {size_text(largest)}")
+        with open(found.source, "rb") as file:
+            data = file.read(LONGEST_POINTER if is_lfs else found.status.st_size)
+        if is_lfs and data and not digest_in(data):
+            return self._large_files.add(self._checked(chunks_of(found.source)))
+        self._check_for_secrets(data)
+        try:
+            return to_git(data, attributes, lambda: self._stored(tracked))
+        except ValueError as error:
+            raise _LeftOut(f"{error}, which .gitattributes asks for") from None
+
+    def _stored(self, entry: Entry | None) -> bytes:
+        is_file = entry and entry.mode in (FILE, PROGRAM)
+        return self._trees.objects.read(entry.oid) if entry and is_file else b""
+
+    def _checked(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        overlap, tail = max(map(len, self._secrets), default=1), b""
+        for chunk in chunks:
+            self._check_for_secrets(tail + chunk)
+            tail = chunk[-overlap:]
+            yield chunk
+
+    def _check_for_secrets(self, data: bytes) -> None:
+        if any(secret in data for secret in self._secrets):
+            raise _LeftOut("contains a secret")
+
+    def _remove(self, path: bytes, entry: Entry) -> None:
+        for each, _ in self._trees.files(path, entry):
+            if not self._protected.matches(each):
+                self._set(each, None)
+
+    def _set(self, path: bytes, entry: Entry | None) -> None:
+        self._editor.set(path, entry)
+        self._edits += 1
+        if self._edits % _MOST_UNWRITTEN == 0:
+            self._editor.write()
+
+    def _submodule_around(self, path: bytes) -> bytes | None:
+        while path := path.rpartition(b"/")[0]:
+            if entry := self._trees.find(self._tree, path):
+                return path if entry.mode == SUBMODULE else None
+        return None
+
+    def _leave_out(self, path: bytes, reason: str) -> None:
+        if path not in (named := self._named[reason]):
+            self._left_out[reason] += 1
+            named += [path][: _MOST_NAMED - len(named)]
+
+    def _notice_new_rules(self, path: bytes) -> None:
+        """Fewer ignore rules can reveal files that the step did not touch."""
+        old, new = (
+            ignores.ignore_file(self._rules_in(v, path)) for v in (self._before, self._after)
+        )
+        if not new.ignores_all_of(old):
+            self._revealed.append(b"" if path == ignores.EXCLUDE_FILE else path.rpartition(b"/")[0])
+
+    def _add_untracked(self, top: bytes) -> None:
+        tree = self._editor.write()
+        pending = [top]
+        while pending:
+            folder = pending.pop()
+            for name, found in self._after.list(
+                (self._top + os.fsdecode(folder)).rstrip("/")
+            ).items():
+                entry = self._trees.find(tree, path := join(folder, os.fsencode(name)))
+                if name == ".git" or (entry and entry.mode != FOLDER):
+                    continue
+                if not stat.S_ISDIR(found.status.st_mode):
+                    self._add(path, entry)
+                elif not self._ignores.covers(path, is_folder=True):
+                    pending.append(path)
+
+    def _rules_in(self, view: View, path: bytes) -> bytes:
+        found = view.find(self._top + os.fsdecode(path))
+        if found is None or not stat.S_ISREG(found.status.st_mode):
+            return b""
+        with open(found.source, "rb") as file:
+            return file.read(min(found.status.st_size, _LARGEST_RULES))
+
+
+def _without_filled_folders(changes: Iterable[Change]) -> Iterator[Change]:
+    """A new folder is worth listing only if it stays empty."""
+    empty: dict[str, Change] = {}
+    for change in changes:
+        empty.pop(change.path.rpartition("/")[0], None)
+        if change.is_folder and change.kind == "added" and len(empty) < MOST_LISTED:
+            empty[change.path] = change
+        else:
+            yield change
+    yield from empty.values()

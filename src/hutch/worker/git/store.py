@@ -1,0 +1,188 @@
+"""One project's git data on a worker.
+
+`base.git` holds the history that the user sent, and environments may read its objects. `work.git`
+borrows from it, and holds what they may not: branches, records, uncommitted work.
+"""
+
+import os
+import re
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+
+from hutch.wire.messages.git import Holdings, Lacking, Shelf
+from hutch.worker.git.bare import Bare, lines
+from hutch.worker.git.lfs import LONGEST_POINTER, LargeFiles, digest_in
+from hutch.worker.git.objects import Objects
+from hutch.worker.git.trees import Trees
+from hutch.worker.git.visible_tree import Shaping
+from hutch.worker.layers.inode_pool import InodePool
+from hutch.worker.system.disk import remove_tree, syncing_packs, write_atomically
+
+_MOST_OFFERED = 64
+_MOST_PACK_FILES = 32
+_SENT_SECONDS = 3600
+"""How long what the user sent is kept while no environment needs it."""
+_PLAIN_TAG = re.compile(r"\w[\w+-]*(?:\.[\w+-]+)*(?<!\.lock)", re.ASCII)
+
+
+class Store:
+    def __init__(self, folder: Path, blanks: InodePool) -> None:
+        self.folder = folder
+        self.base = Bare(folder / "base.git")
+        self.work = Bare(folder / "work.git")
+        self.objects = Objects(self.work, blanks)
+        self.trees = Trees(self.objects)
+        self.shaping = Shaping(self.trees, lambda oid: self.work.ref(f"refs/submodule/{oid}"))
+        self.large_files = LargeFiles(folder / "lfs")
+        self.no_objects = folder / "no-objects"
+        self.receiving = threading.RLock()
+
+    def prepare(self, example: str) -> None:
+        """Create the repositories, with the hash that an object's id shows."""
+        if self.work.exists():
+            return
+        with self.receiving:
+            algorithm = "sha256" if len(example) == 64 else "sha1"
+            if not self.work.exists():
+                self.base.create(algorithm)
+                self.no_objects.mkdir(exist_ok=True)
+                self.work.create(algorithm, borrows=self.base)
+
+    @property
+    def excludes(self) -> bytes:
+        return _contents(self.folder / "exclude")
+
+    def set_excludes(self, excludes: bytes) -> None:
+        if excludes != self.excludes:
+            write_atomically(self.folder / "exclude", excludes)
+
+    @property
+    def shallow(self) -> list[str]:
+        return _contents(self.base.folder / "shallow").decode().split()
+
+    def holdings(self, commit: str, dirty: str | None) -> Holdings:
+        self.prepare(commit)
+        os.utime(self.no_objects)  # Its time says when a base was last offered.
+        has_commit = self._holds(self.base, f"refs/base/{commit}")
+        has_dirty = dirty is None or self._holds(self.work, f"refs/work/{dirty}")
+        if dirty and has_dirty:
+            self.work.set_ref(f"refs/work/{dirty}", dirty)  # Starts its hour anew.
+        bases = [] if has_commit and has_dirty else self.bases()
+        return Holdings(
+            has_commit=has_commit, has_dirty=has_dirty, bases=bases, shallow=self.shallow
+        )
+
+    def note_offer_taken(self) -> None:
+        """From here on, only environments keep the store from being collected."""
+        os.utime(self.no_objects, (0, 0))
+
+    def bases(self) -> list[str]:
+        newest = (ref.name for ref in self.base.refs("refs/base")[:_MOST_OFFERED])
+        return [commit for commit in newest if self._holds(self.base, f"refs/base/{commit}")]
+
+    def receive(
+        self,
+        shelf: Shelf,
+        tip: str,
+        index_size: int,
+        chunks: Iterable[bytes],
+        *,
+        gitlink: str | None = None,
+        shallow: Sequence[str] = (),
+        tags: Mapping[str, str] = {},
+    ) -> None:
+        self.prepare(tip)
+        repository = self.base if shelf == "base" else self.work
+        with self.receiving:
+            repository.add_pack(index_size, chunks)
+            self.objects.read(tip)
+            for each in {repository, self.work}:
+                self._mark_shallow(each, shallow)
+            repository.set_ref(f"refs/{shelf}/{gitlink or tip}", tip)
+            for name, oid in tags.items():
+                if _PLAIN_TAG.fullmatch(name):
+                    self.base.set_ref(f"refs/described/{tip}/{name}", oid)
+
+    def lacking(self, commit: str) -> Lacking:
+        tree = self.objects.tree_of(commit)
+        large_files = self.shaping.large_files(self.shaping.with_submodules(tree))
+        return Lacking(
+            {path: oid for path, oid, held in self.shaping.submodules(tree) if not held},
+            {path: oid for path, oid in large_files.items() if not self.large_files.has(oid)},
+        )
+
+    def revisions(self, wanted: Iterable[str], known: Iterable[str]) -> list[str]:
+        """Arguments that select what the other side lacks."""
+        return [*wanted, *(f"^{oid}" for oid in set(known) if self.objects.has(oid))]
+
+    def large_files_in(self, revisions: Iterable[str]) -> Iterator[str]:
+        if not self.large_files.folder.exists():
+            return
+        options = (f"--filter=blob:limit={LONGEST_POINTER}", "--no-object-names", "--stdin")
+        for oid in self.work.run("rev-list", "--objects", *options, input=lines(revisions)).split():
+            digest = digest_in(self.objects.read(oid.decode()))
+            if digest and self.large_files.has(digest):
+                yield digest
+
+    def collect(self) -> None:
+        with self.receiving:
+            if not self.work.refs("refs/heads"):
+                remove_tree(self.work.folder / "refs/rewound")
+                if _is_stale(self.no_objects):
+                    self.objects.close()
+                    (self.work.folder / "HEAD").unlink()
+                    remove_tree(self.folder)
+                    return
+            for ref in filter(_is_stale, self.work.refs("refs/work")):
+                ref.unlink()
+            repack = (*syncing_packs(), "repack", "-d", "-q", "-n", "--no-write-bitmap-index")
+            if len(os.listdir(self.base.objects / "pack")) > _MOST_PACK_FILES:
+                self.base.run(*repack, "--geometric=2")
+            self.work.run(*repack, "-a", "-l")
+            self.work.run("prune", "--expire=now")
+            self.objects.close()
+            if self.large_files.folder.exists():
+                self._collect_large_files()
+
+    def _collect_large_files(self) -> None:
+        tips = [ref.read_text().strip() for ref in self.work.refs("refs")]
+        kept = set(self.large_files_in(tips + self.bases()))
+        for file in self.large_files.folder.iterdir():
+            if file.name not in kept and _is_stale(file):
+                file.unlink()
+
+    def _holds(self, repository: Bare, ref: str) -> bool:
+        """After a power cut, a ref or its pack may be empty. The client then sends it again."""
+        oid = repository.ref(ref)
+        return oid is not None and self.objects.has(oid)
+
+    def _mark_shallow(self, repository: Bare, commits: Iterable[str]) -> None:
+        """Note which of some commits a repository holds without their parents."""
+        parents = {
+            each: self.objects.parents_of(each) for each in commits if self.objects.has(each)
+        }
+        if not parents:
+            return
+        asked = lines(chain(parents, *parents.values()))
+        held = set(
+            repository.run("cat-file", "--batch-check=%(objectname)", input=asked)
+            .decode()
+            .split("\n")
+        )
+        if cut := {each for each in parents if each in held and not held.issuperset(parents[each])}:
+            path = repository.folder / "shallow"
+            write_atomically(path, lines(sorted(cut.union(_contents(path).decode().split()))))
+
+
+def _is_stale(path: Path) -> bool:
+    return path.stat().st_mtime < time.time() - _SENT_SECONDS
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""

@@ -1,0 +1,110 @@
+"""Moving git objects, and reading records."""
+
+from typing import TYPE_CHECKING
+
+from hutch.core.record_format import LEFT_OUT
+from hutch.errors import NotFound
+from hutch.wire.channel import Channel
+from hutch.wire.messages.git import (
+    FetchLargeFile,
+    FetchPack,
+    Holdings,
+    Lacking,
+    ListLacking,
+    ListLeftOut,
+    OfferBase,
+    ReadAttachment,
+    ReadSteps,
+    SendLargeFile,
+    SendPack,
+    Tips,
+)
+from hutch.worker.handlers import handles
+
+if TYPE_CHECKING:
+    from hutch.worker.worker import Worker
+
+
+@handles(OfferBase)
+def offer_base(worker: "Worker", request: OfferBase, _: Channel) -> Holdings:
+    store = worker.histories.of(request.project).store
+    holdings = store.holdings(request.commit, request.dirty)
+    if request.excludes is not None:
+        store.set_excludes(request.excludes)
+    return holdings
+
+
+@handles(SendPack)
+def send_pack(worker: "Worker", request: SendPack, channel: Channel) -> None:
+    worker.histories.of(request.project).store.receive(
+        request.shelf,
+        request.tip,
+        request.index_size,
+        channel.chunks(),
+        gitlink=request.gitlink,
+        shallow=request.shallow,
+        tags=request.tags,
+    )
+
+
+@handles(ListLacking)
+def list_lacking(worker: "Worker", request: ListLacking, _: Channel) -> Lacking:
+    return worker.histories.of(request.project).store.lacking(request.commit)
+
+
+@handles(SendLargeFile)
+def send_large_file(worker: "Worker", request: SendLargeFile, channel: Channel) -> None:
+    worker.histories.of(request.project).store.large_files.add(channel.chunks(), request.digest)
+
+
+@handles(FetchPack)
+def fetch_pack(worker: "Worker", request: FetchPack, channel: Channel) -> Tips:
+    env = worker.environment(request)
+    if request.settle:
+        env.settle()
+    state, store = env.state, env.history.store
+    large_files = []
+    if wanted := {state.commit, state.record}.difference(request.has):
+        known = [*request.has, env.base.start] if request.has_bases else request.has
+        revisions = store.revisions(wanted, known)
+        for chunk in store.work.pack(revisions):
+            channel.send(chunk)
+        large_files = list(store.large_files_in(revisions))
+    return Tips(commit=state.commit, record=state.record, base=env.base, large_files=large_files)
+
+
+@handles(FetchLargeFile)
+def fetch_large_file(worker: "Worker", request: FetchLargeFile, channel: Channel) -> None:
+    for chunk in worker.histories.of(request.project).store.large_files.read(request.digest):
+        channel.send(chunk)
+
+
+@handles(ReadSteps)
+def read_steps(worker: "Worker", request: ReadSteps, channel: Channel) -> None:
+    env = worker.environment(request)
+    env.settle()
+    state = env.state
+    last = state.step if request.last is None else min(request.last, state.step)
+    for step in env.history.read_steps(state.record, range(max(request.first, 0), last + 1)):
+        channel.send_item(step)
+
+
+@handles(ReadAttachment)
+def read_attachment(worker: "Worker", request: ReadAttachment, channel: Channel) -> None:
+    env = worker.environment(request)
+    state = env.state
+    if not 0 <= request.step <= state.step:
+        raise NotFound(
+            f"environment {env.id} has no step {request.step}",
+            hint=f"Its steps are 0 to {state.step}.",
+        )
+    channel.send(env.history.read_attachment(state.record, request.step, request.name) or b"")
+
+
+@handles(ListLeftOut)
+def list_left_out(worker: "Worker", request: ListLeftOut, _: Channel) -> list[str]:
+    env = worker.environment(request)
+    state = env.state
+    steps = env.history.read_steps(state.record, range(state.step + 1))
+    latest = {note: step.step for step in steps for note in step.notes if note.startswith(LEFT_OUT)}
+    return [f"Step {number}: {note}" for note, number in latest.items()]

@@ -1,0 +1,44 @@
+from hutch.wire.channel import Channel
+from hutch.wire.messages.maintenance import (
+    CheckStore,
+    CollectGarbage,
+    DiskUse,
+    DropDamagedObjects,
+    Fault,
+    LostObjects,
+    MeasureDisk,
+    ReturnObjects,
+)
+from hutch.worker.handlers import handles
+from hutch.worker.maintenance import fsck, gc
+from hutch.worker.worker import Worker
+
+
+@handles(MeasureDisk)
+def measure_disk(worker: Worker, request: MeasureDisk, channel: Channel) -> list[DiskUse]:
+    return gc.measure(worker)
+
+
+@handles(CollectGarbage)
+def collect_garbage(worker: Worker, request: CollectGarbage, channel: Channel) -> int:
+    return gc.collect(worker, thin=request.thin)
+
+
+@handles(CheckStore)
+def check_store(worker: Worker, request: CheckStore, channel: Channel) -> list[Fault]:
+    return fsck.check(worker, request.repair, channel)
+
+
+@handles(DropDamagedObjects)
+def drop_damaged_objects(
+    worker: Worker, request: DropDamagedObjects, channel: Channel
+) -> list[LostObjects]:
+    return fsck.drop_damaged_objects(worker)
+
+
+@handles(ReturnObjects)
+def return_objects(worker: Worker, request: ReturnObjects, channel: Channel) -> None:
+    store = worker.histories.of(request.project).store
+    with store.receiving:
+        repository = store.base if request.shelf == "base" else store.work
+        repository.add_pack(request.index_size, channel.chunks())

@@ -1,0 +1,75 @@
+"""A stack of layers as one tar archive, without what must stay private."""
+
+import os
+import stat
+import tarfile
+from collections.abc import Callable, Sequence
+from typing import IO
+
+from hutch.core.text import path_text
+from hutch.worker.images.unpack import WHITEOUT
+from hutch.worker.layers.view import Found, View
+
+_KINDS = {
+    stat.S_IFREG: tarfile.REGTYPE,
+    stat.S_IFDIR: tarfile.DIRTYPE,
+    stat.S_IFLNK: tarfile.SYMTYPE,
+    stat.S_IFIFO: tarfile.FIFOTYPE,
+}
+_PIECE = 1 << 20
+
+
+def export(
+    view: View, sink: IO[bytes], *, is_private: Callable[[str], bool], secrets: Sequence[bytes]
+) -> list[str]:
+    """Returns the paths that were left out for holding a secret."""
+    left_out: list[str] = []
+    first_names: dict[int, str] = {}
+    with tarfile.open(fileobj=sink, mode="w|", bufsize=_PIECE) as archive:
+        for path, found in view.walk():
+            # In a layer, a name like a whiteout's would delete its neighbour.
+            is_whiteout = f"/{WHITEOUT}" in f"/{path}"
+            if is_whiteout or is_private(path) or not (entry := _entry(path, found)):
+                continue
+            if _holds_secret(entry, found.source, secrets):
+                left_out.append(f"/{path_text(path)}")
+                continue
+            if entry.isreg() and found.status.st_nlink > 1:
+                first = first_names.setdefault(found.status.st_ino, path)
+                if first != path:
+                    entry.type, entry.linkname, entry.size = tarfile.LNKTYPE, first, 0
+            if entry.isreg():
+                with open(found.source, "rb") as file:
+                    archive.addfile(entry, file)
+            else:
+                archive.addfile(entry)
+            archive.members.clear()  # type: ignore[attr-defined]
+    return left_out
+
+
+def _entry(path: str, found: Found) -> tarfile.TarInfo | None:
+    status = found.status
+    if (kind := _KINDS.get(stat.S_IFMT(status.st_mode))) is None:
+        return None
+    entry = tarfile.TarInfo(path)
+    entry.type, entry.mode, entry.mtime = kind, stat.S_IMODE(status.st_mode), int(status.st_mtime)
+    entry.uid, entry.gid = status.st_uid, status.st_gid
+    entry.size = status.st_size if entry.isreg() else 0
+    entry.linkname = os.readlink(found.source) if entry.issym() else ""
+    return entry
+
+
+def _holds_secret(entry: tarfile.TarInfo, source: str, secrets: Sequence[bytes]) -> bool:
+    if not secrets:
+        return False
+    names = os.fsencode(f"{entry.name}\0{entry.linkname}")
+    if any(secret in names for secret in secrets):
+        return True
+    if entry.isreg():
+        overlap, window = max(map(len, secrets)), b""
+        with open(source, "rb") as file:
+            while piece := file.read(_PIECE):
+                window = window[-overlap:] + piece
+                if any(secret in window for secret in secrets):
+                    return True
+    return False

@@ -1,0 +1,151 @@
+"""From the launching process to a worker that is the first process of its own namespaces.
+
+    launcher -> keeper (outside) -> entrant (unshares, leaves) -> worker (PID 1)
+
+When the worker dies, however it dies, the kernel ends every container and drops every mount.
+"""
+
+import fcntl
+import logging
+import os
+import resource
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from hutch.errors import Error, Unavailable
+from hutch.worker.system import id_maps, linux, mounts
+from hutch.worker.system.parent import ParentProcess, keep
+
+SOCKET = "worker.sock"
+_READY = b"\0"
+_PATIENCE = 60
+_LARGEST_LOG = 4 << 20
+
+
+def launch(state: Path) -> None:
+    os.umask(0o022)
+    state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    state.chmod(0o700)
+    os.chdir(state)
+    if (lock := _take_lock()) is None:
+        return
+    news, report = os.pipe()
+    _spawn(lambda: _be_keeper(state, report, lock), report)
+    os.close(report)
+    with open(news, "rb") as outcome:
+        if (first := outcome.read(1)) == _READY:
+            return
+        message = (first + outcome.read()).decode(errors="replace")
+    raise Unavailable(message or f"the worker stopped as it started\nSee {state}/worker.log.")
+
+
+def _take_lock() -> int | None:
+    """None if another worker has it, and answers. The lock passes to the children."""
+    lock = os.open("worker.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    deadline = time.monotonic() + _PATIENCE
+    while time.monotonic() < deadline:
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return lock
+        with socket.socket(socket.AF_UNIX) as probe:
+            if probe.connect_ex(SOCKET) == 0:
+                return None
+        time.sleep(0.01)
+    raise Unavailable(
+        "another worker holds the state folder and does not answer",
+        hint=f"See {os.getcwd()}/worker.log, and end that process.",
+    )
+
+
+def _spawn(body: Callable[[], object], report: int) -> int:
+    if child := os.fork():
+        return child
+    try:
+        body()
+    except BaseException as error:
+        logging.exception("the worker failed")
+        message = str(error) if isinstance(error, Error) else f"the worker cannot start: {error}"
+        with suppress(OSError):
+            os.write(report, message.encode(errors="replace"))
+        os._exit(1)
+    os._exit(0)
+
+
+def _be_keeper(state: Path, report: int, lock: int) -> None:
+    os.setsid()
+    _detach_streams()
+    linux.become_subreaper()
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    keeper = ParentProcess(theirs) if id_maps.is_machine_root() else None
+
+    def enter() -> None:
+        ours.close()
+        _enter_namespaces(theirs)
+        _spawn(lambda: _be_worker(state, report, keeper), report)
+
+    entrant = _spawn(enter, report)
+    theirs.close()
+    if ours.recv(1):
+        try:
+            id_maps.write_maps(entrant)
+        except OSError as error:
+            raise mounts.namespaces_refused(error) from None
+        ours.send(_READY)
+    os.close(report)
+    keep(ours)
+    # The lock is free only when the worker, and with it every container, is gone.
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+    os.close(lock)
+    from hutch.worker.maintenance.stamp import sync
+
+    with suppress(OSError):
+        sync(state)
+
+
+def _enter_namespaces(line: socket.socket) -> None:
+    try:
+        linux.unshare(linux.CLONE_NEWUSER)
+        line.send(_READY)
+        if not line.recv(1):
+            os._exit(1)
+        with suppress(PermissionError):
+            os.setgroups([])
+        os.setresgid(0, 0, 0)
+        os.setresuid(0, 0, 0)
+        linux.allow_tracing()
+        linux.unshare(linux.CLONE_NEWNS | linux.CLONE_NEWPID)
+    except OSError as error:
+        raise mounts.namespaces_refused(error) from None
+
+
+def _be_worker(state: Path, report: int, keeper: ParentProcess | None) -> None:
+    from hutch.worker.server import run_worker
+
+    outside_pid = int(os.readlink("/proc/self"))
+    try:
+        mounts.furnish(state)
+    except OSError as error:
+        raise mounts.namespaces_refused(error) from None
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+
+    def ready() -> None:
+        os.write(report, _READY)
+
+    run_worker(mounts.STATE, outside_pid, keeper, ready)
+
+
+def _detach_streams() -> None:
+    log = os.open("worker.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    if os.fstat(log).st_size > _LARGEST_LOG:
+        os.ftruncate(log, 0)
+    with linux.descriptor(log), linux.descriptor(os.open(os.devnull, os.O_RDONLY)) as nothing:
+        for source, target in ((nothing, 0), (log, 1), (log, 2)):
+            os.dup2(source, target)
+    logging.basicConfig(stream=sys.stderr, format="%(asctime)s %(name)s: %(message)s")

@@ -1,0 +1,121 @@
+"""Copying between layers, with owners, modes, times, holes and hard links kept."""
+
+import errno
+import fcntl
+import os
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from hutch.worker.layers.view import is_opaque, make_opaque
+from hutch.worker.system.linux import descriptor
+
+_FICLONE = 0x40049409
+
+
+class Copier:
+    """Files that are one file in the source are one file in the copy."""
+
+    def __init__(self) -> None:
+        self._copies: dict[int, str] = {}
+
+    def copy(self, source: str, target: str, status: os.stat_result) -> None:
+        """Copy anything but a folder."""
+        if stat.S_ISLNK(status.st_mode):
+            os.symlink(os.readlink(source), target)
+        elif not stat.S_ISREG(status.st_mode):
+            os.mknod(target, status.st_mode, status.st_rdev)
+        elif status.st_nlink > 1 and self._copies.setdefault(status.st_ino, target) != target:
+            os.link(self._copies[status.st_ino], target, follow_symlinks=False)
+            return
+        else:
+            _copy_contents(source, target, status.st_size)
+        copy_attributes(source, target, status)
+
+
+def copy_attributes(source: str, target: str, status: os.stat_result) -> None:
+    copy_permissions(source, target, status)
+    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
+
+
+def copy_permissions(source: str, target: str, status: os.stat_result) -> None:
+    """The owner, the mode and the extended attributes."""
+    if status.st_uid or status.st_gid:
+        os.lchown(target, status.st_uid, status.st_gid)
+    if not stat.S_ISLNK(status.st_mode):
+        os.chmod(target, stat.S_IMODE(status.st_mode))
+        with suppress(OSError):
+            for name in os.listxattr(source, follow_symlinks=False):
+                if not name.startswith("user.overlay."):
+                    os.setxattr(target, name, os.getxattr(source, name, follow_symlinks=False))
+
+
+def _copy_contents(source: str, target: str, size: int) -> None:
+    with (
+        descriptor(os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as reading,
+        descriptor(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)) as writing,
+    ):
+        with suppress(OSError):
+            fcntl.ioctl(writing, _FICLONE, reading)
+            return
+        position = 0
+        while position < size:
+            try:
+                position = os.lseek(reading, position, os.SEEK_DATA)
+            except OSError as error:
+                if error.errno != errno.ENXIO:
+                    raise
+                break
+            length = os.lseek(reading, position, os.SEEK_HOLE) - position
+            os.lseek(writing, position, os.SEEK_SET)
+            if not (copied := os.sendfile(writing, reading, position, length)):
+                break
+            position += copied
+        if position != size:
+            os.ftruncate(writing, size)
+
+
+def merge(layers: Sequence[Path], target: Path, only: Sequence[str] | None = None) -> None:
+    """Fill `target` with one layer that has the effect of several, given from the bottom up.
+
+    With `only`, just those paths and what is below them are taken.
+    """
+    copier = Copier()
+    pending = [("", [str(layer) for layer in reversed(layers)], only is None)]
+    folders: list[tuple[str, str, os.stat_result]] = []
+    while pending:
+        folder, sources, wanted = pending.pop()
+        versions: dict[str, list[os.DirEntry[str]]] = {}
+        for source in sources:
+            with os.scandir(source) as listing:
+                for entry in listing:
+                    versions.setdefault(entry.name, []).append(entry)
+        for name, entries in versions.items():
+            path, top = folder + name, entries[0]
+            whole = wanted or path in (only or ())
+            destination = f"{target}/{path}"
+            if not top.is_dir(follow_symlinks=False):
+                if whole:
+                    copier.copy(top.path, destination, top.stat(follow_symlinks=False))
+            elif whole or any(each.startswith(f"{path}/") for each in only or ()):
+                parts, hides_lower = _folder_parts(entries)
+                os.mkdir(destination)
+                if hides_lower and whole:
+                    make_opaque(destination)
+                folders.append((top.path, destination, top.stat(follow_symlinks=False)))
+                pending.append((f"{path}/", parts, whole))
+    # Last, since filling a folder changes its time.
+    for source, destination, status in folders:
+        copy_attributes(source, destination, status)
+
+
+def _folder_parts(entries: list[os.DirEntry[str]]) -> tuple[list[str], bool]:
+    parts: list[str] = []
+    for entry in entries:
+        if not entry.is_dir(follow_symlinks=False):
+            return parts, True
+        parts.append(entry.path)
+        if is_opaque(entry.path):
+            return parts, True
+    return parts, False

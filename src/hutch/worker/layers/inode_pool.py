@@ -1,0 +1,55 @@
+"""Empty files and folders, made between steps: finding a free inode may wait for the disk."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from hutch.worker.system.deferred import defer
+
+Chore = Callable[[], object]
+
+_FILES, _FOLDERS = 32, 4
+
+
+class InodePool:
+    """They lie among the drafts, so a crash leaves nothing anywhere else."""
+
+    def __init__(self, scratch: Path, later: Callable[[Chore], object]) -> None:
+        self._scratch, self._later = scratch, later
+        self._files: list[str] = []
+        self._folders: list[Path] = []
+        self._is_ordered = False
+
+    def file(self) -> str:
+        """The path of a file to fill and move away. With the stock used up, it is not there yet."""
+        if not self._is_ordered:
+            self._is_ordered = True
+            defer(lambda: self._later(self._restock))
+        try:
+            return self._files.pop()
+        except IndexError:
+            return self._new_name()
+
+    def folder(self) -> Path:
+        """Restocked along with the files, of which every step takes some."""
+        try:
+            return self._folders.pop()
+        except IndexError:
+            return self._new_folder()
+
+    def _restock(self) -> None:
+        self._is_ordered = False
+        with suppress(OSError):
+            while len(self._files) < _FILES:
+                os.close(os.open(path := self._new_name(), os.O_CREAT, 0o666))
+                self._files.append(path)
+            while len(self._folders) < _FOLDERS:
+                self._folders.append(self._new_folder())
+
+    def _new_folder(self) -> Path:
+        os.mkdir(path := self._new_name(), 0o755)
+        return Path(path)
+
+    def _new_name(self) -> str:
+        return f"{self._scratch}/{os.urandom(6).hex()}"

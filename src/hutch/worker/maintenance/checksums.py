@@ -1,0 +1,98 @@
+"""What each layer held when it was first read whole. They are taken between steps."""
+
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from hutch.worker.layers.store import LayerStore, serial_of
+from hutch.worker.layers.view import is_opaque
+from hutch.worker.system.disk import write_atomically
+from hutch.worker.system.linux import descriptor
+
+Pause = Callable[[], object]
+"""Called between any two reads, to let steps go first."""
+
+_BLOCK = 1 << 20
+
+
+class Checksums:
+    def __init__(self, state: Path, layers: LayerStore) -> None:
+        self._path = state / "checksums.json"
+        self._layers = layers
+
+    def read(self) -> dict[str, str]:
+        try:
+            return msgspec.json.decode(self._path.read_bytes(), type=dict[str, str])
+        except (FileNotFoundError, msgspec.DecodeError):
+            return {}
+
+    def take(self, pause: Pause = lambda: None) -> dict[str, str]:
+        """The checksums of the layers that have none yet."""
+        taken = {}
+        for layer in sorted(set(os.listdir(self._layers.folder)) - set(self.read()), key=serial_of):
+            with suppress(OSError):  # It has been removed meanwhile.
+                taken[layer] = checksum(self._layers.path(layer), pause)
+        return taken
+
+    def keep(self, taken: dict[str, str]) -> None:
+        """One caller at a time. The checksums of removed layers go."""
+        held, known = set(os.listdir(self._layers.folder)), self.read()
+        kept = {layer: digest for layer, digest in (known | taken).items() if layer in held}
+        if kept != known:
+            write_atomically(self._path, msgspec.json.encode(kept))
+
+    def changed(self) -> dict[str, str]:
+        """The layers that differ from their checksum, each with its present one."""
+        found = {}
+        for layer, digest in self.read().items():
+            try:
+                now = checksum(self._layers.path(layer))
+            except OSError:
+                now = "unreadable"
+            if now != digest and self._layers.has([layer]):
+                found[layer] = now
+        return found
+
+
+def checksum(layer: Path, pause: Pause = lambda: None) -> str:
+    """Of names, modes and contents. A copy of the store may have other owners, times and holes."""
+    digest, pending = hashlib.sha256(), [""]
+    while pending:
+        folder = pending.pop()
+        for name in sorted(os.listdir(f"{layer}{folder}")):
+            pause()
+            status = os.lstat(source := f"{layer}{folder}/{name}")
+            digest.update(os.fsencode(f"{folder}/{name}\0{status.st_mode}\0"))
+            if stat.S_ISDIR(status.st_mode):
+                digest.update(bytes([is_opaque(source)]))
+                pending.append(f"{folder}/{name}")
+            elif stat.S_ISLNK(status.st_mode):
+                digest.update(os.fsencode(os.readlink(source)) + b"\0")
+            elif stat.S_ISREG(status.st_mode):
+                digest.update(b"%d\0" % status.st_size)
+                for position, block in _filled_blocks(source, status.st_size, pause):
+                    digest.update(b"%d\0" % position)
+                    digest.update(block)
+    return digest.hexdigest()[:32]
+
+
+def _filled_blocks(path: str, size: int, pause: Pause) -> Iterator[tuple[int, bytes]]:
+    with descriptor(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
+        position = 0
+        while position < size:
+            try:
+                position = os.lseek(file, position, os.SEEK_DATA) // _BLOCK * _BLOCK
+            except OSError as error:
+                if error.errno == errno.ENXIO:
+                    return
+                raise
+            if (block := os.pread(file, _BLOCK, position)) != bytes(len(block)):
+                yield position, block
+            position += _BLOCK
+            pause()

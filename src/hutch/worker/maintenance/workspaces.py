@@ -1,0 +1,119 @@
+"""Comparing an environment's workspace with its commit."""
+
+import hashlib
+import os
+import stat
+from contextlib import suppress
+
+from hutch.core.patterns import Patterns
+from hutch.core.record_format import LEFT_OUT
+from hutch.core.text import path_text
+from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.journal import State
+from hutch.worker.git.conversion import to_git
+from hutch.worker.git.ignores import AttributeRules, Attributes, Ignores
+from hutch.worker.git.lfs import chunks_of, digest_in
+from hutch.worker.git.trees import FILE, FOLDER, LINK, PROGRAM, SUBMODULE, Entry, TreeEditor
+from hutch.worker.layers.view import Found
+
+# A file may have been checked out under attributes that have changed since.
+_LENIENT: Attributes = {b"text": True, b"ident": True}
+_LARGEST_CONVERTED = 256 << 20
+
+
+class Workspace:
+    def __init__(self, env: Environment, state: State, agreeing: set[tuple[str, Entry]]) -> None:
+        """`agreeing` remembers files that were found right, since environments share most."""
+        self._env, self._state, self._agreeing = env, state, agreeing
+        self._store = store = env.history.store
+        self._view = env.worker.layers.view(state.layers)
+        self._top = env.config.workdir.strip("/") + "/"
+        self._tree = store.objects.tree_of(state.commit)
+        self._attributes = AttributeRules(self._read)
+
+    def differences(self) -> list[bytes]:
+        """Files that are changed, gone, or back after a step deleted them, with no step's word."""
+        files = self._env.config.files
+        shown = self._store.shaping.without_hidden(self._tree, files.hidden)
+        paths = [
+            path
+            for path, entry in self._store.trees.files(b"", Entry(FOLDER, shown))
+            if entry.mode != SUBMODULE and not self._agrees(path, entry)
+        ]
+        deleted, left_out, notes = self._told_by_steps()
+        paths += filter(self._is_back, map(os.fsencode, deleted))
+        included = Patterns(files.include)
+        return sorted(
+            path
+            for path in paths
+            if not included.matches(path)
+            and f"/{self._top}{path_text(path)}" not in left_out
+            and not any(path_text(path) in note for note in notes)
+        )
+
+    def as_commit(self, differences: list[bytes]) -> str:
+        """A stand-in for the files as they are: it differs from the commit in those paths."""
+        trees, objects = self._store.trees, self._store.objects
+        editor = TreeEditor(trees, self._tree)
+        for path in differences:
+            is_surplus = trees.find(self._tree, path) is None
+            editor.set(path, Entry(FILE, objects.write(b"blob", b"")) if is_surplus else None)
+        return objects.write_commit(editor.write(), [], self._env.author, "As found")
+
+    def _find(self, path: bytes) -> Found | None:
+        return self._view.find(self._top + os.fsdecode(path))
+
+    def _read(self, path: bytes) -> bytes:
+        return self._view.read(self._top + os.fsdecode(path)) or b""
+
+    def _agrees(self, path: bytes, entry: Entry) -> bool:
+        if (found := self._find(path)) is None:
+            return False
+        if (found.source, entry) not in self._agreeing:
+            with suppress(OSError, ValueError):
+                if self._has_contents(path, found, entry):
+                    self._agreeing.add((found.source, entry))
+        return (found.source, entry) in self._agreeing
+
+    def _has_contents(self, path: bytes, found: Found, entry: Entry) -> bool:
+        objects, (_, status) = self._store.objects, found
+        if entry.mode == LINK:
+            return objects.name(b"blob", os.fsencode(os.readlink(found.source))) == entry.oid
+        if not stat.S_ISREG(status.st_mode):
+            return False
+        if bool(status.st_mode & stat.S_IXUSR) != (entry.mode == PROGRAM):
+            return False
+        if _digest(objects.algorithm, b"blob %d\0" % status.st_size, found) == entry.oid:
+            return True
+        if large := digest_in(stored := objects.read(entry.oid)):
+            return _digest("sha256", b"", found) == large
+        if status.st_size > _LARGEST_CONVERTED:
+            return False
+        data = to_git(self._read(path), self._attributes.of(path), lambda: stored)
+        return to_git(data, _LENIENT, bytes) == to_git(stored, _LENIENT, bytes)
+
+    def _is_back(self, path: bytes) -> bool:
+        found = self._find(path)
+        return (
+            found is not None
+            and stat.S_IFMT(found.status.st_mode) in (stat.S_IFREG, stat.S_IFLNK)
+            and self._store.trees.find(self._tree, path) is None
+            and not Ignores(self._read).covers(path)
+        )
+
+    def _told_by_steps(self) -> tuple[set[str], set[str], set[str]]:
+        """What steps deleted, what they may have left out of git, and their notes on that."""
+        deleted, left_out, notes = set[str](), set[str](), set[str]()
+        for step in self._env.history.read_steps(self._state.record, range(self._state.step + 1)):
+            deleted.update(file.path for file in step.files if file.change == "deleted")
+            if said := [note for note in step.notes if note.startswith(LEFT_OUT)]:
+                notes.update(said)
+                left_out.update(file.path for file in step.other_files)
+        return deleted, left_out, notes
+
+
+def _digest(algorithm: str, start: bytes, found: Found) -> str:
+    digest = hashlib.new(algorithm, start)
+    for chunk in chunks_of(found.source):
+        digest.update(chunk)
+    return digest.hexdigest()

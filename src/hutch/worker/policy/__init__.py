@@ -1,0 +1,1 @@
+"""What an environment may use and spend: secrets, budgets, and the record of its attempts."""

@@ -1,0 +1,63 @@
+"""An environment's secrets. They are held in memory alone."""
+
+from collections.abc import Iterator
+from urllib.parse import quote
+
+from hutch.core.config import Config
+from hutch.core.network.placeholders import placeholder_for
+from hutch.core.network.rules import HttpRequest, Rule, parse_binding
+from hutch.core.sql.urls import parse_database_url
+from hutch.wire.messages.network import Access
+
+DATABASE_PORT = 5432
+
+
+def database_host(name: str) -> str:
+    return f"{name.lower().replace('_', '-')}.database.hutch.internal"
+
+
+class Vault:
+    def __init__(self, config: Config, access: Access) -> None:
+        self.config = config
+        self.access = access
+        self.values = access.secrets
+
+    @property
+    def is_complete(self) -> bool:
+        return (
+            self.config.secrets.keys() <= self.values.keys()
+            and self.config.databases.keys() <= self.access.databases.keys()
+        )
+
+    def variables(self) -> dict[str, str]:
+        variables = {
+            name: placeholder_for(name) if secret.hosts else self.values[name]
+            for name, secret in self.config.secrets.items()
+            if name in self.values
+        }
+        for name in self.config.databases.keys() & self.access.databases.keys():
+            real = parse_database_url(self.access.databases[name])
+            variables[f"{name.upper().replace('-', '_')}_URL"] = (
+                f"{real.scheme}://{quote(real.user, '')}@{database_host(name)}:{DATABASE_PORT}"
+                f"/{quote(real.database, '')}"
+            )
+        return variables
+
+    def is_bound_to(self, host: str, port: int, over_tls: bool) -> bool:
+        return any(self._bindings(host, port, over_tls))
+
+    def swaps(
+        self, host: str, port: int, request: HttpRequest, over_tls: bool
+    ) -> dict[bytes, bytes]:
+        """The value for each placeholder that this request may carry."""
+        return {
+            placeholder_for(name).encode(): self.values[name].encode()
+            for name, rule in self._bindings(host, port, over_tls)
+            if rule.surely_fits(request) and name in self.values
+        }
+
+    def _bindings(self, host: str, port: int, over_tls: bool) -> Iterator[tuple[str, Rule]]:
+        for name, secret in self.config.secrets.items():
+            for rule in map(parse_binding, secret.hosts):
+                if rule.covers(host, port) and (over_tls or rule.in_clear):
+                    yield name, rule

@@ -1,0 +1,52 @@
+"""Renaming a folder that comes from an earlier layer.
+
+Without the machine's root, overlayfs refuses that with EXDEV. So just before the call goes on,
+the folder is rebuilt in the upper layer, where it can be renamed like any other.
+"""
+
+import errno
+import os
+import secrets
+import stat
+from collections.abc import Callable
+
+from hutch.worker.layers.copier import copy_attributes
+from hutch.worker.layers.root import FOLDER, Root
+from hutch.worker.system import linux
+from hutch.worker.system.linux import descriptor
+
+_HERE = linux.RESOLVE_NO_XDEV | linux.RESOLVE_NO_SYMLINKS
+
+
+def make_renamable(root: Root, path: str, is_from_below: Callable[[str], bool]) -> None:
+    with root.parent(path) as (parent, name):
+        if not stat.S_ISDIR(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode):
+            return
+        # The link gives the path as the container sees it, with every symbolic link resolved.
+        if is_from_below(f"{os.readlink(f'/proc/self/fd/{parent}')}/{name}".lstrip("/")):
+            spare = f".hutch-{secrets.token_hex(6)}"
+            _move(parent, name, parent, spare)
+            os.rename(spare, name, src_dir_fd=parent, dst_dir_fd=parent)
+
+
+def _move(source: int, name: str, target: int, new_name: str) -> None:
+    """Move a folder entry by entry. After a failure, everything is back where it was."""
+    with descriptor(linux.openat2(source, name, FOLDER, _HERE)) as old:
+        status = os.fstat(old)
+        os.mkdir(new_name, 0o700, dir_fd=target)
+        with descriptor(linux.openat2(target, new_name, FOLDER, _HERE)) as new:
+            try:
+                for entry in os.listdir(old):
+                    try:
+                        os.rename(entry, entry, src_dir_fd=old, dst_dir_fd=new)
+                    except OSError as error:
+                        if error.errno != errno.EXDEV:
+                            raise
+                        _move(old, entry, new, entry)
+                copy_attributes(f"/proc/self/fd/{old}/.", f"/proc/self/fd/{new}/.", status)
+                os.rmdir(name, dir_fd=source)
+            except (OSError, RecursionError):
+                for entry in os.listdir(new):
+                    os.rename(entry, entry, src_dir_fd=new, dst_dir_fd=old)
+                os.rmdir(new_name, dir_fd=target)
+                raise

@@ -1,0 +1,74 @@
+"""Picking a runtime by what it does, since builds of one version differ."""
+
+import os
+from contextlib import ExitStack
+
+from hutch.errors import Error, Unavailable
+from hutch.worker.sandbox.runtime import INSTALL_HINT, Place, Runtime, find_program
+from hutch.worker.sandbox.spec import Program
+from hutch.worker.system import linux
+from hutch.worker.system.disk import remove_tree
+from hutch.worker.system.mounts import PRIVATE
+
+
+def choose_runtime() -> Runtime:
+    wanted = os.environ.get("HUTCH_RUNTIME")
+    names = [wanted] if wanted else ["crun", "runc"]
+    programs = list(filter(None, map(find_program, names)))
+    if not programs:
+        raise Unavailable(
+            f"no container runtime: {' or '.join(names)} is needed", hint=INSTALL_HINT
+        )
+    failures = []
+    for listens in (True, False):
+        for program in programs:
+            for run_from in (*_read_only_copy(program), program):
+                try:
+                    return _tried(Runtime(program, listens=listens, run_from=run_from))
+                except Error as error:
+                    failures.append(error)
+    raise failures[-1]
+
+
+def _read_only_copy(program: str) -> list[str]:
+    """A runtime guards its own file by starting anew from such a mount, unless it is on one."""
+    copy = PRIVATE / "programs" / program.lstrip("/")
+    try:
+        if not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with linux.descriptor(linux.clone_tree(program)) as tree:
+                linux.restrict_tree(tree, writable=False)
+                with linux.descriptor(os.open(copy, os.O_CREAT, 0o700)) as target:
+                    linux.attach_tree(tree, target)
+    except OSError:
+        return []
+    return [str(copy)] if copy.stat().st_size else []
+
+
+def _tried(runtime: Runtime) -> Runtime:
+    """Start a container on the worker's own programs, and end it."""
+    root = PRIVATE / "trial"
+    with ExitStack() as undo:
+        root.mkdir()
+        undo.callback(remove_tree, root)
+        for name in ("usr", "bin", "lib", "lib64", "nix"):
+            if os.path.islink(f"/{name}"):
+                (root / name).symlink_to(os.readlink(f"/{name}"))
+            elif os.path.isdir(f"/{name}"):
+                (root / name).mkdir()
+                linux.mount(f"/{name}", root / name, "", linux.MS_BIND | linux.MS_REC)
+                undo.callback(linux.unmount, root / name)
+        network = undo.enter_context(linux.descriptor(empty_network()))
+        place = Place(root, f"/proc/{os.getpid()}/fd/{network}", lambda path: False)
+        started = runtime.run(Program(["/bin/sh", "-c", ":"]), place)
+        undo.callback(runtime.forget, started.container)
+        for output in started.outputs:
+            undo.callback(os.close, output)
+        if status := os.waitpid(started.pid, 0)[1]:
+            raise Unavailable(f"{runtime.program} cannot run a container (wait status {status})")
+    return runtime
+
+
+def empty_network() -> int:
+    """A descriptor of a new network namespace with no interface up."""
+    return linux.in_network(None, lambda: os.open("/proc/thread-self/ns/net", os.O_RDONLY))

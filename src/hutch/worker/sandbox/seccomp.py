@@ -1,0 +1,117 @@
+"""The system calls that a container may make. Any other fails with ENOSYS."""
+
+import base64
+import ctypes
+import errno
+import os
+import socket
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from hutch.worker.system.linux import descriptor, memory_file
+
+RENAMES = ("rename", "renameat", "renameat2")
+EXECS = ("execve", "execveat")
+
+# Left out on purpose: mounts, namespaces, modules, keyrings, bpf, perf, io_uring, userfaultfd.
+_ALLOWED = """
+accept accept4 access adjtimex alarm arch_prctl bind brk cachestat capget capset chdir chmod chown
+chroot clock_getres clock_gettime clock_nanosleep close close_range connect copy_file_range creat
+dup dup2 dup3 epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd
+eventfd2 execve execveat exit exit_group faccessat faccessat2 fadvise64 fallocate fchdir fchmod
+fchmodat fchmodat2 fchown fchownat fcntl fdatasync fgetxattr flistxattr flock fork fremovexattr
+fsetxattr fstat fstatfs fsync ftruncate futex futex_requeue futex_wait futex_waitv futex_wake
+futimesat get_mempolicy get_robust_list get_thread_area getcpu getcwd getdents getdents64 getegid
+geteuid getgid getgroups getitimer getpeername getpgid getpgrp getpid getppid getpriority getrandom
+getresgid getresuid getrlimit getrusage getsid getsockname getsockopt gettid gettimeofday getuid
+getxattr inotify_add_watch inotify_init inotify_init1 inotify_rm_watch io_cancel io_destroy
+io_getevents io_pgetevents io_setup io_submit ioctl ioprio_get ioprio_set kill landlock_add_rule
+landlock_create_ruleset landlock_restrict_self lchown lgetxattr link linkat listen listxattr
+llistxattr lremovexattr lseek lsetxattr lstat madvise map_shadow_stack membarrier memfd_create
+mincore mkdir mkdirat mknod mknodat mlock mlock2 mlockall mmap mprotect mq_getsetattr mq_notify
+mq_open mq_timedreceive mq_timedsend mq_unlink mremap mseal msgctl msgget msgrcv msgsnd msync
+munlock munlockall munmap nanosleep newfstatat open openat openat2 pause personality pidfd_open
+pidfd_send_signal pipe pipe2 pkey_alloc pkey_free pkey_mprotect poll ppoll prctl pread64 preadv
+preadv2 prlimit64 process_vm_readv process_vm_writev pselect6 ptrace pwrite64 pwritev pwritev2 read
+readahead readlink readlinkat readv recvfrom recvmmsg recvmsg removexattr rename renameat renameat2
+restart_syscall rmdir rseq rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigreturn
+rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo sched_get_priority_max sched_get_priority_min
+sched_getaffinity sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval
+sched_setaffinity sched_setattr sched_setparam sched_setscheduler sched_yield seccomp select semctl
+semget semop semtimedop sendfile sendmmsg sendmsg sendto set_robust_list set_thread_area
+set_tid_address setfsgid setfsuid setgid setgroups setitimer setpgid setpriority setregid setresgid
+setresuid setreuid setrlimit setsid setsockopt setuid setxattr shmat shmctl shmdt shmget shutdown
+sigaltstack signalfd signalfd4 socketpair splice stat statfs statx symlink symlinkat sync
+sync_file_range syncfs sysinfo tee tgkill time timer_create timer_delete timer_getoverrun
+timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime times tkill truncate
+umask uname unlink unlinkat utime utimensat utimes vfork wait4 waitid write writev
+"""
+_NEW_NAMESPACES = 0x7E020000
+# Not AF_VSOCK, which leaves a virtual machine whatever the network namespace.
+_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
+
+_ACTIONS = {"SCMP_ACT_ALLOW": 0x7FFF0000, "SCMP_ACT_NOTIFY": 0x7FC00000}
+_OPERATORS = {"SCMP_CMP_EQ": 4, "SCMP_CMP_MASKED_EQ": 7}
+
+Profile = dict[str, Any]
+
+
+def profile(notified: Sequence[str]) -> Profile:
+    """The filter in the words of the OCI specification."""
+    allow = "SCMP_ACT_ALLOW"
+    plain_clone = {"index": 0, "value": _NEW_NAMESPACES, "valueTwo": 0, "op": "SCMP_CMP_MASKED_EQ"}
+    rules: list[dict[str, Any]] = [
+        {"names": [name for name in _ALLOWED.split() if name not in notified], "action": allow},
+        {"names": ["clone"], "action": allow, "args": [plain_clone]},
+    ]
+    for family in _FAMILIES:
+        argument = {"index": 0, "value": int(family), "op": "SCMP_CMP_EQ"}
+        rules.append({"names": ["socket"], "action": allow, "args": [argument]})
+    if notified:
+        rules.append({"names": list(notified), "action": "SCMP_ACT_NOTIFY"})
+    return {"defaultAction": "SCMP_ACT_ERRNO", "defaultErrnoRet": errno.ENOSYS, "syscalls": rules}
+
+
+class _Comparison(ctypes.Structure):
+    _fields_ = (
+        ("index", ctypes.c_uint),
+        ("operator", ctypes.c_int),
+        ("first", ctypes.c_uint64),
+        ("second", ctypes.c_uint64),
+    )
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    library = ctypes.CDLL("libseccomp.so.2")
+    library.seccomp_init.restype = ctypes.c_void_p
+    return library
+
+
+def number_of(name: str) -> int:
+    """Negative for a call that this architecture lacks."""
+    return int(_library().seccomp_syscall_resolve_name(name.encode()))
+
+
+def compiled(rules: Profile) -> str:
+    """The filter as base64 of a BPF program, which spares crun compiling it for each container."""
+    library = _library()
+    context = ctypes.c_void_p(library.seccomp_init(0x00050000 | errno.ENOSYS))
+    library.seccomp_attr_set(context, 8, 2)  # A binary tree instead of a list.
+    for rule in rules["syscalls"]:
+        tests = [
+            _Comparison(each["index"], _OPERATORS[each["op"]], each["value"], 0)
+            for each in rule.get("args", ())
+        ]
+        array = (_Comparison * len(tests))(*tests)
+        for number in map(number_of, rule["names"]):
+            if number >= 0:
+                action = _ACTIONS[rule["action"]]
+                library.seccomp_rule_add_array(context, action, number, len(tests), array)
+    with descriptor(memory_file("filter")) as program:
+        failed = library.seccomp_export_bpf(context, program)
+        library.seccomp_release(context)
+        if failed:
+            raise OSError(-failed, "the seccomp filter does not compile")
+        return base64.b64encode(os.pread(program, 1 << 20, 0)).decode()

@@ -1,0 +1,104 @@
+"""The OCI configuration of a container."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hutch.wire.messages.commands import WindowSize
+
+HOSTNAME = "hutch"
+
+# Docker's default less AUDIT_WRITE, MKNOD, NET_BIND_SERVICE, NET_RAW, SETFCAP and SETPCAP.
+_CAPABILITIES = [
+    f"CAP_{name}"
+    for name in "CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID SYS_CHROOT".split()  # noqa: SIM905
+]
+_MASKED = ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list"]
+_READ_ONLY = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"]
+_PLAIN = ["nosuid", "nodev"]
+
+
+@dataclass(frozen=True)
+class User:
+    uid: int = 0
+    gid: int = 0
+    groups: tuple[int, ...] = ()
+    name: str = "root"
+    home: str = "/root"
+
+    @property
+    def ids(self) -> tuple[int, int]:
+        return self.uid, self.gid
+
+
+@dataclass(frozen=True)
+class Program:
+    argv: list[str]
+    variables: dict[str, str] = field(default_factory=dict)
+    cwd: str = "/"
+    user: User = User()
+    terminal: WindowSize | None = None
+    has_input: bool = False
+    rlimits: dict[int, int] = field(default_factory=dict)
+
+
+def window_of(size: WindowSize) -> tuple[int, int]:
+    return max(0, min(size.rows, 0xFFFF)), max(0, min(size.columns, 0xFFFF))
+
+
+def process_spec(program: Program) -> dict[str, Any]:
+    held = _CAPABILITIES if program.user.uid == 0 else []
+    size = program.terminal and window_of(program.terminal)
+    return {
+        **({"consoleSize": {"height": size[0], "width": size[1]}} if size else {}),
+        "args": program.argv,
+        "env": [f"{name}={value}" for name, value in program.variables.items()],
+        "cwd": program.cwd,
+        "terminal": program.terminal is not None,
+        "user": {
+            "uid": program.user.uid,
+            "gid": program.user.gid,
+            "additionalGids": program.user.groups,
+        },
+        "capabilities": {"bounding": _CAPABILITIES, "effective": held, "permitted": held},
+        "noNewPrivileges": True,
+        # When memory runs out, the kernel should end a command and not the worker.
+        "oomScoreAdj": 1000,
+    }
+
+
+def container_spec(
+    program: Program, root: Path, network: str | None, id_count: int
+) -> dict[str, Any]:
+    """Everything but the seccomp filter."""
+    ids = [{"containerID": 0, "hostID": 0, "size": id_count}]
+    if id_count > 1:
+        # A range may not span two of the parent's, and an ordinary user's own id stands alone.
+        ids = [{**ids[0], "size": 1}, {"containerID": 1, "hostID": 1, "size": id_count - 1}]
+    terminals = ["nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620"]
+    return {
+        "ociVersion": "1.0.2",
+        "hostname": HOSTNAME,
+        "root": {"path": str(root)},
+        "process": process_spec(program),
+        "mounts": [
+            _mount("/proc", "proc", [*_PLAIN, "noexec"]),
+            _mount("/dev", "tmpfs", ["nosuid", "mode=755", "size=65536k"]),
+            _mount("/dev/pts", "devpts", terminals),
+            _mount("/dev/shm", "tmpfs", [*_PLAIN, "mode=1777", "size=1g"]),
+        ],
+        "linux": {
+            "namespaces": [
+                *([{"type": "network", "path": network}] if network else []),
+                *({"type": kind} for kind in ("user", "pid", "mount", "ipc", "uts")),
+            ],
+            "uidMappings": ids,
+            "gidMappings": ids,
+            "maskedPaths": _MASKED,
+            "readonlyPaths": _READ_ONLY,
+        },
+    }
+
+
+def _mount(destination: str, kind: str, options: list[str]) -> dict[str, Any]:
+    return {"destination": destination, "type": kind, "source": kind, "options": options}

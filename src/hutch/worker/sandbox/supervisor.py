@@ -1,0 +1,152 @@
+"""Answering the seccomp notifications of one command and all that it starts.
+
+Every call is let through: this is how processes are recorded and folders made renamable.
+"""
+
+import fcntl
+import os
+import posixpath
+import resource
+import select
+import socket
+import struct
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+from hutch.core.records import MOST_LISTED, Process
+from hutch.errors import Error
+from hutch.worker.layers.root import Root
+from hutch.worker.sandbox import seccomp
+from hutch.worker.sandbox.copy_up import make_renamable
+from hutch.worker.system.linux import descriptor
+
+_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_NOTIFICATION = struct.Struct("QIIiIQ6Q")
+_ANSWER = struct.Struct("QqiI")
+_CONTINUE = _WAKE_ON_THIS_CPU = 1
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_PAGE = 4096
+_MOST_WORDS, _MOST_BYTES = 256, 8192
+
+
+@cache
+def _names() -> dict[int, str]:
+    return {seccomp.number_of(name): name for name in (*seccomp.RENAMES, *seccomp.EXECS)}
+
+
+class Supervisor:
+    def __init__(
+        self, is_from_below: Callable[[str], bool], wrappers: int, rlimits: dict[int, int]
+    ) -> None:
+        """The first `wrappers` programs are Hutch's own, and are not recorded."""
+        self._is_from_below = is_from_below
+        self._wrappers = wrappers
+        self._rlimits = rlimits
+        self._processes: list[Process] = []
+        self._omitted = 0
+        self._last: dict[int, list[str]] = {}
+        self._lock = threading.Lock()
+
+    def limit(self, pid: int) -> None:
+        """Set the first process's limits. Set by the runtime, before it makes the user namespace,
+        the one on processes would count those of all containers together.
+        """
+        rlimits, self._rlimits = self._rlimits, {}
+        for kind, most in rlimits.items():
+            with suppress(ProcessLookupError):
+                held = resource.prlimit(pid, kind)[1]
+                resource.prlimit(pid, kind, (most if held < 0 else min(most, held),) * 2)
+
+    def drain(self) -> tuple[list[Process], int]:
+        """The processes started since the last call, and how many more there were."""
+        with self._lock:
+            drained = self._processes, self._omitted
+            self._processes, self._omitted = [], 0
+        return drained
+
+    def serve(self, door: socket.socket) -> None:
+        """Take the listener that the runtime brings, and answer until its processes are gone."""
+        try:
+            with door, door.accept()[0] as runtime:
+                _, listeners, _, _ = socket.recv_fds(runtime, 1 << 16, 1)
+                while runtime.recv(1 << 16) and not listeners:
+                    pass
+        except OSError:
+            return
+        for listener in listeners:
+            with descriptor(listener):
+                self._answer(listener)
+
+    def _answer(self, listener: int) -> None:
+        with suppress(OSError):
+            fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_THIS_CPU)
+        waiting = select.poll()
+        waiting.register(listener, select.POLLIN)
+        while waiting.poll()[0][1] & select.POLLIN:
+            notification = bytearray(_NOTIFICATION.size)
+            try:
+                fcntl.ioctl(listener, _RECEIVE, notification)
+            except OSError:
+                continue  # A signal took the call back.
+            cookie, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
+            self.limit(pid)
+            with suppress(OSError, OverflowError, RecursionError, Error):
+                self._look_at(pid, _names()[number], arguments)
+            with suppress(OSError):
+                fcntl.ioctl(listener, _SEND, bytearray(_ANSWER.pack(cookie, 0, 0, _CONTINUE)))
+
+    def _look_at(self, pid: int, call: str, arguments: list[int]) -> None:
+        with descriptor(os.open(f"/proc/{pid}/mem", os.O_RDONLY)) as memory:
+            if call in seccomp.EXECS:
+                self._note(pid, _argv(memory, arguments[2 if call == "execveat" else 1]))
+                return
+            moved = [(_AT_FDCWD, arguments[0]) if call == "rename" else arguments[:2]]
+            if call == "renameat2" and arguments[4] & _RENAME_EXCHANGE:
+                moved.append(arguments[2:4])
+            for folder, address in moved:
+                self._prepare_rename(pid, folder, os.fsdecode(_string(memory, address)))
+
+    def _note(self, pid: int, argv: list[str]) -> None:
+        # A search along PATH is one call for each folder.
+        if self._last.get(pid) == argv:
+            return
+        if len(self._last) > 256:
+            self._last.clear()
+        self._last[pid] = argv
+        with self._lock:
+            if self._wrappers:
+                self._wrappers -= 1
+            elif len(self._processes) < MOST_LISTED:
+                self._processes.append(Process(argv))
+            else:
+                self._omitted += 1
+
+    def _prepare_rename(self, pid: int, folder: int, path: str) -> None:
+        if not path.startswith("/"):
+            is_cwd = folder & 0xFFFFFFFF == _AT_FDCWD & 0xFFFFFFFF
+            start = "cwd" if is_cwd else f"fd/{folder & 0xFFFFFFFF}"
+            path = posixpath.join(os.readlink(f"/proc/{pid}/{start}"), path)
+        with Root(os.open(f"/proc/{pid}/root", os.O_PATH)) as root:
+            make_renamable(root, path, self._is_from_below)
+
+
+def _string(memory: int, address: int) -> bytes:
+    # A read that runs into an unmapped page returns the part before it.
+    text, end, _ = os.pread(memory, 256, address).partition(b"\0")
+    return text if end else os.pread(memory, _PAGE, address).partition(b"\0")[0]
+
+
+def _argv(memory: int, address: int) -> list[str]:
+    table = os.pread(memory, 8 * (_MOST_WORDS + 1), address)
+    words: list[str] = []
+    size = 0
+    for pointer in memoryview(table[: len(table) // 8 * 8]).cast("Q"):
+        if not pointer:
+            break
+        if len(words) == _MOST_WORDS or size > _MOST_BYTES:
+            return [*words, "…"]
+        words.append(_string(memory, pointer).decode(errors="backslashreplace"))
+        size += len(words[-1])
+    return words

@@ -1,0 +1,1 @@
+"""The kernel's side of things: system calls, namespaces, cgroups and processes."""

@@ -1,0 +1,48 @@
+"""Waking other threads only once a step's reply has had a head start.
+
+Each that woke would take the interpreter, and perhaps the core, that the reply needs. A timer of
+the kernel's can be set without waking anybody.
+"""
+
+import logging
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from functools import cache
+
+from hutch.worker.system import linux
+
+_HEAD_START_SECONDS = 0.008
+
+log = logging.getLogger(__name__)
+
+_waiting: deque[Callable[[], object]] = deque()
+_lock = threading.Lock()
+
+
+def defer(wake: Callable[[], object]) -> None:
+    """Call back in a moment, in the order given. The callback must not block."""
+    with _lock:
+        if not _waiting:
+            linux.set_timer(_timer(), _HEAD_START_SECONDS)
+        _waiting.append(wake)
+
+
+@cache
+def _timer() -> int:
+    timer = linux.new_timer()
+    threading.Thread(target=_call_back, args=[timer], daemon=True).start()
+    return timer
+
+
+def _call_back(timer: int) -> None:
+    while os.read(timer, 8):
+        with _lock:
+            due = list(_waiting)
+            _waiting.clear()
+        for wake in due:
+            try:
+                wake()
+            except Exception:
+                log.exception("what follows a step was not begun")

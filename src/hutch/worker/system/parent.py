@@ -1,0 +1,64 @@
+"""The process that stays outside the worker's namespaces.
+
+Containers of a root worker run under high ids, to which root's own folders are closed. A mount
+with shifted ids opens one to them, and only the machine's root can make such a mount.
+"""
+
+import os
+import signal
+import socket
+import threading
+
+from hutch.worker.system import linux
+from hutch.worker.system.id_maps import CONTAINER_IDS, ROOTS_RANGE, write_map
+
+
+class ParentProcess:
+    """The worker's end."""
+
+    def __init__(self, line: socket.socket) -> None:
+        self._line = line
+        self._lock = threading.Lock()
+
+    def shifted_tree(self, source: str, *, writable: bool) -> int:
+        """A detached mount of `source`, in which what its owner has belongs to root inside."""
+        with self._lock:
+            self._line.send(bytes([writable]) + os.fsencode(source))
+            answer, trees, _, _ = socket.recv_fds(self._line, 16, 1)
+        if not trees:
+            raise OSError(int(answer), os.strerror(int(answer)), source)
+        os.set_inheritable(trees[0], False)
+        return trees[0]
+
+
+def keep(line: socket.socket) -> None:
+    """Answer the worker until it is gone."""
+    namespaces: dict[tuple[int, int], int] = {}
+    while request := line.recv(8192):
+        try:
+            with linux.descriptor(linux.clone_tree(os.fsdecode(request[1:]))) as tree:
+                status = os.fstat(tree)
+                owner = status.st_uid, status.st_gid
+                if owner not in namespaces:
+                    namespaces[owner] = _namespace_for(*owner)
+                linux.restrict_tree(tree, writable=bool(request[0]), ids_of=namespaces[owner])
+                socket.send_fds(line, [b"0"], [tree])
+        except OSError as error:
+            line.send(str(error.errno).encode())
+
+
+def _namespace_for(uid: int, gid: int) -> int:
+    if not (child := os.fork()):
+        try:
+            linux.unshare(linux.CLONE_NEWUSER)
+            signal.raise_signal(signal.SIGSTOP)
+        finally:
+            os._exit(0)
+    os.waitpid(child, os.WUNTRACED)
+    try:
+        for kind, owner in (("uid", uid), ("gid", gid)):
+            write_map(child, kind, [(owner, ROOTS_RANGE, 1 if owner else CONTAINER_IDS)])
+        return os.open(f"/proc/{child}/ns/user", os.O_RDONLY)
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)

@@ -1,0 +1,216 @@
+import base64
+import http.client
+import json
+import os
+import socket
+from functools import partial
+from urllib.parse import urlsplit
+
+import pytest
+
+import hutch
+from hutch.client.images.registry_proxy import registry_proxy
+from hutch.client.images.resolve import provide_image
+from hutch.core.config import Config, Network
+from hutch.core.records import Caller
+from hutch.errors import Damaged, NotFound, Refused, Unavailable
+from tests.support.oci_layouts import entry, layer
+from tests.support.registries import LOGIN, basic_registry, front, serving, token_registry
+from tests.support.servers import free_port
+
+pytestmark = pytest.mark.slow
+
+
+def mark(text):
+    return layer(entry("mark", text.encode()))
+
+
+def blobs(asked):
+    return {path.rpartition("/")[2] for path in asked if "/blobs/" in path}
+
+
+@pytest.mark.parametrize("compression", ["gzip", "zstd"])
+def test_the_right_platform_is_pulled_and_the_index_is_pinned(
+    repo, registry, layout, busybox, unique, compression
+):
+    foreign = layout.image(mark("foreign"), architecture="s390x")
+    native = layout.image(busybox, mark(unique), compression=compression, Env=["A=1"])
+    pinned = layout.tag(layout.index(foreign, native))
+    name, told = layout.push(f"{registry}/{unique}:1"), []
+
+    with hutch.open(repo.path, progress=told.append) as project:
+        env = project.create(image=name)
+
+        assert env.run("cat /mark; echo $A").stdout == f"{unique}1\n"
+        assert env.inspect().image == pinned
+        assert next(env.steps()).details["image"] == pinned
+    assert f"Pulling {name}" in told
+
+
+def test_dockers_own_format_is_pulled(project, registry, layout, busybox, unique):
+    layout.tag(layout.image(busybox, mark(unique), Env=["A=1"]))
+
+    env = project.create(image=layout.push(f"{registry}/{unique}", "--format=v2s2"))
+
+    assert env.run("cat /mark; echo $A").stdout == f"{unique}1\n"
+
+
+def test_a_held_image_needs_no_network_until_it_is_pulled_again(
+    cli, project, registry, layout, unique
+):
+    old = layout.tag(layout.image(shared := mark(unique)), "old")
+    new = layout.tag(layout.image(shared, mark(f"{unique} 2")), "new")
+    layout.push(f"{registry}/{unique}", tag="old")
+    with front(registry) as (address, asked):
+        name = f"{address}/{unique}"
+        provide_image(project, "local", name)
+        layout.push(f"{registry}/{unique}", tag="new")
+        asked.clear()
+
+        assert provide_image(project, "local", name) == old
+        assert provide_image(project, "local", f"{name}:latest@{old}") == old
+        assert asked == []
+        assert cli("image", "pull", name).stdout == f"{new}\n"
+        assert provide_image(project, "local", name) == new
+    assert [each["digest"] in blobs(asked) for each in layout.layers] == [False, True]
+
+
+def test_a_recorded_id_is_pulled_even_though_the_tag_has_moved(project, registry, layout, unique):
+    recorded, _ = [layout.tag(layout.image(mark(unique + tag)), tag) for tag in ("old", "new")]
+    name = layout.push(f"{registry}/{unique}", tag="old")
+    layout.push(name, tag="new")
+
+    assert provide_image(project, "local", name, pinned=recorded) == recorded
+
+
+def test_a_damaged_layer_is_refused_and_the_next_pull_resumes(project, registry, layout, unique):
+    pinned = layout.tag(layout.image(mark(unique), mark(f"{unique} 2")))
+    layout.push(f"{registry}/{unique}")
+    first, second = (each["digest"] for each in layout.layers)
+    spoiled = {second}
+
+    def spoil(path, answer):
+        status, headers, body = answer
+        return status, headers, body[:-1] + b"?" if blobs([path]) & spoiled else body
+
+    with front(registry, spoil) as (address, asked):
+        with pytest.raises(Damaged, match="sent damaged data"):
+            provide_image(project, "local", f"{address}/{unique}")
+        spoiled.clear()
+        asked.clear()
+
+        assert provide_image(project, "local", f"{address}/{unique}") == pinned
+    assert {first, second} & blobs(asked) == {second}
+    assert not [path for path in (project.home / "transfers").iterdir() if path.is_dir()]
+
+
+def test_each_failure_says_which_it_was(project, registry, layout, unique):
+    layout.tag(layout.index(layout.image(mark(unique), architecture="s390x")))
+
+    with pytest.raises(NotFound, match="only for linux/s390x"):
+        project.create(image=layout.push(f"{registry}/{unique}"))
+    with pytest.raises(NotFound, match="has no such image"):
+        project.create(image=f"{registry}/denied:timeout")
+    with pytest.raises(Unavailable, match="cannot be reached"):
+        project.create(image=f"127.0.0.1:{free_port()}/{unique}")
+
+
+@pytest.mark.parametrize("start", [basic_registry, token_registry])
+def test_the_users_docker_logins_are_used(project, layout, tmp_path, monkeypatch, unique, start):
+    helper = tmp_path / "docker-credential-test"
+    answer = json.dumps(dict(zip(("Username", "Secret"), LOGIN.split(":"), strict=True)))
+    helper.write_text(f"#!/bin/sh\ncat >/dev/null; echo '{answer}'\n")
+    helper.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    pinned = layout.tag(layout.image(mark(unique)))
+
+    with start(tmp_path) as address:
+        name = layout.push(f"{address}/{unique}", f"--dest-creds={LOGIN}")
+
+        def pull(**settings):
+            (tmp_path / "docker/config.json").write_text(json.dumps(settings))
+            return provide_image(project, "local", name, latest=True)
+
+        def inline(login):
+            return {address: {"auth": base64.b64encode(login.encode()).decode()}}
+
+        with pytest.raises(Refused, match=r"login[\s\S]*docker login"):
+            pull()
+        with pytest.raises(Refused, match=r"login[\s\S]*docker login"):
+            pull(auths=inline("test:wrong"))
+        assert pull(auths=inline(LOGIN)) == pinned
+        assert pull(credHelpers={address: "test"}) == pinned
+        assert pull(auths={address: {}}, credsStore="test") == pinned
+
+
+def test_an_agents_image_obeys_the_network_rules(project, registry, layout, busybox, unique):
+    layout.tag(layout.image(busybox, mark(unique)))
+    layout.push(f"{registry}/{unique}")
+
+    def agent(**rules):
+        return project.create(config=Config(network=Network(**rules))).acting_as(Caller("agent"))
+
+    with front(registry) as (address, asked):
+        name = f"{address}/{unique}"
+        for rules in ({}, {"mode": "off"}, {"allow": (address,), "deny": (address,)}):
+            with pytest.raises(Refused, match="the network rules refuse"):
+                agent(**rules).configure(image=name)
+        assert asked == []
+
+        (allowed := agent(mode="allow", allow=(address,))).configure(image=name)
+        assert allowed.read("/mark") == unique
+
+
+def test_a_registry_cannot_send_an_agents_pull_to_a_refused_host(project, registry, layout, unique):
+    layout.tag(layout.image(mark(unique)))
+    layout.push(f"{registry}/{unique}")
+    with socket.create_server(("127.0.0.1", 0)) as refused:
+        refused.setblocking(False)
+        # This spelling of the machine itself is one that Go sends through a proxy.
+        elsewhere = f"0.0.0.0:{refused.getsockname()[1]}"
+
+        def redirect(path, answer):
+            return (307, {"Location": f"https://{elsewhere}/"}, b"") if blobs([path]) else answer
+
+        with front(registry, redirect) as (address, _):
+            env = project.create(config=Config(network=Network(mode="allow", allow=(address,))))
+            with pytest.raises(Refused, match=f"refuse {elsewhere}"):
+                env.acting_as(Caller("agent")).configure(image=f"{address}/{unique}")
+        with pytest.raises(BlockingIOError):
+            refused.accept()
+
+
+def test_the_escort_lets_an_allowed_host_through(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with (
+        serving(lambda request: (200, {}, b"through")) as address,
+        registry_proxy(Network(mode="allow", allow=(address,))) as variables,
+    ):
+        connection = http.client.HTTPConnection(urlsplit(variables["HTTPS_PROXY"]).netloc)
+        connection.set_tunnel(address)
+        connection.request("GET", "/")
+
+        assert connection.getresponse().read() == b"through"
+
+
+def test_an_ordinary_user_pulls_and_pushes(ordinary_user, registry, layout, busybox, unique):
+    layout.tag(layout.image(busybox, layer(entry("own", uid=999, gid=999, mode=0o600))))
+    cli = partial(ordinary_user.cli, cwd=ordinary_user.repo(unique).path)
+
+    first = cli("create", "--image", layout.push(f"{registry}/{unique}")).stdout.strip()
+    pushed = cli("checkpoint", first, f"{registry}/{unique}:2").stdout.strip()
+    second = cli("create", "--image", pushed).stdout.strip()
+
+    assert cli("exec", second, "-c", "stat -c %u:%a /own").stdout == "999:600\n"
+
+
+def test_init_and_pin_write_the_digest(cli, repo, registry, layout, unique):
+    pins = [layout.tag(layout.image(mark(unique + tag)), tag) for tag in ("old", "new")]
+    name = layout.push(f"{registry}/{unique}:1", tag="old")
+
+    cli("init", "--image", name)
+    assert f'image = "{name}@{pins[0]}"' in repo.read(".hutch/config.toml")
+
+    layout.push(name, tag="new")
+    cli("image", "pin")
+    assert f'image = "{name}@{pins[1]}"' in repo.read(".hutch/config.toml")

@@ -1,0 +1,161 @@
+"""What every runner must do. A test module gives the fixture `place`, and inherits the rest."""
+
+import os
+
+import pytest
+
+from hutch.errors import OverBudget
+from hutch.wire.frames import HEADER, Kind
+from hutch.wire.transport import Transport
+from tests.support import eventually
+from tests.support.commands import HUTCH
+from tests.support.sites import Site
+from tests.support.terminals import Terminal
+from tests.support.web import fetch
+
+SERVE = "httpd -f -p 3000 -h /workdir"
+
+
+class OnRunner:
+    """Turns the usual fixtures towards the place's runner."""
+
+    @pytest.fixture
+    def home(self, place, monkeypatch):
+        for name, value in place.variables.items():
+            monkeypatch.setenv(name, value)
+
+    @pytest.fixture
+    def configure(self, repo, place, busybox_tar):
+        def configure(more=""):
+            repo.configure(f'runner = "{place.runner}"\nimage = "rootfs:{busybox_tar}"\n{more}')
+
+        return configure
+
+    @pytest.fixture
+    def env(self, project, configure):
+        configure()
+        return project.create("A test")
+
+
+class Conformance(OnRunner):
+    def test_steps(self, place, env, cli):
+        failed = env.run("echo draft >note; cat >/etc/piped; echo bad >&2; exit 3", input="in")
+        late = env.run("echo early; sleep 600", timeout=0.5)
+
+        assert (failed.exit_code, failed.stderr) == (3, "bad\n")
+        assert (late.timed_out, late.stdout) == (True, "early\n")
+        assert env.run("chown 1234:99 note; stat -c %u:%g note").stdout == "1234:99\n"
+        assert env.run("mv src lib && ls lib").stdout == "app.py\n"
+        assert cli("exec", env.id, "--", "cat", "note", "/etc/piped").stdout == "draft\nin"
+        assert [each["runner"].partition("#")[0] for each in cli("list", "--json").json()] == [
+            place.runner
+        ]
+
+    def test_a_step_is_one_round_trip(self, env, monkeypatch):
+        sent, write = [], Transport.write_packed
+        monkeypatch.setattr(Transport, "write_packed", lambda *a: [sent.append(a[1]), write(*a)])
+
+        env.run("echo out; echo new >file")
+
+        (frames,) = sent
+        length, _, kind, _ = HEADER.unpack_from(frames)
+        assert (Kind(kind), len(frames)) == (Kind.CALL, HEADER.size + length)
+
+    def test_large_data_passes_both_ways(self, env, cli):
+        data = os.urandom(6 << 20)
+
+        assert cli("exec", env.id, "--", "cat", input=data, text=False).stdout == data
+
+    def test_git(self, env, repo):
+        env.write("src/app.py", "print('changed')\n")
+
+        eventually(lambda: repo.git("show", f"hutch/{env.id}:src/app.py") == "print('changed')")
+        assert repo.read("src/app.py") == 'print("hello")\n'
+        assert "+print('changed')" in env.diff()
+        env.merge()
+        assert repo.read("src/app.py") == "print('changed')\n"
+
+    def test_fork_and_rewind(self, env):
+        first = env.run("echo one >/opt-file; echo one >file").step.step
+        env.run("echo two >/opt-file; echo two >file")
+        fork = env.fork()
+
+        env.rewind(first)
+
+        assert fork.runner == env.runner
+        assert env.run("cat /opt-file file").stdout == "one\none\n"
+        assert fork.run("cat /opt-file file").stdout == "two\ntwo\n"
+
+    def test_ports(self, env):
+        env.start(SERVE, ports=[3000])
+        port = env.ports()[3000]
+
+        assert eventually(lambda: fetch(port, "/README.md")) == "# Sample\n"
+        env.write("README.md", "edited")
+        assert fetch(port, "/README.md") == "edited"
+        env.stop()
+        assert env.ports() == {}
+        assert fetch(port) is None
+
+    def test_terminal(self, env, repo):
+        with Terminal([HUTCH, "terminal", env.id], repo.path, rows=31, columns=97) as terminal:
+            terminal.expect("# ")
+            terminal.type("stty size >size; exit\n")
+            assert terminal.wait() == 0
+
+        assert env.read("size") == "31 97\n"
+
+    def test_network_bound_and_secrets(self, place, project, configure, monkeypatch):
+        monkeypatch.setenv("BOUND", "the-bound-secret")
+        monkeypatch.setenv("PLAIN", "the-plain-secret")
+        listener = place.listen()
+        address, port = listener.getsockname()
+        configure(f"""
+            [network]
+            allow = ["api.test:{port}"]
+            hosts = {{ "api.test" = "{address}", "other.test" = "{address}" }}
+            [secrets]
+            BOUND = {{ from = "env://BOUND", hosts = ["http://api.test:{port}"] }}
+            PLAIN = {{ from = "env://PLAIN" }}
+        """)
+        env = project.create()
+        get = 'wget -qO- --header "Authorization: Bearer $BOUND"'
+
+        with Site(listener=listener) as api:
+            allowed = env.run(f"{get} http://api.test:{port}/")
+            refused = env.run(f"{get} http://other.test:{port}/")
+
+        assert (allowed.stdout, refused.exit_code) == ("hello from api.test\n", 1)
+        assert [each.headers["authorization"] for each in api.seen] == ["Bearer the-bound-secret"]
+        assert {(each.host, each.allowed) for each in refused.step.network} == {
+            ("other.test", False)
+        }
+        assert env.run('echo "$BOUND" | grep -c "the-bound"').stdout == "0\n"
+        assert env.run('echo "$PLAIN" | tr a-z A-Z').stdout == "THE-PLAIN-SECRET\n"
+        assert "the-plain-secret" not in env.run("env").stdout
+
+    def test_budget(self, project, configure):
+        configure("budget.steps = 2")
+        env = project.create()
+
+        with pytest.raises(OverBudget):
+            for _ in range(3):
+                env.run("true")
+
+    def test_memory_limit(self, project, configure):
+        configure('limits.memory = "64M"')
+        env = project.create()
+
+        assert env.run("dd if=/dev/zero of=/dev/null bs=400M count=1").exit_code != 0
+        assert env.run("dd if=/dev/zero of=/dev/null bs=4M count=1").exit_code == 0
+
+    def test_a_module(self, env, repo, cli):
+        source = "import hutch\n@hutch.function\ndef who(env):\n    return env.run('id -u')\n"
+        repo.write(".hutch/module.py", source)
+
+        assert cli("shell", "--env", env.id, "-c", "who").stdout == "0\n"
+
+    def test_every_need_is_met(self, place):
+        findings = place.cli("runner", "check", place.runner, "--json").json()
+
+        assert {each["runner"].partition("#")[0] for each in findings} == {place.runner}

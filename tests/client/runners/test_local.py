@@ -1,0 +1,18 @@
+import pytest
+
+from tests.client.runners.conformance import Conformance
+from tests.support import runners
+
+pytestmark = pytest.mark.xdist_group("local")
+
+
+@pytest.fixture(scope="module")
+def place():
+    with runners.local() as place:
+        yield place
+
+
+class TestLocal(Conformance):
+    @pytest.mark.root  # Only systemd gives an ordinary user a cgroup.
+    def test_memory_limit(self, project, configure):
+        super().test_memory_limit(project, configure)

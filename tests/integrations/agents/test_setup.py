@@ -1,0 +1,272 @@
+import json
+import tomllib
+from types import SimpleNamespace
+
+import json5
+import pytest
+from ruamel.yaml import YAML
+
+from hutch.client.git.repository import Repository
+from hutch.errors import Error
+from hutch.integrations.agents.allowed_repositories import OutOfReach, Reach
+from hutch.integrations.agents.catalogue import AGENTS
+from hutch.integrations.agents.setup import set_up
+
+CLAUDE = """\
+{
+    // Mine
+    "permissions": {"allow": ["Read"], "deny": ["Bash"]},
+    "hooks": {
+        "Stop": [
+            {"hooks": [{"type": "command", "command": "say done"}]} // loud
+        ]
+    },
+    "model": "é"
+}
+"""
+CODEX = """\
+# Mine
+model = "m"
+sandbox_mode = "workspace-write"  # for now
+
+[mcp_servers.other]
+url = "http://localhost:1/mcp"
+
+[features]
+apps = false
+"""
+GOOSE = """\
+# Mine
+extensions:
+  developer:
+    enabled: true  # for now
+    type: builtin
+  other:
+    args:
+    - "a"
+GOOSE_MODEL: m
+"""
+SERVERS = {
+    "claude": (".mcp.json", "mcpServers"),
+    "codex": ("~/.codex/config.toml", "mcp_servers"),
+    "cursor": (".cursor/mcp.json", "mcpServers"),
+    "goose": ("~/.config/goose/config.yaml", "extensions"),
+    "gemini": (".gemini/settings.json", "mcpServers"),
+    "opencode": ("opencode.json", "mcp"),
+    "copilot": ("~/.copilot/mcp-config.json", "mcpServers"),
+    "amazonq": (".amazonq/mcp.json", "mcpServers"),
+    "vscode": (".vscode/mcp.json", "servers"),
+    "zed": (".zed/settings.json", "context_servers"),
+}
+
+
+class Desk:
+    """A repository and an empty home folder."""
+
+    def __init__(self, repo, home):
+        self.repo, self.home = repo, home
+        self.repository = Repository.discover(repo.path)
+
+    def path(self, name):
+        return self.home / name[2:] if name.startswith("~/") else self.repo.path / name
+
+    def write(self, name, text):
+        self.path(name).parent.mkdir(parents=True, exist_ok=True)
+        self.path(name).write_bytes(text.encode())
+
+    def load(self, name):
+        loaders = {".toml": tomllib.loads, ".yaml": YAML().load, ".json": json5.loads}
+        return loaders[self.path(name).suffix](self.path(name).read_text("utf-8-sig"))
+
+    def files(self):
+        found = [*self.home.rglob("*"), *self.repo.path.rglob("*")]
+        return {p: p.read_bytes() for p in found if p.is_file() and ".git" not in p.parts}
+
+    def set_up(self, agent, **options):
+        return set_up(self.repository, agent, **options)
+
+
+@pytest.fixture
+def desk(repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    for name in ("XDG_CONFIG_HOME", "CODEX_HOME", "COPILOT_HOME", "GOOSE_PATH_ROOT"):
+        monkeypatch.delenv(name, raising=False)
+    return Desk(repo, tmp_path / "user")
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_set_up_repeats_and_leaves_no_trace(desk, home, agent):
+    before = desk.files()
+    desk.set_up(agent)
+    plain = desk.files()
+    file, key = SERVERS[agent]
+    entry = json.dumps(desk.load(file)[key]["hutch"])
+    assert '"stdio"' in entry and str(home) in entry and "--own" not in entry
+    assert any(b"environment_create" in data for data in plain.values())
+    assert desk.set_up(agent).changed == []
+
+    desk.set_up(agent, strict=True)
+    assert "--own" in json.dumps(desk.load(file)[key]["hutch"])
+    assert desk.set_up(agent, strict=True).changed == []
+
+    desk.set_up(agent)
+    assert desk.files() == plain
+    desk.set_up(agent, remove=True)
+    assert desk.files() == before
+
+
+@pytest.mark.parametrize("saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
+@pytest.mark.parametrize(
+    ("agent", "name", "text"),
+    [
+        ("claude", ".claude/settings.local.json", CLAUDE),
+        ("codex", "~/.codex/config.toml", CODEX),
+        ("goose", "~/.config/goose/config.yaml", GOOSE),
+    ],
+    ids=["json", "toml", "yaml"],
+)
+def test_the_rest_of_a_file_is_untouched(desk, agent, name, text, saved):
+    desk.write(name, saved(text))
+    desk.write("CLAUDE.md", saved("# Notes\n"))
+    desk.path(name).chmod(0o600)
+    before = desk.files()
+
+    desk.set_up(agent, strict=True)
+    once = desk.files()
+    desk.set_up(agent, strict=True)
+
+    assert desk.files() == once
+    assert "hutch" in str(desk.load(name)) and "Mine" in desk.path(name).read_text()
+    assert desk.path(name).stat().st_mode & 0o777 == 0o600
+    desk.set_up(agent, remove=True)
+    assert desk.files() == before
+
+
+def test_strict_turns_off_the_agents_own_tools(desk):
+    desk.write(".claude/settings.local.json", CLAUDE)
+    for agent in ("claude", "cursor"):
+        desk.set_up(agent, strict=True)
+
+    claude = desk.load(".claude/settings.local.json")
+    assert claude["permissions"]["deny"] == [
+        *("Bash", "PowerShell", "Monitor"),
+        *("Edit", "Write", "NotebookEdit", "EnterWorktree"),
+    ]
+    assert desk.load(".mcp.json")["mcpServers"]["hutch"]["alwaysLoad"] is True
+    commands = [group["hooks"][0]["command"] for group in claude["hooks"]["Stop"]]
+    assert commands[0] == "say done" and commands[1].endswith("hutch hook claude")
+    assert {"Shell(*)", "Write(/**)"} < set(desk.load(".cursor/cli.json")["permissions"]["deny"])
+
+
+@pytest.mark.parametrize("kind", [None, "platform"])
+def test_what_is_turned_off_in_goose_is_a_whole_entry(desk, kind):
+    file = "~/.config/goose/config.yaml"
+    if kind:
+        desk.write(file, GOOSE.replace("builtin", kind))
+
+    desk.set_up("goose", strict=True)
+
+    extensions = desk.load(file)["extensions"]
+    assert extensions["developer"]["type"] == (kind or "builtin")
+    for entry in (extensions["developer"], extensions["extensionmanager"]):
+        assert entry["enabled"] is False and {"type", "name", "description"} < set(entry)
+
+
+def test_settings_go_where_goose_and_zed_look(desk, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(desk.path("~/xdg")))
+    monkeypatch.setenv("GOOSE_PATH_ROOT", str(desk.path("~/goose")))
+    monkeypatch.setattr(
+        "hutch.integrations.agents.catalogue.sys", SimpleNamespace(platform="darwin")
+    )
+
+    assert desk.path("~/goose/config/config.yaml") in desk.set_up("goose").changed
+    assert desk.path("~/.config/zed/settings.json") in desk.set_up("zed", strict=True).changed
+
+
+def test_zeds_rules_are_removed_after_another_file_has_come_first(desk):
+    before = desk.files()
+    for agent in ("zed", "vscode"):
+        desk.set_up(agent)
+    for agent in ("zed", "vscode"):
+        desk.set_up(agent, remove=True)
+
+    assert desk.files() == before
+
+
+def test_a_repository_is_reachable_while_anything_has_it_registered(desk, cli, tmp_path):
+    def reach():
+        return Reach(tmp_path).open(str(desk.repo.path)).root
+
+    for agent in ("claude", "codex"):
+        desk.set_up(agent)
+    desk.set_up("claude", remove=True)
+    assert reach() == desk.repository.root
+    desk.set_up("codex", remove=True)
+    with pytest.raises(OutOfReach):
+        reach()
+
+    cli("init", "--no-pin")
+    desk.set_up("claude")
+    desk.set_up("claude", remove=True)
+    assert reach() == desk.repository.root
+
+
+def test_shared_rules_stay_until_their_last_reader_goes(desk):
+    desk.write("AGENTS.md", "# Notes\n")
+    desk.path("CLAUDE.md").symlink_to("AGENTS.md")
+    for agent in ("codex", "claude"):
+        desk.set_up(agent)
+    assert desk.repo.read("AGENTS.md").count("environment_create") == 1
+
+    desk.set_up("codex", remove=True)
+    assert "environment_create" in desk.repo.read("AGENTS.md")
+    desk.set_up("claude", remove=True)
+    assert desk.repo.read("CLAUDE.md") == "# Notes\n" and desk.path("CLAUDE.md").is_symlink()
+
+
+def test_a_colleagues_set_up_can_be_removed(desk, monkeypatch, tmp_path):
+    before = desk.files()
+    desk.set_up("gemini")
+    monkeypatch.setenv("HUTCH_HOME", str(tmp_path / "elsewhere"))
+
+    desk.set_up("gemini")
+    assert len(desk.load(".gemini/settings.json")["hooks"]["AfterAgent"]) == 1
+    monkeypatch.setenv("HUTCH_HOME", str(tmp_path / "third"))
+    desk.set_up("gemini", remove=True)
+    assert desk.files() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "complaint"),
+    [
+        (".claude/settings.local.json", '{\n"a": ]\n}', "settings.local.json: line 2"),
+        (".claude/settings.local.json", "[]", "settings by name"),
+        (".claude/settings.local.json", '{"permissions": {"allow": 3}}', "allow is not a list"),
+        ("CLAUDE.md", "<!-- hutch-rules: claude -->\nMine\n", "damaged"),
+    ],
+)
+def test_a_file_that_cannot_be_understood_stops_everything(desk, name, text, complaint):
+    desk.write(name, text)
+    before = desk.files()
+
+    with pytest.raises(Error, match=complaint):
+        desk.set_up("claude")
+    assert desk.files() == before
+
+
+def test_a_link_out_of_the_repository_is_not_written_through(desk):
+    desk.write("~/profile", "mine\n")
+    desk.path("CLAUDE.md").symlink_to(desk.path("~/profile"))
+
+    with pytest.raises(Error, match="leads out of the repository"):
+        desk.set_up("claude")
+    assert desk.path("~/profile").read_text() == "mine\n"
+
+
+def test_the_command_works_from_a_subfolder(desk, cli):
+    done = cli("setup", "Claude Code", cwd=desk.path("src"))
+
+    assert "wrote .mcp.json" in done.stdout
+    assert "set up already" in cli("config", "agent", "claude").stderr
+    assert "Did you mean codex?" in cli("setup", "codx", check=False).stderr
+    assert cli("setup", check=False).returncode == 2

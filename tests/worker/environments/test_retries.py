@@ -1,0 +1,33 @@
+"""A call that is sent again never starts its command again."""
+
+import pytest
+
+from hutch.errors import Disconnected
+from hutch.sdk.environment.commands import make_command
+from hutch.wire.messages.base import Stream
+from hutch.wire.messages.commands import Run
+from tests.support.crashes import kill
+
+
+def test_a_finished_command_is_answered_with_its_output(own_home, project, env):
+    command = make_command("echo ran | tee -a runs; echo warned >&2")
+    request = env.request(Run, command=command, quiet_start=True)
+    step = env.call(request)
+    project.workers.stop()
+
+    with env.connection.open(request) as call:
+        assert list(call) == [(Stream.DATA, b"ran\n"), (Stream.STDERR, b"warned\n")]
+        assert call.result() == step
+    assert env.read("runs") == "ran\n"
+
+
+def test_one_that_died_with_the_worker_is_refused(own_home, project, env):
+    request = env.request(Run, command=make_command("sleep 600"), quiet_start=True)
+    with env.connection.open(request) as call:
+        assert call.receive()[0] is Stream.ITEM
+        kill(project.workers.status().pid)
+        assert call.wait_closed(30)
+
+    with pytest.raises(Disconnected, match="had begun"):
+        env.call(request)
+    assert env.run("true").step.step == 1

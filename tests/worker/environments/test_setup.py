@@ -1,0 +1,83 @@
+import pytest
+
+from hutch.errors import AlreadyExists, NotFound, SetupFailed
+
+STAMP = "cat /proc/sys/kernel/random/uuid"
+
+
+def test_setup_is_cached_by_its_inputs_and_install_sees_the_source(repo, project):
+    config = f"""
+        setup = ["{STAMP} > /stamp; ls /workdir > /seen"]
+        install = ["cp README.md /copy"]
+        env.GREETING = "{{}} from $HOME"
+    """
+    repo.configure(config.format("hello"), trust=False)
+    first, second = project.create(), project.create()
+    assert first.read("/stamp") == second.read("/stamp")
+    assert (first.read("/seen"), first.read("/copy")) == ("", repo.read("README.md"))
+    assert first.run("echo $GREETING").stdout == "hello from /root\n"
+    repo.configure(config.format("bye"), trust=False)
+    assert project.create().read("/stamp") != first.read("/stamp")
+
+
+def test_a_failed_setup_names_the_command_and_leaves_nothing(repo, project):
+    repo.configure('setup = ["cd src"]', trust=False)
+    with pytest.raises(SetupFailed, match=r"(?s)`cd src` failed.*can't cd.*`install`"):
+        project.create(name="failed")
+    assert project.list() == []
+    assert "hutch/failed" not in repo.git("branch", "-a")
+    repo.configure("", trust=False)
+    assert project.create(name="failed").id == "failed"
+
+
+def test_a_bad_name_or_ref_is_refused(project, env):
+    with pytest.raises(AlreadyExists):
+        project.create(name=env.id)
+    with pytest.raises(NotFound, match="no-such-ref"):
+        project.create(from_ref="no-such-ref")
+    assert len(project.list()) == 1
+
+
+def test_caches_are_filled_by_setup_and_not_by_agents(repo, project):
+    repo.configure(
+        f"""
+        caches = ["/cache"]
+        install = ["mkdir -p /cache", "test -e /cache/x || {STAMP} > /cache/x", "{STAMP} > /own"]
+        """,
+        trust=False,
+    )
+    first = project.create()
+    fetched = first.read("/cache/x")
+    first.run("echo poison > /cache/x")
+    second = project.create()
+    assert second.read("/cache/x") == fetched
+    assert second.read("/own") != first.read("/own")
+
+
+def test_another_image_keeps_the_workspace_and_can_be_rewound(env, busybox_tar):
+    env.configure(env={"KEPT": "yes"})
+    before = env.run("echo work > notes; mkdir .venv; touch .venv/x /elsewhere; rm README.md").step
+    env.configure(image=f"rootfs:{busybox_tar}", setup=["echo new > /marker"])
+    script = "cat notes /marker; ls .venv; echo $KEPT; test ! -e /elsewhere -a ! -e README.md"
+    result = env.run(script)
+    assert (result.stdout, result.exit_code) == ("work\nnew\nx\nyes\n", 0)
+    with pytest.raises(SetupFailed):
+        env.configure(setup=["false"])
+    assert env.run(script).exit_code == 0
+    env.rewind(before.step)
+    assert env.run("test -e /elsewhere -a ! -e /marker && gcc --version").exit_code == 0
+
+
+def test_commands_and_file_tools_run_as_the_configured_user(repo, project, busybox_tar):
+    repo.configure(
+        f"""
+        image = "rootfs:{busybox_tar}"
+        user = "builder"
+        setup = ["echo builder:x:1234:99::/home/builder:/bin/sh >> /etc/passwd"]
+        """
+    )
+    env = project.create()
+    env.write("new/file", "")
+    script = "echo more >> README.md; echo $HOME > /dev/stdout; stat -c %u:%g new/file; touch /x"
+    result = env.run(script)
+    assert (result.stdout, result.exit_code) == ("/home/builder\n1234:99\n", 1)

@@ -1,0 +1,56 @@
+"""Captures of a changing upper folder, stacked, must equal the folder itself."""
+
+import os
+import random
+import shutil
+from contextlib import suppress
+
+import pytest
+
+from hutch.worker.layers.copier import merge
+from hutch.worker.layers.tracker import Tracker
+from hutch.worker.layers.view import View
+
+
+def contents(layers):
+    view = View(layers)
+    return {path: (found.status.st_mode, view.read(path)) for path, found in view.walk()}
+
+
+def disturb(folder, choose):
+    def path():
+        return folder.joinpath(*choose.choices("abc", k=choose.randint(1, 3)))
+
+    with suppress(OSError):
+        choose.choice(
+            [
+                lambda: path().write_text(str(choose.randrange(10))),
+                lambda: path().write_text(str(choose.randrange(10))),
+                lambda: path().mkdir(parents=True),
+                lambda: path().rename(path()),
+                lambda: path().unlink(),
+                lambda: shutil.rmtree(path()),
+                lambda: os.chmod(path(), choose.choice([0o700, 0o755])),
+            ]
+        )()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_captures_add_up_to_the_folder(seed, tmp_path):
+    choose, layers = random.Random(seed), []
+    (upper := tmp_path / "upper").mkdir()
+    tracker = Tracker(upper)
+    for number in range(25):
+        for _ in range(choose.randint(1, 12)):
+            disturb(upper, choose)
+        (layer := tmp_path / str(number)).mkdir()
+        tracker.capture(layer)
+        if choose.random() < 0.15:
+            tracker.undo()
+            continue
+        layers.append(layer)
+        assert contents(layers) == contents([upper])
+    tracker.close()
+    (merged := tmp_path / "merged").mkdir()
+    merge(layers[5:], merged)
+    assert contents([*layers[:5], merged]) == contents(layers)

@@ -1,0 +1,141 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import pytest
+
+from hutch.core.records import Step
+from hutch.errors import NotFound, Unavailable
+from hutch.sdk.store import Store
+from hutch.wire.frames import Envelope
+from hutch.wire.messages.base import PROTOCOL
+from hutch.wire.messages.files import DeleteFile
+from hutch.worker.environments.journal import Journal
+from hutch.worker.git.bare import Bare
+from hutch.worker.git.objects import Objects
+from hutch.worker.layers.compaction import first_to_merge
+from hutch.worker.layers.store import LayerStore, serial_of
+from hutch.worker.maintenance import repack
+from hutch.worker.maintenance.gc import is_kept
+from hutch.worker.maintenance.scheduler import MOST_LOOSE
+from tests.support import eventually
+from tests.support.processes import is_alive
+
+
+def size_of(*kinds):
+    return sum(use.size for use in Store().usage() if use.kind in kinds)
+
+
+def test_the_disk_comes_back(own_home, repo, project, cli):
+    repo.configure('setup = ["head -c 2M /dev/urandom > /tool"]', trust=False)
+    kept, *others = [project.create() for _ in range(4)]
+    for env in (kept, *others):
+        env.run("head -c 1M /dev/urandom | tee tracked > /outside")
+    assert kept.id in cli("du").stdout
+    for env in others:
+        env.delete(force=True)
+    assert size_of("environment") < 3 << 20
+    cli("gc")
+    assert kept.run("cmp tracked /outside && test -s /tool").exit_code == 0
+    assert kept.fork(0).run("test -s /tool").exit_code == 0
+    cli("delete", "--all", "--force")
+    assert cli("gc", "--json").json()["freed"] > 2 << 20
+    assert size_of("environment", "cache", "history", "other") < 512 << 10
+    assert project.create().run("test -s /tool").exit_code == 0
+
+
+def test_thinning_keeps_recent_steps_and_all_history(own_home, env):
+    for number in range(1, 46):
+        env.write("big", bytes([number]) * 100_000)
+    assert Store().collect(thin=True) > 1_000_000
+    assert env.read_bytes("big", step=30)[0] == 30
+    with pytest.raises(NotFound, match="nearest step held"):
+        env.rewind(5)
+    assert len(env.log()) == 46 and Store().check() == []
+
+
+def test_thinning_keeps_few_of_many_steps():
+    kept = [step for step in range(10_001) if is_kept(step, 10_000)]
+    assert kept[0] == 0 and kept[-20:] == list(range(9981, 10_001)) and len(kept) < 50
+
+
+def test_merging_keeps_stacks_shallow_at_a_small_cost():
+    stack, copied = [50_000], 0
+    for _ in range(5000):
+        stack.append(2)
+        if len(stack) >= 12:
+            first = first_to_merge(stack)
+            copied += sum(stack[first:])
+            stack[first:] = [sum(stack[first:])]
+        assert len(stack) < 20
+    assert stack[0] == 50_000 and copied < 12 * 10_000
+
+
+def test_a_newer_store_is_refused_untouched(own_home, project, env, cli):
+    project.workers.stop()
+    stamp = project.home / "worker/store.json"
+    stamp.write_text(newer := json.dumps({"format": 2}))
+    (unknown := project.home / "worker/scratch/unknown").write_text("")
+    done = cli("list", check=False)
+    assert done.returncode == 1 and "Upgrade Hutch" in done.stderr
+    assert stamp.read_text() == newer and unknown.exists()
+
+
+def test_a_call_of_a_newer_protocol_is_refused_undone(env):
+    body = msgspec.Raw(msgspec.msgpack.encode(env.request(DeleteFile, path="README.md")))
+    with pytest.raises(Unavailable, match=f"speaks protocol {PROTOCOL}, not"):
+        env.connection.forward(Envelope(PROTOCOL + 1, "DeleteFile", body), Step).result()
+    assert env.inspect().step == 0
+
+
+def test_an_idle_worker_leaves(own_home, project, monkeypatch):
+    monkeypatch.setenv("HUTCH_IDLE_SECONDS", "3")
+    env = project.create()
+    worker = project.workers.status().pid
+    eventually(lambda: not is_alive(worker))
+    assert env.run("echo back").stdout == "back\n"
+
+
+def test_the_worker_keeps_house_by_itself(own_home, repo, project, monkeypatch):
+    monkeypatch.setenv("HUTCH_UPKEEP_SECONDS", "0.05")
+    monkeypatch.setenv("HUTCH_STORE_GB", "0.001")
+    repo.configure('setup = ["head -c 2M /dev/urandom > /tool"]', trust=False)
+    project.create().delete()
+    repo.configure("", trust=False)
+    env, state = project.create(), own_home / "worker"
+    env.run("seq 190 | split -l1; echo kept > /outside")
+    env.run("seq 200 390 | split -l1 - y")
+    for number in range(50):
+        env.write("src/file", str(number))
+
+    eventually(lambda: not any(state.glob("layers/*/tool")))
+    eventually(lambda: any(state.glob("history/*/work.git/objects/pack/*.idx")))
+    eventually(lambda: len(list(state.glob("history/*/work.git/objects/??/*"))) < MOST_LOOSE)
+    journal = Journal(next(state.glob("environments/*/*")))
+    eventually(lambda: not journal.read()[5].layers)
+    newest = max((path.name for path in (state / "layers").iterdir()), key=serial_of)
+    sums = state / "checksums.json"
+    eventually(lambda: sums.exists() and newest in sums.read_text())
+    assert env.run("cat /outside src/file").stdout == "kept\n49"
+    assert len(env.log()) == 54 and Store().check() == []
+
+
+def test_packing_keeps_every_object_in_few_packs(tmp_path):
+    (repository := Bare(tmp_path)).create("sha256")
+    objects, written = Objects(repository, LayerStore(tmp_path).blanks), {}
+    for data in (b"%d" % number for number in range(20)):
+        written[objects.write(b"blob", data)] = data
+        repack.pack(repository, dict(repack.loose_objects(repository)))
+    assert not any(repack.loose_objects(repository))
+    assert len(list(tmp_path.glob("objects/pack/*.pack"))) <= 16
+    assert {oid: objects.read(oid) for oid in written} == written
+    objects.close()
+
+
+def test_gc_and_forks_at_once_wait_for_each_other_without_loss(own_home, env):
+    with ThreadPoolExecutor(3) as pool:
+        forks = [pool.submit(lambda: env.fork().write("a", "1")) for _ in range(8)]
+        while not all(fork.done() for fork in forks):
+            Store().collect()
+    assert [fork.result().step for fork in forks] == [2] * 8
+    assert Store().check() == []

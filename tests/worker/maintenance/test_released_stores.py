@@ -1,0 +1,49 @@
+"""Each archive in stores/ holds a state folder and its repository, as a release left them.
+
+They are never made again. A new format adds an archive with the same story.
+"""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import hutch
+from hutch.worker.maintenance.stamp import FORMAT
+
+STORES = Path(__file__).with_name("stores")
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_released_store_opens_whole(own_home, version):
+    folder = own_home.parent
+    unpack = ["tar", "--xattrs", "--numeric-owner", "-xf", STORES / f"{version}.tar.gz"]
+    subprocess.run(unpack, cwd=folder, check=True)
+    # Unpacked, the repository is a copy, which would get environments of its own.
+    known = folder / "repo/.git/hutch/id"
+    known.write_text(f"{known.read_text().split()[0]}\n0\n{folder}/repo/.git")
+    # And what the archive holds is on disk.
+    (own_home / "worker/synced").write_text("1000")
+
+    with hutch.open(folder / "repo") as project:
+        first, second = project.get("first"), project.get("second")
+        details = first.inspect()
+        assert (details.title, details.status) == ("Kept across releases", "paused")
+        assert [step.kind for step in first.log()] == [
+            "create",
+            "write",
+            "write",
+            "delete",
+            "message",
+        ]
+        assert [first.read(path) for path in ("/from-image", "/outside")] == ["image\n", "kept\n"]
+        assert "README.md" not in [entry.name for entry in first.list_files()]
+        assert "+two" in second.diff()
+
+        second.configure(image="host")
+        assert second.run("echo $GREETING; cat notes.txt").stdout == "hello\ntwo\n"
+        second.rewind(1)
+        assert second.read("notes.txt") == "one\n"
+        first.merge()
+    assert (folder / "repo/notes.txt").read_text() == "one\n"
+    assert hutch.Store().check() == []

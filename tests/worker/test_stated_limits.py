@@ -1,0 +1,145 @@
+"""The limits that docs/storage.md states, where no test of the feature itself reaches them."""
+
+import socket
+import threading
+from contextlib import ExitStack, closing
+
+import pytest
+
+from hutch.core.config import Config, Network, Service
+from hutch.core.records import MOST_LISTED, NetworkAttempt
+from hutch.errors import ConfigError, Error, InvalidInput, Refused
+from hutch.wire.connection import Connection
+from hutch.wire.messages.environments import Fork, Inspect
+from hutch.wire.messages.files import Search, WriteFile
+from hutch.wire.messages.worker import GetStatus
+from hutch.worker import admission
+from hutch.worker.environments import search as searching
+from hutch.worker.policy.activity import Recorder
+from hutch.worker.sandbox.supervisor import Supervisor
+from tests.support import eventually
+
+INSPECT = Inspect(project="p", env="e")
+
+
+def refusal(call):
+    try:
+        call()
+    except Refused as error:
+        return error.message
+    return None
+
+
+def test_a_step_past_the_queue_is_refused_and_others_go_on(project, env):
+    other = project.create()
+    with ExitStack() as held:
+        # Each waits for contents that never come.
+        requests = (env.request(WriteFile, path="a") for _ in range(admission.MOST_QUEUED + 1))
+        calls = [held.enter_context(env.connection.open(each)) for each in requests]
+        (surplus,) = eventually(lambda: [call for call in calls if call.closed])
+        assert refusal(surplus.result) == f"{env.id} has 1,024 steps waiting"
+        assert other.run("true").exit_code == 0 and env.read("README.md") and env.stop() == []
+    eventually(lambda: not refusal(lambda: env.write("a", "1")))
+
+
+def test_calls_and_environments_past_their_bounds_are_refused():
+    door = admission.Admission(lambda: 10_000)
+    with ExitStack() as held:
+
+        def enter(request):
+            return refusal(lambda: held.enter_context(door.admitted(request)))
+
+        assert enter(Fork(project="p", env="e")) == "the worker holds 10,000 environments"
+        assert not any(enter(INSPECT) for _ in range(8192))
+        assert enter(INSPECT) == "the worker has 8,192 calls under way"
+        assert enter(GetStatus()) is None
+    with door.admitted(INSPECT):
+        pass
+
+
+def test_a_connection_past_the_bound_is_told(monkeypatch):
+    monkeypatch.setattr(admission, "MOST_CONNECTIONS", 1)
+    monkeypatch.setattr(admission, "_SURPLUS_SECONDS", 60)
+    door = admission.Admission(int)
+
+    def connect():
+        ours, theirs = socket.socketpair()
+        threading.Thread(target=door.serve, args=(theirs, lambda *_: []), daemon=True).start()
+        return closing(Connection(ours))
+
+    def ask():
+        with connect() as connection:
+            return refusal(lambda: connection.call(search))
+
+    search = Search(project="p", env="e", pattern="")
+    with connect() as first:
+        assert first.call(search) == []
+        assert ask() == "the worker has 1 connections open"
+    eventually(lambda: ask() is None)
+
+
+def test_sizes_past_their_limits(repo, env):
+    repo.write(".hutch/config.toml", "#" * (256 << 10) + "\n")
+    with pytest.raises(ConfigError, match=r"256\.0 KB"):
+        env.project.config()
+    env.run("truncate -s 65M /edit; truncate -s 257M /read")
+    with pytest.raises(InvalidInput, match=r"64\.0 MB"):
+        env.edit("/edit", "a", "b")
+    with pytest.raises(InvalidInput, match=r"256\.0 MB"):
+        env.read("/read")
+    with pytest.raises(InvalidInput, match="64 MB"):
+        env.edit("README.md", "Sample", "x" * (64 << 20))
+    result = env.run("echo '*.bin filter=lfs' > .gitattributes; truncate -s 5121M a.bin")
+    assert result.step.notes == ["Left out of git: a.bin (larger than 5.0 GB)"]
+    assert 0 < len(env.run("yes | head -c 17M").stdout) - (16 << 20) < 100
+    assert env.run("grep processes /proc/self/limits").stdout.split()[2:4] == ["8192", "8192"]
+
+
+def test_ports_and_services_past_their_limits(project):
+    service = Service(image="host", command="sleep 600")
+    env = project.create(config=Config(services={f"s{number}": service for number in range(16)}))
+    with pytest.raises(InvalidInput, match="at most 100 ports"):
+        env.start("sleep 600", ports=list(range(3000, 3101)))
+    with pytest.raises(InvalidInput, match="at most 16 services"):
+        env.add_service("surplus", "host", command="sleep 600")
+    env.delete(force=True)
+
+
+CONNECT = """if True:
+    import select, socket, sys
+    held = select.poll()
+    streams = [socket.socket() for _ in range(513)]
+    address = socket.gethostbyname("api.test"), int(sys.argv[1])
+    for stream in streams:
+        stream.connect_ex(address)
+        held.register(stream, select.POLLIN)
+    held.poll(30_000)"""
+
+
+def test_connections_out_past_their_limit(project):
+    with socket.create_server(("127.0.0.1", 0), backlog=1024) as silent:
+        port = silent.getsockname()[1]
+        network = Network(
+            mode="allow", allow=(f"api.test:{port}",), hosts={"api.test": "127.0.0.1"}
+        )
+        env = project.create(config=Config(network=network))
+        notes = env.run(["python3", "-c", CONNECT, str(port)]).step.notes
+    assert notes == ["Too many connections were open at once, so some were refused."]
+
+
+def test_hosts_and_processes_past_the_limit_of_a_record_are_counted():
+    recorder, supervisor = Recorder(str), Supervisor(bool, 0, {})
+    for number in range(MOST_LISTED + 5):
+        recorder.attempt(NetworkAttempt(host=f"{number}.test", port=443, allowed=False))
+        supervisor._note(number, ["true"])
+    processes, omitted = supervisor.drain()
+    assert (len(processes), omitted) == (MOST_LISTED, 5)
+    activity = recorder.drain()
+    assert (len(activity.network), activity.omitted) == (MOST_LISTED, {"network": 5})
+
+
+def test_a_search_that_takes_too_long_is_ended(tmp_path, monkeypatch):
+    monkeypatch.setattr(searching, "_SECONDS", 0.05)
+    (tmp_path / "slow").write_text(f"{'a' * 18}b\n" * 200_000)
+    with pytest.raises(Error, match="took more than"):
+        searching._grep(Search(project="p", env="e", pattern="(a+)+$"), str(tmp_path), ".")
