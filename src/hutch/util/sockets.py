@@ -1,13 +1,16 @@
-"""Unix sockets at paths of any length."""
+"""Unix sockets at paths of any length, and a threaded server for any listening socket."""
 
 import os
 import socket
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_LONGEST_PATH = 100
+from hutch.util.threads import start_thread
+
+_MAX_PATH_BYTES = 100
 
 
 def connect_to(path: Path) -> socket.socket | None:
@@ -25,7 +28,7 @@ def connect_to(path: Path) -> socket.socket | None:
 
 
 def listen_at(path: Path) -> socket.socket:
-    """Takes the place of whatever listened there before."""
+    """Replaces any socket that is already at `path`."""
     path.unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)
     with _short_name(path) as name:
@@ -34,9 +37,33 @@ def listen_at(path: Path) -> socket.socket:
     return listener
 
 
+class Acceptor:
+    """Accepts connections until it is closed, and calls `serve` for each in a new thread."""
+
+    def __init__(self, listener: socket.socket, serve: Callable[[socket.socket], object]) -> None:
+        self.address = listener.getsockname()
+        self._listener = listener
+        self._serve = serve
+        self._closed = False
+        start_thread(self._accept)
+
+    def close(self) -> None:
+        self._closed = True
+        with suppress(OSError):  # Linux wakes `accept` on a shutdown, macOS on a close.
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self) -> None:
+        while not self._closed:
+            try:
+                start_thread(self._serve, self._listener.accept()[0])
+            except OSError:  # Closed, or out of descriptors for now.
+                time.sleep(0.05)
+
+
 @contextmanager
 def _short_name(path: Path) -> Iterator[str]:
-    if len(os.fsencode(path)) <= _LONGEST_PATH:
+    if len(os.fsencode(path)) <= _MAX_PATH_BYTES:
         yield str(path)
     elif sys.platform == "linux":
         folder = os.open(path.parent, os.O_PATH)

@@ -1,75 +1,60 @@
-"""Threads that are used again, since starting one is a good part of a short call."""
+"""Starting daemon threads, which never keep the process from exiting, and trying locks."""
 
-import socket
 import threading
-import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from queue import SimpleQueue
-from typing import Any
+from typing import TypeVarTuple
 
-_MOST_IDLE = 16
+Args = TypeVarTuple("Args")
+Task = Callable[[], object]
 
-Work = Callable[[], object]
+_MAX_IDLE_THREADS = 16
 
-_idle: list[SimpleQueue[Work]] = []
-
-
-def run_aside(work: Work) -> None:
-    """Never queues behind other work, and never keeps the process from leaving."""
-    try:
-        inbox = _idle.pop()
-    except IndexError:
-        inbox = SimpleQueue()
-        threading.Thread(target=_take_work, args=[inbox], daemon=True).start()
-    inbox.put(work)
+_idle_threads: list[SimpleQueue[Task]] = []
 
 
-def _take_work(inbox: SimpleQueue[Work]) -> None:
-    while True:
-        inbox.get()()
-        if len(_idle) >= _MOST_IDLE:
-            return
-        _idle.append(inbox)
-
-
-def in_thread(work: Callable[..., object], *args: Any) -> threading.Thread:
-    thread = threading.Thread(target=work, args=args, daemon=True)
+def start_thread(
+    target: Callable[[*Args], object], *args: *Args, name: str | None = None
+) -> threading.Thread:
+    """Run `target(*args)` in a new thread."""
+    thread = threading.Thread(target=target, args=args, name=name, daemon=True)
     thread.start()
     return thread
 
 
-class Acceptor:
-    """Hands each connection to `serve`, in a thread of its own."""
+def run_in_pool(task: Task) -> None:
+    """Run `task` in an idle thread, or in a new one. It never waits behind another task.
 
-    def __init__(self, listener: socket.socket, serve: Callable[[socket.socket], object]) -> None:
-        self.address = listener.getsockname()
-        self._listener = listener
-        self._serve = serve
-        self._closed = False
-        in_thread(self._accept)
+    For short calls, where starting a thread would be a large part of the cost. A task must not
+    change its thread's namespaces or credentials, since the thread is used again.
+    """
+    try:
+        queue = _idle_threads.pop()
+    except IndexError:
+        queue = SimpleQueue()
+        start_thread(_run_tasks, queue)
+    queue.put(task)
 
-    def close(self) -> None:
-        self._closed = True
-        with suppress(OSError):  # Linux wakes `accept` on a shutdown, macOS on a close.
-            self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
 
-    def _accept(self) -> None:
-        while not self._closed:
-            try:
-                in_thread(self._serve, self._listener.accept()[0])
-            except OSError:  # Closed, or out of descriptors for now.
-                time.sleep(0.05)
+def _run_tasks(queue: SimpleQueue[Task]) -> None:
+    while True:
+        queue.get()()
+        if len(_idle_threads) >= _MAX_IDLE_THREADS:
+            return
+        _idle_threads.append(queue)
 
 
 @contextmanager
-def if_free(*locks: "threading.RLock", within: float = 0) -> Iterator[bool]:
-    """Tells whether all of them are held."""
+def try_locks(*locks: "threading.RLock", timeout: float = 0) -> Iterator[bool]:
+    """Yield whether every lock was acquired. Those that were are released after the block."""
     with ExitStack() as held:
         for lock in locks:
-            if not lock.acquire(timeout=within):
+            if not lock.acquire(timeout=timeout):
                 yield False
                 return
             held.callback(lock.release)
         yield True
+
+
+run_aside, in_thread, if_free = run_in_pool, start_thread, try_locks

@@ -20,8 +20,8 @@ from hutch.client.runners.names import LOCAL, no_answer, runner_of
 from hutch.core.version import VERSION
 from hutch.errors import Damaged, Disconnected, Error
 from hutch.records import telemetry
-from hutch.util.sockets import listen_at
-from hutch.util.threads import Acceptor, in_thread
+from hutch.util.sockets import Acceptor, listen_at
+from hutch.util.threads import in_thread
 from hutch.wire.channel import Channel, decode
 from hutch.wire.connection import Progress
 from hutch.wire.frames import Envelope

@@ -10,7 +10,7 @@ from functools import partial
 from hutch.client.link.port_forward import carry
 from hutch.core.environments import MOST_PORTS
 from hutch.errors import Error, NotFound, Unavailable
-from hutch.util.threads import Acceptor
+from hutch.util.sockets import Acceptor
 from hutch.wire.connection import Connection
 from hutch.wire.messages.commands import Dial
 from hutch.wire.messages.environments import Inspect
