@@ -137,6 +137,9 @@ def rootless_podman():
         host.run("ip", "-batch", "-", input=f"link set lo up\naddress add {address}/32 dev lo")
         for path in ("/run", "/tmp", "/dev/shm"):
             host.run("mount", "-t", "tmpfs", "tmpfs", path)
+        # slirp4netns opens this device, and some machines keep theirs for root.
+        host.run("mknod", "--mode=666", "/run/tun", "c", "10", "200")
+        host.run("mount", "--bind", "/run/tun", "/dev/net/tun")
         users.add_account(host, folder / "home")
         host.run("install", "--directory", "--mode=700", f"--owner={users.UID}", "/run/user")
         ids = [f"--reuid={users.UID}", f"--regid={users.UID}", "--clear-groups"]
