@@ -13,7 +13,7 @@ from hutch.core.network.sniffing import (
     server_name,
 )
 from hutch.errors import Refused
-from hutch.util.relay import PIECE, readable, reset_on_close, splice
+from hutch.util.relay import BUFFER_SIZE, readable, relay, reset_on_close
 from hutch.worker.gateway.connection import Passage
 from hutch.worker.gateway.destination import Destination
 from hutch.worker.gateway.models import is_metered
@@ -47,7 +47,7 @@ class _Egress:
         only_http = bool(to.loan) or to.has_request_rules or is_metered(to)
         opens_tls = only_http or to.is_counted or guard.vault.is_bound_to(to.host, to.port, True)
         if not (opens_tls or guard.policy.minds_names or to.proxy("http")):
-            self._splice()
+            self._relay()
             return
         if not only_http and to.port not in _WEB_PORTS:
             self._server = to.connect()  # In some protocols the server speaks first.
@@ -57,7 +57,7 @@ class _Egress:
             if opens_tls:
                 self._converse(self._open_tls(), over_tls=True)
             else:
-                self._splice()
+                self._relay()
         elif opening is Opening.HTTP or (only_http and opening is Opening.UNSURE):
             self._converse(self._inside, over_tls=False)
         elif opening is None:
@@ -65,7 +65,7 @@ class _Egress:
         elif only_http or (opening is Opening.HTTP2 and (to.is_counted or to.port in _WEB_PORTS)):
             raise to.refuse("only HTTP/1 can be checked against this host's bounds", final=True)
         else:
-            self._splice(watch_first_line=opening is Opening.UNSURE)
+            self._relay(watch_first_line=opening is Opening.UNSURE)
 
     def _await_opening(self) -> Opening | None:
         """None if the client left without a word."""
@@ -128,11 +128,11 @@ class _Egress:
 
         Conversation(self._to, client, over_tls, self._server).run()
 
-    def _splice(self, watch_first_line: bool = False) -> None:
+    def _relay(self, watch_first_line: bool = False) -> None:
         server = self._server or self._to.connect()
         self._to.count()
         if not watch_first_line or self._pass_first_line(server):
-            splice(self._inside, server)
+            relay(self._inside, server)
 
     def _pass_first_line(self, server: socket.socket) -> bool:
         """A client that pauses in mid-line may await an answer, or be spelling out a request.
@@ -142,7 +142,7 @@ class _Egress:
         line = b""
         while classify(line) is Opening.UNSURE:
             for source in readable([self._inside, server], None):
-                if not (data := source.recv(PIECE)):
+                if not (data := source.recv(BUFFER_SIZE)):
                     return source is self._inside
                 if source is self._inside:
                     # Only the line's start and its end decide what it is.

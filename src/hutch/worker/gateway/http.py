@@ -6,7 +6,7 @@ from typing import Any
 
 import h11
 
-from hutch.util.relay import PIECE, copy
+from hutch.util.relay import BUFFER_SIZE, copy
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -36,7 +36,7 @@ class Side:
 
     def receive(self) -> Any:
         while (event := self._parser.next_event()) is h11.NEED_DATA:
-            self._parser.receive_data(self.stream.recv(PIECE))
+            self._parser.receive_data(self.stream.recv(BUFFER_SIZE))
         return event
 
     def encode(self, event: Any) -> bytes:

@@ -10,7 +10,7 @@ from hutch.core.network.placeholders import exchange
 from hutch.core.network.requests import claimed_host, origin_form, readings
 from hutch.core.network.rules import HttpRequest
 from hutch.errors import Refused
-from hutch.util.relay import PIECE, readable, splice
+from hutch.util.relay import BUFFER_SIZE, readable, relay
 from hutch.worker.gateway.destination import Destination
 from hutch.worker.gateway.http import Headers, Side, header, without
 from hutch.worker.gateway.models import ModelCall, is_metered, model_call
@@ -199,7 +199,7 @@ class Conversation:
             if got.status_code == 101:
                 self._client.sendall(client.encode(_inward(got, swaps)) + server.unread)
                 server.stream.sendall(client.unread)
-                splice(self._client, server.stream)
+                relay(self._client, server.stream)
                 return False
         if not isinstance(got, h11.Response):
             raise ConnectionError("the server hung up")
@@ -237,7 +237,7 @@ class Conversation:
         self._client.settimeout(_LINGER_SECONDS)
         with suppress(OSError):
             socket.socket.shutdown(self._client, socket.SHUT_WR)
-            while socket.socket.recv(self._client, PIECE):
+            while socket.socket.recv(self._client, BUFFER_SIZE):
                 pass
 
 

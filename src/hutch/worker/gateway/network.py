@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from hutch.core.network import dns
 from hutch.core.records import NetworkAttempt
 from hutch.errors import Unavailable
-from hutch.util.relay import splice, without_delay
+from hutch.util.relay import relay, set_nodelay
 from hutch.worker.gateway.connection import Passage, Passages, in_thread
 from hutch.worker.gateway.namespace import (
     NO_NFTABLES,
@@ -101,20 +101,20 @@ class Network:
             stream.close()
             raise
         stream.settimeout(None)
-        return without_delay(stream)
+        return set_nodelay(stream)
 
     def _accept(self) -> None:
         self._passages.start(self._namespace.connections.accept()[0], self._lead)
 
     def _lead(self, passage: Passage) -> None:
-        if not (target := dialled(without_delay(passage.inside))):
+        if not (target := dialled(set_nodelay(passage.inside))):
             return
         address, port = target
         host = self._stand_ins.name_of(address) or str(address)
         if address == RESOLVER:
             self._answer_stream(passage.inside)
         elif service := self._routes.get(host):
-            splice(passage.inside, passage.hold(service.dial(port)))
+            relay(passage.inside, passage.hold(service.dial(port)))
         elif database := self._database_at(host):
             from hutch.worker.gateway.postgres.session import Session
 

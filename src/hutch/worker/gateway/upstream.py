@@ -20,7 +20,7 @@ from hutch.core.network.addresses import (
 )
 from hutch.core.network.policy import Place
 from hutch.core.network.proxies import is_exempt
-from hutch.util.relay import without_delay
+from hutch.util.relay import set_nodelay
 
 if TYPE_CHECKING:
     from hutch.worker.gateway.guard import Guard
@@ -116,7 +116,7 @@ def connect(addresses: list[Address], port: int) -> socket.socket:
 def connect_to_proxy(proxy: Proxy) -> socket.socket:
     stream = socket.create_connection((proxy.host, proxy.port), CONNECT_SECONDS)
     stream.settimeout(None)
-    return without_delay(stream)
+    return set_nodelay(stream)
 
 
 def open_tunnel(stream: socket.socket, proxy: Proxy, host: str, port: int) -> None:
@@ -143,7 +143,7 @@ def _connect(address: Address, port: int, seconds: float) -> socket.socket:
         stream.close()
         raise
     stream.settimeout(None)
-    return without_delay(stream)
+    return set_nodelay(stream)
 
 
 def _is_own(address: Address) -> bool:

@@ -13,7 +13,7 @@ from hutch.core.records import Query
 from hutch.core.sql import builtins, policy
 from hutch.core.sql.urls import parse_database_url
 from hutch.core.text import one_line
-from hutch.util.relay import relay
+from hutch.util.relay import relay_filtered
 from hutch.worker.gateway.connection import Passage
 from hutch.worker.gateway.postgres import login, protocol
 from hutch.worker.gateway.postgres.protocol import Filter, Malformed, error, message, strings
@@ -67,7 +67,9 @@ class Session:
             client.sendall(message(b"v", offer + strings(*extensions)))
         client.sendall(message(b"R", bytes(4)))
         read = set(range(256)).difference(_WITHOUT_SQL)
-        relay(client, server, Filter(read, self._from_client), Filter(b"ES", self._from_server))
+        relay_filtered(
+            client, server, Filter(read, self._from_client), Filter(b"ES", self._from_server)
+        )
 
     def _greeting(self, client: socket.socket) -> tuple[int, bytes]:
         while True:
