@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from hutch.core.records import Step
+from hutch.core.legacy_records import left_out_from_notes
+from hutch.core.records import Actor, Step, StepKind
 from hutch.errors import Damaged
 
 FORMAT = 1
@@ -24,6 +25,8 @@ UNREADABLE = "unreadable"
 
 class _Header(msgspec.Struct):
     format: int = 1
+    left_out: msgspec.Raw = msgspec.Raw()
+    """Empty if the record is older than that field."""
 
 
 def folder_of(number: int) -> str:
@@ -39,22 +42,26 @@ def decode_step(data: bytes | None, number: int) -> Step:
     if data is None:
         raise Damaged(f"the record of step {number} is missing")
     try:
-        if (version := msgspec.json.decode(data, type=_Header).format) > FORMAT:
+        header = msgspec.json.decode(data, type=_Header)
+        if (version := header.format) > FORMAT:
             raise Damaged(
                 f"the record of step {number} has format {version}, newer than this Hutch reads",
                 hint="Upgrade Hutch.",
             )
-        return msgspec.json.decode(data, type=Step)
+        step = msgspec.json.decode(data, type=Step)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Damaged(f"the record of step {number} is damaged: {error}") from None
+    if not header.left_out:
+        step.left_out = left_out_from_notes(step)
+    return step
 
 
 def unreadable_step(number: int, error: Damaged) -> Step:
     """Keeps a bad record's place in the timeline, so that the others can still be read."""
     return Step(
         step=number,
-        kind=UNREADABLE,
-        actor="unknown",
+        kind=StepKind.UNREADABLE,
+        actor=Actor.UNKNOWN,
         explanation=error.message,
         started=datetime.fromtimestamp(0, UTC),
         notes=[str(error)],

@@ -1,7 +1,9 @@
 """The record of a step. Its JSON form is both what git stores and what `log --json` prints."""
 
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Literal
+from enum import StrEnum
+from typing import Any, Literal, Self, TypedDict
 
 from msgspec import Struct
 
@@ -11,17 +13,156 @@ MOST_LISTED = 10_000
 """Entries kept in each list of a record; `Step.omitted` counts the rest."""
 
 
+class _OpenEnum(StrEnum):
+    """Also accepts values that it does not list, such as those that a later release writes."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        if not isinstance(value, str):
+            return None
+        member = str.__new__(cls, value)
+        member._name_, member._value_ = value.upper(), value
+        return member
+
+    def __reduce_ex__(self, protocol: object) -> tuple[type[Self], tuple[str]]:
+        # Early releases of Python 3.11 pickle by name, which an unlisted value does not have.
+        return type(self), (self.value,)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class StepKind(_OpenEnum):
+    CREATE = "create"
+    COMMAND = "command"
+    WRITE = "write"
+    EDIT = "edit"
+    DELETE = "delete"
+    COPY = "copy"
+    BACKGROUND = "background"
+    """The start or the end of a background command, or what it wrote in between."""
+    TERMINAL = "terminal"
+    FORK = "fork"
+    REWIND = "rewind"
+    SYNC = "sync"
+    CONFIG = "config"
+    SERVICE = "service"
+    MODEL = "model"
+    MESSAGE = "message"
+    PULL = "pull"
+    RECOVERY = "recovery"
+    UNREADABLE = "unreadable"
+    """Never stored. A placeholder for a record that is damaged or has a newer format."""
+
+
+class Actor(_OpenEnum):
+    USER = "user"
+    AGENT = "agent"
+    """An agent program, over MCP or running inside."""
+    MODEL = "model"
+    """Hutch's own model loop."""
+    BACKGROUND = "background"
+    """Background commands, when no single agent started them."""
+    UNKNOWN = "unknown"
+    """The actor of an unreadable record."""
+
+
+class EndedBy(_OpenEnum):
+    """Why a command ended, when it did not exit by itself."""
+
+    TIMEOUT = "timeout"
+    CANCEL = "cancel"
+    STOP = "stop"
+    """The user or an agent stopped it, or the worker shut down."""
+    MEMORY = "memory"
+    DISK = "disk"
+    BUDGET = "budget"
+
+
+class LeftOutReason(_OpenEnum):
+    RESERVED_NAME = "reserved_name"
+    IN_SUBMODULE = "in_submodule"
+    PROTECTED = "protected"
+    """The path is hidden or read-only."""
+    TOO_LARGE = "too_large"
+    WRONG_ENCODING = "wrong_encoding"
+    SECRET = "secret"
+    UNKNOWN = "unknown"
+
+
+class LeftOut(Struct, frozen=True, omit_defaults=True):
+    """A change in the workspace that `git add` would take, but that the commit does not hold."""
+
+    path: str
+    """Relative to the workspace. Bytes that are not UTF-8 are written `\\xNN`."""
+    reason: LeftOutReason
+    detail: str = ""
+    """The submodule's path, the size limit or the expected encoding, depending on the reason."""
+    unlisted: int = 0
+    """How many further paths with this reason and detail the record does not list."""
+
+
+class StepDetails(TypedDict, total=False):
+    """Facts that only some kinds of step have. Each docstring starts with those kinds."""
+
+    title: str
+    """create: the environment's title."""
+    base_commit: str
+    """create: the commit that the environment started from."""
+    config: dict[str, Any]
+    """create: the whole config. Left as plain data, since a masked secret can make it invalid."""
+    image: str
+    """create, config, service: the id of the image."""
+    image_name: str | None
+    """config: the image's name as it was given."""
+    setup: Sequence[str]
+    """config: the new set-up commands."""
+    variables: dict[str, str]
+    """command, background, terminal: extra environment variables. config: the new ones."""
+    bounds: dict[str, Any]
+    """config: the changed section, `network` or `budget`, under its name."""
+    cwd: str
+    """command, background, terminal: the working directory, if one was given."""
+    timeout: float | None
+    """command, background, terminal: in seconds. JSON stores an infinite one as null."""
+    use_entrypoint: bool
+    """command, background, terminal: whether the image's entrypoint ran the command."""
+    name: str
+    """command, background: the process that was left running. service: the one added."""
+    ports: Sequence[int]
+    """background: the ports that the command exposes."""
+    ended: str
+    """background: the name of the process whose end this step records."""
+    service: dict[str, Any]
+    """service: the config of the service that was added, as plain data."""
+    stopped: Sequence[str]
+    """service: the names of the services that were stopped."""
+    path: str
+    """write, edit, delete, copy: the absolute path that was asked for."""
+    parent: str
+    """fork: the origin, as `ID@STEP`."""
+    step: int
+    """rewind: the step that it went back to."""
+    ref: str
+    """sync: the ref that was merged in."""
+    commit: str
+    """sync: the commit that `ref` pointed to."""
+    conflicts: Sequence[str]
+    """sync: the paths that were left with conflicts."""
+    remote: str
+    """pull: the git remote that the environment came from."""
+
+
 class Caller(Struct, frozen=True):
     """Who asks for a step."""
 
-    actor: str = "user"
-    """`agent` (over MCP), `model` (Hutch's own loop) or `user`."""
+    actor: str = Actor.USER
     name: str | None = None
     """The person's git name, the agent program or the model."""
 
     @property
     def is_person(self) -> bool:
-        return self.actor == "user"
+        return self.actor == Actor.USER
 
 
 class FileChange(Struct, frozen=True):
@@ -70,8 +211,6 @@ class ModelTurn(Struct, frozen=True, kw_only=True):
 class Step(Struct, kw_only=True):
     step: int
     kind: str
-    """create, command, write, edit, delete, copy, background, terminal, fork, rewind, sync,
-    config, service, model, message, pull or recovery. A reader must accept others too."""
     actor: str
     actor_name: str | None = None
     explanation: str = ""
@@ -80,23 +219,25 @@ class Step(Struct, kw_only=True):
     argv: list[str] | None = None
     exit_code: int | None = None
     ended_by: str | None = None
-    """timeout, cancel, memory, disk or budget, when the command did not end by itself."""
     started: datetime
     seconds: float = 0.0
     peak_memory: int | None = None
     commit: str | None = None
     output: str = ""
     """Head and tail of both streams. The attachments `stdout` and `stderr` hold more."""
+    output_lines: int | None = None
+    """How many lines the whole output had. None if they were not counted, as in older records."""
     files: list[FileChange] = []
     """What git tracks, relative to the workspace."""
     other_files: list[FileChange] = []
     """Everything else, by absolute path."""
+    left_out: list[LeftOut] = []
     processes: list[Process] = []
     network: list[NetworkAttempt] = []
     queries: list[Query] = []
     model: ModelTurn | None = None
     notes: list[str] = []
-    """What the caller should know, such as a file left out of git or a refused host."""
+    """What the caller should know, such as a refused host. For people: code reads the fields."""
     omitted: dict[str, int] = {}
+    """Entries cut from a list, by the field's name; bytes cut from an attachment, by its name."""
     details: dict[str, Any] = {}
-    """Facts of one kind of step. Step 0 holds `config`, `image`, `base_commit` and `title`."""

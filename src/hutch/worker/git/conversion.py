@@ -9,10 +9,18 @@ _IDENT = re.compile(rb"\$Id:[^$\n]*\$")
 _UNPRINTABLE = bytes(set(range(32)) - set(b"\b\t\n\f\r\x1b")) + b"\x7f"
 
 
+class WrongEncoding(ValueError):
+    """The file is not in the encoding that its `working-tree-encoding` attribute names."""
+
+    def __init__(self, expected: str) -> None:
+        super().__init__(f"not {expected}")
+        self.expected = expected
+
+
 def to_git(data: bytes, attributes: Attributes, stored: Callable[[], bytes]) -> bytes:
-    """`stored` gives the file's last committed version. Raises ValueError for a wrong encoding."""
+    """`stored` gives the file's last committed version. May raise `WrongEncoding`."""
     if isinstance(encoding := attributes.get(b"working-tree-encoding"), bytes) and encoding:
-        data = _as_utf8(data, encoding.decode().upper())
+        data = _as_utf8(data, encoding.decode(errors="replace").upper())
     if b"\r\n" in data and _is_text(data, attributes, stored):
         data = data.replace(b"\r\n", b"\n")
     if attributes.get(b"ident") is True:
@@ -24,7 +32,7 @@ def _as_utf8(data: bytes, encoding: str) -> bytes:
     try:
         return data.decode("UTF-16" if encoding == "UTF-16LE-BOM" else encoding).encode()
     except (LookupError, ValueError):
-        raise ValueError(f"not {encoding}") from None
+        raise WrongEncoding(encoding) from None
 
 
 def _is_text(data: bytes, attributes: Attributes, stored: Callable[[], bytes]) -> bool:

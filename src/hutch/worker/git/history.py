@@ -78,7 +78,8 @@ class History:
             new = staging.stage(changes)
         result = staging.result
         if like:
-            result.notes.clear()  # What a merge writes is in its tree, whatever rules it breaks.
+            # What a merge writes is in its tree, whatever rules it breaks.
+            result.left_out.clear()
         if new != old or extra_parents:
             changed = self._trees.changed_files(old, new)
             if like:

@@ -2,18 +2,20 @@
 
 import os
 import stat
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 
 from hutch.core.config import Config
+from hutch.core.left_out import PATHS_PER_NOTE, left_out_notes
 from hutch.core.patterns import Patterns
-from hutch.core.record_format import IN_SUBMODULE, LARGEST_FILE, LEFT_OUT
-from hutch.core.records import MOST_LISTED, ChangeKind, FileChange
+from hutch.core.record_format import LARGEST_FILE
+from hutch.core.records import MOST_LISTED, ChangeKind, FileChange, LeftOut, LeftOutReason
 from hutch.core.text import path_text, size_text
 from hutch.worker.git import ignores
-from hutch.worker.git.conversion import to_git
+from hutch.worker.git.conversion import WrongEncoding, to_git
 from hutch.worker.git.lfs import LONGEST_POINTER, LargeFiles, chunks_of, digest_in
 from hutch.worker.git.trees import (
     FILE,
@@ -31,7 +33,6 @@ from hutch.worker.layers.view import Change, Found, View
 
 _LARGEST_LFS_FILE = 5 << 30
 _LARGEST_RULES = 1 << 20
-_MOST_NAMED = 5
 _MOST_UNWRITTEN = 50_000
 
 _patterns = lru_cache(maxsize=64)(Patterns)
@@ -43,7 +44,11 @@ class Committed:
     files: list[FileChange] = field(default_factory=list)
     other_files: list[FileChange] = field(default_factory=list)
     omitted: dict[str, int] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+
+    @property
+    def notes(self) -> list[str]:
+        return left_out_notes(self.left_out)
 
     def list_tracked(self, differences: Iterable[Difference]) -> None:
         for path, old, new in differences:
@@ -60,8 +65,11 @@ class Committed:
             self.omitted[name] = self.omitted.get(name, 0) + 1
 
 
-class _LeftOut(Exception):
-    """A file that git would take cannot be committed. The argument is the reason."""
+class _CannotCommit(Exception):
+    """A file that `git add` would take has to stay out of the commit."""
+
+    def __init__(self, reason: LeftOutReason, detail: str = "") -> None:
+        self.reason, self.detail = reason, detail
 
 
 class Staging:
@@ -89,8 +97,8 @@ class Staging:
         self._ignores = ignores.Ignores(lambda path: self._rules_in(after, path))
         self._attributes = ignores.AttributeRules(lambda path: self._rules_in(after, path))
         self._revealed: list[bytes] = []
-        self._named: dict[str, list[bytes]] = defaultdict(list)
-        self._left_out: Counter[str] = Counter()
+        # The inner dictionaries serve as ordered sets of paths.
+        self._left_out: dict[tuple[LeftOutReason, str], dict[bytes, None]] = defaultdict(dict)
         self._edits = 0
 
     def stage(self, changes: Iterable[Change]) -> str:
@@ -106,10 +114,7 @@ class Staging:
                 self.result.list_other(change.path, change.kind)
         for folder in self._revealed:
             self._add_untracked(folder)
-        for reason, paths in self._named.items():
-            more = self._left_out[reason] - len(paths)
-            named = ", ".join(map(path_text, paths)) + (f" and {more:,} more" if more else "")
-            self.result.notes.append(f"{LEFT_OUT}{named} ({reason})")
+        self._list_left_out()
         return self._editor.write()
 
     def _take(self, path: bytes, change: Change) -> bool:
@@ -123,7 +128,7 @@ class Staging:
             if tracked:
                 self._remove(path, tracked)
             elif (submodule := self._submodule_around(path)) and not self._ignores.covers(path):
-                self._leave_out(path, IN_SUBMODULE + path_text(submodule))
+                self._left_out[LeftOutReason.IN_SUBMODULE, path_text(submodule)][path] = None
             return tracked is not None
         if change.is_folder:
             return False
@@ -138,8 +143,8 @@ class Staging:
         try:
             self._check_place(path, found, tracked)
             entry = self._entry(path, found, tracked)
-        except _LeftOut as reason:
-            self._leave_out(path, str(reason))
+        except _CannotCommit as error:
+            self._left_out[error.reason, error.detail][path] = None
             return False
         if entry or tracked:
             self._set(path, entry)
@@ -147,14 +152,14 @@ class Staging:
 
     def _check_place(self, path: bytes, found: Found, tracked: Entry | None) -> None:
         if ignores.is_reserved(path, is_link=stat.S_ISLNK(found.status.st_mode)):
-            raise _LeftOut("git reserves the name")
+            raise _CannotCommit(LeftOutReason.RESERVED_NAME)
         if tracked is None and (submodule := self._submodule_around(path)):
-            raise _LeftOut(IN_SUBMODULE + path_text(submodule))
+            raise _CannotCommit(LeftOutReason.IN_SUBMODULE, path_text(submodule))
         if self._protected and (
             self._protected.matches(path)
             or any(self._protected.matches(each) for each, _ in self._trees.files(path, tracked))
         ):
-            raise _LeftOut("the path is hidden or read-only")
+            raise _CannotCommit(LeftOutReason.PROTECTED)
 
     def _entry(self, path: bytes, found: Found, tracked: Entry | None) -> Entry | None:
         mode = found.status.st_mode
@@ -173,7 +178,7 @@ class Staging:
         attributes = self._attributes.of(path)
         is_lfs = attributes.get(b"filter") == b"lfs"
         if found.status.st_size > (largest := _LARGEST_LFS_FILE if is_lfs else LARGEST_FILE):
-            raise _LeftOut(f"larger than {size_text(largest)}")
+            raise _CannotCommit(LeftOutReason.TOO_LARGE, size_text(largest))
         with open(found.source, "rb") as file:
             data = file.read(LONGEST_POINTER if is_lfs else found.status.st_size)
         if is_lfs and data and not digest_in(data):
@@ -181,8 +186,8 @@ class Staging:
         self._check_for_secrets(data)
         try:
             return to_git(data, attributes, lambda: self._stored(tracked))
-        except ValueError as error:
-            raise _LeftOut(f"{error}, which .gitattributes asks for") from None
+        except WrongEncoding as error:
+            raise _CannotCommit(LeftOutReason.WRONG_ENCODING, error.expected) from None
 
     def _stored(self, entry: Entry | None) -> bytes:
         is_file = entry and entry.mode in (FILE, PROGRAM)
@@ -197,7 +202,7 @@ class Staging:
 
     def _check_for_secrets(self, data: bytes) -> None:
         if any(secret in data for secret in self._secrets):
-            raise _LeftOut("contains a secret")
+            raise _CannotCommit(LeftOutReason.SECRET)
 
     def _remove(self, path: bytes, entry: Entry) -> None:
         for each, _ in self._trees.files(path, entry):
@@ -216,10 +221,14 @@ class Staging:
                 return path if entry.mode == SUBMODULE else None
         return None
 
-    def _leave_out(self, path: bytes, reason: str) -> None:
-        if path not in (named := self._named[reason]):
-            self._left_out[reason] += 1
-            named += [path][: _MOST_NAMED - len(named)]
+    def _list_left_out(self) -> None:
+        """Every reason keeps the paths that its note names, even when the list is full."""
+        listed = self.result.left_out
+        for (reason, detail), paths in self._left_out.items():
+            room = max(MOST_LISTED - len(listed), PATHS_PER_NOTE)
+            *first, last = map(path_text, islice(paths, room))
+            listed += [LeftOut(path, reason, detail) for path in first]
+            listed.append(LeftOut(last, reason, detail, unlisted=max(len(paths) - room, 0)))
 
     def _notice_new_rules(self, path: bytes) -> None:
         """Fewer ignore rules can reveal files that the step did not touch."""
