@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from hutch.agent.detach import detach as detach
     from hutch.agent.inside import run_agent as run_agent
     from hutch.agent.transcript import Listener as Listener
+    from hutch.core.checks import Check as Check
     from hutch.core.records import Step as Step
     from hutch.errors import Error as Error
     from hutch.functions.authoring import deps as deps
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from hutch.sdk.changes import Changes as Changes
     from hutch.sdk.environment import Environment as Environment
     from hutch.sdk.environment.commands import Result as Result
-    from hutch.sdk.environment.oversight import Check as Check
     from hutch.sdk.project import Project as Project
     from hutch.sdk.project import open as open
     from hutch.sdk.runners import Runners as Runners
@@ -36,7 +36,7 @@ __version__ = VERSION
 # Loaded on first use: the worker and the command line import this package too.
 _HOMES = {
     "Changes": "hutch.sdk.changes",
-    "Check": "hutch.sdk.environment.oversight",
+    "Check": "hutch.core.checks",
     "Conversation": "hutch.agent.conversation",
     "Environment": "hutch.sdk.environment",
     "Error": "hutch.errors",

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from hutch.client.config import check_mounts
 from hutch.client.git.transfer import send_base
-from hutch.client.host.access import access_for, remember_grant
+from hutch.client.host.access import resolve_access
+from hutch.client.host.secret_sources import sources_in
 from hutch.client.images.resolve import provide_image
 from hutch.core.config import Config
 from hutch.core.environments import Base
@@ -35,6 +36,7 @@ def create(
     runner = project.workers.place(config.runner)
     check_mounts(config, runner)
     included = repository.included_files(config.files)
+    sources = sources_in(config, runner)
     request = Create(
         project=repository.id,
         name=name,
@@ -43,7 +45,7 @@ def create(
         base=base,
         author=repository.identity(),
         config=config,
-        access=access_for(project, config, runner),
+        access=resolve_access(sources, project.home, project.root, project.progress),
         image=image_id or provide_image(project, runner, config.image),
         service_images={
             each: provide_image(project, runner, service.image)
@@ -66,5 +68,5 @@ def create(
             call.end()
         details = call.result(project.progress)
     environment = Environment(project, details.id, runner)
-    remember_grant(environment, config)
+    environment.save_secret_sources(sources)
     return environment

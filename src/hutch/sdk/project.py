@@ -2,15 +2,15 @@
 
 import builtins
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
-from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
-from hutch.client.connection.workers import Workers
+from hutch.client.connection.project import ProjectContext, list_environments
 from hutch.client.git.repository import Repository
 from hutch.core.config import Config
 from hutch.core.environments import Base, Summary
@@ -18,14 +18,11 @@ from hutch.core.names import pick_name
 from hutch.core.records import Caller
 from hutch.errors import Error
 from hutch.sdk.environment import Environment
-from hutch.util.user_dirs import state_folder
 from hutch.wire.connection import Progress
 from hutch.wire.messages.environments import ListEnvironments
 
 if TYPE_CHECKING:
     from hutch.sdk.prune import Pruned
-
-_LISTING_SECONDS = 3
 
 
 def open(
@@ -38,24 +35,17 @@ def open(
     return Project(Repository.discover(Path(path)), caller=caller, progress=progress)
 
 
-class Project:
+def project_of(env: Environment) -> "Project":
+    """The project that an environment was got from."""
+    assert isinstance(env.project, Project)
+    return env.project
+
+
+class Project(ProjectContext):
     """Safe to share between threads. Closing it leaves its environments as they are."""
 
-    def __init__(
-        self,
-        repository: Repository,
-        *,
-        caller: Caller | None = None,
-        progress: Progress | None = None,
-    ) -> None:
-        self.repository = repository
-        self.home = state_folder()
-        self.progress: Progress = progress or (lambda line: None)
-        self.workers = Workers(self.home, repository, lambda line: self.progress(line))
-        self.unreachable: dict[str, Error] = {}
-        """The runners that the last `list` could not ask."""
-        if caller:
-            self.caller = caller
+    unreachable: Mapping[str, Error] = MappingProxyType({})
+    """The runners that the last `list` could not ask."""
 
     def __enter__(self) -> Self:
         return self
@@ -65,16 +55,6 @@ class Project:
 
     def close(self) -> None:
         self.workers.close()
-
-    @cached_property
-    def caller(self) -> Caller:
-        return Caller("user", self.repository.identity().name)
-
-    def config(self) -> Config:
-        """The settings that a new environment gets. Raises if they need `hutch trust`."""
-        from hutch.client.config import load_config
-
-        return load_config(self.repository, self.home, self.progress)
 
     def create(
         self,
@@ -114,15 +94,13 @@ class Project:
 
     def list(self) -> builtins.list[Summary]:
         """Every environment on every runner, most recently updated first."""
-        request = ListEnvironments(project=self.repository.id)
-        replies, self.unreachable = self.workers.ask_all(request, seconds=_LISTING_SECONDS)
-        found = [replace(each, runner=runner) for runner in replies for each in replies[runner]]
-        return sorted(found, key=lambda summary: summary.updated, reverse=True)
+        found, self.unreachable = list_environments(self)
+        return found
 
     def get(self, name: str) -> Environment:
         """The environment with this id or unambiguous prefix."""
         replies, errors = self.workers.ask_all(
-            ListEnvironments(project=self.repository.id),
+            ListEnvironments(project=self.id),
             until=lambda found: any(each.id == name for each in found),
         )
         runners = {each.id: runner for runner in replies for each in replies[runner]}

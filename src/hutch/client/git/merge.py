@@ -15,8 +15,9 @@ from typing import NamedTuple, NoReturn
 from msgspec import Struct
 
 from hutch.client.git import commit as committing
+from hutch.client.git.command import git_error
 from hutch.client.git.refs import branch_ref
-from hutch.client.git.repository import Repository, failure
+from hutch.client.git.repository import Repository
 from hutch.client.git.snapshots import snapshot, spare_index
 from hutch.client.git.trees import (
     Merged,
@@ -173,7 +174,7 @@ def _leave_merge_conflict(
     theirs = branch_ref(work.env).removeprefix("refs/remotes/") if is_current else work.tip
     done = repository.run("merge", *options, "-m", message, theirs, hooks=hooks, check=False)
     if not (repository.git_folder / "MERGE_HEAD").exists():
-        raise failure(done.stderr)
+        raise git_error(done.stderr)
     raise Conflict(
         f"{work.env} conflicts with your commits in {named(result.conflicts)}", hint=hint
     )
@@ -195,7 +196,7 @@ def _leave_conflict(
     change = repository.note(wanted, repository.note(since), message=message)
     done = repository.run("cherry-pick", "--no-commit", change, check=False)
     if done.returncode > 1:
-        raise failure(done.stderr)
+        raise git_error(done.stderr)
     work.set_mark(wanted, is_clean=False)
     raise Conflict(
         f"{work.env} conflicts with your commits in {named(result.conflicts)}",

@@ -11,23 +11,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from hutch.client.git.command import GitFailed as GitFailed
+from hutch.client.git.command import git_error, run_git, start_git
 from hutch.core.config import Files
 from hutch.core.environments import Base, Identity
 from hutch.errors import Error, InvalidInput, NotFound, Unavailable
 from hutch.util.files import save_file
 
-# Set when Hutch is called from a hook or an alias; they would point git at another repository.
-_LOCATIONS = frozenset(
-    f"GIT_{name}"
-    for name in ("DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "OBJECT_DIRECTORY", "PREFIX")
-)
-_SETTINGS = ("-c", "core.fsmonitor=false", "-c", "submodule.recurse=false")
 _SETTINGS_SECONDS = 1
-_NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
-
-
-class GitFailed(Error):
-    """One of git's commands failed. The message is git's own."""
 
 
 class Repository:
@@ -48,7 +39,7 @@ class Repository:
             raise NotFound(f"{place} does not exist", hint="Give a path in a git repository.")
         asked = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
         folder = place if place.is_dir() else place.parent
-        done = _finish(_start(folder, ("rev-parse", "--path-format=absolute", *asked)), b"")
+        done = run_git("rev-parse", "--path-format=absolute", *asked, folder=folder, check=False)
         if done.returncode:
             raise _not_opened(place, done.stderr.decode(errors="replace").strip())
         *folders, algorithm = os.fsdecode(done.stdout).removesuffix("\n").split("\n")
@@ -100,10 +91,9 @@ class Repository:
         hooks: bool = False,
         variables: Mapping[str, str] = {},
     ) -> subprocess.CompletedProcess[bytes]:
-        done = _finish(_start(self.root, args, hooks, variables), input)
-        if check and done.returncode:
-            raise failure(done.stderr or done.stdout)
-        return done
+        return run_git(
+            *args, folder=self.root, input=input, check=check, hooks=hooks, variables=variables
+        )
 
     def git(self, *args: str, **options: Any) -> str:
         """A command's output, without the last newline. The options are those of `run`."""
@@ -115,7 +105,7 @@ class Repository:
 
     def start(self, *args: str, **options: Any) -> subprocess.Popen[bytes]:
         """A command with pipes, for data of any size."""
-        return _start(self.root, args, **options)
+        return start_git(*args, folder=self.root, **options)
 
     @property
     def settings(self) -> dict[str, str]:
@@ -221,35 +211,6 @@ class Repository:
         return [path for path in found if not path.endswith("/") and not hidden.matches(path)]
 
 
-def failure(complaint: bytes) -> GitFailed:
-    text = complaint.decode(errors="replace").strip()
-    return GitFailed("git: " + re.sub(r"^(fatal|error): ", "", text, flags=re.MULTILINE))
-
-
-def _start(
-    folder: Path,
-    args: tuple[str, ...],
-    hooks: bool = False,
-    variables: Mapping[str, str] = {},
-    **options: Any,
-) -> subprocess.Popen[bytes]:
-    inherited = {name: value for name, value in os.environ.items() if name not in _LOCATIONS}
-    argv = ["git", "-C", str(folder), *_SETTINGS, *(() if hooks else _NO_HOOKS), *args]
-    pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    try:
-        return subprocess.Popen(argv, env=inherited | dict(variables), **(pipes | options))
-    except FileNotFoundError:
-        raise Unavailable("git is not installed", hint="Install git 2.38 or newer.") from None
-    except ValueError:
-        raise InvalidInput("a name or a path holds a null character") from None
-
-
-def _finish(process: subprocess.Popen[bytes], input: bytes) -> subprocess.CompletedProcess[bytes]:
-    with process:
-        output, complaint = process.communicate(input)
-    return subprocess.CompletedProcess(process.args, process.returncode, output, complaint)
-
-
 def _not_opened(place: Path, complaint: str) -> Error:
     if (
         not any(
@@ -264,4 +225,4 @@ def _not_opened(place: Path, complaint: str) -> Error:
         return NotFound(
             f"{place} is not in a work tree", hint="Go to a checkout; `git worktree add` makes one."
         )
-    return failure(complaint.encode())
+    return git_error(complaint.encode())

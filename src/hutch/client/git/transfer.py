@@ -12,8 +12,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from hutch.client.git import packs
+from hutch.client.git.command import GitFailed, git_error
 from hutch.client.git.refs import BRANCHES, REMOTE, branch_ref, records_ref, taken_ref
-from hutch.client.git.repository import GitFailed, Repository, failure
+from hutch.client.git.repository import Repository
 from hutch.core.environments import Base
 from hutch.errors import Damaged, Error
 from hutch.wire.connection import Connection, Progress
@@ -188,7 +189,7 @@ def _take_pack(repository: Repository, chunks: Iterator[bytes]) -> None:
                 sink.writelines(itertools.chain([first], chunks))
         if process.returncode:
             complaints.seek(0)
-            raise failure(complaints.read())
+            raise git_error(complaints.read())
 
 
 def _is_whole(repository: Repository, commits: Iterable[str]) -> bool:

@@ -5,7 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hutch.client.git.repository import Repository, failure
+from hutch.client.git.command import git_error
+from hutch.client.git.repository import Repository
 from hutch.client.git.snapshots import joined, spare_index
 from hutch.core.patterns import Patterns
 from hutch.core.records import ChangeKind
@@ -81,7 +82,7 @@ def merge_commits(repository: Repository, ours: str, theirs: str) -> Merged:
     if done.returncode == _USAGE_ERROR:
         raise Unavailable("this git cannot merge in memory", hint="Install git 2.38 or newer.")
     if not done.stdout:
-        raise failure(done.stderr)
+        raise git_error(done.stderr)
     tree, *conflicts = os.fsdecode(done.stdout).split("\0")[:-1]
     # Some conflicts, such as one between two renamed folders, belong to no file.
     return Merged(tree, conflicts or ["."] * done.returncode)

@@ -1,8 +1,4 @@
-"""What an environment is given from the user's side: secrets, mirrors, authorities, proxies.
-
-A worker can ask for the secrets again after a restart. What it gets then is decided by the note
-that this side kept at creation, never by anything that the worker says.
-"""
+"""What an environment is given from the user's side: secrets, mirrors, certificates, proxies."""
 
 import os
 import socket
@@ -12,56 +8,22 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from hutch.client.host.secret_sources import SecretSources, read_sources
 from hutch.client.host.settings import survey
-from hutch.core.config import Config, Network
-from hutch.core.names import check_name
+from hutch.core.config import Network
 from hutch.core.network.certificates import merge_bundles
 from hutch.errors import ConfigError, Refused
-from hutch.wire.messages.network import Access, SupplyAccess
+from hutch.wire.connection import Progress
+from hutch.wire.messages.network import Access
 
 if TYPE_CHECKING:
-    from hutch.sdk.environment.base import Handle
-    from hutch.sdk.project import Project
+    from hutch.client.connection.environment import EnvironmentConnection
+
+read_grant = read_sources
 
 
-class Grant(msgspec.Struct, frozen=True, kw_only=True):
-    """Where an environment's secrets come from. It holds none of them."""
-
-    runner: str
-    secrets: dict[str, str] = {}
-    databases: dict[str, str] = {}
-    ssh_agent: str | None = None
-    """The agent's socket at creation, which is empty if there was none."""
-
-
-def access_for(project: "Project", config: Config, runner: str) -> Access:
-    return _resolve(project, _grant_for(config, runner))
-
-
-def remember_grant(env: "Handle", config: Config) -> None:
-    _store(env, _grant_for(config, env.runner))
-
-
-def inherit_grant(fork: "Handle", parent: "Handle") -> None:
-    _store(fork, _grant_of(parent))
-
-
-def forget_grant(env: "Handle") -> None:
-    _path_of(env).unlink(missing_ok=True)
-
-
-def supply_secrets(env: "Handle") -> None:
-    access = _resolve(env.project, _grant_of(env))
-    env.connection.call(env.request(SupplyAccess, access=access))
-
-
-def read_grant(home: Path, project: str, env: str, runner: str) -> Grant:
-    """An empty one, unless this user created that environment on that runner."""
-    try:
-        grant = msgspec.json.decode(_path(home, project, env).read_bytes(), type=Grant)
-    except (FileNotFoundError, msgspec.DecodeError):
-        return Grant(runner=runner)
-    return grant if grant.runner == runner else Grant(runner=runner)
+def inherit_grant(fork: "EnvironmentConnection", parent: "EnvironmentConnection") -> None:
+    fork.save_secret_sources(parent.secret_sources())
 
 
 def check_destination(network: Network, host: str, port: int) -> None:
@@ -90,26 +52,17 @@ def check_destination(network: Network, host: str, port: int) -> None:
         )
 
 
-def _grant_for(config: Config, runner: str) -> Grant:
-    return Grant(
-        runner=runner,
-        secrets={name: secret.source for name, secret in config.secrets.items()},
-        databases={name: database.url for name, database in config.databases.items()},
-        ssh_agent=os.environ.get("SSH_AUTH_SOCK", "") if config.network.ssh_agent else None,
-    )
-
-
-def _resolve(project: "Project", grant: Grant) -> Access:
-    access = survey(project.home, is_local=grant.runner == "local", progress=project.progress)
-    if not (grant.secrets or grant.databases):
+def resolve_access(sources: SecretSources, home: Path, root: Path, progress: Progress) -> Access:
+    """Look up the secrets' values and this machine's settings. Relative paths start at `root`."""
+    access = survey(home, is_local=sources.runner == "local", progress=progress)
+    if not (sources.secrets or sources.databases):
         return access
     from hutch.client.host.secrets import resolve, resolve_database
 
-    root = project.repository.root
-    databases = {name: resolve_database(name, url, root) for name, url in grant.databases.items()}
+    databases = {name: resolve_database(name, url, root) for name, url in sources.databases.items()}
     return msgspec.structs.replace(
         access,
-        secrets={name: resolve(name, source, root) for name, source in grant.secrets.items()},
+        secrets={name: resolve(name, source, root) for name, source in sources.secrets.items()},
         databases=databases,
         database_authorities=dict(
             filter(None, (_authority(url, root) for url in databases.values()))
@@ -126,25 +79,3 @@ def _authority(url: str, root: Path) -> tuple[str, bytes] | None:
         if certificates := merge_bundles((root / os.path.expanduser(path)).read_bytes()):
             return path, certificates
     raise ConfigError(f"{path} holds no certificate", hint="Check `sslrootcert` in the URL.")
-
-
-def _grant_of(env: "Handle") -> Grant:
-    return read_grant(env.project.home, env.project.repository.id, env.id, env.runner)
-
-
-def _store(env: "Handle", grant: Grant) -> None:
-    if grant == Grant(runner=grant.runner):
-        forget_grant(env)
-        return
-    path = _path_of(env)
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    path.write_bytes(msgspec.json.encode(grant))
-
-
-def _path_of(env: "Handle") -> Path:
-    return _path(env.project.home, env.project.repository.id, env.id)
-
-
-def _path(home: Path, project: str, env: str) -> Path:
-    # Both names can come from a worker.
-    return home / "grants" / f"{check_name(env)}.{project.encode().hex()[:160]}.json"

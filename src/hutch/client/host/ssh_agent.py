@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from hutch.client.host.access import read_grant
+from hutch.client.host.secret_sources import read_sources
 from hutch.core.network.ssh_agent import FAILURE, framed, is_harmless, read_message
 from hutch.errors import Error
 from hutch.util.sockets import connect_to
@@ -36,7 +36,7 @@ def serve(connection: Connection, home: Path, runner: str) -> None:
 
 def _answer(question: AgentMessage, home: Path, runner: str) -> bytes:
     """Empty if this side has no agent for that environment."""
-    granted = read_grant(home, question.project, question.env, runner).ssh_agent
+    granted = read_sources(home, question.project, question.env, runner).ssh_agent
     if granted is None:
         return b""
     if not is_harmless(question.body):

@@ -11,9 +11,9 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from msgspec.structs import replace
 
+from hutch.client.connection.environment import EnvironmentConnection
 from hutch.core.records import Step
 from hutch.errors import Error
-from hutch.sdk.environment.base import Handle
 from hutch.wire.connection import Call
 from hutch.wire.messages.base import Stream
 from hutch.wire.messages.commands import Command, Run, WindowSize
@@ -23,7 +23,7 @@ _END_OF_INPUT = b"\x04"
 _RESIZED, _HANG_UP, _DONE = b"r", b"h", b"d"
 
 
-def attach(env: Handle, command: Command, *, explanation: str = "") -> Step:
+def attach(env: EnvironmentConnection, command: Command, *, explanation: str = "") -> Step:
     """Run a command on a PTY inside. Keys, Ctrl-C too, go to it until it ends."""
     variables = {"TERM": os.environ.get("TERM") or "xterm"}
     if not command.argv:

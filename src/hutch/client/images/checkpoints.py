@@ -6,8 +6,9 @@ import os
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.images.choices import check_choice
 from hutch.client.images.formats import oci_architecture
 from hutch.client.images.scratch import scratch_for
@@ -17,13 +18,10 @@ from hutch.errors import Error, InvalidInput, NotFound
 from hutch.wire.connection import Call
 from hutch.wire.messages.images import ExportedImage, ExportImage
 
-if TYPE_CHECKING:
-    from hutch.sdk.environment.base import Handle
-
 _MEDIA = "application/vnd.oci.image"
 
 
-def checkpoint(env: "Handle", destination: str) -> str:
+def checkpoint(env: EnvironmentConnection, destination: str) -> str:
     rules = None if env.caller.is_person else env.inspect().config.network
     name = _parse_destination(destination)
     if rules:
@@ -74,7 +72,7 @@ def _save(layout: Path, name: FileName, default_tag: str) -> str:
     return f"docker-archive:{path}"
 
 
-def _write_layout(env: "Handle", folder: Path) -> None:
+def _write_layout(env: EnvironmentConnection, folder: Path) -> None:
     def talk(call: Call[ExportedImage]) -> tuple[dict[str, Any], ExportedImage]:
         return _add_blob(folder, "layer.v1.tar", call.chunks()), call.result()
 

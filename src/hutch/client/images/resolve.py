@@ -2,8 +2,10 @@
 
 import os
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from pathlib import Path
 
+from hutch.client.connection.environment import EnvironmentConnection
+from hutch.client.connection.project import ProjectContext
 from hutch.core.config import Config, Network
 from hutch.core.image_names import (
     HOST,
@@ -18,19 +20,15 @@ from hutch.errors import Disconnected, Error, NotFound, Refused
 from hutch.util.user_dirs import config_folder
 from hutch.wire.messages.images import FindImage, ProvideHostImage
 
-if TYPE_CHECKING:
-    from hutch.sdk.environment.base import Handle
-    from hutch.sdk.project import Project
-
 _MANAGER_VARIABLES = ("PYENV_VERSION", "RBENV_VERSION", "RUSTUP_HOME", "UV_PYTHON_INSTALL_DIR")
 
 
 def provide_image(
-    project: "Project",
+    project: ProjectContext,
     runner: str,
     reference: str | None,
     *,
-    chosen_in: "Handle | None" = None,
+    chosen_in: EnvironmentConnection | None = None,
     pinned: str | None = None,
     latest: bool = False,
 ) -> str:
@@ -71,7 +69,7 @@ def provide_image(
     return id
 
 
-def _rules_for_agent(project: "Project", config: Config, reference: str) -> Network | None:
+def _rules_for_agent(project: ProjectContext, config: Config, reference: str) -> Network | None:
     """None for an image that the user has chosen already."""
     from hutch.client.images.choices import check_choice
 
@@ -79,7 +77,7 @@ def _rules_for_agent(project: "Project", config: Config, reference: str) -> Netw
     if reference == HOST:
         from hutch.client.config import preview_config
 
-        if {config.image, preview_config(project.repository.root).image}.isdisjoint({None, HOST}):
+        if {config.image, preview_config(_root(project)).image}.isdisjoint({None, HOST}):
             raise Refused(
                 "the host image shows the user's machine, and this project does not use it",
                 hint="Name an image in a registry, or ask the user.",
@@ -90,14 +88,14 @@ def _rules_for_agent(project: "Project", config: Config, reference: str) -> Netw
     return None
 
 
-def _is_projects_own(project: "Project", reference: str) -> bool:
+def _is_projects_own(project: ProjectContext, reference: str) -> bool:
     with suppress(Error):
         config = project.config()
         return reference in (config.image, *(each.image for each in config.services.values()))
     return False
 
 
-def _provide_host(project: "Project", runner: str) -> str:
+def _provide_host(project: ProjectContext, runner: str) -> str:
     if runner != "local":
         raise Refused(
             f"the host image cannot work on the runner {runner}",
@@ -106,7 +104,7 @@ def _provide_host(project: "Project", runner: str) -> str:
     request = ProvideHostImage(
         search_path=tuple(os.get_exec_path()),
         home=os.path.expanduser("~"),
-        repository=str(project.repository.root),
+        repository=str(_root(project)),
         private=(str(project.home), str(config_folder())),
         variables={name: os.environ[name] for name in _MANAGER_VARIABLES if name in os.environ},
     )
@@ -114,13 +112,13 @@ def _provide_host(project: "Project", runner: str) -> str:
 
 
 def _provide(
-    project: "Project",
+    project: ProjectContext,
     runner: str,
     name: RegistryName | FileName | BuildName,
     rules: Network | None,
     latest: bool,
 ) -> str:
-    connection, root = project.workers.connection(runner), project.repository.root
+    connection, root = project.workers.connection(runner), _root(project)
     if isinstance(name, FileName):
         name, held_as = _locate(name, str(root))
     else:
@@ -143,6 +141,11 @@ def _provide(
         if isinstance(name, BuildName):
             return fetch.fetch_built(delivery, name, root, scratch)
         return fetch.fetch_named(delivery, name, rules, scratch, latest=latest)
+
+
+def _root(project: ProjectContext) -> Path:
+    """Where relative paths start. A detached run has no checkout, and still adds services."""
+    return project.root if project.has_checkout else project.home
 
 
 def place_and_name(name: FileName, root: str) -> tuple[str, str]:

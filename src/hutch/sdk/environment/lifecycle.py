@@ -21,8 +21,6 @@ class Lifecycle(Review):
         temporary: bool = False,
     ) -> Self:
         """A new environment with this one's whole file system, as it is or was after a step."""
-        from hutch.client.host.access import inherit_grant
-
         request = self.request(
             Fork,
             step=step,
@@ -32,8 +30,8 @@ class Lifecycle(Review):
             explanation=explanation,
             temporary=temporary,
         )
-        fork = type(self)(self.project, self.call(request).id, self.runner, self._caller)
-        inherit_grant(fork, self)
+        fork = type(self)(self.project, self.call(request).id, self.runner, self.own_caller)
+        fork.save_secret_sources(self.secret_sources())
         return fork
 
     def rewind(self, step: int, *, explanation: str = "") -> Step:
@@ -72,8 +70,6 @@ class Lifecycle(Review):
 
     def delete(self, *, force: bool = False) -> None:
         """Remove the environment. The records of merged work stay until they are pruned."""
-        from hutch.client.host.access import forget_grant
-
         if not force and self.has_unmerged_work():
             raise UnmergedWork(
                 f"environment {self.id} has work that is not merged",
@@ -81,4 +77,4 @@ class Lifecycle(Review):
             )
         with self.leaving():
             self.call(self.request(Delete))
-        forget_grant(self)
+        self.save_secret_sources(None)

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 
-from msgspec import Struct
-
+from hutch.core.checks import Check as Check
 from hutch.core.environments import Status
 from hutch.core.records import ModelTurn, Step
 from hutch.errors import InvalidInput, NotFound
@@ -15,17 +14,6 @@ from hutch.sdk.environment.lifecycle import Lifecycle
 from hutch.wire.connection import Call
 from hutch.wire.messages.commands import Annotate
 from hutch.wire.messages.environments import Attend, Say, SetPaused, TakeNews
-
-
-class Check(Struct, frozen=True):
-    """How one of the project's `[checks]` went."""
-
-    name: str
-    command: str
-    passed: bool
-    exit_code: int
-    seconds: float
-    output: str
 
 
 class Oversight(Commands, Lifecycle):
@@ -97,7 +85,7 @@ def take_news(env: Handle) -> list[str]:
 
 def news_after_call(env: Handle) -> list[str]:
     """As `take_news`, which the reply to the call just made mostly says there is no need for."""
-    may_have_news, env._may_have_news = env._may_have_news, True
+    may_have_news, env.may_have_notices = env.may_have_notices, True
     return take_news(env) if may_have_news else []
 
 

@@ -1,0 +1,114 @@
+"""Requests to one environment: building them, signing them, and retrying them."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from hutch.client.connection.project import ProjectContext
+from hutch.client.host.secret_sources import SecretSources, read_sources, write_sources
+from hutch.core.environments import Details
+from hutch.core.records import Caller, Step
+from hutch.errors import Disconnected, SecretsNeeded
+from hutch.wire.connection import Call, Connection
+from hutch.wire.frames import Remark
+from hutch.wire.messages.base import EnvironmentRequest, Reply, StepRequest
+from hutch.wire.messages.environments import Inspect
+from hutch.wire.messages.git import ReadAttachment, ReadSteps
+from hutch.wire.messages.network import SupplyAccess
+
+T = TypeVar("T")
+R = TypeVar("R", bound=EnvironmentRequest[Any])
+
+
+class EnvironmentConnection:
+    """Cheap to make: environments on one worker share the project's connection to it."""
+
+    def __init__(
+        self, project: ProjectContext, id: str, runner: str, caller: Caller | None = None
+    ) -> None:
+        self.project = project
+        self.id = id
+        self.runner = runner
+        self.own_caller = caller
+        """None if steps are recorded under the project's caller."""
+        self.may_have_notices = True
+        """False if the last reply said that no notice is waiting for the agent."""
+
+    @property
+    def caller(self) -> Caller:
+        return self.own_caller or self.project.caller
+
+    @property
+    def worker(self) -> Connection:
+        """The connection to the environment's worker, for calls that must not be retried."""
+        return self.project.workers.connection(self.runner)
+
+    def request(self, kind: type[R], **fields: Any) -> R:
+        """A request about this environment. One that becomes a step gets a call id and a caller."""
+        if issubclass(kind, StepRequest):
+            fields |= {"call_id": os.urandom(12).hex(), "caller": self.caller}
+        return kind(project=self.project.id, env=self.id, **fields)
+
+    def call(self, request: EnvironmentRequest[Reply]) -> Reply:
+        """Send a request and wait for its reply, with the retries of `exchange`."""
+        return self.exchange(request, lambda call: call.result(self.project.progress))
+
+    def exchange(
+        self,
+        request: EnvironmentRequest[Reply],
+        handle: Callable[[Call[Reply]], T],
+        repeatable: Callable[[], bool] = lambda: True,
+        *,
+        data: bytes | None = None,
+    ) -> T:
+        """Open a call that carries data, and return what `handle` makes of it.
+
+        The call is made once more if the worker lacks the environment's secrets, and once more
+        if the connection is lost while `repeatable()` is true.
+        """
+        reconnected = supplied = False
+        while True:
+            self.may_have_notices = True
+            try:
+                with self.worker.open(request, data) as call:
+                    outcome = handle(call)
+                    self.may_have_notices = call.remark != Remark.NO_NEWS
+                    return outcome
+            except SecretsNeeded:
+                if supplied:
+                    raise
+                self._supply_secrets()
+                supplied = True
+            except Disconnected:
+                if reconnected or not repeatable():
+                    raise
+                reconnected = True
+
+    def inspect(self) -> Details:
+        return replace(self.call(self.request(Inspect)), runner=self.runner)
+
+    def steps(self, first: int = 0, last: int | None = None) -> Iterator[Step]:
+        with self.worker.open(self.request(ReadSteps, first=first, last=last)) as call:
+            yield from call.items(Step)
+
+    def attachment(self, step: int, name: str) -> bytes:
+        request = self.request(ReadAttachment, step=step, name=name)
+        return self.exchange(request, lambda call: b"".join(call.chunks()))
+
+    def secret_sources(self) -> SecretSources:
+        """What this machine agreed to give the environment when it was made."""
+        return read_sources(self.project.home, self.project.id, self.id, self.runner)
+
+    def save_secret_sources(self, sources: SecretSources | None) -> None:
+        """None removes them."""
+        write_sources(self.project.home, self.project.id, self.id, sources)
+
+    def _supply_secrets(self) -> None:
+        from hutch.client.host.access import resolve_access
+
+        project = self.project
+        root = project.root if project.has_checkout else project.home
+        access = resolve_access(self.secret_sources(), project.home, root, project.progress)
+        self.worker.call(self.request(SupplyAccess, access=access))
