@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from hutch.functions.scope import Output as Output
     from hutch.functions.scope import Scope as Scope
     from hutch.sdk.changes import Changes as Changes
+    from hutch.sdk.commands import Result as Result
     from hutch.sdk.environment import Environment as Environment
-    from hutch.sdk.environment.commands import Result as Result
     from hutch.sdk.project import Project as Project
     from hutch.sdk.project import open as open
     from hutch.sdk.runners import Runners as Runners
@@ -46,7 +46,7 @@ _HOMES = {
     "Output": "hutch.functions.scope",
     "Project": "hutch.sdk.project",
     "Reply": "hutch.agent.conversation",
-    "Result": "hutch.sdk.environment.commands",
+    "Result": "hutch.sdk.commands",
     "Runners": "hutch.sdk.runners",
     "Scope": "hutch.functions.scope",
     "Service": "hutch.functions.objects",

@@ -5,11 +5,11 @@ import posixpath
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import commit as committing
 from hutch.client.git import conflict_markers
 from hutch.client.git import merge as taking
@@ -22,10 +22,8 @@ from hutch.core.records import ChangeKind
 from hutch.core.text import one_line, path_text
 from hutch.errors import InvalidInput, NotFound
 from hutch.sdk.arguments import check_type
+from hutch.sdk.work import fetch_work
 from hutch.wire.messages.git import ListLeftOut
-
-if TYPE_CHECKING:
-    from hutch.sdk.environment.review import Review
 
 Paths = Iterable[str | os.PathLike[str]]
 
@@ -49,13 +47,16 @@ class Changes:
     or a glob.
     """
 
-    def __init__(self, env: "Review", work: Work) -> None:
+    def __init__(self, env: EnvironmentConnection, step: int | None = None) -> None:
         self.env = env
-        self._work = work
-        self._repository = work.repository
+        self.env_id = env.id
+        self._env = env
+        self._work = fetch_work(env, step=step)
+        self._repository = env.project.repository
+        self.root = self._repository.root
 
     def __repr__(self) -> str:
-        return f"<Changes of {self.env.id}>"
+        return f"<Changes of {self.env_id}>"
 
     @cached_property
     def files(self) -> list[ChangedFile]:
@@ -93,7 +94,7 @@ class Changes:
         """A changed file, whole, as a checkout would write it."""
         path, changed = self._one(path)
         if changed.new is None:
-            raise NotFound(f"{self.env.id} deletes {path_text(path)}, so it has no contents")
+            raise NotFound(f"{self.env_id} deletes {path_text(path)}, so it has no contents")
         return self._contents(path, *changed.new)
 
     def edits(self, path: str) -> list[Edit] | None:
@@ -137,11 +138,11 @@ class Changes:
             since = work.taken_in(tree_of(self._repository, work.head))
             marked = conflict_markers.newly_marked(self._repository, since, work.tree)
             if not allow_markers:
-                conflict_markers.require_resolved(self.env.id, marked, self.env.steps())
+                conflict_markers.require_resolved(self.env_id, marked, self._env.steps())
             if squash := squash or work.holds_uncommitted:
                 message = message or self._squash_message()
-            title = one_line(self.env.inspect().title)
-            message = message or f"Merge environment {self.env.id}\n\n{title}".strip()
+            title = one_line(self._env.inspect().title)
+            message = message or f"Merge environment {self.env_id}\n\n{title}".strip()
             return self._annotated(taking.merge(work, message, squash=squash, hooks=hooks), marked)
 
     @cached_property
@@ -152,9 +153,9 @@ class Changes:
     def _shown(self) -> str:
         """The branch also holds the user's own commits, and those may change hidden files."""
         work = self._work
-        if self.env.caller.is_person:
+        if self._env.caller.is_person:
             return work.tree
-        hidden = Patterns(self.env.inspect().config.files.hidden)
+        hidden = Patterns(self._env.inspect().config.files.hidden)
         return without_changes_to(self._repository, work.taken, work.tree, hidden)
 
     def _now(self) -> Work:
@@ -209,8 +210,8 @@ class Changes:
 
     def _unchanged(self, path: str) -> NotFound:
         return NotFound(
-            f"{self.env.id} has no change to {path_text(path)}",
-            hint=f"`hutch diff {self.env.id} --stat` lists the changed files.",
+            f"{self.env_id} has no change to {path_text(path)}",
+            hint=f"`hutch diff {self.env_id} --stat` lists the changed files.",
         )
 
     def _contents(self, path: str, mode: str, oid: str) -> bytes:
@@ -224,10 +225,10 @@ class Changes:
         known = [f"^{commit}" for commit in (work.base.start, work.shared) if commit]
         listing = ("rev-list", "--reverse", "--first-parent", "--no-merges", "--no-commit-header")
         subjects = self._repository.git(*listing, "--format=%s", work.tip, *known, "--")
-        return committing.squash_message(work.env, self.env.inspect().title, subjects.split("\n"))
+        return committing.squash_message(work.env, self._env.inspect().title, subjects.split("\n"))
 
     def _annotated(self, taken: Taken, marked: list[str]) -> Taken:
-        notes = [*taken.notes, *self.env.call(self.env.request(ListLeftOut))]
+        notes = [*taken.notes, *self._env.call(self._env.request(ListLeftOut))]
         written = {each.path for each in taken.files}
         if marked := [path for path in marked if path_text(path) in written]:
             notes.append(f"Conflict markers came along in {taking.named(marked)}")

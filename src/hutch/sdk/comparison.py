@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import Struct
 
+from hutch.core.checks import Check
 from hutch.core.environments import Status
 from hutch.core.names import split_step
 from hutch.sdk.environment import Environment
-from hutch.sdk.environment.oversight import Check
 
 
 class Attempt(Struct, kw_only=True):
@@ -31,7 +31,7 @@ class Attempt(Struct, kw_only=True):
 
 
 def compare(envs: Sequence[Environment], checks: Mapping[str, str] | None = None) -> list[Attempt]:
-    """`checks` stands in for those of the user's config."""
+    """`checks` replaces those of the user's config."""
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         attempts = list(threads.map(lambda env: _examine(env, checks), envs))
     touches = Counter(path for attempt in attempts for path in attempt.files)

@@ -1,9 +1,10 @@
 """Gathering what a new environment needs, and handing it to a worker."""
 
-import tarfile
-from typing import TYPE_CHECKING
+from msgspec.structs import replace
 
 from hutch.client.config import check_mounts
+from hutch.client.connection.environment import EnvironmentConnection
+from hutch.client.connection.project import ProjectContext, ids_in_use
 from hutch.client.git.transfer import send_base
 from hutch.client.host.access import resolve_access
 from hutch.client.host.secret_sources import sources_in
@@ -11,26 +12,31 @@ from hutch.client.images.resolve import provide_image
 from hutch.core.config import Config
 from hutch.core.environments import Base
 from hutch.core.names import check_name
-from hutch.sdk.environment import Environment
+from hutch.sdk.files import send_archive
 from hutch.wire.messages.environments import Create
 
-if TYPE_CHECKING:
-    from hutch.sdk.project import Project
 
-
-def create(
-    project: "Project",
-    config: Config,
-    base: Base,
+def create_environment(
+    project: ProjectContext,
+    title: str = "",
     *,
-    image_id: str | None,
-    title: str,
-    name: str | None,
-    explanation: str,
-    fresh: bool,
-    temporary: bool,
-) -> Environment:
+    name: str | None = None,
+    from_ref: str = "HEAD",
+    dirty: bool = False,
+    image: str | None = None,
+    runner: str | None = None,
+    explanation: str = "",
+    config: Config | None = None,
+    base: Base | None = None,
+    image_id: str | None = None,
+    fresh: bool = False,
+    temporary: bool = False,
+) -> EnvironmentConnection:
+    """`Project.create` describes the arguments."""
     repository = project.repository
+    config = config or project.config()
+    config = replace(config, image=image or config.image, runner=runner or config.runner)
+    base = base or repository.base(from_ref, dirty=dirty)
     if name is not None:
         check_name(name)
     runner = project.workers.place(config.runner)
@@ -38,9 +44,9 @@ def create(
     included = repository.included_files(config.files)
     sources = sources_in(config, runner)
     request = Create(
-        project=repository.id,
+        project=project.id,
         name=name,
-        taken=project.ids_in_use(),
+        taken=ids_in_use(project),
         title=title,
         base=base,
         author=repository.identity(),
@@ -57,16 +63,13 @@ def create(
         caller=project.caller,
         explanation=explanation,
     )
-    # Only now: an idle worker may have left while images and secrets were fetched.
-    connection = project.workers.connection(runner)
-    send_base(repository, connection, base, project.progress)
-    with connection.open(request) as call:
+    # Connect only now: an idle worker may have exited while images and secrets were fetched.
+    worker = project.workers.connection(runner)
+    send_base(repository, worker, base, project.progress)
+    with worker.open(request) as call:
         if included:
-            with call.writer() as sink, tarfile.open(fileobj=sink, mode="w|") as archive:
-                for path in included:
-                    archive.add(repository.root / path, path, recursive=False)
-            call.end()
+            send_archive(call, {path: project.root / path for path in included}, recursive=False)
         details = call.result(project.progress)
-    environment = Environment(project, details.id, runner)
-    environment.save_secret_sources(sources)
-    return environment
+    env = EnvironmentConnection(project, details.id, runner)
+    env.save_secret_sources(sources)
+    return env

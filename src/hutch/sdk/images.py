@@ -1,22 +1,26 @@
-"""Looking after the images that a worker holds."""
+"""Listing, pulling and removing the images that a worker holds."""
 
-from typing import TYPE_CHECKING
-
-from hutch.client.images.resolve import place_and_name
+from hutch.client.connection.project import ProjectContext
+from hutch.client.images.resolve import path_and_listed_name, provide_image
 from hutch.core.image_names import HOST, FileName, RegistryName, parse_image
 from hutch.errors import Error, InvalidInput, NotFound
 from hutch.wire.messages.images import ImageInfo, ListImages, RemoveImage
 
-if TYPE_CHECKING:
-    from hutch.sdk.project import Project
+
+def list_images(project: ProjectContext, runner: str | None = None) -> list[ImageInfo]:
+    """Here and below, a `runner` of None is the project's."""
+    return project.workers.connection(_worker(project, runner)).call(ListImages())
 
 
-def list_images(project: "Project", runner: str) -> list[ImageInfo]:
-    return project.workers.connection(runner).call(ListImages())
+def pull_image(project: ProjectContext, runner: str | None, image: str | None) -> str:
+    """Fetch what a name stands for now, by default the project's image. Returns the id."""
+    worker = _worker(project, runner)
+    return provide_image(project, worker, image or project.config().image, latest=True)
 
 
-def remove_image(project: "Project", runner: str, wanted: str) -> str:
+def remove_image(project: ProjectContext, runner: str | None, wanted: str) -> str:
     """By its name, or by the start of its id. Returns the id."""
+    runner = _worker(project, runner)
     names = {wanted, _as_listed(wanted, project)}
     found = [
         image.id
@@ -32,14 +36,18 @@ def remove_image(project: "Project", runner: str, wanted: str) -> str:
     return found[0]
 
 
-def _as_listed(wanted: str, project: "Project") -> str:
+def _worker(project: ProjectContext, runner: str | None) -> str:
+    return project.workers.place(runner or project.config().runner)
+
+
+def _as_listed(wanted: str, project: ProjectContext) -> str:
     """A name as the config would give it, with its tag or its whole path filled in."""
     try:
         name = parse_image(wanted)
     except Error:
         return wanted
     if isinstance(name, FileName):
-        return place_and_name(name, str(project.repository.root))[1]
+        return path_and_listed_name(name, str(project.root))[1]
     return str(name)
 
 

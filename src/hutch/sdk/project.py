@@ -8,8 +8,6 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Self
 
-from msgspec.structs import replace
-
 from hutch.client.connection.project import ProjectContext, list_environments
 from hutch.client.git.repository import Repository
 from hutch.core.config import Config
@@ -77,20 +75,24 @@ class Project(ProjectContext):
         `config`, `base` and `image_id` pin what would be looked up. `fresh` runs the
         set-up even if it is cached. A `temporary` environment is not listed.
         """
-        from hutch.sdk.creation import create
+        from hutch.sdk.creation import create_environment
 
-        config = config or self.config()
-        return create(
+        created = create_environment(
             self,
-            replace(config, image=image or config.image, runner=runner or config.runner),
-            base or self.repository.base(from_ref, dirty=dirty),
-            image_id=image_id,
-            title=title,
+            title,
             name=name,
+            from_ref=from_ref,
+            dirty=dirty,
+            image=image,
+            runner=runner,
             explanation=explanation,
+            config=config,
+            base=base,
+            image_id=image_id,
             fresh=fresh,
             temporary=temporary,
         )
+        return Environment(self, created.id, created.runner)
 
     def list(self) -> builtins.list[Summary]:
         """Every environment on every runner, most recently updated first."""
@@ -118,21 +120,17 @@ class Project(ProjectContext):
         name: str | None = None,
         runner: str | None = None,
     ) -> Environment:
-        """Take what `Environment.push` sent to a git remote. It runs nothing until trusted."""
+        """Fetch what `Environment.push` sent to a git remote. It runs nothing until trusted."""
         from hutch.sharing.pull import pull
 
         return pull(self, id, remote=remote, name=name, runner=runner)
 
     def prune(self, before: timedelta, *, force: bool = False, dry_run: bool = False) -> "Pruned":
-        """Delete environments and kept records older than `before`. Unmerged work needs `force`."""
+        """Delete environments and records older than `before`. Unmerged work needs `force`."""
         from hutch.sdk.prune import prune
 
         return prune(self, before, force=force, dry_run=dry_run)
 
-    def ids_in_use(self) -> tuple[str, ...]:
-        """What a worker must not name an environment. Alone, it knows that itself."""
-        return tuple(each.id for each in self.list()) if len(self.workers.names()) > 1 else ()
-
     def environments(self) -> Iterator[Environment]:
-        """A handle on each environment, most recently updated first."""
+        """Each environment, most recently updated first."""
         return (Environment(self, summary.id, summary.runner) for summary in self.list())

@@ -1,16 +1,14 @@
 """Removing old environments, and the old records of merged ones."""
 
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from hutch.client.connection.environment import EnvironmentConnection
+from hutch.client.connection.project import ProjectContext, list_environments
 from hutch.client.git import archive
 from hutch.errors import Error, InvalidInput
-from hutch.sdk.environment import Environment
-
-if TYPE_CHECKING:
-    from hutch.sdk.project import Project
+from hutch.sdk.deletion import delete, has_unmerged_work
 
 
 class Pruned(Struct):
@@ -22,31 +20,31 @@ class Pruned(Struct):
 
 
 def prune(
-    project: "Project", before: timedelta, *, force: bool = False, dry_run: bool = False
+    project: ProjectContext, before: timedelta, *, force: bool = False, dry_run: bool = False
 ) -> Pruned:
     """Remove what has not changed for a time. Unmerged or running work needs `force`."""
     if not isinstance(before, timedelta):
         raise InvalidInput(f"`before` is a timedelta, not {type(before).__name__}")
     now, pruned = datetime.now(UTC), Pruned()
-    for summary in project.list():
+    for summary in list_environments(project)[0]:
         if now - summary.updated < before:
             continue
-        env = Environment(project, summary.id, summary.runner)
+        env = EnvironmentConnection(project, summary.id, summary.runner)
         try:
             if not force and summary.running is not None:
                 pruned.spared[env.id] = "a command is running in it"
-            elif not force and env.has_unmerged_work():
+            elif not force and has_unmerged_work(env):
                 pruned.spared[env.id] = "it has work that is not merged"
             else:
                 if not dry_run:
-                    env.delete(force=True)
+                    delete(env, force=True)
                 pruned.deleted.append(env.id)
         except Error as error:
             pruned.spared[env.id] = error.message
     for records in archive.kept(project.repository):
         if now - records.updated >= before:
             if not dry_run:
-                archive.discard(project.repository, records)
+                archive.delete_archive(project.repository, records)
             if records.env not in pruned.deleted:
                 pruned.records.append(records.env)
     return pruned

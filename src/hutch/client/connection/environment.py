@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from hutch.client.connection.project import ProjectContext
 from hutch.client.host.secret_sources import SecretSources, read_sources, write_sources
 from hutch.core.environments import Details
-from hutch.core.records import Caller, Step
+from hutch.core.records import Caller, NetworkAttempt, Step
 from hutch.errors import Disconnected, SecretsNeeded
 from hutch.wire.connection import Call, Connection
 from hutch.wire.frames import Remark
 from hutch.wire.messages.base import EnvironmentRequest, Reply, StepRequest
 from hutch.wire.messages.environments import Inspect
 from hutch.wire.messages.git import ReadAttachment, ReadSteps
-from hutch.wire.messages.network import SupplyAccess
+from hutch.wire.messages.network import PendingAttempts, SupplyAccess
 
 T = TypeVar("T")
 R = TypeVar("R", bound=EnvironmentRequest[Any])
@@ -96,6 +96,14 @@ class EnvironmentConnection:
     def attachment(self, step: int, name: str) -> bytes:
         request = self.request(ReadAttachment, step=step, name=name)
         return self.exchange(request, lambda call: b"".join(call.chunks()))
+
+    def network_log(self) -> list[tuple[int | None, NetworkAttempt]]:
+        """Every attempt with its step's number, which is None if no step holds it yet."""
+        log: list[tuple[int | None, NetworkAttempt]] = self.exchange(
+            self.request(ReadSteps),
+            lambda call: [(step.step, each) for step in call.items(Step) for each in step.network],
+        )
+        return log + [(None, attempt) for attempt in self.call(self.request(PendingAttempts))]
 
     def secret_sources(self) -> SecretSources:
         """What this machine agreed to give the environment when it was made."""

@@ -16,7 +16,7 @@ class Kept(NamedTuple):
     updated: datetime
 
 
-def keep(repository: Repository, env: str, tips: Tips) -> None:
+def archive_records(repository: Repository, env: str, tips: Tips) -> None:
     """The branch is kept too, since the records name its commits."""
     folder = _folder(env, tips.record)
     update_refs(repository, {f"{folder}/records": tips.record, f"{folder}/branch": tips.commit})
@@ -32,7 +32,7 @@ def kept(repository: Repository) -> list[Kept]:
     ]
 
 
-def discard(repository: Repository, records: Kept) -> None:
+def delete_archive(repository: Repository, records: Kept) -> None:
     update_refs(repository, dict.fromkeys(repository.refs(_folder(records.env, records.record))))
 
 

@@ -25,7 +25,12 @@ def following(repository: Repository, env: str) -> list[Branch]:
 
 
 def check_out(repository: Repository, env: str, tip: str, name: str | None, *, hooks: bool) -> str:
-    """Switch to a branch that follows the environment, and bring it up to `tip`."""
+    """Switch to a branch that tracks the environment's, and fast-forward it to `tip`."""
+    with repository.locked("checkout"):
+        return _switch(repository, env, tip, name, hooks)
+
+
+def _switch(repository: Repository, env: str, tip: str, name: str | None, hooks: bool) -> str:
     if name is None:
         known = [branch.name for branch in following(repository, env)]
         name = known[0] if len(known) == 1 else f"{REMOTE}-{env}"
@@ -64,13 +69,13 @@ def disposable(repository: Repository, env: str, tip: str) -> list[str]:
     ]
 
 
-def is_on_a_lasting_branch(repository: Repository, env: str, tip: str) -> bool:
+def is_on_users_branch(repository: Repository, env: str, tip: str) -> bool:
     holders = repository.refs(f"--contains={tip}", "refs/heads")
     going = {f"refs/heads/{name}" for name in disposable(repository, env, tip)} if holders else ()
     return any(ref not in going for ref in holders)
 
 
-def release(repository: Repository, env: str, tip: str) -> list[str]:
+def delete_tracking_branches(repository: Repository, env: str, tip: str) -> list[str]:
     """Remove the followers of a deleted environment. Returns those that have to stay."""
     going, staying = disposable(repository, env, tip), []
     for branch in following(repository, env):

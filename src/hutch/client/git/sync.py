@@ -8,14 +8,14 @@ from hutch.client.git.work import Work
 from hutch.core.environments import Base
 
 
-def sources(repository: Repository, env: str, base: Base) -> list[str]:
+def default_refs(repository: Repository, env: str, base: Base) -> list[str]:
     """The environment's checkouts, and the branch that it started from, else the current one."""
     origin = base.ref if repository.resolve(f"refs/heads/{base.ref}") else repository.branch()
     followers = [branch.name for branch in branches.following(repository, env)]
     return list(dict.fromkeys([*followers, origin or "HEAD"]))
 
 
-def merged_with(work: Work, ref: str) -> Merged:
+def merge_into_work(work: Work, ref: str) -> Merged:
     """The work, with the user's commit merged in. `ref` is that commit's name."""
     repository = work.repository
     assert work.head

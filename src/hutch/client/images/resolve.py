@@ -148,7 +148,7 @@ def _root(project: ProjectContext) -> Path:
     return project.root if project.has_checkout else project.home
 
 
-def place_and_name(name: FileName, root: str) -> tuple[str, str]:
+def path_and_listed_name(name: FileName, root: str) -> tuple[str, str]:
     """An image file's real path, and the name under which `hutch image list` shows it."""
     path = os.path.realpath(os.path.join(root, os.path.expanduser(name.path)))
     return path, ":".join(filter(None, (name.kind, path, name.choice)))
@@ -156,7 +156,7 @@ def place_and_name(name: FileName, root: str) -> tuple[str, str]:
 
 def _locate(name: FileName, root: str) -> tuple[FileName, str]:
     """The file's real place, and a name for the worker that changes when the file does."""
-    path, shown = place_and_name(name, root)
+    path, shown = path_and_listed_name(name, root)
     is_folder = name.kind == "oci"
     if not (os.path.isdir(path) if is_folder else os.path.isfile(path)):
         raise NotFound(

@@ -1,19 +1,580 @@
-"""One task's machine, as the SDK offers it. Each module here holds one family of operations."""
+"""One task's container and git branch. Longer logic is in the modules beside this one.
+
+Those that need the git machinery, images or templates are imported on use, so that running a
+command starts quickly.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 from hutch.client.connection.environment import EnvironmentConnection
-from hutch.sdk.environment.bounds import Bounds
-from hutch.sdk.environment.commands import Commands
-from hutch.sdk.environment.files import Files
-from hutch.sdk.environment.imaging import Imaging
-from hutch.sdk.environment.lifecycle import Lifecycle
-from hutch.sdk.environment.oversight import Oversight
-from hutch.sdk.environment.processes import Processes
-from hutch.sdk.environment.timeline import Timeline
+from hutch.client.connection.project import ProjectContext, ids_in_use
+from hutch.core.checks import Check
+from hutch.core.config import Budget, Network, Service
+from hutch.core.environments import Details, ProcessInfo, Status
+from hutch.core.records import Caller, NetworkAttempt, Step
+from hutch.errors import InvalidInput
+from hutch.records.reader import Records, check_range
+from hutch.sdk import files
+from hutch.sdk.arguments import check_type
+from hutch.sdk.commands import Result, make_command, run_command
+from hutch.sdk.environment.base import Handle
+from hutch.wire.connection import Call
+from hutch.wire.messages.base import EnvironmentRequest, Reply, Stream
+from hutch.wire.messages.commands import AddService, ListProcesses, ReadLogs, Start, Stop
+from hutch.wire.messages.environments import Fork, Reconfigure, Retitle, Rewind, Say, SetPaused
+from hutch.wire.messages.files import DeleteFile, EditFile, Entry, ListFolder, Match, Search
+from hutch.wire.messages.network import AllowHosts, Balance, ReadBudget, SetBudget
+
+if TYPE_CHECKING:
+    from hutch.client.git.merge import Taken
+    from hutch.records.promotion.proposal import Proposal
+    from hutch.records.replay.replayer import Repeated
+    from hutch.records.replay.session import Replay
+    from hutch.records.why import Origin
+    from hutch.sdk.changes import Changes, Paths
+    from hutch.sharing.pull_requests import PullRequest
+    from hutch.sharing.push import Pushed
 
 
-class Environment(Oversight, Imaging, Bounds, Commands, Files, Processes, Lifecycle, Timeline):
+class Environment(Handle, Records):
     """A container and a git branch. Get one from `Project.create` or `Project.get`."""
+
+    def __init__(
+        self, project: ProjectContext, id: str, runner: str, caller: Caller | None = None
+    ) -> None:
+        super().__init__(project, id, runner, caller)
+        self._connection = EnvironmentConnection(project, id, runner, caller)
+
+    def __repr__(self) -> str:
+        return f"<Environment {self.id}>"
+
+    @property
+    def caller(self) -> Caller:
+        """Who this object's steps are recorded under."""
+        return self._connection.caller
+
+    def acting_as(self, caller: Caller) -> Self:
+        """The same environment, with steps recorded under another name."""
+        return type(self)(self.project, self.id, self.runner, caller)
+
+    def inspect(self) -> Details:
+        """The environment's title, status, base and config."""
+        return self._connection.inspect()
+
+    # Commands
+
+    def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        timeout: float | None = None,
+        explanation: str = "",
+        input: str | bytes | Iterable[bytes] | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        shell: str = "sh",
+        use_entrypoint: bool = False,
+        patience: float | None = None,
+        shared: bool = False,
+        on_output: Callable[[Stream, bytes], object] | None = None,
+        on_start: Callable[[Call[Step]], object] | None = None,
+    ) -> Result:
+        """Run a command as one step. A failure is a result, and keeps what it wrote.
+
+        After `patience` seconds the command goes on in the background. With `shared`, other steps
+        may run meanwhile. `on_start` is given the call, whose `cancel` ends the command. If
+        reading `input` raises, the command is cancelled and that error is raised here.
+        """
+        return run_command(
+            self._connection,
+            make_command(
+                command,
+                shell=shell,
+                use_entrypoint=use_entrypoint,
+                env=env,
+                cwd=cwd,
+                timeout=timeout,
+            ),
+            input=input,
+            explanation=explanation,
+            patience=patience,
+            shared=shared,
+            on_output=on_output,
+            on_start=on_start,
+        )
+
+    def start(
+        self,
+        command: str | Sequence[str],
+        *,
+        name: str | None = None,
+        ports: Sequence[int] = (),
+        timeout: float | None = None,
+        explanation: str = "",
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        shell: str = "sh",
+        use_entrypoint: bool = False,
+    ) -> ProcessInfo:
+        """Run a command in the background. It sees later edits, and its writes are recorded."""
+        line = make_command(
+            command, shell=shell, use_entrypoint=use_entrypoint, env=env, cwd=cwd, timeout=timeout
+        )
+        step = self._call(Start, command=line, name=name, ports=ports, explanation=explanation)
+        return self._process(step.details["name"])
+
+    def add_service(
+        self,
+        name: str,
+        image: str,
+        *,
+        command: str | None = None,
+        ports: Sequence[int] = (),
+        env: Mapping[str, str] | None = None,
+        explanation: str = "",
+    ) -> ProcessInfo:
+        """Start a side container, reached by `name`, and wait until its ports answer."""
+        self._call(
+            AddService,
+            name=name,
+            service=Service(image=image, command=command, ports=tuple(ports), env=dict(env or {})),
+            image=self._provide_image(image),
+            explanation=explanation,
+        )
+        return self._process(name)
+
+    def processes(self) -> list[ProcessInfo]:
+        """Background commands and services, the ended ones too."""
+        return self._call(ListProcesses)
+
+    def logs(self, name: str) -> str:
+        """The end of a process's output."""
+        return b"".join(self.stream_logs(name, follow=False)).decode(errors="replace")
+
+    def stream_logs(
+        self, name: str, *, follow: bool = True, seconds: float | None = None
+    ) -> Iterator[bytes]:
+        """A process's output, until it ends or `seconds` have passed."""
+        request = self._connection.request(ReadLogs, name=name, follow=follow, seconds=seconds)
+        with self._connection.worker.open(request) as call:
+            yield from call.chunks()
+
+    def stop(self, name: str | None = None, *, explanation: str = "") -> list[ProcessInfo]:
+        """Stop one process, or all of them."""
+        return self._call(Stop, name=name, explanation=explanation)
+
+    def ports(self) -> dict[int, int]:
+        """For each forwarded port, the port on the user's loopback that leads to it."""
+        # Tunnels end on the user's machine, so a detached run has none.
+        return (
+            self.project.workers.tunnels(self.runner, self.id) if self.project.has_checkout else {}
+        )
+
+    # Files. Relative paths start at the workspace.
+
+    def read(self, path: str, *, step: int | None = None) -> str:
+        """A file's text, now or after a step. Bytes that are not UTF-8 are replaced."""
+        return self.read_bytes(path, step=step).decode(errors="replace")
+
+    def read_bytes(self, path: str, *, step: int | None = None) -> bytes:
+        """A file's exact contents, now or after a step."""
+        return files.read_file(self._connection, path, step)
+
+    def list_files(self, path: str = ".") -> list[Entry]:
+        """The entries of one folder, by name."""
+        return self._call(ListFolder, path=path)
+
+    def search(
+        self,
+        pattern: str,
+        path: str = ".",
+        *,
+        glob: str | None = None,
+        ignore_case: bool = False,
+        limit: int = 200,
+    ) -> list[Match]:
+        """Lines that match a regular expression, in text files that git does not ignore."""
+        return self._call(
+            Search, pattern=pattern, path=path, glob=glob, ignore_case=ignore_case, limit=limit
+        )
+
+    def write(self, path: str, contents: str | bytes, *, explanation: str = "") -> Step:
+        """Create or replace a file, and the folders above it."""
+        return files.write_file(self._connection, path, contents, explanation)
+
+    def edit(
+        self,
+        path: str,
+        search: str,
+        replace: str,
+        *,
+        which_match: str | None = None,
+        explanation: str = "",
+    ) -> Step:
+        """Replace one occurrence of a text. With several, the error lists ids for `which_match`."""
+        return self._call(
+            EditFile,
+            path=path,
+            search=search,
+            replace=replace,
+            which_match=which_match,
+            explanation=explanation,
+        )
+
+    def delete_file(self, path: str, *, explanation: str = "") -> Step:
+        """Remove a file, a link or a whole folder."""
+        return self._call(DeleteFile, path=path, explanation=explanation)
+
+    def copy_in(self, source: str | os.PathLike[str], path: str, *, explanation: str = "") -> Step:
+        """Copy a file or folder of the user's to `path`, or into it if that is a folder."""
+        return files.copy_in(self._connection, source, path, explanation)
+
+    def copy_out(
+        self, path: str, destination: str | os.PathLike[str], *, step: int | None = None
+    ) -> Path:
+        """Copy a file or folder to `destination`, or into it if that is a folder."""
+        return files.copy_out(self._connection, path, destination, step)
+
+    # Life cycle
+
+    def retitle(self, title: str) -> Details:
+        """Change the title; the id stays."""
+        self._call(Retitle, title=title)
+        return self.inspect()
+
+    def fork(
+        self,
+        step: int | None = None,
+        *,
+        name: str | None = None,
+        title: str | None = None,
+        explanation: str = "",
+        temporary: bool = False,
+    ) -> Self:
+        """A new environment with this one's whole file system, as it is or was after a step."""
+        details = self._call(
+            Fork,
+            step=step,
+            name=name,
+            taken=ids_in_use(self.project),
+            title=title,
+            explanation=explanation,
+            temporary=temporary,
+        )
+        fork = type(self)(self.project, details.id, self.runner, self._connection.own_caller)
+        fork._connection.save_secret_sources(self._connection.secret_sources())
+        return fork
+
+    def rewind(self, step: int, *, explanation: str = "") -> Step:
+        """Put the whole file system back as it was after a step. This is a step itself."""
+        return self._call(Rewind, step=step, explanation=explanation)
+
+    def configure(
+        self,
+        *,
+        image: str | None = None,
+        setup: Sequence[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        explanation: str = "",
+    ) -> Step:
+        """Rebuild with another image, set-up or variables. The workspace and the bounds stay."""
+        now = self.inspect()
+        is_new_image = image is not None and image != now.config.image
+        return self._call(
+            Reconfigure,
+            image_name=image if is_new_image else now.config.image,
+            image=self._provide_image(image) if is_new_image else now.image,
+            setup=now.config.setup if setup is None else setup,
+            variables=now.config.env if env is None else env,
+            explanation=explanation,
+        )
+
+    def checkpoint(self, destination: str) -> str:
+        """Write the whole file system as an OCI image, less every file that holds a secret.
+
+        `destination` is a name in a registry, `FILE.tar` or `oci:DIR`. Returns a name that
+        `image` accepts, with the digest if it is in a registry.
+        """
+        from hutch.client.images.checkpoints import checkpoint
+
+        return checkpoint(self._connection, destination)
+
+    def delete(self, *, force: bool = False) -> None:
+        """Remove the environment. The records of merged work stay until they are pruned."""
+        from hutch.sdk.deletion import delete
+
+        delete(self._connection, force=force)
+
+    # Review
+
+    def changes(self, step: int | None = None) -> "Changes":
+        """The work that the user has not merged or applied yet, now or after a step."""
+        from hutch.sdk.changes import Changes
+
+        return Changes(self._connection, step)
+
+    def diff(self, *, stat: bool = False, color: bool = False) -> str:
+        """The work that the user has not merged or applied yet, as a unified diff."""
+        return self.changes().diff(stat=stat, color=color)
+
+    def merge(
+        self,
+        *,
+        squash: bool = False,
+        message: str | None = None,
+        hooks: bool = False,
+        allow_markers: bool = False,
+    ) -> "Taken":
+        """Commit the work on the user's current branch. Their uncommitted edits are kept."""
+        return self.changes().merge(
+            squash=squash, message=message, hooks=hooks, allow_markers=allow_markers
+        )
+
+    def apply(self, paths: "Paths | None" = None, *, hooks: bool = False) -> "Taken":
+        """Stage the work, or chosen paths of it, in the user's checkout."""
+        return self.changes().apply(paths, hooks=hooks)
+
+    def checkout(self, branch: str | None = None, *, hooks: bool = False) -> str:
+        """Switch the user's checkout to a branch with the work. Returns the branch's name."""
+        from hutch.client.git.branches import check_out
+        from hutch.sdk.work import fetch_branch
+
+        check_type("branch", branch, str | None)
+        tip = fetch_branch(self._connection).commit
+        return check_out(self.project.repository, self.id, tip, branch, hooks=hooks)
+
+    def sync(self, ref: str | None = None, *, explanation: str = "") -> list[Step]:
+        """Bring in the user's newer commits: a step for each ref that has some.
+
+        By default they come from the environment's checkouts and from the branch it started from.
+        A conflict stays in the files as markers, and in the step's `details["conflicts"]`.
+        """
+        from hutch.sdk.sync import sync
+
+        return sync(self._connection, ref, explanation)
+
+    def has_unmerged_work(self) -> bool:
+        """Whether deleting the environment would lose changes to the project's files."""
+        from hutch.sdk.deletion import has_unmerged_work
+
+        return has_unmerged_work(self._connection)
+
+    # Records. `Records` adds log, log_text, step, output and patch.
+
+    def steps(self, first: int = 0, last: int | None = None) -> Iterator[Step]:
+        """Oldest first. A record that is damaged, or too new, has the kind `unreadable`."""
+        check_range(first, last)
+        yield from self._connection.steps(first, last)
+
+    def follow(self, first: int = 0) -> Iterator[Step]:
+        """The steps so far, then each new one, until the environment is deleted."""
+        from hutch.sdk.watcher import follow_steps
+
+        check_range(first, None)
+        return follow_steps(self._connection, first)
+
+    def attachment(self, step: int, name: str) -> bytes:
+        """A step's `stdout`, `stderr` or `stdin`; empty if it has none."""
+        return self._connection.attachment(step, name)
+
+    def why(self, path: str, *, step: int | None = None) -> "Origin":
+        """How a file came to be, now or after a step. A relative path starts at the workspace."""
+        from hutch.records.why import trace
+
+        return trace(self, path, step)
+
+    def replay(
+        self,
+        *,
+        last: int | None = None,
+        on_ref: str | None = None,
+        keep: bool = False,
+        name: str | None = None,
+        keep_going: bool = False,
+        fresh: bool = False,
+        confirm: Callable[[str], bool] | None = None,
+        on_step: "Callable[[Repeated], object] | None" = None,
+    ) -> "Replay":
+        """Run the steps again in a clean environment, up to the first whose result differs.
+
+        A step that wrote to the outside runs only if `confirm` agrees to the question that it is
+        given. The new environment is thrown away, unless `keep` or `name` is given.
+        """
+        from hutch.records.replay.session import replay
+
+        return replay(
+            self,
+            last=last,
+            on_ref=on_ref,
+            keep=keep or name is not None,
+            name=name,
+            keep_going=keep_going,
+            fresh=fresh,
+            confirm=confirm or (lambda question: False),
+            on_step=on_step or (lambda step: None),
+        )
+
+    def promote(self) -> "Proposal":
+        """Propose the steps that changed the system as set-up. `prove` and `write` follow."""
+        from hutch.records.promotion.proposal import propose
+
+        return propose(self)
+
+    def report(self) -> str:
+        """The timeline and the diffs as one self-contained HTML page."""
+        from hutch.records.report import render_report
+
+        return render_report(self)
+
+    def push(
+        self,
+        remote: str | None = None,
+        *,
+        checkpoint: str | None = None,
+        force: bool = False,
+        hooks: bool = False,
+    ) -> "Pushed":
+        """Send branch, records and config to a git remote, and the file system to `checkpoint`."""
+        from hutch.sharing.push import push
+
+        return push(self, remote, checkpoint, force, hooks)
+
+    def pull_request(
+        self,
+        *,
+        title: str | None = None,
+        base: str | None = None,
+        branch: str | None = None,
+        remote: str | None = None,
+        program: str | None = None,
+        draft: bool = False,
+        checks: bool = True,
+        dry_run: bool = False,
+        hooks: bool = False,
+        allow_markers: bool = False,
+    ) -> "PullRequest":
+        """Push the work as one commit, and open or update a request with `gh` or `glab`."""
+        from hutch.sharing.pull_requests import prepare, submit
+
+        request = prepare(self, title, base, branch, checks, allow_markers)
+        return request if dry_run else submit(self, request, remote, program, draft, hooks)
+
+    # Oversight
+
+    def pause(self) -> None:
+        """Refuse the agent's calls until `resume`. A command under way runs to its end."""
+        self._call(SetPaused, paused=True)
+
+    def resume(self) -> None:
+        """Let the agent go on after `pause`."""
+        self._call(SetPaused, paused=False)
+
+    def say(self, text: str) -> Step:
+        """Leave a message, which the agent gets with its next result."""
+        if not isinstance(text, str) or not text.strip():
+            raise InvalidInput("there is nothing to say", hint="Give the message as text.")
+        return self._call(Say, text=text)
+
+    def terminal(self, command: str | Sequence[str] = (), *, explanation: str = "") -> Step:
+        """Attach this process's terminal to a shell inside. Changes made there become a step."""
+        from hutch.client.host.terminal import attach
+
+        return attach(self._connection, make_command(command), explanation=explanation)
+
+    def wait(self, *until: Status, timeout: float | None = None) -> Status:
+        """The next status other than `working`, or the first that is one of `until`."""
+        from hutch.sdk.watcher import wait_for_status
+
+        return wait_for_status(self._connection, until, timeout)
+
+    def check(
+        self, checks: Mapping[str, str] | None = None, *, step: int | None = None
+    ) -> list[Check]:
+        """Run the checks of the user's config in a fork, which is then thrown away."""
+        checks = self.project.config().checks if checks is None else checks
+        check_type("checks", checks, dict[str, str])
+        if not checks:
+            return []
+        fork = self.fork(step, temporary=True, explanation="Run the checks")
+        try:
+            return [self._run_check(fork, name, command) for name, command in checks.items()]
+        finally:
+            fork.delete(force=True)
+
+    # Network rules and budgets
+
+    def allow(self, *rules: str, explanation: str = "") -> Network:
+        """Let the environment reach more hosts, at once. Only the user can."""
+        if not rules or not all(isinstance(rule, str) for rule in rules):
+            raise InvalidInput("`allow` takes one or more rules, such as example.com:443")
+        return self._call(AllowHosts, rules=rules, explanation=explanation)
+
+    def network_log(self) -> list[tuple[int | None, NetworkAttempt]]:
+        """Every attempt with its step's number, which is None if no step holds it yet."""
+        return self._connection.network_log()
+
+    def lock_network(self, *, write: bool = True) -> list[str]:
+        """Make the hosts that this environment reached the project's allow list."""
+        from hutch.sdk.allow_list import lock_network
+
+        return lock_network(self._connection, write=write)
+
+    def budget(self) -> Balance:
+        """The limits that the environment shares with its forks, and what they have spent."""
+        return self._call(ReadBudget)
+
+    def set_budget(
+        self,
+        *,
+        steps: int | None = None,
+        minutes: float | None = None,
+        tokens: int | None = None,
+        usd: float | None = None,
+        requests: Mapping[str, int] | None = None,
+    ) -> Balance:
+        """Give these limits new totals, and leave the others. Only the user can."""
+        limits = Budget(
+            steps=steps, minutes=minutes, tokens=tokens, usd=usd, requests=dict(requests or {})
+        )
+        for limit in (steps, minutes, tokens, usd, *limits.requests.values()):
+            if limit is not None and not (isinstance(limit, int | float) and 0 <= limit < math.inf):
+                raise InvalidInput(f"a budget is a number from 0 up, not {limit!r}")
+        return self._call(SetBudget, limits=limits)
+
+    def _call(self, kind: type[EnvironmentRequest[Reply]], /, **fields: Any) -> Reply:
+        return self._connection.call(self._connection.request(kind, **fields))
+
+    def _create(self, title: str = "", **options: Any) -> "Environment":
+        """Another environment of the same project. The options are those of `Project.create`."""
+        from hutch.sdk.creation import create_environment
+
+        created = create_environment(self.project, title, **options)
+        return Environment(self.project, created.id, created.runner)
+
+    def _provide_image(self, name: str | None) -> str:
+        from hutch.client.images.resolve import provide_image
+
+        return provide_image(self.project, self.runner, name, chosen_in=self._connection)
+
+    def _process(self, name: str) -> ProcessInfo:
+        return next(process for process in self.processes() if process.name == name)
+
+    def _run_check(self, fork: Self, name: str, command: str) -> Check:
+        self.project.progress(f"Checking {self.id}: {command}")
+        result = fork.run(command, explanation=f"Check {name}")
+        code, step = result.exit_code, result.step
+        return Check(name, command, code == 0, code, step.seconds, step.output)
+
+    def _as_shown(self, commit: str) -> str:
+        from hutch.sdk.work import without_hidden_changes
+
+        return without_hidden_changes(self._connection, commit)
 
 
 def connection_of(env: Environment) -> EnvironmentConnection:
+    """For library code above the SDK that sends requests of its own. Not for front ends."""
     return env._connection

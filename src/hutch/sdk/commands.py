@@ -1,0 +1,180 @@
+"""Running a command in the foreground, with its input and output."""
+
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+from hutch.client.connection.environment import EnvironmentConnection
+from hutch.core.output import HeadAndTail
+from hutch.core.records import Step
+from hutch.errors import Error, InvalidInput
+from hutch.util.threads import start_thread
+from hutch.wire.connection import Call
+from hutch.wire.messages.base import Stream
+from hutch.wire.messages.commands import Command, Run
+
+KEPT_OUTPUT = 16 << 20
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a command ended. Of very long output, the head and the tail are kept."""
+
+    exit_code: int
+    """124 after a timeout; -1 while the command goes on in the background."""
+    stdout: str
+    stderr: str
+    step: Step
+
+    @property
+    def timed_out(self) -> bool:
+        return self.step.ended_by == "timeout"
+
+    @property
+    def process(self) -> str | None:
+        """The name under which a command that outlasted `patience` goes on."""
+        return self.step.details.get("name")
+
+
+class Cancellable(Protocol):
+    """A call to a worker that is under way. Leaving its `with` block cancels it."""
+
+    @property
+    def closed(self) -> bool: ...
+
+    def cancel(self) -> None: ...
+
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, *_: object) -> None: ...
+
+
+def make_command(
+    command: str | Sequence[str],
+    *,
+    shell: str = "sh",
+    use_entrypoint: bool = False,
+    env: Mapping[str, str] | None = None,
+    cwd: str | None = None,
+    timeout: float | None = None,
+) -> Command:
+    """Text is a script for `shell`; a list is a program and its arguments."""
+    if isinstance(command, str):
+        argv, text = [shell, "-c", command] if command else [], command
+    elif isinstance(command, Sequence) and all(isinstance(word, str) for word in command):
+        argv, text = list(command), shlex.join(command)
+    else:
+        raise InvalidInput("a command is a script as text, or a list of words")
+    return Command(
+        argv=argv,
+        text=text,
+        use_entrypoint=use_entrypoint,
+        variables=dict(env or {}),
+        cwd=cwd,
+        timeout=timeout,
+    )
+
+
+def run_command(
+    env: EnvironmentConnection,
+    command: Command,
+    *,
+    input: str | bytes | Iterable[bytes] | None,
+    explanation: str,
+    patience: float | None,
+    shared: bool,
+    on_output: Callable[[Stream, bytes], object] | None,
+    on_start: Callable[[Call[Step]], object] | None,
+) -> Result:
+    stdin = None if input is None else _Input(input)
+    request = env.request(
+        Run,
+        command=command,
+        explanation=explanation,
+        has_input=stdin is not None,
+        patience=patience,
+        shared=shared,
+        quiet_start=stdin is None,
+    )
+    output = {Stream.DATA: HeadAndTail(KEPT_OUTPUT), Stream.STDERR: HeadAndTail(KEPT_OUTPUT)}
+    started = False
+
+    def handle(call: Call[Step]) -> Step:
+        nonlocal started
+        if on_start:
+            on_start(call)
+        for stream, data in call:
+            if stream is Stream.PROGRESS:
+                env.project.progress(data.decode(errors="replace"))
+            elif stream is Stream.ITEM:
+                # Input is read only now, so that a call that is refused consumes none.
+                started = True
+                if stdin:
+                    start_thread(stdin.send, call)
+            else:
+                started = True
+                output[stream].write(data)
+                if on_output:
+                    on_output(stream, data)
+        return call.result()
+
+    try:
+        step = env.exchange(request, handle, repeatable=lambda: not started)
+    except Error:
+        # A command that is cancelled before it starts is answered with an error, not a step.
+        if not (stdin and stdin.error):
+            raise
+    if stdin and stdin.error:
+        raise stdin.error
+    exit_code = -1 if step.exit_code is None else step.exit_code
+    return Result(exit_code, output[Stream.DATA].text(), output[Stream.STDERR].text(), step)
+
+
+class _Input:
+    """A command's standard input, which a thread of its own sends."""
+
+    def __init__(self, input: str | bytes | Iterable[bytes]) -> None:
+        self.error: BaseException | None = None
+        """What reading the input raised, for the caller's thread to raise again."""
+        self._chunks: Iterable[object]
+        if isinstance(input, str):
+            self._chunks = [_encoded(input)]
+        elif isinstance(input, bytes | bytearray | memoryview):
+            self._chunks = [input]
+        elif isinstance(input, list | tuple):
+            self._chunks = [_as_bytes(chunk) for chunk in input]
+        elif isinstance(input, Iterable):
+            self._chunks = input
+        else:
+            raise InvalidInput("`input` is text, bytes, or an iterable of bytes")
+
+    def send(self, call: Call[Step]) -> None:
+        try:
+            for chunk in map(_as_bytes, self._chunks):
+                try:
+                    call.send(chunk)
+                except Error:
+                    return  # The command may end without reading it all.
+        except BaseException as error:
+            # Ending the input instead would let the command take a part of it for the whole.
+            self.error = error
+            call.cancel()
+        else:
+            call.end()
+
+
+def _encoded(text: str) -> bytes:
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        raise InvalidInput("`input` is not valid Unicode", hint="Give it as bytes.") from None
+
+
+def _as_bytes(chunk: object) -> bytes:
+    if not isinstance(chunk, bytes | bytearray | memoryview):
+        raise InvalidInput(
+            f"the pieces of `input` are bytes, not {type(chunk).__name__}",
+            hint="Encode each piece, or open the file in binary mode.",
+        )
+    return bytes(chunk)

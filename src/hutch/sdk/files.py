@@ -1,0 +1,82 @@
+"""Moving the contents of files between the user's machine and an environment."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hutch.client.connection.environment import EnvironmentConnection
+from hutch.core.records import Step
+from hutch.core.text import size_text
+from hutch.errors import Error, InvalidInput, NotFound
+from hutch.wire.connection import Call
+from hutch.wire.messages.files import CopyIn, CopyOut, ReadFile, WriteFile
+
+LARGEST_READ = 256 << 20
+
+
+def read_file(env: EnvironmentConnection, path: str, step: int | None) -> bytes:
+    def handle(call: Call[None]) -> bytes:
+        contents = bytearray()
+        for chunk in call.chunks():
+            contents += chunk
+            if len(contents) > LARGEST_READ:
+                raise InvalidInput(
+                    f"{path} is larger than {size_text(LARGEST_READ)}",
+                    hint="Read a part of it with a command, or use `hutch cp`.",
+                )
+        return bytes(contents)
+
+    return env.exchange(env.request(ReadFile, path=path, step=step), handle)
+
+
+def write_file(
+    env: EnvironmentConnection, path: str, contents: str | bytes, explanation: str
+) -> Step:
+    if not isinstance(contents, str | bytes):
+        raise InvalidInput(f"contents are text or bytes, not {type(contents).__name__}")
+    data = contents.encode(errors="replace") if isinstance(contents, str) else contents
+    request = env.request(WriteFile, path=path, explanation=explanation)
+    return env.exchange(request, Call.result, data=data)
+
+
+def copy_in(
+    env: EnvironmentConnection, source: str | os.PathLike[str], path: str, explanation: str
+) -> Step:
+    local = Path(os.path.abspath(source))
+    if not local.exists():
+        raise NotFound(f"there is no file {os.fspath(source)!r}")
+
+    def handle(call: Call[Step]) -> Step:
+        send_archive(call, {local.name: local.resolve()}, recursive=True)
+        return call.result()
+
+    return env.exchange(env.request(CopyIn, path=path, explanation=explanation), handle)
+
+
+def copy_out(
+    env: EnvironmentConnection, path: str, destination: str | os.PathLike[str], step: int | None
+) -> Path:
+    from hutch.client.host.extract import unpack_copy
+
+    target = Path(destination)
+    if target.is_dir():
+        name = os.path.basename(os.path.normpath(path))
+        target = target if name in ("", ".", "..") else target / name
+    request = env.request(CopyOut, path=path, step=step)
+    env.exchange(request, lambda call: unpack_copy(call.reader(), target))
+    return target
+
+
+def send_archive(call: Call[Any], files: Mapping[str, Path], *, recursive: bool) -> None:
+    """Send files as a tar archive, by their names in it. After an error the data is not ended."""
+    import tarfile
+
+    with call.writer() as sink, tarfile.open(fileobj=sink, mode="w|") as archive:
+        for name, file in files.items():
+            try:
+                archive.add(file, name, recursive=recursive)
+            except OSError as error:
+                reason = error.strerror or error
+                raise Error(f"cannot read {error.filename or file}: {reason}") from None
+    call.end()

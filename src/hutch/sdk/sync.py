@@ -1,0 +1,54 @@
+"""Bringing the user's newer commits into an environment. `client.git.sync` merges the trees."""
+
+from hutch.client.connection.environment import EnvironmentConnection
+from hutch.client.git.sync import default_refs, merge_into_work
+from hutch.client.git.transfer import send_commit
+from hutch.core.records import Step
+from hutch.core.text import path_text
+from hutch.errors import Conflict, NotFound
+from hutch.sdk.arguments import check_type
+from hutch.sdk.work import fetch_branch, fetch_work
+from hutch.wire.messages.git import Sync
+
+_ATTEMPTS = 5
+
+
+def sync(env: EnvironmentConnection, ref: str | None, explanation: str) -> list[Step]:
+    check_type("ref", ref, str | None)
+    repository = env.project.repository
+    if ref is not None and repository.resolve(ref) is None:
+        raise NotFound(
+            f"{ref!r} is not a commit in this repository",
+            hint="Give a branch, a tag or a commit's id.",
+        )
+    refs = [ref] if ref else default_refs(repository, env.id, env.inspect().base)
+    return [step for each in refs if (step := _sync_ref(env, each, explanation))]
+
+
+def _sync_ref(env: EnvironmentConnection, ref: str, explanation: str) -> Step | None:
+    """None if the environment has the ref's commits already."""
+    repository = env.project.repository
+    for _ in range(_ATTEMPTS):
+        work = fetch_work(env, ref)
+        if work.head is None or work.head == work.shared:
+            return None
+        result = merge_into_work(work, ref)
+        merged = repository.note(result.tree, work.tip, work.head)
+        send_commit(repository, env.worker, merged, known=[work.tip], users=work.head)
+        request = env.request(
+            Sync,
+            ref=path_text(ref),
+            ours=work.tip,
+            theirs=work.head,
+            merged=merged,
+            conflicts=[path_text(path) for path in result.conflicts],
+            explanation=explanation,
+        )
+        # The worker answers None if the branch has moved since it was fetched.
+        if step := env.call(request):
+            fetch_branch(env)
+            return step
+    raise Conflict(
+        f"{env.id} kept changing while it was being synced",
+        hint=f"Run `hutch pause {env.id}`, sync, and then `hutch resume {env.id}`.",
+    )

@@ -1,0 +1,50 @@
+"""Fetching an environment's branch into the user's repository, to compare or merge it there."""
+
+from hutch.client.connection.environment import EnvironmentConnection
+from hutch.client.git import transfer
+from hutch.client.git.trees import tree_of, without_changes_to
+from hutch.client.git.work import Work
+from hutch.core.patterns import Patterns
+from hutch.errors import NotFound
+from hutch.sdk.arguments import check_type
+from hutch.wire.messages.git import Tips
+
+
+def fetch_branch(env: EnvironmentConnection) -> Tips:
+    """What background commands have written is recorded first, so the branch has it."""
+    return transfer.fetch(env.project.repository, env.worker, env.id, settle=True)
+
+
+def fetch_work(env: EnvironmentConnection, against: str = "HEAD", step: int | None = None) -> Work:
+    """The environment's work, now or after a step, compared with one of the user's refs."""
+    repository, tips = env.project.repository, fetch_branch(env)
+    tip = tips.commit if step is None else _commit_after(env, step) or tips.base.start
+    return Work(repository, env.id, tips.base, tip, repository.resolve(against))
+
+
+def without_hidden_changes(env: EnvironmentConnection, commit: str) -> str:
+    """A step's commit, or for an agent a tree that leaves out its changes to hidden files."""
+    repository = env.project.repository
+    if not repository.resolve(commit):
+        transfer.fetch(repository, env.worker, env.id)
+    # A sync brings the user's own commits, and those may change hidden files.
+    if env.caller.is_person or not (hidden := env.inspect().config.files.hidden):
+        return commit
+    before, after = (tree_of(repository, each) for each in (f"{commit}^", commit))
+    return without_changes_to(repository, before, after, Patterns(hidden))
+
+
+def _commit_after(env: EnvironmentConnection, number: int) -> str | None:
+    """None if no step had made a commit yet."""
+    check_type("step", number, int)
+    if not 0 <= number <= (last := env.inspect().step):
+        raise NotFound(f"{env.id} has no step {number}", hint=f"Its steps are 0 to {last}.")
+    commit = None
+    for step in env.steps(last=number):
+        commit = step.commit or commit
+    if commit and not env.project.repository.resolve(commit):
+        raise NotFound(
+            f"step {number} of {env.id} is no longer on its branch",
+            hint=f"`hutch fork {env.id}@{number}` gives it a branch of its own.",
+        )
+    return commit
