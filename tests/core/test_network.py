@@ -74,8 +74,8 @@ def test_a_malformed_rule_is_refused_with_examples(rule):
 
 
 def test_a_secret_is_never_bound_to_every_host():
-    assert parse_binding("http://api.test:80").in_clear
-    assert not parse_binding("https://api.test").in_clear
+    assert parse_binding("http://api.test:80").allows_plain_http
+    assert not parse_binding("https://api.test").allows_plain_http
     with pytest.raises(InvalidInput):
         parse_binding("*")
 
@@ -166,7 +166,7 @@ def test_deny_wins_and_never_opens(network, extra, host, port, request):
     stricter = Network(mode=network.mode, allow=network.allow, deny=(*network.deny, extra))
     rule = parse_rule(extra)
     if Policy(network).refusal(host, port, None, request) or (
-        rule.covers(host, port) and rule.surely_fits(request)
+        rule.covers(host, port) and rule.matches_strictly(request)
     ):
         assert Policy(stricter).refusal(host, port, None, request)
 
@@ -185,8 +185,8 @@ def test_a_connection_that_goes_unread_could_carry_any_request(network, host, po
 @given(rules, rules, hosts, ports, requests)
 def test_a_rule_that_includes_another_allows_all_that_it_does(wide, narrow, host, port, request):
     wide, narrow = parse_rule(wide), parse_rule(narrow)
-    if wide.includes(narrow) and narrow.covers(host, port) and narrow.surely_fits(request):
-        assert wide.covers(host, port) and wide.surely_fits(request)
+    if wide.includes(narrow) and narrow.covers(host, port) and narrow.matches_strictly(request):
+        assert wide.covers(host, port) and wide.matches_strictly(request)
 
 
 @seeded

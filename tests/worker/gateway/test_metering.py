@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from hutch.core.config import Budget, Config, Model
 from hutch.core.records import ToolCall
 from hutch.errors import Refused
-from hutch.worker.gateway.metering import Meter, check_unmetered, is_model_call
+from hutch.worker.gateway.metering.meter import Meter
+from hutch.worker.gateway.metering.routes import check_unmetered, is_model_call
 from tests.support import model_formats
 from tests.support.scripted_model import Call, Request, Say
 

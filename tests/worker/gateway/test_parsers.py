@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from hutch.core.config import Database
 from hutch.core.network import dns
-from hutch.core.network.placeholders import exchange, placeholder_for
-from hutch.core.network.requests import claimed_host, origin_form, readings
-from hutch.core.network.sniffing import Incomplete, Opening, classify, server_name
+from hutch.core.network.placeholders import placeholder_for, substitute
+from hutch.core.network.requests import claimed_host, interpretations, origin_form
+from hutch.core.network.sniffing import Incomplete, WireProtocol, classify, server_name
 from hutch.core.scrubbing import Scrubber
 from hutch.core.sql.policy import refusal
 from hutch.worker.gateway.postgres.protocol import Filter, Malformed, message
@@ -35,7 +35,7 @@ def test_the_server_name_is_found_however_the_hello_is_cut():
 
 def test_a_damaged_hello_gives_a_name_or_a_known_error():
     for data in damaged(client_hello("api.test"), 3000):
-        assert classify(data) in Opening
+        assert classify(data) in WireProtocol
         with suppress(Incomplete, ValueError):
             assert isinstance(server_name(data), str | None)
 
@@ -43,12 +43,12 @@ def test_a_damaged_hello_gives_a_name_or_a_known_error():
 @pytest.mark.parametrize(
     ("data", "opening"),
     [
-        (b"GET / HTTP/1.1\r\n", Opening.HTTP),
-        (b"\r\n\r\nget\t/\xff\x01\thttp/1.1\n", Opening.HTTP),
-        (b"GET /unfinished", Opening.UNSURE),
-        (b"SSH-2.0-OpenSSH\r\n", Opening.OTHER),
-        (b"\0\0\0\x08\x04\xd2\x16\x2f", Opening.OTHER),
-        (b"PRI * HTTP/2.0\r\n", Opening.HTTP2),
+        (b"GET / HTTP/1.1\r\n", WireProtocol.HTTP),
+        (b"\r\n\r\nget\t/\xff\x01\thttp/1.1\n", WireProtocol.HTTP),
+        (b"GET /unfinished", WireProtocol.UNDECIDED),
+        (b"SSH-2.0-OpenSSH\r\n", WireProtocol.OTHER),
+        (b"\0\0\0\x08\x04\xd2\x16\x2f", WireProtocol.OTHER),
+        (b"PRI * HTTP/2.0\r\n", WireProtocol.HTTP2),
     ],
 )
 def test_what_a_connection_opens_with(data, opening):
@@ -70,7 +70,7 @@ def test_a_damaged_question_gets_a_valid_answer_or_none():
 def test_a_damaged_target_is_still_read():
     for target in damaged(b"http://api.test:80/v1/a?_method=PUT", 2000):
         path, named = origin_form(target)
-        assert readings(b"GET", path, [(b"x-original-url", target)])[0].method == "GET"
+        assert interpretations(b"GET", path, [(b"x-original-url", target)])[0].method == "GET"
         assert isinstance(claimed_host(named or target), str | None)
 
 
@@ -123,10 +123,10 @@ def test_the_scrubber_holds_back_only_what_could_be_a_secret():
 )
 def test_a_placeholder_is_exchanged_in_any_encoding(form):
     placeholder = placeholder_for("TOKEN").encode()
-    assert exchange(form(placeholder), placeholder, b"real~?>key") == form(b"real~?>key")
-    assert exchange(form(b"another"), placeholder, b"real") == form(b"another")
+    assert substitute(form(placeholder), placeholder, b"real~?>key") == form(b"real~?>key")
+    assert substitute(form(b"another"), placeholder, b"real") == form(b"another")
 
 
 def test_an_escaped_placeholder_gets_an_escaped_value():
     placeholder = placeholder_for("TOKEN").encode()
-    assert exchange(b"k=" + placeholder.replace(b"_", b"%5F"), placeholder, b"a b") == b"k=a%20b"
+    assert substitute(b"k=" + placeholder.replace(b"_", b"%5F"), placeholder, b"a b") == b"k=a%20b"

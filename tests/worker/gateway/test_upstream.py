@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 from dnslib import QTYPE, RCODE, RR, A, DNSRecord
 
-from hutch.util.relay import splice
+from hutch.util.relay import relay
 from tests.support.commands import HUTCH, run_command
 from tests.support.homes import open_folder
 from tests.support.namespaces import Namespaces
@@ -100,7 +100,7 @@ def internet():
                 else:
                     server.sendall(head)
                 with suppress(OSError):
-                    splice(client, server)
+                    relay(client, server)
 
         forever(resolve)
         forever(forward)

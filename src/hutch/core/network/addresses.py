@@ -25,7 +25,7 @@ _LOCAL = tuple(
 )
 
 
-class Reach(Enum):
+class Scope(Enum):
     PUBLIC = "public"
     PRIVATE = "private"
     LOCAL = "local"
@@ -62,7 +62,7 @@ def is_loopback(host: str) -> bool:
     return host == "localhost" or host.endswith(".localhost")
 
 
-def carried(address: Address) -> Address:
+def unwrap_ipv4(address: Address) -> Address:
     """The IPv4 address that an IPv6 address leads to, if it does; else the address itself."""
     if isinstance(address, IPv4Address):
         return address
@@ -72,13 +72,13 @@ def carried(address: Address) -> Address:
 
 
 @lru_cache(1024)
-def reach_of(address: Address) -> Reach:
-    address = carried(address)
+def scope_of(address: Address) -> Scope:
+    address = unwrap_ipv4(address)
     if any(address in each for each in _LOCAL):
-        return Reach.LOCAL
+        return Scope.LOCAL
     site_local = isinstance(address, IPv6Address) and address.is_site_local
     is_public = address.is_global and not (address.is_multicast or site_local)
-    return Reach.PUBLIC if is_public else Reach.PRIVATE
+    return Scope.PUBLIC if is_public else Scope.PRIVATE
 
 
 def endpoint(host: str, port: int) -> str:

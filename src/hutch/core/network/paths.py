@@ -9,19 +9,19 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 _UNRESERVED = re.compile(r"%(?:2[DE]|3[0-9]|[46][1-9A-F]|[57][0-9A]|5F|7E)", re.IGNORECASE)
-_UNCLEAR = re.compile(r"[\x00-\x1f\x7f\\]|%[0-9a-f]{2}|%u[0-9a-f]{4}|/\.[. ]*(?:[/;?#]|$)")
+_AMBIGUOUS = re.compile(r"[\x00-\x1f\x7f\\]|%[0-9a-f]{2}|%u[0-9a-f]{4}|/\.[. ]*(?:[/;?#]|$)")
 
 
-def is_clear(path: str) -> bool:
+def is_unambiguous(path: str) -> bool:
     """Whether every server takes the path to stay in the folders that it names."""
-    return path.startswith("/") and "#" not in path and not _UNCLEAR.search(_decoded(path))
+    return path.startswith("/") and "#" not in path and not _AMBIGUOUS.search(_decoded(path))
 
 
-def surely_matches(pattern: str, path: str) -> bool:
+def matches_strictly(pattern: str, path: str) -> bool:
     return _glob(_strict(pattern), _strict(path))
 
 
-def may_match(pattern: str, path: str) -> bool:
+def matches_loosely(pattern: str, path: str) -> bool:
     pattern = _loose(pattern)
     decoded = _decoded(path)
     readings = (path, re.split("[?#]", decoded)[0], decoded.partition(";")[0])

@@ -16,7 +16,7 @@ def placeholder_for(name: str) -> str:
     return f"hutch_placeholder_{letters}_{zlib.crc32(name.encode()):08x}"
 
 
-def exchange(header: bytes, old: bytes, new: bytes) -> bytes:
+def substitute(header: bytes, old: bytes, new: bytes) -> bytes:
     """Put `new` for `old` in a header's value: as it is, in base64, or percent-encoded."""
     if old in header:
         return header.replace(old, new)

@@ -25,7 +25,7 @@ def claimed_host(authority: bytes) -> str | None:
     return canonical_host(found[1]) if found else None
 
 
-def readings(
+def interpretations(
     method: bytes, target: bytes, headers: Iterable[tuple[bytes, bytes]]
 ) -> list[HttpRequest]:
     """The request as it stands comes first. Header names are in lower case."""

@@ -11,12 +11,12 @@ from hutch.core.network.addresses import (
     MACHINE,
     Address,
     Range,
-    Reach,
+    Scope,
     as_address,
     canonical_host,
-    carried,
     is_loopback,
-    reach_of,
+    scope_of,
+    unwrap_ipv4,
 )
 from hutch.errors import InvalidInput
 
@@ -53,7 +53,7 @@ class Rule:
     ports: range = ANY_PORT
     methods: frozenset[str] = frozenset()
     path: str | None = None
-    in_clear: bool = False
+    allows_plain_http: bool = False
     """Of a secret's host: the secret may go there without TLS."""
 
     @property
@@ -66,7 +66,7 @@ class Rule:
         if self.addresses is None:
             return self.name == MACHINE or is_loopback(self.name or "")
         ends = (self.addresses.network_address, self.addresses.broadcast_address)
-        return all(reach_of(each) is not Reach.PUBLIC for each in ends) and (
+        return all(scope_of(each) is not Scope.PUBLIC for each in ends) and (
             self.addresses.prefixlen >= 7
         )
 
@@ -78,20 +78,23 @@ class Rule:
             return self._covers_name(host)
         address = address or as_address(host)
         return address is not None and (
-            address in self.addresses or carried(address) in self.addresses
+            address in self.addresses or unwrap_ipv4(address) in self.addresses
         )
 
-    def surely_fits(self, request: HttpRequest) -> bool:
+    def matches_strictly(self, request: HttpRequest) -> bool:
         return (not self.methods or request.method in self.methods) and (
             not self.path
-            or (paths.is_clear(request.path) and paths.surely_matches(self.path, request.path))
+            or (
+                paths.is_unambiguous(request.path)
+                and paths.matches_strictly(self.path, request.path)
+            )
         )
 
-    def may_fit(self, request: HttpRequest) -> bool:
+    def matches_loosely(self, request: HttpRequest) -> bool:
         return (not self.methods or request.method.upper() in self.methods) and (
             not self.path
-            or not paths.is_clear(request.path)
-            or paths.may_match(self.path, request.path)
+            or not paths.is_unambiguous(request.path)
+            or paths.matches_loosely(self.path, request.path)
         )
 
     def includes(self, other: "Rule") -> bool:
@@ -107,7 +110,7 @@ class Rule:
             and other.ports[0] in self.ports
             and other.ports[-1] in self.ports
             and (not self.methods or frozenset() < other.methods <= self.methods)
-            and (not self.path or paths.surely_matches(self.path, other.path or "/*"))
+            and (not self.path or paths.matches_strictly(self.path, other.path or "/*"))
         )
 
     def _covers_name(self, host: str) -> bool:
@@ -133,7 +136,7 @@ def parse_rule(text: str) -> Rule:
         if not (ports and ports[0] in ANY_PORT and ports[-1] in ANY_PORT):
             raise wrong("ports go from 1 to 65535, the lower one first")
     path = found["path"]
-    if path and ("?" in path or not paths.is_clear(path)):
+    if path and ("?" in path or not paths.is_unambiguous(path)):
         raise wrong("a path has no query, no `#`, no `\\` and no `.` or `..` in it")
     try:
         name, addresses = _read_host(found["host"])
@@ -149,7 +152,7 @@ def parse_binding(text: str) -> Rule:
         raise InvalidInput(
             "a secret cannot be bound to every host", hint="Name the hosts that need it."
         )
-    return replace(rule, in_clear=text.startswith("http://"))
+    return replace(rule, allows_plain_http=text.startswith("http://"))
 
 
 def parse_host(text: str) -> str:

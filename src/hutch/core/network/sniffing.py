@@ -3,7 +3,7 @@
 import re
 from enum import Enum, auto
 
-LONGEST_OPENING = 32 << 10
+PEEK_SIZE = 32 << 10
 
 _HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 0x16, 1, 0
 # Looser than the standard, since servers are.
@@ -11,26 +11,26 @@ _REQUEST_LINE = re.compile(rb"\sHTTP/", re.IGNORECASE)
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f\x7f-\xff]")
 
 
-class Opening(Enum):
+class WireProtocol(Enum):
     TLS = auto()
     HTTP = auto()
     HTTP2 = auto()
     """In the clear, as gRPC servers for development speak it."""
     OTHER = auto()
-    UNSURE = auto()
+    UNDECIDED = auto()
     """A line of text that has not ended."""
 
 
-def classify(data: bytes) -> Opening:
+def classify(data: bytes) -> WireProtocol:
     if data[:1] == bytes([_HANDSHAKE]) and data[1:2] in (b"", b"\x03"):
-        return Opening.TLS
+        return WireProtocol.TLS
     if data.startswith(b"PRI * HTTP/2"):
-        return Opening.HTTP2
+        return WireProtocol.HTTP2
     line, ended, _ = data.lstrip().partition(b"\n")
     if _REQUEST_LINE.search(line):
-        return Opening.HTTP
+        return WireProtocol.HTTP
     first_word = (line.split(maxsplit=1) or [b""])[0]
-    return Opening.OTHER if ended or _BINARY.search(first_word) else Opening.UNSURE
+    return WireProtocol.OTHER if ended or _BINARY.search(first_word) else WireProtocol.UNDECIDED
 
 
 class Incomplete(Exception):

@@ -1,32 +1,34 @@
-"""One connection from inside, served by a thread of its own, with every socket that it opens."""
+"""Connections from inside an environment. Each is served by a thread of its own."""
 
 import logging
 import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from hutch.util.relay import reset_on_close
+from hutch.util.threads import start_thread
+from hutch.worker.policy.activity import Recorder
 
-if TYPE_CHECKING:
-    from hutch.worker.gateway.guard import Guard
+MAX_CONNECTIONS = 512
 
 S = TypeVar("S", bound=socket.socket)
 
 log = logging.getLogger(__name__)
 
 
-class Passage:
-    def __init__(self, guard: "Guard", inside: socket.socket) -> None:
-        self.guard = guard
+class Connection:
+    """The socket from inside, and every socket that was opened on its behalf."""
+
+    def __init__(self, inside: socket.socket) -> None:
         self.inside = inside
         self._sockets = [inside]
         self._lock = threading.Lock()
         self._aborted = False
 
-    def hold(self, other: S) -> S:
-        """Close it when the passage ends."""
+    def own(self, other: S) -> S:
+        """Close `other` when this connection ends."""
         with self._lock:
             self._sockets = [each for each in self._sockets if each.fileno() >= 0] + [other]
             if self._aborted:
@@ -34,11 +36,12 @@ class Passage:
         return other
 
     def release(self, other: socket.socket) -> None:
+        """Close `other` now."""
         with self._lock:
             other.close()
 
     def abort(self) -> None:
-        """Wake the thread, whatever it waits for."""
+        """Wake the connection's thread, whichever socket it is blocked on."""
         with self._lock:
             self._aborted = True
             for each in self._sockets:
@@ -51,59 +54,67 @@ class Passage:
                 each.close()
 
 
-class Passages:
-    """Those under way from one network."""
+class ThreadLimit:
+    """Starts the gateway's threads for one environment, up to `MAX_CONNECTIONS` at a time."""
 
-    def __init__(self, guard: "Guard") -> None:
-        self._guard = guard
-        self._open: set[Passage] = set()
+    def __init__(self, name: str, activity: Recorder) -> None:
+        self._name = name
+        self._activity = activity
+        self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
 
-    def start(self, inside: socket.socket, lead: Callable[[Passage], object]) -> None:
-        passage = Passage(self._guard, inside)
-        self._open.add(passage)
-        if not in_thread(self._guard, lambda: self._serve(passage, lead)):
-            reset_on_close(inside)
-            self._end(passage)
-
-    def abort(self) -> None:
-        for passage in list(self._open):
-            passage.abort()
-
-    def _serve(self, passage: Passage, lead: Callable[[Passage], object]) -> None:
+    def start(self, task: Callable[[], object]) -> bool:
+        """False if no thread was started."""
+        if not self._slots.acquire(blocking=False):
+            self._activity.note("Too many connections were open at once, so some were refused.")
+            return False
         try:
-            lead(passage)
-        except Exception:
-            reset_on_close(passage.inside)
-            raise
-        finally:
-            self._end(passage)
+            start_thread(self._run, task, name="gateway-connection")
+        except RuntimeError:
+            self._slots.release()
+            return False
+        return True
 
-    def _end(self, passage: Passage) -> None:
-        self._open.discard(passage)
-        passage.close()
-
-
-def in_thread(guard: "Guard", work: Callable[[], object]) -> bool:
-    """False if the environment has used its share of threads."""
-
-    def run() -> None:
+    def _run(self, task: Callable[[], object]) -> None:
         try:
-            work()
+            task()
         except OSError:
             pass  # One side went away.
         except Exception as error:
-            # Without its text, which may quote a header that holds a secret.
+            # Logged without its text, which may quote a header that holds a secret.
             blank = RuntimeError(type(error).__name__).with_traceback(error.__traceback__)
-            log.error("a connection of %s failed", guard.name, exc_info=blank)
+            log.error("a connection of %s failed", self._name, exc_info=blank)
         finally:
-            guard.slots.release()
+            self._slots.release()
 
-    if not guard.slots.acquire(blocking=False):
-        guard.recorder.note("Too many connections were open at once, so some were refused.")
-        return False
-    try:
-        threading.Thread(target=run, name="passage", daemon=True).start()
-    except RuntimeError:
-        guard.slots.release()
-        return False
-    return True
+
+class Connections:
+    """The open connections of one listening socket."""
+
+    def __init__(self, threads: ThreadLimit, handler: Callable[[Connection], object]) -> None:
+        self._threads = threads
+        self._handler = handler
+        self._open: set[Connection] = set()
+
+    def accept(self, listener: socket.socket) -> None:
+        connection = Connection(listener.accept()[0])
+        self._open.add(connection)
+        if not self._threads.start(lambda: self._serve(connection)):
+            reset_on_close(connection.inside)
+            self._close(connection)
+
+    def abort(self) -> None:
+        for connection in list(self._open):
+            connection.abort()
+
+    def _serve(self, connection: Connection) -> None:
+        try:
+            self._handler(connection)
+        except Exception:
+            reset_on_close(connection.inside)
+            raise
+        finally:
+            self._close(connection)
+
+    def _close(self, connection: Connection) -> None:
+        self._open.discard(connection)
+        connection.close()

@@ -1,46 +1,67 @@
-"""What all environments' guards share."""
+"""The worker's one gateway, which opens each environment's policy and network access."""
 
-import threading
+import os
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from hutch.core.config import Config
+from hutch.core.records import ModelTurn
 from hutch.wire.messages.network import Access
 from hutch.wire.messages.worker import Finding
+from hutch.worker.gateway.environment_gateway import EnvironmentGateway, SharedServices
 from hutch.worker.gateway.guard import Guard
-from hutch.worker.gateway.namespace import NO_NFTABLES, Namespace
-from hutch.worker.gateway.poller import Doorman
-from hutch.worker.gateway.ssh_agent import AgentLines
-from hutch.worker.gateway.trust_store import Trust
-from hutch.worker.policy.budget import Ledgers
-
-_REST_SECONDS = 0.1
+from hutch.worker.gateway.namespace import NO_NFTABLES, Namespace, NamespacePool
+from hutch.worker.gateway.poller import Poller
+from hutch.worker.gateway.ssh_agent import SshAgentLinks
+from hutch.worker.gateway.tool_settings import ToolSettings
+from hutch.worker.gateway.trust_store import TrustStore
+from hutch.worker.policy.budget import Account, Ledgers
+from hutch.worker.policy.environment_policy import EnvironmentPolicy
 
 
 class Gateway:
     def __init__(self, folder: Path) -> None:
-        self.doorman = Doorman()
-        self.ledgers = Ledgers()
-        self.trust = Trust(folder / "trust")
-        self.agent_lines = AgentLines()
-        self._spares: list[Namespace] = []
+        self.ssh_agents = SshAgentLinks()
+        self.agent_lines = self.ssh_agents
+        self._ledgers = Ledgers()
+        self._shared = SharedServices(
+            Poller(), NamespacePool(), TrustStore(folder / "trust"), self.ssh_agents
+        )
 
-    def namespace(self) -> Namespace:
-        """An unused one. The next is made a moment later, when nobody is waiting for this one."""
-        try:
-            namespace = self._spares.pop()
-        except IndexError:
-            namespace = Namespace()
-        timer = threading.Timer(_REST_SECONDS, self._make_spare)
-        timer.daemon = True
-        timer.start()
-        return namespace
+    def open(
+        self,
+        folder: Path,
+        config: Config,
+        *,
+        name: str,
+        project: str,
+        on_change: Callable[[], None],
+        on_model_turn: Callable[[ModelTurn, float], None],
+        access: Access | None = None,
+        parent: EnvironmentGateway | None = None,
+    ) -> EnvironmentGateway:
+        """Give `access` for a new environment, `parent` for a fork, or neither after a restart.
 
-    def _make_spare(self) -> None:
-        with suppress(OSError):
-            if not self._spares:
-                self._spares.append(Namespace())
+        `folder` is created if it is missing. `EnvironmentPolicy` describes the callbacks.
+        """
+        folder.mkdir(exist_ok=True)
+        settings = ToolSettings(folder, self._shared.trust, parent.settings if parent else None)
+        ledger_file = folder / "budget.json"
+        if parent:
+            os.link(parent.policy.budget.path, ledger_file)
+        policy = EnvironmentPolicy(
+            name,
+            config,
+            parent.policy.secrets.access if parent else Access(),
+            Account(self._ledgers.open(ledger_file, config.budget), ledger_file, name),
+            on_change=on_change,
+            on_model_turn=on_model_turn,
+            on_tls_interception=settings.trust_gateway,
+        )
+        gateway = EnvironmentGateway(self._shared, project, policy, settings)
+        if access:
+            gateway.supply(access)
+        return gateway
 
     def guard(
         self,
@@ -50,13 +71,21 @@ class Gateway:
         *,
         access: Access | None = None,
         parent: Guard | None = None,
-        name: str = "ENV",
-        project: str = "",
+        name: str,
+        project: str,
     ) -> Guard:
-        """With `access` for a new environment, `parent` for a fork, or neither after a restart."""
-        guard = Guard(self, folder, config, on_change, parent, name=name, project=project)
-        if access:
-            guard.supply(access)
+        guard: Guard = Guard(
+            self.open(
+                folder,
+                config,
+                name=name,
+                project=project,
+                on_change=on_change,
+                on_model_turn=lambda turn, seconds: guard.on_model(turn, seconds),
+                access=access,
+                parent=parent.gateway if parent else None,
+            )
+        )
         return guard
 
     def diagnose(self) -> list[Finding]:
@@ -66,6 +95,10 @@ class Gateway:
             fix = "Raise the sysctl user.max_net_namespaces."
             return [Finding("network", False, f"no network namespace: {error.strerror}", fix)]
         namespace.close()
-        if namespace.fault:
-            return [Finding("network", False, f"nftables: {namespace.fault.strerror}", NO_NFTABLES)]
+        if namespace.nftables_error:
+            return [
+                Finding(
+                    "network", False, f"nftables: {namespace.nftables_error.strerror}", NO_NFTABLES
+                )
+            ]
         return [Finding("network", True, "namespaces and nftables work")]

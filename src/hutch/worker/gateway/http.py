@@ -21,7 +21,7 @@ def without(headers: Headers, *names: bytes) -> Headers:
     return [(key, value) for key, value in headers if key.lower() not in names]
 
 
-class Side:
+class Peer:
     def __init__(self, stream: socket.socket, role: Any, unread: bytes = b"") -> None:
         self.stream = stream
         self._parser = h11.Connection(role, _LONGEST_HEAD)
@@ -49,7 +49,7 @@ class Side:
         while isinstance(event := self.receive(), h11.Data):
             yield bytes(event.data)
 
-    def pass_body(self, other: "Side", head: bytes, length: int | None) -> None:
+    def forward_body(self, other: "Peer", head: bytes, length: int | None) -> None:
         """Send `head`, then this side's body: of that length, or else as h11 frames it."""
         if length is None:
             other.stream.sendall(head)

@@ -1,11 +1,12 @@
-"""A network namespace with no interface but loopback, in which every way out leads to the gateway.
+"""A network namespace with no interface but loopback, whose outbound traffic goes to the gateway.
 
-Nothing can leave it as a packet. If the gateway fails, connections are refused.
+No packet can leave it. If the gateway fails, connections are refused.
 """
 
 import os
 import socket
 import struct
+import threading
 from contextlib import ExitStack, suppress
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
@@ -15,7 +16,7 @@ from hutch.worker.system import linux
 
 RESOLVER = IPv4Address("198.18.0.1")
 OWN_ADDRESS = IPv4Address("198.18.0.2")
-STAND_INS = IPv4Network("198.19.0.0/16")
+FAKE_IP_RANGE = IPv4Network("198.19.0.0/16")
 RESOLV_CONF = f"nameserver {RESOLVER}\n"
 NO_NFTABLES = (
     "Environments reach no network without nftables in the kernel. "
@@ -23,18 +24,19 @@ NO_NFTABLES = (
 )
 
 # The one port that programs inside cannot bind. It is unassigned, and above the ephemeral ones.
-_DOOR = IPv4Address("127.104.117.116"), 65053
-_SPARED = (IPv4Network("127.0.0.0/8"), IPv4Network(OWN_ADDRESS))
+_LISTEN_AT = IPv4Address("127.104.117.116"), 65053
+_NOT_REDIRECTED = (IPv4Network("127.0.0.0/8"), IPv4Network(OWN_ADDRESS))
 _SO_ORIGINAL_DST = 80
+_REFILL_DELAY_SECONDS = 0.1
 
 
 class Namespace:
     def __init__(self) -> None:
-        self.fault: OSError | None = None
-        """Why nothing is diverted to the gateway, on a kernel without nftables."""
-        with ExitStack() as self._held:
+        self.nftables_error: OSError | None = None
+        """Why nothing is redirected to the gateway, on a kernel without nftables."""
+        with ExitStack() as self._resources:
             linux.in_network(None, self._build)
-            self._held = self._held.pop_all()
+            self._resources = self._resources.pop_all()
 
     @property
     def path(self) -> str:
@@ -44,32 +46,55 @@ class Namespace:
         return linux.in_network(self.path, lambda: socket.socket(family))
 
     def close(self) -> None:
-        self._held.close()
+        self._resources.close()
         self._descriptor = -1
 
     def _build(self) -> None:
         self._descriptor = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
-        self._held.callback(os.close, self._descriptor)
+        self._resources.callback(os.close, self._descriptor)
         with suppress(OSError):  # Some containers mount /proc/sys read-only.
             Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
         netlink.route_everything_to_loopback(OWN_ADDRESS)
-        self.connections = self._bound(socket.SOCK_STREAM)
-        self.connections.listen(1024)
-        self.questions = self._bound(socket.SOCK_DGRAM)
+        self.listener = self._bind(socket.SOCK_STREAM)
+        self.listener.listen(1024)
+        self.dns_socket = self._bind(socket.SOCK_DGRAM)
         try:
-            self._held.enter_context(netlink.divert(_SPARED, *_DOOR))
+            self._resources.enter_context(netlink.redirect_output(_NOT_REDIRECTED, *_LISTEN_AT))
         except OSError as error:
-            self.fault = error
+            self.nftables_error = error
 
-    def _bound(self, kind: socket.SocketKind) -> socket.socket:
-        door = self._held.enter_context(socket.socket(socket.AF_INET, kind))
-        door.bind((str(_DOOR[0]), _DOOR[1]))
-        door.setblocking(False)
-        return door
+    def _bind(self, kind: socket.SocketKind) -> socket.socket:
+        sock = self._resources.enter_context(socket.socket(socket.AF_INET, kind))
+        sock.bind((str(_LISTEN_AT[0]), _LISTEN_AT[1]))
+        sock.setblocking(False)
+        return sock
 
 
-def dialled(connection: socket.socket) -> tuple[IPv4Address, int] | None:
-    """Where a diverted connection was meant to go. None for one made to the gateway itself."""
+class NamespacePool:
+    """Keeps one namespace ready, so that a command need not wait for one to be set up."""
+
+    def __init__(self) -> None:
+        self._ready: list[Namespace] = []
+
+    def take(self) -> Namespace:
+        """Raises OSError. The pool is refilled after a delay, so as not to slow the caller."""
+        try:
+            namespace = self._ready.pop()
+        except IndexError:
+            namespace = Namespace()
+        timer = threading.Timer(_REFILL_DELAY_SECONDS, self._refill)
+        timer.daemon = True
+        timer.start()
+        return namespace
+
+    def _refill(self) -> None:
+        with suppress(OSError):
+            if not self._ready:
+                self._ready.append(Namespace())
+
+
+def original_destination(connection: socket.socket) -> tuple[IPv4Address, int] | None:
+    """Where a redirected connection was meant to go. None for one made to the gateway itself."""
     raw = connection.getsockopt(socket.SOL_IP, _SO_ORIGINAL_DST, 16)
     port, packed = struct.unpack_from("!2xH4s", raw)
     address = IPv4Address(packed)

@@ -39,7 +39,7 @@ def route_everything_to_loopback(own: IPv4Address) -> None:
         )
 
 
-def divert(spared: Sequence[IPv4Network], to: IPv4Address, port: int) -> socket.socket:
+def redirect_output(spared: Sequence[IPv4Network], to: IPv4Address, port: int) -> socket.socket:
     """Send TCP and DNS to one local port and refuse the rest, unless it is for a `spared` address.
 
     Returns the netlink socket, since closing it can wait for the kernel to clean up.

@@ -1,4 +1,4 @@
-"""One thread that waits at every environment's sockets, so that an idle one needs none."""
+"""One thread that polls every environment's listening sockets, so that an idle one needs none."""
 
 import logging
 import select
@@ -7,39 +7,40 @@ import threading
 import time
 from collections.abc import Callable
 
+from hutch.util.threads import start_thread
+
 log = logging.getLogger(__name__)
 
 
-class Doorman:
+class Poller:
     def __init__(self) -> None:
         self._poll = select.epoll()
-        self._answers: dict[int, Callable[[], object]] = {}
+        self._callbacks: dict[int, Callable[[], object]] = {}
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
 
-    def watch(self, door: socket.socket, answer: Callable[[], object]) -> None:
-        """Call `answer`, which must not block, whenever the non-blocking socket can be read."""
+    def register(self, sock: socket.socket, callback: Callable[[], object]) -> None:
+        """Call `callback`, which must not block, whenever the non-blocking socket can be read."""
         with self._lock:
-            self._answers[door.fileno()] = answer
-            self._poll.register(door, select.EPOLLIN)
+            self._callbacks[sock.fileno()] = callback
+            self._poll.register(sock, select.EPOLLIN)
             if not self._thread:
-                self._thread = threading.Thread(target=self._wait, name="doorman", daemon=True)
-                self._thread.start()
+                self._thread = start_thread(self._run, name="gateway-poller")
 
-    def forget(self, door: socket.socket) -> None:
+    def unregister(self, sock: socket.socket) -> None:
         with self._lock:
-            if self._answers.pop(door.fileno(), None):
-                self._poll.unregister(door)
+            if self._callbacks.pop(sock.fileno(), None):
+                self._poll.unregister(sock)
 
-    def _wait(self) -> None:
+    def _run(self) -> None:
         while True:
             for descriptor, _ in self._poll.poll():
                 try:
                     with self._lock:
-                        if answer := self._answers.get(descriptor):
-                            answer()
+                        if callback := self._callbacks.get(descriptor):
+                            callback()
                 except (BlockingIOError, ConnectionError):
                     continue
                 except Exception:
-                    log.exception("the gateway could not take a connection")
+                    log.exception("the gateway could not accept a connection")
                     time.sleep(0.1)  # Out of descriptors or threads; the socket stays readable.

@@ -1,20 +1,22 @@
-"""An SSH agent inside that passes each question to the user's own, through the link."""
+"""SSH agent forwarding: each request from inside goes to the user's agent, through the link."""
 
 import itertools
 import queue
 import threading
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from hutch.core.network.ssh_agent import FAILURE, framed, read_message
 from hutch.errors import Error
 from hutch.util.sockets import listen_at
 from hutch.wire.channel import Channel
 from hutch.wire.messages.network import AgentMessage
-from hutch.worker.gateway.connection import Passage, Passages
+from hutch.worker.gateway.connection import Connection, Connections, ThreadLimit
+from hutch.worker.gateway.poller import Poller
+from hutch.worker.policy.activity import Recorder
 
-if TYPE_CHECKING:
-    from hutch.worker.gateway.guard import Guard
+SOCKET_NAME = "ssh-agent.sock"
 
 _LINK_SECONDS = 10
 _ANSWER_SECONDS = 120
@@ -25,8 +27,8 @@ _UNREACHABLE = (
 )
 
 
-class AgentLines:
-    """The links that offer an agent."""
+class SshAgentLinks:
+    """The connected links that can reach a user's SSH agent."""
 
     def __init__(self) -> None:
         self._channels: list[Channel] = []
@@ -46,7 +48,7 @@ class AgentLines:
             with self._changed:
                 self._channels.remove(channel)
 
-    def ask(self, project: str, env: str, question: bytes) -> bytes | None:
+    def ask(self, project: str, env: str, request: bytes) -> bytes | None:
         """None if no link has an agent for this environment."""
         with self._changed:
             self._changed.wait_for(lambda: self._channels, _LINK_SECONDS)
@@ -56,7 +58,7 @@ class AgentLines:
             self._waiting[number] = answers = queue.SimpleQueue[bytes]()
             try:
                 with suppress(Error, queue.Empty):
-                    channel.send_item(AgentMessage(number, project, env, question))
+                    channel.send_item(AgentMessage(number, project, env, request))
                     if answer := answers.get(timeout=_ANSWER_SECONDS):
                         return answer
             finally:
@@ -64,31 +66,36 @@ class AgentLines:
         return None
 
 
-class AgentSocket:
-    NAME = "ssh-agent.sock"
+class SshAgentSocket:
+    """The socket that `SSH_AUTH_SOCK` names inside an environment."""
 
-    def __init__(self, guard: "Guard") -> None:
-        self._guard = guard
-        self._passages = Passages(guard)
-        self._door = listen_at(guard.files / self.NAME)
-        self._door.setblocking(False)
-        (guard.files / self.NAME).chmod(0o666)
-        guard.gateway.doorman.watch(self._door, self._accept)
+    def __init__(
+        self,
+        folder: Path,
+        ask: Callable[[bytes], bytes | None],
+        activity: Recorder,
+        poller: Poller,
+        threads: ThreadLimit,
+    ) -> None:
+        self._ask = ask
+        self._activity = activity
+        self._poller = poller
+        self._connections = Connections(threads, self._serve)
+        self._listener = listen_at(folder / SOCKET_NAME)
+        self._listener.setblocking(False)
+        (folder / SOCKET_NAME).chmod(0o666)
+        poller.register(self._listener, lambda: self._connections.accept(self._listener))
 
     def close(self) -> None:
-        self._guard.gateway.doorman.forget(self._door)
-        self._door.close()
-        self._passages.abort()
+        self._poller.unregister(self._listener)
+        self._listener.close()
+        self._connections.abort()
 
-    def _accept(self) -> None:
-        self._passages.start(self._door.accept()[0], self._talk)
-
-    def _talk(self, passage: Passage) -> None:
-        guard = self._guard
-        inside = passage.inside
+    def _serve(self, connection: Connection) -> None:
+        inside = connection.inside
         with inside.makefile("rb") as source:
-            while question := read_message(source):
-                answer = guard.gateway.agent_lines.ask(guard.project, guard.name, question)
+            while request := read_message(source):
+                answer = self._ask(request)
                 if answer is None:
-                    guard.recorder.note(_UNREACHABLE)
+                    self._activity.note(_UNREACHABLE)
                 inside.sendall(framed(answer or FAILURE))

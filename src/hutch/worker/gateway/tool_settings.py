@@ -1,4 +1,4 @@
-"""The files and variables that make tools inside use the user's mirrors and authorities."""
+"""The files and variables that make tools inside use the user's mirrors and CA certificates."""
 
 import threading
 from contextlib import suppress
@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 
 from hutch.core.network.certificates import BUNDLE_VARIABLES
+from hutch.util.files import write_atomically
 from hutch.wire.messages.network import Access, Surroundings
-from hutch.worker.gateway.trust_store import Trust, link_over
-from hutch.worker.system.disk import write_atomically
+from hutch.worker.gateway.trust_store import TrustStore, link_over
 
-INSIDE = "/.hutch/gateway"
+MOUNT_POINT = "/.hutch/gateway"
 
 
 class _Stored(msgspec.Struct, frozen=True):
@@ -19,11 +19,11 @@ class _Stored(msgspec.Struct, frozen=True):
     needs_proxy_login: bool
 
 
-class Settings:
-    def __init__(self, folder: Path, trust: Trust, parent: "Settings | None") -> None:
+class ToolSettings:
+    def __init__(self, folder: Path, trust: TrustStore, parent: "ToolSettings | None") -> None:
         self.files = folder / "files"
         self.bundle = folder / "trusted.pem"
-        """Without the gateway's own authority."""
+        """The trusted CA certificates, without the gateway's own."""
         self._path = folder / "surroundings.json"
         self._trust = trust
         self._lock = threading.Lock()
@@ -35,7 +35,7 @@ class Settings:
         if parent and parent.is_complete:
             link_over(parent.bundle, self.bundle)
             link_over(parent._path, self._path)
-        # What a power cut has lost, the client supplies again.
+        # If a power cut lost the files, the client supplies them again.
         with suppress(FileNotFoundError, msgspec.DecodeError):
             if self.bundle.exists():
                 self._stored = msgspec.json.decode(self._path.read_bytes(), type=_Stored)
@@ -60,7 +60,7 @@ class Settings:
             self._variables = None
 
     def variables(self, trust_gateway: bool) -> dict[str, str]:
-        """Also writes the files that they name."""
+        """The environment variables for tools. Also writes the files that they refer to."""
         with self._lock:
             if self._variables is None or trust_gateway > self._trusts_gateway:
                 self._trusts_gateway |= trust_gateway
@@ -69,11 +69,17 @@ class Settings:
                 )
             return self._variables
 
+    def trust_gateway(self) -> None:
+        """Add the gateway's CA now, so that programs which a running command starts trust it."""
+        with suppress(FileNotFoundError):  # The environment is being deleted.
+            self.variables(trust_gateway=True)
+
     def _for_authorities(self) -> dict[str, str]:
         variables = {}
         if not self.is_complete:
             return {}
         if self._trusts_gateway:
+            # Imported on first use: `cryptography` is slow to import.
             from hutch.worker.gateway.certificate_authority import java_truststore
 
             bundle = self._trust.authority().certificate + self.bundle.read_bytes()
@@ -85,7 +91,7 @@ class Settings:
             link_over(self.bundle, self.files / "ca.pem")
         else:
             return {}
-        inside = f"{INSIDE}/ca.pem"
+        inside = f"{MOUNT_POINT}/ca.pem"
         apt = f'Acquire::https::CaInfo "{inside}";\n'
         variables["APT_CONFIG"] = self._write("apt.conf", apt.encode())
         return variables | dict.fromkeys(BUNDLE_VARIABLES, inside)
@@ -98,4 +104,4 @@ class Settings:
     def _write(self, name: str, contents: bytes) -> str:
         write_atomically(self.files / name, contents)
         (self.files / name).chmod(0o644)
-        return f"{INSIDE}/{name}"
+        return f"{MOUNT_POINT}/{name}"

@@ -1,4 +1,7 @@
-"""The authorities that environments and the gateway trust."""
+"""The CA certificates that environments and the gateway trust.
+
+`ssl` and `cryptography` are imported on first use, since they would slow the worker's start.
+"""
 
 import hashlib
 import os
@@ -8,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hutch.core.network.certificates import SYSTEM_BUNDLES, merge_bundles
-from hutch.worker.system.disk import write_atomically
+from hutch.util.files import replacing, write_atomically
 
 if TYPE_CHECKING:
     import ssl
@@ -16,20 +19,21 @@ if TYPE_CHECKING:
     from hutch.worker.gateway.certificate_authority import Authority
 
 
-class Trust:
-    """Bundles are stored once, and linked into each guard's folder."""
+class TrustStore:
+    """Bundles are stored once, and hard-linked into each environment's folder."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._lock = threading.Lock()
         self._authority: Authority | None = None
-        self._verifiers: dict[bytes, ssl.SSLContext] = {}
+        self._client_contexts: dict[bytes, ssl.SSLContext] = {}
         folder.mkdir(parents=True, exist_ok=True)
-        for unused in folder.iterdir():  # Guards keep their links; the machine's own may be newer.
+        # Environments keep their links. This machine's certificates may have changed since.
+        for unused in folder.iterdir():
             unused.unlink()
 
     def bundle(self, certificates: bytes) -> Path:
-        """A file with these authorities and those of the worker's machine."""
+        """A file with these CA certificates and those of the worker's machine."""
         path = self._folder / f"{hashlib.sha256(certificates).hexdigest()}.pem"
         with self._lock:
             if not path.exists():
@@ -47,24 +51,24 @@ class Trust:
             self._authority = self._authority or Authority()
             return self._authority
 
-    def verifier(self, bundle: Path) -> "ssl.SSLContext":
-        """For connections to real servers."""
+    def client_context(self, bundle: Path) -> "ssl.SSLContext":
+        """The TLS context that verifies real servers against `bundle`."""
         import ssl
 
         certificates = bundle.read_bytes()
         key = hashlib.sha256(certificates).digest()
         with self._lock:
-            if key not in self._verifiers:
+            if key not in self._client_contexts:
                 context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
                 context.set_alpn_protocols(["http/1.1"])
                 with suppress(ssl.SSLError):  # With no authority, no server is trusted.
                     context.load_verify_locations(bundle)
-                self._verifiers[key] = context
-            return self._verifiers[key]
+                self._client_contexts[key] = context
+            return self._client_contexts[key]
 
 
 def link_over(source: Path, target: Path) -> None:
-    draft = target.with_name(f".{target.name}.{threading.get_ident()}")
-    os.link(source, draft)
-    os.replace(draft, target)
-    draft.unlink(missing_ok=True)  # A rename between two links to one file does nothing.
+    """Atomically make `target` a hard link to `source`."""
+    with replacing(target) as temporary:
+        os.link(source, temporary)
+    temporary.unlink(missing_ok=True)  # A rename between two links to one file does nothing.

@@ -1,137 +1,110 @@
-"""Finding and reaching hosts from the worker's own network."""
+"""Resolving and connecting to hosts from the worker's own network."""
 
-import base64
 import errno
 import socket
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
-from hutch.core.network.addresses import (
-    Address,
-    Reach,
-    as_address,
-    endpoint,
-    is_loopback,
-    reach_of,
-)
+from hutch.core.network.addresses import Address, Scope, as_address, is_loopback, scope_of
 from hutch.core.network.policy import Place
 from hutch.core.network.proxies import is_exempt
+from hutch.core.sql.urls import DatabaseUrl
+from hutch.util.http_connect import CONNECT_SECONDS, Proxy
 from hutch.util.relay import set_nodelay
+from hutch.worker.gateway.tool_settings import ToolSettings
+from hutch.worker.gateway.trust_store import TrustStore
+from hutch.worker.policy.environment_policy import EnvironmentPolicy
 
 if TYPE_CHECKING:
-    from hutch.worker.gateway.guard import Guard
+    import ssl
 
-CONNECT_SECONDS = 30
-
-_REMEMBER_SECONDS = 15
+_CACHE_SECONDS = 15
 _NEXT_ADDRESS_SECONDS = 3
 _WEB_PORTS = (80, 443)
-_ELSEWHERE = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT, errno.ENETUNREACH, errno.EHOSTUNREACH)
+_NOT_OWN_ERRORS = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT, errno.ENETUNREACH, errno.EHOSTUNREACH)
 
 
-@dataclass(frozen=True)
-class Proxy:
-    host: str
-    port: int
-    authorization: bytes | None
+class Upstream:
+    """How one environment's hosts are resolved and reached, and which servers it trusts."""
 
+    def __init__(
+        self, policy: EnvironmentPolicy, settings: ToolSettings, trust: TrustStore
+    ) -> None:
+        self._policy = policy
+        self._settings = settings
+        self._trust = trust
+        self._cache: dict[str, tuple[float, list[Address]]] = {}
 
-class Outside:
-    def __init__(self, guard: "Guard") -> None:
-        self._guard = guard
-        self._found: dict[str, tuple[float, list[Address]]] = {}
-
-    def needs_look_up(self, name: str) -> bool:
-        """A refused name is not looked up. It seems to exist, so that its port becomes known."""
-        guard = self._guard
+    def needs_lookup(self, name: str) -> bool:
+        """A refused name is not looked up. It appears to exist, so that the port is learnt too."""
+        rules = self._policy.network
         return not (
-            guard.policy.stated_address(name)
-            or self._remembered(name)
-            or guard.policy.refusal(name, None)
+            rules.static_address(name)
+            or self._cached(name)
+            or rules.refusal(name, None)
             or self.proxy_for(name, "https")
         )
 
     def addresses(self, host: str) -> list[Address]:
-        return self._look_up(self._guard.policy.pins.get(host, host))
+        return self._look_up(self._policy.network.static_hosts.get(host, host))
 
     def _look_up(self, host: str) -> list[Address]:
         if address := as_address(host):
             return [address]
-        if not (addresses := self._remembered(host)):
+        if not (addresses := self._cached(host)):
             found = socket.getaddrinfo(host.encode(), None, type=socket.SOCK_STREAM)
             addresses = list(filter(None, dict.fromkeys(as_address(str(f[4][0])) for f in found)))
-            if len(self._found) > 1000:
-                self._found = {}
-            self._found[host] = time.monotonic() + _REMEMBER_SECONDS, addresses
+            if len(self._cache) > 1000:
+                self._cache = {}
+            self._cache[host] = time.monotonic() + _CACHE_SECONDS, addresses
         return addresses
 
-    def _remembered(self, host: str) -> list[Address]:
-        until, addresses = self._found.get(host, (0.0, []))
+    def _cached(self, host: str) -> list[Address]:
+        until, addresses = self._cache.get(host, (0.0, []))
         return addresses if time.monotonic() < until else []
 
-    def places(self, host: str, port: int) -> list[Place]:
-        places = []
+    def resolve(self, host: str, port: int) -> list[Place]:
+        resolved = []
         for address in self.addresses(host):
-            is_own = reach_of(address) is Reach.PUBLIC and _is_own(address)
-            is_near = is_own or reach_of(address) is not Reach.PUBLIC
-            places.append(Place(address, is_own, is_near and self._has_mirror(address, port)))
-        return places
+            is_own = scope_of(address) is Scope.PUBLIC and _is_own(address)
+            is_internal = is_own or scope_of(address) is not Scope.PUBLIC
+            resolved.append(Place(address, is_own, is_internal and self._has_mirror(address, port)))
+        return resolved
 
     def proxy_for(self, host: str, scheme: str) -> Proxy | None:
-        proxies = self._guard.settings.surroundings.proxies
-        if scheme not in proxies or host in self._guard.policy.pins or is_loopback(host):
+        proxies = self._settings.surroundings.proxies
+        if scheme not in proxies or host in self._policy.network.static_hosts or is_loopback(host):
             return None
         if is_exempt(host, proxies.get("no", "")):
             return None
-        url = urlsplit(proxies[scheme])
-        login = self._guard.vault.access.proxy_logins.get(scheme)
-        return Proxy(
-            url.hostname or "",
-            url.port or 80,
-            b"Basic " + base64.b64encode(login.encode()) if login else None,
-        )
+        return Proxy.from_url(proxies[scheme], self._policy.secrets.access.proxy_logins.get(scheme))
+
+    def tls_context(self) -> "ssl.SSLContext":
+        return self._trust.client_context(self._settings.bundle)
+
+    def database_authorities(self, url: DatabaseUrl) -> bytes:
+        """The URL's own `sslrootcert` if it has one, else all trusted CA certificates."""
+        own = self._policy.secrets.access.database_authorities.get(url.root_certificate or "")
+        return own or self._settings.bundle.read_bytes()
 
     def _has_mirror(self, address: Address, port: int) -> bool:
-        # A mirror on this machine must not open its other servers.
-        on_web_port = port in _WEB_PORTS and reach_of(address) is not Reach.LOCAL
-        for host, own_port in self._guard.settings.surroundings.mirrors:
+        # A mirror on this machine must not give access to its other servers.
+        on_web_port = port in _WEB_PORTS and scope_of(address) is not Scope.LOCAL
+        for host, own_port in self._settings.surroundings.mirrors:
             with suppress(socket.gaierror):
                 if (on_web_port or port == own_port) and address in self._look_up(host):
                     return True
         return False
 
 
-def connect(addresses: list[Address], port: int) -> socket.socket:
-    """To the first address that answers. Raises the last one's error."""
+def connect_to_any(addresses: list[Address], port: int) -> socket.socket:
+    """Try the addresses in order. If all fail, raises the last one's error."""
     for address in addresses[:-1]:
         with suppress(OSError):
             return _connect(address, port, _NEXT_ADDRESS_SECONDS)
     return _connect(addresses[-1], port, CONNECT_SECONDS)
-
-
-def connect_to_proxy(proxy: Proxy) -> socket.socket:
-    stream = socket.create_connection((proxy.host, proxy.port), CONNECT_SECONDS)
-    stream.settimeout(None)
-    return set_nodelay(stream)
-
-
-def open_tunnel(stream: socket.socket, proxy: Proxy, host: str, port: int) -> None:
-    target = endpoint(host, port).encode()
-    login = b"Proxy-Authorization: %s\r\n" % proxy.authorization if proxy.authorization else b""
-    stream.settimeout(CONNECT_SECONDS)
-    stream.sendall(b"CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n" % (target, target, login))
-    answer = b""
-    # A byte at a time: what follows the head belongs to the tunnel.
-    while not answer.endswith(b"\r\n\r\n") and len(answer) < 16384 and (byte := stream.recv(1)):
-        answer += byte
-    status = answer.partition(b"\r\n")[0].partition(b" ")[2]
-    if not status.startswith(b"2"):
-        raise ConnectionError(f"the proxy answered {status[:80].decode('latin-1') or 'nothing'}")
-    stream.settimeout(None)
 
 
 def _connect(address: Address, port: int, seconds: float) -> socket.socket:
@@ -147,7 +120,7 @@ def _connect(address: Address, port: int, seconds: float) -> socket.socket:
 
 
 def _is_own(address: Address) -> bool:
-    """Neither question sends a packet."""
+    """Whether the address belongs to this machine. Neither probe sends a packet."""
     try:
         with socket.socket(_family(address), socket.SOCK_DGRAM) as probe:
             probe.bind((str(address), 0))
@@ -157,7 +130,7 @@ def _is_own(address: Address) -> bool:
             probe.connect((str(address), 9))
             return as_address(probe.getsockname()[0]) == address
     except OSError as error:
-        if error.errno not in _ELSEWHERE:
+        if error.errno not in _NOT_OWN_ERRORS:
             raise
         return False
 

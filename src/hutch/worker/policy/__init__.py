@@ -1,1 +1,4 @@
-"""What an environment may use and spend: secrets, budgets, and the record of its attempts."""
+"""What an environment may use and spend: secrets, model keys and budgets, and what it attempted.
+
+Nothing here touches the network. `worker.gateway.host_filter` applies these to each connection.
+"""

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from hutch.core.records import MOST_LISTED, NetworkAttempt, Query
 from hutch.core.text import printable
 
-_MOST_NOTES = 10
-_LONGEST_PATH = 500
-_LONGEST_SQL = 4000
+_MAX_NOTES = 10
+_MAX_PATH_LENGTH = 500
+_MAX_SQL_LENGTH = 4000
 
 
 @dataclass
@@ -27,14 +27,14 @@ class Recorder:
     def __init__(self, scrub: Callable[[str], str]) -> None:
         self._scrub = scrub
         self._lock = threading.Lock()
-        self._start_over()
+        self._reset()
 
     def attempt(self, attempt: NetworkAttempt) -> None:
         attempt = replace(
             attempt,
             host=self._scrub(attempt.host),
-            method=attempt.method and self._scrub(attempt.method)[:_LONGEST_PATH],
-            path=attempt.path and self._scrub(attempt.path)[:_LONGEST_PATH],
+            method=attempt.method and self._scrub(attempt.method)[:_MAX_PATH_LENGTH],
+            path=attempt.path and self._scrub(attempt.path)[:_MAX_PATH_LENGTH],
             reason=attempt.reason and self._scrub(attempt.reason),
         )
         with self._lock:
@@ -47,8 +47,8 @@ class Recorder:
 
     def query(self, query: Query) -> None:
         sql, reason = self._scrub(query.sql), query.reason and self._scrub(query.reason)
-        sql = sql if len(sql) <= _LONGEST_SQL else sql[:_LONGEST_SQL] + "…"
-        # The last places are kept for refusals.
+        sql = sql if len(sql) <= _MAX_SQL_LENGTH else sql[:_MAX_SQL_LENGTH] + "…"
+        # The last tenth of the list is reserved for refusals.
         room = MOST_LISTED * 9 // 10 if query.allowed else MOST_LISTED
         with self._lock:
             if len(self._queries) < room:
@@ -57,26 +57,29 @@ class Recorder:
                 self._omitted["queries"] += 1
 
     def note(self, text: str) -> None:
+        """Add a sentence to the result of the next step."""
         text = printable(self._scrub(text))
         with self._lock:
-            if len(self._notes) >= _MOST_NOTES and text not in self._notes:
+            if len(self._notes) >= _MAX_NOTES and text not in self._notes:
                 text = "More was refused; the step's record lists it all."
             self._notes[text] = None
 
     def pending(self) -> list[NetworkAttempt]:
         with self._lock:
-            return self._counted()
+            return self._attempts_with_counts()
 
     def drain(self) -> Activity:
         with self._lock:
-            taken = Activity(self._counted(), self._queries, list(self._notes), dict(self._omitted))
-            self._start_over()
-        return taken
+            activity = Activity(
+                self._attempts_with_counts(), self._queries, list(self._notes), dict(self._omitted)
+            )
+            self._reset()
+        return activity
 
-    def _counted(self) -> list[NetworkAttempt]:
+    def _attempts_with_counts(self) -> list[NetworkAttempt]:
         return [replace(each, count=count) for each, count in self._attempts.items()]
 
-    def _start_over(self) -> None:
+    def _reset(self) -> None:
         self._attempts: Counter[NetworkAttempt] = Counter()
         self._queries: list[Query] = []
         self._notes: dict[str, None] = {}

@@ -1,12 +1,14 @@
-"""What a family of environments may spend, and has spent.
+"""What an environment and its forks may spend together, and what they have spent.
 
-A fork's folder holds a hard link to its parent's ledger, which so lasts as long as any of them.
+A fork's folder holds a hard link to its parent's ledger file, so the ledger lasts as long as any
+environment that shares it.
 """
 
 import os
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
+from typing import Protocol
 from weakref import WeakSet, WeakValueDictionary
 
 import msgspec
@@ -14,18 +16,39 @@ from msgspec.structs import asdict, replace
 
 from hutch.core.config import Budget
 from hutch.core.network.rules import parse_rule
+from hutch.core.records import ModelTurn, Step
 from hutch.core.text import counted
 from hutch.errors import OverBudget
 from hutch.wire.messages.network import Balance, Spent
 
 _KINDS = ("steps", "minutes", "tokens", "usd")
+_FREE_STEPS = ("create", "fork", "message", "model")
+
+
+class Subscriber(Protocol):
+    def budget_changed(self) -> None:
+        """The limits were changed, or one of them has been reached."""
 
 
 class Ledger:
     def __init__(self, balance: Balance) -> None:
         self.balance = balance
         self.lock = threading.Lock()
-        self.accounts: WeakSet[Account] = WeakSet()
+        self._subscribers: WeakSet[Subscriber] = WeakSet()
+
+    def subscribe(self, subscriber: Subscriber) -> None:
+        with self.lock:
+            self._subscribers.add(subscriber)
+
+    def unsubscribe(self, subscriber: Subscriber) -> None:
+        with self.lock:
+            self._subscribers.discard(subscriber)
+
+    def notify(self) -> None:
+        with self.lock:
+            subscribers = list(self._subscribers)
+        for subscriber in subscribers:
+            subscriber.budget_changed()
 
 
 class Ledgers:
@@ -35,7 +58,8 @@ class Ledgers:
         self._open: WeakValueDictionary[int, Ledger] = WeakValueDictionary()
         self._lock = threading.Lock()
 
-    def at(self, path: Path, limits: Budget) -> Ledger:
+    def open(self, path: Path, limits: Budget) -> Ledger:
+        """`limits` are used only if the file holds none."""
         with self._lock:
             is_new = not path.exists()
             if is_new:
@@ -49,28 +73,27 @@ class Ledgers:
 
 
 class Account:
-    """One environment's hold on a ledger."""
+    """One environment's view of a ledger, through its own link to the file."""
 
-    def __init__(self, ledger: Ledger, path: Path, name: str, on_change: Callable[[], None]):
+    def __init__(self, ledger: Ledger, path: Path, name: str) -> None:
         self.path = path
-        self._ledger = ledger
+        self.ledger = ledger
         self._name = name
-        self._on_change = on_change
-        with ledger.lock:
-            ledger.accounts.add(self)
+        self._charged_turns: list[tuple[int, float]] = []
+        """The costs of turns that the gateway has charged, and whose steps are still to come."""
         if not path.stat().st_size:
             self._store()
 
     @property
     def limits(self) -> Budget:
-        return self._ledger.balance.limits
+        return self.ledger.balance.limits
 
     @property
     def spent(self) -> Spent:
-        return self._ledger.balance.spent
+        return self.ledger.balance.spent
 
     def balance(self) -> Balance:
-        with self._ledger.lock:
+        with self.ledger.lock:
             spent = replace(self.spent, requests=dict(self.spent.requests))
             return Balance(limits=self.limits, spent=spent)
 
@@ -79,7 +102,7 @@ class Account:
         return None if minutes is None else minutes * 60 - self.spent.seconds
 
     def exhausted(self, kinds: Collection[str] = _KINDS) -> str | None:
-        """The first of these that is used up."""
+        """The first of these kinds of limit that has been reached."""
         limits, spent = asdict(self.limits), asdict(self.spent)
         spent["minutes"] = spent["seconds"] / 60
         return next((k for k in kinds if limits[k] is not None and spent[k] >= limits[k]), None)
@@ -92,10 +115,49 @@ class Account:
                 if kind == "usd"
                 else f"{limit:,.10g} {kind[: -1 if limit == 1 else None]}"
             )
-            raise self._over(amount, f"--{kind} N")
+            raise self._over_budget(amount, f"--{kind} N")
 
-    def spend(self, *, steps: int = 0, seconds: float = 0, tokens: int = 0, usd: float = 0) -> None:
-        with self._ledger.lock:
+    def charge_step(self, step: Step) -> None:
+        if step.model:
+            try:
+                self._charged_turns.remove(_cost(step.model))
+            except ValueError:
+                self._spend_on(step.model)
+        # The user's changes to limits are free, or raising a budget would use it up.
+        if not (step.kind in _FREE_STEPS or step.actor == "background" or "bounds" in step.details):
+            self._spend(steps=1, seconds=step.seconds)
+
+    def charge_metered_turn(self, turn: ModelTurn) -> None:
+        """Charge it now, even if its step is never recorded. `charge_step` then skips it."""
+        self._spend_on(turn)
+        self._charged_turns.append(_cost(turn))
+
+    def charge_request(self, rules: Collection[str]) -> None:
+        """Count a request under each of these keys of `limits.requests`, unless one is used up."""
+        with self.ledger.lock:
+            for rule in rules:
+                if self.spent.requests.get(rule, 0) >= (limit := self.limits.requests[rule]):
+                    amount = f"{counted(limit, 'request')} to {rule}"
+                    raise self._over_budget(amount, f"--requests '{rule}=N'")
+            for rule in rules:
+                self.spent.requests[rule] = self.spent.requests.get(rule, 0) + 1
+            self._store()
+
+    def set_limits(self, changes: Budget) -> None:
+        """Limits that `changes` leaves out stay as they are."""
+        for rule in changes.requests:
+            parse_rule(rule)
+        given = {kind: limit for kind, limit in asdict(changes).items() if limit is not None}
+        with self.ledger.lock:
+            given["requests"] = self.limits.requests | changes.requests
+            self.ledger.balance = Balance(limits=replace(self.limits, **given), spent=self.spent)
+            self._store()
+        self.ledger.notify()
+
+    def _spend(
+        self, *, steps: int = 0, seconds: float = 0, tokens: int = 0, usd: float = 0
+    ) -> None:
+        with self.ledger.lock:
             was = self.exhausted()
             spent = self.spent
             spent.steps += steps
@@ -104,55 +166,31 @@ class Account:
             spent.usd += max(usd, 0)
             self._store()
         if self.exhausted() != was:
-            self._announce()
+            self.ledger.notify()
 
-    def take_request(self, rules: Collection[str]) -> None:
-        """Count a request under each of these keys of `limits.requests`, unless one is used up."""
-        with self._ledger.lock:
-            for rule in rules:
-                if self.spent.requests.get(rule, 0) >= (limit := self.limits.requests[rule]):
-                    amount = f"{counted(limit, 'request')} to {rule}"
-                    raise self._over(amount, f"--requests '{rule}=N'")
-            for rule in rules:
-                self.spent.requests[rule] = self.spent.requests.get(rule, 0) + 1
-            self._store()
+    def _spend_on(self, turn: ModelTurn) -> None:
+        tokens, usd = _cost(turn)
+        self._spend(tokens=tokens, usd=usd)
 
-    def set_limits(self, changes: Budget) -> None:
-        """Those that `changes` leaves out stay."""
-        for rule in changes.requests:
-            parse_rule(rule)
-        given = {kind: limit for kind, limit in asdict(changes).items() if limit is not None}
-        with self._ledger.lock:
-            given["requests"] = self.limits.requests | changes.requests
-            self._ledger.balance = Balance(limits=replace(self.limits, **given), spent=self.spent)
-            self._store()
-        self._announce()
-
-    def close(self) -> None:
-        with self._ledger.lock:
-            self._ledger.accounts.discard(self)
-
-    def _over(self, amount: str, option: str) -> OverBudget:
+    def _over_budget(self, amount: str, option: str) -> OverBudget:
         return OverBudget(
             f"the budget of {amount} is spent",
             hint="The work so far is kept. "
             f"Only the user can raise it: `hutch budget {self._name} {option}`.",
         )
 
-    def _announce(self) -> None:
-        with self._ledger.lock:
-            accounts = list(self._ledger.accounts)
-        for account in accounts:
-            account._on_change()
-
     def _store(self) -> None:
-        # In place, for the links' sake; in one write, so that a kill cannot tear it.
+        # In place, to keep the hard links; in one write, so that a kill cannot tear it.
         descriptor = os.open(self.path, os.O_WRONLY)
         try:
             size = os.fstat(descriptor).st_size
-            os.write(descriptor, msgspec.json.encode(self._ledger.balance).ljust(size))
+            os.write(descriptor, msgspec.json.encode(self.ledger.balance).ljust(size))
         finally:
             os.close(descriptor)
+
+
+def _cost(turn: ModelTurn) -> tuple[int, float]:
+    return turn.input_tokens + turn.output_tokens, turn.usd or 0.0
 
 
 def _read(path: Path, limits: Budget) -> Balance:

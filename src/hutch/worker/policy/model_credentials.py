@@ -1,7 +1,8 @@
-"""Lending a model's endpoint to an agent inside, without its key."""
+"""Temporary access to a model's endpoint for an agent inside, which never sees the key."""
 
-from collections.abc import Callable
-from typing import Self
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 from hutch.core.network import paths
@@ -10,12 +11,10 @@ from hutch.core.network.placeholders import placeholder_for
 from hutch.errors import InvalidInput
 
 
-class Loan:
-    """While it lasts, what lies under the URL can be reached in any network mode."""
+class ModelCredential:
+    """While it is active, the paths under its URL can be reached in any network mode."""
 
-    def __init__(
-        self, base_url: str, key: str | None, on_close: Callable[["Loan"], object]
-    ) -> None:
+    def __init__(self, base_url: str, key: str | None) -> None:
         try:
             url = urlsplit(base_url)
             host, port = canonical_host(url.hostname or ""), url.port
@@ -29,7 +28,7 @@ class Loan:
         self.placeholder = placeholder_for("MODEL_KEY")
         self.has_called_tools = False
         self.was_blocked: bool | None = None
-        """At the agent's latest turn, if it has had one."""
+        """Whether the environment was blocked at the agent's latest turn. None before the first."""
         self.uses_tls = url.scheme == "https"
         self.host = host
         self.port = port or (443 if self.uses_tls else 80)
@@ -37,17 +36,33 @@ class Loan:
         self.host_inside = MACHINE if is_loopback(host) or ":" in host else host
         inside = self.authority if self.host_inside == host else endpoint(MACHINE, self.port)
         self.url = url._replace(netloc=inside).geturl()
-        self._folder = url.path.rstrip("/")
-        self._on_close = on_close
+        """The URL to use inside the environment."""
+        self._base_path = url.path.rstrip("/")
 
-    def __enter__(self) -> Self:
-        return self
+    def covers(self, path: str) -> bool:
+        pattern = f"{self._base_path}/*"
+        return paths.is_unambiguous(path) and paths.matches_strictly(pattern, f"{path}/")
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
-    def close(self) -> None:
-        self._on_close(self)
+class ModelCredentials:
+    def __init__(self, on_grant: Callable[[], None]) -> None:
+        self.active: list[ModelCredential] = []
+        """Newest first. The list is replaced and never changed, so reading it needs no lock."""
+        self._on_grant = on_grant
+        self._lock = threading.Lock()
 
-    def holds(self, path: str) -> bool:
-        return paths.is_clear(path) and paths.surely_matches(f"{self._folder}/*", f"{path}/")
+    @contextmanager
+    def grant(self, base_url: str, key: str | None) -> Iterator[ModelCredential]:
+        credential = ModelCredential(base_url, key)
+        with self._lock:
+            self.active = [credential, *self.active]
+        try:
+            self._on_grant()
+            yield credential
+        finally:
+            with self._lock:
+                self.active = [each for each in self.active if each is not credential]
+
+    def for_endpoint(self, host: str, port: int) -> list[ModelCredential]:
+        """`host` is the name that is used inside."""
+        return [each for each in self.active if (each.host_inside, each.port) == (host, port)]

@@ -1,4 +1,4 @@
-"""An environment's secrets. They are held in memory alone."""
+"""An environment's secrets. They are kept only in memory."""
 
 from collections.abc import Iterator
 from urllib.parse import quote
@@ -16,20 +16,25 @@ def database_host(name: str) -> str:
     return f"{name.lower().replace('_', '-')}.database.hutch.internal"
 
 
-class Vault:
+class Secrets:
     def __init__(self, config: Config, access: Access) -> None:
         self.config = config
         self.access = access
-        self.values = access.secrets
+
+    @property
+    def values(self) -> dict[str, str]:
+        return self.access.secrets
 
     @property
     def is_complete(self) -> bool:
+        """False after the worker restarts, until a client supplies the values again."""
         return (
             self.config.secrets.keys() <= self.values.keys()
             and self.config.databases.keys() <= self.access.databases.keys()
         )
 
     def variables(self) -> dict[str, str]:
+        """A secret that is bound to hosts appears as a placeholder, a database as a local URL."""
         variables = {
             name: placeholder_for(name) if secret.hosts else self.values[name]
             for name, secret in self.config.secrets.items()
@@ -46,18 +51,18 @@ class Vault:
     def is_bound_to(self, host: str, port: int, over_tls: bool) -> bool:
         return any(self._bindings(host, port, over_tls))
 
-    def swaps(
+    def substitutions(
         self, host: str, port: int, request: HttpRequest, over_tls: bool
     ) -> dict[bytes, bytes]:
         """The value for each placeholder that this request may carry."""
         return {
             placeholder_for(name).encode(): self.values[name].encode()
             for name, rule in self._bindings(host, port, over_tls)
-            if rule.surely_fits(request) and name in self.values
+            if rule.matches_strictly(request) and name in self.values
         }
 
     def _bindings(self, host: str, port: int, over_tls: bool) -> Iterator[tuple[str, Rule]]:
         for name, secret in self.config.secrets.items():
             for rule in map(parse_binding, secret.hosts):
-                if rule.covers(host, port) and (over_tls or rule.in_clear):
+                if rule.covers(host, port) and (over_tls or rule.allows_plain_http):
                     yield name, rule

@@ -1,26 +1,31 @@
 """Detached runs. Each is a process beside the worker, and a client of it like any other.
 
 An environment's `run` folder exists from a run's start until the run itself says that it is over.
-A folder without a process is a run that was interrupted, and whose key is lost.
+A folder without a process is a run that was interrupted, and whose model key is lost.
 """
 
 import logging
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 
 from hutch.core.text import one_line
 from hutch.errors import AlreadyExists, Error, Unavailable
+from hutch.util.threads import start_thread
 from hutch.worker.system.disk import remove_tree
 
-if TYPE_CHECKING:
-    from hutch.worker.environments.environment import Environment
-    from hutch.worker.worker import Worker
+RUN_MODULE = "hutch.agent.detached_process"
+"""The worker's one dependency on code above it, by name and never by import.
 
-STOP_SECONDS = 20
+A detached run must outlive the user's machine, so only the worker can start it. It runs in a
+process of its own and uses the worker through the socket, as any other client does.
+"""
+
+_STOP_SECONDS = 20
 
 _running: dict[Path, subprocess.Popen[bytes]] = {}
 _lock = threading.Lock()
@@ -28,15 +33,36 @@ _lock = threading.Lock()
 log = logging.getLogger(__name__)
 
 
-def run_state(env: "Environment") -> Literal["none", "running", "interrupted"]:
+class RunEnvironment(Protocol):
+    """What a run needs of the environment that it works in."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def folder(self) -> Path: ...
+
+    def set_paused(self, paused: bool) -> None: ...
+
+
+def run_state(env: RunEnvironment) -> Literal["none", "running", "interrupted"]:
     folder = _folder(env)
     if not folder.exists():
         return "none"
     return "running" if folder in _running else "interrupted"
 
 
-def start_run(worker: "Worker", env: "Environment", job: bytes) -> None:
-    """Returns once the run attends the environment, so that waiting for it works at once."""
+def start_run(
+    env: RunEnvironment,
+    job: bytes,
+    *,
+    worker_socket: Path,
+    busy: Callable[[], AbstractContextManager[object]],
+) -> None:
+    """Returns once the run has attached to the environment, so that it can be waited for at once.
+
+    `busy` is held while the run lasts, to keep the worker from exiting as idle.
+    """
     folder = _folder(env)
     with _lock:
         if run_state(env) == "running":
@@ -44,12 +70,12 @@ def start_run(worker: "Worker", env: "Environment", job: bytes) -> None:
                 f"a detached run is at work in {env.id} already",
                 hint=f"`hutch say {env.id} TEXT` speaks to it, and `hutch stop {env.id}` ends it.",
             )
-        was_there = folder.exists()
+        existed = folder.exists()
         folder.mkdir(exist_ok=True)
-        with open(_log_of(env), "wb") as errors:
+        with open(_log_path(env), "wb") as errors:
             # The job goes through a pipe: arguments and variables can be read by other processes.
             _running[folder] = process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "hutch.agent.detached_process", worker.socket, folder],
+                [sys.executable, "-P", "-m", RUN_MODULE, worker_socket, folder],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
@@ -63,44 +89,48 @@ def start_run(worker: "Worker", env: "Environment", job: bytes) -> None:
     if not is_ready:
         process.wait()
         _forget(folder, process)
-        if not was_there:
+        if not existed:
             remove_tree(folder)
-        last_words = _log_of(env).read_text(errors="replace").strip().rpartition("\n")[2]
+        last_line = _log_path(env).read_text(errors="replace").strip().rpartition("\n")[2]
         raise Unavailable(
-            f"the run did not start on the runner: {one_line(last_words, 300)}",
+            f"the run did not start on the runner: {one_line(last_line, 300)}",
             hint="Check that Hutch is installed there with all its dependencies.",
         )
-    threading.Thread(target=_supervise, args=(worker, env, process), daemon=True).start()
+    start_thread(_supervise, env, process, busy)
 
 
-def stop_run(env: "Environment") -> bool:
-    """End the run for good. False if there was none."""
+def stop_run(env: RunEnvironment) -> bool:
+    """Stop the run so that it cannot be resumed. False if there was none."""
     folder = _folder(env)
     existed = folder.exists()
     remove_tree(folder)
     if process := _running.get(folder):
         process.terminate()
         try:
-            process.wait(STOP_SECONDS)
+            process.wait(_STOP_SECONDS)
         except subprocess.TimeoutExpired:
             process.kill()
     return existed
 
 
 def interrupt_runs() -> None:
-    """Before the worker ends their commands, which they would take for the end of their work."""
+    """Call before the worker stops their commands, or the runs would report that they ended."""
     for process in list(_running.values()):
         process.kill()
 
 
-def pause_interrupted(worker: "Worker") -> None:
-    for env in worker.environments.all():
+def pause_interrupted(environments: Iterable[RunEnvironment]) -> None:
+    for env in environments:
         if run_state(env) == "interrupted":
             env.set_paused(True)
 
 
-def _supervise(worker: "Worker", env: "Environment", process: subprocess.Popen[bytes]) -> None:
-    with worker.busy():
+def _supervise(
+    env: RunEnvironment,
+    process: subprocess.Popen[bytes],
+    busy: Callable[[], AbstractContextManager[object]],
+) -> None:
+    with busy():
         process.wait()
         _forget(_folder(env), process)
         if run_state(env) == "interrupted":
@@ -115,9 +145,9 @@ def _forget(folder: Path, process: subprocess.Popen[bytes]) -> None:
             del _running[folder]
 
 
-def _folder(env: "Environment") -> Path:
+def _folder(env: RunEnvironment) -> Path:
     return env.folder / "run"
 
 
-def _log_of(env: "Environment") -> Path:
+def _log_path(env: RunEnvironment) -> Path:
     return env.folder / "run.log"

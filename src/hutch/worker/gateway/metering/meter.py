@@ -22,7 +22,7 @@ from hutch.worker.gateway.metering.routes import (
 LARGEST_BODY = 64 << 20
 
 
-def refusal(error: Error) -> tuple[int, bytes]:
+def error_response(error: Error) -> tuple[int, bytes]:
     """A status that no vendor's client retries, and a body from which each shows the message."""
     details = {
         "type": "invalid_request_error",
@@ -34,11 +34,11 @@ def refusal(error: Error) -> tuple[int, bytes]:
 
 
 class Meter:
-    """Send `body` on, uncompressed; `feed` it the response's body; then call `finish`.
+    """Forward `body`, which is uncompressed; `feed` it the response's body; then call `finish`.
 
-    Raises if the call could not be held to the budget. What only looks like a model call, such as
-    a chat service's `/messages`, is passed on and gives no turn. `lent` says that the host is
-    known to be a model's, because its key is on loan.
+    Raises if the budget could not be enforced on the call. A request that only looks like a model
+    call, such as a chat service's `/messages`, is forwarded and gives no turn. `has_credential`
+    says that the host is known to serve a model, because the environment was granted its key.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class Meter:
         config: Config,
         *,
         encoding: str = "",
-        lent: bool = False,
+        has_credential: bool = False,
     ) -> None:
         kind = format_of(target)
         assert kind, "is_model_call comes first"
@@ -62,7 +62,7 @@ class Meter:
         route = route_of(target)
         in_path = route.rpartition("/models/")[2].partition(":")[0] if "/models/" in route else ""
         self._name = (kind is Gemini and in_path) or at(request, str, "model")[:256]
-        if not (self._name or lent or is_model_host(host, config)):
+        if not (self._name or has_credential or is_model_host(host, config)):
             return
         if is_budgeted(config) and not request:
             raise unmeterable("a request that is not a JSON object")

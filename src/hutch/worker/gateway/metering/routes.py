@@ -46,11 +46,11 @@ def is_model_host(host: str, config: Config) -> bool:
 
 
 def check_unmetered(
-    host: str, method: str, target: str, config: Config, *, lent: bool = False
+    host: str, method: str, target: str, config: Config, *, has_credential: bool = False
 ) -> None:
     """For a request that is no model call. Batches, images and the like also cost money."""
     free = method.upper() in ("GET", "HEAD") or route_of(target).lower().endswith(_FREE_ENDINGS)
-    if not free and is_budgeted(config) and (lent or is_model_host(host, config)):
+    if not free and is_budgeted(config) and (has_credential or is_model_host(host, config)):
         raise unmeterable(f"{method} {host}{route_of(target)}")
 
 

@@ -1,1 +1,1 @@
-"""Standing between an environment and a PostgreSQL server, with the password and the rules."""
+"""A PostgreSQL proxy that holds the password and checks each statement."""

@@ -4,10 +4,10 @@ import socket
 from collections.abc import Callable, Container
 
 VERSION = 3 << 16
-CANCEL, WANTS_TLS, WANTS_GSS = 80877102, 80877103, 80877104
+CANCEL_REQUEST, SSL_REQUEST, GSSENC_REQUEST = 80877102, 80877103, 80877104
 
-_LONGEST = 16 << 20
-_LONGEST_AT_LOGIN = 10_000
+_MAX_MESSAGE = 16 << 20
+_MAX_LOGIN_MESSAGE = 10_000
 
 
 class Malformed(ConnectionError):
@@ -29,9 +29,9 @@ def error(code: str, text: str, severity: str = "ERROR") -> bytes:
 
 
 def read_body(stream: socket.socket) -> bytes:
-    """A length and what it covers, taking nothing beyond."""
+    """Read a length and the body that follows it, and nothing more."""
     size = int.from_bytes(read_exactly(stream, 4)) - 4
-    if not 0 <= size <= _LONGEST_AT_LOGIN:
+    if not 0 <= size <= _MAX_LOGIN_MESSAGE:
         raise Malformed("a message has an impossible length")
     return read_exactly(stream, size)
 
@@ -46,34 +46,34 @@ def read_exactly(stream: socket.socket, count: int) -> bytes:
 
 
 class Filter:
-    """Shows messages of the `chosen` kinds whole to `rewrite`, and streams the others."""
+    """Passes whole messages of the given kinds to `rewrite`, and streams the others unchanged."""
 
-    def __init__(self, chosen: Container[int], rewrite: Callable[[bytes, bytes], bytes]) -> None:
-        self._chosen = chosen
+    def __init__(self, kinds: Container[int], rewrite: Callable[[bytes, bytes], bytes]) -> None:
+        self._kinds = kinds
         self._rewrite = rewrite
-        self._held = bytearray()
-        self._passing = 0
+        self._buffer = bytearray()
+        self._left_to_stream = 0
 
     def __call__(self, data: bytes) -> bytes:
-        held, out = self._held, bytearray()
-        held += data
-        while held:
-            if self._passing:
-                count = min(self._passing, len(held))
-                out += held[:count]
-                self._passing -= count
-                del held[:count]
+        buffer, out = self._buffer, bytearray()
+        buffer += data
+        while buffer:
+            if self._left_to_stream:
+                count = min(self._left_to_stream, len(buffer))
+                out += buffer[:count]
+                self._left_to_stream -= count
+                del buffer[:count]
                 continue
-            if len(held) < 5:
+            if len(buffer) < 5:
                 break
-            end = 1 + int.from_bytes(held[1:5], signed=True)
-            if end < 5 or (held[0] in self._chosen and end > _LONGEST):
+            end = 1 + int.from_bytes(buffer[1:5], signed=True)
+            if end < 5 or (buffer[0] in self._kinds and end > _MAX_MESSAGE):
                 raise Malformed("a message has an impossible length")
-            if held[0] not in self._chosen:
-                self._passing = end
-            elif end <= len(held):
-                out += self._rewrite(bytes(held[:1]), bytes(held[5:end]))
-                del held[:end]
+            if buffer[0] not in self._kinds:
+                self._left_to_stream = end
+            elif end <= len(buffer):
+                out += self._rewrite(bytes(buffer[:1]), bytes(buffer[5:end]))
+                del buffer[:end]
             else:
                 break
         return bytes(out)

@@ -1,4 +1,4 @@
-"""Counting the model calls that pass the gateway. `worker.metering` reads them."""
+"""Charging the budget for model calls that pass the gateway. `metering` parses them."""
 
 import time
 
@@ -8,29 +8,18 @@ from hutch.core.config import Config
 from hutch.core.network.rules import HttpRequest
 from hutch.core.records import ToolCall
 from hutch.worker.gateway.destination import Destination
-
-
-def is_metered(to: Destination) -> bool:
-    """Whether a budget for tokens or money depends on what is sent there."""
-    limits = to.guard.budget.limits
-    if limits.tokens is None and limits.usd is None:
-        return False
-    from hutch.worker.gateway.metering.routes import is_model_host
-
-    return is_model_host(to.real_host, to.guard.config)
+from hutch.worker.gateway.metering.meter import Meter
+from hutch.worker.gateway.metering.routes import check_unmetered, is_model_call, is_model_host
 
 
 def model_call(to: Destination, request: HttpRequest) -> "ModelCall | None":
-    """None for any other request. Raises if a budget forbids it."""
-    from hutch.worker.gateway.metering import check_unmetered, is_model_call
-    from hutch.worker.gateway.metering.routes import is_model_host
-
-    if not (to.loan or is_model_host(to.real_host, to.guard.config)):
+    """None if the request is not a model call. Raises if a budget forbids it."""
+    if not (to.credential or is_model_host(to.real_host, to.policy.config)):
         return None
     if is_model_call(*request):
-        to.guard.budget.check(("tokens", "usd"))
+        to.policy.budget.check(("tokens", "usd"))
         return ModelCall(to, request.path)
-    check_unmetered(to.real_host, *request, _config(to), lent=bool(to.loan))
+    check_unmetered(to.real_host, *request, _config(to), has_credential=bool(to.credential))
     return None
 
 
@@ -41,15 +30,18 @@ class ModelCall:
         self._started = time.monotonic()
         self._finished = False
         self.status = 200
-        """Until the server answers, the call is taken to cost money."""
+        """Until the server answers, the call is assumed to cost money."""
 
     def begin(self, body: bytes, encoding: str) -> bytes:
         """Returns the body to send."""
-        from hutch.worker.gateway.metering import Meter
-
         to = self._to
         self._meter = Meter(
-            to.real_host, self._path, body, _config(to), encoding=encoding, lent=bool(to.loan)
+            to.real_host,
+            self._path,
+            body,
+            _config(to),
+            encoding=encoding,
+            has_credential=bool(to.credential),
         )
         return self._meter.body
 
@@ -59,17 +51,17 @@ class ModelCall:
     def finish(self) -> None:
         finished, self._finished = self._finished, True
         if not finished and (turn := self._meter.finish(self.status)):
-            scrub = self._to.guard.scrub
+            scrub = self._to.policy.scrubber.text
             turn = replace(
                 turn,
                 prompt=turn.prompt and scrub(turn.prompt),
                 reply=turn.reply and scrub(turn.reply),
                 tool_calls=[ToolCall(each.name, scrub(each.arguments)) for each in turn.tool_calls],
             )
-            if self._to.loan:
-                self._to.guard.note_progress(self._to.loan, turn)
-            self._to.guard.meter(turn, time.monotonic() - self._started)
+            if self._to.credential:
+                self._to.policy.status.after_model_turn(self._to.credential, turn)
+            self._to.policy.charge_metered_turn(turn, time.monotonic() - self._started)
 
 
 def _config(to: Destination) -> Config:
-    return replace(to.guard.config, budget=to.guard.budget.limits)
+    return replace(to.policy.config, budget=to.policy.budget.limits)
