@@ -1,12 +1,15 @@
-"""Reading records from before `Step.left_out`. This is the only code that parses a note.
+"""Reading records that are older than `Step.left_out`. No other code parses a record's prose.
 
-The sentences here are those on disk, and must not follow changes to the wording of new notes.
+The sentences here are the ones on disk, and must not follow changes to the wording of new records.
 """
 
 import re
 from collections.abc import Iterator
+from typing import get_args
 
-from hutch.core.records import LeftOut, LeftOutReason, Step
+import msgspec
+
+from hutch.core.records import ChangeKind, LeftOut, LeftOutReason, Step
 
 _PREFIX = "Left out of git: "
 _PATHS_PER_NOTE = 5
@@ -19,12 +22,30 @@ _REASONS = {
     LeftOutReason.IN_SUBMODULE: r"inside the submodule (.*)",
     LeftOutReason.UNKNOWN: r"(.*)",  # A masked secret can be any part of the sentence.
 }
+_MASKED_CHANGE = re.compile(rb'"change":"([a-z]{0,8}\*[a-z*]{2,24})"')
+_GAP = re.compile(r"\n\[\.\.\. ([0-9][0-9,]{0,20}) bytes dropped \.\.\.\]\n")
+_SHORTEST_CUT_OUTPUT = 2048  # 8 KiB were kept, and a character takes at most four bytes.
 _LONGEST_NOTE = 1 << 17  # More than six paths can take. A pulled record may hold anything.
 
 
-def left_out_from_notes(step: Step) -> list[LeftOut]:
+def decode_legacy_step(data: bytes) -> Step:
+    """Decode a record, and set `left_out` and `output_dropped` from what its text says."""
+    try:
+        step = msgspec.json.decode(data, type=Step)
+    except msgspec.ValidationError:
+        step = msgspec.json.decode(_MASKED_CHANGE.sub(_unmask_change, data), type=Step)
     notes = (note for note in step.notes if note.startswith(_PREFIX) and len(note) < _LONGEST_NOTE)
-    return [each for note in notes for each in _parse(note.removeprefix(_PREFIX), step)]
+    step.left_out = [each for note in notes for each in _parse(note.removeprefix(_PREFIX), step)]
+    if len(step.output) >= _SHORTEST_CUT_OUTPUT and (gap := _GAP.search(step.output)):
+        step.output_dropped = int(gap[1].replace(",", ""))
+    return step
+
+
+def _unmask_change(found: re.Match[bytes]) -> bytes:
+    """A secret such as `del` was also masked in `FileChange.change`."""
+    pattern = re.sub(r"\*+", ".+", found[1].decode())
+    kinds = [kind for kind in get_args(ChangeKind) if re.fullmatch(pattern, kind)]
+    return b'"change":"%b"' % (kinds[0] if len(kinds) == 1 else "modified").encode()
 
 
 def _parse(text: str, step: Step) -> list[LeftOut]:

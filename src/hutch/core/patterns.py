@@ -44,7 +44,7 @@ class Patterns:
         return self._match(os.fsencode(path) + b"/") is not None
 
     def reaches_into(self, folder: str | bytes) -> bool:
-        """Whether anything in a folder could match. If not, a walk can pass it over."""
+        """Whether anything in a folder could match. If not, a walk can skip it."""
         names = os.fsencode(folder).split(b"/") if folder else []
         return any(_could_lead_to(names, os.fsencode(glob)) for glob in self.globs)
 
@@ -53,7 +53,7 @@ def expression(glob: bytes) -> bytes:
     """A regular expression without groups, for a path with a slash added to its end.
 
     An environment writes its own .gitignore, so no pattern may take exponential time. Between two
-    wildcards the earliest match is as good as any, and so is never given back.
+    wildcards the earliest match is as good as any, so atomic groups prevent backtracking.
     """
     segments: list[list[bytes]] = [[]]
     for token in _TOKEN.findall(glob.removeprefix(b"/")):

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from hutch.core.legacy_records import left_out_from_notes
+from hutch.core.legacy_records import decode_legacy_step
 from hutch.core.records import Actor, Step, StepKind
 from hutch.errors import Damaged
 
@@ -30,7 +30,7 @@ class _Header(msgspec.Struct):
 
 
 def folder_of(number: int) -> str:
-    """Two levels, so that no tree that a step rewrites grows large."""
+    """A step's folder in the records' tree. Two levels keep the trees that it rewrites small."""
     return f"{number // 100:04}/{number % 100:02}"
 
 
@@ -48,16 +48,13 @@ def decode_step(data: bytes | None, number: int) -> Step:
                 f"the record of step {number} has format {version}, newer than this Hutch reads",
                 hint="Upgrade Hutch.",
             )
-        step = msgspec.json.decode(data, type=Step)
+        return msgspec.json.decode(data, type=Step) if header.left_out else decode_legacy_step(data)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Damaged(f"the record of step {number} is damaged: {error}") from None
-    if not header.left_out:
-        step.left_out = left_out_from_notes(step)
-    return step
 
 
 def unreadable_step(number: int, error: Damaged) -> Step:
-    """Keeps a bad record's place in the timeline, so that the others can still be read."""
+    """A placeholder for a bad record, so that the others can still be read."""
     return Step(
         step=number,
         kind=StepKind.UNREADABLE,

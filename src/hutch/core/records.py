@@ -225,8 +225,10 @@ class Step(Struct, kw_only=True):
     commit: str | None = None
     output: str = ""
     """Head and tail of both streams. The attachments `stdout` and `stderr` hold more."""
+    output_dropped: int = 0
+    """How many bytes were cut from the middle of `output`."""
     output_lines: int | None = None
-    """How many lines the whole output had. None if they were not counted, as in older records."""
+    """How many lines the whole output had, if `output` is cut. Older records did not count."""
     files: list[FileChange] = []
     """What git tracks, relative to the workspace."""
     other_files: list[FileChange] = []

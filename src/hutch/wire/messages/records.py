@@ -1,4 +1,4 @@
-"""Calls that trace, repeat and hand over recorded work."""
+"""Calls that serve `log`, `why`, `replay` and `pull`."""
 
 from msgspec import Struct
 
@@ -15,6 +15,15 @@ class Fingerprint(EnvironmentRequest[list[str | None]], frozen=True, kw_only=Tru
     step: int | None = None
 
 
+class ListOtherFiles(EnvironmentRequest[None], frozen=True, kw_only=True):
+    """Sends `Step.other_files` without its limit, as items of the type `list[FileChange]`.
+
+    Raises `NotFound` if the worker no longer has the step's layer.
+    """
+
+    step: int
+
+
 class Location(Struct, frozen=True, kw_only=True):
     path: str
     """Absolute, with links followed."""
@@ -26,7 +35,7 @@ class Location(Struct, frozen=True, kw_only=True):
 
 
 class Locate(EnvironmentRequest[list[Location]], frozen=True, kw_only=True):
-    """A path that is not absolute is a program, sought on the image's PATH."""
+    """A path that is not absolute is a program, looked up on the image's PATH."""
 
     paths: list[str]
     step: int | None = None

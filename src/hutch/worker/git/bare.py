@@ -1,4 +1,4 @@
-"""A bare repository of the worker's own, and git's commands on it."""
+"""The worker's one wrapper around the git program, and the bare repositories that it runs on."""
 
 import os
 import subprocess
@@ -6,12 +6,12 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from hutch.errors import Damaged, Error, Unavailable
-from hutch.worker.system.disk import write_atomically
+from hutch.util.files import write_atomically
 
-# No settings of the machine or of its user take part.
+# Git reads no configuration of the machine or of its user.
 _VARIABLES = {
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -34,6 +34,34 @@ _DISK_IS_FULL = ("No space left", "quota exceeded", "Out of diskspace", "unable 
 SHA256_CONFIG = "[extensions]\n\tobjectformat = sha256\n"
 
 
+def start_git(
+    *args: str,
+    git_dir: Path | None = None,
+    variables: Mapping[str, str] = {},
+    **options: Any,
+) -> subprocess.Popen[bytes]:
+    """Start git with pipes for its input and output. `options` go to `Popen`.
+
+    Without `git_dir`, git uses no repository, not even one that it finds in its working directory.
+    """
+    environment = {
+        "PATH": os.environ.get("PATH", os.defpath),
+        "GIT_DIR": str(git_dir or os.devnull),
+        **_VARIABLES,
+        **variables,
+    }
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": "/", **options}
+    try:
+        return subprocess.Popen(["git", *args], env=environment, **options)
+    except FileNotFoundError as error:
+        if error.filename != "git":
+            raise
+        raise Unavailable(
+            "git is not installed on the worker's machine",
+            hint="Install it there, for example with `apt-get install git`.",
+        ) from None
+
+
 class Bare:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -42,11 +70,12 @@ class Bare:
     def exists(self) -> bool:
         return (self.folder / "HEAD").exists()
 
-    def create(self, algorithm: str, borrows: "Bare | None" = None) -> None:
+    def create(self, algorithm: str, alternate: Self | None = None) -> None:
+        """The new repository can also read the objects of `alternate`."""
         for name in ("objects/info", "objects/pack", "refs"):
             (self.folder / name).mkdir(parents=True, exist_ok=True)
-        if borrows:
-            relative = os.path.relpath(borrows.objects, self.objects)
+        if alternate:
+            relative = os.path.relpath(alternate.objects, self.objects)
             (self.objects / "info/alternates").write_text(f"{relative}\n")
         is_sha256 = algorithm == "sha256"
         config = _CONFIG.format(version=int(is_sha256)) + SHA256_CONFIG * is_sha256
@@ -64,7 +93,7 @@ class Bare:
             return None
 
     def refs(self, folder: str) -> list[Path]:
-        """The most recently set first."""
+        """The files of the refs under a folder, most recently set first."""
         found = [path for path in (self.folder / folder).rglob("*") if path.is_file()]
         return sorted(found, key=lambda path: path.stat().st_mtime_ns, reverse=True)
 
@@ -75,9 +104,9 @@ class Bare:
         except FileNotFoundError:
             path = self.folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft = self.folder / f"ref-{os.urandom(8).hex()}"
-            draft.write_text(f"{oid}\n")
-            draft.rename(path)
+            temporary = self.folder / f"ref-{os.urandom(8).hex()}"
+            temporary.write_text(f"{oid}\n")
+            temporary.rename(path)
             return
         try:
             os.write(descriptor, f"{oid}\n".encode())
@@ -85,20 +114,20 @@ class Bare:
             os.close(descriptor)
 
     def add_pack(self, index_size: int, chunks: Iterable[bytes]) -> None:
-        """Keep a pack that comes after its index. One caller at a time."""
+        """Store a pack, given as its index followed by the pack itself. Not thread-safe."""
         index, pack = self.objects / "pack/tmp_idx", self.objects / "pack/tmp_pack"
         try:
-            with index.open("wb") as first, pack.open("w+b") as second:
+            with index.open("wb") as index_file, pack.open("w+b") as pack_file:
                 for chunk in chunks:
-                    room = index_size - first.tell()
-                    first.write(chunk[:room])
-                    second.write(chunk[room:])
+                    room = index_size - index_file.tell()
+                    index_file.write(chunk[:room])
+                    pack_file.write(chunk[room:])
                 size = 32 if self.algorithm() == "sha256" else 20
-                second.seek(max(second.tell() - size, 0))
-                checksum = second.read()
-            with index.open("rb") as first:
-                first.seek(max(index_size - 2 * size, 0))
-                if len(checksum) < size or first.read(size) != checksum:
+                pack_file.seek(max(pack_file.tell() - size, 0))
+                checksum = pack_file.read()
+            with index.open("rb") as index_file:
+                index_file.seek(max(index_size - 2 * size, 0))
+                if len(checksum) < size or index_file.read(size) != checksum:
                     raise Damaged("a pack arrived incomplete", hint="Try again.")
             # Git notices a pack by its index, so that comes last.
             pack.rename(pack.with_name(f"pack-{checksum.hex()}.pack"))
@@ -107,33 +136,21 @@ class Bare:
             index.unlink(missing_ok=True)
             pack.unlink(missing_ok=True)
 
-    def start(
-        self, *args: str, variables: Mapping[str, str] = {}, **options: Any
-    ) -> subprocess.Popen[bytes]:
-        environment = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": str(self.folder)}
-        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": "/", **options}
-        try:
-            return subprocess.Popen(
-                ["git", *args], env=environment | _VARIABLES | dict(variables), **options
-            )
-        except FileNotFoundError:
-            raise Unavailable(
-                "git is not installed on the worker's machine",
-                hint="Install it there, for example with `apt-get install git`.",
-            ) from None
+    def start(self, *args: str, **options: Any) -> subprocess.Popen[bytes]:
+        return start_git(*args, git_dir=self.folder, **options)
 
     def run(self, *args: str, input: bytes = b"", **options: Any) -> bytes:
         with self.start(*args, stderr=subprocess.PIPE, **options) as process:
-            output, complaint = process.communicate(input)
+            output, stderr = process.communicate(input)
         if process.returncode:
-            raise _failure(complaint)
+            raise _failure(stderr)
         return output
 
     @contextmanager
-    def feeding(self, *args: str) -> Iterator[IO[bytes]]:
-        """The input of a command that reads a stream."""
-        with tempfile.TemporaryFile(dir=self.folder) as complaints:
-            process = self.start(*args, stdout=subprocess.DEVNULL, stderr=complaints)
+    def stream_to(self, *args: str) -> Iterator[IO[bytes]]:
+        """Run a command, and give its standard input to write to. Raises if the command fails."""
+        with tempfile.TemporaryFile(dir=self.folder) as errors:
+            process = self.start(*args, stdout=subprocess.DEVNULL, stderr=errors)
             assert process.stdin
             try:
                 with suppress(BrokenPipeError), process.stdin as sink:
@@ -141,30 +158,30 @@ class Bare:
             finally:
                 process.wait()
             if process.returncode:
-                complaints.seek(0)
-                raise _failure(complaints.read())
+                errors.seek(0)
+                raise _failure(errors.read())
 
     def pack(self, revisions: Iterable[str]) -> Iterator[bytes]:
         """A pack of the objects that `git rev-list` would name."""
-        with tempfile.TemporaryFile(dir=self.folder) as complaints:
+        with tempfile.TemporaryFile(dir=self.folder) as errors:
             arguments = ("pack-objects", "--revs", "--stdout", "--delta-base-offset", "-q")
-            with self.start(*arguments, stderr=complaints) as process:
+            with self.start(*arguments, stderr=errors) as process:
                 assert process.stdin and process.stdout
                 with suppress(BrokenPipeError), process.stdin as sink:
                     sink.write(lines(revisions))
                 while chunk := process.stdout.read(1 << 18):
                     yield chunk
             if process.returncode:
-                complaints.seek(0)
-                raise _failure(complaints.read())
+                errors.seek(0)
+                raise _failure(errors.read())
 
 
 def lines(items: Iterable[str]) -> bytes:
     return "".join(f"{item}\n" for item in items).encode()
 
 
-def _failure(complaint: bytes) -> Error:
-    text = complaint[-2000:].decode(errors="replace").strip()
-    if any(sign in text for sign in _DISK_IS_FULL):
+def _failure(stderr: bytes) -> Error:
+    text = stderr[-2000:].decode(errors="replace").strip()
+    if any(phrase in text for phrase in _DISK_IS_FULL):
         return Error("the worker's disk is full", hint="Make room, then try again.")
     return Error(f"git failed on the worker: {text}", hint="`hutch fsck` checks the worker's data.")

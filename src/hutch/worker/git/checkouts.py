@@ -1,4 +1,4 @@
-"""The layers that hold a commit's files. A new commit is a difference from the nearest one held."""
+"""Layers that hold a commit's files. A new checkout is a diff on the nearest cached one."""
 
 import hashlib
 import itertools
@@ -13,6 +13,7 @@ import msgspec
 
 from hutch.core.config import Config
 from hutch.core.environments import Base, Identity
+from hutch.util.files import write_atomically
 from hutch.worker.git.ignores import ATTRIBUTES_FILE
 from hutch.worker.git.lfs import smudge_filter
 from hutch.worker.git.private_git import write_private_git
@@ -20,10 +21,9 @@ from hutch.worker.git.store import Store
 from hutch.worker.git.trees import SUBMODULE
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.view import make_opaque, make_whiteout
-from hutch.worker.system.disk import write_atomically
 
-_DEEPEST = 8
-_MOST_HELD = 32
+_MOST_LAYERS = 8
+_MOST_CACHED = 32
 _MOST_COMPARED = 4
 _LARGEST_DIFFERENCE = 20_000
 
@@ -31,15 +31,15 @@ _LARGEST_DIFFERENCE = 20_000
 class Checkout(NamedTuple):
     layers: Stack
     objects: Path
-    """What the private .git borrows. It belongs at /.hutch/objects, read-only."""
+    """The alternate object folder of the private .git, to mount read-only at /.hutch/objects."""
 
 
-class _Held(msgspec.Struct, frozen=True):
+class _CachedCheckout(msgspec.Struct, frozen=True, kw_only=True):
     key: str
     family: str
-    """Names all that two checkouts must share for one to be built on the other."""
-    shown: str
-    """The tree of the files."""
+    """A digest of all that two checkouts must share for one to be built on the other."""
+    tree: str = msgspec.field(name="shown")
+    """The visible files."""
     head: str
     depth: int
 
@@ -48,10 +48,10 @@ class Checkouts:
     def __init__(self, store: Store, layers: LayerStore) -> None:
         self._store = store
         self._layers = layers
-        self._list = store.folder / "checkouts.json"
+        self._cache_file = store.folder / "checkouts.json"
         self._lock = threading.Lock()
 
-    def provide(
+    def get_or_create(
         self,
         base: Base,
         config: Config,
@@ -61,31 +61,37 @@ class Checkouts:
     ) -> Checkout:
         store, hidden = self._store, config.files.hidden
         tree = store.objects.tree_of(base.start)
-        family = _digest(store.folder.name, config.workdir, owner, hidden, self._lacking(base))
+        family = _digest(
+            store.folder.name, config.workdir, owner, hidden, self._missing_uploads(base)
+        )
         key = "checkout " + _digest(family, base, author, store.excludes)
         with self._layers.building(key):
             if (stack := self._layers.recall(key)) is None:
                 # An older checkout may show, under another name, a file that is hidden now.
                 family = _digest(family, store.shaping.hidden(tree, hidden))
                 head = self._head(base, tree, hidden, author)
-                shown = self.shown(tree, hidden)
-                nearest, below = self._nearest(family, shown)
+                visible = self.visible_tree(tree, hidden)
+                nearest, below = self._nearest(family, visible)
                 if nearest is None:
                     progress("Checking out the repository")
                 with self._layers.draft() as layer:
                     workspace = layer / config.workdir.strip("/")
-                    self._write_files(workspace, config, nearest, below, shown, head)
-                    earlier = nearest.head if nearest else None
-                    write_private_git(store, workspace / ".git", base, head, earlier, author)
+                    self._write_files(workspace, config, nearest, below, visible, head)
+                    previous_head = nearest.head if nearest else None
+                    write_private_git(store, workspace / ".git", base, head, previous_head, author)
                     if owner != (0, 0):
-                        _hand_over(workspace, owner)
+                        _chown_tree(workspace, owner)
                     stack = (*below, self._layers.seal(layer))
                 self._layers.remember(key, stack)
-                self._hold(_Held(key, family, shown, head, len(stack)))
-        store.note_offer_taken()
+                self._add_to_cache(
+                    _CachedCheckout(
+                        key=key, family=family, tree=visible, head=head, depth=len(stack)
+                    )
+                )
+        store.release_upload_lease()
         return Checkout(stack, store.no_objects if hidden else store.base.objects)
 
-    def shown(self, tree: str, hidden: tuple[str, ...]) -> str:
+    def visible_tree(self, tree: str, hidden: tuple[str, ...]) -> str:
         """The tree of the files that an environment sees."""
         if (self._store.work.folder / "refs/submodule").exists():
             tree = self._store.shaping.with_submodules(tree)
@@ -97,7 +103,7 @@ class Checkouts:
         if old is None:
             self._git(workspace, index, "read-tree", "--reset", "-u", new)
             return
-        # First, because git checks every path of the tree.
+        # This comes first because git rejects a tree with an unsafe path.
         self._git(workspace, index, "read-tree", "--reset", "-i", new)
         paths: list[bytes] = []
         for path, before, after in self._store.trees.differences(old, new):
@@ -119,9 +125,9 @@ class Checkouts:
         self,
         workspace: Path,
         config: Config,
-        nearest: _Held | None,
+        nearest: _CachedCheckout | None,
         below: Stack,
-        shown: str,
+        visible: str,
         head: str,
     ) -> None:
         index = workspace / ".git/index"
@@ -130,8 +136,8 @@ class Checkouts:
             shutil.copy2(
                 self._layers.path(below[-1]) / config.workdir.strip("/") / ".git/index", index
             )
-        self.write_difference(nearest.shown if nearest else None, shown, workspace, index)
-        if shown != self._store.objects.tree_of(head):
+        self.write_difference(nearest.tree if nearest else None, visible, workspace, index)
+        if visible != self._store.objects.tree_of(head):
             self._git(workspace, index, "read-tree", "--reset", "-i", head)
 
     def _head(self, base: Base, tree: str, hidden: tuple[str, ...], author: Identity) -> str:
@@ -142,8 +148,8 @@ class Checkouts:
         message = f"The files of {base.start}"
         return self._store.objects.write_commit(filtered, [], author, message, when=0)
 
-    def _lacking(self, base: Base) -> object:
-        """The user may fetch a submodule or a large file later, and that is another checkout."""
+    def _missing_uploads(self, base: Base) -> object:
+        """Part of the cache key: uploading a submodule or an LFS file changes the checkout."""
         store = self._store
         if not (
             store.large_files.folder.exists() or (store.work.folder / "refs/submodule").exists()
@@ -152,35 +158,36 @@ class Checkouts:
         lacking = store.lacking(base.start)
         return sorted(lacking.submodules), sorted(lacking.large_files)
 
-    def _nearest(self, family: str, shown: str) -> tuple[_Held | None, Stack]:
-        best: tuple[_Held | None, Stack] = None, ()
+    def _nearest(self, family: str, visible: str) -> tuple[_CachedCheckout | None, Stack]:
+        best: tuple[_CachedCheckout | None, Stack] = None, ()
         fewest = _LARGEST_DIFFERENCE
         usable = (
-            (held, stack)
-            for held in self._held()
-            if held.family == family and held.depth < _DEEPEST
-            if (stack := self._layers.recall(held.key))
-            if self._store.objects.has(held.shown) and self._store.objects.has(held.head)
+            (cached, stack)
+            for cached in self._read_cache()
+            if cached.family == family and cached.depth < _MOST_LAYERS
+            if (stack := self._layers.recall(cached.key))
+            if self._store.objects.has(cached.tree) and self._store.objects.has(cached.head)
         )
-        for held, stack in itertools.islice(usable, _MOST_COMPARED):
-            changed = self._store.trees.changed_files(held.shown, shown)
+        for cached, stack in itertools.islice(usable, _MOST_COMPARED):
+            changed = self._store.trees.changed_files(cached.tree, visible)
             paths = [each.path for each in itertools.islice(changed, fewest)]
             # New attributes can change any file's line endings.
             if len(paths) < fewest and not any(path.endswith(ATTRIBUTES_FILE) for path in paths):
-                best, fewest = (held, stack), len(paths)
+                best, fewest = (cached, stack), len(paths)
         return best
 
-    def _held(self) -> list[_Held]:
+    def _read_cache(self) -> list[_CachedCheckout]:
         try:
-            return msgspec.json.decode(self._list.read_bytes(), type=list[_Held])
+            return msgspec.json.decode(self._cache_file.read_bytes(), type=list[_CachedCheckout])
         except (FileNotFoundError, msgspec.DecodeError):
             return []
 
-    def _hold(self, held: _Held) -> None:
-        if held.depth < _DEEPEST:
+    def _add_to_cache(self, cached: _CachedCheckout) -> None:
+        if cached.depth < _MOST_LAYERS:
             with self._lock:
                 write_atomically(
-                    self._list, msgspec.json.encode([held, *self._held()][:_MOST_HELD])
+                    self._cache_file,
+                    msgspec.json.encode([cached, *self._read_cache()][:_MOST_CACHED]),
                 )
 
     def _git(self, workspace: Path, index: Path, *args: str, input: bytes = b"") -> None:
@@ -204,7 +211,7 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:32]
 
 
-def _hand_over(workspace: Path, owner: tuple[int, int]) -> None:
+def _chown_tree(workspace: Path, owner: tuple[int, int]) -> None:
     os.chown(workspace, *owner)
     for _, folders, files, descriptor in os.fwalk(workspace):
         for name in (*folders, *files):

@@ -1,4 +1,4 @@
-"""What the engine asks of git."""
+"""A project's branches and records: committing a step, recording it, and reading it back."""
 
 import os
 import re
@@ -10,17 +10,18 @@ from hutch.core.config import Config
 from hutch.core.environments import Base, Identity
 from hutch.core.patterns import Patterns
 from hutch.core.record_format import STEP_FILE, decode_step, encode_step, folder_of, unreadable_step
-from hutch.core.records import Step
+from hutch.core.records import FileChange, Step
+from hutch.core.text import path_text
 from hutch.errors import Damaged, InvalidInput
 from hutch.worker.git.checkouts import Checkout, Checkouts
-from hutch.worker.git.staging import Committed, Staging
+from hutch.worker.git.staging import Committed, Staging, without_filled_folders
 from hutch.worker.git.store import Store
-from hutch.worker.git.trees import FILE, SUBMODULE, Entry, TreeEditor
+from hutch.worker.git.trees import FILE, FOLDER, SUBMODULE, Entry, TreeEditor
 from hutch.worker.layers.store import LayerStore
 from hutch.worker.layers.view import Change, View
 
-_RECORDER = Identity("Hutch", "hutch@localhost")
-_PROJECT = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
+_RECORD_AUTHOR = Identity("Hutch", "hutch@localhost")
+_PROJECT_ID = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 
 
 class History:
@@ -41,8 +42,8 @@ class History:
         owner: tuple[int, int],
         progress: Callable[[str], object],
     ) -> Checkout:
-        """The workspace at its start, shared by the environments that start alike."""
-        return self._checkouts.provide(base, config, author, owner, progress)
+        """The initial workspace. Environments with the same base and settings share it."""
+        return self._checkouts.get_or_create(base, config, author, owner, progress)
 
     def commit(
         self,
@@ -119,9 +120,10 @@ class History:
             editor.set(path, Entry(FILE, self._objects.write(b"blob", contents)))
         parents = [previous] if previous else []
         message = f"Step {step.step}: {step.kind}"
-        return self._objects.write_commit(editor.write(), parents, _RECORDER, message)
+        return self._objects.write_commit(editor.write(), parents, _RECORD_AUTHOR, message)
 
     def publish(self, env: str, commit: str, record: str) -> None:
+        """Point an environment's refs at its newest commit and record."""
         self.store.work.set_ref(f"refs/heads/{env}", commit)
         self.store.work.set_ref(f"refs/records/{env}", record)
 
@@ -137,7 +139,7 @@ class History:
         return decode_step(data, number)
 
     def read_steps(self, record: str, numbers: Iterable[int]) -> Iterator[Step]:
-        """A record that cannot be read is named by a step of the kind `unreadable`."""
+        """A record that cannot be read gives a placeholder of the kind `unreadable`."""
         for number in numbers:
             try:
                 yield self.read_step(record, number)
@@ -149,13 +151,36 @@ class History:
         entry = self._trees.find(self._objects.tree_of(record), path)
         return self._objects.read(entry.oid) if entry and entry.mode == FILE else None
 
+    def other_files(
+        self, step: Step, head: str, changes: Iterable[Change], workdir: str
+    ) -> Iterator[FileChange]:
+        """What `step.other_files` would list without its limit.
+
+        `changes` are those of the step's layer, and `head` is the branch's commit after the step.
+        """
+        parent = self._objects.parents_of(head)[0] if step.commit else head
+        before, after = self._objects.tree_of(parent), self._objects.tree_of(head)
+        top, left_out = workdir.strip("/") + "/", {each.path for each in step.left_out}
+        for change in without_filled_folders(changes):
+            name = change.path.removeprefix(top)
+            if name != change.path and path_text(name) not in left_out:
+                is_deleted = change.kind == "deleted"
+                tracked = self._trees.find(before if is_deleted else after, os.fsencode(name))
+                if tracked and (is_deleted or tracked.mode != FOLDER):
+                    continue
+            yield FileChange(path_text(f"/{change.path}"), change.kind)
+
     def holds(self, commit: str) -> bool:
         """Whether a commit can be read, with all that it adds to its first parent."""
         try:
             parents = self._objects.parents_of(commit)
-            held = [self._objects.tree_of(each) for each in parents[:1] if self._objects.has(each)]
+            parent = [
+                self._objects.tree_of(each) for each in parents[:1] if self._objects.has(each)
+            ]
             changed = (
-                self._trees.changed_files(held[0], self._objects.tree_of(commit)) if held else ()
+                self._trees.changed_files(parent[0], self._objects.tree_of(commit))
+                if parent
+                else ()
             )
             return all(
                 self._objects.has(new.oid) for _, _, new in changed if new and new.mode != SUBMODULE
@@ -167,7 +192,9 @@ class History:
         self, since: str, until: str, layer: Path, workdir: str, hidden: tuple[str, ...] = ()
     ) -> None:
         """Fill a draft layer with the difference of two commits."""
-        old, new = (self._checkouts.shown(self._objects.tree_of(c), hidden) for c in (since, until))
+        old, new = (
+            self._checkouts.visible_tree(self._objects.tree_of(c), hidden) for c in (since, until)
+        )
         with self._layers.draft() as scratch:
             self._checkouts.write_difference(
                 old, new, layer / workdir.strip("/"), scratch / "index"
@@ -177,7 +204,9 @@ class History:
         self, since: str, until: str, hidden: tuple[str, ...]
     ) -> Iterator[tuple[str, bool]]:
         """Each visible file that differs, and whether `until` has it."""
-        old, new = (self._checkouts.shown(self._objects.tree_of(c), hidden) for c in (since, until))
+        old, new = (
+            self._checkouts.visible_tree(self._objects.tree_of(c), hidden) for c in (since, until)
+        )
         for path, _, entry in self._trees.changed_files(old, new):
             yield os.fsdecode(path), entry is not None
 
@@ -191,22 +220,22 @@ class Histories:
     def __init__(self, folder: Path, layers: LayerStore) -> None:
         self._folder = folder
         self._layers = layers
-        self._known: dict[str, History] = {}
+        self._open: dict[str, History] = {}
         self._lock = threading.Lock()
         folder.mkdir(parents=True, exist_ok=True)
 
     def of(self, project: str) -> History:
-        if not _PROJECT.fullmatch(project):
+        if not _PROJECT_ID.fullmatch(project):
             raise InvalidInput(f"{project!r} is not a project's id")
         with self._lock:
-            if project not in self._known:
-                self._known[project] = History(self._folder / project, self._layers)
-            return self._known[project]
+            if project not in self._open:
+                self._open[project] = History(self._folder / project, self._layers)
+            return self._open[project]
 
     def all(self) -> list[History]:
         names = sorted(path.name for path in self._folder.iterdir())
-        return [self.of(name) for name in names if _PROJECT.fullmatch(name)]
+        return [self.of(name) for name in names if _PROJECT_ID.fullmatch(name)]
 
     def close(self) -> None:
-        for history in list(self._known.values()):
+        for history in list(self._open.values()):
             history.store.objects.close()

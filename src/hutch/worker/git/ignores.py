@@ -21,18 +21,18 @@ IGNORE_FILE, ATTRIBUTES_FILE, EXCLUDE_FILE = b".gitignore", b".gitattributes", b
 _ATTRIBUTE_LINE = re.compile(rb'\s*(?:"((?:\\.|[^"\\])*)"|(\S+))(.*)', re.DOTALL)
 _LONGEST_LINE = 2048
 _BINARY: Settings = [(b"diff", False), (b"merge", False), (b"text", False)]
-# What some file system takes for .git: any case, NTFS's short names and streams, and the code
-# points that HFS+ passes over.
+# Names that some file system treats as .git: any case, NTFS's short names and streams, and the code
+# points that HFS+ ignores.
 _DOT_GIT = re.compile(rb"(?:\A|[/\\])(?:\.git|git~1)[. ]*(?:[:/\\]|\Z)", re.IGNORECASE)
 _DOT_GITMODULES = re.compile(
     rb"(?:\A|[/\\])(?:\.gitmodules|gitmod~[1-4]|gi7eba~[1-9])[. ]*(?:[:/]|\Z)", re.IGNORECASE
 )
-_UNSEEN = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf")
+_HFS_IGNORED = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf")
 
 
 def is_reserved(path: bytes, *, is_link: bool = False) -> bool:
     """Whether git refuses to check a path out, because it would reach git's own files."""
-    path = _UNSEEN.sub(b"", path)
+    path = _HFS_IGNORED.sub(b"", path)
     return bool(_DOT_GIT.search(path) or (is_link and _DOT_GITMODULES.search(path)))
 
 
@@ -47,13 +47,14 @@ class IgnoreFile:
         self._folders = _first_of([line.removesuffix(b"/") for line in ordered])
         self._files = _first_of([b"" if line.endswith(b"/") else line for line in ordered])
 
-    def verdict(self, path: bytes, is_folder: bool) -> bool | None:
+    def match(self, path: bytes, is_folder: bool) -> bool | None:
+        """Whether this file ignores a path; None if no line matches."""
         found = (self._folders if is_folder else self._files).fullmatch(path + b"/")
         return self._ignores[found.lastindex - 1] if found and found.lastindex else None
 
-    def ignores_all_of(self, earlier: "IgnoreFile") -> bool:
-        """Whether this is sure to ignore whatever an earlier version did."""
-        remaining = earlier.lines[::-1]
+    def ignores_all_of(self, previous: "IgnoreFile") -> bool:
+        """Whether this is sure to ignore whatever a previous version did."""
+        remaining = previous.lines[::-1]
         for line in self.lines:
             if remaining and line == remaining[-1]:
                 remaining.pop()
@@ -82,10 +83,10 @@ class Ignores:
 
     def _matches(self, path: bytes, is_folder: bool) -> bool:
         for prefix in reversed(list(_prefixes(path))):
-            verdict = self._file(prefix + IGNORE_FILE).verdict(path[len(prefix) :], is_folder)
-            if verdict is not None:
-                return verdict
-        return bool(self._file(EXCLUDE_FILE).verdict(path, is_folder))
+            ignored = self._file(prefix + IGNORE_FILE).match(path[len(prefix) :], is_folder)
+            if ignored is not None:
+                return ignored
+        return bool(self._file(EXCLUDE_FILE).match(path, is_folder))
 
 
 class AttributesFile:

@@ -41,11 +41,11 @@ class LargeFiles:
         return (self.folder / digest).exists()
 
     def add(self, chunks: Iterable[bytes], expected: str | None = None) -> bytes:
-        """Keep a file's contents, and return its pointer."""
+        """Store a file's contents, and return its pointer."""
         self.folder.mkdir(exist_ok=True)
-        draft, digest = self.folder / f"draft-{os.urandom(8).hex()}", hashlib.sha256()
+        temporary, digest = self.folder / f"draft-{os.urandom(8).hex()}", hashlib.sha256()
         try:
-            with draft.open("wb") as file:
+            with temporary.open("wb") as file:
                 for chunk in chunks:
                     digest.update(chunk)
                     file.write(chunk)
@@ -54,9 +54,9 @@ class LargeFiles:
                 raise Damaged(
                     f"the Git LFS object {expected} is damaged", hint="Run `git lfs fsck`."
                 )
-            draft.rename(self.folder / digest.hexdigest())
+            temporary.rename(self.folder / digest.hexdigest())
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
         return f"{_VERSION}\noid sha256:{digest.hexdigest()}\nsize {size}\n".encode()
 
     def read(self, digest: str) -> Iterator[bytes]:

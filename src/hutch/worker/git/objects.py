@@ -24,22 +24,22 @@ _MOST_LOOSE = 200
 _HASHES = {"sha1": hashlib.sha1, "sha256": hashlib.sha256}
 _FEW_FOLDERS = 64
 _MOST_READERS = 16
-_MOST_REMEMBERED = 256
+_MOST_CACHED_COMMITS = 256
 _NOT_IN_NAMES = re.compile(r"[<>\n\0]")
 
-_reading: deque["Objects"] = deque()
+_with_open_reader: deque["Objects"] = deque()
 
 
 class Objects:
     """Safe to share between threads."""
 
-    def __init__(self, repository: Bare, blanks: InodePool) -> None:
+    def __init__(self, repository: Bare, inode_pool: InodePool) -> None:
         self._repository = repository
-        self._blanks = blanks
+        self._inode_pool = inode_pool
         self._folder = str(repository.objects)
         self._reader: subprocess.Popen[bytes] | None = None
-        self._trees_written: dict[str, str] = {}
-        """By commit: the next step starts from them."""
+        self._commit_trees: dict[str, str] = {}
+        """The trees of recently written commits, since the next step starts from one."""
         self._lock = threading.Lock()
 
     @cached_property
@@ -51,7 +51,7 @@ class Objects:
             with open(self._path(oid), "rb") as file:
                 return zlib.decompress(file.read()).partition(b"\0")[2]
         except (FileNotFoundError, zlib.error):
-            if (data := self._ask_git(oid)) is None:
+            if (data := self._read_with_git(oid)) is None:
                 raise Damaged(
                     f"git object {oid} is missing or damaged",
                     hint="`hutch fsck` checks the worker's data.",
@@ -66,7 +66,7 @@ class Objects:
         return True
 
     def tree_of(self, commit: str) -> str:
-        if tree := self._trees_written.get(commit):
+        if tree := self._commit_trees.get(commit):
             return tree
         return self.read(commit).partition(b"\n")[0].removeprefix(b"tree ").decode()
 
@@ -75,6 +75,7 @@ class Objects:
         return [line[7:].decode() for line in header if line.startswith(b"parent ")]
 
     def name(self, kind: bytes, data: bytes) -> str:
+        """The id that an object would have, without writing it."""
         digest = _HASHES[self.algorithm](b"%b %d\0" % (kind, len(data)))
         digest.update(data)
         return digest.hexdigest()
@@ -83,18 +84,18 @@ class Objects:
         path = self._path(oid := self.name(kind, data))
         if os.access(path, os.F_OK) and not _is_empty(path):
             return oid
-        draft = self._blanks.file()
+        temporary = self._inode_pool.file()
         try:
-            with descriptor(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o666)) as file:
+            with descriptor(os.open(temporary, os.O_WRONLY | os.O_CREAT, 0o666)) as file:
                 write_all(file, _loose(kind, data))
             try:
-                os.rename(draft, path)
+                os.rename(temporary, path)
             except FileNotFoundError:
                 self._make_folder(oid[:2])
-                os.rename(draft, path)
+                os.rename(temporary, path)
         except OSError:
             with suppress(OSError):
-                os.unlink(draft)
+                os.unlink(temporary)
             raise
         return oid
 
@@ -107,19 +108,21 @@ class Objects:
         when: int | None = None,
     ) -> str:
         name, email = (_NOT_IN_NAMES.sub("", text).strip() for text in (author.name, author.email))
-        signed = f"{name or 'Hutch'} <{email}> {int(time.time()) if when is None else when} +0000"
+        signature = (
+            f"{name or 'Hutch'} <{email}> {int(time.time()) if when is None else when} +0000"
+        )
         header = [f"tree {tree}", *(f"parent {parent}" for parent in parents)]
-        header += [f"author {signed}", f"committer {signed}"]
+        header += [f"author {signature}", f"committer {signature}"]
         text = "\n".join([*header, "", message.replace("\0", "").strip(), ""])
         commit = self.write(b"commit", text.encode(errors="backslashreplace"))
-        if len(self._trees_written) >= _MOST_REMEMBERED:
-            self._trees_written = {}
-        self._trees_written[commit] = tree
+        if len(self._commit_trees) >= _MOST_CACHED_COMMITS:
+            self._commit_trees = {}
+        self._commit_trees[commit] = tree
         return commit
 
     @contextmanager
     def blob_writer(self) -> Iterator[Callable[[bytes], str]]:
-        """For any number of blobs. They can all be read once the block has ended."""
+        """A function that writes a blob. The blobs are readable once the block has ended."""
         count = 0
         importer: IO[bytes] | None = None
 
@@ -128,7 +131,7 @@ class Objects:
             if (count := count + 1) <= _MOST_LOOSE:
                 return self.write(b"blob", data)
             importer = importer or stack.enter_context(
-                self._repository.feeding("fast-import", "--quiet", "--depth=0")
+                self._repository.stream_to("fast-import", "--quiet", "--depth=0")
             )
             importer.write(b"blob\ndata %d\n%b\n" % (len(data), data))
             return self.name(b"blob", data)
@@ -137,36 +140,39 @@ class Objects:
             yield write
 
     def close(self) -> None:
-        """Stop the reading process. The next read starts another."""
+        """Stop the `git cat-file` process. The next read of a packed object starts another."""
         with self._lock:
-            self._stop()
+            self._stop_reader()
 
     def _path(self, oid: str) -> str:
         return f"{self._folder}/{oid[:2]}/{oid[2:]}"
 
     def _make_folder(self, name: str) -> None:
-        """In a busy project all at once, or they would be a third of its first hundred steps."""
+        """Create a fan-out folder, or all 256 in a busy project.
+
+        Made one by one, they would take a third of the time of its first hundred steps.
+        """
         is_busy = len(os.listdir(self._folder)) > _FEW_FOLDERS
         for each in (f"{number:02x}" for number in range(256)) if is_busy else [name]:
             with suppress(FileExistsError):
                 os.mkdir(f"{self._folder}/{each}")
 
-    def _ask_git(self, oid: str) -> bytes | None:
-        while len(_reading) > _MOST_READERS:
+    def _read_with_git(self, oid: str) -> bytes | None:
+        while len(_with_open_reader) > _MOST_READERS:
             with suppress(IndexError):
-                _reading.popleft().close()
+                _with_open_reader.popleft().close()
         with self._lock:
             for _ in range(2):
                 try:
-                    return self._exchange(oid)
+                    return self._request(oid)
                 except (OSError, EOFError):
-                    self._stop()
+                    self._stop_reader()
         return None
 
-    def _exchange(self, oid: str) -> bytes | None:
+    def _request(self, oid: str) -> bytes | None:
         if self._reader is None:
             self._reader = self._repository.start("cat-file", "--batch", stderr=subprocess.DEVNULL)
-            _reading.append(self)
+            _with_open_reader.append(self)
         assert self._reader.stdin and self._reader.stdout
         self._reader.stdin.write(f"{oid}\n".encode())
         self._reader.stdin.flush()
@@ -179,17 +185,17 @@ class Objects:
             raise EOFError
         return data
 
-    def _stop(self) -> None:
+    def _stop_reader(self) -> None:
         if reader := self._reader:
             self._reader = None
             with suppress(OSError), reader:
                 reader.kill()
             with suppress(ValueError):
-                _reading.remove(self)
+                _with_open_reader.remove(self)
 
 
 def _is_empty(path: str) -> bool:
-    """As a power cut can leave an object, or packing can have taken it just now."""
+    """A power cut can leave an object file empty, and a repack can have just removed it."""
     with suppress(FileNotFoundError):
         return not os.stat(path).st_size
     return True
@@ -201,5 +207,5 @@ def _loose(kind: bytes, data: bytes) -> bytes:
         return zlib.compress(whole, 1)
     # Small objects fill one block anyway, and the hashes in trees do not shrink. Setting up
     # zlib's usual buffers would take longer than writing the file.
-    storing = zlib.compressobj(0, wbits=9, memLevel=1)
-    return storing.compress(whole) + storing.flush()
+    compressor = zlib.compressobj(0, wbits=9, memLevel=1)
+    return compressor.compress(whole) + compressor.flush()

@@ -1,4 +1,4 @@
-"""The .git inside an environment: ordinary files, which nothing outside ever reads as git's."""
+"""Writing the .git that an environment sees. No git outside ever opens it as a repository."""
 
 import re
 from pathlib import Path
@@ -28,9 +28,9 @@ _CONFIG = """\
 
 
 def write_private_git(
-    store: Store, folder: Path, base: Base, head: str, earlier: str | None, author: Identity
+    store: Store, folder: Path, base: Base, head: str, previous_head: str | None, author: Identity
 ) -> None:
-    """`earlier` is the head of the checkout that this one is built on."""
+    """`previous_head` is the HEAD of the checkout that this one is built on."""
     for name in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks"):
         (folder / name).mkdir(parents=True)
     is_sha256, has_history = store.objects.algorithm == "sha256", head == base.start
@@ -58,8 +58,8 @@ def write_private_git(
     for name, contents in files.items():
         (folder / name).write_bytes(contents)
     if head != base.commit:
-        held = base.commit if has_history else earlier
-        known = [f"^{held}", f"^{held}^{{tree}}"] if held else []
+        present = base.commit if has_history else previous_head
+        known = [f"^{present}", f"^{present}^{{tree}}"] if present else []
         pack = ("pack-objects", "--revs", "-q", "--window=0", str(folder / "objects/pack/pack"))
         store.work.run(*pack, input=lines([head, *known]))
 

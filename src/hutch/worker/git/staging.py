@@ -33,13 +33,15 @@ from hutch.worker.layers.view import Change, Found, View
 
 _LARGEST_LFS_FILE = 5 << 30
 _LARGEST_RULES = 1 << 20
-_MOST_UNWRITTEN = 50_000
+_EDITS_PER_WRITE = 50_000
 
 _patterns = lru_cache(maxsize=64)(Patterns)
 
 
 @dataclass
 class Committed:
+    """The fields of a step's record that follow from its commit."""
+
     commit: str | None = None
     files: list[FileChange] = field(default_factory=list)
     other_files: list[FileChange] = field(default_factory=list)
@@ -73,7 +75,7 @@ class _CannotCommit(Exception):
 
 
 class Staging:
-    """Carries one step's changes into a tree. Paths in bytes are relative to the workspace."""
+    """Applies one step's changes to a tree. Paths in bytes are relative to the workspace."""
 
     def __init__(
         self,
@@ -96,31 +98,31 @@ class Staging:
         self._write_blob, self._large_files = write_blob, large_files
         self._ignores = ignores.Ignores(lambda path: self._rules_in(after, path))
         self._attributes = ignores.AttributeRules(lambda path: self._rules_in(after, path))
-        self._revealed: list[bytes] = []
+        self._unignored_folders: list[bytes] = []
         # The inner dictionaries serve as ordered sets of paths.
         self._left_out: dict[tuple[LeftOutReason, str], dict[bytes, None]] = defaultdict(dict)
         self._edits = 0
 
     def stage(self, changes: Iterable[Change]) -> str:
         """Returns the new tree."""
-        for change in _without_filled_folders(changes):
+        for change in without_filled_folders(changes):
             if change.path.startswith(self._top):
-                taken = self._take(os.fsencode(change.path[len(self._top) :]), change)
+                is_tracked = self._stage(os.fsencode(change.path[len(self._top) :]), change)
             else:
                 if change.kind == "deleted" and self._top.startswith(change.path + "/"):
                     self._remove(b"", Entry(FOLDER, self._tree))
-                taken = False
-            if not taken:
+                is_tracked = False
+            if not is_tracked:
                 self.result.list_other(change.path, change.kind)
-        for folder in self._revealed:
+        for folder in self._unignored_folders:
             self._add_untracked(folder)
         self._list_left_out()
         return self._editor.write()
 
-    def _take(self, path: bytes, change: Change) -> bool:
-        """Whether the change is git's business."""
+    def _stage(self, path: bytes, change: Change) -> bool:
+        """Apply one change to the tree. Returns whether git tracks the path."""
         if path.endswith((ignores.IGNORE_FILE, ignores.EXCLUDE_FILE)):
-            self._notice_new_rules(path)
+            self._check_ignore_rules(path)
         if path == b".git" or path.startswith(b".git/"):
             return False
         tracked = self._trees.find(self._tree, path)
@@ -141,7 +143,7 @@ class Staging:
         if (found := self._after.find(self._top + os.fsdecode(path))) is None:
             return False
         try:
-            self._check_place(path, found, tracked)
+            self._check_path(path, found, tracked)
             entry = self._entry(path, found, tracked)
         except _CannotCommit as error:
             self._left_out[error.reason, error.detail][path] = None
@@ -150,7 +152,7 @@ class Staging:
             self._set(path, entry)
         return entry is not None
 
-    def _check_place(self, path: bytes, found: Found, tracked: Entry | None) -> None:
+    def _check_path(self, path: bytes, found: Found, tracked: Entry | None) -> None:
         if ignores.is_reserved(path, is_link=stat.S_ISLNK(found.status.st_mode)):
             raise _CannotCommit(LeftOutReason.RESERVED_NAME)
         if tracked is None and (submodule := self._submodule_around(path)):
@@ -182,7 +184,7 @@ class Staging:
         with open(found.source, "rb") as file:
             data = file.read(LONGEST_POINTER if is_lfs else found.status.st_size)
         if is_lfs and data and not digest_in(data):
-            return self._large_files.add(self._checked(chunks_of(found.source)))
+            return self._large_files.add(self._checked_for_secrets(chunks_of(found.source)))
         self._check_for_secrets(data)
         try:
             return to_git(data, attributes, lambda: self._stored(tracked))
@@ -193,7 +195,7 @@ class Staging:
         is_file = entry and entry.mode in (FILE, PROGRAM)
         return self._trees.objects.read(entry.oid) if entry and is_file else b""
 
-    def _checked(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    def _checked_for_secrets(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         overlap, tail = max(map(len, self._secrets), default=1), b""
         for chunk in chunks:
             self._check_for_secrets(tail + chunk)
@@ -212,7 +214,7 @@ class Staging:
     def _set(self, path: bytes, entry: Entry | None) -> None:
         self._editor.set(path, entry)
         self._edits += 1
-        if self._edits % _MOST_UNWRITTEN == 0:
+        if self._edits % _EDITS_PER_WRITE == 0:
             self._editor.write()
 
     def _submodule_around(self, path: bytes) -> bytes | None:
@@ -230,13 +232,15 @@ class Staging:
             listed += [LeftOut(path, reason, detail) for path in first]
             listed.append(LeftOut(last, reason, detail, unlisted=max(len(paths) - room, 0)))
 
-    def _notice_new_rules(self, path: bytes) -> None:
+    def _check_ignore_rules(self, path: bytes) -> None:
         """Fewer ignore rules can reveal files that the step did not touch."""
         old, new = (
             ignores.ignore_file(self._rules_in(v, path)) for v in (self._before, self._after)
         )
         if not new.ignores_all_of(old):
-            self._revealed.append(b"" if path == ignores.EXCLUDE_FILE else path.rpartition(b"/")[0])
+            self._unignored_folders.append(
+                b"" if path == ignores.EXCLUDE_FILE else path.rpartition(b"/")[0]
+            )
 
     def _add_untracked(self, top: bytes) -> None:
         tree = self._editor.write()
@@ -262,7 +266,7 @@ class Staging:
             return file.read(min(found.status.st_size, _LARGEST_RULES))
 
 
-def _without_filled_folders(changes: Iterable[Change]) -> Iterator[Change]:
+def without_filled_folders(changes: Iterable[Change]) -> Iterator[Change]:
     """A new folder is worth listing only if it stays empty."""
     empty: dict[str, Change] = {}
     for change in changes:

@@ -1,7 +1,7 @@
 """One project's git data on a worker.
 
 `base.git` holds the history that the user sent, and environments may read its objects. `work.git`
-borrows from it, and holds what they may not: branches, records, uncommitted work.
+has it as an alternate, and holds what they may not read: branches, records and uncommitted work.
 """
 
 import os
@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
+from hutch.util.files import write_atomically
 from hutch.wire.messages.git import Holdings, Lacking, Shelf
 from hutch.worker.git.bare import Bare, lines
 from hutch.worker.git.lfs import LONGEST_POINTER, LargeFiles, digest_in
@@ -19,37 +20,41 @@ from hutch.worker.git.objects import Objects
 from hutch.worker.git.trees import Trees
 from hutch.worker.git.visible_tree import Shaping
 from hutch.worker.layers.inode_pool import InodePool
-from hutch.worker.system.disk import remove_tree, syncing_packs, write_atomically
+from hutch.worker.system.disk import remove_tree, syncing_packs
 
-_MOST_OFFERED = 64
+_MOST_ADVERTISED = 64
 _MOST_PACK_FILES = 32
-_SENT_SECONDS = 3600
-"""How long what the user sent is kept while no environment needs it."""
+_UPLOAD_LEASE_SECONDS = 3600
+"""How long a client's upload is kept while no environment uses it.
+
+The upload and the creation are separate calls, and the client may never make the second.
+"""
 _PLAIN_TAG = re.compile(r"\w[\w+-]*(?:\.[\w+-]+)*(?<!\.lock)", re.ASCII)
 
 
 class Store:
-    def __init__(self, folder: Path, blanks: InodePool) -> None:
+    def __init__(self, folder: Path, inode_pool: InodePool) -> None:
         self.folder = folder
         self.base = Bare(folder / "base.git")
         self.work = Bare(folder / "work.git")
-        self.objects = Objects(self.work, blanks)
+        self.objects = Objects(self.work, inode_pool)
         self.trees = Trees(self.objects)
         self.shaping = Shaping(self.trees, lambda oid: self.work.ref(f"refs/submodule/{oid}"))
         self.large_files = LargeFiles(folder / "lfs")
         self.no_objects = folder / "no-objects"
+        """An empty object folder for environments with hidden files. Its mtime starts the lease."""
         self.receiving = threading.RLock()
 
-    def prepare(self, example: str) -> None:
-        """Create the repositories, with the hash that an object's id shows."""
+    def prepare(self, oid: str) -> None:
+        """Create the repositories if need be, with the hash algorithm that `oid` was made by."""
         if self.work.exists():
             return
         with self.receiving:
-            algorithm = "sha256" if len(example) == 64 else "sha1"
+            algorithm = "sha256" if len(oid) == 64 else "sha1"
             if not self.work.exists():
                 self.base.create(algorithm)
                 self.no_objects.mkdir(exist_ok=True)
-                self.work.create(algorithm, borrows=self.base)
+                self.work.create(algorithm, alternate=self.base)
 
     @property
     def excludes(self) -> bytes:
@@ -64,24 +69,26 @@ class Store:
         return _contents(self.base.folder / "shallow").decode().split()
 
     def holdings(self, commit: str, dirty: str | None) -> Holdings:
+        """Tell a client what it need not upload, and renew the lease on that."""
         self.prepare(commit)
-        os.utime(self.no_objects)  # Its time says when a base was last offered.
-        has_commit = self._holds(self.base, f"refs/base/{commit}")
-        has_dirty = dirty is None or self._holds(self.work, f"refs/work/{dirty}")
+        os.utime(self.no_objects)
+        has_commit = self._has_ref(self.base, f"refs/base/{commit}")
+        has_dirty = dirty is None or self._has_ref(self.work, f"refs/work/{dirty}")
         if dirty and has_dirty:
-            self.work.set_ref(f"refs/work/{dirty}", dirty)  # Starts its hour anew.
+            self.work.set_ref(f"refs/work/{dirty}", dirty)  # Renews its lease.
         bases = [] if has_commit and has_dirty else self.bases()
         return Holdings(
             has_commit=has_commit, has_dirty=has_dirty, bases=bases, shallow=self.shallow
         )
 
-    def note_offer_taken(self) -> None:
+    def release_upload_lease(self) -> None:
         """From here on, only environments keep the store from being collected."""
         os.utime(self.no_objects, (0, 0))
 
     def bases(self) -> list[str]:
-        newest = (ref.name for ref in self.base.refs("refs/base")[:_MOST_OFFERED])
-        return [commit for commit in newest if self._holds(self.base, f"refs/base/{commit}")]
+        """The uploaded commits that are intact, newest first."""
+        newest = (ref.name for ref in self.base.refs("refs/base")[:_MOST_ADVERTISED])
+        return [commit for commit in newest if self._has_ref(self.base, f"refs/base/{commit}")]
 
     def receive(
         self,
@@ -107,6 +114,7 @@ class Store:
                     self.base.set_ref(f"refs/described/{tip}/{name}", oid)
 
     def lacking(self, commit: str) -> Lacking:
+        """The submodules and Git LFS files of a commit that have not been uploaded."""
         tree = self.objects.tree_of(commit)
         large_files = self.shaping.large_files(self.shaping.with_submodules(tree))
         return Lacking(
@@ -115,7 +123,7 @@ class Store:
         )
 
     def revisions(self, wanted: Iterable[str], known: Iterable[str]) -> list[str]:
-        """Arguments that select what the other side lacks."""
+        """Arguments for `git rev-list` that select `wanted` without what `known` reaches."""
         return [*wanted, *(f"^{oid}" for oid in set(known) if self.objects.has(oid))]
 
     def large_files_in(self, revisions: Iterable[str]) -> Iterator[str]:
@@ -131,12 +139,12 @@ class Store:
         with self.receiving:
             if not self.work.refs("refs/heads"):
                 remove_tree(self.work.folder / "refs/rewound")
-                if _is_stale(self.no_objects):
+                if _lease_has_expired(self.no_objects):
                     self.objects.close()
                     (self.work.folder / "HEAD").unlink()
                     remove_tree(self.folder)
                     return
-            for ref in filter(_is_stale, self.work.refs("refs/work")):
+            for ref in filter(_lease_has_expired, self.work.refs("refs/work")):
                 ref.unlink()
             repack = (*syncing_packs(), "repack", "-d", "-q", "-n", "--no-write-bitmap-index")
             if len(os.listdir(self.base.objects / "pack")) > _MOST_PACK_FILES:
@@ -151,34 +159,34 @@ class Store:
         tips = [ref.read_text().strip() for ref in self.work.refs("refs")]
         kept = set(self.large_files_in(tips + self.bases()))
         for file in self.large_files.folder.iterdir():
-            if file.name not in kept and _is_stale(file):
+            if file.name not in kept and _lease_has_expired(file):
                 file.unlink()
 
-    def _holds(self, repository: Bare, ref: str) -> bool:
+    def _has_ref(self, repository: Bare, ref: str) -> bool:
         """After a power cut, a ref or its pack may be empty. The client then sends it again."""
         oid = repository.ref(ref)
         return oid is not None and self.objects.has(oid)
 
     def _mark_shallow(self, repository: Bare, commits: Iterable[str]) -> None:
-        """Note which of some commits a repository holds without their parents."""
+        """Add those of `commits` that lack a parent to the repository's `shallow` file."""
         parents = {
             each: self.objects.parents_of(each) for each in commits if self.objects.has(each)
         }
         if not parents:
             return
-        asked = lines(chain(parents, *parents.values()))
+        query = lines(chain(parents, *parents.values()))
         held = set(
-            repository.run("cat-file", "--batch-check=%(objectname)", input=asked)
+            repository.run("cat-file", "--batch-check=%(objectname)", input=query)
             .decode()
             .split("\n")
         )
-        if cut := {each for each in parents if each in held and not held.issuperset(parents[each])}:
+        if shallow := {oid for oid in parents if oid in held and not held.issuperset(parents[oid])}:
             path = repository.folder / "shallow"
-            write_atomically(path, lines(sorted(cut.union(_contents(path).decode().split()))))
+            write_atomically(path, lines(sorted(shallow.union(_contents(path).decode().split()))))
 
 
-def _is_stale(path: Path) -> bool:
-    return path.stat().st_mtime < time.time() - _SENT_SECONDS
+def _lease_has_expired(path: Path) -> bool:
+    return path.stat().st_mtime < time.time() - _UPLOAD_LEASE_SECONDS
 
 
 def _contents(path: Path) -> bytes:

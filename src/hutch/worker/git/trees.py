@@ -33,11 +33,11 @@ class Trees:
     def __init__(self, objects: Objects) -> None:
         self.objects = objects
         self._cache: OrderedDict[str, Listing] = OrderedDict()
-        self._cached = 0
+        self._cached_entries = 0
         self._lock = threading.Lock()
 
     def listing(self, tree: str | None) -> Listing:
-        """Shared: copy it to change it."""
+        """The result is cached and shared, so copy it before changing it."""
         if tree is None:
             return {}
         with self._lock:
@@ -48,18 +48,18 @@ class Trees:
             name + b"/" * (mode == FOLDER): raw
             for raw, mode, name in self._entry_pattern.findall(self.objects.read(tree))
         }
-        self._keep(tree, listing)
+        self._add_to_cache(tree, listing)
         return listing
 
     def forget(self) -> None:
-        """After a repair: what was read from a damaged object is wrong."""
+        """Clear the cache after a repair: what was read from a damaged object is wrong."""
         with self._lock:
             self._cache.clear()
-            self._cached = 0
+            self._cached_entries = 0
 
     def write(self, listing: Listing) -> str:
         tree = self.objects.write(b"tree", b"".join(map(listing.__getitem__, sorted(listing))))
-        self._keep(tree, listing)
+        self._add_to_cache(tree, listing)
         return tree
 
     def entries(self, tree: str | None) -> Iterator[tuple[bytes, Entry]]:
@@ -83,7 +83,7 @@ class Trees:
                 yield path, entry
 
     def differences(self, old: str | None, new: str | None) -> Iterator[Difference]:
-        """A folder that only one side has is one difference."""
+        """The entries that differ. A folder that only one side has is reported as a whole."""
         pending = [(b"", old, new)]
         while pending:
             folder, old, new = pending.pop()
@@ -112,13 +112,13 @@ class Trees:
         size = 32 if self.objects.algorithm == "sha256" else 20
         return re.compile(rb"(0*([0-7]+) ([^\0]+)\0.{%d})" % size, re.DOTALL)
 
-    def _keep(self, tree: str, listing: Listing) -> None:
+    def _add_to_cache(self, tree: str, listing: Listing) -> None:
         with self._lock:
             if tree not in self._cache:
                 self._cache[tree] = listing
-                self._cached += len(listing) + 5
-            while self._cached > _MOST_CACHED and len(self._cache) > 8:
-                self._cached -= len(self._cache.popitem(last=False)[1]) + 5
+                self._cached_entries += len(listing) + 5
+            while self._cached_entries > _MOST_CACHED and len(self._cache) > 8:
+                self._cached_entries -= len(self._cache.popitem(last=False)[1]) + 5
 
 
 class TreeEditor:
@@ -141,7 +141,7 @@ class TreeEditor:
             _put(listing, name, entry)
 
     def write(self) -> str:
-        """Editing can go on afterwards."""
+        """Write the changed trees and return the root's id. Editing can go on afterwards."""
         for path in sorted(self._open, key=len, reverse=True):
             listing = self._open.pop(path)
             folder, _, name = path.rpartition(b"/")

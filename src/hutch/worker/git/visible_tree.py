@@ -17,35 +17,35 @@ from hutch.worker.git.trees import (
     join,
 )
 
-Found = tuple[tuple[bytes, Entry], ...]
+Entries = tuple[tuple[bytes, Entry], ...]
 
 
 class Shaping:
-    """Searches are remembered by folder, so that a new commit costs the folders that it changed."""
+    """Results are cached by subtree, so a new commit costs only the folders that it changed."""
 
     def __init__(self, trees: Trees, submodule_tree: Callable[[str], str | None]) -> None:
         self._trees = trees
         self._submodule_tree = submodule_tree
-        self._landmarks = lru_cache(maxsize=50_000)(self._find_landmarks)
+        self._special_entries = lru_cache(maxsize=50_000)(self._find_special_entries)
         self._hidden = lru_cache(maxsize=50_000)(self._find_hidden)
         self.large_files = lru_cache(maxsize=16)(self._find_large_files)
 
     def submodules(self, tree: str) -> Iterator[tuple[bytes, str, str | None]]:
-        """The path, the commit and, if it is held, the tree of each submodule, outer ones first."""
-        for path, entry in self._landmarks(tree):
+        """Each submodule's path, commit and tree (None until uploaded), outer ones first."""
+        for path, entry in self._special_entries(tree):
             if entry.mode == SUBMODULE:
-                yield path, entry.oid, (held := self._submodule_tree(entry.oid))
-                for inner, commit, inner_tree in self.submodules(held) if held else ():
+                yield path, entry.oid, (uploaded := self._submodule_tree(entry.oid))
+                for inner, commit, inner_tree in self.submodules(uploaded) if uploaded else ():
                     yield join(path, inner), commit, inner_tree
 
     def with_submodules(self, tree: str) -> str:
         editor = TreeEditor(self._trees, tree)
-        for path, _, held in self.submodules(tree):
-            if held:
-                editor.set(path, Entry(FOLDER, held))
+        for path, _, uploaded in self.submodules(tree):
+            if uploaded:
+                editor.set(path, Entry(FOLDER, uploaded))
         return editor.write()
 
-    def hidden(self, tree: str, globs: tuple[str, ...]) -> Found:
+    def hidden(self, tree: str, globs: tuple[str, ...]) -> Entries:
         return self._hidden(tree, b"", _patterns(globs)) if globs else ()
 
     def without_hidden(self, tree: str, globs: tuple[str, ...]) -> str:
@@ -54,17 +54,19 @@ class Shaping:
             editor.set(path, None)
         return editor.write()
 
-    def _find_landmarks(self, tree: str) -> Found:
+    def _find_special_entries(self, tree: str) -> Entries:
         """Submodules and attribute files."""
         found: list[tuple[bytes, Entry]] = []
         for name, entry in self._trees.entries(tree):
             if entry.mode == FOLDER:
-                found += ((join(name, path), each) for path, each in self._landmarks(entry.oid))
+                found += (
+                    (join(name, path), each) for path, each in self._special_entries(entry.oid)
+                )
             elif entry.mode == SUBMODULE or name == ATTRIBUTES_FILE:
                 found.append((name, entry))
         return tuple(found)
 
-    def _find_hidden(self, tree: str, folder: bytes, patterns: Patterns) -> Found:
+    def _find_hidden(self, tree: str, folder: bytes, patterns: Patterns) -> Entries:
         found: list[tuple[bytes, Entry]] = []
         for name, entry in self._trees.entries(tree):
             if patterns.matches(path := join(folder, name)):
@@ -78,7 +80,7 @@ class Shaping:
         read = self._trees.objects.read
         texts = {
             path: read(entry.oid)
-            for path, entry in self._landmarks(tree)
+            for path, entry in self._special_entries(tree)
             if entry.mode != SUBMODULE
         }
         if not any(b"filter=lfs" in text for text in texts.values()):
