@@ -3,19 +3,18 @@
 import itertools
 import socket
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, Self
 
 import msgspec
 
+from hutch.core.streams import Progress as Progress
+from hutch.core.streams import Stream
 from hutch.errors import Disconnected, InvalidInput, error_named
 from hutch.wire.channel import Channel, decode
 from hutch.wire.frames import CHUNK, LARGEST_FRAME, Envelope, Failure, Kind
-from hutch.wire.messages.base import PROTOCOL, Reply, Request, Stream, reply_type
+from hutch.wire.messages.base import PROTOCOL, Reply, Request, reply_type
 from hutch.wire.transport import Transport, frame
-
-Progress = Callable[[str], object]
 
 
 class Call(Channel, Generic[Reply]):

@@ -5,6 +5,8 @@ from enum import IntEnum
 
 from msgspec import Raw, Struct
 
+from hutch.core.version import VERSION
+
 HEADER = struct.Struct("!IIBB")
 """Payload length, call number, kind, stream."""
 
@@ -37,6 +39,7 @@ class Envelope(Struct, array_like=True):
     protocol: int
     name: str
     body: Raw
+    version: str = VERSION
 
 
 class Failure(Struct):

@@ -11,12 +11,14 @@ from hutch.util.sockets import connect_to
 from hutch.wire.connection import Connection
 from hutch.wire.messages.worker import StopWorker
 
+SOCKET = "worker.sock"
+"""In the worker's state folder."""
 GREETING = b"hutch: the worker is on the line\n"
 """What a relay says first. A login shell may have printed anything before it."""
 
 
 def running_worker(state: Path) -> socket.socket | None:
-    return connect_to(state / "worker.sock")
+    return connect_to(state / SOCKET)
 
 
 def reach_worker(state: Path) -> socket.socket:

@@ -1,29 +1,17 @@
 """The shape of every call."""
 
-from enum import IntEnum
 from functools import cache
 from typing import Any, Generic, TypeVar, get_args
 
 from msgspec import Struct
 
 from hutch.core.records import Caller
+from hutch.core.streams import Stream as Stream
 
-PROTOCOL = 1
-"""Raised only for a change that an older peer would misread. New fields need defaults."""
+PROTOCOL = 2
+"""Peers must have the same version and protocol. Raise it when messages change within a version."""
 
 Reply = TypeVar("Reply")
-
-
-class Stream(IntEnum):
-    """What a piece of data on a call is."""
-
-    DATA = 0
-    """Standard input or output, or the bytes of a transfer."""
-    STDERR = 1
-    ITEM = 2
-    """One typed value, whole."""
-    PROGRESS = 3
-    """A line for a person who is waiting."""
 
 
 class Request(Struct, Generic[Reply], frozen=True, kw_only=True):
