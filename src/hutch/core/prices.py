@@ -8,7 +8,7 @@ from msgspec import Struct
 from hutch.core.config import Model
 from hutch.errors import Refused
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # `genai_prices` is slow to import, so that waits until a price is needed.
     from genai_prices.types import ModelInfo, Provider
 
 
@@ -22,23 +22,23 @@ class Tokens(Struct, kw_only=True):
 
 
 def estimated_tokens(characters: int) -> int:
-    """Errs on the high side, as a bound should: prose has about four characters a token."""
+    """Errs on the high side, as a budget should: prose has about four characters a token."""
     return -(-characters // 3)
 
 
 class Price:
-    """The user's own figures for the model, else the list price of whoever serves it.
+    """The price that the user configured for a model, or else its vendor's list price.
 
-    The list is that of the vendor at `url`, or failing that of `provider`. A model's name never
-    chooses it: a gateway may serve any vendor's model, at any price.
+    The vendor is the one at `url`, or failing that `provider`. It is never inferred from the
+    model's name, since an API gateway may serve any vendor's model at any price.
     """
 
     def __init__(self, name: str, provider: str, url: str, configured: Model) -> None:
         self._name = name
-        self._own: tuple[float, float] | None = None
+        self._configured: tuple[float, float] | None = None
         prices = configured.input_price, configured.output_price
         if configured.name in (None, name) and prices[0] is not None and prices[1] is not None:
-            self._own = prices[0], prices[1]
+            self._configured = prices[0], prices[1]
         self._listed = _look_up(name, provider, url)
 
     @property
@@ -46,7 +46,7 @@ class Price:
         return self._listed[1].context_window if self._listed else None
 
     def require(self) -> None:
-        if not (self._own or self._listed):
+        if not (self._configured or self._listed):
             raise Refused(
                 f"the price of the model {self._name!r} is not known, so the `usd` budget"
                 " cannot be kept",
@@ -56,8 +56,8 @@ class Price:
 
     def of(self, tokens: Tokens) -> float | None:
         """In US dollars."""
-        if self._own:
-            return (tokens.input * self._own[0] + tokens.output * self._own[1]) / 1e6
+        if self._configured:
+            return (tokens.input * self._configured[0] + tokens.output * self._configured[1]) / 1e6
         if not self._listed:
             return None
         from genai_prices import Usage

@@ -1,4 +1,4 @@
-"""Taking secrets out of output, however it is cut into pieces."""
+"""Masking secrets in a stream, wherever its chunks are split."""
 
 import re
 from collections.abc import Iterable
@@ -7,35 +7,35 @@ MASK = b"***"
 
 
 class Scrubber:
-    """Holds back only an ending that could be the start of a secret."""
+    """Buffers only a suffix that could be the start of a secret."""
 
     def __init__(self, secrets: Iterable[bytes]) -> None:
-        spellings = {form for each in secrets if each for form in _spellings(each)}
-        self._secrets = sorted(spellings, key=len, reverse=True)
-        self._any = re.compile(b"|".join(map(re.escape, self._secrets)))
-        self._held = b""
+        variants = {form for each in secrets if each for form in _variants(each)}
+        self._secrets = sorted(variants, key=len, reverse=True)
+        self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)))
+        self._pending = b""
 
     def feed(self, data: bytes) -> bytes:
         if not self._secrets:
             return data
-        data = self._held + data
+        data = self._pending + data
         clean: list[bytes] = []
-        done, doubt = 0, self._doubtful(data, 0)
+        done, partial = 0, self._partial_match_start(data, 0)
         if any(each in data for each in self._secrets):  # Far quicker than the pattern.
-            while (found := self._any.search(data, done)) and found.start() < doubt:
+            while (found := self._pattern.search(data, done)) and found.start() < partial:
                 clean += data[done : found.start()], MASK
                 done = found.end()
-                if done > doubt:
-                    doubt = self._doubtful(data, done)
-        self._held = data[doubt:]
-        return b"".join([*clean, data[done:doubt]])
+                if done > partial:
+                    partial = self._partial_match_start(data, done)
+        self._pending = data[partial:]
+        return b"".join([*clean, data[done:partial]])
 
     def flush(self) -> bytes:
-        held, self._held = self._held, b""
-        return self._any.sub(MASK, held) if held else b""
+        pending, self._pending = self._pending, b""
+        return self._pattern.sub(MASK, pending) if pending else b""
 
-    def _doubtful(self, data: bytes, start: int) -> int:
-        """Where the longest ending begins that more data could turn into a secret."""
+    def _partial_match_start(self, data: bytes, start: int) -> int:
+        """The start of the longest suffix that more data could turn into a secret."""
         earliest = len(data)
         for secret in self._secrets:
             at = data.find(secret[0], max(start, len(data) - len(secret) + 1), earliest)
@@ -52,6 +52,6 @@ def scrub_text(text: str, secrets: Iterable[bytes]) -> str:
     return clean.decode(errors="replace")
 
 
-def _spellings(secret: bytes) -> set[bytes]:
+def _variants(secret: bytes) -> set[bytes]:
     # A terminal turns each newline into two characters.
     return {secret, secret.replace(b"\n", b"\r\n")}

@@ -11,7 +11,7 @@ from hutch.util.relay import set_nodelay
 
 CONNECT_SECONDS = 30
 
-_LONGEST_HEAD = 16384
+_MAX_HEAD_BYTES = 16384
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Proxy:
         # A byte at a time: what follows the head belongs to the tunnel.
         while (
             not head.endswith(b"\r\n\r\n")
-            and len(head) < _LONGEST_HEAD
+            and len(head) < _MAX_HEAD_BYTES
             and (byte := stream.recv(1))
         ):
             head += byte

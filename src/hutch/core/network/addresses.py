@@ -1,4 +1,4 @@
-"""Hosts in one spelling, and how close an address is to the user."""
+"""Canonical host names, and whether an address is public, private or local."""
 
 import re
 from enum import Enum
@@ -29,7 +29,7 @@ class Scope(Enum):
     PUBLIC = "public"
     PRIVATE = "private"
     LOCAL = "local"
-    """The machine itself, or its link."""
+    """Loopback, link-local, or a cloud's metadata service."""
 
 
 @lru_cache(1024)
@@ -45,7 +45,7 @@ def as_address(host: str) -> Address | None:
 
 @lru_cache(1024)
 def canonical_host(text: str) -> str | None:
-    """The one spelling of a name or an address. None if it is neither."""
+    """The canonical form of a name or an address. None if it is neither."""
     if address := as_address(text[1:-1] if text[:1] + text[-1:] == "[]" else text):
         return str(address)
     try:
@@ -63,7 +63,7 @@ def is_loopback(host: str) -> bool:
 
 
 def unwrap_ipv4(address: Address) -> Address:
-    """The IPv4 address that an IPv6 address leads to, if it does; else the address itself."""
+    """The IPv4 address inside a NAT64, mapped or 6to4 address; else the address itself."""
     if isinstance(address, IPv4Address):
         return address
     if address in _NAT64:

@@ -1,4 +1,4 @@
-"""Making allow lists: by the user's word, and from what an environment used."""
+"""Building allow lists: from rules that the user adds, or from the hosts that were reached."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ from hutch.errors import Refused
 
 
 def widened(network: Network, rules: Iterable[str]) -> Network:
-    """A network that was off opens to these rules alone."""
+    """Add allow rules. If the network was off, it then allows only these."""
     added = [parse_rule(each) for each in rules]
     for rule in added:
         for denial in map(parse_rule, network.deny):
@@ -28,7 +28,7 @@ def widened(network: Network, rules: Iterable[str]) -> Network:
 
 
 def locked(network: Network, attempts: Iterable[NetworkAttempt]) -> list[str]:
-    """Rules for the hosts that were reached. None is wider than what let it through."""
+    """Rules for the hosts that were reached. None is wider than the rule that allowed it."""
     policy = Policy(network)
     reached = {
         (host, each.port)
@@ -38,13 +38,13 @@ def locked(network: Network, attempts: Iterable[NetworkAttempt]) -> list[str]:
     rules: set[str] = set()
     for host, port in reached:
         if policy.refusal(host, port) and (network.mode != "open" or host == MACHINE):
-            continue  # A model's endpoint, which was only lent.
+            continue  # A model's endpoint, which was reached only through a model credential.
         covering = [rule for rule in policy.allow if rule.covers(host, port)]
         if covering and all(rule.is_http for rule in covering):
             rules.update(rule.text for rule in covering)
         else:
             rules.add(endpoint(host, port))
-        # The name may lead to an address that needs a rule of its own.
+        # The name may resolve to an address that needs a rule of its own.
         local = (rule for rule in policy.allow if rule.addresses and rule.is_local)
         rules.update(
             rule.text for rule in local if port in rule.ports and not rule.covers(host, port)

@@ -1,4 +1,4 @@
-"""Bundles of trusted authorities."""
+"""PEM bundles of CA certificates."""
 
 import re
 

@@ -15,10 +15,10 @@ _TTL = 60
 
 class Question(NamedTuple):
     name: str | None
-    """None if it is no host's name."""
+    """None if it is not a valid host name."""
     wants_address: bool
     packet: bytes
-    """Up to the question's end."""
+    """The query, up to the end of its question section."""
 
     def reply(self, code: int, address: IPv4Address | None = None) -> bytes:
         is_reply, recursion_available, recursion_desired = 0x8000, 0x80, 0x100

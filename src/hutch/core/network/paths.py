@@ -1,6 +1,6 @@
-"""Matching URL paths, which servers read in many ways.
+"""Matching URL paths, which different servers decode and normalize differently.
 
-What allows is matched strictly and what denies loosely, so that no spelling gains anything.
+Allow rules match strictly and deny rules loosely, so that no encoding of a path gets past either.
 """
 
 import re
@@ -13,7 +13,7 @@ _AMBIGUOUS = re.compile(r"[\x00-\x1f\x7f\\]|%[0-9a-f]{2}|%u[0-9a-f]{4}|/\.[. ]*(
 
 
 def is_unambiguous(path: str) -> bool:
-    """Whether every server takes the path to stay in the folders that it names."""
+    """False if some server could resolve the path to one outside the folders that it names."""
     return path.startswith("/") and "#" not in path and not _AMBIGUOUS.search(_decoded(path))
 
 
@@ -24,8 +24,8 @@ def matches_strictly(pattern: str, path: str) -> bool:
 def matches_loosely(pattern: str, path: str) -> bool:
     pattern = _loose(pattern)
     decoded = _decoded(path)
-    readings = (path, re.split("[?#]", decoded)[0], decoded.partition(";")[0])
-    return any(_glob(pattern, bare) or _glob(pattern, bare + "/") for bare in map(_loose, readings))
+    variants = (path, re.split("[?#]", decoded)[0], decoded.partition(";")[0])
+    return any(_glob(pattern, bare) or _glob(pattern, bare + "/") for bare in map(_loose, variants))
 
 
 def _glob(pattern: str, text: str) -> bool:

@@ -1,4 +1,4 @@
-"""What stands for a secret inside an environment, and how a header gets the real value."""
+"""The placeholder that an environment sees for a secret, and replacing it in a header."""
 
 import base64
 import binascii
@@ -17,7 +17,7 @@ def placeholder_for(name: str) -> str:
 
 
 def substitute(header: bytes, old: bytes, new: bytes) -> bytes:
-    """Put `new` for `old` in a header's value: as it is, in base64, or percent-encoded."""
+    """Replace `old` with `new` in a header's value: literal, in base64, or percent-encoded."""
     if old in header:
         return header.replace(old, new)
 

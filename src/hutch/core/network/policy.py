@@ -1,4 +1,4 @@
-"""Whether a connection or a request may leave an environment."""
+"""Deciding whether a host or a request is allowed. `worker.gateway.host_filter` enforces it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ DENIED = "it is denied by the rule"
 
 @dataclass(frozen=True)
 class Place:
-    """An address that a host leads to, and what the worker knows about it."""
+    """An address that a host resolves to, and what the worker knows about it."""
 
     address: Address
     is_own: bool = False
@@ -30,7 +30,7 @@ class Place:
 
 
 class Policy:
-    """Hosts are given in their canonical spelling."""
+    """Every `host` must be in the form that `canonical_host` gives."""
 
     def __init__(self, network: Network, budgeted: Iterable[str] = ()) -> None:
         """`budgeted` are the rules for hosts whose requests have a budget."""
@@ -43,7 +43,7 @@ class Policy:
 
     @property
     def checks_claimed_hosts(self) -> bool:
-        """Whether a false Host or SNI could gain anything."""
+        """Whether a false Host header or SNI could get past a rule."""
         return self.mode != "open" or bool(self.allow or self.deny or self.budgeted)
 
     def refusal(
@@ -53,33 +53,40 @@ class Policy:
         address: Address | Place | None = None,
         request: HttpRequest | None = None,
     ) -> str | None:
-        """Why not, or None if it may. What is left out is taken to turn out well.
+        """The reason for refusing, or None if it is allowed.
 
-        Ask without an address first: a name that is refused must not be looked up.
+        An argument that is None is assumed to be acceptable. Call this without an address first,
+        since a name that is refused must not be looked up.
         """
-        place = self._place(host, address)
-        return self.denial(host, port, place, request) or self._not_allowed(
-            self.allow, host, port, place, request
+        resolved = self._resolved(host, address)
+        return self.denial(host, port, resolved, request) or self._not_allowed(
+            self.allow, host, port, resolved, request
         )
 
     def denial(
-        self, host: str, port: int | None, place: Place | None, request: HttpRequest | None = None
+        self,
+        host: str,
+        port: int | None,
+        resolved: Place | None,
+        request: HttpRequest | None = None,
     ) -> str | None:
-        for rule in self._deny_rules(host, port, place):
+        """As `refusal`, but by the deny rules alone."""
+        for rule in self._deny_rules(host, port, resolved):
             if request and rule.matches_loosely(request):
                 if rule.path and not paths.is_unambiguous(request.path):
-                    return f"its path has several readings, so {DENIED} {rule.text}"
+                    return f"its path is ambiguous, so {DENIED} {rule.text}"
                 return f"{DENIED} {rule.text}"
             if not rule.is_http and (port is not None or len(rule.ports) == 65535):
                 return f"{DENIED} {rule.text}"
         return None
 
-    def judges_requests(self, host: str, port: int, place: Place | None) -> bool:
+    def judges_requests(self, host: str, port: int, resolved: Place | None) -> bool:
         """Whether the answer depends on the method or the path."""
-        place = self._place(host, place)
+        resolved = self._resolved(host, resolved)
         plain = (rule for rule in self.allow if not rule.is_http)
         return bool(
-            self._deny_rules(host, port, place) or self._not_allowed(plain, host, port, place, None)
+            self._deny_rules(host, port, resolved)
+            or self._not_allowed(plain, host, port, resolved, None)
         )
 
     def host_mismatch(self, host: str, port: int, claimed: str | None) -> str | None:
@@ -91,19 +98,19 @@ class Policy:
             return None  # An address is allowed with all the sites that it serves.
         return f"it asked for {claimed or 'an unreadable name'} on a connection to {host}"
 
-    def rules_to_allow(self, host: str, port: int, place: Place | None) -> list[str]:
+    def rules_to_allow(self, host: str, port: int, resolved: Place | None) -> list[str]:
         """The rules that would let this connection through."""
         rules = [endpoint(host, port)]
         if (
-            place
-            and not place.is_mirror
-            and place.scope is Scope.LOCAL
+            resolved
+            and not resolved.is_mirror
+            and resolved.scope is Scope.LOCAL
             and not self.static_address(host)
         ):
-            rules.append(endpoint(str(place.address), port))
+            rules.append(endpoint(str(resolved.address), port))
         return rules
 
-    def _place(self, host: str, given: Address | Place | None) -> Place | None:
+    def _resolved(self, host: str, given: Address | Place | None) -> Place | None:
         given = given or self.static_address(host)
         return given if given is None or isinstance(given, Place) else Place(given)
 
@@ -111,11 +118,11 @@ class Policy:
         """The address that is known without asking DNS."""
         return as_address(self.static_hosts.get(host, host))
 
-    def _deny_rules(self, host: str, port: int | None, place: Place | None) -> list[Rule]:
+    def _deny_rules(self, host: str, port: int | None, resolved: Place | None) -> list[Rule]:
         names = [host]
         if as_address(host):
             names += [name for name, to in self.static_hosts.items() if to == host]
-        address = place.address if place else None
+        address = resolved.address if resolved else None
         return [rule for rule in self.deny if any(rule.covers(n, port, address) for n in names)]
 
     def _not_allowed(
@@ -123,28 +130,32 @@ class Policy:
         allow: Iterable[Rule],
         host: str,
         port: int | None,
-        place: Place | None,
+        resolved: Place | None,
         request: HttpRequest | None,
     ) -> str | None:
         if self.mode == "off":
             return OFF
-        fitting = [rule for rule in allow if not request or rule.matches_strictly(request)]
-        if not any(rule.covers(host, port, self.static_address(host)) for rule in fitting):
+        matching = [rule for rule in allow if not request or rule.matches_strictly(request)]
+        if not any(rule.covers(host, port, self.static_address(host)) for rule in matching):
             if self.mode == "allow":
                 return UNLISTED
             if as_address(host) and any(rule.name for rule in self.deny + self.budgeted):
-                return "an address could stand for a bounded name, so it needs a rule of its own"
-        if place is None or place.scope is Scope.PUBLIC or place.is_mirror:
+                return (
+                    "an address could be that of a restricted name, so it needs a rule of its own"
+                )
+        if resolved is None or resolved.scope is Scope.PUBLIC or resolved.is_mirror:
             return None
-        if any(self._allows_non_public(rule, host, port, place) for rule in fitting):
+        if any(self._allows_non_public(rule, host, port, resolved) for rule in matching):
             return None
-        return f"{place.address} is not on the public internet, so it needs an exact rule"
+        return f"{resolved.address} is not on the public internet, so it needs an exact rule"
 
-    def _allows_non_public(self, rule: Rule, host: str, port: int | None, place: Place) -> bool:
+    def _allows_non_public(self, rule: Rule, host: str, port: int | None, resolved: Place) -> bool:
         """Whether a rule is exact enough to reach what is not public."""
-        if not rule.covers(host, port, place.address):
+        if not rule.covers(host, port, resolved.address):
             return False
         if rule.addresses is None:
             # Whoever owns a name can point it at 127.0.0.1, so only the user may do that.
-            return rule.name == host and (place.scope is Scope.PRIVATE or host in self.static_hosts)
+            return rule.name == host and (
+                resolved.scope is Scope.PRIVATE or host in self.static_hosts
+            )
         return rule.is_local or rule.addresses.num_addresses == 1

@@ -7,7 +7,7 @@ from hutch.core.network.addresses import as_address
 
 
 def is_exempt(host: str, no_proxy: str) -> bool:
-    """As curl reads `no_proxy`: a name covers its subdomains, and ranges work."""
+    """Match `no_proxy` as curl does: a name covers its subdomains, and CIDR ranges work."""
     address = as_address(host)
     for entry in no_proxy.lower().replace(",", " ").split():
         if entry == "*" or (not address and f".{host}".endswith("." + entry.lstrip("*."))):

@@ -8,14 +8,14 @@ from hutch.core.network.rules import HttpRequest
 
 _ABSOLUTE = re.compile(rb"https?://([^/?#]*)/?(.*)", re.IGNORECASE)
 _AUTHORITY = re.compile(r"(\[[^\]]+\]|[^:]+)(?::[0-9]*)?")
-# Web frameworks take these over what the request line says.
-_OTHER_METHOD = (b"x-http-method-override", b"x-http-method", b"x-method-override")
-_OTHER_PATH = (b"x-original-url", b"x-rewrite-url")
+# Web frameworks let these override the request line.
+_METHOD_OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")
+_PATH_OVERRIDES = (b"x-original-url", b"x-rewrite-url")
 _METHOD_IN_QUERY = re.compile(rb"[?&;]_method=([A-Za-z]+)")
 
 
 def origin_form(target: bytes) -> tuple[bytes, bytes | None]:
-    """The target from its path on, and the host that stood before that."""
+    """Split a request target into its origin form and, if it was absolute, its authority."""
     found = _ABSOLUTE.fullmatch(target)
     return (b"/" + found[2], found[1] or b"?") if found else (target, None)
 
@@ -28,12 +28,12 @@ def claimed_host(authority: bytes) -> str | None:
 def interpretations(
     method: bytes, target: bytes, headers: Iterable[tuple[bytes, bytes]]
 ) -> list[HttpRequest]:
-    """The request as it stands comes first. Header names are in lower case."""
+    """The literal request, then those that overrides make of it. Header names are lower case."""
     methods, targets = [method, *_METHOD_IN_QUERY.findall(target)[:8]], [target]
     for name, value in headers:
-        if name.replace(b"_", b"-") in _OTHER_METHOD:
+        if name.replace(b"_", b"-") in _METHOD_OVERRIDES:
             methods.append(value)
-        elif name.replace(b"_", b"-") in _OTHER_PATH:
+        elif name.replace(b"_", b"-") in _PATH_OVERRIDES:
             targets.append(value)
     return [
         HttpRequest(each.decode("latin-1"), path.partition(b"?")[0].decode("latin-1"))

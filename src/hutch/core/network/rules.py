@@ -54,7 +54,7 @@ class Rule:
     methods: frozenset[str] = frozenset()
     path: str | None = None
     allows_plain_http: bool = False
-    """Of a secret's host: the secret may go there without TLS."""
+    """For a secret's binding: the secret may be sent without TLS."""
 
     @property
     def is_http(self) -> bool:
@@ -71,7 +71,7 @@ class Rule:
         )
 
     def covers(self, host: str, port: int | None, address: Address | None = None) -> bool:
-        """Whether it is about this host, leaving method and path aside. None is any port."""
+        """Whether it matches the host and port, ignoring method and path. None is any port."""
         if port is not None and port not in self.ports:
             return False
         if self.addresses is None:
@@ -120,33 +120,33 @@ class Rule:
 
 @lru_cache(4096)
 def parse_rule(text: str) -> Rule:
-    def wrong(why: str) -> InvalidInput:
+    def invalid(why: str) -> InvalidInput:
         return InvalidInput(f"{text!r} is not a network rule: {why}", hint=_EXAMPLES)
 
     if "://" in text:
-        raise wrong("leave out the scheme")
+        raise invalid("leave out the scheme")
     if not (found := _FORM.fullmatch(text.strip())):
-        raise wrong("the form is [METHOD] HOST[:PORT][/PATH]")
+        raise invalid("the form is [METHOD] HOST[:PORT][/PATH]")
     methods = frozenset((found["methods"] or "*").upper().split(",")) - {"*"}
     if unknown := methods.difference(_METHODS.split()):
-        raise wrong(f"{min(unknown)} is not an HTTP method")
+        raise invalid(f"{min(unknown)} is not an HTTP method")
     ports = ANY_PORT
     if found["first"]:
         ports = range(int(found["first"]), int(found["last"] or found["first"]) + 1)
         if not (ports and ports[0] in ANY_PORT and ports[-1] in ANY_PORT):
-            raise wrong("ports go from 1 to 65535, the lower one first")
+            raise invalid("ports go from 1 to 65535, the lower one first")
     path = found["path"]
     if path and ("?" in path or not paths.is_unambiguous(path)):
-        raise wrong("a path has no query, no `#`, no `\\` and no `.` or `..` in it")
+        raise invalid("a path has no query, no `#`, no `\\` and no `.` or `..` in it")
     try:
         name, addresses = _read_host(found["host"])
     except ValueError as error:
-        raise wrong(str(error)) from None
+        raise invalid(str(error)) from None
     return Rule(text.strip(), name, addresses, ports, methods, path)
 
 
 def parse_binding(text: str) -> Rule:
-    """Where a secret may go: a rule, which `http://` in front opens to plain HTTP."""
+    """The rule for where a secret may be sent. The prefix `http://` allows plain HTTP."""
     rule = parse_rule(text.removeprefix("http://").removeprefix("https://"))
     if rule.name == "*":
         raise InvalidInput(

@@ -1,4 +1,4 @@
-"""What the first bytes of a connection say about it."""
+"""Detecting a connection's protocol and TLS server name from its first bytes."""
 
 import re
 from enum import Enum, auto
@@ -15,7 +15,7 @@ class WireProtocol(Enum):
     TLS = auto()
     HTTP = auto()
     HTTP2 = auto()
-    """In the clear, as gRPC servers for development speak it."""
+    """Without TLS (h2c), as gRPC servers use in development."""
     OTHER = auto()
     UNDECIDED = auto()
     """A line of text that has not ended."""
@@ -58,7 +58,7 @@ def server_name(data: bytes) -> str | None:
 
 
 def _client_hello(data: bytes) -> bytes:
-    """The message may be cut into any number of records."""
+    """The message may be split across any number of records."""
     message, at = b"", 0
     while len(message) < 4 or len(message) < 4 + int.from_bytes(message[1:4]):
         header = data[at : at + 5]

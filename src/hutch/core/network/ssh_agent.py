@@ -1,16 +1,16 @@
-"""The little of the SSH agent protocol that forwarding needs."""
+"""The part of the SSH agent protocol that forwarding needs."""
 
 from typing import IO
 
 FAILURE = bytes([5])
 
 _LIST_KEYS, _SIGN = 11, 13
-_LONGEST = 256 << 10
+_MAX_MESSAGE = 256 << 10
 
 
-def is_harmless(question: bytes) -> bool:
-    """Others add or remove keys, lock the agent, or have it load a library."""
-    return question[:1] in (bytes([_LIST_KEYS]), bytes([_SIGN]))
+def is_harmless(request: bytes) -> bool:
+    """Only listing keys and signing. Others change keys, lock the agent or load a library."""
+    return request[:1] in (bytes([_LIST_KEYS]), bytes([_SIGN]))
 
 
 def framed(message: bytes) -> bytes:
@@ -18,7 +18,7 @@ def framed(message: bytes) -> bytes:
 
 
 def read_message(source: IO[bytes]) -> bytes:
-    """Empty at the end, and for a malformed one."""
+    """Empty at the end of the stream, and for a malformed message."""
     size = int.from_bytes(source.read(4))
-    message = source.read(size) if size <= _LONGEST else b""
+    message = source.read(size) if size <= _MAX_MESSAGE else b""
     return message if len(message) == size else b""

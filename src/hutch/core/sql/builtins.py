@@ -1,4 +1,4 @@
-"""The parts of PostgreSQL itself that would lead around the rules, and those that cannot."""
+"""PostgreSQL's built-in functions, catalogs and settings that could bypass the rules."""
 
 import re
 
@@ -7,11 +7,11 @@ from hutch.core.sql.privileges import Relation
 TYPE_CATALOGS = ("pg_type", "pg_range", "pg_enum", "pg_namespace")
 """Drivers read these to learn the server's types."""
 
-_SETTINGS = """application_name bytea_output client_min_messages datestyle enable_seqscan
+_SAFE_SETTINGS = """application_name bytea_output client_min_messages datestyle enable_seqscan
 extra_float_digits idle_in_transaction_session_timeout intervalstyle jit lock_timeout
 statement_timeout timezone"""
 # They run SQL that is given as text, read a table by its name or a file, or change a setting.
-_ESCAPES = re.compile(
+_BYPASS_FUNCTIONS = re.compile(
     r"""(query|table|cursor|schema|database)_to_xml\w* | dblink\w* | crosstab\d? | connectby
       | xpath_table | ts_stat | ts_rewrite | set_config | get_raw_page | bt_page_items
       | lo(read|write) | lo_(import|export|creat|create|unlink|open|get|put|from_bytea)""",
@@ -34,12 +34,11 @@ _PRIVATE_CATALOGS = re.compile(
 )
 
 
-def is_escape(name: str) -> bool:
-    return bool(_ESCAPES.fullmatch(name))
+def is_bypass_function(name: str) -> bool:
+    return bool(_BYPASS_FUNCTIONS.fullmatch(name))
 
 
-def is_system_function(name: str) -> bool:
-    """Leaving out the harmless ones."""
+def is_unsafe_system_function(name: str) -> bool:
     return name.startswith("pg_") and not _HARMLESS_SYSTEM_FUNCTIONS.fullmatch(name)
 
 
@@ -60,4 +59,4 @@ def may_set(name: str, value: str, any_table: bool) -> bool:
         return value in ("utf8", "utf-8", "unicode")
     if name == "standard_conforming_strings":
         return value == "on"
-    return name in _SETTINGS.split() or (name == "search_path" and any_table)
+    return name in _SAFE_SETTINGS.split() or (name == "search_path" and any_table)

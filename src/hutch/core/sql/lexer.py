@@ -1,6 +1,6 @@
-"""Cutting SQL into tokens exactly as PostgreSQL does.
+"""Splitting SQL into tokens exactly as PostgreSQL does.
 
-The parser is shown these tokens with comments and the contents of strings taken out, so that it
+The parser is given these tokens with comments and the contents of strings taken out, so that it
 cannot disagree with the server about where one ends.
 """
 
@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from hutch.errors import Refused
 
-_MOST_TOKENS = 100_000
+_MAX_TOKENS = 100_000
 _LETTER = "A-Za-z_\u0080-\U0010ffff"
 _TOKEN = re.compile(
     rf"""(?P<blank>[ \t\n\r\f]+|--[^\n\r]*)
@@ -28,7 +28,7 @@ _COMMENT_MARK = re.compile(r"/\*|\*/")
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
-class Unjudgeable(Refused):
+class UnsupportedSql(Refused):
     def __init__(self, why: str) -> None:
         super().__init__(f"it cannot be judged: {why}")
 
@@ -39,8 +39,8 @@ class Token(NamedTuple):
     """A name as the server reads it, or a string without its quotes."""
 
     @property
-    def plain(self) -> str:
-        """How it is written for the parser. Only keywords and marks are equal to themselves."""
+    def normalized(self) -> str:
+        """How it is written for the parser. Quoted names and strings never equal a keyword."""
         if self.kind == "quoted":
             return '"' + self.value.replace('"', '""') + '"'
         return {"string": "'1'", "number": "1"}.get(self.kind, self.value)
@@ -50,13 +50,13 @@ def statements(sql: str) -> list[list[Token]]:
     found: list[list[Token]] = [[]]
     for count, token in enumerate(_tokens(sql)):
         current = found[-1]
-        if count > _MOST_TOKENS:
-            raise Unjudgeable("it is too long")
-        if token.plain == ";":
+        if count > _MAX_TOKENS:
+            raise UnsupportedSql("it is too long")
+        if token.normalized == ";":
             found.append([])
         elif current and token.kind == current[-1].kind == "string":
-            # The second would take over the first one's rules for backslashes.
-            raise Unjudgeable("a string is continued on another line")
+            # The second would inherit the first one's rules for backslashes.
+            raise UnsupportedSql("a string is continued on another line")
         else:
             current.append(token)
     return [each for each in found if each]
@@ -66,14 +66,14 @@ def _tokens(sql: str) -> Iterator[Token]:
     at = 0
     while at < len(sql):
         if not (found := _TOKEN.match(sql, at)):
-            raise Unjudgeable(f"it is unclear from {sql[at : at + 20]!r} on")
+            raise UnsupportedSql(f"it is unclear from {sql[at : at + 20]!r} on")
         text, at = found[0], found.end()
         match found.lastgroup:
             case "comment":
                 at = _end_of_comment(sql, at)
             case "dollars":
                 if (end := sql.find(text, at)) < 0:
-                    raise Unjudgeable("a string does not end")
+                    raise UnsupportedSql("a string does not end")
                 yield Token("string", sql[at:end])
                 at = end + len(text)
             case "string":
@@ -95,4 +95,4 @@ def _end_of_comment(sql: str, start: int) -> int:
         depth += 1 if mark[0] == "/*" else -1
         if not depth:
             return mark.end()
-    raise Unjudgeable("a comment does not end")
+    raise UnsupportedSql("a comment does not end")

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 from hutch.core.config import Database
 from hutch.core.sql import builtins
-from hutch.core.sql.lexer import Token, Unjudgeable, statements
-from hutch.core.sql.privileges import Needs, Relation, needs_of
+from hutch.core.sql.lexer import Token, UnsupportedSql, statements
+from hutch.core.sql.privileges import Privileges, Relation, required_privileges
 from hutch.errors import Refused
 
 _NAME = r"""(?:[a-z_][a-z0-9_]*|"[\w$ .-]+")"""
@@ -16,14 +16,14 @@ _LIST = r"\( [^()]* \)"
 _OPTIONS = r"(?: (?:[a-z_]+|'1'|1|[(),*]))*"
 
 # Statements that touch no table. The parser knows few of them.
-_HOUSEKEEPING = re.compile(
+_SESSION_STATEMENTS = re.compile(
     rf"""(?:begin|start|commit|end|rollback|abort|savepoint|release|show|deallocate|discard|close
           |fetch|move|unlisten|reset|set\ (?:session\ characteristics\ as\ )?transaction
           |set\ constraints)(?!\ prepared)(?:\ (?:{_NAME}|[-1,.*]))*
       | execute\ {_NAME}(?:\ \((?:\ (?:'1'|[-1,]|::|null|true|false))*\ \))?""",
     re.VERBOSE,
 )
-# Statements that hold another one, which is what counts.
+# Statements that hold another one, which is the one that is checked.
 _WRAPPERS = re.compile(
     rf"""explain(?:\ \((?:\ (?!select|values|table|with)[a-z_1,']+)+\ \)|\ analy[sz]e|\ verbose)*[ ]
       | prepare\ {_NAME}(?:\ \((?:\ (?:{_NAME}|[1,.\[\]]))+\ \))?\ as[ ]
@@ -31,23 +31,23 @@ _WRAPPERS = re.compile(
         (?:\ with(?:out)?\ hold)?\ for[ ]""",
     re.VERBOSE,
 )
-_COPIES = {
+_COPY_EQUIVALENTS = {
     rf"copy ({_TABLE})(?: {_LIST})? from stdin{_OPTIONS}": "insert into {} default values",
     rf"copy ({_TABLE})(?: {_LIST})? to stdout{_OPTIONS}": "select * from {}",
     r"copy \( (.*) \) to stdout(?: (?:[a-z_]+|'1'|,))*(?: \((?: (?:[a-z_]+|'1'|[1,*]))* \))?": "{}",
 }
-_BEFORE_DEFINED_TABLE = ("create", "alter", "drop", "truncate", "temp", "temporary", "unlogged")
+_DDL_BEFORE_TABLE = ("create", "alter", "drop", "truncate", "temp", "temporary", "unlogged")
 
 
 def refusal(sql: str, rules: Database) -> str | None:
     """Why the text may not be sent, or None if all its statements may."""
     try:
         for tokens in statements(sql):
-            _judge(tokens, rules)
+            _check_statement(tokens, rules)
     except Refused as error:
         return error.message
     except RecursionError:
-        return Unjudgeable("it is nested too deeply").message
+        return UnsupportedSql("it is nested too deeply").message
     return None
 
 
@@ -55,42 +55,42 @@ def is_read_only(rules: Database) -> bool:
     return {each.lower() for each in rules.allow} <= {"select"}
 
 
-def _judge(tokens: list[Token], rules: Database) -> None:
-    text = _plain_text(tokens)
-    if _HOUSEKEEPING.fullmatch(text):
+def _check_statement(tokens: list[Token], rules: Database) -> None:
+    text = _normalized_text(tokens)
+    if _SESSION_STATEMENTS.fullmatch(text):
         if " read write" in text and is_read_only(rules):
             raise Refused("this database is read-only")
-    elif tokens[0].plain == "set":
-        _judge_setting(tokens[1:], rules)
+    elif tokens[0].normalized == "set":
+        _check_set(tokens[1:], rules)
     else:
         if wrapper := _WRAPPERS.match(text):
             text = text[wrapper.end() :]
-        needs = needs_of(_without_copy(text))
-        _judge_needs(needs, rules)
-        _judge_words(tokens, needs, rules)
+        privileges = required_privileges(_rewrite_copy(text))
+        _check_privileges(privileges, rules)
+        _check_function_calls(tokens, privileges, rules)
 
 
-def _plain_text(tokens: list[Token]) -> str:
+def _normalized_text(tokens: list[Token]) -> str:
     """With `TABLE name` spelled out, which the parser would take for a column and its alias."""
-    words = [tokens[0].plain]
+    words = [tokens[0].normalized]
     if words == ["table"]:
         words = ["select * from"]
     for before, token in pairwise(tokens):
-        is_query = token.plain == "table" and before.plain not in _BEFORE_DEFINED_TABLE
-        words.append("select * from" if is_query else token.plain)
+        is_query = token.normalized == "table" and before.normalized not in _DDL_BEFORE_TABLE
+        words.append("select * from" if is_query else token.normalized)
     return " ".join(words)
 
 
-def _without_copy(text: str) -> str:
+def _rewrite_copy(text: str) -> str:
     if not text.startswith("copy "):
         return text
-    for pattern, equivalent in _COPIES.items():
+    for pattern, equivalent in _COPY_EQUIVALENTS.items():
         if found := re.fullmatch(pattern, text):
             return equivalent.format(found[1])
     raise Refused("COPY works only FROM STDIN and TO STDOUT")
 
 
-def _judge_setting(tokens: list[Token], rules: Database) -> None:
+def _check_set(tokens: list[Token], rules: Database) -> None:
     words = [token.value for token in tokens]
     if words[:1] in (["local"], ["session"]):
         del words[0]
@@ -103,14 +103,14 @@ def _judge_setting(tokens: list[Token], rules: Database) -> None:
         raise Refused(f"the setting {' '.join(words[:1])} cannot be changed that way")
 
 
-def _judge_needs(needs: Needs, rules: Database) -> None:
+def _check_privileges(privileges: Privileges, rules: Database) -> None:
     allowed = [each.lower() for each in rules.allow]
-    if missing := needs.operations.difference(allowed):
+    if missing := privileges.operations.difference(allowed):
         raise Refused(f"{min(missing)} is not allowed (allowed: {', '.join(allowed) or 'none'})")
-    for relation in needs.written:
+    for relation in privileges.written:
         if builtins.is_catalog(relation):
             raise Refused(f"the catalog {relation} cannot be changed")
-    for relation in needs.relations:
+    for relation in privileges.relations:
         if not _is_listed(relation, rules.tables):
             raise Refused(f"{relation} is not among the allowed tables")
 
@@ -129,13 +129,13 @@ def _is_listed(relation: Relation, tables: tuple[str, ...] | None) -> bool:
     return tables is None and not builtins.is_private(relation)
 
 
-def _judge_words(tokens: list[Token], needs: Needs, rules: Database) -> None:
-    """By tokens, since the parser renames functions, and `(x).f` calls one too."""
-    qualified = Counter(relation.name for relation in needs.relations if relation.schema)
-    marks = ["", *(token.plain for token in tokens), ""]
+def _check_function_calls(tokens: list[Token], privileges: Privileges, rules: Database) -> None:
+    """This works on tokens, since the parser renames functions, and `(x).f` calls one too."""
+    qualified = Counter(relation.name for relation in privileges.relations if relation.schema)
+    marks = ["", *(token.normalized for token in tokens), ""]
     for at, token in enumerate(tokens):
         before, name, after = marks[at], token.value, marks[at + 2]
-        if token.plain == "cascade" and before not in ("delete", "update") and rules.tables:
+        if token.normalized == "cascade" and before not in ("delete", "update") and rules.tables:
             raise Refused("CASCADE could reach other tables")
         if token.kind not in ("word", "quoted") or (after != "(" and before != "."):
             continue
@@ -144,7 +144,7 @@ def _judge_words(tokens: list[Token], needs: Needs, rules: Database) -> None:
         elif name == "set_config" and marks[at + 2 : at + 5] == ["(", "'1'", ","]:
             if not builtins.may_set(setting := tokens[at + 2].value, "", rules.tables is None):
                 raise Refused(f"set_config cannot change {setting}")
-        elif builtins.is_escape(name) or builtins.is_system_function(name):
-            raise Refused(f"the function {name} could lead around the rules")
+        elif builtins.is_bypass_function(name) or builtins.is_unsafe_system_function(name):
+            raise Refused(f"the function {name} could bypass the rules")
         elif name == "setval" and "update" not in map(str.lower, rules.allow):
             raise Refused("setval is an update, which is not allowed")

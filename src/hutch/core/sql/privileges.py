@@ -1,4 +1,4 @@
-"""What a statement would do, and to which tables, by its parse tree."""
+"""The operations and tables that a statement needs, found from its parse tree."""
 
 import logging
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import sqlglot
 from sqlglot import exp
 
-from hutch.core.sql.lexer import Unjudgeable
+from hutch.core.sql.lexer import UnsupportedSql
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
@@ -23,7 +23,7 @@ _OPERATIONS: dict[type, str] = {
     exp.Drop: "drop",
 }
 _STATEMENTS = (exp.Query, exp.Values, exp.Merge, *_OPERATIONS)
-_DEFINED = ("TABLE", "INDEX", "VIEW")
+_DDL_KINDS = ("TABLE", "INDEX", "VIEW")
 # If the parser takes one of these for a name, it has misread the statement.
 _RESERVED = frozenset(("from", "into", "join", "only", "returning", "select", "table", "with"))
 
@@ -36,29 +36,29 @@ class Relation(NamedTuple):
         return f"{self.schema}.{self.name}" if self.schema else self.name
 
 
-class Needs(NamedTuple):
+class Privileges(NamedTuple):
     operations: frozenset[str]
     relations: tuple[Relation, ...]
     written: tuple[Relation, ...]
 
 
-def needs_of(text: str) -> Needs:
-    """`text` is one statement in plain tokens."""
-    return (_remembered if len(text) < 4096 else _work_out)(text)
+def required_privileges(text: str) -> Privileges:
+    """`text` is one statement in normalized tokens."""
+    return (_analyze_cached if len(text) < 4096 else _analyze)(text)
 
 
-def _work_out(text: str) -> Needs:
+def _analyze(text: str) -> Privileges:
     try:
         tree = sqlglot.parse_one(text, read="postgres")
     except Exception:  # On odd input the parser also fails with errors that are not its own.
-        raise Unjudgeable("the parser does not know this syntax") from None
+        raise UnsupportedSql("the parser does not know this syntax") from None
     if not isinstance(tree, _STATEMENTS) or tree.find(exp.Command):
-        raise Unjudgeable("this kind of statement is not supported")
-    if isinstance(tree, exp.Create | exp.Alter | exp.Drop) and tree.args["kind"] not in _DEFINED:
-        raise Unjudgeable("only tables, indexes and views can be defined")
+        raise UnsupportedSql("this kind of statement is not supported")
+    if isinstance(tree, exp.Create | exp.Alter | exp.Drop) and tree.args["kind"] not in _DDL_KINDS:
+        raise UnsupportedSql("only tables, indexes and views can be defined")
     for name in tree.find_all(exp.Identifier):
         if not name.quoted and name.name in _RESERVED:
-            raise Unjudgeable(f"put the name {name.name} in double quotes")
+            raise UnsupportedSql(f"put the name {name.name} in double quotes")
 
     operations = {operation for node in tree.walk() for operation in _operations(node)}
     relations, written = [], []
@@ -67,21 +67,21 @@ def _work_out(text: str) -> Needs:
         if not isinstance(table.this, exp.Identifier | exp.Func) and not table.args.get(
             "rows_from"
         ):
-            raise Unjudgeable("a table's name is unclear")
-        if isinstance(table.this, exp.Identifier) and (is_written or not _names_a_query(table)):
+            raise UnsupportedSql("a table's name is unclear")
+        if isinstance(table.this, exp.Identifier) and (is_written or not _is_cte(table)):
             relations.append(Relation(table.db, table.name))
             if is_written:
                 written.append(relations[-1])
             elif not isinstance(table.find_ancestor(exp.Reference), exp.Reference):
                 operations.add("select")
         elif is_written:
-            raise Unjudgeable("a table's name is unclear")
+            raise UnsupportedSql("a table's name is unclear")
     if isinstance(tree, exp.Query | exp.Values):
         operations.add("select")
-    return Needs(frozenset(operations), tuple(relations), tuple(written))
+    return Privileges(frozenset(operations), tuple(relations), tuple(written))
 
 
-_remembered = lru_cache(1024)(_work_out)
+_analyze_cached = lru_cache(1024)(_analyze)
 
 
 def _operations(node: exp.Expr) -> Iterator[str]:
@@ -109,7 +109,7 @@ def _is_written(table: exp.Table) -> bool:
     return isinstance(node.parent, (*writers, exp.Index))
 
 
-def _names_a_query(table: exp.Table) -> bool:
+def _is_cte(table: exp.Table) -> bool:
     """Whether a `WITH` query of that name is visible here. It does not see itself or later ones."""
     if table.db:
         return False

@@ -1,4 +1,4 @@
-"""Where a database is, and how to log in."""
+"""Parsing a PostgreSQL connection URL."""
 
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit

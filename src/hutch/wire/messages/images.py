@@ -1,4 +1,4 @@
-"""Calls that bring images to a worker, and take an environment away as one."""
+"""Calls that manage a worker's images, and export an environment as one."""
 
 from datetime import datetime
 
@@ -8,7 +8,7 @@ from hutch.wire.messages.base import EnvironmentRequest, Request
 
 
 class ImageSettings(Struct, frozen=True, kw_only=True):
-    """How an image wants its commands run."""
+    """The parts of an image's OCI config that say how to run commands."""
 
     env: dict[str, str] = {}
     user: str = ""
@@ -31,13 +31,13 @@ class ProvideHostImage(Request[str], frozen=True, kw_only=True):
     home: str
     repository: str
     private: tuple[str, ...] = ()
-    """Folders that must not show, even if they lie among the tools."""
+    """Folders that must not be visible, even if they lie among the tools."""
     variables: dict[str, str] = {}
     """The caller's settings of version managers."""
 
 
 class FindImage(Request[str | None], frozen=True, kw_only=True):
-    """The id of the held image that has one of these ids or names; the first that fits."""
+    """The id of the first stored image that has one of these ids or names."""
 
     names: tuple[str, ...]
 
@@ -56,7 +56,7 @@ class AddLayer(Request[str], frozen=True, kw_only=True):
 class AddImage(Request[None], frozen=True, kw_only=True):
     id: str
     name: str
-    """Taken from the image that had it before. Only its first line is ever shown."""
+    """Any other image loses this name. Only its first line is ever shown."""
     layers: tuple[str, ...]
     """The digests of layers that were added, from the bottom up."""
     settings: ImageSettings

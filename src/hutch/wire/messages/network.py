@@ -1,4 +1,4 @@
-"""Calls about an environment's way out."""
+"""Calls about an environment's network access, secrets and budget."""
 
 from msgspec import Struct
 
@@ -8,7 +8,7 @@ from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest
 
 
 class Surroundings(Struct, frozen=True, kw_only=True):
-    """How the user's machine reaches the world. Nothing in it is secret."""
+    """The mirrors and proxies that the user's machine uses. Nothing in it is secret."""
 
     mirrors: tuple[tuple[str, int], ...] = ()
     """The host and port of each package mirror."""
@@ -19,11 +19,11 @@ class Surroundings(Struct, frozen=True, kw_only=True):
 
 
 class Access(Struct, frozen=True, kw_only=True):
-    """What the user's side hands the gateway for one environment."""
+    """The settings and secrets that the client gives the gateway for one environment."""
 
     surroundings: Surroundings = Surroundings()
     certificates: bytes = b""
-    """The authorities that the user's machine trusts, as PEM."""
+    """The CA certificates that the user's machine trusts, as PEM."""
     secrets: dict[str, str] = {}
     databases: dict[str, str] = {}
     """The real URL of each."""
@@ -62,15 +62,15 @@ class ReadBudget(EnvironmentRequest[Balance], frozen=True):
 
 class SetBudget(StepRequest[Balance], frozen=True, kw_only=True):
     limits: Budget
-    """Those that it leaves out stay as they are."""
+    """Limits that it leaves out stay as they are."""
 
 
 class PendingAttempts(EnvironmentRequest[list[NetworkAttempt]], frozen=True):
-    """The attempts that no step holds yet."""
+    """The attempts that have not been recorded in a step yet."""
 
 
 class AgentMessage(Struct, frozen=True):
-    """A question to the user's SSH agent, or its answer."""
+    """A request to the user's SSH agent, or its response."""
 
     number: int
     project: str

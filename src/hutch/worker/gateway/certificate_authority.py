@@ -1,4 +1,4 @@
-"""The authority whose certificates let the gateway read chosen hosts' requests.
+"""The certificate authority with which the gateway intercepts TLS to some hosts.
 
 Its key exists only in this worker's memory, and only environments trust it.
 """
@@ -25,26 +25,26 @@ from hutch.core.network.addresses import as_address
 from hutch.core.network.certificates import split_bundle
 from hutch.worker.system.linux import memory_file
 
-_USES = """digital_signature content_commitment key_encipherment data_encipherment key_agreement
-key_cert_sign crl_sign encipher_only decipher_only"""
+_KEY_USAGES = """digital_signature content_commitment key_encipherment data_encipherment
+key_agreement key_cert_sign crl_sign encipher_only decipher_only"""
 
 
 class Authority:
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
-        self._name = _named(f"Hutch gateway {os.urandom(4).hex()}")
-        uses = {use: use in ("key_cert_sign", "crl_sign") for use in _USES.split()}
+        self._name = _common_name(f"Hutch gateway {os.urandom(4).hex()}")
+        uses = {use: use in ("key_cert_sign", "crl_sign") for use in _KEY_USAGES.split()}
         self.certificate = self._sign(
             self._name, self._key, x509.BasicConstraints(True, 0), x509.KeyUsage(**uses)
         )
-        self.posing_as = lru_cache(256)(self._posing_as)
+        self.posing_as = lru_cache(256)(self._server_context)
 
     def issue(self, host: str) -> bytes:
-        """A new key and its certificate."""
+        """A new private key and its certificate, as PEM."""
         key = ec.generate_private_key(ec.SECP256R1())
         address = as_address(host)
         certificate = self._sign(
-            _named(host[-64:]),
+            _common_name(host[-64:]),
             key,
             x509.BasicConstraints(False, None),
             x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
@@ -54,7 +54,7 @@ class Authority:
         )
         return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()) + certificate
 
-    def _posing_as(self, host: str) -> ssl.SSLContext:
+    def _server_context(self, host: str) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
         with open(memory_file("key"), "wb") as file:  # `ssl` reads keys only from files.
@@ -89,7 +89,7 @@ class Authority:
 @lru_cache(4)
 def java_truststore(bundle: bytes) -> bytes:
     certificates = []
-    with warnings.catch_warnings(action="ignore"):  # Some public roots bend the standard.
+    with warnings.catch_warnings(action="ignore"):  # Some public roots do not follow RFC 5280.
         for number, each in enumerate(split_bundle(bundle)):
             with suppress(ValueError):
                 certificate = x509.load_pem_x509_certificate(each)
@@ -97,5 +97,5 @@ def java_truststore(bundle: bytes) -> bytes:
     return pkcs12.serialize_java_truststore(certificates, NoEncryption())
 
 
-def _named(name: str) -> x509.Name:
+def _common_name(name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])

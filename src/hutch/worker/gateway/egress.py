@@ -67,7 +67,7 @@ class _Egress:
             and (host_filter.has_request_budget or to.port in _WEB_PORTS)
         ):
             raise host_filter.refuse(
-                "only HTTP/1 can be checked against this host's bounds", final=True
+                "only HTTP/1 can be checked against this host's rules", final=True
             )
         else:
             self._relay(watch_first_line=protocol is WireProtocol.UNDECIDED)

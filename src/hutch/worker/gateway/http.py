@@ -1,4 +1,4 @@
-"""One side of one HTTP/1 exchange. h11 reads heads and chunks; other bodies bypass it."""
+"""One peer in one HTTP/1 exchange. h11 parses heads and chunked bodies; others bypass it."""
 
 import socket
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ from hutch.util.relay import BUFFER_SIZE, copy
 
 Headers = list[tuple[bytes, bytes]]
 
-_LONGEST_HEAD = 128 << 10
+_MAX_HEAD_BYTES = 128 << 10
 
 
 def header(headers: Iterable[tuple[bytes, bytes]], name: bytes) -> bytes:
@@ -24,7 +24,7 @@ def without(headers: Headers, *names: bytes) -> Headers:
 class Peer:
     def __init__(self, stream: socket.socket, role: Any, unread: bytes = b"") -> None:
         self.stream = stream
-        self._parser = h11.Connection(role, _LONGEST_HEAD)
+        self._parser = h11.Connection(role, _MAX_HEAD_BYTES)
         self._bypassed = 0
         if unread:
             self._parser.receive_data(unread)
@@ -50,11 +50,11 @@ class Peer:
             yield bytes(event.data)
 
     def forward_body(self, other: "Peer", head: bytes, length: int | None) -> None:
-        """Send `head`, then this side's body: of that length, or else as h11 frames it."""
+        """Send `head`, then this peer's body: `length` bytes, or with None as h11 frames it."""
         if length is None:
             other.stream.sendall(head)
-            for piece in self.body():
-                other.send(h11.Data(piece))
+            for chunk in self.body():
+                other.send(h11.Data(chunk))
             other.send(h11.EndOfMessage())
             return
         early = self.unread[:length]

@@ -16,9 +16,9 @@ from hutch.worker.gateway.http import Headers, Peer, header, without
 from hutch.worker.gateway.metering.meter import error_response
 from hutch.worker.gateway.model_calls import ModelCall, model_call
 
-_LARGEST_MODEL_REQUEST = 64 << 20
+_MAX_MODEL_REQUEST_BYTES = 64 << 20
 _LINGER_SECONDS = 2
-_SHORTEST_ECHO = 8
+_MIN_ECHOED_SECRET_BYTES = 8
 _MODEL_HEADERS = (b"content-length", b"transfer-encoding", b"content-encoding", b"accept-encoding")
 
 
@@ -102,7 +102,9 @@ class HttpProxy:
         request, *others = interpretations(sent.method, target, headers)
         try:
             if header(headers, b"transfer-encoding") and header(headers, b"content-length"):
-                raise self._filter.refuse("its length has two readings", request, final=True)
+                raise self._filter.refuse(
+                    "it has both Content-Length and Transfer-Encoding", request, final=True
+                )
             if request.method.upper() in ("CONNECT", "TRACE", "TRACK") or not request.path:
                 raise self._filter.refuse(
                     "the gateway does not pass on such requests", request, final=True
@@ -157,9 +159,9 @@ class HttpProxy:
             if not (call := model_call(self._to, request)):
                 return None, b""
             body = bytearray()
-            for piece in client.body():
-                body += piece
-                if len(body) > _LARGEST_MODEL_REQUEST:
+            for chunk in client.body():
+                body += chunk
+                if len(body) > _MAX_MODEL_REQUEST_BYTES:
                     raise Refused("the request is too large to meter")
             encoding = header(headers, b"content-encoding").decode("latin-1")
             return call, call.begin(bytes(body), encoding)
@@ -233,11 +235,11 @@ class HttpProxy:
     ) -> None:
         """The turn is counted before its last byte arrives, so that the next call sees it."""
         self._client.sendall(head)
-        for piece in server.body():
-            call.feed(piece)
-            if left is not None and not (left := left - len(piece)):
+        for chunk in server.body():
+            call.feed(chunk)
+            if left is not None and not (left := left - len(chunk)):
                 call.finish()
-            client.send(h11.Data(piece))
+            client.send(h11.Data(chunk))
         call.finish()
         client.send(h11.EndOfMessage())
 
@@ -261,7 +263,7 @@ def _incoming(
     """The response head, with placeholders restored where the server echoed a secret."""
     headers = received.headers.raw_items()
     for placeholder, value in substitutions.items():
-        if len(value) >= _SHORTEST_ECHO:
+        if len(value) >= _MIN_ECHOED_SECRET_BYTES:
             headers = [(name, substitute(text, value, placeholder)) for name, text in headers]
     return type(received)(status_code=received.status_code, reason=received.reason, headers=headers)
 

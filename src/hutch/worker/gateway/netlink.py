@@ -22,15 +22,15 @@ def route_everything_to_loopback(own: IPv4Address) -> None:
     new_link, new_address, new_route = 16, 20, 24
     main_table, static, link_scope, unicast = 254, 4, 253, 1
     up = struct.pack("=BxHiII", 0, 0, _LOOPBACK, 1, 1)
-    address = struct.pack("=BBBBI", socket.AF_INET, 32, 0, 0, _LOOPBACK) + _field(2, own.packed)
+    address = struct.pack("=BBBBI", socket.AF_INET, 32, 0, 0, _LOOPBACK) + _attribute(2, own.packed)
     route = (
         struct.pack("=8BI", socket.AF_INET, 0, 0, 0, main_table, static, link_scope, unicast, 0)
-        + _field(4, struct.pack("=I", _LOOPBACK))
-        + _field(7, own.packed)
+        + _attribute(4, struct.pack("=I", _LOOPBACK))
+        + _attribute(7, own.packed)
     )
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as link:
-        _ask(
-            link,
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as netlink:
+        _send_batch(
+            netlink,
             [
                 _message(new_link, _ACK, up),
                 _message(new_address, _ACK | _CREATE, address),
@@ -39,8 +39,8 @@ def route_everything_to_loopback(own: IPv4Address) -> None:
         )
 
 
-def redirect_output(spared: Sequence[IPv4Network], to: IPv4Address, port: int) -> socket.socket:
-    """Send TCP and DNS to one local port and refuse the rest, unless it is for a `spared` address.
+def redirect_output(exempt: Sequence[IPv4Network], to: IPv4Address, port: int) -> socket.socket:
+    """Send TCP and DNS to one local port and refuse the rest, unless it is for an `exempt` address.
 
     Returns the netlink socket, since closing it can wait for the kernel to clean up.
     """
@@ -48,13 +48,13 @@ def redirect_output(spared: Sequence[IPv4Network], to: IPv4Address, port: int) -
     output_hook, nat_priority = 3, -100
     table, chain = _text(1, "hutch"), "out"
     hook = _nest(4, _number(1, output_hook), _number(2, nat_priority))
-    outward = b"".join(_not_to(each) for each in spared)
-    translate = (
+    not_exempt = b"".join(_not_to(each) for each in exempt)
+    dnat = (
         _load(_REGISTER, to.packed)
         + _load(_REGISTER + 1, port.to_bytes(2))
         + _expression(
             "nat",
-            *(_number(1, 1), _number(2, socket.AF_INET)),  # Of the destination, in IPv4.
+            *(_number(1, 1), _number(2, socket.AF_INET)),  # NFT_NAT_DNAT, for IPv4.
             *(_number(3, _REGISTER), _number(5, _REGISTER + 1)),
         )
     )
@@ -64,8 +64,8 @@ def redirect_output(spared: Sequence[IPv4Network], to: IPv4Address, port: int) -
         (new_table, table),
         (new_chain, table + _text(3, chain) + hook + _text(7, "nat")),
         *(
-            (new_rule, table + _text(2, chain) + _nest(4, outward, rule))
-            for rule in (_protocol(socket.IPPROTO_TCP) + translate, dns + translate, drop)
+            (new_rule, table + _text(2, chain) + _nest(4, not_exempt, rule))
+            for rule in (_protocol(socket.IPPROTO_TCP) + dnat, dns + dnat, drop)
         ),
     ]
     subsystem, begin, end = 10, 16, 17
@@ -75,22 +75,22 @@ def redirect_output(spared: Sequence[IPv4Network], to: IPv4Address, port: int) -
         _message(subsystem << 8 | kind, _ACK | _CREATE | _APPEND, family + body)
         for kind, body in changes
     ]
-    link = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETFILTER)
+    netlink = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETFILTER)
     try:
-        _ask(link, messages, around=(_message(begin, 0, batch), _message(end, 0, batch)))
+        _send_batch(netlink, messages, around=(_message(begin, 0, batch), _message(end, 0, batch)))
     except OSError:
-        link.close()
+        netlink.close()
         raise
-    return link
+    return netlink
 
 
-def _ask(
-    link: socket.socket, messages: list[bytes], around: tuple[bytes, bytes] = (b"", b"")
+def _send_batch(
+    netlink: socket.socket, messages: list[bytes], around: tuple[bytes, bytes] = (b"", b"")
 ) -> None:
-    link.send(around[0] + b"".join(messages) + around[1])
+    netlink.send(around[0] + b"".join(messages) + around[1])
     for _ in messages:
         # The kernel has answered by the time that `send` returns.
-        (error,) = struct.unpack_from("=i", link.recv(8192, socket.MSG_DONTWAIT), _HEADER.size)
+        (error,) = struct.unpack_from("=i", netlink.recv(8192, socket.MSG_DONTWAIT), _HEADER.size)
         if error:
             raise OSError(-error, os.strerror(-error))
 
@@ -99,20 +99,20 @@ def _message(kind: int, flags: int, body: bytes) -> bytes:
     return _HEADER.pack(_HEADER.size + len(body), kind, _REQUEST | flags, 0, 0) + body
 
 
-def _field(kind: int, value: bytes) -> bytes:
+def _attribute(kind: int, value: bytes) -> bytes:
     return struct.pack("=HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
 
 
 def _nest(kind: int, *fields: bytes) -> bytes:
-    return _field(kind | _NESTED, b"".join(fields))
+    return _attribute(kind | _NESTED, b"".join(fields))
 
 
 def _text(kind: int, value: str) -> bytes:
-    return _field(kind, value.encode() + b"\0")
+    return _attribute(kind, value.encode() + b"\0")
 
 
 def _number(kind: int, value: int) -> bytes:
-    return _field(kind, struct.pack("!i", value))
+    return _attribute(kind, struct.pack("!i", value))
 
 
 def _expression(name: str, *fields: bytes) -> bytes:
@@ -120,7 +120,7 @@ def _expression(name: str, *fields: bytes) -> bytes:
 
 
 def _load(register: int, value: bytes) -> bytes:
-    return _expression("immediate", _number(1, register), _nest(2, _field(1, value)))
+    return _expression("immediate", _number(1, register), _nest(2, _attribute(1, value)))
 
 
 def _load_verdict(code: int) -> bytes:
@@ -133,7 +133,7 @@ def _read(header: int, offset: int, size: int) -> bytes:
 
 
 def _equals(value: bytes, negated: bool = False) -> bytes:
-    operands = _number(1, _REGISTER), _number(2, negated), _nest(3, _field(1, value))
+    operands = _number(1, _REGISTER), _number(2, negated), _nest(3, _attribute(1, value))
     return _expression("cmp", *operands)
 
 

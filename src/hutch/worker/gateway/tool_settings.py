@@ -15,7 +15,7 @@ MOUNT_POINT = "/.hutch/gateway"
 
 
 class _Stored(msgspec.Struct, frozen=True):
-    surroundings: Surroundings
+    host_settings: Surroundings = msgspec.field(name="surroundings")
     needs_proxy_login: bool
 
 
@@ -45,8 +45,8 @@ class ToolSettings:
         return self._stored is not None
 
     @property
-    def surroundings(self) -> Surroundings:
-        return self._stored.surroundings if self._stored else Surroundings()
+    def host_settings(self) -> Surroundings:
+        return self._stored.host_settings if self._stored else Surroundings()
 
     @property
     def needs_proxy_login(self) -> bool:
@@ -65,7 +65,7 @@ class ToolSettings:
             if self._variables is None or trust_gateway > self._trusts_gateway:
                 self._trusts_gateway |= trust_gateway
                 self._variables = (
-                    self._for_authorities() | self._for_npm() | self.surroundings.variables
+                    self._for_authorities() | self._for_npm() | self.host_settings.variables
                 )
             return self._variables
 
@@ -97,8 +97,8 @@ class ToolSettings:
         return variables | dict.fromkeys(BUNDLE_VARIABLES, inside)
 
     def _for_npm(self) -> dict[str, str]:
-        # In a file, since a variable would outrank the project's own `.npmrc`.
-        lines = "".join(f"{k}={v}\n" for k, v in self.surroundings.npm_settings.items())
+        # In a file, since a variable would override the project's own `.npmrc`.
+        lines = "".join(f"{k}={v}\n" for k, v in self.host_settings.npm_settings.items())
         return {"NPM_CONFIG_GLOBALCONFIG": self._write("npmrc", lines.encode())} if lines else {}
 
     def _write(self, name: str, contents: bytes) -> str:

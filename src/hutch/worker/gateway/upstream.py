@@ -74,7 +74,7 @@ class Upstream:
         return resolved
 
     def proxy_for(self, host: str, scheme: str) -> Proxy | None:
-        proxies = self._settings.surroundings.proxies
+        proxies = self._settings.host_settings.proxies
         if scheme not in proxies or host in self._policy.network.static_hosts or is_loopback(host):
             return None
         if is_exempt(host, proxies.get("no", "")):
@@ -92,7 +92,7 @@ class Upstream:
     def _has_mirror(self, address: Address, port: int) -> bool:
         # A mirror on this machine must not give access to its other servers.
         on_web_port = port in _WEB_PORTS and scope_of(address) is not Scope.LOCAL
-        for host, own_port in self._settings.surroundings.mirrors:
+        for host, own_port in self._settings.host_settings.mirrors:
             with suppress(socket.gaierror):
                 if (on_web_port or port == own_port) and address in self._look_up(host):
                     return True

@@ -1,4 +1,4 @@
-"""Reading a layer as it arrives: hashed, and decompressed beside the thread that unpacks it."""
+"""Receiving a layer. One thread hashes and decompresses it while another unpacks it."""
 
 import gzip
 import hashlib
@@ -11,14 +11,15 @@ from contextlib import suppress
 from typing import IO, Any, cast
 
 from hutch.errors import Damaged, Error
+from hutch.util.threads import start_thread
 from hutch.worker.images.store import ImageStore
 from hutch.worker.images.unpack import unpack_layer
 
-_PIECE = 1 << 20
+_CHUNK_SIZE = 1 << 20
 
 
 def receive_layer(store: ImageStore, chunks: Iterator[bytes], expected: str | None) -> str:
-    """Unpack a layer and keep it, unless it is other than expected. Returns its digest."""
+    """Unpack and store a layer. Returns its digest, and raises if that is not `expected`."""
     hasher = hashlib.sha512() if (expected or "").startswith("sha512:") else hashlib.sha256()
 
     def hashed() -> Iterator[bytes]:
@@ -27,18 +28,19 @@ def receive_layer(store: ImageStore, chunks: Iterator[bytes], expected: str | No
             yield chunk
 
     with store.layers.draft() as draft:
-        plain = _ahead(_decompressed(io.BufferedReader(_Joined(hashed()))))
-        unpack_layer(cast(IO[bytes], _Joined(plain)), draft)
+        plain = _prefetched(_decompressed(io.BufferedReader(_ChunkReader(hashed()))))
+        unpack_layer(cast(IO[bytes], _ChunkReader(plain)), draft)
         for _ in plain:
             pass
         digest = f"{hasher.name}:{hasher.hexdigest()}"
         if expected not in (None, digest):
             raise Damaged(f"its digest is {digest}, not {expected}")
-        store.keep_unpacked(digest, draft)
+        store.save_unpacked(digest, draft)
     return digest
 
 
 def _decompressed(source: io.BufferedReader) -> Iterator[bytes]:
+    """The rarer formats' modules are imported only when needed, to keep the worker's start fast."""
     start = source.peek(6)
     failures: tuple[type[Exception], ...] = (OSError, EOFError, zlib.error)
     plain: Any = source
@@ -59,23 +61,23 @@ def _decompressed(source: io.BufferedReader) -> Iterator[bytes]:
 
         plain = bz2.BZ2File(source)
     try:
-        while piece := plain.read(_PIECE):
-            yield piece
+        while chunk := plain.read(_CHUNK_SIZE):
+            yield chunk
     except failures as error:
         raise Damaged(f"it cannot be decompressed: {error}") from None
 
 
-def _ahead(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """The same pieces, made by another thread a little before they are wanted."""
+def _prefetched(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The same chunks, read a few ahead by another thread."""
     ready: queue.Queue[bytes | Error | None] = queue.Queue(maxsize=8)
-    unwanted = threading.Event()
+    cancelled = threading.Event()
 
     def produce() -> None:
         last: Error | None = Damaged("it cannot be read")
         try:
-            for piece in pieces:
-                ready.put(piece)
-                if unwanted.is_set():
+            for chunk in chunks:
+                ready.put(chunk)
+                if cancelled.is_set():
                     return
             last = None
         except Error as error:
@@ -83,35 +85,35 @@ def _ahead(pieces: Iterator[bytes]) -> Iterator[bytes]:
         finally:
             ready.put(last)
 
-    threading.Thread(target=produce, daemon=True).start()
+    start_thread(produce)
     try:
-        while (piece := ready.get()) is not None:
-            if isinstance(piece, Error):
-                raise piece
-            yield piece
+        while (chunk := ready.get()) is not None:
+            if isinstance(chunk, Error):
+                raise chunk
+            yield chunk
     finally:
-        unwanted.set()
+        cancelled.set()
         with suppress(queue.Empty):
             while True:
                 ready.get_nowait()
 
 
-class _Joined(io.RawIOBase):
-    """Pieces as a file that can only go forward."""
+class _ChunkReader(io.RawIOBase):
+    """Chunks as a file that can only seek forward."""
 
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces = pieces
-        self._piece = io.BytesIO()
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._chunk = io.BytesIO()
         self._position = 0
 
     def readable(self) -> bool:
         return True
 
     def read(self, size: int = -1, /) -> bytes:
-        data = self._piece.read(size)
-        while len(data) < size and (piece := next(self._pieces, b"")):
-            self._piece = io.BytesIO(piece)
-            data += self._piece.read(size - len(data))
+        data = self._chunk.read(size)
+        while len(data) < size and (chunk := next(self._chunks, b"")):
+            self._chunk = io.BytesIO(chunk)
+            data += self._chunk.read(size - len(data))
         self._position += len(data)
         return data
 
@@ -124,6 +126,6 @@ class _Joined(io.RawIOBase):
         return self._position
 
     def seek(self, position: int, whence: int = 0, /) -> int:
-        while self._position < position and self.read(min(position - self._position, _PIECE)):
+        while self._position < position and self.read(min(position - self._position, _CHUNK_SIZE)):
             pass
         return self._position

@@ -16,7 +16,7 @@ _KINDS = {
     stat.S_IFLNK: tarfile.SYMTYPE,
     stat.S_IFIFO: tarfile.FIFOTYPE,
 }
-_PIECE = 1 << 20
+_CHUNK_SIZE = 1 << 20
 
 
 def export(
@@ -25,7 +25,7 @@ def export(
     """Returns the paths that were left out for holding a secret."""
     left_out: list[str] = []
     first_names: dict[int, str] = {}
-    with tarfile.open(fileobj=sink, mode="w|", bufsize=_PIECE) as archive:
+    with tarfile.open(fileobj=sink, mode="w|", bufsize=_CHUNK_SIZE) as archive:
         for path, found in view.walk():
             # In a layer, a name like a whiteout's would delete its neighbour.
             is_whiteout = f"/{WHITEOUT}" in f"/{path}"
@@ -68,8 +68,8 @@ def _holds_secret(entry: tarfile.TarInfo, source: str, secrets: Sequence[bytes])
     if entry.isreg():
         overlap, window = max(map(len, secrets)), b""
         with open(source, "rb") as file:
-            while piece := file.read(_PIECE):
-                window = window[-overlap:] + piece
+            while chunk := file.read(_CHUNK_SIZE):
+                window = window[-overlap:] + chunk
                 if any(secret in window for secret in secrets):
                     return True
     return False

@@ -14,16 +14,16 @@ from hutch.worker.images.store import SYSTEM_PATH, Image, ImageStore
 from hutch.worker.images.toolchains import HOME, Toolchains
 from hutch.worker.layers.store import LayerStore, Stack
 
-_FORMAT = 1
-"""Raised when the same machine would now give another image."""
+_FORMAT_VERSION = 1
+"""Increase it when this code would build a different image from the same machine."""
 
 # What programs need from /etc. Nothing here names a user, a host or a login.
-_SETTINGS = re.compile(
+_ETC_INCLUDED = re.compile(
     r"alternatives|ld\.so\..*|ld-musl-.*|ssl|pki|ca-certificates|crypto-policies|.*[-_]release"
     r"|debian_version|localtime|timezone|protocols|services|mime\.types|magic|shells|inputrc"
     r"|terminfo|fonts|xml|java.*|maven|python[\d.]*|perl|php|R|texmf|chromium(\.d)?|vim|groff"
 )
-_LEFT_OUT = re.compile(r"private|.*\.key|settings\.xml|.*\.password|entitlement|consumer|nssdb")
+_ETC_EXCLUDED = re.compile(r"private|.*\.key|settings\.xml|.*\.password|entitlement|consumer|nssdb")
 
 _FOLDERS = {"etc": 0o755, "home": 0o755, "run": 0o755, "var/tmp": 0o1777, "tmp": 0o1777}
 _OWN_PROGRAMS = "/.host/bin"
@@ -50,11 +50,11 @@ _VARIABLES = {
 def provide_host_image(store: ImageStore, request: ProvideHostImage) -> Image:
     tools = Toolchains(request)
     settings = {
-        path: _stamp(path)
-        for name in sorted(filter(_SETTINGS.fullmatch, os.listdir("/etc")))
+        path: _size_and_mtime(path)
+        for name in sorted(filter(_ETC_INCLUDED.fullmatch, os.listdir("/etc")))
         if (path := f"/etc/{name}")
     }
-    programs = {path: _stamp(source) for path, source in tools.copies.items()}
+    programs = {path: _size_and_mtime(source) for path, source in tools.copies.items()}
     search_path = [
         _OWN_PROGRAMS,
         f"{HOME}/.local/bin",
@@ -69,12 +69,12 @@ def provide_host_image(store: ImageStore, request: ProvideHostImage) -> Image:
         if image := store.find(id):
             store.touch(image)
             return image
-        # The copies can be large, and change seldom.
+        # The copies can be large, and seldom change, so they get a layer of their own.
         stack = _layer(store.layers, _digest(programs), lambda root: _copy_programs(root, tools))
         stack += _layer(
             store.layers,
             _digest(settings, tools.binds, tools.links),
-            lambda root: _lay_out(root, tools, list(settings)),
+            lambda root: _build_skeleton(root, tools, list(settings)),
         )
         image = Image(id=id, layers=stack, binds=tuple(tools.binds), env=env, command=("sh",))
         store.save(image)
@@ -94,7 +94,7 @@ def _copy_programs(root: Path, tools: Toolchains) -> None:
     copied: dict[tuple[int, int], Path] = {}
     for path, source in tools.copies.items():
         with suppress(FileNotFoundError, PermissionError):
-            status, copy = os.stat(source), _place(root, path)
+            status, copy = os.stat(source), _make_parents(root, path)
             # rustup is one program under a dozen names.
             if (first := copied.setdefault((status.st_dev, status.st_ino), copy)) != copy:
                 os.link(first, copy)
@@ -102,30 +102,30 @@ def _copy_programs(root: Path, tools: Toolchains) -> None:
                 _copy_file(source, copy, status)
 
 
-def _lay_out(root: Path, tools: Toolchains, settings: list[str]) -> None:
+def _build_skeleton(root: Path, tools: Toolchains, settings: list[str]) -> None:
     for folder in (*_FOLDERS, HOME, *tools.binds):
-        _place(root, folder).mkdir(exist_ok=True)
+        _make_parents(root, folder).mkdir(exist_ok=True)
     for folder, mode in _FOLDERS.items():
         (root / folder).chmod(mode)
     for name, text in _OWN_FILES.items():
         (root / name).write_text(text)
     for manager in _PACKAGE_MANAGERS:
-        stub = _place(root, f"{_OWN_PROGRAMS}/{manager}")
+        stub = _make_parents(root, f"{_OWN_PROGRAMS}/{manager}")
         stub.write_text(_NO_PACKAGES)
         stub.chmod(0o755)
     for path in settings:
-        _copy_public(path, _place(root, path))
+        _copy_public(path, _make_parents(root, path))
     # Last and deepest first, so that nothing is written through a link.
     for path, target in sorted(tools.links.items(), reverse=True):
         with suppress(FileExistsError):
-            _place(root, path).symlink_to(target)
+            _make_parents(root, path).symlink_to(target)
 
 
 def _copy_public(source: str, copy: Path) -> None:
     """Copy what every user of the machine may read."""
     with suppress(FileNotFoundError, PermissionError):
         status = os.lstat(source)
-        if not status.st_mode & stat.S_IROTH or _LEFT_OUT.fullmatch(copy.name):
+        if not status.st_mode & stat.S_IROTH or _ETC_EXCLUDED.fullmatch(copy.name):
             return
         if stat.S_ISLNK(status.st_mode):
             copy.symlink_to(os.readlink(source))
@@ -143,18 +143,18 @@ def _copy_file(source: str, copy: Path, status: os.stat_result) -> None:
     os.utime(copy, ns=(status.st_mtime_ns, status.st_mtime_ns))
 
 
-def _place(root: Path, path: str) -> Path:
-    place = root / path.lstrip("/")
-    place.parent.mkdir(parents=True, exist_ok=True)
-    return place
+def _make_parents(root: Path, path: str) -> Path:
+    target = root / path.lstrip("/")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return target
 
 
-def _stamp(path: str) -> tuple[int, int] | None:
+def _size_and_mtime(path: str) -> tuple[int, int] | None:
     with suppress(OSError):
         status = os.stat(path)
         return status.st_size, status.st_mtime_ns
     return None
 
 
-def _digest(*facts: object) -> str:
-    return hashlib.sha256(ascii((_FORMAT, facts)).encode()).hexdigest()[:24]
+def _digest(*inputs: object) -> str:
+    return hashlib.sha256(ascii((_FORMAT_VERSION, inputs)).encode()).hexdigest()[:24]

@@ -13,9 +13,9 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from hutch.errors import InvalidInput, NotFound
+from hutch.util.files import write_atomically
 from hutch.wire.messages.images import ImageInfo, ImageSettings
 from hutch.worker.layers.store import LayerStore, Stack
-from hutch.worker.system.disk import write_atomically
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -40,7 +40,7 @@ class ImageStore:
         self.layers = layers
         self._folder = folder
         self._names_file = folder / "names"
-        self._naming = threading.Lock()
+        self._names_lock = threading.Lock()
 
     def get(self, id: str) -> Image:
         if image := self._read(id):
@@ -48,7 +48,7 @@ class ImageStore:
         raise NotFound(f"the worker does not hold the image {id}", hint="Create it again.")
 
     def find(self, name: str) -> Image | None:
-        """The image with this id or name, if it is held and whole."""
+        """The image with this id or name, if the worker has it and all its layers."""
         image = self._read(self._names().get(name, name))
         return image if image and self.layers.has(image.layers) else None
 
@@ -71,26 +71,26 @@ class ImageStore:
         for digest in digests:
             if (layer := self.unpacked(digest)) is None:
                 raise NotFound(f"the worker lacks the layer {digest}", hint="Try again.")
-            # An overlay takes a folder once, and the top copy of a layer hides a lower one.
+            # overlayfs refuses a folder twice, and the top copy of a layer hides the rest.
             stack = (*(each for each in stack if each not in layer), *layer)
         settings = replace(settings, env={"PATH": SYSTEM_PATH} | settings.env)
         if self.find(id) is None:
             self.save(Image(id=id, layers=stack, **asdict(settings)))
-        with self._naming:
+        with self._names_lock:
             self._write_names(self._names() | {name: id})
 
     def unpacked(self, digest: str) -> Stack | None:
         return self.layers.recall(f"blob {digest}")
 
-    def keep_unpacked(self, digest: str, draft: Path) -> None:
+    def save_unpacked(self, digest: str, draft: Path) -> None:
         with self.layers.building(f"blob {digest}"):
             if self.unpacked(digest) is None:
                 self.layers.remember(f"blob {digest}", (self.layers.seal(draft),))
 
     def remove(self, id: str) -> None:
-        """Its layers go with the next collection."""
+        """The next garbage collection removes its layers."""
         self._file(self.get(id).id).unlink()
-        with self._naming:
+        with self._names_lock:
             self._write_names({name: to for name, to in self._names().items() if to != id})
 
     def describe(self) -> list[ImageInfo]:

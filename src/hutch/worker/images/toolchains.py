@@ -1,4 +1,4 @@
-"""Telling a user's tools from their data, starting from their PATH.
+"""Finding a user's tools from their PATH, and leaving out their data.
 
 This runs for every new environment, so it looks at few files and starts no program.
 """
@@ -25,7 +25,7 @@ _VERSION_FILES = {
 }
 # Where an installation keeps logins and data.
 _PRIVATE_PARTS = (".condarc", ".npmrc", "etc/npmrc", "pip.conf", "credentials.toml", "var")
-_NEVER = ("/proc", "/sys", "/dev", "/.hutch", "/workdir")
+_NEVER_BOUND = ("/proc", "/sys", "/dev", "/.hutch", "/workdir")
 
 
 def realpath(path: str) -> str:
@@ -55,7 +55,7 @@ class Toolchains:
             if os.path.islink(folder):
                 self.links[folder] = os.readlink(folder)
             if os.path.isdir(folder):
-                self._show(realpath(folder), but=[self._home, *self._private])
+                self._bind(realpath(folder), exclude=[self._home, *self._private])
         for folder in dict.fromkeys(request.search_path):
             if os.path.isabs(folder):
                 self._add_search_folder(os.path.normpath(folder))
@@ -69,18 +69,18 @@ class Toolchains:
         prefix = dirname(folder)
         if base := _base_of_venv(prefix):
             # An active virtual environment belongs to some checkout. Its interpreter is a tool.
-            if not self._is_shown(base):
+            if not self._is_bound(base):
                 self._add_search_folder(base)
         elif basename(folder) == "shims":
             # Shims are slow, and write to their own folder after each installation.
-            for chosen in self._behind_shims(prefix):
+            for chosen in self._shim_targets(prefix):
                 self._add_search_folder(chosen)
         elif not isdir(f"{prefix}/shims"):
             self.search_path.append(folder)
-            if not self._is_shown(folder) and not self._add_installation(folder):
-                self._add_loose_programs(folder)
+            if not self._is_bound(folder) and not self._add_installation(folder):
+                self._copy_programs_in(folder)
 
-    def _behind_shims(self, root: str) -> list[str]:
+    def _shim_targets(self, root: str) -> list[str]:
         manager, project = basename(root).lstrip("."), self._request.repository
         if manager in _VERSION_FILES:
             global_versions = _words(f"{root}/version")
@@ -98,7 +98,7 @@ class Toolchains:
         ]
 
     def _add_installation(self, programs: str) -> bool:
-        """Show the folder around a `bin`, if it is one tool's own."""
+        """Bind the parent of a `bin` folder, if it holds the installation of just one tool."""
         prefix = dirname(programs)
         shared = _within(self._home, [prefix]) or prefix == f"{self._home}/.local"
         if shared or basename(programs) != "bin" or os.path.lexists(f"{prefix}/.git"):
@@ -106,14 +106,14 @@ class Toolchains:
         if not any(isdir(f"{prefix}/{part}") for part in ("lib", "libexec", "pkg/tool")):
             return False
         parts = [path for part in _PRIVATE_PARTS if os.path.lexists(path := f"{prefix}/{part}")]
-        self._show(prefix, but=[*parts, *self._private])
-        if (base := _base_of_venv(prefix)) and not self._is_shown(realpath(base)):
+        self._bind(prefix, exclude=[*parts, *self._private])
+        if (base := _base_of_venv(prefix)) and not self._is_bound(realpath(base)):
             self._add_installation(realpath(base))
-        if base and not self._is_shown(base):
+        if base and not self._is_bound(base):
             self.links[dirname(base)] = dirname(realpath(base))
         return True
 
-    def _add_loose_programs(self, folder: str) -> None:
+    def _copy_programs_in(self, folder: str) -> None:
         """Copied, since other files may lie beside them, and installers write to such folders."""
         for entry in _entries(folder):
             target = realpath(entry.path) if entry.is_symlink() else entry.path
@@ -121,7 +121,7 @@ class Toolchains:
                 continue
             if target != entry.path and (
                 dirname(target) == folder
-                or self._is_shown(target)
+                or self._is_bound(target)
                 or self._add_installation(dirname(target))
             ):
                 self.links[entry.path] = target
@@ -132,8 +132,8 @@ class Toolchains:
         root = realpath(self._request.variables.get("RUSTUP_HOME") or f"{self._home}/.rustup")
         if isdir(f"{root}/toolchains") and self._has("rustup"):
             self.variables["RUSTUP_HOME"] = root
-            self._show(f"{root}/toolchains")
-            if not self._is_shown(root) and isfile(settings := f"{root}/settings.toml"):
+            self._bind(f"{root}/toolchains")
+            if not self._is_bound(root) and isfile(settings := f"{root}/settings.toml"):
                 self.copies[settings] = settings
 
     def _add_uv_pythons(self) -> None:
@@ -144,37 +144,39 @@ class Toolchains:
             # One by one, so that uv can still install another beside them.
             for entry in _entries(root):
                 if isdir(f"{entry.path}/bin"):
-                    self._show_entry(entry)
+                    self._add_entry(entry)
 
-    def _show(self, folder: str, but: Iterable[str] = ()) -> None:
-        """Bind a folder; or, if something in it must stay out, everything around that."""
-        if self._is_shown(folder) or self._is_private(folder):
+    def _bind(self, folder: str, exclude: Iterable[str] = ()) -> None:
+        """Bind a folder; or, if something in it is excluded, everything else in it."""
+        if self._is_bound(folder) or self._is_private(folder):
             return
-        inside = [path for path in but if _within(path, [folder])]
+        inside = [path for path in exclude if _within(path, [folder])]
         if not inside:
             self.binds = [each for each in self.binds if not _within(each, [folder])] + [folder]
         elif folder not in inside:
             for entry in _entries(folder):
                 if entry.path not in inside:
-                    self._show_entry(entry, inside)
+                    self._add_entry(entry, inside)
 
-    def _show_entry(self, entry: os.DirEntry[str], but: Iterable[str] = ()) -> None:
+    def _add_entry(self, entry: os.DirEntry[str], exclude: Iterable[str] = ()) -> None:
         if entry.is_symlink():
             self.links[entry.path] = os.readlink(entry.path)
         elif entry.is_dir():
-            self._show(entry.path, but)
+            self._bind(entry.path, exclude)
         elif entry.is_file() and entry.stat().st_mode & 0o004:
             self.copies[entry.path] = entry.path
 
     def _has(self, program: str) -> bool:
         return any(isfile(f"{folder}/{program}") for folder in self.search_path)
 
-    def _is_shown(self, path: str) -> bool:
+    def _is_bound(self, path: str) -> bool:
         return _within(path, self.binds)
 
     def _is_private(self, path: str) -> bool:
         # A repository of dotfiles may be the home folder itself, with every tool in it.
-        return _within(path, (*_NEVER, *(each for each in self._private if each != self._home)))
+        return _within(
+            path, (*_NEVER_BOUND, *(each for each in self._private if each != self._home))
+        )
 
 
 def _within(path: str, folders: Iterable[str]) -> bool:
@@ -215,10 +217,10 @@ def _installed(folder: str, versions: Iterable[str]) -> list[str]:
         key=lambda name: [int(number) for number in re.findall(r"\d+", name)],
         reverse=True,
     )
-    fitting = (
+    matching = (
         [name for name in names if f"{name}.".startswith(f"{version}.")] for version in versions
     )
-    return [f"{folder}/{found[0]}/bin" for found in fitting if found]
+    return [f"{folder}/{found[0]}/bin" for found in matching if found]
 
 
 def _base_of_venv(prefix: str) -> str | None:

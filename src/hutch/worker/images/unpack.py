@@ -1,4 +1,4 @@
-"""Turning an image's layer, a tar archive from anybody, into an overlay layer.
+"""Turning an image's layer, an untrusted tar archive, into an overlay layer.
 
 No link is ever followed: an entry's folders are ones that this archive made, or are made for it.
 """
@@ -18,8 +18,8 @@ from hutch.worker.system.disk import remove_tree
 WHITEOUT = ".wh."
 _OPAQUE_MARK = ".wh..wh..opq"
 _XATTR = "SCHILY.xattr."
-_MOST_LINKS = 40
-_PIECE = 1 << 20
+_MAX_SYMLINKS = 40
+_CHUNK_SIZE = 1 << 20
 
 
 def unpack_layer(source: IO[bytes], root: Path) -> None:
@@ -64,7 +64,7 @@ class _Layer:
             self._make(path, entry, archive)
 
     def finish(self) -> None:
-        # A whiteout hides only what lower layers hold, wherever it stands in the archive.
+        # A whiteout hides only what lower layers hold, wherever it comes in the archive.
         for folder, name in self._whiteouts:
             hidden = name.removeprefix(WHITEOUT)
             if folder not in self._folders or hidden in ("", ".", ".."):
@@ -119,7 +119,7 @@ class _Layer:
             elif (path := f"{folder}/{part}") in self._folders:
                 folder = path
             elif os.path.islink(self._root + path):
-                if (links := links + 1) > _MOST_LINKS:
+                if (links := links + 1) > _MAX_SYMLINKS:
                     raise Damaged(f"its entry {name!r} lies behind a loop of links")
                 target = os.readlink(self._root + path)
                 folder = "" if target.startswith("/") else folder
@@ -137,17 +137,17 @@ class _Layer:
 
 
 def _copy_contents(entry: tarfile.TarInfo, archive: tarfile.TarFile, file: int) -> None:
-    # The archive stands at the entry's data, and only a sparse file needs tarfile's slow reader.
+    # The archive is at the entry's data. Only a sparse file needs tarfile's slow reader.
     source = archive.extractfile(entry) if entry.issparse() else archive.fileobj
     assert source
     left = entry.size
     while left > 0:
-        piece = memoryview(source.read(min(left, _PIECE)))
-        if not piece:
+        chunk = memoryview(source.read(min(left, _CHUNK_SIZE)))
+        if not chunk:
             raise tarfile.ReadError("unexpected end of data")
-        left -= len(piece)
-        while piece:
-            piece = piece[os.write(file, piece) :]
+        left -= len(chunk)
+        while chunk:
+            chunk = chunk[os.write(file, chunk) :]
 
 
 def _set_attributes(file: str | int, entry: tarfile.TarInfo) -> None:

@@ -1,4 +1,4 @@
-"""What an environment tried since its last step, kept for that step's record."""
+"""The connections and queries that an environment attempted, kept for its next step's record."""
 
 import threading
 from collections import Counter
@@ -40,10 +40,16 @@ class Recorder:
         with self._lock:
             if attempt not in self._attempts and len(self._attempts) >= MOST_LISTED // 2:
                 attempt = replace(attempt, method=None, path=None)  # Hosts matter more.
-            if attempt in self._attempts or len(self._attempts) < MOST_LISTED:
-                self._attempts[attempt] += 1
-            else:
-                self._omitted["network"] += 1
+            if attempt not in self._attempts:
+                if len(self._attempts) >= MOST_LISTED:
+                    if attempt.allowed or not self._allowed:
+                        self._omitted["network"] += 1
+                        return
+                    # A refusal takes the place of the newest attempt that was allowed.
+                    self._omitted["network"] += self._attempts.pop(self._allowed.pop())
+                if attempt.allowed:
+                    self._allowed.append(attempt)
+            self._attempts[attempt] += 1
 
     def query(self, query: Query) -> None:
         sql, reason = self._scrub(query.sql), query.reason and self._scrub(query.reason)
@@ -81,6 +87,7 @@ class Recorder:
 
     def _reset(self) -> None:
         self._attempts: Counter[NetworkAttempt] = Counter()
+        self._allowed: list[NetworkAttempt] = []
         self._queries: list[Query] = []
         self._notes: dict[str, None] = {}
         self._omitted: Counter[str] = Counter()

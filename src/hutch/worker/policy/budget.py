@@ -16,13 +16,13 @@ from msgspec.structs import asdict, replace
 
 from hutch.core.config import Budget
 from hutch.core.network.rules import parse_rule
-from hutch.core.records import ModelTurn, Step
+from hutch.core.records import Actor, ModelTurn, Step, StepKind
 from hutch.core.text import counted
 from hutch.errors import OverBudget
 from hutch.wire.messages.network import Balance, Spent
 
 _KINDS = ("steps", "minutes", "tokens", "usd")
-_FREE_STEPS = ("create", "fork", "message", "model")
+_FREE_STEPS = (StepKind.CREATE, StepKind.FORK, StepKind.MESSAGE, StepKind.MODEL)
 
 
 class Subscriber(Protocol):
@@ -124,7 +124,9 @@ class Account:
             except ValueError:
                 self._spend_on(step.model)
         # The user's changes to limits are free, or raising a budget would use it up.
-        if not (step.kind in _FREE_STEPS or step.actor == "background" or "bounds" in step.details):
+        if not (
+            step.kind in _FREE_STEPS or step.actor == Actor.BACKGROUND or "bounds" in step.details
+        ):
             self._spend(steps=1, seconds=step.seconds)
 
     def charge_metered_turn(self, turn: ModelTurn) -> None:

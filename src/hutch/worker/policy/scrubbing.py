@@ -1,18 +1,20 @@
 """Removing an environment's secrets from output, text and whole records."""
 
 from collections.abc import Callable
+from enum import Enum
 from typing import Any, TypeVar, cast
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from hutch.core.records import FileChange
 from hutch.core.scrubbing import Scrubber, scrub_text
 from hutch.worker.policy.model_credentials import ModelCredentials
 from hutch.worker.policy.secrets import Secrets
 
 T = TypeVar("T")
 
-_SHORTEST_KEY = 12
+_MIN_KEY_LENGTH = 12
 """Local model servers accept words such as `none` as a key, which are not worth hiding."""
 
 
@@ -26,7 +28,7 @@ class SecretScrubber:
     def secrets(self) -> list[bytes]:
         """Every byte string that must not be recorded."""
         all_keys = (each.key for each in self._credentials.active)
-        keys = (key for key in all_keys if key and len(key) >= _SHORTEST_KEY)
+        keys = (key for key in all_keys if key and len(key) >= _MIN_KEY_LENGTH)
         values = [each.encode() for each in (*self._secrets.values.values(), *keys) if each]
         # `echo $NAME` without quotes prints a value's tabs and newlines as single spaces.
         echoed = (b" ".join(words) for each in values if len(words := each.split()) > 1)
@@ -49,6 +51,10 @@ def scrubbed(value: T, new_scrubber: Callable[[], Scrubber]) -> T:
 
     def clean(part: Any) -> Any:
         match part:
+            case Enum():
+                return part
+            case FileChange():  # Masking part of its `change` would make the record undecodable.
+                return replace(part, path=clean(part.path))
             case bytes():
                 return scrubber.feed(part) + scrubber.flush()
             case str():

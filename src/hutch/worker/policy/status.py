@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from hutch.core.records import ModelTurn, Step
+from hutch.core.records import ModelTurn, Step, StepKind
 from hutch.worker.policy.budget import Account
 from hutch.worker.policy.model_credentials import ModelCredential, ModelCredentials
 
@@ -28,7 +28,7 @@ class BlockStatus:
             self._on_change()
 
     def after_step(self, step: Step) -> None:
-        if step.kind == "command" and self._ran_unblocked(step):
+        if step.kind == StepKind.COMMAND and self._ran_unblocked(step):
             self.set(None)
 
     def after_model_turn(self, credential: ModelCredential, turn: ModelTurn) -> None:

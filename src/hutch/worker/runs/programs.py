@@ -13,7 +13,7 @@ from typing import IO
 from hutch.errors import InvalidInput
 from hutch.worker.system.disk import remove_tree
 
-KEPT_SECONDS = 7 * 86_400
+_KEPT_SECONDS = 7 * 86_400
 
 
 class Programs:
@@ -21,15 +21,16 @@ class Programs:
         self._folder = state / "programs"
 
     def store(self, digest: str, packed: IO[bytes]) -> None:
+        # Imported on first use, to keep the worker's start fast.
         import tarfile
 
         import zstandard
 
-        self.collect(KEPT_SECONDS)
+        self.collect(_KEPT_SECONDS)
         source = zstandard.ZstdDecompressor().stream_reader(packed)
         try:
             with (
-                _drafted(self._path(digest)) as draft,
+                _atomic_folder(self._path(digest)) as temporary,
                 tarfile.open(fileobj=source, mode="r|", bufsize=1 << 20) as archive,
             ):
                 for entry in archive:
@@ -37,31 +38,34 @@ class Programs:
                     contents = archive.extractfile(entry) if entry.isreg() else None
                     if not contents or name.is_absolute() or ".." in name.parts:
                         raise InvalidInput(f"a program cannot hold {entry.name!r}")
-                    with open(_make_way(draft, name), "xb") as file:
+                    with open(_make_parents(temporary, name), "xb") as file:
                         shutil.copyfileobj(contents, file, 1 << 20)
                         os.fchmod(file.fileno(), 0o755)
         except (tarfile.TarError, zstandard.ZstdError) as error:
             raise InvalidInput(f"the program's archive is broken: {error}") from None
 
     def place(self, digest: str, tools: Path) -> bool:
+        """Link the program into an environment's tools folder. False if it is not stored."""
         stored = self._path(digest)
         if (tools / digest).exists():
             return True
         try:
             os.utime(stored)
-            with _drafted(tools / digest) as draft:
+            with _atomic_folder(tools / digest) as temporary:
                 for file in stored.rglob("*"):
                     if file.is_file():
-                        os.link(file, _make_way(draft, PurePosixPath(file.relative_to(stored))))
+                        os.link(
+                            file, _make_parents(temporary, PurePosixPath(file.relative_to(stored)))
+                        )
         except FileNotFoundError:
             return False
         return True
 
     def collect(self, unused_seconds: float = 60) -> None:
-        """Environments keep their own links, so nothing that runs is harmed."""
+        """Remove unused programs. Environments keep their own hard links to those they run."""
         with suppress(FileNotFoundError):
             for stored in self._folder.iterdir():
-                wait = KEPT_SECONDS if stored.name.startswith(".") else unused_seconds
+                wait = _KEPT_SECONDS if stored.name.startswith(".") else unused_seconds
                 if time.time() - stored.stat().st_mtime > wait:
                     gone = stored.rename(stored.with_name(f".gone-{os.urandom(6).hex()}"))
                     remove_tree(gone)
@@ -73,23 +77,23 @@ class Programs:
 
 
 @contextmanager
-def _drafted(target: Path) -> Iterator[Path]:
+def _atomic_folder(target: Path) -> Iterator[Path]:
     """A folder that appears whole or not at all. If another call was quicker, its folder stays."""
     target.parent.mkdir(exist_ok=True)
-    draft = Path(tempfile.mkdtemp(prefix=".", dir=target.parent))
+    temporary = Path(tempfile.mkdtemp(prefix=".", dir=target.parent))
     try:
-        yield draft
-        draft.chmod(0o755)
+        yield temporary
+        temporary.chmod(0o755)
         try:
-            draft.rename(target)
+            temporary.rename(target)
         except OSError:
             if not target.exists():
                 raise
     finally:
-        remove_tree(draft)
+        remove_tree(temporary)
 
 
-def _make_way(root: Path, name: PurePosixPath) -> Path:
+def _make_parents(root: Path, name: PurePosixPath) -> Path:
     for folder in reversed(name.parents[:-1]):
         with suppress(FileExistsError):
             (root / folder).mkdir()

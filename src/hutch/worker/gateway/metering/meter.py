@@ -10,7 +10,7 @@ from hutch.core.config import Config
 from hutch.core.prices import Price, Tokens, estimated_tokens
 from hutch.core.records import ModelTurn
 from hutch.errors import Error, Refused
-from hutch.worker.gateway.metering.formats import Chat, Gemini, Json, Text, at
+from hutch.worker.gateway.metering.formats import Chat, Gemini, Json, Text, dig
 from hutch.worker.gateway.metering.routes import (
     format_of,
     is_budgeted,
@@ -19,7 +19,7 @@ from hutch.worker.gateway.metering.routes import (
     unmeterable,
 )
 
-LARGEST_BODY = 64 << 20
+_MAX_BODY_BYTES = 64 << 20
 
 
 def error_response(error: Error) -> tuple[int, bytes]:
@@ -58,10 +58,10 @@ class Meter:
         self._events = _Events()
         self._price: Price | None = None
 
-        request = at(_parsed(self.body), dict)
+        request = dig(_parsed(self.body), dict)
         route = route_of(target)
         in_path = route.rpartition("/models/")[2].partition(":")[0] if "/models/" in route else ""
-        self._name = (kind is Gemini and in_path) or at(request, str, "model")[:256]
+        self._name = (kind is Gemini and in_path) or dig(request, str, "model")[:256]
         if not (self._name or has_credential or is_model_host(host, config)):
             return
         if is_budgeted(config) and not request:
@@ -83,23 +83,23 @@ class Meter:
     def finish(self, status: int) -> ModelTurn | None:
         if not self._price or not 200 <= status < 300:
             return None
-        read = self._format
+        parsed = self._format
         for event in self._events.rest():
-            read.read(event)
-        tokens = read.tokens
-        if not read.counted:  # Hanging up before the count comes must not make a turn free.
+            parsed.read(event)
+        tokens = parsed.tokens
+        if not parsed.has_final_usage:  # Closing the connection early must not make a turn free.
             tokens = Tokens(
                 input=tokens.input or estimated_tokens(len(self.body)),
-                output=max(tokens.output, estimated_tokens(read.written)),
+                output=max(tokens.output, estimated_tokens(parsed.output_bytes)),
                 cache_read=tokens.cache_read,
                 cache_write=tokens.cache_write,
             )
         return ModelTurn(
             name=Text(self._name).text() or None,
-            provider=read.provider,
+            provider=parsed.provider,
             prompt=self._prompt or None,
-            reply=read.reply.text() or None,
-            tool_calls=read.calls,
+            reply=parsed.reply.text() or None,
+            tool_calls=parsed.calls,
             input_tokens=tokens.input,
             output_tokens=tokens.output,
             usd=self._price.of(tokens),
@@ -107,7 +107,7 @@ class Meter:
 
     def _ask_for_usage(self, request: Json) -> None:
         """Chat completions count a stream's tokens only when asked to."""
-        options = at(request, dict, "stream_options")
+        options = dig(request, dict, "stream_options")
         if options.get("include_usage") is not True:
             amended = request | {"stream_options": options | {"include_usage": True}}
             self.body = json.dumps(amended).encode()
@@ -124,7 +124,7 @@ class _Events:
     def feed(self, chunk: bytes) -> list[Json]:
         if self._is_json is None and chunk.strip():
             self._is_json = chunk.lstrip()[:1] in (b"{", b"[")
-        if len(self._pending) + len(self._data) > LARGEST_BODY:
+        if len(self._pending) + len(self._data) > _MAX_BODY_BYTES:
             self._pending.clear()
             self._data.clear()
         self._pending += chunk
@@ -136,7 +136,7 @@ class _Events:
             if line.startswith(b"data:"):
                 self._data += line[5:] + b"\n"
             elif not line.strip() and self._data:
-                events.append(at(_parsed(self._data), dict))
+                events.append(dig(_parsed(self._data), dict))
                 self._data.clear()
         return events
 
@@ -144,7 +144,7 @@ class _Events:
         if not self._is_json:
             return self.feed(b"\n\n")
         whole = _parsed(self._pending)
-        return [at(each, dict) for each in (whole if isinstance(whole, list) else [whole])]
+        return [dig(each, dict) for each in (whole if isinstance(whole, list) else [whole])]
 
 
 def _parsed(data: bytes | bytearray) -> Any:
@@ -161,10 +161,10 @@ def _decompressed(body: bytes, encoding: str) -> bytes:
     plain = None
     with suppress(zlib.error, zstandard.ZstdError):
         if encoding in ("gzip", "deflate"):
-            plain = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, LARGEST_BODY + 1)
+            plain = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, _MAX_BODY_BYTES + 1)
         elif encoding == "zstd":
             reader = zstandard.ZstdDecompressor().stream_reader(io.BytesIO(body))
-            plain = reader.read(LARGEST_BODY + 1)
-    if plain is None or len(plain) > LARGEST_BODY:
+            plain = reader.read(_MAX_BODY_BYTES + 1)
+    if plain is None or len(plain) > _MAX_BODY_BYTES:
         raise Refused(f"a request body in the encoding {encoding!r} cannot be read")
     return plain

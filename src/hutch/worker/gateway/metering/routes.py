@@ -10,7 +10,7 @@ from hutch.worker.gateway.metering.formats import Anthropic, Chat, Format, Gemin
 
 MODEL_HOSTS = frozenset(host_of(provider.base_url) for provider in PROVIDERS.values())
 
-_ENDINGS: dict[str, type[Format]] = {
+_FORMAT_BY_SUFFIX: dict[str, type[Format]] = {
     "/completions": Chat,
     "/embeddings": Chat,
     "/responses": Responses,
@@ -19,7 +19,7 @@ _ENDINGS: dict[str, type[Format]] = {
     ":generatecontent": Gemini,
     ":streamgeneratecontent": Gemini,
 }
-_FREE_ENDINGS = ("/count_tokens", "/input_tokens", ":counttokens")
+_FREE_SUFFIXES = ("/count_tokens", "/input_tokens", ":counttokens")
 
 
 def route_of(target: str) -> str:
@@ -29,11 +29,13 @@ def route_of(target: str) -> str:
 
 def format_of(target: str) -> type[Format] | None:
     route = route_of(target).lower()
-    return next((kind for ending, kind in _ENDINGS.items() if route.endswith(ending)), None)
+    return next(
+        (kind for suffix, kind in _FORMAT_BY_SUFFIX.items() if route.endswith(suffix)), None
+    )
 
 
 def is_model_call(method: str, target: str) -> bool:
-    """By the path alone. `Meter` passes on, unread, what turns out to be something else."""
+    """Decided by the path alone. `Meter` ignores what turns out to be something else."""
     return method.upper() == "POST" and format_of(target) is not None
 
 
@@ -48,8 +50,8 @@ def is_model_host(host: str, config: Config) -> bool:
 def check_unmetered(
     host: str, method: str, target: str, config: Config, *, has_credential: bool = False
 ) -> None:
-    """For a request that is no model call. Batches, images and the like also cost money."""
-    free = method.upper() in ("GET", "HEAD") or route_of(target).lower().endswith(_FREE_ENDINGS)
+    """Under a budget, refuse what costs money but is not metered, such as batches and images."""
+    free = method.upper() in ("GET", "HEAD") or route_of(target).lower().endswith(_FREE_SUFFIXES)
     if not free and is_budgeted(config) and (has_credential or is_model_host(host, config)):
         raise unmeterable(f"{method} {host}{route_of(target)}")
 
