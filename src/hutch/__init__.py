@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 __version__ = VERSION
 
 # Loaded on first use: the worker and the command line import this package too.
-_HOMES = {
+_MODULES = {
     "Changes": "hutch.sdk.changes",
     "Check": "hutch.core.checks",
     "Conversation": "hutch.agent.conversation",
@@ -62,9 +62,9 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
-    __all__ = sorted(_HOMES)
+    __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'hutch' has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name]), name)
+        return getattr(import_module(_MODULES[name]), name)

@@ -52,7 +52,7 @@ class SetupFailed(Error):
 
 
 class UnmergedWork(Error):
-    """Deleting would lose work that the user has not taken."""
+    """Deleting would lose work that the user has not merged or applied."""
 
 
 class Conflict(Error):

@@ -9,7 +9,7 @@ from hutch.core.text import printable
 
 _BOLD, _RED, _GREEN, _CYAN = "1", "31", "32", "36"
 _STAT_BAR = re.compile(r"(?<=\d )(\+*)(-*)$")
-_MOST_COMPARED_LINES = 5000
+_MAX_COMPARED_LINES = 5000
 
 
 class Edit(Struct, frozen=True):
@@ -22,7 +22,7 @@ def edits_between(old: str, new: str) -> list[Edit]:
     before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
     edits, lines = [], list(before)
     for start, end, new_start, new_end in _changed_ranges(before, after):
-        # All above is new already, so the change sits at its place in the new text.
+        # The lines above are already edited, so positions in the new text apply.
         start, end = new_start, new_start + end - start
         text, context = "".join(lines), 0
         while True:
@@ -42,7 +42,7 @@ def _changed_ranges(before: list[str], after: list[str]) -> list[tuple[int, int,
     bottom = next((n for n in range(shortest - top) if before[~n] != after[~n]), shortest - top)
     old, new = before[top : len(before) - bottom], after[top : len(after) - bottom]
     # The comparison takes quadratic time at worst.
-    if max(len(old), len(new)) > _MOST_COMPARED_LINES:
+    if max(len(old), len(new)) > _MAX_COMPARED_LINES:
         return [(top, top + len(old), top, top + len(new))]
     return [
         (top + a, top + b, top + c, top + d)
@@ -53,19 +53,21 @@ def _changed_ranges(before: list[str], after: list[str]) -> list[tuple[int, int,
 
 def coloured(diff: str) -> str:
     """Git's diff or diffstat in colour. These are the only escape sequences in the result."""
-    lines, place = [], "stat"
+    lines, section = [], "stat"
     for line in printable(diff).split("\n"):
         if line.startswith(("diff ", "@@")):
-            place = "header" if line.startswith("diff ") else "hunk"
-        if place == "stat":
-            line = _STAT_BAR.sub(lambda bar: _paint(bar[1], _GREEN) + _paint(bar[2], _RED), line)
-        elif place == "header":
-            line = _paint(line, _BOLD)
+            section = "header" if line.startswith("diff ") else "hunk"
+        if section == "stat":
+            line = _STAT_BAR.sub(
+                lambda bar: _in_colour(bar[1], _GREEN) + _in_colour(bar[2], _RED), line
+            )
+        elif section == "header":
+            line = _in_colour(line, _BOLD)
         elif colour := {"+": _GREEN, "-": _RED, "@": _CYAN}.get(line[:1]):
-            line = _paint(line, colour)
+            line = _in_colour(line, colour)
         lines.append(line)
     return "\n".join(lines)
 
 
-def _paint(text: str, colour: str) -> str:
+def _in_colour(text: str, colour: str) -> str:
     return f"\x1b[{colour}m{text}\x1b[0m" if text else ""

@@ -8,7 +8,7 @@ from hutch.errors import InvalidInput
 
 HOST = "host"
 REMOTE_DEFAULT = "ubuntu:24.04"
-"""Where the host image is not to be had, or not meant."""
+"""The default on remote runners, and for container-use's config."""
 
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _REGISTRY_NAME = rf"""(?:(?P<host>localhost|[\w-]+(?:\.[\w-]+)+|\[[0-9a-fA-F:]+\]|\w[\w-]*(?=:))

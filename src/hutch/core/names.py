@@ -58,10 +58,10 @@ def pick_name(wanted: str, names: Collection[str]) -> str:
         )
     from difflib import get_close_matches
 
-    near = get_close_matches(wanted, list(names), n=1)
+    similar = get_close_matches(wanted, list(names), n=1)
     raise NotFound(
         f"there is no environment {wanted!r}",
-        hint=f"Did you mean {near[0]}?" if near else "`hutch list` shows the environments.",
+        hint=f"Did you mean {similar[0]}?" if similar else "`hutch list` shows the environments.",
     )
 
 

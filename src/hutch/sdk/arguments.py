@@ -1,4 +1,4 @@
-"""Checking arguments that no request carries; those of a request are checked with it."""
+"""Checking arguments that no request carries; those in a request are checked by the worker."""
 
 import msgspec
 

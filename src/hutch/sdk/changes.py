@@ -10,24 +10,27 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hutch.client.connection.environment import EnvironmentConnection
-from hutch.client.git import commit as committing
-from hutch.client.git import conflict_markers
-from hutch.client.git import merge as taking
-from hutch.client.git.merge import Taken
-from hutch.client.git.trees import Difference, differences, edited, tree_of, without_changes_to
-from hutch.client.git.work import Work
+from hutch.client.git import merge
+from hutch.client.git.merge import Taken as Taken
+from hutch.client.git.trees import (
+    EXECUTABLE_MODE,
+    LINK_MODE,
+    SUBMODULE_MODE,
+    Difference,
+    differences,
+    with_entries,
+    without_changes_to,
+)
 from hutch.core.diffs import Edit, coloured, edits_between
 from hutch.core.patterns import Patterns
 from hutch.core.records import ChangeKind
-from hutch.core.text import one_line, path_text
+from hutch.core.text import path_text
 from hutch.errors import InvalidInput, NotFound
 from hutch.sdk.arguments import check_type
-from hutch.sdk.work import fetch_work
+from hutch.sdk.fetching import fetch_branch
 from hutch.wire.messages.git import ListLeftOut
 
 Paths = Iterable[str | os.PathLike[str]]
-
-_LINK, _PROGRAM, _SUBMODULE = "120000", "100755", "160000"
 
 
 class ChangedFile(Struct, frozen=True):
@@ -41,9 +44,9 @@ class ChangedFile(Struct, frozen=True):
 
 
 class Changes:
-    """What the user has not taken yet, fixed when it was asked for: what is shown is what is taken.
+    """What the user has not merged or applied yet, as a snapshot: what is shown is merged.
 
-    Paths are relative to the repository's root. Where several are taken, each is a file, a folder
+    Paths are relative to the repository's root. Where a method takes several, each is a file, a folder
     or a glob.
     """
 
@@ -51,7 +54,7 @@ class Changes:
         self.env = env
         self.env_id = env.id
         self._env = env
-        self._work = fetch_work(env, step=step)
+        self._branch = fetch_branch(env, step=step)
         self._repository = env.project.repository
         self.root = self._repository.root
 
@@ -60,15 +63,19 @@ class Changes:
 
     @cached_property
     def files(self) -> list[ChangedFile]:
-        work = self._work
-        users = differences(self._repository, work.taken, work.users_files) if self._changed else {}
+        branch = self._branch
+        user_edits = (
+            differences(self._repository, branch.working_base, branch.working_tree)
+            if self._changed
+            else {}
+        )
         return [
             ChangedFile(
                 path_text(path),
                 each.kind,
-                is_executable=each.new is not None and each.new.mode == _PROGRAM,
-                is_link=each.new is not None and each.new.mode == _LINK,
-                changed_by_user=path in users and users[path].new != each.new,
+                is_executable=each.new is not None and each.new.mode == EXECUTABLE_MODE,
+                is_link=each.new is not None and each.new.mode == LINK_MODE,
+                changed_by_user=path in user_edits and user_edits[path].new != each.new,
             )
             for path, each in self._changed.items()
         ]
@@ -77,22 +84,22 @@ class Changes:
         """The entries of `files` that some paths choose."""
         if paths is None:
             return self.files
-        chosen = set(map(path_text, self._chosen(paths)))
+        chosen = set(map(path_text, self._select(paths)))
         return [file for file in self.files if file.path in chosen]
 
     def diff(self, paths: Paths | None = None, *, stat: bool = False, color: bool = False) -> str:
         """A unified diff. With `color` it is safe for a terminal; without, it is git's own."""
         options = ("--stat=100", "--summary") if stat else ("--patch",)
-        text = self._compare(paths, "--find-renames", *options).decode(errors="replace")
+        text = self._diff_tree(paths, "--find-renames", *options).decode(errors="replace")
         return coloured(text) if color else text
 
     def patch(self, paths: Paths | None = None, *, binary: bool = True) -> bytes:
         """The exact bytes for `git apply`."""
-        return self._compare(paths, "--find-renames", "--binary" if binary else "--patch")
+        return self._diff_tree(paths, "--find-renames", "--binary" if binary else "--patch")
 
     def read(self, path: str) -> bytes:
         """A changed file, whole, as a checkout would write it."""
-        path, changed = self._one(path)
+        path, changed = self._changed_file(path)
         if changed.new is None:
             raise NotFound(f"{self.env_id} deletes {path_text(path)}, so it has no contents")
         return self._contents(path, *changed.new)
@@ -102,8 +109,8 @@ class Changes:
 
         None if only the whole file will do: it is new, deleted, empty, a link or not text.
         """
-        path, (old, new) = self._one(path)
-        if not (old and new) or {old.mode, new.mode} & {_LINK, _SUBMODULE}:
+        path, (old, new) = self._changed_file(path)
+        if not (old and new) or {old.mode, new.mode} & {LINK_MODE, SUBMODULE_MODE}:
             return None
         try:
             before, after = (self._contents(path, *entry).decode() for entry in (old, new))
@@ -113,11 +120,9 @@ class Changes:
 
     def apply(self, paths: Paths | None = None, *, hooks: bool = False) -> Taken:
         """Write the changes to the user's files and stage them, without a commit."""
-        chosen = None if paths is None else self._chosen(paths)
-        with self._repository.locked("checkout"):
-            taken = taking.apply(self._now(), chosen, self._squash_message(), hooks=hooks)
-        marked = conflict_markers.newly_marked(self._repository, self._work.start, self._work.tree)
-        return self._annotated(taken, marked)
+        chosen = None if paths is None else self._select(paths)
+        title = self._env.inspect().title
+        return self._noting_left_out(merge.apply(self._branch, chosen, title=title, hooks=hooks))
 
     def merge(
         self,
@@ -133,41 +138,35 @@ class Changes:
         Markers that a sync's conflict left raise `Conflict`, unless `allow_markers` is set.
         """
         check_type("message", message, str | None)
-        with self._repository.locked("checkout"):
-            work = self._now()
-            since = work.taken_in(tree_of(self._repository, work.head))
-            marked = conflict_markers.newly_marked(self._repository, since, work.tree)
-            if not allow_markers:
-                conflict_markers.require_resolved(self.env_id, marked, self._env.steps())
-            if squash := squash or work.holds_uncommitted:
-                message = message or self._squash_message()
-            title = one_line(self._env.inspect().title)
-            message = message or f"Merge environment {self.env_id}\n\n{title}".strip()
-            return self._annotated(taking.merge(work, message, squash=squash, hooks=hooks), marked)
+        result = merge.merge(
+            self._branch,
+            title=self._env.inspect().title,
+            steps=self._env.steps(),
+            message=message,
+            squash=squash,
+            hooks=hooks,
+            allow_markers=allow_markers,
+        )
+        return self._noting_left_out(result)
 
     @cached_property
     def _changed(self) -> dict[str, Difference]:
-        return differences(self._repository, self._work.taken, self._shown)
+        return differences(self._repository, self._branch.working_base, self._visible_tree)
 
     @cached_property
-    def _shown(self) -> str:
-        """The branch also holds the user's own commits, and those may change hidden files."""
-        work = self._work
+    def _visible_tree(self) -> str:
+        """The branch's tree. An agent must not see the user's synced changes to hidden files."""
+        branch = self._branch
         if self._env.caller.is_person:
-            return work.tree
+            return branch.tree
         hidden = Patterns(self._env.inspect().config.files.hidden)
-        return without_changes_to(self._repository, work.taken, work.tree, hidden)
+        return without_changes_to(self._repository, branch.working_base, branch.tree, hidden)
 
-    def _now(self) -> Work:
-        """The same work, against the checkout as it is by now."""
-        work = self._work
-        return Work(work.repository, work.env, work.base, work.tip, work.repository.resolve("HEAD"))
-
-    def _compare(self, paths: Paths | None, *options: str) -> bytes:
-        old, new = self._work.taken, self._shown
+    def _diff_tree(self, paths: Paths | None, *options: str) -> bytes:
+        old, new = self._branch.working_base, self._visible_tree
         if paths is not None:
-            chosen = {p: self._changed[p].new for p in self._chosen(paths) & self._changed.keys()}
-            new = edited(self._repository, old, chosen)
+            chosen = {p: self._changed[p].new for p in self._select(paths) & self._changed.keys()}
+            new = with_entries(self._repository, old, chosen)
         command = (
             "-c",
             "core.quotePath=false",
@@ -178,8 +177,8 @@ class Changes:
         )
         return self._repository.run(*command, *options, old, new, "--").stdout
 
-    def _chosen(self, paths: Paths) -> set[str]:
-        touched, chosen = self._work.touched(), set()
+    def _select(self, paths: Paths) -> set[str]:
+        touched, chosen = self._branch.touched_paths(), set()
         for given in (
             paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
         ):
@@ -190,46 +189,36 @@ class Changes:
                 if wanted in (".", path, path_text(path)) or path.startswith(f"{wanted}/")
             } or {path for path in touched if fnmatchcase(path, wanted)}
             if not found:
-                raise self._unchanged(wanted)
+                raise self._no_change_error(wanted)
             chosen |= found
         return chosen
 
-    def _one(self, given: str) -> tuple[str, Difference]:
+    def _changed_file(self, given: str) -> tuple[str, Difference]:
         wanted = self._relative(given)
         if wanted in self._changed:
             return wanted, self._changed[wanted]
         for path, changed in self._changed.items():
             if path_text(path) == wanted:
                 return path, changed
-        raise self._unchanged(wanted)
+        raise self._no_change_error(wanted)
 
     def _relative(self, path: str | os.PathLike[str]) -> str:
         if not isinstance(path, str | os.PathLike):
             raise InvalidInput(f"a path is text, not {type(path).__name__}")
         return posixpath.normpath(os.fspath(path).removeprefix(f"{self._repository.root}/"))
 
-    def _unchanged(self, path: str) -> NotFound:
+    def _no_change_error(self, path: str) -> NotFound:
         return NotFound(
             f"{self.env_id} has no change to {path_text(path)}",
             hint=f"`hutch diff {self.env_id} --stat` lists the changed files.",
         )
 
     def _contents(self, path: str, mode: str, oid: str) -> bytes:
-        if mode == _SUBMODULE:
+        if mode == SUBMODULE_MODE:
             return f"Subproject commit {oid}\n".encode()
-        how = ("blob",) if mode == _LINK else ("--filters", f"--path={path}")
+        how = ("blob",) if mode == LINK_MODE else ("--filters", f"--path={path}")
         return self._repository.run("cat-file", *how, oid).stdout
 
-    def _squash_message(self) -> str:
-        work = self._work
-        known = [f"^{commit}" for commit in (work.base.start, work.shared) if commit]
-        listing = ("rev-list", "--reverse", "--first-parent", "--no-merges", "--no-commit-header")
-        subjects = self._repository.git(*listing, "--format=%s", work.tip, *known, "--")
-        return committing.squash_message(work.env, self._env.inspect().title, subjects.split("\n"))
-
-    def _annotated(self, taken: Taken, marked: list[str]) -> Taken:
-        notes = [*taken.notes, *self._env.call(self._env.request(ListLeftOut))]
-        written = {each.path for each in taken.files}
-        if marked := [path for path in marked if path_text(path) in written]:
-            notes.append(f"Conflict markers came along in {taking.named(marked)}")
-        return replace(taken, notes=notes)
+    def _noting_left_out(self, result: Taken) -> Taken:
+        notes = [*result.notes, *self._env.call(self._env.request(ListLeftOut))]
+        return replace(result, notes=notes)

@@ -24,7 +24,7 @@ class Attempt(Struct, kw_only=True):
     added: int
     removed: int
     steps: int = 0
-    """Of a fork, only its own. The same goes for the time and the cost."""
+    """A fork's steps, time and cost leave out those of its parent."""
     seconds: float = 0.0
     tokens: int = 0
     usd: float | None = None
@@ -33,24 +33,24 @@ class Attempt(Struct, kw_only=True):
 def compare(envs: Sequence[Environment], checks: Mapping[str, str] | None = None) -> list[Attempt]:
     """`checks` replaces those of the user's config."""
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        attempts = list(threads.map(lambda env: _examine(env, checks), envs))
-    touches = Counter(path for attempt in attempts for path in attempt.files)
+        attempts = list(threads.map(lambda env: _summarize(env, checks), envs))
+    times_changed = Counter(path for attempt in attempts for path in attempt.files)
     for attempt in attempts:
-        attempt.shared_files = [path for path in attempt.files if touches[path] > 1]
+        attempt.shared_files = [path for path in attempt.files if times_changed[path] > 1]
     return attempts
 
 
-def _examine(env: Environment, checks: Mapping[str, str] | None) -> Attempt:
+def _summarize(env: Environment, checks: Mapping[str, str] | None) -> Attempt:
     changes, details = env.changes(), env.inspect()
-    marks = _line_marks(changes.patch(binary=False))
+    prefixes = _count_line_prefixes(changes.patch(binary=False))
     attempt = Attempt(
         id=env.id,
         title=details.title,
         status=details.status,
         checks=env.check(checks),
         files=[file.path for file in changes.files],
-        added=marks[b"+"],
-        removed=marks[b"-"],
+        added=prefixes[b"+"],
+        removed=prefixes[b"-"],
     )
     _, forked_after = split_step(details.parent or "")
     for step in env.steps(1 if forked_after is None else forked_after + 2):
@@ -62,12 +62,12 @@ def _examine(env: Environment, checks: Mapping[str, str] | None) -> Attempt:
     return attempt
 
 
-def _line_marks(patch: bytes) -> Counter[bytes]:
+def _count_line_prefixes(patch: bytes) -> Counter[bytes]:
     """How many lines of the hunks start with each character."""
-    marks: Counter[bytes] = Counter()
+    prefixes: Counter[bytes] = Counter()
     in_hunk = False
     for line in patch.split(b"\n"):
         if line.startswith((b"diff ", b"@@")):
             in_hunk = line.startswith(b"@@")
-        marks[line[:1]] += in_hunk
-    return marks
+        prefixes[line[:1]] += in_hunk
+    return prefixes

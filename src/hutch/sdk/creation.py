@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from hutch.client.config import check_mounts
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.connection.project import ProjectContext, ids_in_use
+from hutch.client.git.snapshots import dirty_base
 from hutch.client.git.transfer import send_base
 from hutch.client.host.access import resolve_access
 from hutch.client.host.secret_sources import sources_in
@@ -36,7 +37,7 @@ def create_environment(
     repository = project.repository
     config = config or project.config()
     config = replace(config, image=image or config.image, runner=runner or config.runner)
-    base = base or repository.base(from_ref, dirty=dirty)
+    base = base or (dirty_base(repository, from_ref) if dirty else repository.base(from_ref))
     if name is not None:
         check_name(name)
     runner = project.workers.place(config.runner)

@@ -4,23 +4,25 @@ from contextlib import suppress
 
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import archive, branches, transfer
-from hutch.client.git.refs import branch_ref, taken_ref
+from hutch.client.git.refs import applied_ref, branch_ref
 from hutch.core.record_format import IN_SUBMODULE
 from hutch.errors import Damaged, UnmergedWork
-from hutch.sdk.work import fetch_branch, fetch_work
+from hutch.sdk.fetching import fetch_branch, fetch_tips
 from hutch.wire.messages.environments import Delete
 from hutch.wire.messages.git import ListLeftOut
 
 
 def has_unmerged_work(env: EnvironmentConnection) -> bool:
-    repository, work = env.project.repository, fetch_work(env)
+    repository, branch = env.project.repository, fetch_branch(env)
     if (repository.root / ".gitmodules").exists() and any(
         IN_SUBMODULE in note for note in env.call(env.request(ListLeftOut))
     ):
         return True
-    if work.tip == work.base.start:
+    if branch.tip == branch.base.start:
         return False
-    return not (branches.is_on_users_branch(repository, env.id, work.tip) or work.is_all_taken())
+    return not (
+        branches.is_on_users_branch(repository, env.id, branch.tip) or branch.is_fully_applied()
+    )
 
 
 def delete(env: EnvironmentConnection, *, force: bool) -> None:
@@ -30,9 +32,9 @@ def delete(env: EnvironmentConnection, *, force: bool) -> None:
             hint="Merge it first, or delete it with --force.",
         )
     repository = env.project.repository
-    refs = repository.refs(branch_ref(env.id), taken_ref(env.id))
+    refs = repository.refs(branch_ref(env.id), applied_ref(env.id))
     tip = refs.get(branch_ref(env.id))
-    was_merged = taken_ref(env.id) in refs or (
+    was_merged = applied_ref(env.id) in refs or (
         tip
         and tip != env.inspect().base.start
         and branches.is_on_users_branch(repository, env.id, tip)
@@ -40,7 +42,7 @@ def delete(env: EnvironmentConnection, *, force: bool) -> None:
     if was_merged:
         # A damaged environment must still be deletable.
         with suppress(Damaged):
-            archive.archive_records(repository, env.id, fetch_branch(env))
+            archive.archive_records(repository, env.id, fetch_tips(env))
     env.call(env.request(Delete))
     transfer.drop(repository, env.id)
     for name in branches.delete_tracking_branches(repository, env.id, tip) if tip else ():

@@ -53,7 +53,7 @@ def _as_listed(wanted: str, project: ProjectContext) -> str:
 
 def pin(reference: str) -> str:
     """The name with the digest that its tag has in the registry now."""
-    from hutch.client.images.registries import current_digest
+    from hutch.client.images.registries import current_digest  # Slow to import.
 
     name = None if reference == HOST else parse_image(reference)
     if not isinstance(name, RegistryName):

@@ -41,10 +41,10 @@ def prune(
                 pruned.deleted.append(env.id)
         except Error as error:
             pruned.spared[env.id] = error.message
-    for records in archive.kept(project.repository):
-        if now - records.updated >= before:
+    for archived in archive.kept(project.repository):
+        if now - archived.updated >= before:
             if not dry_run:
-                archive.delete_archive(project.repository, records)
-            if records.env not in pruned.deleted:
-                pruned.records.append(records.env)
+                archive.delete_archive(project.repository, archived)
+            if archived.env not in pruned.deleted:
+                pruned.records.append(archived.env)
     return pruned

@@ -1,10 +1,14 @@
-"""Looking after the store of a runner. Needs no repository."""
+"""Measuring, cleaning and checking the store of a runner. This needs no repository."""
 
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
+from hutch.client.config import load_config
 from hutch.client.connection.workers import Workers
+from hutch.client.git.object_repair import restore_lost_objects
+from hutch.client.git.repository import Repository
+from hutch.client.link.control import Link
 from hutch.errors import Error
 from hutch.util.user_dirs import state_folder
 from hutch.wire.connection import Connection, Progress
@@ -14,9 +18,6 @@ from hutch.wire.messages.maintenance import CheckStore, CollectGarbage, DiskUse,
 
 def configured_runner() -> str | None:
     """The runner of the project in the current folder, if there is one and it is in use."""
-    from hutch.client.config import load_config
-    from hutch.client.git.repository import Repository
-
     with suppress(Error), closing(Workers(state_folder())) as workers:
         runner = load_config(Repository.discover(Path.cwd()), state_folder()).runner
         return runner if workers.names_on(runner) else None
@@ -24,16 +25,18 @@ def configured_runner() -> str | None:
 
 
 class Store:
+    """The layers, images and history that a runner holds. None is the default runner."""
+
     def __init__(self, runner: str | None = None, progress: Progress | None = None) -> None:
         self._runner = runner
         self._progress = progress
 
     def usage(self) -> list[DiskUse]:
-        """What holds the disk, the largest first."""
+        """What uses the disk, the largest first."""
         return [use for uses in self._ask(MeasureDisk()) for use in uses]
 
     def collect(self, *, thin: bool = False) -> int:
-        """Remove all that no environment needs, images apart. Returns the bytes freed.
+        """Remove all that no environment needs, except images. Returns the bytes freed.
 
         With `thin`, most older steps can no longer be forked or rewound to.
         """
@@ -44,9 +47,7 @@ class Store:
         faults = []
         for connection in self._connections():
             if repair:
-                from hutch.client.git.object_repair import return_lost_objects
-
-                faults += return_lost_objects(connection, state_folder())
+                faults += restore_lost_objects(connection, Link(state_folder()).root_of)
             faults += connection.call(CheckStore(repair=repair), self._progress)
         return faults
 

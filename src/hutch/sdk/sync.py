@@ -1,13 +1,13 @@
 """Bringing the user's newer commits into an environment. `client.git.sync` merges the trees."""
 
 from hutch.client.connection.environment import EnvironmentConnection
-from hutch.client.git.sync import default_refs, merge_into_work
+from hutch.client.git.sync import default_refs, merge_user_commit
 from hutch.client.git.transfer import send_commit
 from hutch.core.records import Step
 from hutch.core.text import path_text
 from hutch.errors import Conflict, NotFound
 from hutch.sdk.arguments import check_type
-from hutch.sdk.work import fetch_branch, fetch_work
+from hutch.sdk.fetching import fetch_branch, fetch_tips
 from hutch.wire.messages.git import Sync
 
 _ATTEMPTS = 5
@@ -29,24 +29,24 @@ def _sync_ref(env: EnvironmentConnection, ref: str, explanation: str) -> Step | 
     """None if the environment has the ref's commits already."""
     repository = env.project.repository
     for _ in range(_ATTEMPTS):
-        work = fetch_work(env, ref)
-        if work.head is None or work.head == work.shared:
+        branch = fetch_branch(env, ref)
+        if branch.head is None or branch.head == branch.merge_base:
             return None
-        result = merge_into_work(work, ref)
-        merged = repository.note(result.tree, work.tip, work.head)
-        send_commit(repository, env.worker, merged, known=[work.tip], users=work.head)
+        result = merge_user_commit(branch, ref)
+        merged = repository.internal_commit(result.tree, branch.tip, branch.head)
+        send_commit(repository, env.worker, merged, known=[branch.tip], user_commit=branch.head)
         request = env.request(
             Sync,
             ref=path_text(ref),
-            ours=work.tip,
-            theirs=work.head,
+            ours=branch.tip,
+            theirs=branch.head,
             merged=merged,
             conflicts=[path_text(path) for path in result.conflicts],
             explanation=explanation,
         )
         # The worker answers None if the branch has moved since it was fetched.
         if step := env.call(request):
-            fetch_branch(env)
+            fetch_tips(env)
             return step
     raise Conflict(
         f"{env.id} kept changing while it was being synced",

@@ -20,7 +20,7 @@ from hutch.wire.channel import decode
 from hutch.wire.connection import Call
 from hutch.wire.messages.environments import Changed, ListEnvironments, Watch
 
-NEEDS_THE_USER: tuple[Status, ...] = ("finished", "blocked", "over budget")
+_NEEDS_THE_USER: tuple[Status, ...] = ("finished", "blocked", "over budget")
 _RECONNECT_SECONDS = 2.0
 _POLL_SECONDS = 0.5
 
@@ -170,4 +170,4 @@ def _newest_steps(env: EnvironmentConnection, watch: Call[None]) -> Iterator[int
 def _ends_wait(before: Status, now: Status, until: Collection[Status]) -> bool:
     if until:
         return now in until
-    return now in NEEDS_THE_USER or now not in (before, "working")
+    return now in _NEEDS_THE_USER or now not in (before, "working")

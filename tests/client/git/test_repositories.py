@@ -99,7 +99,7 @@ def test_a_shallow_clone_that_was_deepened(repo, opened, tmp_path):
 
 
 def test_only_the_recent_part_of_a_huge_history_is_sent(repo, project, monkeypatch):
-    monkeypatch.setattr("hutch.client.git.packs._LARGEST_WHOLE_HISTORY", -1)
+    monkeypatch.setattr("hutch.client.git.packs._MAX_FULL_HISTORY_BYTES", -1)
     monkeypatch.setattr("hutch.client.git.packs._RECENT_COMMITS", 2)
     repo.git("tag", "v1")
     for message in "123":

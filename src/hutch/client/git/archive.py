@@ -3,13 +3,12 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from hutch.client.git.refs import KEPT
+from hutch.client.git.refs import ARCHIVE, update_refs
 from hutch.client.git.repository import Repository
-from hutch.client.git.transfer import update_refs
 from hutch.wire.messages.git import Tips
 
 
-class Kept(NamedTuple):
+class Archive(NamedTuple):
     env: str
     record: str
     """The commit that holds the newest record."""
@@ -17,24 +16,26 @@ class Kept(NamedTuple):
 
 
 def archive_records(repository: Repository, env: str, tips: Tips) -> None:
-    """The branch is kept too, since the records name its commits."""
+    """The branch is archived too, since the records name its commits."""
     folder = _folder(env, tips.record)
     update_refs(repository, {f"{folder}/records": tips.record, f"{folder}/branch": tips.commit})
 
 
-def kept(repository: Repository) -> list[Kept]:
+def kept(repository: Repository) -> list[Archive]:
     """Newest first. An id that was used again is there more than once."""
     layout = "--format=%(refname:lstrip=3) %(objectname) %(committerdate:unix)"
-    listed = repository.git("for-each-ref", "--sort=-committerdate", layout, f"{KEPT}/*/*/records")
+    listed = repository.git(
+        "for-each-ref", "--sort=-committerdate", layout, f"{ARCHIVE}/*/*/records"
+    )
     return [
-        Kept(name.partition("/")[0], record, datetime.fromtimestamp(int(seconds or 0), UTC))
+        Archive(name.partition("/")[0], record, datetime.fromtimestamp(int(seconds or 0), UTC))
         for name, record, seconds in (line.split(" ") for line in listed.split("\n") if line)
     ]
 
 
-def delete_archive(repository: Repository, records: Kept) -> None:
-    update_refs(repository, dict.fromkeys(repository.refs(_folder(records.env, records.record))))
+def delete_archive(repository: Repository, archive: Archive) -> None:
+    update_refs(repository, dict.fromkeys(repository.refs(_folder(archive.env, archive.record))))
 
 
 def _folder(env: str, record: str) -> str:
-    return f"{KEPT}/{env}/{record[:12]}"
+    return f"{ARCHIVE}/{env}/{record[:12]}"

@@ -14,12 +14,12 @@ class Branch(NamedTuple):
     is_checked_out: bool
 
 
-def following(repository: Repository, env: str) -> list[Branch]:
+def tracking_branches(repository: Repository, env: str) -> list[Branch]:
     """The branches whose upstream is the environment's."""
-    layout = "--format=%(upstream)%00%(refname:lstrip=2)%00%(objectname)%00%(worktreepath)"
+    fields = "--format=%(upstream)%00%(refname:lstrip=2)%00%(objectname)%00%(worktreepath)"
     rows = (
         line.split("\0")
-        for line in repository.git("for-each-ref", layout, "refs/heads").split("\n")
+        for line in repository.git("for-each-ref", fields, "refs/heads").split("\n")
     )
     return [Branch(row[1], row[2], bool(row[3])) for row in rows if row[0] == branch_ref(env)]
 
@@ -32,7 +32,7 @@ def check_out(repository: Repository, env: str, tip: str, name: str | None, *, h
 
 def _switch(repository: Repository, env: str, tip: str, name: str | None, hooks: bool) -> str:
     if name is None:
-        known = [branch.name for branch in following(repository, env)]
+        known = [branch.name for branch in tracking_branches(repository, env)]
         name = known[0] if len(known) == 1 else f"{REMOTE}-{env}"
     ref = f"refs/heads/{name}"
     if name.startswith("-") or repository.run("check-ref-format", ref, check=False).returncode:
@@ -59,37 +59,40 @@ def _switch(repository: Repository, env: str, tip: str, name: str | None, hooks:
     return name
 
 
-def disposable(repository: Repository, env: str, tip: str) -> list[str]:
-    """The followers that are not in use and hold nothing of the user's own."""
+def _deletable(repository: Repository, env: str, tip: str) -> list[str]:
+    """The tracking branches that are not checked out and hold no commit of the user's own."""
     return [
         branch.name
-        for branch in following(repository, env)
+        for branch in tracking_branches(repository, env)
         if not branch.is_checked_out and repository.is_ancestor(branch.commit, tip)
         if not _was_committed_on(repository, branch.name)
     ]
 
 
 def is_on_users_branch(repository: Repository, env: str, tip: str) -> bool:
-    holders = repository.refs(f"--contains={tip}", "refs/heads")
-    going = {f"refs/heads/{name}" for name in disposable(repository, env, tip)} if holders else ()
-    return any(ref not in going for ref in holders)
+    """Whether `tip` is on a local branch that would outlive the environment."""
+    containing = repository.refs(f"--contains={tip}", "refs/heads")
+    deletable = (
+        {f"refs/heads/{name}" for name in _deletable(repository, env, tip)} if containing else ()
+    )
+    return any(ref not in deletable for ref in containing)
 
 
 def delete_tracking_branches(repository: Repository, env: str, tip: str) -> list[str]:
-    """Remove the followers of a deleted environment. Returns those that have to stay."""
-    going, staying = disposable(repository, env, tip), []
-    for branch in following(repository, env):
-        if branch.name in going:
+    """Delete the branches that track a deleted environment. Returns those that have to stay."""
+    deletable, remaining = _deletable(repository, env, tip), []
+    for branch in tracking_branches(repository, env):
+        if branch.name in deletable:
             repository.run("branch", "--quiet", "-D", branch.name)
         else:
             repository.run("branch", "--unset-upstream", branch.name)
-            staying.append(branch.name)
-    return staying
+            remaining.append(branch.name)
+    return remaining
 
 
 def _was_committed_on(repository: Repository, name: str) -> bool:
-    """After a sync, the environment's branch holds the user's commits too, and goes with it."""
-    moves = repository.git(
+    """A sync copies the user's commits to the environment's branch, so only the reflog tells."""
+    reflog = repository.git(
         "reflog",
         "show",
         "--no-show-signature",
@@ -98,4 +101,6 @@ def _was_committed_on(repository: Repository, name: str) -> bool:
         "--",
         check=False,
     )
-    return any(move.startswith(("commit", "cherry-pick", "revert")) for move in moves.split("\n"))
+    return any(
+        entry.startswith(("commit", "cherry-pick", "revert")) for entry in reflog.split("\n")
+    )

@@ -3,21 +3,20 @@
 import re
 from collections.abc import Iterable
 
-from hutch.client.git.merge import named
 from hutch.client.git.repository import Repository
-from hutch.client.git.trees import differences
-from hutch.core.records import Step
+from hutch.client.git.trees import differences, path_list
+from hutch.core.records import Step, StepKind
 from hutch.core.text import path_text
 from hutch.errors import Conflict
 
-# Python's and git's syntax alike. The attribute `conflict-marker-size` makes them longer.
+# Valid for Python and for git. The attribute `conflict-marker-size` makes them longer.
 _MARKER = "^(<{7,}|>{7,}) "
 
 
 def newly_marked(repository: Repository, old: str, new: str) -> list[str]:
     """The files of both trees that have more markers in the new one."""
     search = ("diff-tree", "-r", "-z", "--name-only", "--diff-filter=M", f"-G{_MARKER}")
-    if not (paths := repository.names(*search, old, new, "--")):
+    if not (paths := repository.fields(*search, old, new, "--")):
         return []
 
     def count(oid: str) -> int:
@@ -36,11 +35,14 @@ def require_resolved(env: str, marked: list[str], steps: Iterable[Step]) -> None
     if not marked:
         return
     conflicts = {
-        path for step in steps if step.kind == "sync" for path in step.details.get("conflicts", ())
+        path
+        for step in steps
+        if step.kind == StepKind.SYNC
+        for path in step.details.get("conflicts", ())
     }
     if unresolved := [path for path in marked if path_text(path) in conflicts]:
         raise Conflict(
-            f"{env} still has the conflict markers of a sync in {named(unresolved)}",
+            f"{env} still has the conflict markers of a sync in {path_list(unresolved)}",
             hint=f"Nothing was changed. Resolve them in `hutch terminal {env}`, or have the agent"
             f" do it, and try again; or run `hutch apply {env}` and resolve them in your checkout."
             " --allow-markers commits them as they are.",

@@ -1,12 +1,12 @@
-"""Giving a worker back the git objects that it has lost. The user's repository has copies."""
+"""Restoring the git objects that a worker has lost, from the user's repository."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from hutch.client.git import packs
 from hutch.client.git.repository import Repository
-from hutch.client.link.control import Link
 from hutch.errors import Error
 from hutch.wire.connection import Connection
 from hutch.wire.messages.maintenance import DropDamagedObjects, Fault, LostObjects, ReturnObjects
@@ -14,12 +14,14 @@ from hutch.wire.messages.maintenance import DropDamagedObjects, Fault, LostObjec
 _ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
-def return_lost_objects(connection: Connection, home: Path) -> list[Fault]:
-    """The faults that this has mended. A check finds those that are left."""
+def restore_lost_objects(
+    connection: Connection, root_of: Callable[[str], Path | None]
+) -> list[Fault]:
+    """Returns the faults that were repaired. `root_of` finds a project's checkout by its id."""
     if not (found := connection.call(DropDamagedObjects())):
         return []
     for lost in found:
-        if root := Link(home).root_of(lost.project):
+        if root := root_of(lost.project):
             with suppress(Error, OSError):
                 _send(Repository.discover(root), connection, lost)
     left = {lost.project for lost in connection.call(DropDamagedObjects())}
@@ -30,11 +32,11 @@ def return_lost_objects(connection: Connection, home: Path) -> list[Fault]:
 
 
 def _send(repository: Repository, connection: Connection, lost: LostObjects) -> None:
-    wanted = _held(repository, lost.objects) if repository.id == lost.project else []
+    wanted = _present(repository, lost.objects) if repository.id == lost.project else []
     if not wanted:
         return
-    cuts = [f"--shallow {commit}" for commit in _held(repository, lost.shallow)]
-    with packs.packed(repository, [*cuts, *wanted]) as pack:
+    shallow = [f"--shallow {commit}" for commit in _present(repository, lost.shallow)]
+    with packs.packed(repository, [*shallow, *wanted]) as pack:
         request = ReturnObjects(project=lost.project, shelf=lost.shelf, index_size=pack.index_size)
         with connection.open(request) as call:
             for chunk in pack.chunks:
@@ -43,7 +45,7 @@ def _send(repository: Repository, connection: Connection, lost: LostObjects) -> 
             call.result()
 
 
-def _held(repository: Repository, ids: list[str]) -> list[str]:
-    asked = "".join(f"{oid}\n" for oid in ids if _ID.fullmatch(oid)).encode()
-    said = repository.git("cat-file", "--batch-check=%(objectname)", input=asked)
-    return [line for line in said.split("\n") if _ID.fullmatch(line)]
+def _present(repository: Repository, ids: list[str]) -> list[str]:
+    request = "".join(f"{oid}\n" for oid in ids if _ID.fullmatch(oid)).encode()
+    output = repository.git("cat-file", "--batch-check=%(objectname)", input=request)
+    return [line for line in output.split("\n") if _ID.fullmatch(line)]

@@ -1,4 +1,4 @@
-"""Choosing and packing the objects that a worker lacks."""
+"""Choosing, packing and sending the objects that a worker lacks."""
 
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
@@ -6,27 +6,30 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from hutch.client.git.repository import Repository
-from hutch.wire.frames import CHUNK
-from hutch.wire.messages.git import Holdings
+from msgspec.structs import replace
 
-_LARGEST_WHOLE_HISTORY = 256 << 20
+from hutch.client.git.repository import Repository
+from hutch.wire.connection import Connection
+from hutch.wire.frames import CHUNK
+from hutch.wire.messages.git import Holdings, SendPack
+
+_MAX_FULL_HISTORY_BYTES = 256 << 20
 _RECENT_COMMITS = 1000
 
 
 class Pack(NamedTuple):
     index_size: int
     chunks: Iterator[bytes]
-    """The index, then the pack. Working the index out again would take longer than the rest."""
+    """The index, then the pack. Rebuilding the index would take longer than the rest."""
 
 
-class Extent(NamedTuple):
+class HistoryDepth(NamedTuple):
     """How much of a commit's history is sent."""
 
-    cuts: list[str]
-    """The commits that go without their parents."""
+    shallow: list[str]
+    """The commits that are sent without their parents, as in a shallow clone."""
     commits: Collection[str] | None = None
-    """All that go, if that is less than the repository has."""
+    """Every commit that is sent, if that is fewer than the repository has."""
 
 
 @contextmanager
@@ -35,12 +38,27 @@ def packed(repository: Repository, revisions: Iterable[str]) -> Iterator[Pack]:
     options = ("--revs", "--delta-base-offset", "--window=0", "--compression=1", "-q")
     settings = ("-c", "pack.packSizeLimit=0", "-c", "core.fsync=none")
     # Git writes beside its objects and then renames, which cannot cross file systems.
-    with tempfile.TemporaryDirectory(dir=repository.common_folder / "objects", prefix="tmp_") as to:
+    with tempfile.TemporaryDirectory(
+        dir=repository.common_folder / "objects", prefix="tmp_"
+    ) as folder:
         name = repository.git(
-            *settings, "pack-objects", *options, f"{to}/p", input=_lines(revisions)
+            *settings, "pack-objects", *options, f"{folder}/p", input=_lines(revisions)
         )
-        index, pack = Path(f"{to}/p-{name}.idx"), Path(f"{to}/p-{name}.pack")
+        index, pack = Path(f"{folder}/p-{name}.idx"), Path(f"{folder}/p-{name}.pack")
         yield Pack(index.stat().st_size, _chunks(index, pack))
+
+
+def send_pack(
+    source: Repository, connection: Connection, request: SendPack, revisions: Iterable[str]
+) -> None:
+    with (
+        packed(source, revisions) as pack,
+        connection.open(replace(request, index_size=pack.index_size)) as call,
+    ):
+        for chunk in pack.chunks:
+            call.send(chunk)
+        call.end()
+        call.result()
 
 
 def shallow_commits(repository: Repository) -> list[str]:
@@ -48,45 +66,47 @@ def shallow_commits(repository: Repository) -> list[str]:
     return path.read_text().split() if path.exists() else []
 
 
-def extent_of(repository: Repository, commit: str) -> Extent:
-    """A partial clone would have to download its history, and a huge one takes minutes to pack."""
+def history_depth(repository: Repository, commit: str) -> HistoryDepth:
+    """All of the history, except in a partial clone, which would have to download it, and in a
+    huge repository, where packing it takes minutes.
+    """
     if any(key.endswith((".promisor", ".partialclone")) for key in repository.settings):
-        return Extent([commit], {commit})
+        return HistoryDepth([commit], {commit})
     packs = (repository.common_folder / "objects/pack").glob("*.pack")
-    if sum(pack.stat().st_size for pack in packs) <= _LARGEST_WHOLE_HISTORY:
-        return Extent(shallow_commits(repository))
+    if sum(pack.stat().st_size for pack in packs) <= _MAX_FULL_HISTORY_BYTES:
+        return HistoryDepth(shallow_commits(repository))
     listed = repository.git("rev-list", "--parents", f"--max-count={_RECENT_COMMITS}", commit, "--")
     recent = {each: parents for each, *parents in map(str.split, listed.split("\n"))}
-    cuts = [each for each, parents in recent.items() if not recent.keys() >= {*parents}]
-    return Extent(cuts + shallow_commits(repository), recent)
+    shallow = [each for each, parents in recent.items() if not recent.keys() >= {*parents}]
+    return HistoryDepth(shallow + shallow_commits(repository), recent)
 
 
-def nearest_tag(repository: Repository, commit: str, extent: Extent) -> dict[str, str]:
-    """Build tools take a package's version from `git describe`."""
+def nearest_tag(repository: Repository, commit: str, depth: HistoryDepth) -> dict[str, str]:
+    """The tag to send along, since build tools take a version from `git describe`."""
     name = repository.git("describe", "--tags", "--abbrev=0", commit, check=False)
     ref = f"refs/tags/{name}"
-    if not name or (extent.commits and repository.resolve(ref) not in extent.commits):
+    if not name or (depth.commits and repository.resolve(ref) not in depth.commits):
         return {}
     oid = repository.refs(ref).get(ref)
     return {name: oid} if oid and name.isascii() else {}
 
 
-def lacked(
-    repository: Repository, wanted: Iterable[str], cuts: Iterable[str], held: Holdings
+def missing_revisions(
+    repository: Repository, wanted: Iterable[str], shallow: Iterable[str], held: Holdings
 ) -> list[str]:
     """The revisions that select what the worker lacks."""
-    here = set()
-    if asked := _lines([*held.bases, *held.shallow]):
+    local = set()
+    if commits := _lines([*held.bases, *held.shallow]):
         # Unlike cat-file, this never makes a partial clone download what it lacks.
         listing = ("rev-list", "--no-walk", "--ignore-missing", "--missing=allow-any", "--stdin")
-        here = set(repository.git(*listing, input=asked).split())
-    bases = [commit for commit in held.bases if commit in here]
-    cuts = {*cuts, *here.intersection(held.shallow)}
+        local = set(repository.git(*listing, input=commits).split())
+    bases = [commit for commit in held.bases if commit in local]
+    shallow = {*shallow, *local.intersection(held.shallow)}
     return [
-        *(f"--shallow {commit}" for commit in cuts),
+        *(f"--shallow {commit}" for commit in shallow),
         *wanted,
         *(f"^{commit}" for commit in bases),
-        *(f"^{commit}^{{tree}}" for commit in bases[:1] if cuts),
+        *(f"^{commit}^{{tree}}" for commit in bases[:1] if shallow),
     ]
 
 

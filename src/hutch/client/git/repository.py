@@ -1,5 +1,6 @@
 """The user's repository. No command here runs a hook unless it is asked to."""
 
+import fcntl
 import hashlib
 import os
 import re
@@ -15,8 +16,9 @@ from hutch.client.git.command import GitFailed as GitFailed
 from hutch.client.git.command import git_error, run_git, start_git
 from hutch.core.config import Files
 from hutch.core.environments import Base, Identity
+from hutch.core.patterns import Patterns
 from hutch.errors import Error, InvalidInput, NotFound, Unavailable
-from hutch.util.files import save_file
+from hutch.util.files import write_atomically
 
 _SETTINGS_SECONDS = 1
 
@@ -34,18 +36,18 @@ class Repository:
     @classmethod
     def discover(cls, path: str | os.PathLike[str]) -> Self:
         """The repository that holds a file or a folder."""
-        place = Path(path).expanduser().absolute()
-        if not os.path.exists(place):
-            raise NotFound(f"{place} does not exist", hint="Give a path in a git repository.")
-        asked = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
-        folder = place if place.is_dir() else place.parent
-        done = run_git("rev-parse", "--path-format=absolute", *asked, folder=folder, check=False)
+        location = Path(path).expanduser().absolute()
+        if not os.path.exists(location):
+            raise NotFound(f"{location} does not exist", hint="Give a path in a git repository.")
+        queries = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
+        folder = location if location.is_dir() else location.parent
+        done = run_git("rev-parse", "--path-format=absolute", *queries, folder=folder, check=False)
         if done.returncode:
-            raise _not_opened(place, done.stderr.decode(errors="replace").strip())
+            raise _discovery_error(location, done.stderr.decode(errors="replace").strip())
         *folders, algorithm = os.fsdecode(done.stdout).removesuffix("\n").split("\n")
         if len(folders) != 3:
             raise Unavailable(
-                f"git's answer about {place} cannot be read",
+                f"git's answer about {location} cannot be read",
                 hint="Hutch needs git 2.38 or newer, and a path without line breaks.",
             )
         return cls(Path(folders[0]), Path(folders[1]), Path(folders[2]), algorithm)
@@ -54,34 +56,35 @@ class Repository:
     def id(self) -> str:
         """Shared by linked worktrees. It follows a repository that is moved, but not a copy."""
         with suppress(OSError, ValueError):
-            kept, inode, path = (self.common_folder / "hutch/id").read_bytes().split(b"\n", 2)
-            if self._place[0] == inode or self._place[1] == path:
-                return re.sub(r"[^\w-]", "", kept.decode(), flags=re.ASCII)
+            saved, inode, path = (self.common_folder / "hutch/id").read_bytes().split(b"\n", 2)
+            if self._inode_and_path[0] == inode or self._inode_and_path[1] == path:
+                return re.sub(r"[^\w-]", "", saved.decode(), flags=re.ASCII)
         folder = (
             self.common_folder.parent if self.common_folder.name == ".git" else self.common_folder
         )
         name = re.sub(r"[^A-Za-z0-9]+", "-", folder.name).strip("-")[:24] or "repository"
-        digest = hashlib.sha256(b"\n".join((*self._place, self.algorithm.encode())))
+        digest = hashlib.sha256(b"\n".join((*self._inode_and_path, self.algorithm.encode())))
         return f"{name}-{digest.hexdigest()[:12]}"
 
     @cached_property
-    def _place(self) -> tuple[bytes, bytes]:
+    def _inode_and_path(self) -> tuple[bytes, bytes]:
         return b"%d" % self.common_folder.stat().st_ino, bytes(self.common_folder)
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
-        """Keep other Hutch processes, and other threads, from doing the same."""
-        import fcntl
-
+        """Hold the lock of this name against other Hutch processes and other threads."""
         (folder := self.common_folder / "hutch").mkdir(exist_ok=True)
         with open(folder / f"{name}.lock", "wb") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
 
-    def keep_id(self) -> None:
-        path, text = self.common_folder / "hutch/id", b"\n".join((self.id.encode(), *self._place))
+    def save_id(self) -> None:
+        path, text = (
+            self.common_folder / "hutch/id",
+            b"\n".join((self.id.encode(), *self._inode_and_path)),
+        )
         if not path.exists() or path.read_bytes() != text:
-            save_file(path, text)
+            write_atomically(path, text, parents=True)
 
     def run(
         self,
@@ -99,8 +102,8 @@ class Repository:
         """A command's output, without the last newline. The options are those of `run`."""
         return os.fsdecode(self.run(*args, **options).stdout).removesuffix("\n")
 
-    def names(self, *args: str, **options: Any) -> list[str]:
-        """The output of a command that was given `-z`."""
+    def fields(self, *args: str, **options: Any) -> list[str]:
+        """The NUL-separated fields that a command with `-z` prints."""
         return os.fsdecode(self.run(*args, **options).stdout).split("\0")[:-1]
 
     def start(self, *args: str, **options: Any) -> subprocess.Popen[bytes]:
@@ -109,9 +112,9 @@ class Repository:
 
     @property
     def settings(self) -> dict[str, str]:
-        """Git's configuration. It is read once for a command, and anew in a program that lasts."""
+        """Git's configuration. It is cached for a second, so that one command reads it once."""
         if time.monotonic() > self._settings_expire:
-            entries = (entry.partition("\n") for entry in self.names("config", "--list", "-z"))
+            entries = (entry.partition("\n") for entry in self.fields("config", "--list", "-z"))
             self._settings = {key: value if newline else "true" for key, newline, value in entries}
             self._settings_expire = time.monotonic() + _SETTINGS_SECONDS
         return self._settings
@@ -120,7 +123,7 @@ class Repository:
         return self.settings.get(key, "").lower() not in ("", "false", "no", "off", "0")
 
     def identity(self) -> Identity:
-        def chosen(part: str) -> str | None:
+        def configured(part: str) -> str | None:
             text = os.environ.get(f"GIT_AUTHOR_{part.upper()}") or self.settings.get(
                 f"author.{part}"
             )
@@ -128,8 +131,8 @@ class Repository:
             return text and os.fsencode(text).decode(errors="replace")
 
         login = os.environ.get("USER") or "hutch"
-        email = chosen("email") or os.environ.get("EMAIL") or f"{login}@localhost"
-        return Identity(chosen("name") or login, email)
+        email = configured("email") or os.environ.get("EMAIL") or f"{login}@localhost"
+        return Identity(configured("name") or login, email)
 
     def resolve(self, ref: str) -> str | None:
         """The commit that a ref names."""
@@ -142,7 +145,7 @@ class Repository:
         """The current branch."""
         with suppress(OSError):
             head = (self.git_folder / "HEAD").read_text(errors="replace").strip()
-            # With reftable, this file is only a stand-in.
+            # With reftable, this file is only a placeholder.
             if not head.endswith("/.invalid"):
                 return head.removeprefix("ref: refs/heads/") if head.startswith("ref: ") else None
         return self.git("symbolic-ref", "--quiet", "--short", "HEAD", check=False) or None
@@ -154,8 +157,8 @@ class Repository:
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.run("merge-base", "--is-ancestor", older, newer, check=False).returncode == 0
 
-    def base(self, ref: str = "HEAD", *, dirty: bool = False) -> Base:
-        """Where an environment would start. With `dirty`, uncommitted work comes along."""
+    def base(self, ref: str = "HEAD") -> Base:
+        """The commit that an environment would start from."""
         if not isinstance(ref, str):
             raise InvalidInput(f"a ref is text, not {type(ref).__name__}")
         commit = (ref == "HEAD" and self._loose_head()) or self.resolve(ref)
@@ -164,21 +167,14 @@ class Repository:
                 f"{ref!r} is not a commit in this repository",
                 hint="Give a branch, a tag or a commit's id; `git branch --all` lists branches.",
             )
-        if dirty and ref != "HEAD" and commit != self.resolve("HEAD"):
-            raise InvalidInput(
-                f"uncommitted work belongs to the current checkout, not to {ref}",
-                hint="Leave out either --dirty or --from.",
-            )
         name = (self.branch() or ref) if ref == "HEAD" else ref
-        commit = commit or self.note(self.git("mktree"), message="Start from an empty repository")
-        if not dirty:
-            return Base(name, commit)
-        from hutch.client.git.snapshots import uncommitted_commit
-
-        return Base(name, commit, uncommitted_commit(self, commit))
+        commit = commit or self.internal_commit(
+            self.git("mktree"), message="Start from an empty repository"
+        )
+        return Base(name, commit)
 
     def _loose_head(self) -> str | None:
-        """The current branch's commit where a plain file has it, which spares starting git."""
+        """The current branch's commit if it is a loose ref, which saves starting git."""
         with suppress(OSError, UnicodeError):
             head = (self.git_folder / "HEAD").read_text().strip()
             if head.startswith("ref: refs/heads/"):
@@ -186,12 +182,19 @@ class Repository:
                 return commit if re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", commit) else None
         return None
 
-    def note(self, tree: str, *parents: str, message: str = "Bookkeeping", when: int = 0) -> str:
+    def internal_commit(
+        self, tree: str, *parents: str, message: str = "Bookkeeping", when: int = 0
+    ) -> str:
         """A commit for Hutch's own use. It is never signed, and its id depends on no clock."""
-        signed = f"Hutch <hutch@localhost> {when} +0000"
+        signature = f"Hutch <hutch@localhost> {when} +0000"
         header = [f"tree {tree}", *(f"parent {parent}" for parent in parents)]
-        text = "\n".join([*header, f"author {signed}", f"committer {signed}", "", message, ""])
+        text = "\n".join(
+            [*header, f"author {signature}", f"committer {signature}", "", message, ""]
+        )
         return self.git("hash-object", "-w", "-t", "commit", "--stdin", input=os.fsencode(text))
+
+    note = internal_commit
+    names = fields
 
     def uncommitted(self) -> list[str]:
         """The lines of `git status --porcelain`."""
@@ -200,29 +203,28 @@ class Repository:
         return listed.decode(errors="backslashreplace").split("\n")[:-1]
 
     def included_files(self, files: Files) -> list[str]:
-        """The untracked files that `files.include` names, but for hidden ones."""
+        """The untracked files that `files.include` names, except hidden ones."""
         if not files.include:
             return []
-        from hutch.core.patterns import Patterns
-
         hidden = Patterns(files.hidden)
         rules = (f"--exclude={glob}" for glob in Patterns(files.include).globs)
-        found = self.names("ls-files", "-z", "--others", "--ignored", *rules)
+        found = self.fields("ls-files", "-z", "--others", "--ignored", *rules)
         return [path for path in found if not path.endswith("/") and not hidden.matches(path)]
 
 
-def _not_opened(place: Path, complaint: str) -> Error:
+def _discovery_error(location: Path, stderr: str) -> Error:
     if (
         not any(
             (folder / name).exists()
-            for folder in (place, *place.parents)
+            for folder in (location, *location.parents)
             for name in (".git", "HEAD")
         )
-        or "not a git repository" in complaint
+        or "not a git repository" in stderr
     ):
-        return NotFound(f"{place} is not in a git repository; go to one, or run `git init`")
-    if "work tree" in complaint:
+        return NotFound(f"{location} is not in a git repository; go to one, or run `git init`")
+    if "work tree" in stderr:
         return NotFound(
-            f"{place} is not in a work tree", hint="Go to a checkout; `git worktree add` makes one."
+            f"{location} is not in a work tree",
+            hint="Go to a checkout; `git worktree add` makes one.",
         )
-    return git_error(complaint.encode())
+    return git_error(stderr.encode())

@@ -3,7 +3,14 @@
 from hutch.client.git import branches
 from hutch.client.git.refs import branch_ref
 from hutch.client.git.repository import Repository
-from hutch.client.git.trees import Merged, differences, edited, merge_commits, merge_trees, tree_of
+from hutch.client.git.trees import (
+    MergedTree,
+    differences,
+    merge_commits,
+    merge_trees,
+    tree_of,
+    with_entries,
+)
 from hutch.client.git.work import Work
 from hutch.core.environments import Base
 
@@ -11,36 +18,36 @@ from hutch.core.environments import Base
 def default_refs(repository: Repository, env: str, base: Base) -> list[str]:
     """The environment's checkouts, and the branch that it started from, else the current one."""
     origin = base.ref if repository.resolve(f"refs/heads/{base.ref}") else repository.branch()
-    followers = [branch.name for branch in branches.following(repository, env)]
-    return list(dict.fromkeys([*followers, origin or "HEAD"]))
+    checkouts = [branch.name for branch in branches.tracking_branches(repository, env)]
+    return list(dict.fromkeys([*checkouts, origin or "HEAD"]))
 
 
-def merge_into_work(work: Work, ref: str) -> Merged:
-    """The work, with the user's commit merged in. `ref` is that commit's name."""
-    repository = work.repository
-    assert work.head
-    theirs = tree_of(repository, work.head)
-    since = work.taken_in(theirs)
-    # By name where that gives the same merge, for the sake of the conflict markers.
-    names = branch_ref(work.env).removeprefix("refs/remotes/"), ref
-    is_plain = work.shared and since == tree_of(repository, work.shared)
-    if is_plain and [repository.resolve(name) for name in names] == [work.tip, work.head]:
+def merge_user_commit(branch: Work, ref: str) -> MergedTree:
+    """The branch's tree, with the user's commit merged in. `ref` is that commit's name."""
+    repository = branch.repository
+    assert branch.head
+    theirs = tree_of(repository, branch.head)
+    base = branch.base_for(theirs)
+    # Merge by name where the result is the same, so that conflict markers show the names.
+    names = branch_ref(branch.env).removeprefix("refs/remotes/"), ref
+    is_plain = branch.merge_base and base == tree_of(repository, branch.merge_base)
+    if is_plain and [repository.resolve(name) for name in names] == [branch.tip, branch.head]:
         return merge_commits(repository, *names)
-    if work.holds_uncommitted and work.shared:
-        # The user's side never had the uncommitted work, so it has not taken it back either.
-        since = _without_uncommitted(work, since)
-    return merge_trees(repository, since, work.tree, theirs)
+    if branch.includes_uncommitted and branch.merge_base:
+        # The user's side never had the uncommitted work, so its absence there is no revert.
+        base = _without_uncommitted(branch, base)
+    return merge_trees(repository, base, branch.tree, theirs)
 
 
-def _without_uncommitted(work: Work, since: str) -> str:
+def _without_uncommitted(branch: Work, base: str) -> str:
     """Files that the user has not committed since go back to their committed version."""
-    repository = work.repository
-    assert work.shared and work.head
-    committed = differences(repository, work.shared, work.head)
-    uncommitted = differences(repository, work.shared, work.start)
-    taken = differences(repository, work.start, since)
+    repository = branch.repository
+    assert branch.merge_base and branch.head
+    committed = differences(repository, branch.merge_base, branch.head)
+    uncommitted = differences(repository, branch.merge_base, branch.start)
+    applied = differences(repository, branch.start, base)
     entries = {}
     for path, (old, new) in uncommitted.items():
-        if path not in taken and not (path in committed and committed[path].new == new):
+        if path not in applied and not (path in committed and committed[path].new == new):
             entries[path] = old
-    return edited(repository, since, entries)
+    return with_entries(repository, base, entries)

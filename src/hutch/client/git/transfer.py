@@ -9,27 +9,34 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from hutch.client.git import packs
+from hutch.client.git import lfs, packs
 from hutch.client.git.command import GitFailed, git_error
-from hutch.client.git.refs import BRANCHES, REMOTE, branch_ref, records_ref, taken_ref
+from hutch.client.git.refs import (
+    BRANCHES,
+    REMOTE,
+    applied_ref,
+    branch_ref,
+    records_ref,
+    update_refs,
+)
 from hutch.client.git.repository import Repository
+from hutch.client.git.submodules import send_submodules
 from hutch.core.environments import Base
 from hutch.errors import Damaged, Error
 from hutch.wire.connection import Connection, Progress
 from hutch.wire.messages.git import FetchPack, OfferBase, SendPack, Tips
 
-_MOST_UNPACKED = 100
+_UNPACK_LIMIT = 100
+"""As with git's `transfer.unpackLimit`, a pack of up to so many objects is stored loose."""
 _REFSPEC = f"+{BRANCHES}/*:{BRANCHES}/*"
 
 
 def send_base(
     repository: Repository, connection: Connection, base: Base, progress: Progress | None = None
 ) -> None:
-    """Give the worker what it lacks of a base."""
+    """Send the worker what it lacks of the commit that an environment starts from."""
     _add_remote(repository)
-    repository.keep_id()
+    repository.save_id()
     offer = OfferBase(
         project=repository.id, commit=base.commit, dirty=base.dirty, excludes=_excludes(repository)
     )
@@ -37,17 +44,19 @@ def send_base(
     if not held.has_commit:
         if progress and not held.bases:
             progress("Sending the repository's history")
-        extent = packs.extent_of(repository, base.commit)
-        tags = packs.nearest_tag(repository, base.commit, extent)
+        depth = packs.history_depth(repository, base.commit)
+        tags = packs.nearest_tag(repository, base.commit, depth)
         request = SendPack(
-            project=repository.id, shelf="base", tip=base.commit, shallow=extent.cuts, tags=tags
+            project=repository.id, shelf="base", tip=base.commit, shallow=depth.shallow, tags=tags
         )
-        revisions = packs.lacked(repository, [base.commit, *tags.values()], extent.cuts, held)
-        send_pack(repository, connection, request, revisions)
+        revisions = packs.missing_revisions(
+            repository, [base.commit, *tags.values()], depth.shallow, held
+        )
+        packs.send_pack(repository, connection, request, revisions)
     if base.dirty and not held.has_dirty:
         request = SendPack(project=repository.id, shelf="work", tip=base.dirty)
-        send_pack(repository, connection, request, [base.dirty, f"^{base.commit}"])
-    _send_extras(repository, connection, base.start, progress)
+        packs.send_pack(repository, connection, request, [base.dirty, f"^{base.commit}"])
+    _send_submodules_and_lfs(repository, connection, base.start, progress)
 
 
 def send_commit(
@@ -56,34 +65,25 @@ def send_commit(
     commit: str,
     known: Sequence[str] = (),
     *,
-    users: str | None = None,
+    user_commit: str | None = None,
 ) -> None:
-    """Give the worker a commit that environments may not read. It has the `known` ones.
+    """Send a commit that environments may not read. The worker already has the `known` ones.
 
-    `users` is a commit of the user's own behind it, whose history the worker can do without.
+    `user_commit` is an ancestor from the user's side, whose history may be cut short.
     """
     held = connection.call(OfferBase(project=repository.id, commit=commit, dirty=commit))
     if not held.has_dirty:
-        cuts = (
-            packs.extent_of(repository, users).cuts if users else packs.shallow_commits(repository)
+        shallow = (
+            packs.history_depth(repository, user_commit).shallow
+            if user_commit
+            else packs.shallow_commits(repository)
         )
-        request = SendPack(project=repository.id, shelf="work", tip=commit, shallow=cuts)
-        revisions = packs.lacked(repository, [commit, *(f"^{each}" for each in known)], cuts, held)
-        send_pack(repository, connection, request, revisions)
-    _send_extras(repository, connection, commit, None)
-
-
-def send_pack(
-    source: Repository, connection: Connection, request: SendPack, revisions: Iterable[str]
-) -> None:
-    with (
-        packs.packed(source, revisions) as pack,
-        connection.open(replace(request, index_size=pack.index_size)) as call,
-    ):
-        for chunk in pack.chunks:
-            call.send(chunk)
-        call.end()
-        call.result()
+        request = SendPack(project=repository.id, shelf="work", tip=commit, shallow=shallow)
+        revisions = packs.missing_revisions(
+            repository, [commit, *(f"^{each}" for each in known)], shallow, held
+        )
+        packs.send_pack(repository, connection, request, revisions)
+    _send_submodules_and_lfs(repository, connection, commit, None)
 
 
 def fetch(
@@ -91,7 +91,7 @@ def fetch(
 ) -> Tips:
     """Make `hutch/ID` and the records' ref current. `settle` records background writes first."""
     refs = branch_ref(env_id), records_ref(env_id)
-    with _fetching(repository, env_id):
+    with _fetch_lock(repository, env_id):
         known = repository.refs(*refs)
         for has_bases in (True, False):
             request = FetchPack(
@@ -102,42 +102,32 @@ def fetch(
                 settle=settle,
             )
             with connection.open(request) as call:
-                _take_pack(repository, call.chunks())
+                _receive_pack(repository, call.chunks())
                 tips = call.result()
             wanted = dict(zip(refs, (tips.commit, tips.record), strict=True))
             if wanted == known:
                 return tips
-            if _is_whole(repository, wanted.values()):
+            if _is_connected(repository, wanted.values()):
                 break
         else:
             raise Damaged(
                 f"the worker sent an incomplete history of {env_id}",
                 hint="`hutch fsck` checks the worker's data.",
             )
-        if tips.large_files:
-            from hutch.client.git.submodules import fetch_large_files
-
-            fetch_large_files(repository, connection, tips.large_files)
+        lfs.fetch_objects(repository, connection, tips.large_files)
         update_refs(repository, wanted)
     return tips
 
 
 def drop(repository: Repository, env_id: str) -> None:
     """Remove an environment's refs."""
-    refs = branch_ref(env_id), records_ref(env_id), taken_ref(env_id)
-    with _fetching(repository, env_id):
+    refs = branch_ref(env_id), records_ref(env_id), applied_ref(env_id)
+    with _fetch_lock(repository, env_id):
         update_refs(repository, dict.fromkeys(refs))
 
 
-def update_refs(repository: Repository, refs: dict[str, str] | dict[str, str | None]) -> None:
-    """All at once. None deletes a ref."""
-    script = "".join(f"update {r} {oid}\n" if oid else f"delete {r}\n" for r, oid in refs.items())
-    patient = ("-c", "core.filesRefLockTimeout=5000", "-c", "core.packedRefsTimeout=5000")
-    repository.run(*patient, "update-ref", "--no-deref", "--stdin", input=os.fsencode(script))
-
-
-def _fetching(repository: Repository, env_id: str) -> AbstractContextManager[None]:
-    """The link fetches too. A few locks are shared, since a lock's file can never be removed."""
+def _fetch_lock(repository: Repository, env_id: str) -> AbstractContextManager[None]:
+    """The link fetches too. Environments share 16 locks, since a lock file is never removed."""
     return repository.locked(f"fetch-{zlib.crc32(env_id.encode()) % 16}")
 
 
@@ -167,32 +157,33 @@ def _excludes(repository: Repository) -> bytes:
     return b"\n".join(texts)
 
 
-def _send_extras(
+def _send_submodules_and_lfs(
     repository: Repository, connection: Connection, commit: str, progress: Progress | None
 ) -> None:
-    signs = (repository.root / ".gitmodules", repository.common_folder / "lfs")
-    if any(sign.exists() for sign in signs) or "lfs.storage" in repository.settings:
-        from hutch.client.git.submodules import send_extras
+    markers = (repository.root / ".gitmodules", repository.common_folder / "lfs")
+    if any(marker.exists() for marker in markers) or "lfs.storage" in repository.settings:
+        progress = progress or (lambda line: None)
+        lacking = send_submodules(repository, connection, commit, progress)
+        lfs.send_objects(repository, connection, lacking.large_files, progress)
 
-        send_extras(repository, connection, commit, progress or (lambda line: None))
 
-
-def _take_pack(repository: Repository, chunks: Iterator[bytes]) -> None:
+def _receive_pack(repository: Repository, chunks: Iterator[bytes]) -> None:
     if not (first := next(chunks, b"")):
         return
-    is_small = int.from_bytes(first[8:12]) <= _MOST_UNPACKED
+    is_small = int.from_bytes(first[8:12]) <= _UNPACK_LIMIT
     command = ("unpack-objects", "-q") if is_small else ("index-pack", "--stdin")
-    with tempfile.TemporaryFile() as complaints:
-        with repository.start(*command, stdout=subprocess.DEVNULL, stderr=complaints) as process:
+    with tempfile.TemporaryFile() as stderr:
+        with repository.start(*command, stdout=subprocess.DEVNULL, stderr=stderr) as process:
             assert process.stdin
             with suppress(BrokenPipeError), process.stdin as sink:
                 sink.writelines(itertools.chain([first], chunks))
         if process.returncode:
-            complaints.seek(0)
-            raise git_error(complaints.read())
+            stderr.seek(0)
+            raise git_error(stderr.read())
 
 
-def _is_whole(repository: Repository, commits: Iterable[str]) -> bool:
+def _is_connected(repository: Repository, commits: Iterable[str]) -> bool:
+    """Whether the repository has every object that these commits reach."""
     revisions = "".join(f"{commit}^{{commit}}\n" for commit in commits).encode()
     try:
         check = ("rev-list", "--objects", "--quiet", "--stdin", "--not", "--all")

@@ -14,7 +14,7 @@ def unpack_copy(source: IO[bytes], target: Path) -> None:
     try:
         with tarfile.open(fileobj=source, mode="r|") as archive:
             for entry in archive:
-                if path := _place(target, entry.name):
+                if path := _destination(target, entry.name):
                     _write(archive, entry, path)
     except tarfile.TarError as error:
         raise Damaged(f"the copy is damaged: {error}") from None
@@ -22,13 +22,13 @@ def unpack_copy(source: IO[bytes], target: Path) -> None:
         raise Error(f"cannot write {error.filename or target}: {error.strerror}") from None
 
 
-def _place(target: Path, name: str) -> Path | None:
+def _destination(target: Path, name: str) -> Path | None:
     parts = PurePosixPath(name).parts[1:]
     # A repository's hooks and config would run on the user's side.
     if any(part.lower() == ".git" for part in parts):
         return None
-    above = (target.joinpath(*parts[:count]) for count in range(len(parts)))
-    if ".." in parts or any(folder.is_symlink() for folder in above if folder != target):
+    parents = (target.joinpath(*parts[:count]) for count in range(len(parts)))
+    if ".." in parts or any(folder.is_symlink() for folder in parents if folder != target):
         raise Refused(f"the copy's entry {name!r} would land outside {target}")
     return target.joinpath(*parts)
 

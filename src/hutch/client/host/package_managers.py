@@ -6,39 +6,53 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from hutch.client.host.mirrors import Mirrors
+import msgspec
 
-_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 
 
-def ask_tools() -> tuple[Mirrors, bool]:
+class Mirrors(msgspec.Struct, kw_only=True):
+    """No URL here has a login."""
+
+    urls: list[str] = []
+    """Everything that the tools would use, their defaults included."""
+    pip: dict[str, str] = {}
+    """The indexes that the user chose, by pip's variable."""
+    npm: dict[str, str] = {}
+    """The registries that the user chose, by npm's key."""
+    trusted_hosts: list[str] = []
+    bundles: list[str] = []
+
+
+def query_mirrors() -> tuple[Mirrors, bool]:
     """Also returns whether every tool answered in time."""
+    from concurrent.futures import ThreadPoolExecutor  # Slow to import, and seldom needed.
+
     mirrors = Mirrors()
     with ThreadPoolExecutor() as pool:
-        asks = (_ask_pip_index, _ask_pip_settings, _ask_npm, _ask_apt)
-        answers = [pool.submit(ask, mirrors) for ask in asks]
+        queries = (_query_pip_index, _query_pip_settings, _query_npm, _query_apt)
+        futures = [pool.submit(query, mirrors) for query in queries]
     is_complete = True
-    for answer in answers:
+    for future in futures:
         try:
-            answer.result()
+            future.result()
         except subprocess.TimeoutExpired:
             is_complete = False
     mirrors.urls = sorted(set(mirrors.urls))
     return mirrors, is_complete
 
 
-def _ask_pip_index(mirrors: Mirrors) -> None:
-    # Only its help tells pip's default.
+def _query_pip_index(mirrors: Mirrors) -> None:
+    # Only pip's help shows its default.
     if found := re.search(r"--index-url.*?\(default:?\s+(\S+?)\)", _pip("download", "-h"), re.S):
         mirrors.urls.append(found[1])
 
 
-def _ask_pip_settings(mirrors: Mirrors) -> None:
+def _query_pip_settings(mirrors: Mirrors) -> None:
     listed = dict(re.findall(r"^(\S+?)='(.*)'$", _pip("config", "list"), re.M))
 
     def setting(key: str) -> list[str]:
@@ -51,7 +65,7 @@ def _ask_pip_settings(mirrors: Mirrors) -> None:
     mirrors.bundles.append(os.path.expanduser(" ".join(setting("cert"))))
 
 
-def _ask_npm(mirrors: Mirrors) -> None:
+def _query_npm(mirrors: Mirrors) -> None:
     listing = _output("npm", "config", "list", "--long", "--global", "--no-update-notifier")
     is_chosen = "\n; registry = " in listing  # An overridden default is shown as a comment.
     for key, url in re.findall(r'^((?:@\S+:)?registry) = "(.*)"', listing, re.M):
@@ -61,7 +75,7 @@ def _ask_npm(mirrors: Mirrors) -> None:
     mirrors.bundles.extend(re.findall(r'^cafile = "(.*)"', listing, re.M))
 
 
-def _ask_apt(mirrors: Mirrors) -> None:
+def _query_apt(mirrors: Mirrors) -> None:
     listing = _output("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)")
     mirrors.urls.extend(listing.split())
 
@@ -88,7 +102,7 @@ def _output(program: str, *arguments: str) -> str:
             env=os.environ | {"COLUMNS": "2000", "LC_ALL": "C", "NO_COLOR": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
         )
         return _LOGIN.sub("", done.stdout.decode(errors="replace"))
     return ""

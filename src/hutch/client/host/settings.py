@@ -1,11 +1,11 @@
-"""How the user's machine reaches the world, so that environments can do the same."""
+"""The mirrors, proxies and certificates of the user's machine, for environments to use too."""
 
 import os
 from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from hutch.client.host.mirrors import known_mirrors
+from hutch.client.host.mirrors import cached_mirrors
 from hutch.core.network.addresses import MACHINE, canonical_host, endpoint, is_loopback
 from hutch.core.network.certificates import BUNDLE_VARIABLES, SYSTEM_BUNDLES, merge_bundles
 from hutch.wire.connection import Progress
@@ -14,29 +14,30 @@ from hutch.wire.messages.network import Access, Surroundings
 
 def survey(home: Path, *, is_local: bool, progress: Progress = lambda line: None) -> Access:
     """Everything but secrets. What is on this machine's loopback serves the local runner only."""
-    found = known_mirrors(home, progress)
+    found = cached_mirrors(home, progress)
     mirrors: dict[tuple[str, int], None] = {}
 
-    def carry(url: str) -> str | None:
-        """A mirror's URL as it reads inside, without a login."""
-        if not (parts := _split(url)) or (is_loopback(parts[0]) and not is_local):
+    def add_mirror(url: str) -> str | None:
+        """Allow a mirror, and return its URL as seen from inside, without a login."""
+        if not (parts := _host_and_port(url)) or (is_loopback(parts[0]) and not is_local):
             return None
         host, port = parts
         mirrors[host, port] = None
-        whole = urlsplit(url)
-        inside = endpoint(MACHINE, port) if is_loopback(host) else whole.netloc.rpartition("@")[2]
-        return whole._replace(netloc=inside).geturl()
+        parsed = urlsplit(url)
+        inside = endpoint(MACHINE, port) if is_loopback(host) else parsed.netloc.rpartition("@")[2]
+        return parsed._replace(netloc=inside).geturl()
 
     for url in found.urls:
-        carry(url)
+        add_mirror(url)
     variables = {
-        name: " ".join(filter(None, map(carry, urls.split()))) for name, urls in found.pip.items()
+        name: " ".join(filter(None, map(add_mirror, urls.split())))
+        for name, urls in found.pip.items()
     }
     # pip takes plain HTTP from localhost, which has another name inside.
     trusted = [*found.trusted_hosts, *([MACHINE] if MACHINE in str(variables) else [])]
     variables["PIP_TRUSTED_HOST"] = " ".join(trusted)
     variables["UV_INDEX_URL"] = variables.get("PIP_INDEX_URL", "")
-    npm = {key: inside for key, url in found.npm.items() if (inside := carry(url))}
+    npm = {key: inside for key, url in found.npm.items() if (inside := add_mirror(url))}
     proxies, logins = _proxies(is_local)
     return Access(
         surroundings=Surroundings(
@@ -50,7 +51,7 @@ def survey(home: Path, *, is_local: bool, progress: Progress = lambda line: None
     )
 
 
-def _split(url: str) -> tuple[str, int] | None:
+def _host_and_port(url: str) -> tuple[str, int] | None:
     try:
         parts = urlsplit(url)
         host = canonical_host(parts.hostname or "")
@@ -67,7 +68,7 @@ def _proxies(is_local: bool) -> tuple[dict[str, str], dict[str, str]]:
     for scheme in ("http", "https"):
         url = setting(scheme) or setting("all")
         url = url if "://" in url else f"http://{url}"
-        parts = _split(url) if url.startswith("http://") else None
+        parts = _host_and_port(url) if url.startswith("http://") else None
         if parts and (is_local or not is_loopback(parts[0])):
             proxies[scheme] = f"http://{endpoint(*parts)}"
             if login := urlsplit(url).netloc.rpartition("@")[0]:
@@ -75,8 +76,8 @@ def _proxies(is_local: bool) -> tuple[dict[str, str], dict[str, str]]:
     return (proxies | {"no": setting("no")} if proxies else {}), logins
 
 
-def _certificates(more: list[str]) -> bytes:
-    paths = [*filter(None, map(os.environ.get, BUNDLE_VARIABLES)), *more, *SYSTEM_BUNDLES]
+def _certificates(bundles: list[str]) -> bytes:
+    paths = [*filter(None, map(os.environ.get, BUNDLE_VARIABLES)), *bundles, *SYSTEM_BUNDLES]
     files = (path for path in dict.fromkeys(paths) if os.path.isfile(path))
     return _read_bundles(
         tuple((path, os.stat(path).st_mtime_ns) for path in files if os.access(path, os.R_OK))

@@ -1,4 +1,4 @@
-"""Answering environments' questions with the user's SSH agent, where that was granted."""
+"""Forwarding requests to the user's SSH agent, for environments that may use it."""
 
 import os
 import threading
@@ -11,41 +11,42 @@ from hutch.client.host.secret_sources import read_sources
 from hutch.core.network.ssh_agent import FAILURE, framed, is_harmless, read_message
 from hutch.errors import Error
 from hutch.util.sockets import connect_to
+from hutch.util.threads import start_thread
 from hutch.wire.connection import Call, Connection
 from hutch.wire.messages.network import AgentMessage, ServeSshAgent
 
-_AT_ONCE = 16
+_MAX_CONCURRENT = 16
 
 
 def serve(connection: Connection, home: Path, runner: str) -> None:
     """Returns when the connection ends."""
-    slots = threading.Semaphore(_AT_ONCE)
+    slots = threading.Semaphore(_MAX_CONCURRENT)
 
-    def respond(call: Call[None], question: AgentMessage) -> None:
+    def respond(call: Call[None], request: AgentMessage) -> None:
         try:
             with suppress(Error):
-                call.send_item(replace(question, body=_answer(question, home, runner)))
+                call.send_item(replace(request, body=_forward(request, home, runner)))
         finally:
             slots.release()
 
     with suppress(Error), connection.open(ServeSshAgent()) as call:
-        for question in call.items(AgentMessage):
+        for request in call.items(AgentMessage):
             slots.acquire()
-            threading.Thread(target=respond, args=(call, question), daemon=True).start()
+            start_thread(respond, call, request)
 
 
-def _answer(question: AgentMessage, home: Path, runner: str) -> bytes:
+def _forward(request: AgentMessage, home: Path, runner: str) -> bytes:
     """Empty if this side has no agent for that environment."""
-    granted = read_sources(home, question.project, question.env, runner).ssh_agent
-    if granted is None:
+    saved_socket = read_sources(home, request.project, request.env, runner).ssh_agent
+    if saved_socket is None:
         return b""
-    if not is_harmless(question.body):
+    if not is_harmless(request.body):
         return FAILURE
     # The socket changes with each login.
-    for path in filter(None, (granted, os.environ.get("SSH_AUTH_SOCK"))):
+    for path in filter(None, (saved_socket, os.environ.get("SSH_AUTH_SOCK"))):
         with suppress(OSError):
             if agent := connect_to(Path(path)):
                 with agent, agent.makefile("rb") as source:
-                    agent.sendall(framed(question.body))
+                    agent.sendall(framed(request.body))
                     return read_message(source)
     return b""

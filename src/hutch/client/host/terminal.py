@@ -1,4 +1,4 @@
-"""Joining this process's terminal to one inside an environment."""
+"""Attaching this process's terminal to one inside an environment."""
 
 import os
 import select
@@ -14,11 +14,12 @@ from msgspec.structs import replace
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.core.records import Step
 from hutch.errors import Error
+from hutch.util.threads import start_thread
 from hutch.wire.connection import Call
 from hutch.wire.messages.base import Stream
 from hutch.wire.messages.commands import Command, Run, WindowSize
 
-_KEYBOARD, _SCREEN = 0, 1
+_STDIN, _STDOUT = 0, 1
 _END_OF_INPUT = b"\x04"
 _RESIZED, _HANG_UP, _DONE = b"r", b"h", b"d"
 
@@ -35,28 +36,28 @@ def attach(env: EnvironmentConnection, command: Command, *, explanation: str = "
         has_input=True,
         explanation=explanation,
     )
-    begun = False
+    started = False
 
-    def talk(call: Call[Step]) -> Step:
-        nonlocal begun
-        with ExitStack() as stack, open(_SCREEN, "wb", closefd=False) as screen:
+    def handle(call: Call[Step]) -> Step:
+        nonlocal started
+        with ExitStack() as stack, open(_STDOUT, "wb", closefd=False) as screen:
             for stream, data in call:
                 if stream is Stream.PROGRESS:
                     env.project.progress(data.decode(errors="replace"))
                 elif stream is not Stream.ITEM:
                     screen.write(data)
                     screen.flush()
-                elif not begun:
-                    begun = True
-                    stack.enter_context(_raw_keyboard())
-                    stack.enter_context(_forwarding(call))
+                elif not started:
+                    started = True
+                    stack.enter_context(_raw_mode())
+                    stack.enter_context(_forwarding_input(call))
         return call.result()
 
-    return env.exchange(request, talk, repeatable=lambda: not begun)
+    return env.exchange(request, handle, repeatable=lambda: not started)
 
 
 def _size() -> WindowSize:
-    for descriptor in (_KEYBOARD, _SCREEN):
+    for descriptor in (_STDIN, _STDOUT):
         with suppress(OSError):
             columns, rows = os.get_terminal_size(descriptor)
             if columns and rows:
@@ -65,29 +66,28 @@ def _size() -> WindowSize:
 
 
 @contextmanager
-def _raw_keyboard() -> Iterator[None]:
-    if not os.isatty(_KEYBOARD):
+def _raw_mode() -> Iterator[None]:
+    if not os.isatty(_STDIN):
         yield
         return
-    before = termios.tcgetattr(_KEYBOARD)
-    tty.setraw(_KEYBOARD, termios.TCSANOW)  # The default would drop keys that were typed ahead.
+    before = termios.tcgetattr(_STDIN)
+    tty.setraw(_STDIN, termios.TCSANOW)  # The default would drop keys that were typed ahead.
     try:
         yield
     finally:
         with suppress(termios.error):  # The terminal may be gone.
-            termios.tcsetattr(_KEYBOARD, termios.TCSADRAIN, before)
+            termios.tcsetattr(_STDIN, termios.TCSADRAIN, before)
 
 
 @contextmanager
-def _forwarding(call: Call[Step]) -> Iterator[None]:
+def _forwarding_input(call: Call[Step]) -> Iterator[None]:
     # A signal handler must not take the call's locks, so it only wakes the thread that sends.
     events, wake = os.pipe()
-    sender = threading.Thread(target=_forward, args=(call, events), daemon=True)
-    sender.start()
+    sender = start_thread(_forward, call, events)
     try:
         with (
-            _handling(signal.SIGWINCH, lambda: os.write(wake, _RESIZED)),
-            _handling(signal.SIGTERM, lambda: os.write(wake, _HANG_UP)),
+            _signal_handler(signal.SIGWINCH, lambda: os.write(wake, _RESIZED)),
+            _signal_handler(signal.SIGTERM, lambda: os.write(wake, _HANG_UP)),
         ):
             os.write(wake, _RESIZED)  # It may have changed while the container started.
             yield
@@ -99,12 +99,12 @@ def _forwarding(call: Call[Step]) -> Iterator[None]:
 
 
 def _forward(call: Call[Step], events: int) -> None:
-    sources = [events, _KEYBOARD]
+    sources = [events, _STDIN]
     with suppress(Error, OSError):
         while True:
-            ready = select.select(sources, [], [], None if _KEYBOARD in sources else 0.2)[0]
+            ready = select.select(sources, [], [], None if _STDIN in sources else 0.2)[0]
             if not ready:
-                # Again and again: a terminal forgets it when a program changes the mode.
+                # Repeated, since a terminal drops it when a program changes the mode.
                 call.send(_END_OF_INPUT)
             elif events in ready:
                 event = os.read(events, 1)
@@ -114,14 +114,23 @@ def _forward(call: Call[Step], events: int) -> None:
                     call.cancel()
                 else:
                     return
-            elif keys := os.read(_KEYBOARD, 65536):
+            elif keys := _read_keys(call):
                 call.send(keys)
             else:
-                sources.remove(_KEYBOARD)
+                sources.remove(_STDIN)
+
+
+def _read_keys(call: Call[Step]) -> bytes:
+    """Input that cannot be read hangs up, or the command would wait for it for ever."""
+    try:
+        return os.read(_STDIN, 65536)
+    except OSError:
+        call.cancel()
+        raise
 
 
 @contextmanager
-def _handling(number: signal.Signals, handler: Callable[[], object]) -> Iterator[None]:
+def _signal_handler(number: signal.Signals, handler: Callable[[], object]) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return

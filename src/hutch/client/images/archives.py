@@ -10,7 +10,7 @@ from typing import IO
 from msgspec import Struct
 
 from hutch.client.images.formats import (
-    LARGEST_DOCUMENT,
+    MAX_DOCUMENT_BYTES,
     NAME_ANNOTATION,
     Configuration,
     Descriptor,
@@ -20,7 +20,7 @@ from hutch.client.images.formats import (
     manifest_for,
     parse,
 )
-from hutch.client.images.upload import Delivery
+from hutch.client.images.upload import ImageUpload
 from hutch.errors import Damaged, InvalidInput, NotFound
 
 
@@ -30,43 +30,43 @@ class SavedImage(Struct, rename="pascal"):
     repo_tags: list[str] | None = None
 
 
-def deliver_rootfs(delivery: Delivery, file: Path) -> str:
+def upload_rootfs(upload: ImageUpload, file: Path) -> str:
     with file.open("rb") as opened:
-        digest = delivery.send_layer(opened)
-    return delivery.finish(digest, [digest], Configuration())
+        digest = upload.send_layer(opened)
+    return upload.finish(digest, [digest], Configuration())
 
 
-def deliver_layout(delivery: Delivery, folder: Path, choice: str | None) -> str:
+def upload_layout(upload: ImageUpload, folder: Path, choice: str | None) -> str:
     layout = Layout(folder)
-    id = layout.choose(choice, delivery.architecture).digest
-    _, manifest = manifest_for(delivery.architecture, id, layout.read)
+    id = layout.choose(choice, upload.architecture).digest
+    _, manifest = manifest_for(upload.architecture, id, layout.read)
     digests = [layer.digest for layer in manifest.layers]
-    for digest in delivery.missing(digests):
+    for digest in upload.missing(digests):
         with layout.open(digest) as blob:
-            delivery.send_layer(blob, digest)
-    return delivery.finish(id, digests, layout.configuration(manifest))
+            upload.send_layer(blob, digest)
+    return upload.finish(id, digests, layout.configuration(manifest))
 
 
-def deliver_saved(
-    delivery: Delivery, file: Path, choice: str | None = None, id: str | None = None
+def upload_saved(
+    upload: ImageUpload, file: Path, choice: str | None = None, id: str | None = None
 ) -> str:
     """The id is, unless given, the digest of the configuration, as it is to Docker."""
     try:
         with tarfile.open(file) as archive:
             images = parse(_member(archive, "manifest.json").read(), list[SavedImage])
             image = _choose_saved(images, choice)
-            document = _member(archive, image.config).read(LARGEST_DOCUMENT)
+            document = _member(archive, image.config).read(MAX_DOCUMENT_BYTES)
             configuration = parse(document, Configuration)
-            plain = (configuration.rootfs and configuration.rootfs.diff_ids) or []
-            if len(plain) != len(image.layers):
+            diff_ids = (configuration.rootfs and configuration.rootfs.diff_ids) or []
+            if len(diff_ids) != len(image.layers):
                 raise Damaged("its manifest and its configuration list other layers")
             digests = [
-                _deliver_saved_layer(delivery, archive, name, digest)
-                for name, digest in zip(image.layers, plain, strict=True)
+                _upload_saved_layer(upload, archive, name, digest)
+                for name, digest in zip(image.layers, diff_ids, strict=True)
             ]
     except (tarfile.TarError, EOFError, zlib.error, RecursionError):
         raise Damaged("it is not a whole tar archive") from None
-    return delivery.finish(id or digest_of(document), digests, configuration)
+    return upload.finish(id or digest_of(document), digests, configuration)
 
 
 class Layout:
@@ -83,7 +83,7 @@ class Layout:
 
     def read(self, digest: str) -> bytes:
         with self.open(digest) as blob:
-            return blob.read(LARGEST_DOCUMENT)
+            return blob.read(MAX_DOCUMENT_BYTES)
 
     def configuration(self, manifest: Manifest) -> Configuration:
         assert manifest.config
@@ -121,18 +121,18 @@ def _choose_saved(images: list[SavedImage], choice: str | None) -> SavedImage:
     return by_tag[_choose_tag(list(by_tag), choice)]
 
 
-def _deliver_saved_layer(
-    delivery: Delivery, archive: tarfile.TarFile, name: str, plain_digest: str
+def _upload_saved_layer(
+    upload: ImageUpload, archive: tarfile.TarFile, name: str, diff_id: str
 ) -> str:
     layer = _member(archive, name)
-    is_plain = not layer.read(4).startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd"))
+    is_uncompressed = not layer.read(4).startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd"))
     layer.seek(0)
     # The configuration has only the digests of uncompressed layers.
     named = re.search("[0-9a-f]{64}(?!/)", name)
-    digest = plain_digest if is_plain else named and f"sha256:{named[0]}"
-    if digest and not delivery.missing([digest]):
+    digest = diff_id if is_uncompressed else named and f"sha256:{named[0]}"
+    if digest and not upload.missing([digest]):
         return digest
-    return delivery.send_layer(layer, digest)
+    return upload.send_layer(layer, digest)
 
 
 def _member(archive: tarfile.TarFile, name: str) -> IO[bytes]:

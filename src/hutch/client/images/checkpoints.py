@@ -11,10 +11,11 @@ from typing import Any
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.images.choices import check_choice
 from hutch.client.images.formats import oci_architecture
-from hutch.client.images.scratch import scratch_for
+from hutch.client.images.scratch import scratch_folder
 from hutch.client.images.skopeo import Skopeo, skopeo_for
 from hutch.core.image_names import HOST, FileName, RegistryName, parse_image
 from hutch.errors import Error, InvalidInput, NotFound
+from hutch.util.files import replacing
 from hutch.wire.connection import Call
 from hutch.wire.messages.images import ExportedImage, ExportImage
 
@@ -26,8 +27,8 @@ def checkpoint(env: EnvironmentConnection, destination: str) -> str:
     name = _parse_destination(destination)
     if rules:
         check_choice(str(name) if isinstance(name, RegistryName) else f"oci:{destination}", rules)
-    Skopeo()
-    with scratch_for(env.project.home, f"checkpoint {env.id}") as layout:
+    Skopeo()  # Raises if it is not installed, before the slow export.
+    with scratch_folder(env.project.home, f"checkpoint {env.id}") as layout:
         _write_layout(env, layout)
         env.project.progress(f"Writing {destination}")
         try:
@@ -63,22 +64,18 @@ def _save(layout: Path, name: FileName, default_tag: str) -> str:
         reference = f"oci:{path}:{name.choice or 'latest'}"
         Skopeo().push(layout, reference)
         return reference
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        Skopeo().push(layout, f"docker-archive:{draft}:{name.choice or default_tag}")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as temporary:
+        Skopeo().push(layout, f"docker-archive:{temporary}:{name.choice or default_tag}")
     return f"docker-archive:{path}"
 
 
 def _write_layout(env: EnvironmentConnection, folder: Path) -> None:
-    def talk(call: Call[ExportedImage]) -> tuple[dict[str, Any], ExportedImage]:
+    def handle(call: Call[ExportedImage]) -> tuple[dict[str, Any], ExportedImage]:
         return _add_blob(folder, "layer.v1.tar", call.chunks()), call.result()
 
     (folder / "blobs/sha256").mkdir(parents=True)
     env.project.progress(f"Packing {env.id}")
-    layer, image = env.exchange(env.request(ExportImage), talk)
+    layer, image = env.exchange(env.request(ExportImage), handle)
     for path in image.left_out:
         env.project.progress(f"Left out {path}, which holds a secret")
     settings = image.settings
@@ -108,11 +105,11 @@ def _write_layout(env: EnvironmentConnection, folder: Path) -> None:
 
 
 def _add_blob(folder: Path, kind: str, chunks: Iterable[bytes]) -> dict[str, Any]:
-    hasher, draft = hashlib.sha256(), folder / "draft"
-    with draft.open("wb") as file:
+    hasher, temporary = hashlib.sha256(), folder / "draft"
+    with temporary.open("wb") as file:
         for chunk in chunks:
             hasher.update(chunk)
             file.write(chunk)
         size = file.tell()
-    draft.rename(folder / "blobs/sha256" / hasher.hexdigest())
+    temporary.rename(folder / "blobs/sha256" / hasher.hexdigest())
     return {"mediaType": f"{_MEDIA}.{kind}", "digest": f"sha256:{hasher.hexdigest()}", "size": size}

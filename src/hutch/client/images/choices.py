@@ -1,12 +1,14 @@
-"""What an agent may name as an image, or as a place for one."""
+"""Which images an agent may name, and where it may write a checkpoint."""
 
+from hutch.client.host.destinations import check_destination
 from hutch.core.config import Network
 from hutch.core.image_names import RegistryName, parse_image
+from hutch.core.network.addresses import is_loopback
 from hutch.errors import Refused
 
 
 def check_choice(reference: str, rules: Network) -> RegistryName:
-    """Which host a short name leads to shows only on the way; see `escort`."""
+    """A name without a host is checked later, by `registry_proxy`, when skopeo connects."""
     name = parse_image(reference)
     if not isinstance(name, RegistryName):
         raise Refused(
@@ -14,9 +16,6 @@ def check_choice(reference: str, rules: Network) -> RegistryName:
             hint="Name an image in a registry, or ask the user.",
         )
     if name.host:
-        from hutch.client.host.access import check_destination
-        from hutch.core.network.addresses import is_loopback
-
         host = name.host.strip("[]")
         check_destination(rules, host, name.port or 443)
         if is_loopback(host) and not name.port:

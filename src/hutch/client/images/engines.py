@@ -8,44 +8,44 @@ from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
-from hutch.client.images.archives import deliver_saved
-from hutch.client.images.upload import Delivery
+from hutch.client.images.archives import upload_saved
+from hutch.client.images.upload import ImageUpload
 from hutch.core.image_names import BuildName
 from hutch.errors import NotFound, SetupFailed, Unavailable
 from hutch.wire.connection import Progress
 
 _ENGINES = ("docker", "podman")
-_ANSWER_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 
 class LocalImage(NamedTuple):
     engine: str
     id: str
-    origins: tuple[str, ...] = ()
+    repo_digests: tuple[str, ...] = ()
     """`REPOSITORY@DIGEST`, for each registry that it came from or went to."""
 
 
 def find_local(name: str) -> LocalImage | None:
     template = "{{.Id}}{{range .RepoDigests}} {{.}}{{end}}"
     for engine in _ENGINES:
-        if answer := _ask(engine, "image", "inspect", "--format", template, name):
-            id, *origins = answer.split()
-            return LocalImage(engine, _full_id(id), tuple(origins))
+        if output := _query(engine, "image", "inspect", "--format", template, name):
+            id, *repo_digests = output.split()
+            return LocalImage(engine, _full_id(id), tuple(repo_digests))
     return None
 
 
-def deliver_local(delivery: Delivery, image: LocalImage, id: str, scratch: Path) -> str:
-    delivery.progress(f"Copying the image from {image.engine}")
+def upload_local(upload: ImageUpload, image: LocalImage, id: str, scratch: Path) -> str:
+    upload.progress(f"Copying the image from {image.engine}")
     file = scratch / "image.tar"
     argv = [image.engine, "save", "--output", str(file), image.id]
     done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
         raise Unavailable(f"{image.engine} cannot save it: {done.stderr.decode(errors='replace')}")
-    return deliver_saved(delivery, file, id=id)
+    return upload_saved(upload, file, id=id)
 
 
 def build_key(name: BuildName, root: Path) -> str | None:
-    """Names the build's result, unless that depends on files which only a builder can judge."""
+    """A cache key for the build. None if it reads other files, which only a builder tracks."""
     if not (root / name.path).is_file():
         raise NotFound(f"there is no file {root / name.path}")
     text = (root / name.path).read_bytes()
@@ -55,7 +55,7 @@ def build_key(name: BuildName, root: Path) -> str | None:
 
 
 def build(name: BuildName, root: Path, scratch: Path, progress: Progress) -> LocalImage:
-    engine = next((each for each in _ENGINES if _ask(each, "version")), None)
+    engine = next((each for each in _ENGINES if _query(each, "version")), None)
     if engine is None:
         raise Unavailable(
             "building it needs Docker or Podman, and neither answers",
@@ -83,8 +83,8 @@ def build(name: BuildName, root: Path, scratch: Path, progress: Progress) -> Loc
     return LocalImage(engine, _full_id((scratch / "id").read_text().strip()))
 
 
-def _ask(engine: str, *arguments: str) -> str | None:
-    """None if the engine is not installed, is not running, or says no."""
+def _query(engine: str, *arguments: str) -> str | None:
+    """None if the engine is not installed, is not running, or fails."""
     if not shutil.which(engine):
         return None
     try:
@@ -93,7 +93,7 @@ def _ask(engine: str, *arguments: str) -> str | None:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=_ANSWER_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
         )
     except (subprocess.TimeoutExpired, OSError):
         return None

@@ -1,55 +1,54 @@
-"""Getting an image that the worker lacks, from wherever its name leads."""
+"""Getting an image that the worker lacks, from a file, a build, a local engine or a registry."""
 
 from pathlib import Path
 
 from hutch.client.images import archives, engines
-from hutch.client.images.upload import Delivery
+from hutch.client.images.registries import pull
+from hutch.client.images.upload import ImageUpload
 from hutch.core.config import Network
 from hutch.core.image_names import BuildName, FileName, RegistryName
 
-LOCAL_MARK = "\nlocal"
+_LOCAL_SUFFIX = "\nlocal"
 
 
-def fetch_file(delivery: Delivery, name: FileName) -> str:
-    delivery.progress(f"Reading {name.path}")
+def fetch_file(upload: ImageUpload, name: FileName) -> str:
+    upload.progress(f"Reading {name.path}")
     if name.kind == "rootfs":
-        return archives.deliver_rootfs(delivery, Path(name.path))
+        return archives.upload_rootfs(upload, Path(name.path))
     if name.kind == "oci":
-        return archives.deliver_layout(delivery, Path(name.path), name.choice)
-    return archives.deliver_saved(delivery, Path(name.path), name.choice)
+        return archives.upload_layout(upload, Path(name.path), name.choice)
+    return archives.upload_saved(upload, Path(name.path), name.choice)
 
 
-def fetch_built(delivery: Delivery, name: BuildName, root: Path, scratch: Path) -> str:
+def fetch_built(upload: ImageUpload, name: BuildName, root: Path, scratch: Path) -> str:
     key = engines.build_key(name, root)
-    delivery.name += f"\n{root} {key}"
-    if key and (id := delivery.held(delivery.name)):
+    upload.name += f"\n{root} {key}"
+    if key and (id := upload.find(upload.name)):
         return id
-    image = engines.build(name, root, scratch, delivery.progress)
-    return delivery.held(image.id) or engines.deliver_local(delivery, image, image.id, scratch)
+    image = engines.build(name, root, scratch, upload.progress)
+    return upload.find(image.id) or engines.upload_local(upload, image, image.id, scratch)
 
 
 def fetch_named(
-    delivery: Delivery, name: RegistryName, rules: Network | None, scratch: Path, *, latest: bool
+    upload: ImageUpload, name: RegistryName, rules: Network | None, scratch: Path, *, latest: bool
 ) -> str:
     """Like Docker, this prefers what the user's engine holds, unless the `latest` is wanted."""
-    from hutch.client.images.registries import pull
-
-    may_look_here = rules is None or (rules.mode == "open" and not rules.deny)
-    if may_look_here and not latest and (id := _from_engine(delivery, name, scratch)):
+    may_use_engine = rules is None or (rules.mode == "open" and not rules.deny)
+    if may_use_engine and not latest and (id := _from_engine(upload, name, scratch)):
         return id
-    return pull(delivery, name, rules, scratch)
+    return pull(upload, name, rules, scratch)
 
 
-def _from_engine(delivery: Delivery, name: RegistryName, scratch: Path) -> str | None:
-    own_name = delivery.name + LOCAL_MARK
+def _from_engine(upload: ImageUpload, name: RegistryName, scratch: Path) -> str | None:
+    local_name = upload.name + _LOCAL_SUFFIX
     if (image := engines.find_local(str(name))) is None:
-        return delivery.held(own_name)
-    for origin in image.origins:
-        repository, _, digest = origin.partition("@")
+        return upload.find(local_name)
+    for repo_digest in image.repo_digests:
+        repository, _, digest = repo_digest.partition("@")
         if f"/{repository}".endswith(f"/{name.repository}") and not repository.startswith(
             "localhost/"
         ):
-            return engines.deliver_local(delivery, image, name.digest or digest, scratch)
+            return engines.upload_local(upload, image, name.digest or digest, scratch)
     # It was built here, and may be built again. Under this name the engine is asked each time.
-    delivery.name = own_name
-    return delivery.held(image.id) or engines.deliver_local(delivery, image, image.id, scratch)
+    upload.name = local_name
+    return upload.find(image.id) or engines.upload_local(upload, image, image.id, scratch)

@@ -13,13 +13,13 @@ from hutch.wire.messages.images import ImageSettings
 T = TypeVar("T")
 
 NAME_ANNOTATION = "org.opencontainers.image.ref.name"
-LARGEST_DOCUMENT = 16 << 20
+MAX_DOCUMENT_BYTES = 16 << 20
 
 # A digest becomes a file's name, so its form matters.
 Digest = Annotated[str, Meta(pattern=r"\A(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})\Z")]
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"}
-_DEEPEST_INDEX = 4
+_MAX_INDEX_DEPTH = 4
 
 
 class Platform(Struct):
@@ -36,14 +36,14 @@ class Descriptor(Struct):
 
 
 class Manifest(Struct):
-    """Either one image's, or an index of others."""
+    """One image's manifest, or an index of manifests."""
 
     config: Descriptor | None = None
     layers: list[Descriptor] = []
     manifests: list[Descriptor] = []
 
 
-class Execution(Struct, rename="pascal"):
+class ContainerConfig(Struct, rename="pascal"):
     env: list[str] | None = None
     user: str | None = None
     entrypoint: list[str] | None = None
@@ -56,11 +56,11 @@ class RootFs(Struct):
 
 
 class Configuration(Platform):
-    config: Execution | None = None
+    config: ContainerConfig | None = None
     rootfs: RootFs | None = None
 
     def settings(self) -> ImageSettings:
-        given = self.config or Execution()
+        given = self.config or ContainerConfig()
         assignments = (each.partition("=") for each in given.env or ())
         return ImageSettings(
             env={name: value for name, equals, value in assignments if name and equals},
@@ -94,7 +94,7 @@ def manifest_for(
     architecture: str, digest: str, fetch: Callable[[str], bytes]
 ) -> tuple[str, Manifest]:
     """Go down from a digest, through any indexes, to one image's manifest and its digest."""
-    for _ in range(_DEEPEST_INDEX):
+    for _ in range(_MAX_INDEX_DEPTH):
         manifest = parse(fetch(digest), Manifest, digest)
         if manifest.config:
             return digest, manifest
@@ -108,13 +108,13 @@ def choose_platform(choices: list[Descriptor], architecture: str) -> Descriptor:
     def name(choice: Descriptor) -> str:
         return f"{choice.platform.os}/{choice.platform.architecture}" if choice.platform else ""
 
-    fitting = [choice for choice in choices if name(choice) == f"linux/{architecture}"]
-    fitting = fitting or [choice for choice in choices if not choice.platform]
-    if not fitting:
+    matching = [choice for choice in choices if name(choice) == f"linux/{architecture}"]
+    matching = matching or [choice for choice in choices if not choice.platform]
+    if not matching:
         offered = sorted({name(choice) for choice in choices} - {"unknown/unknown"})
         raise NotFound(
             f"it has no build for linux/{architecture}, only for {', '.join(offered)}",
             hint="Choose another tag.",
         )
     # The lowest variant is the one that every processor of the kind runs.
-    return min(fitting, key=lambda choice: choice.platform.variant if choice.platform else "")
+    return min(matching, key=lambda choice: choice.platform.variant if choice.platform else "")

@@ -19,13 +19,13 @@ def stored_login(name: RegistryName) -> bytes | None:
     with suppress(OSError, ValueError, LookupError, TypeError, subprocess.SubprocessError):
         settings = json.loads((folder / "config.json").read_bytes())
         for server in settings["auths"]:
-            if _serves(server, name) and server not in settings.get("credHelpers", ()):
-                login = _ask(settings["credsStore"], server)
+            if _matches(server, name) and server not in settings.get("credHelpers", ()):
+                login = _get_credentials(settings["credsStore"], server)
                 return json.dumps({"auths": {server: login}}).encode()
     return None
 
 
-def _serves(server: str, name: RegistryName) -> bool:
+def _matches(server: str, name: RegistryName) -> bool:
     host = server.split("://")[-1].partition("/")[0]
     # Docker files the default registry's login under the address of its first API.
     if server.endswith("/v1/") and host.startswith("index."):
@@ -33,7 +33,7 @@ def _serves(server: str, name: RegistryName) -> bool:
     return name.host is not None and host == name.repository.partition("/")[0]
 
 
-def _ask(store: str, server: str) -> dict[str, str]:
+def _get_credentials(store: str, server: str) -> dict[str, str]:
     answer = subprocess.run(
         [f"docker-credential-{store}", "get"],
         input=server.encode(),

@@ -5,16 +5,17 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from hutch.client.images.archives import Layout
 from hutch.client.images.formats import Manifest, digest_of, manifest_for
 from hutch.client.images.skopeo import skopeo_for
-from hutch.client.images.upload import Delivery
+from hutch.client.images.upload import ImageUpload
 from hutch.core.config import Network
 from hutch.core.image_names import RegistryName
 from hutch.core.text import counted, size_text
 
-_AT_ONCE = 3
+_MAX_CONCURRENT = 3
 _REPORT_SECONDS = 2
 
 
@@ -23,45 +24,45 @@ def current_digest(name: RegistryName) -> str:
         return digest_of(skopeo.manifest(name, seconds=20))
 
 
-def pull(delivery: Delivery, name: RegistryName, rules: Network | None, scratch: Path) -> str:
+def pull(upload: ImageUpload, name: RegistryName, rules: Network | None, scratch: Path) -> str:
     """The id is the digest that the name stands for, which is the same on every platform."""
-    delivery.progress(f"Pulling {name}")
+    upload.progress(f"Pulling {name}")
     with skopeo_for(name, rules) as skopeo:
         top = skopeo.manifest(name)
         id = name.digest or digest_of(top)
         digest, manifest = manifest_for(
-            delivery.architecture,
+            upload.architecture,
             id,
             lambda each: top if each == id else skopeo.manifest(name._replace(digest=each)),
         )
-        with _Arrivals(delivery, manifest, scratch) as arrivals:
-            skopeo.pull(name._replace(digest=digest), scratch, arrivals.look)
+        with _LayerUploader(upload, manifest, scratch) as uploader:
+            skopeo.pull(name._replace(digest=digest), scratch, uploader.poll)
     layout = Layout(scratch)
     # skopeo stores the manifest and the configuration converted, under other digests.
-    entry = layout.choose(None, delivery.architecture)
-    _, stored = manifest_for(delivery.architecture, entry.digest, layout.read)
+    entry = layout.choose(None, upload.architecture)
+    _, stored = manifest_for(upload.architecture, entry.digest, layout.read)
     digests = [layer.digest for layer in manifest.layers]
-    return delivery.finish(id, digests, layout.configuration(stored))
+    return upload.finish(id, digests, layout.configuration(stored))
 
 
-class _Arrivals:
-    """Sends each layer on as it appears. A pull that breaks off resumes after those."""
+class _LayerUploader:
+    """Uploads each layer as soon as skopeo has it, so an interrupted pull need not repeat it."""
 
-    def __init__(self, delivery: Delivery, manifest: Manifest, folder: Path) -> None:
-        self._delivery = delivery
+    def __init__(self, upload: ImageUpload, manifest: Manifest, folder: Path) -> None:
+        self._delivery = upload
         self._folder = folder
         self._layout = Layout(folder)
         sizes = {layer.digest: layer.size for layer in manifest.layers}
-        self._wanted = {digest: sizes[digest] for digest in delivery.missing(sizes)}
+        self._wanted = {digest: sizes[digest] for digest in upload.missing(sizes)}
         self._sent: dict[str, Future[None]] = {}
-        self._pool = ThreadPoolExecutor(_AT_ONCE)
+        self._pool = ThreadPoolExecutor(_MAX_CONCURRENT)
         self._reported = time.monotonic()
         for digest in sizes.keys() - self._wanted:
             # skopeo does not fetch a blob whose file is there.
             self._layout.path(digest).parent.mkdir(parents=True, exist_ok=True)
             self._layout.path(digest).touch()
 
-    def __enter__(self) -> "_Arrivals":
+    def __enter__(self) -> Self:
         if self._wanted:
             size = size_text(sum(self._wanted.values()))
             self._delivery.progress(f"Fetching {counted(len(self._wanted), 'layer')}, {size}")
@@ -70,13 +71,13 @@ class _Arrivals:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
             if kind is None or issubclass(kind, Exception):
-                self.look()
+                self.poll()
                 for sending in self._sent.values():
                     sending.result()
         finally:
             self._pool.shutdown(wait=False, cancel_futures=True)
 
-    def look(self) -> None:
+    def poll(self) -> None:
         for digest in self._wanted:
             if digest not in self._sent and self._layout.path(digest).exists():
                 self._sent[digest] = self._pool.submit(self._send, digest)

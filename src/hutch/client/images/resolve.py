@@ -4,8 +4,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from hutch.client.config import preview_config
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.connection.project import ProjectContext
+from hutch.client.images.choices import check_choice
 from hutch.core.config import Config, Network
 from hutch.core.image_names import (
     HOST,
@@ -70,25 +72,21 @@ def provide_image(
 
 
 def _rules_for_agent(project: ProjectContext, config: Config, reference: str) -> Network | None:
-    """None for an image that the user has chosen already."""
-    from hutch.client.images.choices import check_choice
-
+    """The rules that the pull is held to. None for an image that the user has chosen."""
     chosen = {config.image, *(service.image for service in config.services.values())}
     if reference == HOST:
-        from hutch.client.config import preview_config
-
         if {config.image, preview_config(_root(project)).image}.isdisjoint({None, HOST}):
             raise Refused(
                 "the host image shows the user's machine, and this project does not use it",
                 hint="Name an image in a registry, or ask the user.",
             )
-    elif reference not in chosen or not _is_projects_own(project, reference):
+    elif reference not in chosen or not _is_in_project_config(project, reference):
         check_choice(reference, config.network)
         return config.network
     return None
 
 
-def _is_projects_own(project: ProjectContext, reference: str) -> bool:
+def _is_in_project_config(project: ProjectContext, reference: str) -> bool:
     with suppress(Error):
         config = project.config()
         return reference in (config.image, *(each.image for each in config.services.values()))
@@ -120,27 +118,28 @@ def _provide(
 ) -> str:
     connection, root = project.workers.connection(runner), _root(project)
     if isinstance(name, FileName):
-        name, held_as = _locate(name, str(root))
+        name, stored_name = _locate(name, str(root))
     else:
-        held_as = str(name)
+        stored_name = str(name)
     digest = isinstance(name, RegistryName) and name.digest
-    find = FindImage(names=(digest or held_as,))
+    find = FindImage(names=(digest or stored_name,))
     if not latest and (id := connection.call(find)):
         return id
 
+    # Most calls find the image above, and need not import these.
     from hutch.client.images import fetch
-    from hutch.client.images.scratch import scratch_for
-    from hutch.client.images.upload import Delivery
+    from hutch.client.images.scratch import scratch_folder
+    from hutch.client.images.upload import ImageUpload
 
-    delivery = Delivery(connection, held_as, project.progress)
-    with scratch_for(project.home, held_as) as scratch:
+    upload = ImageUpload(connection, stored_name, project.progress)
+    with scratch_folder(project.home, stored_name) as scratch:
         if not latest and (id := connection.call(find)):
             return id
         if isinstance(name, FileName):
-            return fetch.fetch_file(delivery, name)
+            return fetch.fetch_file(upload, name)
         if isinstance(name, BuildName):
-            return fetch.fetch_built(delivery, name, root, scratch)
-        return fetch.fetch_named(delivery, name, rules, scratch, latest=latest)
+            return fetch.fetch_built(upload, name, root, scratch)
+        return fetch.fetch_named(upload, name, rules, scratch, latest=latest)
 
 
 def _root(project: ProjectContext) -> Path:
@@ -155,7 +154,7 @@ def path_and_listed_name(name: FileName, root: str) -> tuple[str, str]:
 
 
 def _locate(name: FileName, root: str) -> tuple[FileName, str]:
-    """The file's real place, and a name for the worker that changes when the file does."""
+    """The file's real path, and a name for the worker that changes when the file does."""
     path, shown = path_and_listed_name(name, root)
     is_folder = name.kind == "oci"
     if not (os.path.isdir(path) if is_folder else os.path.isfile(path)):

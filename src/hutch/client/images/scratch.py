@@ -1,4 +1,4 @@
-"""Room for an image on its way. It is in the state folder, since /tmp is often memory."""
+"""Scratch space for an image transfer. It is in the state folder, since /tmp is often memory."""
 
 import fcntl
 import hashlib
@@ -9,8 +9,8 @@ from pathlib import Path
 
 
 @contextmanager
-def scratch_for(home: Path, key: str) -> Iterator[Path]:
-    """An empty folder. One process at a time gets a key's, so a download is made once."""
+def scratch_folder(home: Path, key: str) -> Iterator[Path]:
+    """An empty folder. It is locked by `key`, so two processes never download one image."""
     folder = home / "transfers" / hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
     folder.parent.mkdir(0o700, parents=True, exist_ok=True)
     with folder.with_suffix(".lock").open("w") as lock:

@@ -1,4 +1,4 @@
-"""Running skopeo, which speaks to registries, and saying what its failures mean."""
+"""Running skopeo, which speaks to registries, and turning its failures into errors."""
 
 import os
 import re
@@ -11,13 +11,14 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from hutch.client.images.logins import stored_login
+from hutch.client.images.registry_proxy import registry_proxy
 from hutch.core.config import Network
 from hutch.core.image_names import RegistryName
 from hutch.core.network.addresses import is_loopback
 from hutch.errors import Damaged, Error, NotFound, Refused, Unavailable
 
 _POLICIES = ("~/.config/containers/policy.json", "/etc/containers/policy.json")
-_WATCH_SECONDS = 0.02
+_POLL_SECONDS = 0.02
 
 
 class Skopeo:
@@ -36,15 +37,13 @@ class Skopeo:
             [f"--command-timeout={seconds}s", "inspect", "--raw", *self._tls(), f"docker://{name}"]
         )
 
-    def pull(self, name: RegistryName, layout: Path, meanwhile: Callable[[], object]) -> None:
+    def pull(self, name: RegistryName, layout: Path, on_poll: Callable[[], object]) -> None:
         options = [
             "--retry-times=2",
             "--remove-signatures",
             "--dest-oci-accept-uncompressed-layers",
         ]
-        self._copy(
-            [*options, *self._tls("src-"), f"docker://{name}", "oci:.:it"], layout, meanwhile
-        )
+        self._copy([*options, *self._tls("src-"), f"docker://{name}", "oci:.:it"], layout, on_poll)
 
     def push(self, layout: Path, destination: str) -> str:
         """Returns the digest of what was written."""
@@ -52,22 +51,22 @@ class Skopeo:
         return (layout / "digest").read_text().strip()
 
     def _copy(
-        self, arguments: list[str], folder: Path, meanwhile: Callable[[], object] | None = None
+        self, arguments: list[str], folder: Path, on_poll: Callable[[], object] | None = None
     ) -> None:
         has_policy = any(os.path.exists(os.path.expanduser(file)) for file in _POLICIES)
         policy = [] if has_policy else ["--insecure-policy"]
-        self._run([*policy, "copy", "--quiet", *arguments], folder, meanwhile)
+        self._run([*policy, "copy", "--quiet", *arguments], folder, on_poll)
 
     def _tls(self, side: str = "") -> list[str]:
         """As for Docker, a registry on this machine needs no certificate."""
-        is_here = self._registry and is_loopback((self._registry.host or "").strip("[]"))
-        return [f"--{side}tls-verify=false"] if is_here else []
+        is_local = self._registry and is_loopback((self._registry.host or "").strip("[]"))
+        return [f"--{side}tls-verify=false"] if is_local else []
 
     def _run(
         self,
         arguments: list[str],
         folder: Path | None = None,
-        meanwhile: Callable[[], object] | None = None,
+        on_poll: Callable[[], object] | None = None,
     ) -> bytes:
         with subprocess.Popen(
             ["skopeo", *arguments],
@@ -78,11 +77,11 @@ class Skopeo:
             cwd=folder,
         ) as process:
             try:
-                output, complaint = _wait(process, meanwhile)
+                output, stderr = _wait(process, on_poll)
             finally:
                 process.kill()
         if process.returncode:
-            raise _explain(complaint.decode(errors="replace"), self._registry)
+            raise _error_for(stderr.decode(errors="replace"), self._registry)
         return output
 
 
@@ -92,8 +91,6 @@ def skopeo_for(name: RegistryName, rules: Network | None = None) -> Iterator[Sko
     skopeo = Skopeo(name)
     with ExitStack() as stack:
         if rules:
-            from hutch.client.images.registry_proxy import registry_proxy
-
             skopeo.variables |= stack.enter_context(registry_proxy(rules))
         if login := stored_login(name):
             file = stack.enter_context(NamedTemporaryFile(buffering=0))
@@ -103,30 +100,33 @@ def skopeo_for(name: RegistryName, rules: Network | None = None) -> Iterator[Sko
 
 
 def _wait(
-    process: subprocess.Popen[bytes], meanwhile: Callable[[], object] | None
+    process: subprocess.Popen[bytes], on_poll: Callable[[], object] | None
 ) -> tuple[bytes, bytes]:
-    while meanwhile:
+    while on_poll:
         try:
-            return process.communicate(timeout=_WATCH_SECONDS)
+            return process.communicate(timeout=_POLL_SECONDS)
         except subprocess.TimeoutExpired:
-            meanwhile()
+            on_poll()
     return process.communicate()
 
 
-def _explain(complaint: str, name: RegistryName | None) -> Error:
-    logged = re.findall(r'level=fatal msg="(.*)"', complaint)
-    detail = (
-        re.sub(r"\\n|\s+", " ", logged[-1] if logged else complaint).replace('\\"', '"').strip()
-    )
+def _error_for(stderr: str, name: RegistryName | None) -> Error:
+    logged = re.findall(r'level=fatal msg="(.*)"', stderr)
+    detail = re.sub(r"\\n|\s+", " ", logged[-1] if logged else stderr).replace('\\"', '"').strip()
     if name is None:
         return Error(detail)
     host = name.repository.partition("/")[0] if name.host else ""
-    registry, said = f"the registry {host}".strip(), f"skopeo said: {detail}"
+    registry, details = f"the registry {host}".strip(), f"skopeo said: {detail}"
     # What the user chose as a name must not decide the diagnosis.
     words = re.sub(rf"\S*{re.escape(name.path)}[:@/]\S*|\S*/{re.escape(name.path)}", "", detail)
     for pattern, kind, message, hint in (
         ("(?i)digest did not match", Damaged, f"{registry} sent damaged data", "Try again."),
-        ("manifest unknown|name unknown|404 ", NotFound, f"{registry} has no such image", _SPELL),
+        (
+            "manifest unknown|name unknown|404 ",
+            NotFound,
+            f"{registry} has no such image",
+            _CHECK_NAME,
+        ),
         ("invalid username|unauthorized|authentication req|denied|40[13] ", Refused, "", ""),
         (
             "toomanyrequests|too many req",
@@ -134,14 +134,19 @@ def _explain(complaint: str, name: RegistryName | None) -> Error:
             f"{registry} limits pulls",
             "Log in, or wait.",
         ),
-        ("x509|certificate|HTTPS client", Unavailable, f"{registry} has no valid TLS", _CERTIFY),
+        (
+            "x509|certificate|HTTPS client",
+            Unavailable,
+            f"{registry} has no valid TLS",
+            _ADD_AUTHORITY,
+        ),
         (_UNREACHABLE, Unavailable, f"{registry} cannot be reached", "Check the network."),
     ):
         if re.search(pattern, words):
             if kind is Refused:
                 message, hint = _login_failure(registry, host, "invalid username" in words)
-            return kind(message, hint=f"{hint}\n{said}")
-    return Unavailable(f"{registry} failed", hint=said)
+            return kind(message, hint=f"{hint}\n{details}")
+    return Unavailable(f"{registry} failed", hint=details)
 
 
 def _login_failure(registry: str, host: str, was_tried: bool) -> tuple[str, str]:
@@ -151,6 +156,6 @@ def _login_failure(registry: str, host: str, was_tried: bool) -> tuple[str, str]
     return f"{registry} wants a login that may use it", f"{hint} Some say this of a missing image."
 
 
-_SPELL = "Check the name and the tag."
-_CERTIFY = "Put its authority in ~/.config/containers/certs.d, or list it in registries.conf."
+_CHECK_NAME = "Check the name and the tag."
+_ADD_AUTHORITY = "Put its authority in ~/.config/containers/certs.d, or list it in registries.conf."
 _UNREACHABLE = "dial tcp|no such host|timeout|deadline|proxyconnect|EOF|reset by|pinging"

@@ -1,4 +1,4 @@
-"""Handing an image's layers and settings to a worker, which shares no disk with this side."""
+"""Uploading an image's layers and settings to a worker, which shares no disk with this side."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -12,8 +12,8 @@ from hutch.wire.messages.images import AddImage, AddLayer, FindImage, MissingLay
 from hutch.wire.messages.worker import GetStatus
 
 
-class Delivery:
-    """Of one image, which the worker will know by `name`."""
+class ImageUpload:
+    """The upload of one image, which the worker will know by `name`."""
 
     def __init__(self, connection: Connection, name: str, progress: Progress) -> None:
         self.name = name
@@ -24,7 +24,8 @@ class Delivery:
     def architecture(self) -> str:
         return oci_architecture(self._connection.call(GetStatus()).architecture)
 
-    def held(self, *names: str) -> str | None:
+    def find(self, *names: str) -> str | None:
+        """The id of an image that the worker already has under one of these names."""
         return self._connection.call(FindImage(names=names))
 
     def missing(self, digests: Iterable[str]) -> list[str]:

@@ -341,10 +341,10 @@ class Environment(Handle, Records):
     def checkout(self, branch: str | None = None, *, hooks: bool = False) -> str:
         """Switch the user's checkout to a branch with the work. Returns the branch's name."""
         from hutch.client.git.branches import check_out
-        from hutch.sdk.work import fetch_branch
+        from hutch.sdk.fetching import fetch_tips
 
         check_type("branch", branch, str | None)
-        tip = fetch_branch(self._connection).commit
+        tip = fetch_tips(self._connection).commit
         return check_out(self.project.repository, self.id, tip, branch, hooks=hooks)
 
     def sync(self, ref: str | None = None, *, explanation: str = "") -> list[Step]:
@@ -570,7 +570,7 @@ class Environment(Handle, Records):
         return Check(name, command, code == 0, code, step.seconds, step.output)
 
     def _as_shown(self, commit: str) -> str:
-        from hutch.sdk.work import without_hidden_changes
+        from hutch.sdk.fetching import without_hidden_changes
 
         return without_hidden_changes(self._connection, commit)
 

@@ -10,14 +10,16 @@ from hutch.sdk.arguments import check_type
 from hutch.wire.messages.git import Tips
 
 
-def fetch_branch(env: EnvironmentConnection) -> Tips:
+def fetch_tips(env: EnvironmentConnection) -> Tips:
     """What background commands have written is recorded first, so the branch has it."""
     return transfer.fetch(env.project.repository, env.worker, env.id, settle=True)
 
 
-def fetch_work(env: EnvironmentConnection, against: str = "HEAD", step: int | None = None) -> Work:
-    """The environment's work, now or after a step, compared with one of the user's refs."""
-    repository, tips = env.project.repository, fetch_branch(env)
+def fetch_branch(
+    env: EnvironmentConnection, against: str = "HEAD", step: int | None = None
+) -> Work:
+    """The environment's branch, now or after a step, compared with one of the user's refs."""
+    repository, tips = env.project.repository, fetch_tips(env)
     tip = tips.commit if step is None else _commit_after(env, step) or tips.base.start
     return Work(repository, env.id, tips.base, tip, repository.resolve(against))
 
