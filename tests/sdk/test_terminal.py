@@ -1,6 +1,6 @@
 import termios
 
-from hutch.sdk.environment.oversight import take_news
+from hutch.sdk.activity import take_notices
 from tests.support.commands import HUTCH
 from tests.support.terminals import Terminal
 
@@ -40,7 +40,7 @@ def test_a_visit_has_a_real_terminal_and_becomes_a_step(env, repo):
     visit = env.log()[-1]
     assert (visit.kind, visit.actor, visit.actor_name) == ("terminal", "user", "Test")
     assert [change.path for change in visit.files] == ["README.md"]
-    assert "README.md" in " ".join(take_news(env))
+    assert "README.md" in " ".join(take_notices(env))
 
 
 def test_a_closed_window_loses_nothing(env, repo):

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
+from hutch.core.runner_names import LOCAL
 from hutch.errors import InvalidInput
 
 HOST = "host"
@@ -60,7 +61,7 @@ class BuildName(NamedTuple):
 
 
 def default_image(runner: str) -> str:
-    return HOST if runner == "local" else REMOTE_DEFAULT
+    return HOST if runner == LOCAL else REMOTE_DEFAULT
 
 
 def parse_image(name: str) -> RegistryName | FileName | BuildName:

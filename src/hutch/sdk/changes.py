@@ -46,8 +46,8 @@ class ChangedFile(Struct, frozen=True):
 class Changes:
     """What the user has not merged or applied yet, as a snapshot: what is shown is merged.
 
-    Paths are relative to the repository's root. Where a method takes several, each is a file, a folder
-    or a glob.
+    Paths are relative to the repository's root. Where a method takes several, each is a file,
+    a folder or a glob.
     """
 
     def __init__(self, env: EnvironmentConnection, step: int | None = None) -> None:

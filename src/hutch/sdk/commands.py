@@ -7,11 +7,11 @@ from typing import Protocol, Self
 
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.core.output import HeadAndTail
-from hutch.core.records import Step
+from hutch.core.records import EndedBy, Step
+from hutch.core.streams import Stream
 from hutch.errors import Error, InvalidInput
 from hutch.util.threads import start_thread
 from hutch.wire.connection import Call
-from hutch.wire.messages.base import Stream
 from hutch.wire.messages.commands import Command, Run
 
 KEPT_OUTPUT = 16 << 20
@@ -29,7 +29,7 @@ class Result:
 
     @property
     def timed_out(self) -> bool:
-        return self.step.ended_by == "timeout"
+        return self.step.ended_by == EndedBy.TIMEOUT
 
     @property
     def process(self) -> str | None:

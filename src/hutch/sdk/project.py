@@ -14,9 +14,9 @@ from hutch.core.config import Config
 from hutch.core.environments import Base, Summary
 from hutch.core.names import pick_name
 from hutch.core.records import Caller
+from hutch.core.streams import Progress
 from hutch.errors import Error
 from hutch.sdk.environment import Environment
-from hutch.wire.connection import Progress
 from hutch.wire.messages.environments import ListEnvironments
 
 if TYPE_CHECKING:

@@ -9,9 +9,10 @@ from hutch.client.connection.workers import Workers
 from hutch.client.git.object_repair import restore_lost_objects
 from hutch.client.git.repository import Repository
 from hutch.client.link.control import Link
+from hutch.core.streams import Progress
 from hutch.errors import Error
 from hutch.util.user_dirs import state_folder
-from hutch.wire.connection import Connection, Progress
+from hutch.wire.connection import Connection
 from hutch.wire.messages.base import Reply, Request
 from hutch.wire.messages.maintenance import CheckStore, CollectGarbage, DiskUse, Fault, MeasureDisk
 

@@ -10,6 +10,7 @@ from hutch.client.git import transfer
 from hutch.client.git.repository import Repository
 from hutch.core.records import Caller
 from hutch.errors import Conflict, Damaged, InvalidInput, NotFound
+from hutch.sdk.environment import connection_of
 from hutch.wire.messages.git import Tips
 from tests.support.repos import Repo, fill
 
@@ -355,7 +356,7 @@ def test_a_base_that_the_user_has_dropped_comes_back_from_the_worker(repo, proje
 
 def test_a_worker_cannot_point_a_ref_at_what_it_did_not_send(repo, project, env, monkeypatch):
     lie = Tips(commit="1" * 40, record="2" * 40, base=env.inspect().base)
-    connection = env.connection
+    connection = connection_of(env).worker
     monkeypatch.setattr("hutch.wire.connection.Call.result", lambda *_: lie)
 
     with pytest.raises(Damaged, match="incomplete history"):

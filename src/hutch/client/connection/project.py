@@ -9,10 +9,11 @@ from hutch.client.connection.workers import Workers
 from hutch.client.git.repository import Repository
 from hutch.core.config import Config
 from hutch.core.environments import Summary
-from hutch.core.records import Caller
+from hutch.core.records import Actor, Caller
+from hutch.core.streams import Progress
 from hutch.errors import Error, Unavailable
 from hutch.util.user_dirs import state_folder
-from hutch.wire.connection import Connection, Progress
+from hutch.wire.connection import Connection
 from hutch.wire.messages.environments import ListEnvironments
 
 _LISTING_SECONDS = 3
@@ -73,7 +74,9 @@ class ProjectContext:
     @cached_property
     def caller(self) -> Caller:
         """Who steps are recorded under. By default, the user as git names them."""
-        return Caller("user", self._repository.identity().name) if self._repository else Caller()
+        return (
+            Caller(Actor.USER, self.repository.identity().name) if self.has_checkout else Caller()
+        )
 
     def config(self) -> Config:
         """The settings that a new environment gets. Raises if they need `hutch trust`."""

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from hutch.client.git.repository import Repository
 from hutch.client.git.submodules import repository_holding
+from hutch.core.streams import Progress
 from hutch.core.text import counted, path_text
 from hutch.errors import Damaged
 from hutch.util.files import replacing
-from hutch.wire.connection import Connection, Progress
+from hutch.wire.connection import Connection
 from hutch.wire.messages.git import FetchLargeFile, SendLargeFile
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from hutch.client.git.packs import send_pack
 from hutch.client.git.repository import Repository
+from hutch.core.streams import Progress
 from hutch.core.text import path_text
 from hutch.errors import Error
-from hutch.wire.connection import Connection, Progress
+from hutch.wire.connection import Connection
 from hutch.wire.messages.git import Lacking, ListLacking, SendPack
 
 

@@ -22,8 +22,9 @@ from hutch.client.git.refs import (
 from hutch.client.git.repository import Repository
 from hutch.client.git.submodules import send_submodules
 from hutch.core.environments import Base
+from hutch.core.streams import Progress
 from hutch.errors import Damaged, Error
-from hutch.wire.connection import Connection, Progress
+from hutch.wire.connection import Connection
 from hutch.wire.messages.git import FetchPack, OfferBase, SendPack, Tips
 
 _UNPACK_LIMIT = 100

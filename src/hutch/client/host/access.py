@@ -12,9 +12,10 @@ from hutch.client.host.secret_sources import SecretSources, read_sources
 from hutch.client.host.secrets import resolve, resolve_database
 from hutch.client.host.settings import survey
 from hutch.core.network.certificates import merge_bundles
+from hutch.core.runner_names import LOCAL
 from hutch.core.sql.urls import parse_database_url
+from hutch.core.streams import Progress
 from hutch.errors import ConfigError
-from hutch.wire.connection import Progress
 from hutch.wire.messages.network import Access
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def inherit_grant(fork: "EnvironmentConnection", parent: "EnvironmentConnection"
 
 def resolve_access(sources: SecretSources, home: Path, root: Path, progress: Progress) -> Access:
     """Look up the secrets' values and this machine's settings. Relative paths start at `root`."""
-    access = survey(home, is_local=sources.runner == "local", progress=progress)
+    access = survey(home, is_local=sources.runner == LOCAL, progress=progress)
     if not (sources.secrets or sources.databases):
         return access
     databases = {name: resolve_database(name, url, root) for name, url in sources.databases.items()}

@@ -10,8 +10,8 @@ from pathlib import Path
 import msgspec
 
 from hutch.client.host.package_managers import Mirrors, query_mirrors
+from hutch.core.streams import Progress
 from hutch.util.files import write_atomically
-from hutch.wire.connection import Progress
 
 _MAX_AGE_SECONDS = 7 * 86_400
 _VARIABLES = ("pip_", "npm_config_", "apt_config", "xdg_config_dirs", "virtual_env")

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 from hutch.client.host.mirrors import cached_mirrors
 from hutch.core.network.addresses import MACHINE, canonical_host, endpoint, is_loopback
 from hutch.core.network.certificates import BUNDLE_VARIABLES, SYSTEM_BUNDLES, merge_bundles
-from hutch.wire.connection import Progress
+from hutch.core.streams import Progress
 from hutch.wire.messages.network import Access, Surroundings
 
 

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.core.records import Step
+from hutch.core.streams import Stream
 from hutch.errors import Error
 from hutch.util.threads import start_thread
 from hutch.wire.connection import Call
-from hutch.wire.messages.base import Stream
 from hutch.wire.messages.commands import Command, Run, WindowSize
 
 _STDIN, _STDOUT = 0, 1

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from hutch.client.images.archives import upload_saved
 from hutch.client.images.upload import ImageUpload
 from hutch.core.image_names import BuildName
+from hutch.core.streams import Progress
 from hutch.errors import NotFound, SetupFailed, Unavailable
-from hutch.wire.connection import Progress
 
 _ENGINES = ("docker", "podman")
 _TIMEOUT_SECONDS = 10

@@ -18,6 +18,7 @@ from hutch.core.image_names import (
     default_image,
     parse_image,
 )
+from hutch.core.runner_names import LOCAL
 from hutch.errors import Disconnected, Error, NotFound, Refused
 from hutch.util.user_dirs import config_folder
 from hutch.wire.messages.images import FindImage, ProvideHostImage
@@ -94,7 +95,7 @@ def _is_in_project_config(project: ProjectContext, reference: str) -> bool:
 
 
 def _provide_host(project: ProjectContext, runner: str) -> str:
-    if runner != "local":
+    if runner != LOCAL:
         raise Refused(
             f"the host image cannot work on the runner {runner}",
             hint=f'Name another, such as image = "{REMOTE_DEFAULT}", or use the `local` runner.',

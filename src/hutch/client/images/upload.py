@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import IO
 
 from hutch.client.images.formats import Configuration, oci_architecture
+from hutch.core.streams import Progress
 from hutch.errors import Damaged
-from hutch.wire.connection import Connection, Progress
+from hutch.wire.connection import Connection
 from hutch.wire.frames import CHUNK
 from hutch.wire.messages.images import AddImage, AddLayer, FindImage, MissingLayers
 from hutch.wire.messages.worker import GetStatus

@@ -16,6 +16,7 @@ from hutch.core.checks import Check
 from hutch.core.config import Budget, Network, Service
 from hutch.core.environments import Details, ProcessInfo, Status
 from hutch.core.records import Caller, NetworkAttempt, Step
+from hutch.core.streams import Stream
 from hutch.errors import InvalidInput
 from hutch.records.reader import Records, check_range
 from hutch.sdk import files
@@ -23,7 +24,7 @@ from hutch.sdk.arguments import check_type
 from hutch.sdk.commands import Result, make_command, run_command
 from hutch.sdk.environment.base import Handle
 from hutch.wire.connection import Call
-from hutch.wire.messages.base import EnvironmentRequest, Reply, Stream
+from hutch.wire.messages.base import EnvironmentRequest, Reply
 from hutch.wire.messages.commands import AddService, ListProcesses, ReadLogs, Start, Stop
 from hutch.wire.messages.environments import Fork, Reconfigure, Retitle, Rewind, Say, SetPaused
 from hutch.wire.messages.files import DeleteFile, EditFile, Entry, ListFolder, Match, Search
