@@ -89,7 +89,7 @@ def test_a_secret_is_never_bound_to_every_host():
     ],
 )
 @pytest.mark.parametrize("allow", [(), ("*",), ("*.example.com",), ("0.0.0.0/0", "::/0")])
-def test_only_an_exact_rule_leads_off_the_public_internet(address, allow):
+def test_only_an_exact_rule_reaches_beyond_the_public_internet(address, allow):
     assert allows("a.example.com", 443, PUBLIC, allow=allow)
     assert not allows("a.example.com", 443, address, allow=allow)
 
@@ -109,7 +109,7 @@ def test_a_range_does_not_cause_a_name_to_be_looked_up():
     assert not allows("example.com", 443, PUBLIC, deny=("11.0.0.0/8",))
 
 
-def test_an_address_cannot_stand_in_for_a_denied_name():
+def test_an_address_cannot_replace_a_denied_name():
     assert allows("11.0.0.1")
     assert not allows("11.0.0.1", deny=("ads.test",))
     assert allows("11.0.0.1", deny=("ads.test",), allow=("11.0.0.1",))

@@ -1,4 +1,4 @@
-"""Judging SQL, by examples and against what a real server would have done."""
+"""Checking SQL, by examples and against what a real server would have done."""
 
 import random
 
@@ -168,7 +168,7 @@ def _expand(symbol, chance, depth=0):
 
 
 def test_what_passes_needs_no_right_beyond_the_rules(postgres):
-    """The server, with a role that has just those rights, is the judge of the judge."""
+    """The oracle is a real server, with a role that has just those rights."""
     chance, ran = random.Random(5), 0
     with psycopg.connect(postgres) as connection, connection.transaction(force_rollback=True):
         connection.execute(

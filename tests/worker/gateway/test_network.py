@@ -164,7 +164,7 @@ def test_no_framing_carries_a_false_host(bounded, web, sent):
 
 
 @pytest.mark.parametrize("site", ["web", "secure_web"])
-def test_each_request_on_a_kept_connection_is_judged(bounded, site, request):
+def test_each_request_on_a_kept_connection_is_checked(bounded, site, request):
     site = request.getfixturevalue(site)
     env = bounded("GET api.test/v1/*", deny=("api.test/v1/admin/*",))
     url = site.url("api.test", "")
@@ -212,7 +212,7 @@ def test_bodies_arrive_whole_in_every_framing(bounded, site, request):
     assert result.stdout == f"{20 << 20}\n2\ninpiecesto the endhello from api.test\ninpieces"
 
 
-def test_a_websocket_goes_on_after_its_request_is_judged(bounded, secure_web):
+def test_a_websocket_goes_on_after_its_request_is_checked(bounded, secure_web):
     def upgrade(handler, _):
         handler.reply(b"", 101, {"Upgrade": "websocket", "Connection": "Upgrade"})
         handler.wfile.write(handler.rfile.read(4).upper())

@@ -1,4 +1,4 @@
-"""Everything that reads bytes from inside, fed with damaged ones."""
+"""Every parser of bytes from inside, fed with damaged input."""
 
 import base64
 import random
@@ -51,7 +51,7 @@ def test_a_damaged_hello_gives_a_name_or_a_known_error():
         (b"PRI * HTTP/2.0\r\n", WireProtocol.HTTP2),
     ],
 )
-def test_what_a_connection_opens_with(data, opening):
+def test_the_protocol_is_detected_from_the_first_bytes(data, opening):
     assert classify(data) is opening
 
 
@@ -84,7 +84,7 @@ def test_database_messages_pass_unchanged_or_end_the_connection():
             assert data.startswith(passed) and (data != stream or passed == stream)
 
 
-def test_damaged_sql_is_judged_without_an_exception():
+def test_damaged_sql_is_checked_without_an_exception():
     sql = b"with a as (select $x$;$x$, E'\\'' /*/**/*/ from \"orders\") table a; copy a to stdout"
     for data in damaged(sql, 1000):
         assert isinstance(refusal(data.decode(errors="replace"), Database(url="")), str | None)
@@ -121,7 +121,7 @@ def test_the_scrubber_holds_back_only_what_could_be_a_secret():
         lambda key: b"a=1; session=" + base64.b64encode(b'{"k":"' + key + b'"}') + b"; b=2",
     ],
 )
-def test_a_placeholder_is_exchanged_in_any_encoding(form):
+def test_a_placeholder_is_substituted_in_any_encoding(form):
     placeholder = placeholder_for("TOKEN").encode()
     assert substitute(form(placeholder), placeholder, b"real~?>key") == form(b"real~?>key")
     assert substitute(form(b"another"), placeholder, b"real") == form(b"another")

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies_environment
 
-from hutch.client.host.access import check_destination
+from hutch.client.host.destinations import check_destination
 from hutch.core.config import Network
 from hutch.core.network.proxies import is_exempt
 from hutch.errors import Error
