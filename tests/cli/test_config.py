@@ -6,7 +6,9 @@ import pytest
 from hutch.client.config import preview_config
 from hutch.client.config.editing import change_config
 from hutch.client.config.proposal import propose
+from hutch.client.config.schema import json_schema
 from hutch.errors import ConfigError, InvalidInput, SetupFailed
+from tests.support.commands import run_hutch
 
 FILE = ".hutch/config.toml"
 COMMENTED = """\
@@ -61,6 +63,15 @@ def test_container_uses_subcommands_work(cli, project):
     assert cli("config", "env", "unset", "A", check=False).returncode == 1
     assert cli("config", "setup-command", "remove", "x", check=False).returncode == 1
     assert "--strict" in cli("config", "agent", "--help").stdout
+
+
+def test_the_schema_is_printed_outside_a_repository_too(home, tmp_path):
+    project, user = (
+        run_hutch("config", "schema", *flags, cwd=tmp_path).json() for flags in ([], ["--user"])
+    )
+
+    assert project == json_schema()
+    assert user["properties"].keys() - project["properties"].keys() == {"on_status"}
 
 
 def test_another_runner_has_another_default_image(repo, cli):
@@ -162,6 +173,54 @@ def test_a_setup_command_that_needs_the_source_points_to_install(repo, project):
             "python:3.12.4",
             ["uv sync --frozen"],
             None,
+        ),
+        (
+            {
+                "pyproject.toml": "[ project ]\n'requires-python' = '==3.10.*'  # not pytest\n"
+                "optional-dependencies = {dev = [], tests = []}\n"
+                '[dependency-groups]\ndev = ["ruff>=0.5"]\n',
+                "dev-requirements.txt": "",
+            },
+            "python:3.10",
+            ["pip install 'ruff>=0.5' -r dev-requirements.txt -e '.[tests]'"],
+            None,
+        ),
+        (
+            {"pyproject.toml": '[tool.poetry.dependencies]\npython = "^3.14"', "poetry.lock": ""},
+            "python:3.14",
+            ["poetry install"],
+            None,
+        ),
+        ({"pyproject.toml": "[project", "setup.py": ""}, "python:3.13", ["pip install -e ."], None),
+        ({"pyproject.toml": "project = 1\ntool = []"}, "python:3.13", [], None),
+        ({"setup.cfg": ""}, "python:3.13", [], None),
+        (
+            {
+                "package.json": '{"devDependencies": {"node": "18"}, "engines": {"node": ">=24"},'
+                ' "packageManager": "pnpm@9.1.0+sha512.0", "scripts": {"test": "jest"}}'
+            },
+            "node:24",
+            ["pnpm install"],
+            "pnpm test",
+        ),
+        (
+            {"package.json": '{"scripts": {"test": "jest"}}', "bun.lock": ""},
+            "node:22",
+            ["bun install --frozen-lockfile"],
+            "bun run test",
+        ),
+        ({"package.json": "[]", "npm-shrinkwrap.json": ""}, "node:22", ["npm ci"], None),
+        (
+            {"Cargo.toml": "", "rust-toolchain.toml": 'toolchain = { channel = "1.80" }'},
+            "rust:1.80",
+            ["cargo fetch"],
+            "cargo test",
+        ),
+        (
+            {"Cargo.toml": "", "rust-toolchain": "1.79\n"},
+            "rust:1.79",
+            ["cargo fetch"],
+            "cargo test",
         ),
         ({"requirements.txt": ""}, "python:3.13", ["pip install -r requirements.txt"], None),
         (

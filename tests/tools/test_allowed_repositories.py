@@ -29,7 +29,7 @@ def test_and_those_that_the_user_set_up(agent, cli, other, how):
     if how == "init":
         cli("init", cwd=other)
     else:
-        set_up(Repository.discover(other), "cursor")
+        set_up(Repository.discover(other).root, "cursor")
 
     assert agent.json("list", environment_source=str(other)) == []
 

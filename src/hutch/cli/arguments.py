@@ -8,6 +8,7 @@ import click
 from hutch.cli.output import show_progress
 from hutch.errors import Error
 
+# The SDK is imported on use, since `hutch version` and the like need none of it.
 if TYPE_CHECKING:
     from hutch.sdk.environment import Environment
     from hutch.sdk.project import Project
@@ -41,10 +42,15 @@ optional_env_argument = click.argument("env", required=False, shell_complete=com
 envs_argument = click.argument(
     "envs", nargs=-1, metavar="ENV...", shell_complete=complete_environment
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-why_option = click.option(
-    "-m", "--message", "why", default="", metavar="WHY", help="Why, for the log."
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+explanation_option = click.option(
+    "-m",
+    "--message",
+    "explanation",
+    default="",
+    metavar="WHY",
+    help="Record this reason in the log.",
 )
 runner_option = click.option(
-    "--on", "runner", metavar="RUNNER", help="Instead of the default runner."
+    "--on", "runner", metavar="RUNNER", help="Use this runner instead of the default one."
 )

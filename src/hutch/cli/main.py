@@ -15,18 +15,18 @@ from hutch.errors import Error
 
 SECTIONS = {
     "Work": "create exec cp run shell functions stdio",
-    "Look": "list inspect log diff why report watch wait compare check",
-    "Take": "checkout merge apply delete pr push pull",
-    "Step in": "terminal pause resume say sync fork rewind ps logs stop ports",
+    "Review": "list inspect log diff why report watch wait compare check",
+    "Merge and share": "checkout merge apply delete pr push pull",
+    "Control": "terminal pause resume say sync fork rewind ps logs stop ports",
     "Bounds": "allow network budget trust",
     "Reproduce": "replay promote checkpoint",
     "Set up": "init config setup image runner migrate completion",
-    "Upkeep": "doctor du gc fsck prune worker version",
+    "Maintenance": "doctor du gc fsck prune worker version",
 }
 ALIASES = {"discard": "delete"}
 
 
-class Commands(click.Group):
+class LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for names in SECTIONS.values() for name in names.split()]
 
@@ -51,17 +51,17 @@ class Commands(click.Group):
                 )
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION, prog_name="hutch", message="%(prog)s %(version)s")
 def hutch() -> None:
-    """A container and a git branch for every coding agent.
+    """Give every coding agent its own container and git branch.
 
     ENV is an environment's id or a prefix of it. ENV@N is that environment after step N.
     """
 
 
 def main() -> NoReturn:
-    atexit.register(gc.freeze)  # Or leaving would look through every module for garbage.
+    atexit.register(gc.freeze)  # Skips the final garbage collection, which is slow.
     try:
         hutch(prog_name="hutch")
     except Error as error:

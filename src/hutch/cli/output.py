@@ -10,7 +10,7 @@ import msgspec
 from hutch.core.text import counted, one_line, printable, printable_json
 from hutch.errors import Error
 
-_SPANS = (
+_TIME_UNITS = (
     ("year", 31_536_000),
     ("month", 2_592_000),
     ("day", 86_400),
@@ -20,11 +20,7 @@ _SPANS = (
 
 
 def print_json(value: object) -> None:
-    click.echo(json_text(value))
-
-
-def json_text(value: object) -> str:
-    return printable_json(msgspec.json.format(msgspec.json.encode(value), indent=2).decode())
+    click.echo(printable_json(msgspec.json.format(msgspec.json.encode(value), indent=2).decode()))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -35,7 +31,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         click.secho(text.rstrip(), bold=number == 0)
 
 
-def tell(message: str) -> None:
+def inform(message: str) -> None:
     click.echo(printable(message), err=True)
 
 
@@ -51,14 +47,14 @@ def report_error(error: Error) -> None:
     click.echo(click.style("hutch: ", fg="red", bold=True) + printable(str(error)), err=True)
 
 
-def agrees(question: str) -> bool:
-    """Ask the person at the terminal. With nobody there, the answer is no."""
+def confirm(question: str) -> bool:
+    """Ask a yes-or-no question. Without a terminal, the answer is no."""
     return sys.stdin.isatty() and click.confirm(printable(question), err=True)
 
 
-def ago(moment: datetime) -> str:
+def time_ago(moment: datetime) -> str:
     seconds = (datetime.now(UTC) - moment).total_seconds()
-    for noun, length in _SPANS:
+    for noun, length in _TIME_UNITS:
         if seconds >= length:
             return f"{counted(int(seconds // length), noun)} ago"
     return "just now"

@@ -1,106 +1,216 @@
-"""An environment's settings, as read on the user's side and fixed at creation."""
+"""Every config key, declared once. An environment's config is fixed when it is created.
 
-from typing import Literal
+A field gives a key's type and default, its docstring describes the key, and a `Format` in the
+annotation says how a value in a file is checked. `hutch.client.config` builds the reader and the
+JSON Schema from these. Decoding a stored config checks only the types, so a config that an earlier
+release accepted always opens.
+"""
+
+from enum import Enum, auto
+from typing import Annotated, Literal
 
 from msgspec import Struct, field
 
 
+class Format(Enum):
+    """What a value must be, beyond its type. Each is implemented in `client/config/formats.py`.
+
+    Without a format, text must not be empty and a number must not be negative.
+    """
+
+    ANY_TEXT = auto()
+    CONTAINER_PATH = auto()
+    DATABASE_NAME = auto()
+    GLOB = auto()
+    HOST = auto()
+    IMAGE = auto()
+    MODULE_NAME = auto()
+    NETWORK_RULE = auto()
+    PORT = auto()
+    POSITIVE_INTEGER = auto()
+    POSITIVE_NUMBER = auto()
+    RUNNER = auto()
+    SECRET_HOST = auto()
+    SECRET_REFERENCE = auto()
+    SERVICE_NAME = auto()
+    SIZE = auto()
+    SQL_OPERATION = auto()
+    USER = auto()
+    VARIABLE_NAME = auto()
+    VARIABLE_VALUE = auto()
+
+
+_ContainerPath = Annotated[str, Format.CONTAINER_PATH]
+_Globs = tuple[Annotated[str, Format.GLOB], ...]
+_Host = Annotated[str, Format.HOST]
+_Image = Annotated[str, Format.IMAGE]
+_NetworkRule = Annotated[str, Format.NETWORK_RULE]
+_Ports = tuple[Annotated[int, Format.PORT], ...]
+_PositiveInteger = Annotated[int, Format.POSITIVE_INTEGER]
+_PositiveNumber = Annotated[float, Format.POSITIVE_NUMBER]
+_SecretReference = Annotated[str, Format.SECRET_REFERENCE]
+_Size = Annotated[int, Format.SIZE]
+_VariableName = Annotated[str, Format.VARIABLE_NAME]
+_Variables = dict[_VariableName, Annotated[str, Format.VARIABLE_VALUE]]
+
+
 class Section(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Defaults are left out when stored, so that adding a key changes no digest."""
+    """A table of the config. Defaults are not stored, so adding a key changes no digest."""
 
 
 class Service(Section, frozen=True, kw_only=True):
-    image: str
+    image: _Image
+    """The image that the service runs."""
     command: str | None = None
-    ports: tuple[int, ...] = ()
-    env: dict[str, str] = {}
-    ready_seconds: float = 60
+    """The command to run, instead of the image's own."""
+    ports: _Ports = ()
+    """The ports that the service listens on. It is ready when they accept connections."""
+    env: _Variables = {}
+    """The service's environment variables."""
+    ready_seconds: _PositiveNumber = 60
+    """How many seconds to wait for the ports to accept connections."""
 
 
 class Network(Section, frozen=True, kw_only=True):
     mode: Literal["open", "allow", "off"] = "open"
-    allow: tuple[str, ...] = ()
-    deny: tuple[str, ...] = ()
-    hosts: dict[str, str] = {}
+    """`open` reaches the public internet, `allow` only the `allow` list, and `off` nothing.
+    With an `allow` list, the default is `allow`."""
+    allow: tuple[_NetworkRule, ...] = ()
+    """Rules for what can be reached, such as `*.example.com` or `GET example.com/v1/*`."""
+    deny: tuple[_NetworkRule, ...] = ()
+    """Rules for what cannot be reached. They override everything else."""
+    hosts: dict[_Host, _Host] = {}
+    """Host names, each with the name or address that it leads to on the worker's machine."""
     ssh_agent: bool = False
+    """Whether to forward your SSH agent into the environment."""
 
 
 class Files(Section, frozen=True, kw_only=True):
-    read_only: tuple[str, ...] = ()
-    hidden: tuple[str, ...] = ()
-    include: tuple[str, ...] = ()
+    read_only: _Globs = ()
+    """Patterns, as in .gitignore, of paths that cannot be written, removed or renamed."""
+    hidden: _Globs = ()
+    """Patterns of files that are left out of the environment. They stay on the branch."""
+    include: _Globs = ()
+    """Patterns of ignored files to copy into the environment. They are never committed."""
 
 
 class Mount(Section, frozen=True, kw_only=True):
+    # In a loaded config this is absolute, with its links resolved.
     source: str = field(name="from")
-    """An absolute path on the worker's machine."""
-    to: str
+    """The path on your machine."""
+    to: _ContainerPath
+    """The absolute path inside the environment."""
     writable: bool = False
+    """Whether the environment can write there."""
 
 
 class Secret(Section, frozen=True, kw_only=True):
-    source: str = field(name="from")
-    hosts: tuple[str, ...] = ()
+    source: _SecretReference = field(name="from")
+    """Where the value comes from, such as `env://NAME` or `op://VAULT/ITEM/FIELD`."""
+    hosts: tuple[Annotated[str, Format.SECRET_HOST], ...] = ()
+    """The hosts that the value is sent to. With any, the environment sees only a placeholder."""
 
 
 class Database(Section, frozen=True, kw_only=True):
-    url: str
-    allow: tuple[str, ...] = ("select",)
+    url: _SecretReference
+    """A reference to the secret that holds the PostgreSQL URL, such as `env://DATABASE_URL`."""
+    allow: tuple[Annotated[str, Format.SQL_OPERATION], ...] = ("select",)
+    """The SQL operations that are allowed."""
     tables: tuple[str, ...] | None = None
+    """The tables that can be used, such as `orders` or `sales.*`. The default is any table."""
 
 
 class Limits(Section, frozen=True, kw_only=True):
-    """Sizes are in bytes."""
-
-    memory: int | None = None
-    cpus: float | None = None
-    processes: int | None = None
-    disk: int | None = None
-    command_seconds: float | None = None
+    memory: _Size | None = None
+    """The memory that all commands together can use: bytes, or a size such as "4G"."""
+    cpus: _PositiveNumber | None = None
+    """How many CPUs all commands together can use."""
+    processes: _PositiveInteger | None = None
+    """How many processes can run at once."""
+    disk: _Size | None = None
+    """How much the environment can write: bytes, or a size such as "20G"."""
+    command_seconds: _PositiveNumber | None = None
+    """How many seconds one command can run."""
 
 
 class Budget(Section, frozen=True, kw_only=True):
     steps: int | None = None
+    """How many steps can be taken."""
     minutes: float | None = None
+    """How many minutes the steps can take in total."""
     tokens: int | None = None
+    """How many tokens can be spent on models, counting input and output."""
     usd: float | None = None
-    requests: dict[str, int] = {}
+    """How many US dollars can be spent on models."""
+    requests: dict[_NetworkRule, int] = {}
+    """Network rules, each with the number of requests that can match it."""
 
 
 class Model(Section, frozen=True, kw_only=True):
     name: str | None = None
+    """The model's name, which is passed to the server as it is."""
     provider: Literal["openai", "anthropic", "gemini"] = "openai"
+    """The API that the server speaks. `openai` fits any compatible server."""
     base_url: str | None = None
-    api_key: str | None = None
-    context_tokens: int | None = None
+    """The server's URL, if it is not the vendor's."""
+    api_key: _SecretReference | None = None
+    """A reference to the API key, such as `env://MY_KEY`."""
+    context_tokens: _PositiveInteger | None = None
+    """The size of the context window, for a model that Hutch does not know."""
     input_price: float | None = None
-    """US dollars a million tokens, for a model whose price is not known."""
+    """US dollars for a million input tokens, for a model whose price is not known."""
     output_price: float | None = None
+    """US dollars for a million output tokens. Give both prices or neither."""
 
 
 class Config(Section, frozen=True, kw_only=True):
-    image: str | None = None
-    """None is the runner's default."""
-    workdir: str = "/workdir"
-    user: str | None = None
-    """Who runs commands: `NAME`, `UID` or `UID:GID`. None is the image's user."""
+    image: _Image | None = None
+    """What environments start from. The default is `host`, or `ubuntu:24.04` on other runners."""
+    workdir: _ContainerPath = "/workdir"
+    """Where the source goes inside the environment."""
+    user: Annotated[str, Format.USER] | None = None
+    """Who runs commands: `NAME`, `UID` or `UID:GID`. The default is the image's user."""
     setup: tuple[str, ...] = ()
+    """Commands that run as root before the source arrives. Their result is cached."""
     install: tuple[str, ...] = ()
-    instructions: str = ""
-    caches: tuple[str, ...] = ()
-    runner: str | None = None
-    ports: tuple[int, ...] = ()
-    """Tunnelled whenever something runs in the background."""
-    env: dict[str, str] = {}
-    """A value may name the image's variables as `$NAME` or `${NAME}`."""
+    """Commands that run after the source arrives, in each new environment."""
+    instructions: Annotated[str, Format.ANY_TEXT] = ""
+    """Text that an agent gets when it creates or opens an environment."""
+    caches: tuple[_ContainerPath, ...] = ()
+    """Folders that `setup` and `install` fill for later environments."""
+    runner: Annotated[str, Format.RUNNER] | None = None
+    """Where environments run: `local`, `docker`, `podman`, `ssh://[USER@]NAME` or
+    `kubernetes://CONTEXT/NAMESPACE`."""
+    ports: _Ports = ()
+    """Ports that are forwarded whenever something runs in the background."""
+    env: _Variables = {}
+    """Environment variables. A value can use the image's variables as `$NAME` or `${NAME}`."""
     checks: dict[str, str] = {}
-    services: dict[str, Service] = {}
+    """Named commands for `hutch check`."""
+    services: dict[Annotated[str, Format.SERVICE_NAME], Service] = {}
+    """Side containers, each reached by its name."""
     network: Network = field(default_factory=Network)
+    """What an environment can reach."""
     files: Files = field(default_factory=Files)
+    """Which of the project's files an environment can read and change."""
     mounts: tuple[Mount, ...] = ()
-    secrets: dict[str, Secret] = {}
-    databases: dict[str, Database] = {}
+    """Paths of your machine that appear in the environment. They need the `local` runner."""
+    secrets: dict[_VariableName, Secret] = {}
+    """Secrets, each under the name of its environment variable."""
+    databases: dict[Annotated[str, Format.DATABASE_NAME], Database] = {}
+    """PostgreSQL databases that an environment can query without knowing the password."""
     limits: Limits = field(default_factory=Limits)
+    """Limits on an environment's memory, CPU, processes, disk and time."""
     budget: Budget = field(default_factory=Budget)
+    """The totals that an environment and its forks can spend."""
     model: Model = field(default_factory=Model)
-    dependencies: dict[str, str] = {}
+    """The model that `hutch run` and `hutch shell` use."""
+    dependencies: dict[Annotated[str, Format.MODULE_NAME], str] = {}
+    """Modules of functions: each is a folder, or a git repository as `URL@COMMIT[:FOLDER]`."""
+
+
+class UserConfig(Config, frozen=True, kw_only=True):
+    """The keys of the user's own file. Those added here never reach an environment."""
+
+    on_status: str | None = None
+    """A command that runs on your machine when an environment's status changes."""

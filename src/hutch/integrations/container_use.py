@@ -1,25 +1,23 @@
-"""Bringing over container-use's environments, from what it left in the user's repository."""
+"""Migrating container-use's environments, from the refs and notes in the user's repository."""
 
 import json
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
 from hutch.client.config.container_use import from_container_use
 from hutch.client.config.grants import grants
+from hutch.client.config.readers import BadValue, path_name
 from hutch.client.config.sources import Source
-from hutch.client.config.values import BadValue, path_name
 from hutch.client.git.transfer import fetch, send_commit
 from hutch.core.config import Config
 from hutch.core.environments import Base
 from hutch.errors import ConfigError, Error
+from hutch.sdk.environment import Environment, connection_of
+from hutch.sdk.project import Project
 from hutch.wire.messages.git import Sync
-
-if TYPE_CHECKING:
-    from hutch.sdk.environment import Environment
-    from hutch.sdk.project import Project
 
 REMOTE = "container-use"
 _BRANCHES = f"refs/remotes/{REMOTE}/"
@@ -27,24 +25,26 @@ _STATE_NOTES = "refs/notes/container-use-state"
 
 
 @dataclass
-class Migrant:
-    project: "Project"
+class ContainerUseEnvironment:
+    project: Project
     id: str
     tip: str
 
     def __post_init__(self) -> None:
         self._state = self._read_state()
-        opening = f"Create environment {self.id}: "
+        subject_prefix = f"Create environment {self.id}: "
         found = self.project.repository.git(
-            "log", "-1", "--format=%P%n%s", "--fixed-strings", f"--grep={opening}", self.tip
+            "log", "-1", "--format=%P%n%s", "--fixed-strings", f"--grep={subject_prefix}", self.tip
         )
         parents, _, subject = found.partition("\n")
         self._started_from = parents.partition(" ")[0]
         title = self._state.get("title")
-        self.title = title if isinstance(title, str) and title else subject.removeprefix(opening)
+        self.title = (
+            title if isinstance(title, str) and title else subject.removeprefix(subject_prefix)
+        )
 
     def config(self, image: str | None = None) -> Config:
-        """Its own way to build, within the project's bounds."""
+        """The project's config, with this environment's image, commands, variables and so on."""
         config = self.project.config()
         if "config" in self._state:
             try:
@@ -54,7 +54,7 @@ class Migrant:
                     f"its config cannot be read: {path_name(bad.path)}: {bad.message}",
                     hint=bad.hint,
                 ) from None
-            own = Source(self.project.repository.root, settings=settings).config()
+            own = Source(self.project.root, settings=settings).config()
             config = replace(
                 config,
                 image=own.image,
@@ -67,20 +67,21 @@ class Migrant:
             )
         return replace(config, image=image or config.image)
 
-    def new_grants(self, image: str | None = None) -> list[str]:
-        """What it takes from the user's machine that the project's trusted config does not."""
-        root, trusted = self.project.repository.root, self.project.config()
+    def untrusted_access(self, image: str | None = None) -> list[str]:
+        """The access to the user's machine that it needs beyond the project's trusted config."""
+        root, trusted = self.project.root, self.project.config()
         known = grants(trusted, root) + grants(Config(image=image), root)
         return [line for line in grants(self.config(image), root) if line not in known]
 
-    def bring_over(self, image: str | None = None) -> "Environment":
-        """Its commits become one step on the commit that it shares with the user."""
+    def migrate(self, image: str | None = None) -> Environment:
+        """Create it in Hutch. Its commits become one step on top of the merge base."""
         repository = self.project.repository
         base = self._base()
         env = self.project.create(self.title, name=self.id, config=self.config(image), base=base)
+        connection = connection_of(env)
         try:
-            send_commit(repository, env.connection, self.tip, [base.commit])
-            request = env.request(
+            send_commit(repository, connection.worker, self.tip, [base.commit])
+            request = connection.request(
                 Sync,
                 ref=f"{REMOTE}/{self.id}",
                 ours=env.inspect().commit,
@@ -88,9 +89,9 @@ class Migrant:
                 merged=self.tip,
                 explanation=f"Bring over the work from {REMOTE}",
             )
-            if env.call(request) is None:
+            if connection.call(request) is None:
                 raise Error(f"{self.id} changed while it was brought over", hint="Try again.")
-            fetch(repository, env.connection, env.id)
+            fetch(repository, connection.worker, env.id)
         except BaseException:
             with suppress(Error):
                 env.delete(force=True)
@@ -113,13 +114,15 @@ class Migrant:
             "notes", f"--ref={_STATE_NOTES}", "show", self.tip, check=False
         )
         with suppress(ValueError):
-            # Its first releases kept a list of states, without a config.
+            # container-use's first releases kept a list of states, without a config.
             if isinstance(state := json.loads(note), dict):
                 return {key: value for key, value in state.items() if value}
         return {}
 
 
-def migrants(project: "Project") -> dict[str, Migrant]:
+def find_environments(project: Project) -> dict[str, ContainerUseEnvironment]:
     tips = project.repository.refs(_BRANCHES)
     ids = {ref.removeprefix(_BRANCHES): tip for ref, tip in tips.items()}
-    return {id: Migrant(project, id, tip) for id, tip in ids.items() if id != "HEAD"}
+    return {
+        id: ContainerUseEnvironment(project, id, tip) for id, tip in ids.items() if id != "HEAD"
+    }

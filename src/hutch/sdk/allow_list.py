@@ -25,5 +25,5 @@ def lock_network(env: EnvironmentConnection, *, write: bool) -> list[str]:
             delete(trial, force=True)
         rules = sorted({*rules, *locked(config.network, attempts)})
     if write:
-        change_config(project, {"network": {"mode": "allow", "allow": rules}})  # type: ignore[arg-type]
+        change_config(project, {"network": {"mode": "allow", "allow": rules}})
     return rules

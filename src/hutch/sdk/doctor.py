@@ -1,25 +1,25 @@
-"""Checking all that Hutch needs, on the user's side and on the worker's."""
+"""Checking what Hutch needs, on the user's side and on the worker's."""
 
 import re
 import shutil
-import subprocess
 from contextlib import closing
 from pathlib import Path
 
 from hutch.client.config import load_config
 from hutch.client.connection.workers import Workers
+from hutch.client.git.command import git_version
 from hutch.client.git.repository import Repository
 from hutch.client.runners.fixes import worded_for
 from hutch.errors import Error
 from hutch.util.user_dirs import state_folder
 from hutch.wire.messages.worker import Diagnose, Finding
 
-_OLDEST_GIT = (2, 38)
+_MIN_GIT_VERSION = (2, 38)
 
 
-def examine(runner: str | None = None) -> list[Finding]:
+def diagnose(runner: str | None = None) -> list[Finding]:
     """Works outside a repository too."""
-    findings = [_git()]
+    findings = [_check_git()]
     try:
         repository = Repository.discover(Path.cwd())
     except Error:
@@ -33,8 +33,8 @@ def examine(runner: str | None = None) -> list[Finding]:
     with closing(Workers(state_folder())) as workers:
         try:
             worker = workers.place(runner)
-            said = workers.connection(worker).call(Diagnose())
-            findings += (worded_for(worker, each) for each in said)
+            reported = workers.connection(worker).call(Diagnose())
+            findings += (worded_for(worker, each) for each in reported)
         except Error as error:
             findings.append(Finding("worker", False, error.message, error.hint))
     skopeo = shutil.which("skopeo")
@@ -42,12 +42,13 @@ def examine(runner: str | None = None) -> list[Finding]:
     return [*findings, Finding("skopeo", bool(skopeo), detail, "Install `skopeo`.", required=False)]
 
 
-def _git() -> Finding:
+def _check_git() -> Finding:
     if not shutil.which("git"):
         return Finding("git", False, "not on PATH", "Install `git`.")
-    version = subprocess.run(["git", "--version"], capture_output=True, text=True).stdout
-    version = version.strip().removeprefix("git version ")
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
+    version = git_version()
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _MIN_GIT_VERSION:
         detail = f"{version or 'an unknown version'} cannot merge or apply"
-        return Finding("git", False, detail, "Install git {}.{} or newer.".format(*_OLDEST_GIT))
+        return Finding(
+            "git", False, detail, "Install git {}.{} or newer.".format(*_MIN_GIT_VERSION)
+        )
     return Finding("git", True, version)

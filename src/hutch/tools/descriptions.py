@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from hutch.client.config.container_use import as_container_use
 from hutch.core.config import Config, Service
+from hutch.core.container_use import as_container_use
 from hutch.core.environments import Details
 from hutch.core.records import Step
 from hutch.errors import InvalidInput

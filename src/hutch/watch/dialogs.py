@@ -1,4 +1,4 @@
-"""Questions that the screen asks."""
+"""The modal dialogs of the screen."""
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -8,7 +8,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
 
-class Confirm(ModalScreen[bool]):
+class ConfirmDialog(ModalScreen[bool]):
     BINDINGS = [Binding("y", "dismiss(True)"), Binding("n,escape", "dismiss(False)")]
 
     def __init__(self, question: str) -> None:
@@ -21,7 +21,7 @@ class Confirm(ModalScreen[bool]):
             yield Static("[b]y[/] yes   [b]n[/] no")
 
 
-class Ask(ModalScreen[str]):
+class InputDialog(ModalScreen[str]):
     BINDINGS = [Binding("escape", "dismiss('')")]
 
     def __init__(self, question: str) -> None:

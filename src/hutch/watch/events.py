@@ -1,4 +1,4 @@
-"""Changes to environments, told one event at a time."""
+"""Changes to environments as a stream of events, for `hutch watch --plain` and `--json`."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,7 +21,7 @@ class Event(Struct, frozen=True):
     event: Literal["present", "running", "step", "status", "ports", "deleted"]
     text: str
     status: Status | None = None
-    """The environment's, after the event."""
+    """The environment's status after the event."""
     step: int | None = None
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
 
@@ -30,9 +30,9 @@ class Event(Struct, frozen=True):
 
 
 def events(project: Project) -> Iterator[Event]:
-    """Each environment as it is first seen, then whatever happens to it. This never ends."""
+    """An event for each environment when it is first seen, then for each change. It never ends."""
     seen = {summary.id: summary for summary in project.list()}
-    yield from map(_present, seen.values())
+    yield from map(_presence_event, seen.values())
     with Watcher(project) as watcher:
         while change := watcher.next():
             before, now = seen.pop(change.env, None), change.summary
@@ -41,22 +41,22 @@ def events(project: Project) -> Iterator[Event]:
                 continue
             seen[now.id] = now
             if before is None:
-                yield _present(now)
+                yield _presence_event(now)
                 continue
-            with suppress(NotFound):  # Deleted since; that is the next change.
-                yield from _between(Environment(project, now.id, now.runner), before, now)
+            with suppress(NotFound):  # It was deleted meanwhile, which the next change reports.
+                yield from _events_between(Environment(project, now.id, now.runner), before, now)
 
 
 def ports_text(tunnels: dict[int, int]) -> str:
     return ", ".join(f"{port} → 127.0.0.1:{local}" for port, local in sorted(tunnels.items()))
 
 
-def _present(summary: Summary) -> Event:
+def _presence_event(summary: Summary) -> Event:
     text = f"({summary.status}) {one_line(summary.title, 100)}".rstrip()
     return Event(summary.id, "present", text, summary.status, summary.step)
 
 
-def _between(env: Environment, before: Summary, now: Summary) -> Iterator[Event]:
+def _events_between(env: Environment, before: Summary, now: Summary) -> Iterator[Event]:
     if now.step > before.step:
         for step in env.steps(before.step + 1, now.step):
             yield Event(env.id, "step", step_line(step, 160).strip(), now.status, step.step)

@@ -3,18 +3,18 @@
 from rich.text import Text
 
 from hutch.core.environments import Status, Summary
-from hutch.core.records import Step
+from hutch.core.records import Actor, Step, StepKind
 from hutch.core.text import counted, one_line, without_escapes
 from hutch.records.summaries import has_failed, headline
 from hutch.records.text import render_step
+from hutch.sdk.activity import running_output
 from hutch.sdk.environment import Environment
 from hutch.watch.events import ports_text
-from hutch.wire.messages.commands import Peek
 
 COLUMNS = ("Environment", "Status", "Title", "Step", "Running", "Ports")
 
-_MOST_LINES = 2000
-_LONGEST_LINE = 1000
+_MAX_LINES = 2000
+_MAX_LINE_LENGTH = 1000
 _LOG_LINES = 40
 _STATUS_STYLES: dict[Status, str] = {
     "working": "cyan",
@@ -38,22 +38,22 @@ def row(summary: Summary, tunnels: dict[int, int]) -> list[Text]:
 
 
 def step_label(step: Step) -> Text:
-    style = "red" if has_failed(step) else "yellow" if step.actor == "user" else ""
-    label = f"say {step.explanation}" if step.kind == "message" else headline(step)
+    style = "red" if has_failed(step) else "yellow" if step.actor == Actor.USER else ""
+    label = f"say {step.explanation}" if step.kind == StepKind.MESSAGE else headline(step)
     return Text.assemble((f"{step.step:>3} ", "dim"), (one_line(label, 80), style))
 
 
 def step_text(step: Step) -> Text:
-    return _coloured(render_step(step, full=True, color=True))
+    return _from_ansi(render_step(step, full=True, color=True))
 
 
 def running_text(env: Environment, command: str) -> Text:
-    output = without_escapes(env.call(env.request(Peek))).splitlines()[-_LOG_LINES:]
+    output = without_escapes(running_output(env)).splitlines()[-_LOG_LINES:]
     return Text.assemble((f"$ {one_line(command, 200)}", "bold cyan"), "\n", "\n".join(output))
 
 
 def diff_text(env: Environment) -> Text:
-    return _coloured(env.diff(color=True) or "No changes.")
+    return _from_ansi(env.diff(color=True) or "No changes.")
 
 
 def processes_text(env: Environment) -> Text:
@@ -67,9 +67,9 @@ def processes_text(env: Environment) -> Text:
     return text or Text("Nothing has run in the background.")
 
 
-def _coloured(text: str) -> Text:
-    """Text whose only escape sequences are Hutch's own colours."""
+def _from_ansi(text: str) -> Text:
+    """The only escape sequences in `text` must be Hutch's own colours."""
     lines = text.splitlines()
-    if len(lines) > _MOST_LINES:
-        lines[_MOST_LINES:] = [f"... and {counted(len(lines) - _MOST_LINES, 'more line')}"]
-    return Text("\n").join(Text.from_ansi(line[:_LONGEST_LINE]) for line in lines)
+    if len(lines) > _MAX_LINES:
+        lines[_MAX_LINES:] = [f"... and {counted(len(lines) - _MAX_LINES, 'more line')}"]
+    return Text("\n").join(Text.from_ansi(line[:_MAX_LINE_LENGTH]) for line in lines)

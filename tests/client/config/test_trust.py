@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hutch.client.config.bounds import capped_by, loosenings
+from hutch.client.config.bounds import capped_by, relaxed_bounds
 from hutch.client.config.editing import change_config
 from hutch.client.config.sources import project_source
 from hutch.client.config.trust import Trust
@@ -223,7 +223,7 @@ def test_neither_a_cap_nor_trust_lets_the_network_grow_unseen(first, second):
     old, new = Config(network=first), Config(network=second)
 
     assert reach(capped_by(new, old).network) <= reach(first) & reach(second)
-    assert reach(second) <= reach(first) or any(loosenings(old, new))
+    assert reach(second) <= reach(first) or any(relaxed_bounds(old, new))
 
 
 def test_json_lists_what_waits_and_agrees_only_with_yes(repo, cli):

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from hutch.client.host.settings import survey
-from hutch.sdk.doctor import examine
+from hutch.sdk.doctor import diagnose
 
 
 def test_asking_the_package_tools_is_announced_and_done_once(tmp_path):
@@ -28,6 +28,6 @@ def test_doctor_knows_a_git_that_cannot_merge(project, tmp_path, monkeypatch, ve
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.chdir(tmp_path)
 
-    (finding,) = [each for each in examine() if each.need == "git"]
+    (finding,) = [each for each in diagnose() if each.need == "git"]
     assert finding.ok is is_enough
     assert version in finding.detail

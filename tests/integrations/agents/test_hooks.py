@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hutch.integrations.agents.hooks import record
+from hutch.integrations.agents.hooks import record_hook_event
 from hutch.tools.descriptions import introduce
 
 
@@ -10,7 +10,7 @@ from hutch.tools.descriptions import introduce
 def send(repo):
     def send(event, **fields):
         common = {"hook_event_name": event, "session_id": str(repo.path), "cwd": str(repo.path)}
-        record("claude", json.dumps(common | fields).encode())
+        record_hook_event("claude", json.dumps(common | fields).encode())
 
     return send
 

@@ -83,7 +83,7 @@ class Desk:
         return {p: p.read_bytes() for p in found if p.is_file() and ".git" not in p.parts}
 
     def set_up(self, agent, **options):
-        return set_up(self.repository, agent, **options)
+        return set_up(self.repository.root, agent, **options)
 
 
 @pytest.fixture
@@ -264,9 +264,10 @@ def test_a_link_out_of_the_repository_is_not_written_through(desk):
 
 
 def test_the_command_works_from_a_subfolder(desk, cli):
-    done = cli("setup", "Claude Code", cwd=desk.path("src"))
+    done = cli("setup", "claude", cwd=desk.path("src"))
 
     assert "wrote .mcp.json" in done.stdout
     assert "set up already" in cli("config", "agent", "claude").stderr
     assert "Did you mean codex?" in cli("setup", "codx", check=False).stderr
+    assert "Did you mean claude?" in cli("setup", "Claude Code", check=False).stderr
     assert cli("setup", check=False).returncode == 2

@@ -1,14 +1,14 @@
 import click
 
 from hutch.cli.arguments import json_option, optional_env_argument
-from hutch.cli.choosing import chosen_state
-from hutch.cli.taking import (
+from hutch.cli.default_environment import environment_and_step
+from hutch.cli.review import (
     CommandWithPaths,
-    conclude,
     delete_option,
-    from_root,
+    finish_merge,
     hooks_option,
     paths_argument,
+    paths_from_root,
 )
 from hutch.core.text import counted
 
@@ -22,17 +22,17 @@ from hutch.core.text import counted
 def command(
     env: str | None, paths: tuple[str, ...], delete: bool, hooks: bool, as_json: bool
 ) -> None:
-    """Stage an environment's work, or some paths, without a commit.
+    """Stage an environment's work, or some paths, without committing.
 
     \b
-    hutch apply fancy-otter
-    hutch apply fancy-otter@7
-    hutch apply fancy-otter -- src/parser.py tests
+      hutch apply fancy-otter
+      hutch apply fancy-otter@7
+      hutch apply fancy-otter -- src/parser.py tests
     """
-    chosen, step = chosen_state(env)
-    taken = chosen.changes(step).apply(from_root(chosen, paths), hooks=hooks)
-    said = f"{chosen.id} is already applied: there is nothing new."
-    if taken.files:
-        files = counted(len(taken.files), "file")
-        said = f"Applied {files} from {chosen.id}. `git diff --cached` shows what is staged."
-    conclude(chosen, taken, said, delete=delete, as_json=as_json)
+    chosen, step = environment_and_step(env)
+    result = chosen.changes(step).apply(paths_from_root(chosen, paths), hooks=hooks)
+    summary = f"{chosen.id} is already applied: there is nothing new."
+    if result.files:
+        files = counted(len(result.files), "file")
+        summary = f"Applied {files} from {chosen.id}. `git diff --cached` shows what is staged."
+    finish_merge(chosen, result, summary, delete=delete, as_json=as_json)

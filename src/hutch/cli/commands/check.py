@@ -3,10 +3,10 @@ import sys
 import click
 
 from hutch.cli.arguments import current_project, json_option, optional_env_argument
-from hutch.cli.choosing import chosen_state
+from hutch.cli.default_environment import environment_and_step
 from hutch.cli.output import print_json
 from hutch.core.text import one_line, printable
-from hutch.errors import NotFound
+from hutch.sdk.config import ProjectConfig
 
 
 @click.command()
@@ -17,19 +17,10 @@ def command(env: str | None, names: tuple[str, ...], as_json: bool) -> None:
     """Run the project's checks on an environment's work.
 
     The commands come from [checks] in your own checkout, and run in a fork that is thrown away.
-    The status is 1 if one fails. With ENV@N, they run on the state after step N.
+    The exit status is 1 if one fails. With ENV@N, they run on the state after step N.
     """
-    chosen, step = chosen_state(env)
-    checks = current_project().config().checks
-    if not checks:
-        raise NotFound(
-            "the project has no checks",
-            hint='Add them under [checks] in .hutch/config.toml, such as test = "pytest -q".',
-        )
-    for name in names:
-        if name not in checks:
-            raise NotFound(f"there is no check {name!r}", hint=f"There are: {', '.join(checks)}.")
-    results = chosen.check({name: checks[name] for name in names or checks}, step=step)
+    chosen, step = environment_and_step(env)
+    results = chosen.check(ProjectConfig(current_project()).checks(names), step=step)
     if as_json:
         print_json(results)
     for check in () if as_json else results:

@@ -7,8 +7,9 @@ from hutch.cli.arguments import env_argument, environment
 @env_argument
 @click.argument("destination", metavar="DEST")
 def command(env: str, destination: str) -> None:
-    """Write an environment as an OCI image, with no secret in it.
+    """Save an environment as an OCI image, without its secrets.
 
-    DEST is REGISTRY/NAME:TAG, FILE.tar (for `docker load`) or oci:DIR. Prints the image's name.
+    DEST is REGISTRY/NAME:TAG, FILE.tar (for `docker load`) or oci:DIR. The command prints the
+    image's name.
     """
     click.echo(environment(env).checkpoint(destination))

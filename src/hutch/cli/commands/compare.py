@@ -1,8 +1,10 @@
 import click
 
 from hutch.cli.arguments import current_project, envs_argument, json_option
+from hutch.cli.comparison_table import print_comparison
 from hutch.cli.output import print_json
 from hutch.errors import NotFound
+from hutch.sdk.comparison import compare
 
 
 @click.command()
@@ -10,12 +12,11 @@ from hutch.errors import NotFound
 @click.option("--no-checks", is_flag=True, help="Do not run the project's checks.")
 @json_option
 def command(envs: tuple[str, ...], no_checks: bool, as_json: bool) -> None:
-    """Set attempts side by side: checks, diff, time and cost.
+    """Compare environments by checks, diff size, time and cost.
 
-    With no ENV, all environments are compared. `hutch apply` takes one, or paths from several.
+    With no ENV, all environments are compared. `hutch apply` can then take the work of one, or
+    some paths from each.
     """
-    from hutch.cli.comparing import print_comparison
-    from hutch.sdk.comparison import compare
 
     project = current_project()
     named = {env.id: env for env in map(project.get, envs)}

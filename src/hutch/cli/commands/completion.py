@@ -1,6 +1,7 @@
 import re
 
 import click
+from click.shell_completion import get_completion_class
 
 _POWERSHELL = """\
 Register-ArgumentCompleter -Native -CommandName NAME -ScriptBlock {
@@ -14,14 +15,13 @@ Register-ArgumentCompleter -Native -CommandName NAME -ScriptBlock {
 
 @click.command("completion")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish", "powershell"]))
-@click.option("--command-name", default="hutch", help="The name under which you call Hutch.")
+@click.option("--command-name", default="hutch", help="Complete this name, if you use an alias.")
 def command(shell: str, command_name: str) -> None:
-    """Print a script that completes commands and ids.
+    """Print a shell script that completes commands and ids.
 
     \b
       eval "$(hutch completion bash)"
     """
-    from click.shell_completion import get_completion_class
 
     if not re.fullmatch(r"[\w.-]+", command_name):
         raise click.BadParameter("that cannot name a command", param_hint="--command-name")

@@ -1,7 +1,6 @@
-"""The subcommands and their arguments are container-use's."""
+"""`hutch config`. Apart from `schema`, its subcommands and their arguments are container-use's."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+import json
 
 import click
 
@@ -13,15 +12,13 @@ from hutch.cli.arguments import (
     optional_env_argument,
 )
 from hutch.cli.commands import setup
-from hutch.cli.output import print_json, tell, warn
+from hutch.cli.output import inform, print_json, warn
+from hutch.core.container_use import as_container_use, hutch_only_settings
 from hutch.core.text import printable
-from hutch.errors import NotFound
+from hutch.sdk.config import CommandList, NamedTable, ProjectConfig, effective_image, json_schema
 
-if TYPE_CHECKING:
-    from hutch.core.config import Config
-
-_TAKES_DASHES = {"ignore_unknown_options": True}
-_ROWS = {
+_ARGUMENTS_MAY_START_WITH_DASH = {"ignore_unknown_options": True}
+_ROW_TITLES = {
     "base_image": "Base Image",
     "workdir": "Workdir",
     "setup_commands": "Setup Commands",
@@ -35,7 +32,8 @@ _ROWS = {
 def command() -> None:
     """Show or change the project's config.
 
-    Changes go to .hutch/config.toml, whose comments are kept. They reach new environments only.
+    Changes are written to .hutch/config.toml and keep its comments. They apply only to new
+    environments.
     """
 
 
@@ -46,21 +44,16 @@ command.add_command(setup.command, "agent")
 @optional_env_argument
 @json_option
 def show(env: str | None, as_json: bool) -> None:
-    """Show what a new environment gets, or what ENV has."""
-    import json
-
-    from hutch.client.config.container_use import as_container_use, beyond_container_use
-    from hutch.client.config.sources import project_source
-
-    config = environment(env).inspect().config if env else _config()
-    shared = {"base_image": _image(config)} | as_container_use(config)
-    rest = beyond_container_use(config)
-    if not env and (warning := project_source(current_project().repository.root).warning):
+    """Show the config that a new environment gets, or that ENV has."""
+    config = environment(env).inspect().config if env else _config().preview()
+    shared = {"base_image": effective_image(config)} | as_container_use(config)
+    rest = hutch_only_settings(config)
+    if not env and (warning := _config().warning()):
         warn(warning)
     if as_json:
         print_json(shared | rest)
         return
-    for key, title in _ROWS.items():
+    for key, title in _ROW_TITLES.items():
         value = shared.get(key, "(none)")
         if isinstance(value, list):
             click.echo(f"{title}:")
@@ -73,139 +66,136 @@ def show(env: str | None, as_json: bool) -> None:
             click.echo(printable(f"{title:<24}{json.dumps(value, ensure_ascii=False)}"))
 
 
+@command.command()
+@click.option("--user", is_flag=True, help="Describe your own config file instead of a project's.")
+def schema(user: bool) -> None:
+    """Print the JSON Schema of .hutch/config.toml.
+
+    An editor uses it to complete, describe and check keys. With Taplo or Even Better TOML, save it
+    beside the config, and make `#:schema ./config.schema.json` the config's first line.
+
+    \b
+      hutch config schema > .hutch/config.schema.json
+    """
+    print_json(json_schema(user=user))
+
+
 @command.command("import")
 @env_argument
 def import_(env: str) -> None:
-    """Make ENV's image, commands, variables and services the project's."""
-    from hutch.client.config.editing import import_config
-
-    found = environment(env)
-    changed = import_config(found.project, found.inspect().config)
-    tell(f"Imported {', '.join(changed)} from {found.id}." if changed else "Nothing differs.")
+    """Copy ENV's image, commands, variables and services into the config."""
+    source = environment(env)
+    changed = _config().import_from(source.inspect().config)
+    inform(f"Imported {', '.join(changed)} from {source.id}." if changed else "Nothing differs.")
 
 
 @command.group("base-image")
 def base_image() -> None:
-    """The image that environments start from."""
+    """Show or change the image that environments start from."""
 
 
 @base_image.command("set")
 @click.argument("image")
 def set_image(image: str) -> None:
-    """Choose the image."""
-    _change({"image": image}, f"The image is now {image}.")
+    """Set the image."""
+    _config().set_image(image)
+    inform(f"The image is now {image}.")
 
 
 @base_image.command("get")
 @json_option
 def get_image(as_json: bool) -> None:
     """Print the image's name."""
+    image = effective_image(_config().preview())
     if as_json:
-        print_json(_image(_config()))
+        print_json(image)
     else:
-        click.echo(printable(_image(_config())))
+        click.echo(printable(image))
 
 
 @base_image.command("reset")
 def reset_image() -> None:
     """Go back to the default image."""
-    _change({"image": None}, "The image is the default again.")
+    _config().set_image(None)
+    inform("The image is the default again.")
 
 
-def _command_list(key: str, meaning: str) -> click.Group:
-    group = click.Group(f"{key}-command", help=meaning)
+def _command_list_group(key: CommandList, help: str) -> click.Group:
+    group = click.Group(f"{key}-command", help=help)
 
-    @group.command(context_settings=_TAKES_DASHES)
+    @group.command(context_settings=_ARGUMENTS_MAY_START_WITH_DASH)
     @click.argument("line", metavar="COMMAND")
     def add(line: str) -> None:
-        """Add a command at the end."""
-        _change({key: [*getattr(_config(), key), line]}, f"Added to `{key}`: {line}")
+        """Add a command at the end of the list."""
+        _config().add_command(key, line)
+        inform(f"Added to `{key}`: {line}")
 
-    @group.command(context_settings=_TAKES_DASHES)
+    @group.command(context_settings=_ARGUMENTS_MAY_START_WITH_DASH)
     @click.argument("line", metavar="COMMAND")
     def remove(line: str) -> None:
-        """Remove a command, wherever it stands."""
-        if line.strip() not in (lines := getattr(_config(), key)):
-            raise NotFound(f"`{key}` has no command {line!r}", hint="`list` shows them.")
-        kept = [each for each in lines if each != line.strip()]
-        _change({key: kept}, f"Removed from `{key}`: {line}")
+        """Remove a command from the list."""
+        _config().remove_command(key, line)
+        inform(f"Removed from `{key}`: {line}")
 
-    _add_list_and_clear(group, key, f"{key}_commands", [])
+    _add_list_and_clear(group, key, f"{key}_commands", f"{key} commands")
     return group
 
 
-def _named_values(name: str, key: str, meaning: str, wrap: Callable[[str], object]) -> click.Group:
-    group = click.Group(name, help=meaning)
+def _named_table_group(name: str, key: NamedTable, noun: str, help: str) -> click.Group:
+    group = click.Group(name, help=help)
 
-    @group.command("set", context_settings=_TAKES_DASHES)
+    @group.command(
+        "set", context_settings=_ARGUMENTS_MAY_START_WITH_DASH, help=f"Add or replace a {noun}."
+    )
     @click.argument("entry", metavar="KEY")
     @click.argument("value")
     def set_(entry: str, value: str) -> None:
-        """Add one, or replace it."""
-        _change({key: {entry: wrap(value)}}, f"Set {entry} in `{key}`.")
+        _config().set_entry(key, entry, value)
+        inform(f"Set {entry} in `{key}`.")
 
-    @group.command()
+    @group.command(help=f"Remove a {noun}.")
     @click.argument("entry", metavar="KEY")
     def unset(entry: str) -> None:
-        """Remove one."""
-        from hutch.client.config.sources import project_source
+        _config().remove_entry(key, entry)
+        inform(f"Removed {entry} from `{key}`.")
 
-        if entry not in project_source(current_project().repository.root).settings.get(key, {}):
-            raise NotFound(f"the project's `{key}` has no {entry!r}", hint="`list` shows them.")
-        _change({key: {entry: None}}, f"Removed {entry} from `{key}`.")
-
-    _add_list_and_clear(group, key, key, None)
+    _add_list_and_clear(group, key, key, f"{noun}s")
     return group
 
 
-def _add_list_and_clear(group: click.Group, key: str, shown_as: str, empty: object) -> None:
-    @group.command("list")
+def _add_list_and_clear(
+    group: click.Group, key: CommandList | NamedTable, container_use_key: str, plural: str
+) -> None:
+    @group.command("list", help=f"List the {plural}.")
     @json_option
     def list_(as_json: bool) -> None:
-        """Show them."""
-        from hutch.client.config.container_use import as_container_use
-
-        lines = as_container_use(_config()).get(shown_as, [])
+        lines = as_container_use(_config().preview()).get(container_use_key, [])
         if as_json:
             print_json(lines)
         elif lines:
             _print_numbered(lines)
         else:
-            tell(f"`{key}` is empty.")
+            inform(f"`{key}` is empty.")
 
-    @group.command()
+    @group.command(help=f"Remove all {plural}.")
     def clear() -> None:
-        """Remove them all."""
-        _change({key: empty}, f"Emptied `{key}`.")
+        _config().clear(key)
+        inform(f"Emptied `{key}`.")
 
 
 for _group in (
-    _command_list("setup", "Commands that run before the source arrives."),
-    _command_list("install", "Commands that run after the source arrives."),
-    _named_values("env", "env", "Variables that every command gets.", str),
-    _named_values("secret", "secrets", "Secrets, by reference.", lambda source: {"from": source}),
+    _command_list_group("setup", "Edit the commands that run before the source arrives."),
+    _command_list_group("install", "Edit the commands that run after the source arrives."),
+    _named_table_group("env", "env", "variable", "Edit the variables that every command gets."),
+    _named_table_group(
+        "secret", "secrets", "secret", "Edit the secrets. A value is a reference, like env://NAME."
+    ),
 ):
     command.add_command(_group)
 
 
-def _config() -> "Config":
-    from hutch.client.config import preview_config
-
-    return preview_config(current_project().repository.root)
-
-
-def _image(config: "Config") -> str:
-    from hutch.client.runners.names import default_runner
-    from hutch.core.image_names import default_image
-
-    return config.image or default_image(config.runner or default_runner())
-
-
-def _change(changes: dict[str, Any], outcome: str) -> None:
-    from hutch.client.config.editing import change_config
-
-    change_config(current_project(), changes)
-    tell(outcome)
+def _config() -> ProjectConfig:
+    return ProjectConfig(current_project())
 
 
 def _print_numbered(lines: list[str], indent: str = "") -> None:

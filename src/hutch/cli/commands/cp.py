@@ -1,6 +1,6 @@
 import click
 
-from hutch.cli.arguments import environment, why_option
+from hutch.cli.arguments import environment, explanation_option
 from hutch.cli.output import warn
 from hutch.core.names import split_step
 
@@ -8,11 +8,12 @@ from hutch.core.names import split_step
 @click.command("cp")
 @click.argument("source", metavar="SRC")
 @click.argument("destination", metavar="DEST")
-@why_option
-def command(source: str, destination: str, why: str) -> None:
+@explanation_option
+def command(source: str, destination: str, explanation: str) -> None:
     """Copy files into or out of an environment.
 
-    The inside is written ENV:PATH. Write ./a:b for a file of yours with a colon in its name.
+    A path in an environment is written ENV:PATH. For a local file with a colon in its name, write
+    ./a:b.
 
     \b
       hutch cp notes.txt ENV:docs/
@@ -20,11 +21,11 @@ def command(source: str, destination: str, why: str) -> None:
     """
     if "-" in (source, destination):
         raise click.UsageError("To pipe a file, use `hutch exec`. Write ./- for a file named -.")
-    match _inside(source), _inside(destination):
+    match _environment_path(source), _environment_path(destination):
         case None, (name, path):
             if "@" in name:
                 raise click.UsageError("An earlier step cannot be changed. Fork it first.")
-            for note in environment(name).copy_in(source, path, explanation=why).notes:
+            for note in environment(name).copy_in(source, path, explanation=explanation).notes:
                 warn(note)
         case (name, path), None:
             name, step = split_step(name)
@@ -33,6 +34,6 @@ def command(source: str, destination: str, why: str) -> None:
             raise click.UsageError("Exactly one of SRC and DEST must be ENV:PATH.")
 
 
-def _inside(argument: str) -> tuple[str, str] | None:
+def _environment_path(argument: str) -> tuple[str, str] | None:
     name, colon, path = argument.partition(":")
     return (name, path) if colon and name and "/" not in name else None

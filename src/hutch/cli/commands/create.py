@@ -4,15 +4,15 @@ from hutch.cli.arguments import current_project, json_option, runner_option
 from hutch.cli.output import print_json, warn
 from hutch.core.text import counted
 
-_MOST_NAMED = 20
+_MAX_LISTED = 20
 
 
 @click.command("create")
 @click.argument("title", default="")
-@click.option("--name", metavar="ID", help="The id, instead of a made-up one.")
-@click.option("--from", "from_ref", default="HEAD", metavar="REF", help="The commit to start from.")
-@click.option("--dirty", is_flag=True, help="Bring uncommitted work along.")
-@click.option("--image", help="The image, instead of the config's.")
+@click.option("--name", metavar="ID", help="Use this id instead of a random one.")
+@click.option("--from", "from_ref", default="HEAD", metavar="REF", help="Start from this commit.")
+@click.option("--dirty", is_flag=True, help="Include your uncommitted changes.")
+@click.option("--image", help="Use this image instead of the config's.")
 @runner_option
 @json_option
 def command(
@@ -24,7 +24,7 @@ def command(
     runner: str | None,
     as_json: bool,
 ) -> None:
-    """Make an environment, and print its id.
+    """Create an environment and print its id.
 
     \b
       env=$(hutch create "Fix the parser")
@@ -34,11 +34,10 @@ def command(
     env = project.create(
         title, name=name, from_ref=from_ref, dirty=dirty, image=image, runner=runner
     )
-    if not dirty and from_ref == "HEAD" and (left := project.repository.uncommitted()):
-        lines = [
-            f"left out {counted(len(left), 'uncommitted change')} (--dirty brings them along):"
-        ]
-        lines += left[:_MOST_NAMED] + ["..."] * (len(left) > _MOST_NAMED)
+    if not dirty and from_ref == "HEAD" and (uncommitted := project.repository.uncommitted()):
+        changes = counted(len(uncommitted), "uncommitted change")
+        lines = [f"left out {changes} (--dirty brings them along):"]
+        lines += uncommitted[:_MAX_LISTED] + ["..."] * (len(uncommitted) > _MAX_LISTED)
         warn("\n  ".join(lines))
     if as_json:
         print_json(env.inspect())

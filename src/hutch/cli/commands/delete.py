@@ -1,24 +1,22 @@
-from typing import TYPE_CHECKING
-
 import click
 
 from hutch.cli.arguments import current_project, envs_argument
-from hutch.cli.output import agrees, report_error, tell
+from hutch.cli.output import confirm, inform, report_error
 from hutch.errors import Error, UnmergedWork
-
-if TYPE_CHECKING:
-    from hutch.sdk.environment import Environment
+from hutch.sdk.environment import Environment
 
 
 @click.command("delete")
 @envs_argument
-@click.option("--all", "everything", is_flag=True, help="Every environment of this repository.")
-@click.option("-f", "--force", is_flag=True, help="Even if it has work that is not merged.")
+@click.option(
+    "--all", "everything", is_flag=True, help="Delete every environment of this repository."
+)
+@click.option("-f", "--force", is_flag=True, help="Delete even if work is not merged.")
 def command(envs: tuple[str, ...], everything: bool, force: bool) -> None:
-    """Delete environments (also `discard`).
+    """Delete environments. `discard` does the same.
 
-    Work that is not merged needs --force or a yes. The records of merged work stay until they are
-    pruned.
+    If work is not merged, you must confirm or give --force. The records of merged work stay until
+    they are pruned.
     """
     if bool(envs) == everything:
         raise click.UsageError("Name the environments, or give --all.")
@@ -35,11 +33,11 @@ def command(envs: tuple[str, ...], everything: bool, force: bool) -> None:
         raise SystemExit(1)
 
 
-def _delete(env: "Environment", force: bool) -> None:
+def _delete(env: Environment, force: bool) -> None:
     try:
         env.delete(force=force)
     except UnmergedWork:
-        if not agrees(f"{env.id} has work that is not merged. Delete it anyway?"):
+        if not confirm(f"{env.id} has work that is not merged. Delete it anyway?"):
             raise
         env.delete(force=True)
-    tell(f"Deleted {env.id}.")
+    inform(f"Deleted {env.id}.")

@@ -5,30 +5,30 @@ import sys
 import click
 
 from hutch.cli.arguments import json_option, optional_env_argument
-from hutch.cli.choosing import chosen_state
+from hutch.cli.default_environment import environment_and_step
 from hutch.cli.output import print_json, warn
-from hutch.cli.taking import CommandWithPaths, from_root, paths_argument
+from hutch.cli.review import CommandWithPaths, paths_argument, paths_from_root
 from hutch.core.text import printable
 
-# What a terminal at the end of a pipe would act on. Line endings and encodings stay as they are.
-_CONTROLS = re.compile(rb"[\x00-\x08\x0e-\x1f\x7f]|\r(?!\n)|\xc2[\x80-\x9f]")
+# A terminal at the end of a pipe would act on these. Line endings and encodings are not touched.
+_CONTROL_CHARACTERS = re.compile(rb"[\x00-\x08\x0e-\x1f\x7f]|\r(?!\n)|\xc2[\x80-\x9f]")
 
 
 @click.command("diff", cls=CommandWithPaths)
 @optional_env_argument
 @paths_argument
-@click.option("--stat", is_flag=True, help="Only list the files, with the size of each change.")
+@click.option("--stat", is_flag=True, help="List only the files and the size of each change.")
 @click.option("--binary", is_flag=True, help="Print the exact patch, for `git apply`.")
 @json_option
 def command(
     env: str | None, paths: tuple[str, ...], stat: bool, binary: bool, as_json: bool
 ) -> None:
-    """Show the work in an environment that you have not taken yet.
+    """Show an environment's work that you have not merged or applied.
 
-    With ENV@N, the work as it was after step N.
+    ENV@N shows the work as it was after step N.
     """
-    chosen, step = chosen_state(env)
-    changes, wanted = chosen.changes(step), from_root(chosen, paths)
+    chosen, step = environment_and_step(env)
+    changes, wanted = chosen.changes(step), paths_from_root(chosen, paths)
     if as_json:
         print_json(changes.files_in(wanted))
     elif sys.stdout.isatty():
@@ -41,7 +41,7 @@ def command(
         click.echo(changes.patch(wanted), nl=False)
     else:
         patch = changes.patch(wanted, binary=False)
-        patch, count = _CONTROLS.subn(lambda found: rb"\x%02x" % found[0][-1], patch)
+        patch, count = _CONTROL_CHARACTERS.subn(lambda found: rb"\x%02x" % found[0][-1], patch)
         click.echo(patch, nl=False)
         if count:
             warn("control characters are spelled out; --binary gives the exact patch")

@@ -5,16 +5,16 @@ import click
 from hutch.cli.arguments import json_option, runner_option
 from hutch.cli.output import print_json
 from hutch.core.text import printable
+from hutch.sdk.doctor import diagnose
 
 
 @click.command("doctor")
 @runner_option
 @json_option
 def command(runner: str | None, as_json: bool) -> None:
-    """Check all that Hutch needs, and print how to fix what is missing."""
-    from hutch.sdk.doctor import examine
+    """Check what Hutch needs, and say how to fix what is missing."""
 
-    findings = examine(runner)
+    findings = diagnose(runner)
     if as_json:
         print_json(findings)
     for each in () if as_json else findings:

@@ -3,50 +3,46 @@ import signal
 import stat
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import click
 
-from hutch.cli.arguments import env_argument, environment, why_option
-from hutch.cli.output import report_error, tell, warn
+from hutch.cli.arguments import env_argument, environment, explanation_option
+from hutch.cli.output import inform, report_error, warn
+from hutch.core.streams import Stream
 from hutch.errors import Error
-from hutch.wire.frames import CHUNK
-from hutch.wire.messages.base import Stream
+from hutch.sdk.commands import Cancellable
+from hutch.sdk.environment import Environment
 
-if TYPE_CHECKING:
-    from hutch.core.records import Step
-    from hutch.sdk.environment import Environment
-    from hutch.wire.connection import Call
-
-OWN_FAILURE = 125
+_HUTCH_FAILED = 125
+_READ_SIZE = 256 << 10
 
 
 @click.command("exec")
 @env_argument
 @click.argument("argv", nargs=-1, type=click.UNPROCESSED)
-@click.option("-c", "script", metavar="SCRIPT", help="A script for `sh`.")
-@why_option
+@click.option("-c", "script", metavar="SCRIPT", help="Run this script with `sh`.")
+@explanation_option
 @click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),
     metavar="S",
-    help="End it after this many seconds.",
+    help="Stop the command after S seconds.",
 )
-@click.option("--background", is_flag=True, help="Leave it running, and print its name.")
-@click.option("--name", help="The name of a background command.")
+@click.option("--background", is_flag=True, help="Run it in the background and print its name.")
+@click.option("--name", help="Give the background command this name.")
 @click.option(
     "--port",
     "ports",
     type=click.IntRange(1, 65535),
     multiple=True,
     metavar="P",
-    help="A port of a background command, to reach from this machine.",
+    help="Forward this port of the background command to this machine.",
 )
 def command(
     env: str,
     argv: tuple[str, ...],
     script: str | None,
-    why: str,
+    explanation: str,
     timeout: float | None,
     background: bool,
     name: str | None,
@@ -54,7 +50,7 @@ def command(
 ) -> None:
     """Run a command in an environment, as one step.
 
-    The exit status is the command's; 124 after a timeout; 125 if Hutch itself failed.
+    The exit status is the command's own. It is 124 after a timeout, and 125 if Hutch itself failed.
 
     \b
       hutch exec ENV -- pytest -q
@@ -69,20 +65,22 @@ def command(
     try:
         chosen = environment(env)
         if not background:
-            sys.exit(_run(chosen, line, why, timeout))
-        process = chosen.start(line, name=name, ports=ports, timeout=timeout, explanation=why)
+            sys.exit(_run(chosen, line, explanation, timeout))
+        process = chosen.start(
+            line, name=name, ports=ports, timeout=timeout, explanation=explanation
+        )
         click.echo(process.name)
         for port, host_port in chosen.ports().items() if ports else ():
-            tell(f"port {port} is at localhost:{host_port}")
+            inform(f"port {port} is at localhost:{host_port}")
     except Error as error:
         report_error(error)
-        sys.exit(OWN_FAILURE)
+        sys.exit(_HUTCH_FAILED)
 
 
-def _run(env: "Environment", line: str | list[str], why: str, timeout: float | None) -> int:
+def _run(env: Environment, line: str | list[str], explanation: str, timeout: float | None) -> int:
     ending_signal = 0
 
-    def cancel_on_signals(call: "Call[Step]") -> None:
+    def cancel_on_signals(call: Cancellable) -> None:
         def cancel(number: int, _: object) -> None:
             nonlocal ending_signal
             ending_signal = number
@@ -100,7 +98,7 @@ def _run(env: "Environment", line: str | list[str], why: str, timeout: float | N
     result = env.run(
         line,
         timeout=timeout,
-        explanation=why,
+        explanation=explanation,
         input=_piped_input(),
         on_output=show,
         on_start=cancel_on_signals,
@@ -117,4 +115,4 @@ def _piped_input() -> Iterator[bytes] | None:
         is_device = stat.S_ISCHR(os.fstat(0).st_mode)
     except OSError:
         return None
-    return None if is_device else iter(lambda: os.read(0, CHUNK), b"")
+    return None if is_device else iter(lambda: os.read(0, _READ_SIZE), b"")

@@ -3,17 +3,20 @@ import sys
 import click
 
 from hutch.cli.arguments import json_option, runner_option
-from hutch.cli.output import print_json, show_progress, tell
+from hutch.cli.output import inform, print_json, show_progress
 from hutch.core.text import printable
+from hutch.sdk.store import Store, configured_runner
 
 
 @click.command("fsck")
-@click.option("--repair", is_flag=True, help="Mend what can be mended, and say what was lost.")
+@click.option("--repair", is_flag=True, help="Repair what can be repaired, and say what was lost.")
 @runner_option
 @json_option
 def command(repair: bool, runner: str | None, as_json: bool) -> None:
-    """Check the store: images, layers, workspaces, journals and history."""
-    from hutch.sdk.store import Store, configured_runner
+    """Check the store for damage.
+
+    The check covers images, layers, workspaces, journals and git history.
+    """
 
     faults = Store(runner or configured_runner(), show_progress).check(repair=repair)
     if as_json:
@@ -25,5 +28,5 @@ def command(repair: bool, runner: str | None, as_json: bool) -> None:
             done = f"\n  Repaired. {fault.repair}" if fault.repair else ""
             click.echo(printable(f"{fault.subject}: {fault.problem}{done}"))
         if not repair:
-            tell("Run `hutch fsck --repair`.")
+            inform("Run `hutch fsck --repair`.")
     sys.exit(any(fault.repair is None for fault in faults))

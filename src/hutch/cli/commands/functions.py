@@ -1,5 +1,3 @@
-"""`hutch functions`."""
-
 import sys
 from typing import TYPE_CHECKING
 
@@ -7,7 +5,7 @@ import click
 
 from hutch.cli.arguments import complete_environment, current_project, environment, json_option
 from hutch.cli.output import print_json, print_table, report_error
-from hutch.cli.scopes import scope_options
+from hutch.cli.scope_options import scope_options
 from hutch.core.text import one_line
 
 if TYPE_CHECKING:
@@ -16,7 +14,12 @@ if TYPE_CHECKING:
 
 
 @click.command("functions")
-@click.option("--env", metavar="ENV", shell_complete=complete_environment, help="Ask its runner.")
+@click.option(
+    "--env",
+    metavar="ENV",
+    shell_complete=complete_environment,
+    help="Load modules on this environment's runner.",
+)
 @scope_options()
 @json_option
 def command(env: str | None, scope: "Scope", as_json: bool) -> None:
@@ -29,7 +32,7 @@ def command(env: str | None, scope: "Scope", as_json: bool) -> None:
     with Registry(current_project() if env is None else environment(env), scope) as registry:
         functions, problems = registry.functions(), registry.problems()
     if as_json:
-        print_json([_entry(each) for each in functions])
+        print_json([_as_json(each) for each in functions])
     else:
         print_table(
             ("NAME", "LAYER", "ON", "DOES"),
@@ -40,7 +43,7 @@ def command(env: str | None, scope: "Scope", as_json: bool) -> None:
     sys.exit(1 if problems else 0)
 
 
-def _entry(function: "Function") -> dict[str, object]:
+def _as_json(function: "Function") -> dict[str, object]:
     return {
         "name": function.name,
         "layer": function.layer,

@@ -9,10 +9,10 @@ from hutch.errors import Error
 @click.command(hidden=True)
 @click.argument("agent")
 def command(agent: str) -> None:
-    """Record a prompt or a reply. `hutch setup` has the agent call this."""
-    from hutch.integrations.agents.hooks import record
+    """Record a prompt or a reply. `hutch setup` makes the agent call this."""
+    from hutch.integrations.agents.hooks import record_hook_event
 
     try:
-        record(agent, sys.stdin.buffer.read())
-    except (Error, OSError) as error:  # A hook that fails would get in the agent's way.
+        record_hook_event(agent, sys.stdin.buffer.read())
+    except (Error, OSError) as error:  # A hook that fails would interrupt the agent.
         warn(f"not recorded: {error}")

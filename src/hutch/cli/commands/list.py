@@ -1,7 +1,7 @@
 import click
 
 from hutch.cli.arguments import current_project, json_option
-from hutch.cli.output import ago, print_json, print_table, tell, warn
+from hutch.cli.output import inform, print_json, print_table, time_ago, warn
 from hutch.core.text import one_line
 
 _TITLE_WIDTH = 40
@@ -9,10 +9,10 @@ _TITLE_WIDTH = 40
 
 @click.command("list")
 @click.option("-q", "--quiet", is_flag=True, help="Print only the ids.")
-@click.option("--no-trunc", is_flag=True, help="Print whole titles.")
+@click.option("--no-trunc", is_flag=True, help="Do not shorten titles.")
 @json_option
 def command(quiet: bool, no_trunc: bool, as_json: bool) -> None:
-    """List the repository's environments, the latest first."""
+    """List the repository's environments, most recently updated first."""
     project = current_project()
     summaries = project.list()
     if "local" in project.unreachable and not summaries:
@@ -24,12 +24,19 @@ def command(quiet: bool, no_trunc: bool, as_json: bool) -> None:
     elif quiet:
         click.echo("".join(f"{one_line(each.id)}\n" for each in summaries), nl=False)
     elif not summaries:
-        tell("No environments. `hutch create` makes one.")
+        inform("No environments. `hutch create` makes one.")
     else:
         columns = 6 if any(each.runner != "local" for each in summaries) else 5
         width = 0 if no_trunc else _TITLE_WIDTH
         rows = (
-            (s.id, one_line(s.title, width), s.status, ago(s.created), ago(s.updated), s.runner)
+            (
+                s.id,
+                one_line(s.title, width),
+                s.status,
+                time_ago(s.created),
+                time_ago(s.updated),
+                s.runner,
+            )
             for s in summaries
         )
         header = ("ID", "TITLE", "STATUS", "CREATED", "UPDATED", "RUNNER")

@@ -11,7 +11,7 @@ from hutch.core.text import without_escapes
 @click.command("logs")
 @env_argument
 @click.argument("name")
-@click.option("-f", "--follow", is_flag=True, help="Go on printing until it ends.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the process ends.")
 @json_option
 def command(env: str, name: str, follow: bool, as_json: bool) -> None:
     """Print the output of a background command or a service."""

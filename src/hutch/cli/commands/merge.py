@@ -1,15 +1,15 @@
 import click
 
 from hutch.cli.arguments import json_option, optional_env_argument
-from hutch.cli.choosing import chosen_state
-from hutch.cli.taking import conclude, delete_option, hooks_option, markers_option
+from hutch.cli.default_environment import environment_and_step
+from hutch.cli.review import delete_option, finish_merge, hooks_option, markers_option
 from hutch.core.text import counted
 
 
 @click.command("merge")
 @optional_env_argument
-@click.option("--squash", is_flag=True, help="Make one plain commit of all the work.")
-@click.option("-m", "--message", help="The commit's message.")
+@click.option("--squash", is_flag=True, help="Make one ordinary commit of all the work.")
+@click.option("-m", "--message", help="Use this commit message.")
 @delete_option
 @hooks_option
 @markers_option
@@ -26,14 +26,14 @@ def command(
     """Merge an environment's work into the current branch.
 
     Your uncommitted edits stay as they are. A conflict is left as an ordinary git conflict.
-    With ENV@N, the work as it was after step N.
+    ENV@N merges the work as it was after step N.
     """
-    chosen, step = chosen_state(env)
-    taken = chosen.changes(step).merge(
+    chosen, step = environment_and_step(env)
+    result = chosen.changes(step).merge(
         squash=squash, message=message, hooks=hooks, allow_markers=allow_markers
     )
-    said = f"{chosen.id} is already merged: there is nothing new."
-    if taken.commit:
-        files = counted(len(taken.files), "file")
-        said = f"Merged {chosen.id} as {taken.commit[:10]}: {files} changed."
-    conclude(chosen, taken, said, delete=delete, as_json=as_json)
+    summary = f"{chosen.id} is already merged: there is nothing new."
+    if result.commit:
+        files = counted(len(result.files), "file")
+        summary = f"Merged {chosen.id} as {result.commit[:10]}: {files} changed."
+    finish_merge(chosen, result, summary, delete=delete, as_json=as_json)

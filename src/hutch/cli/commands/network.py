@@ -1,16 +1,15 @@
-"""`hutch network`."""
-
 import click
 from msgspec.structs import asdict
 
 from hutch.cli.arguments import env_argument, environment, json_option
-from hutch.cli.output import print_json, print_table, tell
+from hutch.cli.output import inform, print_json, print_table
+from hutch.core.network.addresses import endpoint
 from hutch.core.text import counted
 
 
 @click.group("network")
 def command() -> None:
-    """See what an environment reached, and make that the project's list."""
+    """Show an environment's connections, or make an allow list of them."""
 
 
 @command.command("log")
@@ -19,13 +18,12 @@ def command() -> None:
 @json_option
 def log(env: str, refused: bool, as_json: bool) -> None:
     """List every connection that an environment tried."""
-    from hutch.core.network.addresses import endpoint
 
     entries = [each for each in environment(env).network_log() if not (refused and each[1].allowed)]
     if as_json:
         print_json([{"step": step, **asdict(attempt)} for step, attempt in entries])
     elif not entries:
-        tell("Nothing was refused." if refused else "No connection was tried.")
+        inform("Nothing was refused." if refused else "No connection was tried.")
     else:
         print_table(
             ["STEP", "HOST", "REQUEST", "TIMES", "OUTCOME"],
@@ -46,12 +44,12 @@ def log(env: str, refused: bool, as_json: bool) -> None:
 
 @command.command("lock")
 @env_argument
-@click.option("-n", "--dry-run", is_flag=True, help="Print the list, and change nothing.")
+@click.option("-n", "--dry-run", is_flag=True, help="Print the list without writing it.")
 @json_option
 def lock(env: str, dry_run: bool, as_json: bool) -> None:
-    """Allow new environments only the hosts that this one reached.
+    """Restrict new environments to the hosts that this one reached.
 
-    Replaces `network.allow` in .hutch/config.toml.
+    This replaces `network.allow` in .hutch/config.toml.
     """
     rules = environment(env).lock_network(write=not dry_run)
     if as_json:
@@ -59,4 +57,4 @@ def lock(env: str, dry_run: bool, as_json: bool) -> None:
     elif rules:
         click.echo("\n".join(rules))
     if not dry_run:
-        tell(f"The allow list in .hutch/config.toml now has {counted(len(rules), 'rule')}.")
+        inform(f"The allow list in .hutch/config.toml now has {counted(len(rules), 'rule')}.")

@@ -1,14 +1,14 @@
 import click
 
 from hutch.cli.arguments import env_argument, environment, json_option
-from hutch.cli.output import print_json, print_table, tell
+from hutch.cli.output import inform, print_json, print_table
 
 
 @click.command("ports")
 @env_argument
 @json_option
 def command(env: str, as_json: bool) -> None:
-    """Show where an environment's ports are on this machine."""
+    """Show the local address of each forwarded port."""
     chosen = environment(env)
     ports = sorted(chosen.ports().items())
     if as_json:
@@ -16,4 +16,6 @@ def command(env: str, as_json: bool) -> None:
     elif ports:
         print_table(("PORT", "ADDRESS"), [(port, f"127.0.0.1:{host}") for port, host in ports])
     else:
-        tell(f"No port is forwarded. Try `hutch exec {chosen.id} --background --port 3000 -- ...`.")
+        inform(
+            f"No port is forwarded. Try `hutch exec {chosen.id} --background --port 3000 -- ...`."
+        )

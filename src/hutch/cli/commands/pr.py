@@ -1,21 +1,34 @@
 import click
 
 from hutch.cli.arguments import env_argument, environment, json_option
-from hutch.cli.output import print_json, tell, warn
-from hutch.cli.taking import markers_option
+from hutch.cli.output import inform, print_json, warn
+from hutch.cli.review import markers_option
 from hutch.core.text import printable
 
 
 @click.command("pr")
 @env_argument
-@click.option("--title", help="By default the environment's.")
-@click.option("--base", metavar="BRANCH", help="What to merge into; by default where it started.")
-@click.option("--branch", metavar="BRANCH", help="What to push; by default hutch-ID.")
-@click.option("--remote", metavar="NAME|URL", help="By default the current branch's, or origin.")
-@click.option("--with", "program", type=click.Choice(["gh", "glab"]), help="The forge's program.")
-@click.option("--draft", is_flag=True, help="Open it as a draft.")
+@click.option("--title", help="Use this title instead of the environment's.")
+@click.option(
+    "--base",
+    metavar="BRANCH",
+    help="Merge into this branch. The default is the one that the environment started from.",
+)
+@click.option("--branch", metavar="BRANCH", help="Push to this branch instead of hutch-ID.")
+@click.option(
+    "--remote",
+    metavar="NAME|URL",
+    help="Use this remote. The default is the current branch's, or origin.",
+)
+@click.option(
+    "--with",
+    "program",
+    type=click.Choice(["gh", "glab"]),
+    help="Open the request with this program.",
+)
+@click.option("--draft", is_flag=True, help="Open the request as a draft.")
 @click.option("--no-checks", is_flag=True, help="Do not run the project's checks first.")
-@click.option("-n", "--dry-run", is_flag=True, help="Print the description, and send nothing.")
+@click.option("-n", "--dry-run", is_flag=True, help="Print the description and send nothing.")
 @click.option("--hooks", is_flag=True, help="Run git's pre-push hook.")
 @markers_option
 @json_option
@@ -35,7 +48,7 @@ def command(
 ) -> None:
     """Push the work as one commit, and open a pull request with gh or glab.
 
-    The description tells what was done, how the checks went and which hosts were contacted. Running
+    The description says what was done, how the checks went and which hosts were contacted. Running
     it again updates the branch and the description.
     """
     request = environment(env).pull_request(
@@ -55,7 +68,7 @@ def command(
     if as_json:
         print_json(request)
     elif dry_run:
-        tell(f"{request.title} ({request.branch})\n")
+        inform(f"{request.title} ({request.branch})\n")
         click.echo(request.description, nl=False)
     else:
         click.echo(printable(request.url or ""))

@@ -1,24 +1,24 @@
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from hutch.cli.arguments import current_project, env_argument, environment, json_option
-from hutch.cli.output import agrees, print_json, tell, warn
+from hutch.cli.output import confirm, inform, print_json, warn
 from hutch.core.text import one_line, printable, without_escapes
 from hutch.errors import AlreadyExists, Error
-
-if TYPE_CHECKING:
-    from hutch.records.promotion.proposal import Proof, Proposal
+from hutch.records.promotion.proposal import Proof, Proposal
+from hutch.util.files import write_atomically
 
 
 @click.command("promote")
 @env_argument
 @click.option("-y", "--yes", is_flag=True, help="Write without asking.")
-@click.option("-n", "--dry-run", is_flag=True, help="Only show the proposal.")
+@click.option("-n", "--dry-run", is_flag=True, help="Show the proposal and write nothing.")
 @click.option("--dockerfile", is_flag=True, help="Write a Dockerfile instead of the config.")
 @click.option("--devcontainer", is_flag=True, help="Write .devcontainer/devcontainer.json instead.")
-@click.option("--force", is_flag=True, help="Write even if the proof fails or the file exists.")
+@click.option(
+    "--force", is_flag=True, help="Write even if the trial build fails or the file exists."
+)
 @json_option
 def command(
     env: str,
@@ -29,7 +29,7 @@ def command(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Turn what was installed by hand into the project's set-up.
+    """Turn what was installed by hand into the project's set-up commands.
 
     The steps that changed the system become `setup` and `install` lines. Before anything is
     written, they are built in a clean environment and the project's checks run there.
@@ -50,14 +50,14 @@ def command(
     names = ", ".join(path.name for path in files) or ".hutch/config.toml"
     written: list[Path] = []
     if proof and (proof.passed or force):
-        if yes or agrees(f"Write {names}?"):
+        if yes or confirm(f"Write {names}?"):
             written = _write(files) if files else [proposal.write()]
-            tell(f"Wrote {', '.join(map(str, written))}.")
+            inform(f"Wrote {', '.join(map(str, written))}.")
         else:
-            tell(f"Nothing was written. `hutch promote {proposal.env.id} --yes` writes {names}.")
+            inform(f"Nothing was written. `hutch promote {proposal.env.id} --yes` writes {names}.")
     if as_json:
-        facts = {key: getattr(proposal, key) for key in ("lines", "left_out", "notes", "changes")}
-        print_json(facts | {"proof": proof, "written": list(map(str, written))})
+        fields = {key: getattr(proposal, key) for key in ("lines", "left_out", "notes", "changes")}
+        print_json(fields | {"proof": proof, "written": list(map(str, written))})
     if proof and not (proof.passed or force):
         raise Error(
             "the proposal does not hold up, and nothing was written",
@@ -65,7 +65,7 @@ def command(
         )
 
 
-def _show(proposal: "Proposal") -> None:
+def _show(proposal: Proposal) -> None:
     for key in ("image", "env"):
         if key in proposal.changes:
             click.secho(key, bold=True)
@@ -83,13 +83,13 @@ def _show(proposal: "Proposal") -> None:
     for note in proposal.notes:
         warn(note)
     if not proposal.changes:
-        tell(f"The config needs nothing from {proposal.env.id}.")
+        inform(f"The config needs nothing from {proposal.env.id}.")
 
 
-def _show_proof(proof: "Proof") -> None:
+def _show_proof(proof: Proof) -> None:
     for check in proof.checks:
         if not check.passed:
-            tell("\n".join(without_escapes(check.output).splitlines()[-20:]))
+            inform("\n".join(without_escapes(check.output).splitlines()[-20:]))
     for problem in proof.problems:
         warn(problem)
     if proof.passed:
@@ -98,8 +98,7 @@ def _show_proof(proof: "Proof") -> None:
 
 
 def _write(files: dict[Path, str]) -> list[Path]:
-    from hutch.util.files import save_file
 
     for path, text in files.items():
-        save_file(path, text.encode())
+        write_atomically(path, text.encode(), parents=True, keep_mode=True)
     return list(files)

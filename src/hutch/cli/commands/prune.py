@@ -4,17 +4,18 @@ from datetime import timedelta
 import click
 
 from hutch.cli.arguments import current_project, json_option
-from hutch.cli.output import print_json, tell, warn
+from hutch.cli.output import inform, print_json, warn
+from hutch.sdk.prune import prune
 
 _DAY = 86_400
 _UNITS = {"mo": 30 * _DAY, "s": 1, "m": 60, "h": 3600, "d": _DAY, "w": 7 * _DAY, "y": 365 * _DAY}
-_SPAN = rf"(\d{{1,9}}(?:\.\d+)?)({'|'.join(_UNITS)})"
+_DURATION = rf"(\d{{1,9}}(?:\.\d+)?)({'|'.join(_UNITS)})"
 
 
-def _age(_: click.Context, __: click.Parameter, text: str) -> timedelta:
-    if not re.fullmatch(f"0|(?:{_SPAN})+", text):
+def _parse_age(_: click.Context, __: click.Parameter, text: str) -> timedelta:
+    if not re.fullmatch(f"0|(?:{_DURATION})+", text):
         raise click.BadParameter(f"{text!r} is not an age such as 24h, 3d, 2w or 1mo.")
-    seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_SPAN, text))
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_DURATION, text))
     return timedelta(seconds=min(seconds, 1e12))
 
 
@@ -23,16 +24,15 @@ def _age(_: click.Context, __: click.Parameter, text: str) -> timedelta:
     "--before",
     default="1w",
     metavar="AGE",
-    callback=_age,
+    callback=_parse_age,
     show_default=True,
-    help="How long unchanged: 24h, 3d, 2w, 1mo.",
+    help="Delete what has not changed for this long, such as 24h, 3d, 2w or 1mo.",
 )
-@click.option("--dry-run", is_flag=True, help="Only say what would go.")
-@click.option("-f", "--force", is_flag=True, help="Even environments with work that is not merged.")
+@click.option("--dry-run", is_flag=True, help="List what would be deleted, and delete nothing.")
+@click.option("-f", "--force", is_flag=True, help="Also delete environments with unmerged work.")
 @json_option
 def command(before: timedelta, dry_run: bool, force: bool, as_json: bool) -> None:
     """Delete old environments, and the old records of merged ones."""
-    from hutch.sdk.prune import prune
 
     pruned = prune(current_project(), before, force=force, dry_run=dry_run)
     if as_json:
@@ -44,4 +44,4 @@ def command(before: timedelta, dry_run: bool, force: bool, as_json: bool) -> Non
     for name, reason in pruned.spared.items():
         warn(f"{name} stays: {reason}." + ("" if force else " --force deletes it."))
     if not (pruned.deleted or pruned.records or pruned.spared):
-        tell("Nothing is that old.")
+        inform("Nothing is that old.")

@@ -1,7 +1,7 @@
 import click
 
 from hutch.cli.arguments import env_argument, environment, json_option
-from hutch.cli.output import ago, print_json, print_table, tell
+from hutch.cli.output import inform, print_json, print_table, time_ago
 from hutch.core.text import one_line
 
 
@@ -14,13 +14,13 @@ def command(env: str, as_json: bool) -> None:
     if as_json:
         print_json(processes)
     elif not processes:
-        tell("No background commands or services.")
+        inform("No background commands or services.")
     else:
         rows = (
             (
                 each.name,
                 f"exited ({each.exit_code})" if each.status == "exited" else each.status,
-                ago(each.started),
+                time_ago(each.started),
                 ",".join(map(str, each.ports)),
                 one_line(each.command, 60),
             )

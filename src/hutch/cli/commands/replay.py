@@ -1,25 +1,22 @@
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
 from hutch.cli.arguments import env_argument, environment, json_option
-from hutch.cli.output import agrees, print_json, tell, warn
+from hutch.cli.output import confirm, inform, print_json, warn
 from hutch.core.names import split_step
 from hutch.core.text import counted, one_line, without_escapes
-
-if TYPE_CHECKING:
-    from hutch.records.replay.replayer import Repeated
+from hutch.records.replay.replayer import Repeated
 
 
 @click.command("replay")
 @env_argument
 @click.option("--on-ref", metavar="REF", help="Try the same work on another commit.")
 @click.option("--keep", is_flag=True, help="Keep the new environment.")
-@click.option("--name", metavar="ID", help="Keep it, under this id.")
-@click.option("-k", "--keep-going", is_flag=True, help="Go on after a step that differs.")
+@click.option("--name", metavar="ID", help="Keep the new environment under this id.")
+@click.option("-k", "--keep-going", is_flag=True, help="Continue after a step that differs.")
 @click.option("--fresh", is_flag=True, help="Run the set-up again even if it is cached.")
-@click.option("-y", "--yes", is_flag=True, help="Repeat steps that wrote to the outside.")
+@click.option("-y", "--yes", is_flag=True, help="Also repeat steps with external side effects.")
 @json_option
 def command(
     env: str,
@@ -33,14 +30,15 @@ def command(
 ) -> None:
     """Run the recorded steps again in a clean environment.
 
-    Exits with 1 at the first step whose status or files differ. ENV@N stops after step N. A step
-    that wrote to the outside runs again only after a yes; otherwise its file changes stand in.
+    It exits with 1 at the first step whose status or files differ. ENV@N stops after step N. A step
+    with side effects outside the environment runs again only if you confirm. Otherwise its recorded
+    file changes are applied.
     """
     source, last = split_step(env)
     declined = []
 
-    def confirm(question: str) -> bool:
-        if not (agreed := yes or agrees(one_line(question, 600))):
+    def ask(question: str) -> bool:
+        if not (agreed := yes or confirm(one_line(question, 600))):
             declined.append(question)
         return agreed
 
@@ -51,24 +49,24 @@ def command(
         name=name,
         keep_going=keep_going,
         fresh=fresh,
-        confirm=confirm,
-        on_step=None if as_json else _show,
+        confirm=ask,
+        on_step=None if as_json else _print_step,
     )
     if as_json:
         print_json(result)
     else:
         for note in result.notes:
             warn(note)
-        click.secho(_verdict(result.first_difference, result.steps), bold=True)
+        click.secho(_summary(result.first_difference, result.steps), bold=True)
         if declined:
-            tell("With --yes, what may write to the outside is repeated too.")
+            inform("With --yes, what may write to the outside is repeated too.")
         if result.environment:
-            tell(f"Kept as {result.environment}.")
+            inform(f"Kept as {result.environment}.")
     if result.first_difference is not None:
         sys.exit(1)
 
 
-def _show(step: "Repeated") -> None:
+def _print_step(step: Repeated) -> None:
     if step.how == "skipped" and not step.differences:
         return
     word = "differs" if step.differences else "same" if step.how == "ran" else step.how
@@ -80,7 +78,7 @@ def _show(step: "Repeated") -> None:
         click.echo(" " * 13 + line)
 
 
-def _verdict(first_difference: int | None, steps: list["Repeated"]) -> str:
+def _summary(first_difference: int | None, steps: list[Repeated]) -> str:
     if first_difference is not None:
         return f"Step {first_difference} is the first that differs."
     ran, applied = (sum(step.how == how for step in steps) for how in ("ran", "applied"))

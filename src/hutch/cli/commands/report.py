@@ -6,6 +6,7 @@ import click
 from hutch.cli.arguments import env_argument, environment, json_option
 from hutch.cli.output import print_json
 from hutch.errors import AlreadyExists
+from hutch.util.files import write_atomically
 
 
 @click.command("report")
@@ -15,16 +16,15 @@ from hutch.errors import AlreadyExists
     "--output",
     type=click.Path(dir_okay=False, allow_dash=True),
     metavar="FILE",
-    help="Where to write it; by default ID.html here, and `-` prints it.",
+    help="Write to this file instead of ID.html. `-` is standard output.",
 )
-@click.option("--open", "opens", is_flag=True, help="Show it in the browser.")
+@click.option("--open", "open_browser", is_flag=True, help="Open the page in the browser.")
 @json_option
-def command(env: str, output: str | None, opens: bool, as_json: bool) -> None:
+def command(env: str, output: str | None, open_browser: bool, as_json: bool) -> None:
     """Write the timeline and the diffs as one HTML page.
 
     The page needs no network and holds no script. The command prints its path.
     """
-    from hutch.util.files import save_file
 
     source = environment(env)
     page = source.report().encode()
@@ -36,16 +36,16 @@ def command(env: str, output: str | None, opens: bool, as_json: bool) -> None:
         path.write_bytes(page)
     else:
         _refuse_to_replace(path)
-        save_file(path, page)
+        write_atomically(path, page, keep_mode=True)
     if as_json:
         print_json({"path": str(path)})
     else:
         click.echo(path)
-    if opens:
+    if open_browser:
         click.launch(path.as_uri())
 
 
 def _refuse_to_replace(path: Path) -> None:
-    """An environment named `index` must not cost the user their index.html."""
+    """An environment named `index` must not overwrite the user's index.html."""
     if path.exists() and b'<meta name="generator" content="Hutch">' not in path.read_bytes():
         raise AlreadyExists(f"{path} exists already", hint="Name another file with --output.")

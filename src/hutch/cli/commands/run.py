@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from hutch.cli.arguments import complete_environment, current_project, json_option
-from hutch.cli.scopes import scope_options
+from hutch.cli.scope_options import scope_options
 from hutch.core.text import one_line
 
 if TYPE_CHECKING:
@@ -16,27 +16,39 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("prompt", default="")
 @click.option(
-    "--env", metavar="ENV", shell_complete=complete_environment, help="Instead of a new one."
+    "--env",
+    metavar="ENV",
+    shell_complete=complete_environment,
+    help="Work in this environment instead of a new one.",
 )
 @click.option(
-    "--agent", metavar="NAME", help="codex, claude, gemini, opencode, goose, or a command line."
+    "--agent",
+    metavar="NAME",
+    help="Run this agent: codex, claude, gemini, opencode, goose, or a command line.",
 )
 @click.option(
     "--model",
     "models",
     multiple=True,
     metavar="[PROVIDER:]NAME",
-    help="Instead of the config's. Repeat it to compare models.",
+    help="Use this model instead of the config's. Repeat the option to compare models.",
 )
 @click.option("-n", "count", type=click.IntRange(1, 64), metavar="N", help="Run N forks at once.")
-@click.option("-d", "--detach", is_flag=True, help="Leave it to the runner, and print the id.")
-@click.option("-i", "--interactive", is_flag=True, help="Join this terminal to the agent.")
-@click.option("--max-turns", type=click.IntRange(1), metavar="N", help="Of the loop (default 500).")
-@click.option("--name", metavar="ID", help="The new environment's id.")
-@click.option("--from", "from_ref", metavar="REF", help="Start from this commit, not HEAD.")
-@click.option("--dirty", is_flag=True, help="Bring uncommitted work along.")
-@click.option("--image", help="Instead of the config's.")
-@click.option("--on", "runner", metavar="RUNNER", help="Where to run.")
+@click.option("-d", "--detach", is_flag=True, help="Run in the background and print the id.")
+@click.option("-i", "--interactive", is_flag=True, help="Attach this terminal to the agent.")
+@click.option(
+    "--max-turns",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Stop after N model turns. The default is 500.",
+)
+@click.option("--name", metavar="ID", help="Give the new environment this id.")
+@click.option("--from", "from_ref", metavar="REF", help="Start from this commit instead of HEAD.")
+@click.option("--dirty", is_flag=True, help="Include your uncommitted changes.")
+@click.option("--image", help="Use this image instead of the config's.")
+@click.option(
+    "--on", "runner", metavar="RUNNER", help="Use this runner instead of the default one."
+)
 @json_option
 @scope_options()
 def command(
@@ -58,7 +70,7 @@ def command(
 ) -> None:
     """Have a model, or your own agent, do a task in an environment.
 
-    A PROMPT of `-` is read from standard input. An agent that is given none is interactive.
+    A PROMPT of `-` is read from standard input. An agent without a PROMPT is interactive.
 
     \b
       hutch run "Fix the failing test"
@@ -67,11 +79,11 @@ def command(
     """
     from hutch.agent.detach import check_scope
     from hutch.agent.jobs import MOST_TURNS, plan
-    from hutch.cli import running
+    from hutch.cli import runs
 
     count = count or len(models) or 1
     interactive = interactive or bool(agent and not prompt and not detach and sys.stdin.isatty())
-    misuses = {
+    usage_errors = {
         "Give a PROMPT. Only an agent on a terminal needs none.": not (prompt or interactive),
         "--interactive needs --agent. `hutch shell` talks to a model.": interactive and not agent,
         "--interactive goes with none of -n, --detach and --json.": interactive
@@ -82,7 +94,7 @@ def command(
         "An agent has its own tools: a scope and --max-turns are for Hutch's loop.": agent
         and (scope.deps or scope.stdlib or scope.host or max_turns),
     }
-    for message in filter(misuses.get, misuses):
+    for message in filter(usage_errors.get, usage_errors):
         raise click.UsageError(message)
     if prompt == "-":
         prompt = sys.stdin.buffer.read().decode(errors="replace")
@@ -96,7 +108,7 @@ def command(
         for model in models or [None]
     ]
     jobs = list(islice(cycle(jobs), count))
-    titles = [_title(job, with_worker=len(models) > 1) for job in jobs]
+    titles = [_title(job, with_model=len(models) > 1) for job in jobs]
     if env is None:
         first = project.create(
             titles[0],
@@ -110,15 +122,15 @@ def command(
     else:
         given = project.get(env)
         envs = [given] if count == 1 else [given.fork(title=title) for title in titles]
-    attempts = running.prepare(envs, jobs, are_new=env is None or count > 1)
+    attempts = runs.prepare_attempts(envs, jobs, are_new=env is None or count > 1)
     if detach:
-        running.leave(attempts, scope, as_json)
+        runs.start_detached(attempts, scope, as_json)
     elif interactive:
-        running.join(attempts[0])
+        runs.run_interactively(attempts[0])
     else:
-        running.follow(attempts, scope, as_json)
+        runs.run_in_foreground(attempts, scope, as_json)
 
 
-def _title(job: "Job", *, with_worker: bool) -> str:
+def _title(job: "Job", *, with_model: bool) -> str:
     task = one_line(job.prompt, 60)
-    return f"{job.worker}: {task}" if task and with_worker else task or job.worker
+    return f"{job.worker}: {task}" if task and with_model else task or job.worker

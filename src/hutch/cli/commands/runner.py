@@ -1,16 +1,14 @@
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from msgspec.structs import asdict
 
 from hutch.cli.arguments import json_option
-from hutch.cli.output import print_json, print_table, show_progress, tell, warn
-
-if TYPE_CHECKING:
-    from hutch.sdk.runners import Runners
+from hutch.cli.output import inform, print_json, print_table, show_progress, warn
+from hutch.sdk.runners import Runners
 
 
-def _runners() -> "Runners":
-    from hutch.sdk.runners import Runners
+def _runners() -> Runners:
 
     return Runners(progress=show_progress)
 
@@ -25,30 +23,40 @@ def command() -> None:
 
 @command.command()
 @click.argument("runner")
-@click.option("--base-image", metavar="IMAGE", help="What the worker's container is made from.")
-@click.option("--workers", type=int, metavar="N", help="How many pods.  [default: 1]")
-@click.option("--cpus", metavar="N", help="Requested for each pod.  [default: 1]")
-@click.option("--memory", metavar="SIZE", help="Requested for each pod.  [default: 2Gi]")
-@click.option("--disk", metavar="SIZE", help="Each pod's volume.  [default: 20Gi]")
-@click.option("--storage-class", metavar="NAME", help="Of the pods' volumes.")
-@click.option("--force", is_flag=True, help="Even if processes end or environments are stranded.")
+@click.option("--base-image", metavar="IMAGE", help="Make the worker's container from this image.")
+@click.option("--workers", type=int, metavar="N", help="Run N pods. The default is 1.")
+@click.option("--cpus", metavar="N", help="Request N CPUs for each pod. The default is 1.")
+@click.option(
+    "--memory", metavar="SIZE", help="Request this memory for each pod. The default is 2Gi."
+)
+@click.option(
+    "--disk", metavar="SIZE", help="Give each pod a volume of this size. The default is 20Gi."
+)
+@click.option(
+    "--storage-class", metavar="NAME", help="Use this storage class for the pods' volumes."
+)
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Apply the change even if it stops processes or makes environments unreachable.",
+)
 def add(runner: str, **settings: Any) -> None:
-    """Set a runner up, or change its settings."""
+    """Set up a runner, or change its settings."""
     runners = _runners()
     runners.add(runner, **settings)
-    lacks = [(worker, each) for worker, each in runners.check(runner) if not each.ok]
-    for worker, each in lacks:
+    problems = [(worker, each) for worker, each in runners.check(runner) if not each.ok]
+    for worker, each in problems:
         warn(f"{worker}, {each.need}: {each.detail}" + (f"\n{each.fix}" if each.fix else ""))
-    if any(each.required for _, each in lacks):
-        tell(f"{runner} is added, but runs nothing until that is fixed.")
+    if any(each.required for _, each in problems):
+        inform(f"{runner} is added, but runs nothing until that is fixed.")
         raise SystemExit(1)
-    tell(f"{runner} is ready. Use it with `hutch create --on {runner}`.")
+    inform(f"{runner} is ready. Use it with `hutch create --on {runner}`.")
 
 
 @command.command("list")
 @json_option
 def list_runners(as_json: bool) -> None:
-    """Show the runners, and whether they answer."""
+    """List the runners and whether they respond."""
     found = _runners().list()
     if as_json:
         print_json(found)
@@ -62,20 +70,19 @@ def list_runners(as_json: bool) -> None:
 
 @command.command()
 @click.argument("runner")
-@click.option("--keep", is_flag=True, help="Only forget it here; leave its worker and data.")
+@click.option("--keep", is_flag=True, help="Forget the runner, but keep its worker and data.")
 @click.option("--force", is_flag=True, help="Delete its environments too.")
 def remove(runner: str, keep: bool, force: bool) -> None:
-    """Take a runner's worker and data away."""
+    """Remove a runner with its worker and data."""
     _runners().remove(runner, force=force, keep=keep)
-    tell(f"Forgot {runner}." if keep else f"Removed {runner}.")
+    inform(f"Forgot {runner}." if keep else f"Removed {runner}.")
 
 
 @command.command()
 @click.argument("runner", required=False)
 @json_option
 def check(runner: str | None, as_json: bool) -> None:
-    """Check each need of a runner, or of all, and print the fixes."""
-    from msgspec.structs import asdict
+    """Check the requirements of one runner or all, and print the fixes."""
 
     found = list(_runners().check(runner))
     if as_json:

@@ -1,13 +1,12 @@
-"""`hutch shell`."""
-
 import sys
+from contextlib import closing
 from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
 from hutch.cli.arguments import complete_environment, current_project, environment
 from hutch.cli.output import report_error
-from hutch.cli.scopes import scope_options
+from hutch.cli.scope_options import scope_options
 
 if TYPE_CHECKING:
     from hutch.functions.scope import Scope
@@ -15,12 +14,14 @@ if TYPE_CHECKING:
 
 @click.command("shell")
 @click.argument("file", type=click.File("rb"), required=False)
-@click.option("-c", "script", metavar="SCRIPT", help="Run this, and leave.")
-@click.option("--env", metavar="ENV", shell_complete=complete_environment, help="Start in it.")
+@click.option("-c", "script", metavar="SCRIPT", help="Run this script and exit.")
+@click.option(
+    "--env", metavar="ENV", shell_complete=complete_environment, help="Start in this environment."
+)
 @click.option("--input", "inputs", metavar="NAME=TEXT", multiple=True, help="Set a variable.")
-@click.option("--model", metavar="NAME", help="The model behind `>`, if not the project's.")
-@click.option("-y", "--yes", is_flag=True, help="Let .export go ahead without asking.")
-@scope_options(unless_given="high")
+@click.option("--model", metavar="NAME", help="Use this model for `>` instead of the config's.")
+@click.option("-y", "--yes", is_flag=True, help="Let .export run without asking.")
+@scope_options(default_preset="high")
 def command(
     file: BinaryIO | None,
     script: str | None,
@@ -30,10 +31,10 @@ def command(
     yes: bool,
     scope: "Scope",
 ) -> None:
-    """Pipe typed objects through functions, with a model at hand.
+    """Start a shell that pipes objects through functions and models.
 
-    Runs SCRIPT, FILE or piped input, up to the first failure; with none of them, it prompts.
-    Without a scope's options, it has --deps and --stdlib.
+    It runs SCRIPT, FILE or piped input, and stops at the first failure. With none of them, it is
+    interactive. The default scope is --deps with --stdlib.
 
     \b
       e=$(create "Try the upgrade")
@@ -41,7 +42,6 @@ def command(
       > make the failing test pass
       $e | changes | .export
     """
-    from contextlib import closing
 
     from hutch.shell.commands import Exit
     from hutch.shell.interpreter import Interpreter

@@ -1,11 +1,12 @@
 import signal
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from hutch.cli.output import tell
-from hutch.cli.scopes import scope_options
+from hutch.cli.output import inform
+from hutch.cli.scope_options import scope_options
 from hutch.core.records import Caller
 
 if TYPE_CHECKING:
@@ -14,14 +15,20 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.option("--single-tenant", is_flag=True, help="Work in one environment at a time.")
-@click.option("--on", "runner", metavar="RUNNER", help="Where new environments run.")
-@click.option("--own", is_flag=True, help="Reach only environments made here or given by --env.")
-@click.option("--env", "given", multiple=True, metavar="ENV", help="Give it this environment.")
+@click.option("--on", "runner", metavar="RUNNER", help="Create environments on this runner.")
+@click.option(
+    "--own",
+    is_flag=True,
+    help="Allow only environments that this server created, or that --env names.",
+)
+@click.option(
+    "--env", "given", multiple=True, metavar="ENV", help="Give the agent this environment."
+)
 @click.option(
     "--patience",
     type=click.FloatRange(0, min_open=True),
     metavar="S",
-    help="Move a command to the background after S seconds. The default fits the client.",
+    help="Move a command to the background after S seconds. The default depends on the client.",
 )
 @click.option(
     "--http",
@@ -40,12 +47,11 @@ def command(
     port: int | None,
     scope: "Scope",
 ) -> None:
-    """Serve the tools to an agent, over MCP.
+    """Serve the tools to an agent over MCP.
 
     `hutch setup AGENT` registers this command with an agent.
     """
     import asyncio
-    from contextlib import closing
 
     from hutch.integrations.agents.allowed_repositories import Reach
     from hutch.mcp.server import ToolServer
@@ -71,6 +77,6 @@ def command(
             return
         from hutch.mcp.http import lasting_token, serve_http
 
-        token, kept_in = lasting_token()
-        tell(f"Clients must send `Authorization: Bearer TOKEN`. The token is in {kept_in}.")
+        token, token_file = lasting_token()
+        inform(f"Clients must send `Authorization: Bearer TOKEN`. The token is in {token_file}.")
         asyncio.run(serve_http(server, port, token, click.echo))

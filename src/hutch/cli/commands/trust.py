@@ -1,77 +1,55 @@
-from typing import TYPE_CHECKING
-
 import click
 
 from hutch.cli.arguments import current_project, json_option
-from hutch.cli.output import agrees, print_json, tell
+from hutch.cli.output import confirm, inform, print_json
 from hutch.core.text import printable
 from hutch.errors import Untrusted
-
-if TYPE_CHECKING:
-    from hutch.client.config.trust import Trust
-    from hutch.sharing.pull import Pulled
+from hutch.sdk.trust import TrustReview
 
 
 @click.command("trust")
 @click.option("-y", "--yes", is_flag=True, help="Agree without being asked.")
-@click.option("--revoke", is_flag=True, help="Take back what was granted.")
+@click.option("--revoke", is_flag=True, help="Revoke the access that you granted.")
 @json_option
 def command(yes: bool, revoke: bool, as_json: bool) -> None:
-    """Let the project's config reach this machine, or loosen a bound.
+    """Let the project's config access this machine or loosen a bound.
 
-    Shows each secret, mount, database, local path and loosened bound that is new, and asks.
-    It does the same for each environment that was pulled. With --json it never asks: it lists
-    what waits, and agrees only with --yes.
+    It shows each new secret, mount, database, local path and loosened bound, and asks you to agree.
+    It does the same for each environment that was pulled. With --json it never asks: it lists what
+    needs trust, and agrees only with --yes.
     """
-    from hutch.client.config.sources import project_source
-    from hutch.client.config.trust import Trust
-    from hutch.sharing.pull import awaiting_trust
-
-    project = current_project()
-    trust = Trust(project.repository, project.home, project_source(project.repository.root))
+    review = TrustReview(current_project())
     if revoke:
-        trust.revoke()
-        tell("Nothing is trusted now. Existing environments keep what they have.")
+        review.revoke_config()
+        inform("Nothing is trusted now. Existing environments keep what they have.")
         if as_json:
-            _report(trust, awaiting_trust(project), agree=False)
+            print_json(review.report(accept=False))
     elif as_json:
-        if not _report(trust, awaiting_trust(project), agree=yes):
+        print_json(report := review.report(accept=yes))
+        if not report.trusted:
             raise SystemExit(1)
     else:
-        _ask_about_config(trust, yes)
-        _ask_about_pulled(awaiting_trust(project), yes)
+        _ask_about_config(review, yes)
+        _ask_about_pulled(review, yes)
 
 
-def _report(trust: "Trust", pulled: list["Pulled"], *, agree: bool) -> bool:
-    """True if nothing waits afterwards."""
-    asks = trust.pending()
-    described = [{"id": each.id, "description": each.describe()} for each in pulled]
-    if agree:
-        trust.accept()
-        for each in pulled:
-            each.trust()
-    trusted = agree or not (asks or pulled)
-    print_json({"trusted": trusted, "file": trust.source.name, "asks": asks, "pulled": described})
-    return trusted
-
-
-def _ask_about_config(trust: "Trust", yes: bool) -> None:
-    if pending := trust.pending():
-        subject = trust.source.name or "The removal of the project's config"
-        click.echo(f"{subject} asks for:" + "".join(f"\n  {line}" for line in pending))
-        if not (yes or agrees("Trust this?")):
+def _ask_about_config(review: TrustReview, yes: bool) -> None:
+    if requests := review.config_requests():
+        subject = review.file_name or "The removal of the project's config"
+        click.echo(f"{subject} asks for:" + "".join(f"\n  {line}" for line in requests))
+        if not (yes or confirm("Trust this?")):
             raise _not_trusted("the config")
-    trust.accept()
-    tell("The config is trusted." if pending else "Nothing in the config waits for trust.")
+    review.accept_config()
+    inform("The config is trusted." if requests else "Nothing in the config waits for trust.")
 
 
-def _ask_about_pulled(waiting: list["Pulled"], yes: bool) -> None:
+def _ask_about_pulled(review: TrustReview, yes: bool) -> None:
     refused = []
-    for pulled in waiting:
+    for pulled in review.pulled_environments():
         click.echo(printable(pulled.describe()))
-        if yes or agrees(f"Trust {pulled.id}, and build it?"):
+        if yes or confirm(f"Trust {pulled.id}, and build it?"):
             pulled.trust()
-            tell(f"{pulled.id} is trusted.")
+            inform(f"{pulled.id} is trusted.")
         else:
             refused.append(pulled.id)
     if refused:

@@ -11,24 +11,27 @@ from hutch.core.version import VERSION
 
 @click.command("version")
 @click.option(
-    "-s", "--system", is_flag=True, help="Add the system and the programs that Hutch uses."
+    "-s",
+    "--system",
+    is_flag=True,
+    help="Also print the versions of the system and of the programs that Hutch uses.",
 )
 @json_option
 def command(system: bool, as_json: bool) -> None:
     """Print Hutch's version."""
-    facts = {"version": VERSION}
+    versions = {"version": VERSION}
     if system:
-        facts |= {
+        versions |= {
             "os": f"{platform.system()}/{platform.machine()}",
             "python": platform.python_version(),
         }
         for name in ("git", "crun", "runc", "docker", "podman"):
             if program := shutil.which(name):
-                said = subprocess.run([program, "--version"], capture_output=True, text=True)
-                facts[name] = said.stdout.partition("\n")[0].rpartition("version ")[2]
+                printed = subprocess.run([program, "--version"], capture_output=True, text=True)
+                versions[name] = printed.stdout.partition("\n")[0].rpartition("version ")[2]
     if as_json:
-        print_json(facts)
+        print_json(versions)
         return
-    click.echo(f"hutch {facts.pop('version')}")
-    for name, value in facts.items():
+    click.echo(f"hutch {versions.pop('version')}")
+    for name, value in versions.items():
         click.echo(f"{name}: {value}")

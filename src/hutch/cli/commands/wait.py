@@ -10,8 +10,9 @@ from hutch.cli.output import print_json, warn
 from hutch.core.environments import Status
 from hutch.core.names import pick_name
 from hutch.errors import NotFound
+from hutch.sdk.watcher import WaitedTooLong, wait_for
 
-TIMED_OUT = 124
+_TIMED_OUT = 124
 
 
 @click.command()
@@ -20,14 +21,16 @@ TIMED_OUT = 124
     "--until",
     multiple=True,
     type=click.Choice(get_args(Status)),
-    help="Wait for this status. May be repeated.",
+    help="Wait for this status. The option can be repeated.",
 )
-@click.option("--all", "every", is_flag=True, help="Wait for all of them, not for the first.")
+@click.option(
+    "--all", "every", is_flag=True, help="Wait for every environment instead of the first."
+)
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 1e9, min_open=True),
     metavar="S",
-    help=f"Give up after S seconds, with status {TIMED_OUT}.",
+    help=f"Give up after S seconds, with exit status {_TIMED_OUT}.",
 )
 @json_option
 def command(
@@ -39,10 +42,10 @@ def command(
 ) -> None:
     """Wait until an environment's status changes.
 
-    Prints the id and the new status. A change to `working` does not count. One that is finished,
-    blocked or over budget already is reported at once. With no ENV, any environment counts.
+    It prints the id and the new status. A change to `working` does not count. An environment that
+    is already finished, blocked or over budget is reported at once. With no ENV, it waits for any
+    environment.
     """
-    from hutch.sdk.watcher import WaitedTooLong, wait_for
 
     project = current_project()
     known = [summary.id for summary in project.list()]
@@ -51,8 +54,8 @@ def command(
         raise NotFound("there is no environment to wait for", hint="`hutch create` makes one.")
     found = []
     try:
-        with closing(wait_for(project, ids, until, timeout)) as arrivals:
-            for change in islice(arrivals, None if every else 1):
+        with closing(wait_for(project, ids, until, timeout)) as changes:
+            for change in islice(changes, None if every else 1):
                 status = change.summary.status if change.summary else "deleted"
                 found.append({"id": change.env, "status": status})
                 if not as_json:
@@ -62,7 +65,7 @@ def command(
                     warn(f"{change.env}: {change.summary.failure}")
     except WaitedTooLong as error:
         warn(f"{error} after {timeout:g} s")
-        sys.exit(TIMED_OUT)
+        sys.exit(_TIMED_OUT)
     finally:
         if as_json:
             print_json(found)

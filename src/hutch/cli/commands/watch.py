@@ -8,10 +8,10 @@ from hutch.cli.arguments import current_project, json_option
 
 
 @click.command()
-@click.option("--plain", is_flag=True, help="Print a line for each event, as without a terminal.")
+@click.option("--plain", is_flag=True, help="Print a line for each event instead of the screen.")
 @json_option
 def command(plain: bool, as_json: bool) -> None:
-    """See all environments live, and step in with a key."""
+    """Watch all environments live, and control them by keyboard."""
     project = current_project()
     if plain or as_json or not (sys.stdin.isatty() and sys.stdout.isatty()):
         from hutch.watch.events import events
@@ -22,6 +22,6 @@ def command(plain: bool, as_json: bool) -> None:
         return
     from hutch.watch.screen import WatchApp
 
-    project.list()  # A worker that cannot start says why here, not behind the screen.
+    project.list()  # If the worker cannot start, fail before the screen hides the error.
     project.progress = lambda line: None
     WatchApp(project).run()

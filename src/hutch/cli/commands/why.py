@@ -16,7 +16,7 @@ _HEADINGS = {
     "input": "Those used files from",
     "possible input": "And may have read files from",
 }
-_MOST_POSSIBLE = 10
+_MAX_POSSIBLE_INPUTS = 10
 
 
 @click.command("why")
@@ -24,21 +24,23 @@ _MOST_POSSIBLE = 10
 @click.argument("path")
 @json_option
 def command(env: str, path: str, as_json: bool) -> None:
-    """Tell how a file came to be: image, commit, steps, hosts and models.
+    """Show where a file in an environment came from.
 
-    PATH is any file or folder inside; a relative one starts at the workspace. ENV@N asks about the
-    file as it was after step N.
+    The answer names the image, commit, steps, hosts and models. PATH is any file or folder, and a
+    relative one starts at the workspace. ENV@N asks about the file as it was after step N.
     """
     name, step = split_step(env)
     origin = environment(name).why(path, step=step)
     if as_json:
         return print_json(origin)
     is_changed = origin.source != "steps" and any(each.role == "changed" for each in origin.steps)
-    fate = ", and is gone now" if not origin.exists else ", and was changed" if is_changed else ""
-    click.secho(one_line(f"{origin.path} {_SOURCES[origin.source]}{fate}."), bold=True)
+    since_then = (
+        ", and is gone now" if not origin.exists else ", and was changed" if is_changed else ""
+    )
+    click.secho(one_line(f"{origin.path} {_SOURCES[origin.source]}{since_then}."), bold=True)
     models = f" ({', '.join(origin.models)})" if origin.models else ""
     image = origin.image or "default"
-    facts = [
+    rows = [
         (
             "image",
             image if image.endswith(f"@{origin.image_id}") else f"{image} ({origin.image_id})",
@@ -51,15 +53,17 @@ def command(env: str, path: str, as_json: bool) -> None:
             {"yes": "took part", "no": "none took part"}.get(origin.model, "may have taken part"),
         ),
     ]
-    for label, text in facts:
+    for label, text in rows:
         click.echo(f"  {label:<8}{one_line(text + (models if label == 'model' else ''))}")
     for role, heading in _HEADINGS.items():
         steps = [each for each in origin.steps if each.role == role]
         if steps:
             click.secho(f"\n{heading}", bold=True)
-        if role == "possible input" and len(steps) > _MOST_POSSIBLE:
-            click.echo(f"     {len(steps) - _MOST_POSSIBLE:,} earlier steps (see --json), and:")
-            del steps[:-_MOST_POSSIBLE]
+        if role == "possible input" and len(steps) > _MAX_POSSIBLE_INPUTS:
+            click.echo(
+                f"     {len(steps) - _MAX_POSSIBLE_INPUTS:,} earlier steps (see --json), and:"
+            )
+            del steps[:-_MAX_POSSIBLE_INPUTS]
         for each in steps:
             actor = f"{each.actor} {each.actor_name or ''}".strip()
             click.echo(f"{each.step:>3}  {one_line(each.command, 100)}")

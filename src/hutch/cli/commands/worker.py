@@ -1,26 +1,26 @@
 import click
+from msgspec.structs import asdict
 
 from hutch.cli.arguments import json_option
-from hutch.cli.output import print_json, tell
+from hutch.cli.output import inform, print_json
 from hutch.core.text import counted
+from hutch.sdk.daemons import daemon_status, stop_daemons
 
 
 @click.group("worker")
 def command() -> None:
-    """Look at the background processes, or stop them."""
+    """Show or stop Hutch's background processes."""
 
 
 @command.command()
 @json_option
 def status(as_json: bool) -> None:
-    """Say whether this machine's worker and the link are running. This starts nothing."""
-    from msgspec.structs import asdict
+    """Show whether this machine's worker and the link are running.
 
-    from hutch.client.connection.workers import Workers
-    from hutch.util.user_dirs import state_folder
+    It starts neither of them.
+    """
 
-    workers = Workers(state_folder())
-    found, link = workers.status(), workers.link.pid()
+    found, link = daemon_status()
     if as_json:
         print_json({"pid": None, **(asdict(found) if found else {}), "link_pid": link})
         return
@@ -35,17 +35,20 @@ def status(as_json: bool) -> None:
 
 
 @command.command()
-@click.option("--on", "runner", default="local", metavar="RUNNER", help="Stop that one's workers.")
+@click.option(
+    "--on", "runner", default="local", metavar="RUNNER", help="Stop this runner's workers instead."
+)
 def stop(runner: str) -> None:
-    """Stop the worker and the link. Environments keep their files; their processes end."""
-    from hutch.client.connection.workers import Workers
-    from hutch.util.user_dirs import state_folder
+    """Stop the worker and the link.
+
+    Environments keep their files, and their processes end.
+    """
 
     if runner == "local":
-        stopped = Workers(state_folder()).stop()
-        tell("Stopped the worker." if stopped else "The worker was not running.")
+        stopped = stop_daemons()
+        inform("Stopped the worker." if stopped else "The worker was not running.")
     else:
         from hutch.sdk.runners import Runners
 
         Runners().stop(runner)
-        tell(f"No worker is running on {runner} now.")
+        inform(f"No worker is running on {runner} now.")

@@ -1,24 +1,21 @@
-"""The project's settings: read from the user's checkout, trusted and capped."""
+"""Loading a project's config: reading it, checking trust, and applying the user's own bounds."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hutch.client.config.bounds import capped_by
+from hutch.client.config.protocols import Checkout
 from hutch.client.config.sources import project_source, user_source
 from hutch.client.config.trust import Trust
 from hutch.core.config import Config
 from hutch.errors import NotFound, Refused
 
-if TYPE_CHECKING:
-    from hutch.client.git.repository import Repository
-
 
 def load_config(
-    repository: "Repository", home: Path, warn: Callable[[str], object] | None = None
+    repository: Checkout, home: Path, warn: Callable[[str], object] | None = None
 ) -> Config:
-    """What a new environment gets. `warn` is told of keys that are not supported."""
+    """What a new environment gets. `warn` is called about keys that are not supported."""
     source, user = project_source(repository.root), user_source()
     Trust(repository, home, source).require()
     if warn and source.warning:
@@ -27,13 +24,13 @@ def load_config(
 
 
 def preview_config(root: Path) -> Config:
-    """What a new environment would get once it is trusted. Only for showing."""
+    """What a new environment would get once it is trusted. For display only."""
     user = user_source()
     return capped_by(project_source(root).config(user), user.config())
 
 
 def capped(config: Config) -> Config:
-    """A config from anywhere, held to the user's own bounds."""
+    """Any config, restricted by the bounds in the user's own config."""
     return capped_by(config, user_source().config())
 
 

@@ -1,27 +1,25 @@
-"""container-use's `environment.json`, in both directions."""
+"""Reading container-use's `environment.json` as Hutch's settings."""
 
 from typing import Any
 
-import msgspec
-
-from hutch.client.config import schema
-from hutch.client.config.values import (
+from hutch.client.config.formats import FORMATS
+from hutch.client.config.readers import (
     Reader,
     Table,
     any_table,
     at,
-    filled_text,
+    expected,
     list_of,
-    port,
     table,
     text,
     variable_name,
-    wrong,
 )
-from hutch.core.config import Config
+from hutch.client.config.schema import key_readers
+from hutch.core.config import Config, Format, Secret, Service
+from hutch.core.container_use import without_empty
 from hutch.core.image_names import REMOTE_DEFAULT
 
-_NAMES = {
+_HUTCH_KEYS = {
     "base_image": "image",
     "setup_commands": "setup",
     "install_commands": "install",
@@ -30,8 +28,8 @@ _NAMES = {
 
 
 def from_container_use(values: object) -> tuple[Table, list[str]]:
-    """The settings, and the keys that were passed over."""
-    given = _filled(values)
+    """The settings, and the unknown keys that were ignored."""
+    given = _nonempty_entries(values)
     known = _read_known(given, _KEYS)
     unknown = [key for key in given if key not in _KEYS]
     for service in given.get("services", ()):
@@ -39,47 +37,13 @@ def from_container_use(values: object) -> tuple[Table, list[str]]:
     return {"image": REMOTE_DEFAULT} | known, unknown
 
 
-def as_container_use(config: Config) -> dict[str, Any]:
-    """What container-use would store. Like it, this leaves empty keys out."""
-    services = [
-        {
-            "name": name,
-            "image": service.image,
-            "command": service.command,
-            "exposed_ports": list(service.ports),
-            "env": _assignments(service.env),
-        }
-        for name, service in config.services.items()
-    ]
-    return _filled(
-        {
-            "workdir": config.workdir,
-            "base_image": config.image,
-            "setup_commands": list(config.setup),
-            "install_commands": list(config.install),
-            "env": _assignments(config.env),
-            "secrets": _assignments({name: each.source for name, each in config.secrets.items()}),
-            "services": [_filled(service) for service in services],
-        }
-    )
+def _assignments_of(read_value: Reader) -> Reader:
+    """A reader of a list of `NAME=VALUE`."""
 
-
-def beyond_container_use(config: Config) -> dict[str, Any]:
-    """The settings that it has no key for."""
-    settings: dict[str, Any] = msgspec.to_builtins(config)
-    shared = {_NAMES.get(key, key) for key in _KEYS}
-    return {key: value for key, value in settings.items() if value and key not in shared}
-
-
-def _assignments(values: dict[str, str]) -> list[str]:
-    return [f"{name}={value}" for name, value in values.items()]
-
-
-def _assigned(read_value: Reader) -> Reader:
     def read_one(value: object) -> tuple[str, Any]:
         name, equals, rest = text(value).partition("=")
         if not equals:
-            raise wrong(value, "NAME=VALUE")
+            raise expected("NAME=VALUE", value)
         return variable_name(name), read_value(rest)
 
     return lambda value: dict(list_of(read_one)(value))
@@ -87,39 +51,39 @@ def _assigned(read_value: Reader) -> Reader:
 
 def _services(value: object) -> Table:
     services: Table = {}
-    for index, given in enumerate(list_of(_filled)(value)):
+    for index, given in enumerate(list_of(_nonempty_entries)(value)):
         with at(index):
             service = _read_known(given, _SERVICE_KEYS, "name", "image")
             if (name := service.pop("name")) in services:
-                raise wrong(name, "a name that no other service has")
+                raise expected("a name that no other service has", name)
             services[name] = service
     return services
 
 
-def _filled(values: object) -> Table:
-    """Go writes a missing value as null or as an empty one."""
-    return {key: value for key, value in any_table(values).items() if value not in (None, "", [])}
+def _nonempty_entries(values: object) -> Table:
+    return without_empty(any_table(values))
 
 
-def _read_known(given: Table, readers: dict[str, Reader], *needs: str) -> Table:
-    """Under Hutch's names."""
-    known = table(readers, needs=needs)({key: given[key] for key in given if key in readers})
-    return {_NAMES.get(key, key): value for key, value in known.items()}
+def _read_known(given: Table, readers: dict[str, Reader], *required: str) -> Table:
+    """The values of the keys that have a reader, under Hutch's names for those keys."""
+    known = table(readers, required=required)({key: given[key] for key in given if key in readers})
+    return {_HUTCH_KEYS.get(key, key): value for key, value in known.items()}
 
 
+_CONFIG, _SERVICE = key_readers(Config), key_readers(Service)
 _SERVICE_KEYS = {
-    "name": schema.service_name,
-    "image": schema.image,
-    "command": filled_text,
-    "exposed_ports": list_of(port),
-    "env": _assigned(text),
+    "name": FORMATS[Format.SERVICE_NAME].read,
+    "image": _SERVICE["image"],
+    "command": _SERVICE["command"],
+    "exposed_ports": _SERVICE["ports"],
+    "env": _assignments_of(text),
 }
 _KEYS = {
-    "workdir": schema.inner_folder,
-    "base_image": schema.image,
-    "setup_commands": schema.commands,
-    "install_commands": schema.commands,
-    "env": _assigned(text),
-    "secrets": _assigned(lambda source: {"from": schema.secret_source(source)}),
+    "workdir": _CONFIG["workdir"],
+    "base_image": _CONFIG["image"],
+    "setup_commands": _CONFIG["setup"],
+    "install_commands": _CONFIG["install"],
+    "env": _assignments_of(text),
+    "secrets": _assignments_of(lambda source: {"from": key_readers(Secret)["from"](source)}),
     "services": _services,
 }

@@ -1,22 +1,23 @@
-"""A config file's text, its values, and the line that each stands on."""
+"""A config file's text, its values, and the line number of each."""
 
 import bisect
 import re
+import tomllib
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hutch.client.config.values import BadValue, KeyPath, Written, path_name
+from hutch.client.config.readers import BadValue, FloatLiteral, KeyPath, path_name
+from hutch.core import jsonc
 from hutch.core.text import size_text
 from hutch.errors import ConfigError
 
-LARGEST = 256 << 10
-
-_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_MAX_BYTES = 256 << 10
 
 
-class Document:
+class Document(ABC):
     def __init__(self, name: str, text: str) -> None:
         self.name = name
         self.text = text
@@ -28,13 +29,13 @@ class Document:
             line = 1 + max(enumerate(self.text.split("\n")), key=lambda each: len(each[1]))[0]
             raise self.error(line, "it is nested too deeply") from None
         except ValueError as error:
-            # Both parsers end their message with the place.
-            message, *place = re.split(r":? \(?(?:at )?line (\d+),? column", str(error))
-            line = int(place[0]) if place else self.text.rstrip().count("\n") + 1
+            # Both parsers end their message with the position.
+            message, *position = re.split(r":? \(?(?:at )?line (\d+),? column", str(error))
+            line = int(position[0]) if position else self.text.rstrip().count("\n") + 1
             raise self.error(line, message[:1].lower() + message[1:]) from None
 
     @contextmanager
-    def locating(self) -> Iterator[None]:
+    def locating_errors(self) -> Iterator[None]:
         """Turns a bad value into an error with this file's name and the value's line."""
         try:
             yield
@@ -47,24 +48,22 @@ class Document:
             f"{self.name}, line {line}: {message}", hint=hint or "Correct it, then try again."
         )
 
-    def line_of(self, path: KeyPath) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def line_of(self, path: KeyPath) -> int: ...
 
-    def _parse(self) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def _parse(self) -> Any: ...
 
 
 class Toml(Document):
     def _parse(self) -> Any:
-        import tomllib
-
-        return tomllib.loads(self.text, parse_float=Written)
+        return tomllib.loads(self.text, parse_float=FloatLiteral)
 
     def line_of(self, path: KeyPath) -> int:
-        """The parser keeps no places, so find the shortest start of the file that has the key."""
+        """tomllib keeps no positions, so find the shortest prefix of the file that has the key."""
         lines = self.text.split("\n")
 
-        def start_has_key(length: int) -> bool | None:
+        def prefix_has_key(length: int) -> bool | None:
             for ending in ("", "]", '"""', "'''"):
                 with suppress(ValueError):
                     start = Toml(self.name, "\n".join([*lines[:length], ending]))
@@ -72,64 +71,50 @@ class Toml(Document):
             return None
 
         def has_key(length: int) -> bool:
-            answers = map(start_has_key, range(length, min(length + 20, len(lines) + 1)))
+            answers = map(prefix_has_key, range(length, min(length + 20, len(lines) + 1)))
             return next((answer for answer in answers if answer is not None), True)
 
         return max(1, bisect.bisect_left(range(len(lines)), True, key=has_key))
 
 
 class Json(Document):
-    """With comments and trailing commas."""
+    """JSON with comments and trailing commas."""
 
     def _parse(self) -> Any:
-        import json
-
-        return json.loads(self._plain(), parse_float=Written, strict=False)
+        return jsonc.loads(self.text, parse_float=FloatLiteral)
 
     def line_of(self, path: KeyPath) -> int:
-        place: list[str | int] = []
-        text = self._plain()
-        for token in re.finditer(rf'({_STRING})\s*:|{_STRING}|[^\s"\[\]{{}},]+|\S', text):
+        current: list[str | int] = []
+        text, string = jsonc.to_json(self.text), jsonc.STRING
+        for token in re.finditer(rf'({string})\s*:|{string}|[^\s"\[\]{{}},]+|\S', text):
             if token[1]:
-                place[-1] = token[1][1:-1]
+                current[-1] = token[1][1:-1]
             elif token[0] == ",":
-                place[-1] = place[-1] + 1 if isinstance(place[-1], int) else ""
+                current[-1] = current[-1] + 1 if isinstance(current[-1], int) else ""
                 continue
             elif token[0] in "]}":
-                place.pop()
+                current.pop()
                 continue
-            if tuple(place) == path:
+            if tuple(current) == path:
                 return text.count("\n", 0, token.start()) + 1
             if token[0] in "[{":
-                place.append(0 if token[0] == "[" else "")
+                current.append(0 if token[0] == "[" else "")
         return self.line_of(path[:-1]) if path else 1
-
-    def _plain(self) -> str:
-        """Plain JSON, with every value on the line that it was on."""
-        text = self.text
-        for extra in (r"//[^\n]*|/\*.*?(?:\*/|\Z)", r",(?=\s*+[\]}])"):
-            text = re.sub(
-                rf"({_STRING})|{extra}",
-                lambda found: found[1] or " " + "\n" * found[0].count("\n"),
-                text,
-                flags=re.DOTALL,
-            )
-        return text
 
 
 def read_document(file: Path, name: str) -> Document:
     kind = Json if file.suffix == ".json" else Toml
     if not file.is_file():
-        raise ConfigError(f"{name} is not a file", hint="Remove it, or put a file in its place.")
+        raise ConfigError(f"{name} is not a file", hint="Remove it, or put a file in its current.")
     try:
         with file.open("rb") as opened:
-            data = opened.read(LARGEST + 1)
+            data = opened.read(_MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"{name} cannot be read: {error.strerror}") from None
-    if len(data) > LARGEST:
+    if len(data) > _MAX_BYTES:
         raise kind(name, "").error(
             data.count(b"\n") + 1,
-            f"the file grows past {size_text(LARGEST)} here",
+            f"the file grows past {size_text(_MAX_BYTES)} here",
             "Move long commands into scripts.",
         )
     try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, MutableMapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import tomlkit
@@ -10,25 +10,25 @@ from tomlkit.items import Array
 
 from hutch.client.config import preview_config, schema
 from hutch.client.config.documents import Toml, read_document
+from hutch.client.config.protocols import ConfigurableProject
+from hutch.client.config.readers import BadValue, path_name
 from hutch.client.config.sources import OWN_FILE, Source, project_source, source_of
 from hutch.client.config.trust import Trust
-from hutch.client.config.values import BadValue, path_name
 from hutch.core.config import Config
 from hutch.errors import ConfigError, InvalidInput
-from hutch.util.files import save_file
+from hutch.util.files import write_atomically
 
-if TYPE_CHECKING:
-    from hutch.sdk.project import Project
-
-_LONGEST_LINE = 72
-_IMPORTED = ("image", "workdir", "setup", "install", "env", "services")
+_MAX_LINE_LENGTH = 72
+_IMPORTED_KEYS = ("image", "workdir", "setup", "install", "env", "services")
 
 
-def change_config(project: "Project", changes: Mapping[str, Any], *, trusted: bool = True) -> Path:
+def change_config(
+    project: ConfigurableProject, changes: Mapping[str, Any], *, trusted: bool = True
+) -> Path:
     """Merge `changes` into the project's file: tables key by key, and None removes a key.
 
     The settings of a container-use or devcontainer file carry over into the new file. With
-    `trusted` the change counts as the user's own; what waited for trust before still does.
+    `trusted` the change counts as the user's own; anything that needed trust before still does.
     """
     root = project.repository.root
     before = project_source(root)
@@ -36,7 +36,7 @@ def change_config(project: "Project", changes: Mapping[str, Any], *, trusted: bo
         text = read_document(root / OWN_FILE, OWN_FILE).text
         document = tomlkit.parse(text.replace("\r\n", "\n"))
     else:
-        text, document = "", _carried_over(project, before)
+        text, document = "", _converted(project, before)
     _merge(document, changes)
     try:
         schema.project_settings(document.unwrap())
@@ -47,31 +47,31 @@ def change_config(project: "Project", changes: Mapping[str, Any], *, trusted: bo
     return _save(project, changed, before, trusted=trusted)
 
 
-def start_config(project: "Project", text: str) -> Path:
-    """Write the project's file anew. A bound that goes with the old one still needs trust."""
+def replace_config(project: ConfigurableProject, text: str) -> Path:
+    """Replace the project's file. Dropping a bound that the old file had still needs trust."""
     return _save(project, text, Source(project.repository.root), trusted=True)
 
 
-def import_config(project: "Project", config: Config) -> list[str]:
-    """Take over how an environment is built, but no bound. Returns the keys that changed."""
+def import_config(project: ConfigurableProject, config: Config) -> list[str]:
+    """Copy the keys that build an environment, and no bounds. Returns the keys that changed."""
     theirs = msgspec.to_builtins(config)
     ours = msgspec.to_builtins(preview_config(project.repository.root))
-    keys = [key for key in _IMPORTED if theirs.get(key) != ours.get(key)]
+    keys = [key for key in _IMPORTED_KEYS if theirs.get(key) != ours.get(key)]
     if keys:
         # An agent may have chosen these.
-        changes = {key: _replacing(ours.get(key), theirs.get(key)) for key in keys}
+        changes = {key: _change_between(ours.get(key), theirs.get(key)) for key in keys}
         change_config(project, changes, trusted=False)
     return keys
 
 
-def _replacing(old: object, new: object) -> object:
+def _change_between(old: object, new: object) -> object:
     """The change that turns one value into the other."""
     if isinstance(old, dict) and isinstance(new, dict):
-        return {key: _replacing(old.get(key), new.get(key)) for key in old | new}
+        return {key: _change_between(old.get(key), new.get(key)) for key in old | new}
     return new
 
 
-def _save(project: "Project", text: str, before: Source, *, trusted: bool) -> Path:
+def _save(project: ConfigurableProject, text: str, before: Source, *, trusted: bool) -> Path:
     root = project.repository.root
     file = (root / OWN_FILE).resolve()
     if not file.is_relative_to(root.resolve()):
@@ -81,18 +81,19 @@ def _save(project: "Project", text: str, before: Source, *, trusted: bool) -> Pa
     after = source_of(root, Toml(OWN_FILE, text))
     earlier = Trust(project.repository, project.home, before)
     later = Trust(project.repository, project.home, after)
-    save_file(file, text.encode())
+    write_atomically(file, text.encode(), parents=True, keep_mode=True)
     if trusted and earlier.pending():
-        later.accept_only(line for line in later.grants if line not in earlier.grants)
+        later.accept_only(line for line in later.requested if line not in earlier.requested)
     elif trusted:
         later.accept()
     return file
 
 
-def _carried_over(project: "Project", source: Source) -> tomlkit.TOMLDocument:
+def _converted(project: ConfigurableProject, source: Source) -> tomlkit.TOMLDocument:
+    """A new `config.toml` with the settings of a container-use or devcontainer file."""
     document = tomlkit.document()
     if source.local_variables:
-        # Their values are about to be written down.
+        # Their values are about to be written into the file.
         Trust(project.repository, project.home, source).require()
     if source.name:
         project.progress(f"{OWN_FILE} takes over from {source.name}, with its settings")
@@ -132,5 +133,5 @@ def _set_list(table: MutableMapping[str, Any], key: str, wanted: list[Any]) -> N
             items.insert(index, item)
     while len(items) > len(wanted):
         del items[-1]
-    if len(written := items.as_string()) > _LONGEST_LINE and "\n" not in written:
+    if len(written := items.as_string()) > _MAX_LINE_LENGTH and "\n" not in written:
         items.multiline(True)

@@ -1,7 +1,8 @@
-"""What in a config reaches the user's machine.
+"""The access to the user's machine that a config asks for, as lines of text.
 
-Each line both shows a grant and identifies it, so it holds all that the user agrees to. Paths are
-given with their links resolved: a merge can change where a link leads.
+A line is shown to the user, and its digest records their trust. So it holds everything that they
+agree to, and changing its wording revokes that trust. Symbolic links in paths are resolved, because
+a merge can change where a link leads.
 """
 
 import hashlib
@@ -15,19 +16,20 @@ import msgspec
 from hutch.client.config.sources import real_path
 from hutch.core.config import Config, Model
 from hutch.core.image_names import HOST, BuildName, FileName, parse_image
+from hutch.core.network.rules import parse_rule
 
 _INTERNAL_NAME = re.compile(r"[^.*]+|.*\.(local|internal|intranet|lan|home|corp|home\.arpa)")
 
 
 def grants(config: Config, root: Path) -> list[str]:
-    return list(_grants(config, root))
+    return list(_access_lines(config, root))
 
 
-def _grants(config: Config, root: Path) -> Iterator[str]:
+def _access_lines(config: Config, root: Path) -> Iterator[str]:
     images = {f"services.{name}.image": each.image for name, each in config.services.items()}
     for key, image in ({"image": config.image or HOST} | images).items():
-        if image != HOST and (reach := _image_reach(image, root)):
-            yield f"{key}: {reach}"
+        if image != HOST and (access := _image_access(image, root)):
+            yield f"{key}: {access}"
     if config.runner not in (None, "local"):
         yield f"runner: {config.runner}"
     for mount in config.mounts:
@@ -37,16 +39,17 @@ def _grants(config: Config, root: Path) -> Iterator[str]:
         yield f"files.include: copies in {glob}"
     for name, secret in config.secrets.items():
         hosts = ", ".join(secret.hosts)
-        reach = f"sent to {hosts}" if hosts else "readable inside"
-        yield f"secrets.{name}: {_source(secret.source, root)}, {reach}"
+        access = f"sent to {hosts}" if hosts else "readable inside"
+        yield f"secrets.{name}: {_describe_reference(secret.source, root)}, {access}"
     for name, database in config.databases.items():
         tables = "any table" if database.tables is None else ", ".join(database.tables)
         allowed = ", ".join(database.allow)
-        yield f"databases.{name}: {_source(database.url, root)}, may {allowed} on {tables}"
+        url = _describe_reference(database.url, root)
+        yield f"databases.{name}: {url}, may {allowed} on {tables}"
     if config.model != Model():
         settings = msgspec.to_builtins(config.model)
         if config.model.api_key:
-            settings["api_key"] = _source(config.model.api_key, root)
+            settings["api_key"] = _describe_reference(config.model.api_key, root)
         yield "model: " + ", ".join(f"{key} {value}" for key, value in settings.items())
     for rule in config.network.allow:
         if _is_local(rule):
@@ -55,12 +58,12 @@ def _grants(config: Config, root: Path) -> Iterator[str]:
         yield f"network.hosts: {name} leads to {address}"
     if config.network.ssh_agent:
         yield "network.ssh_agent: uses your SSH keys"
-    for name, place in config.dependencies.items():
-        if reach := _dependency_reach(place, root):
-            yield f"dependencies.{name}: {reach}"
+    for name, location in config.dependencies.items():
+        if access := _dependency_access(location, root):
+            yield f"dependencies.{name}: {access}"
 
 
-def _image_reach(image: str, root: Path) -> str | None:
+def _image_access(image: str, root: Path) -> str | None:
     name = parse_image(image)
     if isinstance(name, FileName):
         return f"reads {real_path(root, name.path)}"
@@ -68,20 +71,20 @@ def _image_reach(image: str, root: Path) -> str | None:
         # The builder runs it outside every bound, so an edit needs trust again.
         file = Path(real_path(root, name.path))
         context = real_path(root, name.context or str(file.parent))
-        return f"builds {image} ({_edition(file)}) from {context}, with your Docker or Podman"
+        return f"builds {image} ({_fingerprint(file)}) from {context}, with your Docker or Podman"
     return f"pulls from {name.repository}" if name.host and _is_local(name.host) else None
 
 
-def _dependency_reach(place: str, root: Path) -> str | None:
-    if found := re.match(r"https://([\w.-]+)[:/]", place):
-        return place if _is_local(found[1]) else None
-    if ":" in place:
-        return place
-    path = Path(real_path(root, place))
+def _dependency_access(location: str, root: Path) -> str | None:
+    if found := re.match(r"https://([\w.-]+)[:/]", location):
+        return location if _is_local(found[1]) else None
+    if ":" in location:
+        return location
+    path = Path(real_path(root, location))
     return None if path.is_relative_to(root.resolve()) else f"reads {path}"
 
 
-def _source(source: str, root: Path) -> str:
+def _describe_reference(source: str, root: Path) -> str:
     scheme, _, path = source.partition("://")
     if scheme == "file":
         return f"file://{real_path(root, path)}"
@@ -89,11 +92,11 @@ def _source(source: str, root: Path) -> str:
         # A script of the repository runs outside every bound, so an edit needs trust again.
         words = re.findall(r"[^\s'\";|&<>()]{1,255}", path)
         scripts = [word for word in words if word[0] != "/" and os.path.isfile(root / word)]
-        return source + "".join(f" ({each}: {_edition(root / each)})" for each in scripts)
+        return source + "".join(f" ({each}: {_fingerprint(root / each)})" for each in scripts)
     return source
 
 
-def _edition(file: Path) -> str:
+def _fingerprint(file: Path) -> str:
     if not file.is_file():
         return "missing"
     with file.open("rb") as opened:
@@ -101,7 +104,5 @@ def _edition(file: Path) -> str:
 
 
 def _is_local(rule: str) -> bool:
-    from hutch.core.network.rules import parse_rule
-
     parsed = parse_rule(rule)
     return parsed.is_local or bool(_INTERNAL_NAME.fullmatch(parsed.name or ""))

@@ -1,14 +1,20 @@
-"""A first config, from what a repository holds."""
+"""Proposing a first config from the files in a repository, for `hutch init`."""
 
 import json
 import re
+import shlex
+import tomllib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import tomlkit
 
-# For a repository that names no version.
+from hutch.core import project_detection
+
+# The versions for a repository that names none.
 _PYTHON, _NODE, _GO, _RUST = "3.13", "22", "1", "1"
 
 
@@ -50,63 +56,80 @@ class Proposal:
         return tomlkit.dumps(document)
 
 
-class _Files:
-    """Looks by pattern, so that a malformed file gives a plainer proposal and no error."""
+class _ProjectFiles:
+    """The repository's top folder. A malformed file counts as empty, and so gives no error."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
+        self.names = {path.name for path in root.iterdir()}
 
     def has(self, *names: str) -> bool:
-        return any((self._root / name).exists() for name in names)
+        return not self.names.isdisjoint(names)
 
     def text(self, name: str) -> str:
         file = self._root / name
         return file.read_text("utf-8-sig", "replace") if file.is_file() else ""
 
-    def find(self, name: str, pattern: str) -> str | None:
-        found = re.search(pattern, self.text(name), re.MULTILINE | re.ASCII)
-        return found[1] if found else None
+    def parsed(self, name: str) -> dict[str, Any]:
+        """A JSON or TOML file."""
+        parse: Callable[[str], object] = json.loads if name.endswith(".json") else tomllib.loads
+        with suppress(ValueError, RecursionError):
+            if isinstance(values := parse(self.text(name)), dict):
+                return values
+        return {}
 
 
 def propose(root: Path) -> Proposal:
-    readers: list[Callable[[_Files], Proposal | None]] = [_python, _go, _rust, _node]
-    found = [proposal for read in readers if (proposal := read(_Files(root)))] or [Proposal("")]
-    found[0].others = [other.language for other in found[1:]]
-    return found[0]
-
-
-def _python(files: _Files) -> Proposal | None:
-    if not files.has("pyproject.toml", "setup.py", "requirements.txt"):
-        return None
-    proposal = Proposal("Python", f"python:{_python_version(files)}")
-    uses_pytest = files.has("pytest.ini", "conftest.py", "tests", "test")
-    uses_pytest = uses_pytest or "pytest" in files.text("pyproject.toml")
-    runner = "python3 -m"  # Debian has no `python`, so its host image has none.
-    if files.has("uv.lock"):
-        proposal.setup, proposal.install = ["pip install uv"], ["uv sync --frozen"]
-        proposal.caches, runner = ["/root/.cache/uv"], "uv run --with pytest"
-        proposal.env = {"UV_LINK_MODE": "copy"}
-    elif files.has("poetry.lock"):
-        proposal.setup, proposal.install = ["pip install poetry"], ["poetry install"]
-        proposal.caches, runner = ["/root/.cache/pypoetry/artifacts"], "poetry run"
-    else:
-        lists = ("requirements.txt", "requirements-dev.txt", "requirements-test.txt")
-        wanted = [f"-r {name}" for name in lists if files.has(name)]
-        if files.has("setup.py") or files.find("pyproject.toml", r"^\[(project|build-system)\]"):
-            table = r"^\[project\.optional-dependencies\](?:\n(?!\[).*)*?\n(dev|tests?|testing) *="
-            extra = files.find("pyproject.toml", table)
-            wanted.append(f"-e '.[{extra}]'" if extra else "-e .")
-        wanted += ["pytest"] if uses_pytest else []
-        proposal.install = [f"pip install {' '.join(wanted)}"] if wanted else []
-        proposal.caches = ["/root/.cache/pip"]
-    proposal.test = f"{runner} pytest -q" if uses_pytest else None
+    files = _ProjectFiles(root)
+    proposers = {"python": _python, "go": _go, "rust": _rust, "node": _node}
+    found = [proposers[language](files) for language in project_detection.languages(files.names)]
+    proposal, *others = found or [Proposal("")]
+    proposal.others = [other.language for other in others]
     return proposal
 
 
-def _python_version(files: _Files) -> str:
-    if chosen := files.find(".python-version", r"^(3\.\d+(?:\.\d+)?)"):
+def _python(files: _ProjectFiles) -> Proposal:
+    pyproject = files.parsed("pyproject.toml")
+    proposal = Proposal("Python", f"python:{_python_version(files, pyproject)}")
+    try:
+        _add_python_commands(proposal, files, pyproject)
+    except (AttributeError, LookupError, TypeError, ValueError):  # A value has the wrong type.
+        _add_python_commands(proposal, files, {})
+    return proposal
+
+
+def _add_python_commands(
+    proposal: Proposal, files: _ProjectFiles, pyproject: dict[str, Any]
+) -> None:
+    uses_pytest = files.has("pytest.ini", "conftest.py", "tests", "test") or _mentions(
+        pyproject, "pytest"
+    )
+    extras = project_detection.extras_for_tests(pyproject)
+    lock_file = project_detection.python_lock_file(files.names)
+    prefix = "python3 -m"  # Debian has no `python`, so its host image has none.
+    if lock_file == "uv.lock":
+        sync = shlex.join(["uv", "sync", *project_detection.uv_sync_arguments(pyproject, extras)])
+        proposal.setup, proposal.install = ["pip install uv"], [sync]
+        proposal.caches, prefix = ["/root/.cache/uv"], "uv run --with pytest"
+        proposal.env = {"UV_LINK_MODE": "copy"}
+    elif lock_file == "poetry.lock":
+        proposal.setup, proposal.install = ["pip install poetry"], ["poetry install"]
+        proposal.caches, prefix = ["/root/.cache/pypoetry/artifacts"], "poetry run"
+    else:
+        arguments = project_detection.pip_install_arguments(pyproject, files.names, extras)
+        if uses_pytest and "pytest" not in arguments:
+            arguments.append("pytest")
+        proposal.install = [shlex.join(["pip", "install", *arguments])] if arguments else []
+        proposal.caches = ["/root/.cache/pip"]
+    proposal.test = f"{prefix} pytest -q" if uses_pytest else None
+
+
+def _python_version(files: _ProjectFiles, pyproject: dict[str, Any]) -> str:
+    if chosen := _match(r"^(3\.\d+(?:\.\d+)?)", files.text(".python-version")):
         return chosen
-    wanted = files.find("pyproject.toml", r"""^(?:requires-)?python *= *["'](.*?)["']""") or ""
+    wanted = _string_at(pyproject, "project", "requires-python") or _string_at(
+        pyproject, "tool", "poetry", "dependencies", "python"
+    )
     minor = int(_PYTHON.partition(".")[2])
     for relation, text, patch in re.findall(r"(<=?|[>=~]=|\^) *3\.(\d{1,3})(\.[\d*]+)?", wanted):
         if relation == "==" or (relation == "~=" and patch):
@@ -118,43 +141,41 @@ def _python_version(files: _Files) -> str:
     return f"3.{minor}"
 
 
-def _node(files: _Files) -> Proposal | None:
-    if not files.has("package.json"):
-        return None
-    exact = r"^v?(\d+(?:\.\d+){0,2})"
-    least = files.find("package.json", r'"node"\s*:\s*">=?\s*(\d{1,3})[^"<]*"')
-    version = (
-        files.find(".nvmrc", exact)
-        or files.find(".node-version", exact)
-        or (least and max(least, _NODE, key=int))
-        or files.find("package.json", r'"node"\s*:\s*"[\^~>= ]*(\d+)')
-    )
-    proposal = Proposal("Node", f"node:{version or _NODE}")
-    if files.has("pnpm-lock.yaml"):
-        manager, proposal.install = "pnpm", ["pnpm install --frozen-lockfile"]
-        proposal.setup = ["npm install --global pnpm"]
-    elif files.has("yarn.lock"):
-        manager, proposal.install = "yarn", ["yarn install"]
-        proposal.setup = ["corepack enable"] if files.has(".yarnrc.yml") else []
+def _node(files: _ProjectFiles) -> Proposal:
+    package = files.parsed("package.json")
+    proposal = Proposal("Node", f"node:{_node_version(files, package)}")
+    manager, release, locked = project_detection.node_manager(package, files.names)
+    if manager in ("pnpm", "bun"):
+        proposal.setup = [shlex.join(["npm", "install", "--global", release])]
+        proposal.install = [f"{manager} install" + (" --frozen-lockfile" if locked else "")]
+    elif manager == "yarn":
+        # Node's image has Yarn 1, and Corepack provides any other.
+        needs_corepack = files.has(".yarnrc.yml") or release != manager
+        proposal.setup = ["corepack enable"] if needs_corepack else []
+        proposal.install = ["yarn install"]
     else:
+        proposal.install = ["npm ci" if locked else "npm install"]
         manager, proposal.caches = "npm", ["/root/.npm"]
-        proposal.install = ["npm ci" if files.has("package-lock.json") else "npm install"]
-    try:
-        has_test = (
-            "no test specified" not in json.loads(files.text("package.json"))["scripts"]["test"]
-        )
-    except (ValueError, LookupError, TypeError):
-        has_test = False
-    proposal.test = f"{manager} test" if has_test else None
+    script = _string_at(package, "scripts", "test")
+    if script and "no test specified" not in script:
+        # `bun test` is Bun's own test runner, and not the project's script.
+        proposal.test = "bun run test" if manager == "bun" else f"{manager} test"
     return proposal
 
 
-def _go(files: _Files) -> Proposal | None:
-    if not files.has("go.mod"):
-        return None
-    version = files.find("go.mod", r"^toolchain go(1\.\d+)") or files.find(
-        "go.mod", r"^go (1\.\d+)"
-    )
+def _node_version(files: _ProjectFiles, package: dict[str, Any]) -> str:
+    for name in (".nvmrc", ".node-version"):
+        if exact := _match(r"^v?(\d+(?:\.\d+){0,2})", files.text(name)):
+            return exact
+    wanted = _string_at(package, "engines", "node") or _string_at(package, "volta", "node")
+    if minimum := _match(r"^>=?\s*(\d{1,3})[^<]*$", wanted):
+        return max(minimum, _NODE, key=int)
+    return _match(r"^[\^~>= ]*(\d+)", wanted) or _NODE
+
+
+def _go(files: _ProjectFiles) -> Proposal:
+    module = files.text("go.mod")
+    version = _match(r"^toolchain go(1\.\d+)", module) or _match(r"^go (1\.\d+)", module)
     return Proposal(
         "Go",
         f"golang:{version or _GO}",
@@ -164,11 +185,13 @@ def _go(files: _Files) -> Proposal | None:
     )
 
 
-def _rust(files: _Files) -> Proposal | None:
-    if not files.has("Cargo.toml"):
-        return None
-    channel = r"""^(?:channel *= *["'])?(1\.\d+(?:\.\d+)?)"""
-    version = files.find("rust-toolchain.toml", channel) or files.find("rust-toolchain", channel)
+def _rust(files: _ProjectFiles) -> Proposal:
+    channel = (
+        _string_at(files.parsed("rust-toolchain.toml"), "toolchain", "channel")
+        or _string_at(files.parsed("rust-toolchain"), "toolchain", "channel")
+        or files.text("rust-toolchain")  # In the older form, it holds only the channel.
+    )
+    version = _match(r"^(1\.\d+(?:\.\d+)?)", channel)
     return Proposal(
         "Rust",
         f"rust:{version or _RUST}",
@@ -176,3 +199,24 @@ def _rust(files: _Files) -> Proposal | None:
         caches=["/usr/local/cargo/registry"],
         test="cargo test",
     )
+
+
+def _string_at(values: object, *keys: str) -> str:
+    """The text under these nested keys, or "" if there is none."""
+    for key in keys:
+        values = values.get(key) if isinstance(values, dict) else None
+    return values if isinstance(values, str) else ""
+
+
+def _mentions(values: object, word: str) -> bool:
+    """Whether any key or text in a parsed file contains the word."""
+    if isinstance(values, dict):
+        values = [*values, *values.values()]
+    if isinstance(values, list):
+        return any(_mentions(each, word) for each in values)
+    return isinstance(values, str) and word in values
+
+
+def _match(pattern: str, text: str) -> str | None:
+    found = re.search(pattern, text, re.MULTILINE | re.ASCII)
+    return found[1] if found else None

@@ -1,187 +1,118 @@
-"""Every key of `config.toml`, and what it takes."""
+"""The reader of `config.toml` and its JSON Schema, both built from `hutch.core.config`."""
 
-import posixpath
-import re
-from importlib import import_module
+import ast
+import inspect
+from functools import cache
+from itertools import pairwise
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from hutch.client.config.values import (
-    BadValue,
-    Reader,
-    Table,
-    amount,
-    at,
-    checked,
-    count,
-    filled_text,
-    list_of,
-    map_of,
-    one_of,
-    port,
-    positive,
-    refined,
-    size,
-    switch,
-    table,
-    text,
-    variable_name,
-    variable_text,
-    wrong,
-)
-from hutch.core.image_names import HOST, parse_image
-from hutch.core.names import check_name
+import msgspec
+from msgspec.structs import fields
+
+from hutch.client.config import readers
+from hutch.client.config.formats import FORMATS, PLAIN_TYPES, ValueType
+from hutch.client.config.readers import BadValue, Reader, Table, at
+from hutch.core.config import Config, Model, Network, Section, UserConfig
 from hutch.util.user_dirs import config_folder
 
-_RESERVED = ("/proc", "/sys", "/dev", "/.hutch")
-
-
-def inner_folder(value: object) -> str:
-    if not text(value).startswith("/"):
-        raise wrong(value, "an absolute path inside the environment")
-    path = posixpath.normpath("/" + text(value).lstrip("/"))
-    if path == "/" or any(f"{path}/".startswith(f"{folder}/") for folder in _RESERVED):
-        raise wrong(value, "a folder that the container does not need for itself")
-    return path
-
-
-def user(value: object) -> str:
-    if not re.fullmatch(r"[\w.$-]+(:[\w.$-]+)?", variable_text(value)):
-        raise wrong(value, "NAME, UID or UID:GID")
-    return variable_text(value)
-
-
-def _later(module: str, check: str) -> Reader:
-    """A check whose module is loaded only for a config that has such a key."""
-    return checked(lambda value: getattr(import_module(module), check)(value))
-
-
-def _check_glob(glob: str) -> None:
-    from hutch.core.patterns import Patterns
-
-    Patterns([glob])
-
-
-def _operation(value: object) -> object:
-    from hutch.core.sql import OPERATIONS
-
-    return one_of(*sorted(OPERATIONS))(text(value).lower())
-
-
-def _with_mode(network: Table) -> Table:
-    return {"mode": "allow"} | network if "allow" in network else network
-
-
-def _with_both_prices(model: Table) -> Table:
-    if ("input_price" in model) != ("output_price" in model):
-        raise BadValue("`input_price` and `output_price` go together", hint="Give both or neither.")
-    return model
-
-
-image = checked(lambda name: name == HOST or parse_image(name))
-secret_source = _later("hutch.client.host.secrets", "check_source")
-commands = list_of(filled_text)
-variables = map_of(variable_name, variable_text)
-service_name = checked(lambda name: check_name(name, "a service"))
-_rule = _later("hutch.core.network.rules", "parse_rule")
-_binding = _later("hutch.core.network.rules", "parse_binding")
-_host = _later("hutch.core.network.rules", "parse_host")
-_globs = list_of(checked(_check_glob))
-
-_KEYS = {
-    "image": image,
-    "workdir": inner_folder,
-    "user": user,
-    "setup": commands,
-    "install": commands,
-    "instructions": text,
-    "caches": list_of(inner_folder),
-    "runner": _later("hutch.client.runners.names", "runner_of"),
-    "ports": list_of(port),
-    "env": variables,
-    "checks": map_of(filled_text, filled_text),
-    "services": map_of(
-        service_name,
-        table(
-            {
-                "image": image,
-                "command": filled_text,
-                "ports": list_of(port),
-                "env": variables,
-                "ready_seconds": positive(amount),
-            },
-            needs=["image"],
-        ),
-    ),
-    "network": refined(
-        table(
-            {
-                "mode": one_of("open", "allow", "off"),
-                "allow": list_of(_rule),
-                "deny": list_of(_rule),
-                "hosts": map_of(_host, _host),
-                "ssh_agent": switch,
-            }
-        ),
-        _with_mode,
-    ),
-    "files": table({"read_only": _globs, "hidden": _globs, "include": _globs}),
-    "mounts": list_of(
-        table({"from": filled_text, "to": inner_folder, "writable": switch}, needs=["from", "to"])
-    ),
-    "secrets": map_of(
-        variable_name, table({"from": secret_source, "hosts": list_of(_binding)}, needs=["from"])
-    ),
-    "databases": map_of(
-        checked(lambda name: check_name(name, "a database")),
-        table(
-            {"url": secret_source, "allow": list_of(_operation), "tables": list_of(filled_text)},
-            needs=["url"],
-        ),
-    ),
-    "limits": table(
-        {
-            "memory": positive(size),
-            "cpus": positive(amount),
-            "processes": positive(count),
-            "disk": positive(size),
-            "command_seconds": positive(amount),
-        }
-    ),
-    "budget": table(
-        {
-            "steps": count,
-            "minutes": amount,
-            "tokens": count,
-            "usd": amount,
-            "requests": map_of(_rule, count),
-        }
-    ),
-    "model": refined(
-        table(
-            {
-                "name": filled_text,
-                "provider": one_of("openai", "anthropic", "gemini"),
-                "base_url": filled_text,
-                "api_key": secret_source,
-                "context_tokens": positive(count),
-                "input_price": amount,
-                "output_price": amount,
-            }
-        ),
-        _with_both_prices,
-    ),
-    "dependencies": map_of(checked(lambda name: check_name(name, "a module")), filled_text),
+_KEYS_THAT_GO_TOGETHER: dict[type[Section], tuple[str, str]] = {
+    Model: ("input_price", "output_price")
 }
 
-_project_table = table(_KEYS)
-user_settings = table(_KEYS | {"on_status": filled_text})
 
-
-def project_settings(value: object) -> Table:
-    if isinstance(value, dict) and "on_status" in value:
+def project_settings(values: object) -> Table:
+    """The checked and normalised contents of a project's file. Raises `BadValue`."""
+    if isinstance(values, dict) and "on_status" in values:
         with at("on_status"):
             raise BadValue(
                 "unknown key in a project's config, since it runs a command on your machine",
                 hint=f"Move it to {config_folder() / 'config.toml'}.",
             )
-    settings: Table = _project_table(value)
+    settings: Table = _section_type(Config, described=False).read(values)
     return settings
+
+
+def user_settings(values: object) -> Table:
+    settings: Table = _section_type(UserConfig, described=False).read(values)
+    return settings
+
+
+@cache
+def key_readers(section: type[Section]) -> dict[str, Reader]:
+    """The reader of each key, for other file formats that have the same settings."""
+    return {key.encode_name: _value_type(key.type, described=False).read for key in fields(section)}
+
+
+def json_schema(*, user: bool = False) -> dict[str, Any]:
+    """The schema of a project's file, or of the user's own. Editors support draft 7 best."""
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "Hutch user config" if user else "Hutch project config",
+        **_section_type(UserConfig if user else Config, described=True).schema,
+    }
+
+
+def _value_type(annotation: Any, *, described: bool) -> ValueType:
+    """With `described`, the schema has descriptions, which are slow to collect."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return FORMATS[arguments[1]]
+    if origin is Literal:
+        return ValueType(readers.one_of(*arguments), {"enum": list(arguments)})
+    if origin in (Union, UnionType):  # TOML has no null: None means that the key is left out.
+        (given,) = (each for each in arguments if each is not NoneType)
+        return _value_type(given, described=described)
+    if origin is tuple:
+        item = _value_type(arguments[0], described=described)
+        return ValueType(readers.list_of(item.read), {"type": "array", "items": item.schema})
+    if origin is dict:
+        key, value = (_value_type(each, described=described) for each in arguments)
+        return ValueType(
+            readers.map_of(key.read, value.read),
+            {"type": "object", "propertyNames": key.schema, "additionalProperties": value.schema},
+        )
+    return PLAIN_TYPES.get(annotation) or _section_type(annotation, described=described)
+
+
+@cache
+def _section_type(section: type[Section], *, described: bool) -> ValueType:
+    descriptions = _field_docstrings(section) if described else {}
+    key_readers, properties, required = {}, {}, []
+    for key in fields(section):
+        name, (read, schema) = key.encode_name, _value_type(key.type, described=described)
+        key_readers[name], properties[name] = read, dict(schema)
+        if key.name in descriptions:
+            properties[name]["description"] = descriptions[key.name]
+        if key.required:
+            required.append(name)
+        elif key.default not in (None, (), "", msgspec.NODEFAULT):
+            properties[name]["default"] = msgspec.json.decode(msgspec.json.encode(key.default))
+    schema = {"type": "object", "properties": properties, "additionalProperties": False}
+    if required:
+        schema["required"] = required
+    if pair := _KEYS_THAT_GO_TOGETHER.get(section):
+        schema["dependencies"] = {pair[0]: [pair[1]], pair[1]: [pair[0]]}
+    read_table = readers.table(key_readers, required=required)
+    return ValueType(lambda value: _apply_rules_across_keys(section, read_table(value)), schema)
+
+
+def _apply_rules_across_keys(section: type[Section], settings: Table) -> Table:
+    pair = _KEYS_THAT_GO_TOGETHER.get(section)
+    if pair and (pair[0] in settings) != (pair[1] in settings):
+        raise BadValue(f"`{pair[0]}` and `{pair[1]}` go together", hint="Give both or neither.")
+    if section is Network and "allow" in settings:
+        return {"mode": "allow"} | settings
+    return settings
+
+
+def _field_docstrings(section: type[Section]) -> dict[str, str]:
+    """Python discards the docstring of a field, so it is taken from the source."""
+    found = {}
+    for declaring in section.__mro__[: section.__mro__.index(Section)]:
+        (definition,) = ast.parse(inspect.getsource(declaring)).body
+        for statements in pairwise(ast.iter_child_nodes(definition)):
+            match statements:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = " ".join(text.split())
+    return found

@@ -7,8 +7,10 @@ from pathlib import Path
 import msgspec
 
 from hutch.client.config import schema
+from hutch.client.config.container_use import from_container_use
+from hutch.client.config.devcontainer import Devcontainer
 from hutch.client.config.documents import Document, read_document
-from hutch.client.config.values import Table
+from hutch.client.config.readers import Table
 from hutch.core.config import Config
 from hutch.util.user_dirs import config_folder
 
@@ -24,7 +26,7 @@ PROJECT_FILES = (
 
 @dataclass(frozen=True)
 class Source:
-    """What one file says, checked, under the keys of `config.toml`."""
+    """The checked settings of one file of any format, under the keys of `config.toml`."""
 
     folder: Path
     """Where its relative paths start."""
@@ -32,7 +34,9 @@ class Source:
     """None if there is no file."""
     settings: Table = field(default_factory=dict)
     unsupported: tuple[str, ...] = ()
+    """The file's keys that Hutch ignores."""
     local_variables: tuple[str, ...] = ()
+    """The user's environment variables that the file reads."""
 
     @property
     def warning(self) -> str | None:
@@ -41,12 +45,12 @@ class Source:
         return f"{self.name}: not supported, and left out: {', '.join(self.unsupported)}"
 
     def config(self, defaults: "Source | None" = None) -> Config:
-        settings = defaults._anchored() if defaults else {}
-        for key, value in self._anchored().items():
+        settings = defaults._with_absolute_mounts() if defaults else {}
+        for key, value in self._with_absolute_mounts().items():
             settings[key] = settings.get(key, {}) | value if isinstance(value, dict) else value
         return msgspec.convert(settings, Config)
 
-    def _anchored(self) -> Table:
+    def _with_absolute_mounts(self) -> Table:
         settings = dict(self.settings)
         if mounts := settings.get("mounts"):
             settings["mounts"] = [
@@ -68,16 +72,12 @@ def project_source(root: Path) -> Source:
 
 def source_of(root: Path, document: Document) -> Source:
     name, values = document.name, document.values()
-    with document.locating():
+    with document.locating_errors():
         if name == OWN_FILE:
             return Source(root, name, schema.project_settings(values))
         if name == CONTAINER_USE_FILE:
-            from hutch.client.config.container_use import from_container_use
-
             settings, unsupported = from_container_use(values)
             return Source(root, name, settings, tuple(unsupported))
-        from hutch.client.config.devcontainer import Devcontainer
-
         found = Devcontainer(values, root / name, root)
         return Source(
             root, name, found.settings, tuple(found.unsupported), tuple(found.local_variables)
@@ -89,5 +89,5 @@ def user_source() -> Source:
     if not os.path.lexists(file):
         return Source(file.parent)
     document = read_document(file, str(file))
-    with document.locating():
+    with document.locating_errors():
         return Source(file.parent, str(file), schema.user_settings(document.values()))

@@ -1,60 +1,57 @@
 """What the user has agreed to in one repository's config.
 
-The bounds on record follow each tightening by themselves, so that going back needs trust too.
+Tighter bounds are recorded without asking, so that relaxing them again needs trust too.
 """
 
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
-from hutch.client.config.bounds import loosenings, only_bounds
+from hutch.client.config.bounds import only_bounds, relaxed_bounds
 from hutch.client.config.grants import grants
+from hutch.client.config.protocols import Checkout
 from hutch.client.config.sources import Source, user_source
 from hutch.core.config import Config
 from hutch.core.text import printable
 from hutch.errors import Untrusted
-from hutch.util.files import save_file
-
-if TYPE_CHECKING:
-    from hutch.client.git.repository import Repository
+from hutch.util.files import write_atomically
 
 
-class _Record(msgspec.Struct, frozen=True):
+class _TrustFile(msgspec.Struct, frozen=True):
     digests: tuple[str, ...] = ()
     bounds: Config = Config()
 
 
 class Trust:
-    """The state of one reading of the config: accepting it accepts no later edit."""
+    """Trust in the config as it was read once. Accepting it does not accept a later edit."""
 
-    def __init__(self, repository: "Repository", home: Path, source: Source) -> None:
+    def __init__(self, repository: Checkout, home: Path, source: Source) -> None:
         config = source.config()
         self.source = source
-        self.grants = grants(config, source.folder) + [
+        self.requested = grants(config, source.folder) + [
             f"variables: reads your ${name}" for name in dict.fromkeys(source.local_variables)
         ]
         if config.runner == "local" and user_source().config().runner not in (None, "local"):
-            self.grants.append("runner: this machine, instead of your default")
+            self.requested.append("runner: this machine, instead of your default")
         self._file = home / "trust" / f"{repository.id}.json"
         self._bounds = only_bounds(config)
-        self._faults: list[str] = []
+        self._damage: list[str] = []
         try:
-            self._record = msgspec.json.decode(self._file.read_bytes(), type=_Record)
+            self._trusted = msgspec.json.decode(self._file.read_bytes(), type=_TrustFile)
         except FileNotFoundError:
-            self._record = _Record()
+            self._trusted = _TrustFile()
         except msgspec.DecodeError:
-            self._record = _Record()
-            self._faults = ["every bound: the note of what you trusted is damaged"]
+            self._trusted = _TrustFile()
+            self._damage = ["every bound: the note of what you trusted is damaged"]
 
     def pending(self) -> list[str]:
-        """A line for each thing that waits for the user's yes."""
-        lines = [line for line in self.grants if _digest(line) not in self._record.digests]
-        if self._record.bounds != Config():
-            lines += loosenings(self._record.bounds, self._bounds)
-        return [printable(line).replace("\n", "\\n") for line in self._faults + lines]
+        """A line for each thing that the user has not agreed to yet."""
+        lines = [line for line in self.requested if _digest(line) not in self._trusted.digests]
+        if self._trusted.bounds != Config():
+            lines += relaxed_bounds(self._trusted.bounds, self._bounds)
+        return [printable(line).replace("\n", "\\n") for line in self._damage + lines]
 
     def require(self) -> None:
         if pending := self.pending():
@@ -66,20 +63,23 @@ class Trust:
         self.accept()
 
     def accept(self) -> None:
-        self._save(_Record(tuple(map(_digest, self.grants)), self._bounds))
+        self._save(_TrustFile(tuple(map(_digest, self.requested)), self._bounds))
 
     def accept_only(self, lines: Iterable[str]) -> None:
-        if not self._faults:
-            self._save(_Record((*self._record.digests, *map(_digest, lines)), self._record.bounds))
+        """Accept these lines of `requested`, and leave the rest pending."""
+        if not self._damage:
+            self._save(
+                _TrustFile((*self._trusted.digests, *map(_digest, lines)), self._trusted.bounds)
+            )
 
     def revoke(self) -> None:
-        if not self._faults:
-            self._save(_Record((), self._record.bounds))
+        if not self._damage:
+            self._save(_TrustFile((), self._trusted.bounds))
 
-    def _save(self, record: _Record) -> None:
-        if record != self._record or self._faults:
-            save_file(self._file, msgspec.json.encode(record))
-            self._record, self._faults = record, []
+    def _save(self, record: _TrustFile) -> None:
+        if record != self._trusted or self._damage:
+            write_atomically(self._file, msgspec.json.encode(record), parents=True, keep_mode=True)
+            self._trusted, self._damage = record, []
 
 
 def _digest(line: str) -> str:

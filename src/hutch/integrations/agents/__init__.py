@@ -1,1 +1,1 @@
-"""Coding agents on the user's machine: setting them up, and what their servers may reach."""
+"""Coding agents on the user's machine: their set-up, hooks and allowed repositories."""

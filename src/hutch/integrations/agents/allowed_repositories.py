@@ -13,23 +13,23 @@ from hutch.util.user_dirs import state_folder
 
 
 class OutOfReach(Refused):
-    """The user has not opened this repository to agents."""
+    """The user has not allowed agents to open this repository."""
 
 
-def register(repository: Repository, by: str = "init") -> None:
-    """Open a repository to every MCP server of this user. `by` is an agent, or `hutch init`."""
-    folder = _registrations(repository)
+def register(root: Path, by: str = "init") -> None:
+    """Let all of this user's MCP servers open a repository. `by` is an agent's name, or `init`."""
+    folder = _registrations(root)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / by).write_bytes(os.fsencode(repository.root))
+    (folder / by).write_bytes(os.fsencode(root))
 
 
-def unregister(repository: Repository, by: str) -> None:
-    """The repository stays open while anything else has it registered."""
-    (_registrations(repository) / by).unlink(missing_ok=True)
+def unregister(root: Path, by: str) -> None:
+    """The repository stays allowed while anything else has it registered."""
+    (_registrations(root) / by).unlink(missing_ok=True)
 
 
-def _registrations(repository: Repository) -> Path:
-    name = hashlib.sha256(os.fsencode(repository.root)).hexdigest()
+def _registrations(root: Path) -> Path:
+    name = hashlib.sha256(os.fsencode(root)).hexdigest()
     return state_folder() / "reachable" / name
 
 
@@ -62,20 +62,20 @@ class Reach:
 
     def _allows(self, repository: Repository) -> bool:
         return (
-            repository.root == self._started_in
-            or any(_registrations(repository).glob("*"))
+            repository.root == self._start_repository
+            or any(_registrations(repository.root).glob("*"))
             or any(
-                repository.root.is_relative_to(root) or repository.root == _root_around(root)
+                repository.root.is_relative_to(root) or repository.root == _repository_root(root)
                 for root in self._roots
             )
         )
 
     @cached_property
-    def _started_in(self) -> Path | None:
-        return _root_around(self._start)
+    def _start_repository(self) -> Path | None:
+        return _repository_root(self._start)
 
 
-def _root_around(folder: Path) -> Path | None:
+def _repository_root(folder: Path) -> Path | None:
     with suppress(Error):
         return Repository.discover(folder).root
     return None

@@ -1,6 +1,7 @@
-"""Settings files of any format, behind one way to change them."""
+"""One interface for editing JSON, TOML and YAML settings files, keeping their comments."""
 
 import io
+import json
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,7 +12,7 @@ from ruamel.yaml.util import load_yaml_guess_indent
 
 from hutch.core.text import one_line
 from hutch.errors import ConfigError
-from hutch.integrations.agents.jsonc import JsonDocument, Keys
+from hutch.integrations.agents.json_editor import JsonDocument, Keys
 
 
 class Document(Protocol):
@@ -30,21 +31,22 @@ def parse(path: Path, text: str) -> Document:
     try:
         document = _FORMATS.get(path.suffix, JsonDocument)(text)
         contents = document.value()
+    except json.JSONDecodeError as error:
+        raise cannot_change(path, f"line {error.lineno}: {error.msg}") from None
     except (ValueError, YAMLError, tomlkit.exceptions.TOMLKitError, RecursionError) as error:
-        reason = one_line(str(error).replace("<string>:", "line "))
-        raise unusable(path, reason) from None
+        raise cannot_change(path, one_line(str(error))) from None
     if not isinstance(contents, dict):
-        raise unusable(path, "it does not hold settings by name")
+        raise cannot_change(path, "it does not hold settings by name")
     return document
 
 
-def unusable(path: Path, reason: str) -> ConfigError:
+def cannot_change(path: Path, reason: str) -> ConfigError:
     return ConfigError(
         f"cannot change {path}: {reason}", hint="Fix the file and try again. Nothing was changed."
     )
 
 
-class _Tree:
+class _RoundTripDocument:
     """A format whose library keeps comments in the values that it loads."""
 
     root: Any
@@ -69,18 +71,20 @@ class _Tree:
         return node
 
 
-class _Toml(_Tree):
+class _Toml(_RoundTripDocument):
     def __init__(self, text: str) -> None:
         self.root = tomlkit.parse(text)
-        self._opening = text[: len(text) - len(text.lstrip("\n"))]
-        self._ending = text[len(text.rstrip("\n")) :] or "\n"
+        self._leading_newlines = text[: len(text) - len(text.lstrip("\n"))]
+        self._trailing_newlines = text[len(text.rstrip("\n")) :] or "\n"
 
     def text(self) -> str:
-        # The blank line that parts a table from its neighbour would outlast the neighbour.
-        return self._opening + tomlkit.dumps(self.root).strip("\n") + self._ending
+        # tomlkit would leave behind the blank line that separated a deleted table.
+        return (
+            self._leading_newlines + tomlkit.dumps(self.root).strip("\n") + self._trailing_newlines
+        )
 
 
-class _Yaml(_Tree):
+class _Yaml(_RoundTripDocument):
     def __init__(self, text: str) -> None:
         self._yaml = YAML()
         self._yaml.preserve_quotes = True

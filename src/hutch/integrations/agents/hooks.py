@@ -1,7 +1,7 @@
-"""An agent's prompts and replies, as its hooks report them, recorded beside its steps.
+"""Recording the prompts and replies that an agent's hooks report, among its steps.
 
-A prompt comes before anyone knows which environment it is for, so it waits in a file of the
-conversation until the agent creates or opens one.
+A prompt arrives before its environment is known, so it is kept in a file for that conversation
+until the agent creates or opens one.
 """
 
 import fcntl
@@ -16,16 +16,16 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from hutch.core.records import Caller, ModelTurn
+from hutch.core.records import Actor, Caller, ModelTurn
 from hutch.errors import InvalidInput, NotFound
 from hutch.util.user_dirs import state_folder
 
-_KEPT_SECONDS = 30 * 86_400
+_RETENTION_SECONDS = 30 * 86_400
 _TRANSCRIPT_TAIL = 4 << 20
 
 # Results and transcripts hold JSON within JSON, to a depth that differs by agent.
-_INTRODUCED = re.compile(r'remote_ref\\*":\s*\\*"hutch/([\w-]+)')
-_ADDRESSED = re.compile(r'environment_id\\*":\s*\\*"([\w-]+)')
+_CREATED_OR_OPENED_ID = re.compile(r'remote_ref\\*":\s*\\*"hutch/([\w-]+)')
+_ENVIRONMENT_ID_ARGUMENT = re.compile(r'environment_id\\*":\s*\\*"([\w-]+)')
 
 
 class Event(Struct):
@@ -43,55 +43,62 @@ class Event(Struct):
     prompt_response: str | None = None
 
 
-class _Place(Struct, frozen=True):
+class _Target(Struct, frozen=True):
+    """An environment, and a path in its repository."""
+
     source: str
     env: str
 
 
 class _Conversation(Struct):
     prompt: str | None = None
-    latest: _Place | None = None
-    told: list[_Place] = []
+    latest: _Target | None = None
+    recorded_in: list[_Target] = msgspec.field(default_factory=list, name="told")
     """The environments that hold this turn's prompt."""
 
 
-def record(agent: str, payload: bytes) -> None:
+def record_hook_event(agent: str, payload: bytes) -> None:
     try:
         event = msgspec.json.decode(payload, type=Event)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InvalidInput(f"the input is not a hook's event: {error}") from None
-    with _conversation(agent, event.session_id) as talk:
+    with _locked_conversation(agent, event.session_id) as conversation:
         if event.hook_event_name in ("UserPromptSubmit", "BeforeAgent"):
-            talk.prompt, talk.told = event.prompt, []
-            _tell(agent, event, talk, talk.latest)
+            conversation.prompt, conversation.recorded_in = event.prompt, []
+            _attach_prompt(agent, event, conversation, conversation.latest)
         elif event.hook_event_name in ("PostToolUse", "AfterTool"):
-            if found := _INTRODUCED.search(msgspec.json.encode(event.tool_response).decode()):
+            if found := _CREATED_OR_OPENED_ID.search(
+                msgspec.json.encode(event.tool_response).decode()
+            ):
                 arguments = event.tool_input if isinstance(event.tool_input, dict) else {}
                 source = Path(event.cwd, str(arguments.get("environment_source", ".")))
-                _tell(agent, event, talk, _Place(str(source), found[1]))
+                _attach_prompt(agent, event, conversation, _Target(str(source), found[1]))
         elif event.hook_event_name in ("Stop", "AfterAgent"):
-            if not talk.told:
-                _tell(agent, event, talk, _last_addressed(event))
+            if not conversation.recorded_in:
+                _attach_prompt(agent, event, conversation, _last_used_target(event))
             if reply := _reply(event):
-                for place in talk.told:
-                    _annotate(agent, place, ModelTurn(name=_model(event), reply=reply))
-            talk.prompt = None
+                for target in conversation.recorded_in:
+                    _record_turn(agent, target, ModelTurn(name=_model(event), reply=reply))
+            conversation.prompt = None
 
 
-def _tell(agent: str, event: Event, talk: _Conversation, place: _Place | None) -> None:
-    talk.latest = place
-    if place and place.env not in (each.env for each in talk.told):
-        talk.told.append(place)
-        if talk.prompt:
-            _annotate(agent, place, ModelTurn(name=_model(event), prompt=talk.prompt))
+def _attach_prompt(
+    agent: str, event: Event, conversation: _Conversation, target: _Target | None
+) -> None:
+    conversation.latest = target
+    if target and target.env not in (each.env for each in conversation.recorded_in):
+        conversation.recorded_in.append(target)
+        if conversation.prompt:
+            _record_turn(agent, target, ModelTurn(name=_model(event), prompt=conversation.prompt))
 
 
-def _annotate(agent: str, place: _Place, turn: ModelTurn) -> None:
-    from hutch.sdk.environment.oversight import annotate
+def _record_turn(agent: str, target: _Target, turn: ModelTurn) -> None:
+    # The agent waits for every hook, and many of them need no SDK.
+    from hutch.sdk.activity import record_model_turn
     from hutch.sdk.project import open
 
-    with suppress(NotFound), open(place.source, caller=Caller("agent", agent)) as project:
-        annotate(project.get(place.env), turn)
+    with suppress(NotFound), open(target.source, caller=Caller(Actor.AGENT, agent)) as project:
+        record_model_turn(project.get(target.env), turn)
 
 
 def _model(event: Event) -> str | None:
@@ -110,10 +117,10 @@ def _reply(event: Event) -> str | None:
     return event.last_assistant_message or event.prompt_response
 
 
-def _last_addressed(event: Event) -> _Place | None:
+def _last_used_target(event: Event) -> _Target | None:
     """An agent that is given an id may use it without opening it."""
-    ids = _ADDRESSED.findall(_transcript(event))
-    return _Place(event.cwd, ids[-1]) if ids else None
+    ids = _ENVIRONMENT_ID_ARGUMENT.findall(_transcript(event))
+    return _Target(event.cwd, ids[-1]) if ids else None
 
 
 def _transcript(event: Event) -> str:
@@ -124,28 +131,28 @@ def _transcript(event: Event) -> str:
 
 
 @contextmanager
-def _conversation(agent: str, session: str) -> Iterator[_Conversation]:
+def _locked_conversation(agent: str, session: str) -> Iterator[_Conversation]:
     folder = state_folder() / "conversations"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / hashlib.sha256(f"{agent} {session}".encode()).hexdigest()
     if not path.exists():
-        _forget_old(folder)
+        _remove_old_conversations(folder)
     with path.open("a+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         file.seek(0)
         try:
-            talk = msgspec.json.decode(file.read(), type=_Conversation)
+            conversation = msgspec.json.decode(file.read(), type=_Conversation)
         except msgspec.DecodeError:
-            talk = _Conversation()
+            conversation = _Conversation()
         try:
-            yield talk
+            yield conversation
         finally:
             file.truncate(0)
-            file.write(msgspec.json.encode(talk))
+            file.write(msgspec.json.encode(conversation))
 
 
-def _forget_old(folder: Path) -> None:
+def _remove_old_conversations(folder: Path) -> None:
     for path in folder.iterdir():
         with suppress(FileNotFoundError):
-            if path.stat().st_mtime < time.time() - _KEPT_SECONDS:
+            if path.stat().st_mtime < time.time() - _RETENTION_SECONDS:
                 path.unlink()

@@ -1,4 +1,4 @@
-"""What an agent is told about working in Hutch, and its place in a rules file."""
+"""The instructions for agents, and the block that holds them in an agent's rules file."""
 
 import re
 from pathlib import Path
@@ -19,7 +19,7 @@ change that, so do not look for a way around it.
 - When you finish, tell the user how to see your work: `hutch log ID`, `hutch diff ID` and \
 `hutch checkout ID`."""
 
-# Several agents read one file, so the block names them, and goes when the last one does.
+# Several agents read one file, so the block names them, and is removed with the last one.
 _OPENING = "<!-- hutch-rules:"
 _CLOSING = "<!-- /hutch-rules -->"
 _BLOCK = re.compile(rf"^{_OPENING}([\w ]*)-->$.*?^{_CLOSING}$\n?", re.M | re.S)

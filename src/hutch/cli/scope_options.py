@@ -1,4 +1,4 @@
-"""The options that set a scope."""
+"""The options that choose which functions a caller can use."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -8,17 +8,17 @@ import click
 
 Command = Callable[..., Any]
 
-_SWITCHES = {
+_FLAGS = {
     "deps": "Offer the modules that the project depends on.",
     "stdlib": "Offer the core API and the shipped modules.",
-    "host": "Allow reading this machine and exporting to it.",
+    "host": "Allow reading files from this machine and writing them to it.",
 }
 
 
-def scope_options(unless_given: str = "low") -> Callable[[Command], Command]:
+def scope_options(default_preset: str = "low") -> Callable[[Command], Command]:
     """Adds the options, and calls the command with `scope`.
 
-    `unless_given` is the preset for a call that has none of them.
+    `default_preset` applies when none of the options is given.
     """
 
     def decorate(command: Command) -> Command:
@@ -28,16 +28,16 @@ def scope_options(unless_given: str = "low") -> Callable[[Command], Command]:
         ) -> Any:
             from hutch.functions.scope import Scope
 
-            preset = Scope.preset(access or ("low" if deps or stdlib or host else unless_given))
+            preset = Scope.preset(access or ("low" if deps or stdlib or host else default_preset))
             scope = Scope(deps=deps or preset.deps, stdlib=stdlib or preset.stdlib, host=host)
             return command(scope=scope, **rest)
 
         decorated: Command = click.option(
             "--access",
             type=click.Choice(["low", "medium", "high"]),
-            help="low: the environment alone; medium: with --deps; high: with --stdlib too.",
+            help="low offers only the environment, medium adds --deps, and high adds --stdlib too.",
         )(with_scope)
-        for name, text in reversed(_SWITCHES.items()):
+        for name, text in reversed(_FLAGS.items()):
             decorated = click.option(f"--{name}", is_flag=True, help=text)(decorated)
         return decorated
 

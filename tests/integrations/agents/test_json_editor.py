@@ -4,7 +4,7 @@ import json5
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hutch.integrations.agents.jsonc import JsonDocument
+from hutch.integrations.agents.json_editor import JsonDocument
 
 COMMENTED = """\
 // Mine

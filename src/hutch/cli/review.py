@@ -1,19 +1,16 @@
-"""What the commands that take work have in common."""
+"""What the commands that show or merge an environment's work have in common."""
 
 import os
-from typing import TYPE_CHECKING
 
 import click
 
-from hutch.cli.output import print_json, tell, warn
+from hutch.cli.output import inform, print_json, warn
 from hutch.errors import UnmergedWork
-
-if TYPE_CHECKING:
-    from hutch.client.git.merge import Taken
-    from hutch.sdk.environment import Environment
+from hutch.sdk.changes import Taken
+from hutch.sdk.environment import Environment
 
 hooks_option = click.option(
-    "--hooks", is_flag=True, help="Run git's hooks. A tracked one may be the agent's."
+    "--hooks", is_flag=True, help="Run git's hooks. The agent may have edited tracked ones."
 )
 markers_option = click.option(
     "--allow-markers", is_flag=True, help="Commit the conflict markers that a sync left."
@@ -25,7 +22,7 @@ paths_argument = click.argument("paths", nargs=-1, metavar="[-- PATH...]", type=
 
 
 class CommandWithPaths(click.Command):
-    """All after `--` is a path, even if ENV is left out."""
+    """Every argument after `--` is a path, even if ENV is left out."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args and not ctx.resilient_parsing else len(args)
@@ -34,17 +31,20 @@ class CommandWithPaths(click.Command):
         return rest
 
 
-def from_root(env: "Environment", paths: tuple[str, ...]) -> list[str] | None:
-    """Paths as typed, relative to the current folder, as the SDK takes them."""
-    return [os.path.relpath(path or ".", env.project.repository.root) for path in paths] or None
+def paths_from_root(env: Environment, paths: tuple[str, ...]) -> list[str] | None:
+    """Turns paths relative to the current folder into paths relative to the repository's top."""
+    return [os.path.relpath(path or ".", env.project.root) for path in paths] or None
 
 
-def conclude(env: "Environment", taken: "Taken", said: str, *, delete: bool, as_json: bool) -> None:
+def finish_merge(
+    env: Environment, result: Taken, summary: str, *, delete: bool, as_json: bool
+) -> None:
+    """Report the result of `merge` or `apply`, and delete the environment if that was asked."""
     if as_json:
-        print_json(taken)
+        print_json(result)
     else:
-        tell(said)
-        for note in taken.notes:
+        inform(summary)
+        for note in result.notes:
             warn(note)
     if delete:
         try:
@@ -54,4 +54,4 @@ def conclude(env: "Environment", taken: "Taken", said: str, *, delete: bool, as_
                 f"{env.id} was not deleted, since it has work that you have not taken",
                 hint=f"`hutch delete {env.id} --force` gives that up.",
             ) from None
-        tell(f"Deleted {env.id}.")
+        inform(f"Deleted {env.id}.")

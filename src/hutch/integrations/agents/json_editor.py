@@ -1,4 +1,4 @@
-"""Changing one value of a JSON text, while its comments and its layout stay as they are."""
+"""Editing JSON with comments, keeping the comments and the layout."""
 
 import json
 import re
@@ -6,13 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import json5
+from hutch.core import jsonc
 
 Keys = Sequence[str | int]
 
-_TOKEN = re.compile(
-    r"""//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[][{}:,]|[^][{}:,\s/]+)""", re.S
-)
+_TOKEN = re.compile(rf"{jsonc.COMMENT}|({jsonc.STRING}|[][{{}}:,]|[^][{{}}:,\s/]+)", re.S)
 _REST_OF_LINE = re.compile(r"[ \t]*(?://[^\n]*)?(?=\n)|")
 
 
@@ -20,8 +18,8 @@ _REST_OF_LINE = re.compile(r"[ \t]*(?://[^\n]*)?(?=\n)|")
 class _Node:
     start: int
     end: int
-    lead: int
-    """Where its key starts, or where it does."""
+    key_start: int
+    """Where its key starts. Without a key, the same as `start`."""
     key: str | int = 0
     comma: int | None = None
     members: list["_Node"] = field(default_factory=list)
@@ -35,7 +33,7 @@ class JsonDocument:
         has_value = any(token[1] for token in _TOKEN.finditer(text))
         self._text = text if has_value else f"{text.rstrip()}\n{{}}\n".lstrip()
         indented = re.search(r"^([ \t]+)\"", self._text, re.M)
-        self._unit = indented[1] if indented else "  "
+        self._indent_unit = indented[1] if indented else "  "
         self._value: tuple[str, Any] | None = None
 
     def text(self) -> str:
@@ -43,19 +41,21 @@ class JsonDocument:
 
     def value(self) -> Any:
         if self._value is None or self._value[0] != self._text:
-            self._value = self._text, json5.loads(self._text)
+            self._value = self._text, jsonc.loads(self._text)
         return self._value[1]
 
     def put(self, keys: Keys, value: Any) -> None:
         """Replace a member, or add it at the end of its parent."""
         parent = self._find(keys[:-1])
         if old := parent.member(keys[-1]):
-            self._splice(old.start, old.end, self._render(value, self._margin(old.lead)))
+            self._splice(
+                old.start, old.end, self._render(value, self._indentation_at(old.key_start))
+            )
             return
         label = f"{json.dumps(keys[-1])}: " if isinstance(keys[-1], str) else ""
         if not parent.members:
-            outer = self._margin(parent.start)
-            inner = outer + self._unit
+            outer = self._indentation_at(parent.start)
+            inner = outer + self._indent_unit
             comments = self._text[parent.start + 1 : parent.end - 1].rstrip()
             added = f"{comments}\n{inner}{label}{self._render(value, inner)}\n{outer}"
             self._splice(parent.start + 1, parent.end - 1, added)
@@ -63,8 +63,8 @@ class JsonDocument:
         last = parent.members[-1]
         end = last.end if last.comma is None else last.comma + 1
         comma = "" if last.comma is None else ","
-        if "\n" in self._text[parent.start : last.lead]:
-            end, margin = self._line_end(end), self._margin(last.lead)
+        if "\n" in self._text[parent.start : last.key_start]:
+            end, margin = self._line_end(end), self._indentation_at(last.key_start)
             self._splice(end, end, f"\n{margin}{label}{self._render(value, margin)}{comma}")
         else:
             self._splice(end, end, f" {label}{json.dumps(value, ensure_ascii=False)}{comma}")
@@ -74,7 +74,7 @@ class JsonDocument:
     def delete(self, keys: Keys) -> None:
         parent, node = self._find(keys[:-1]), self._find(keys)
         end = node.end if node.comma is None else node.comma + 1
-        start = len(self._text[: node.lead].rstrip(" \t"))
+        start = len(self._text[: node.key_start].rstrip(" \t"))
         if self._text[start - 1] == "\n" and self._text[end:].lstrip(" \t").startswith("\n"):
             start -= 1
         if len(parent.members) == 1:
@@ -98,17 +98,19 @@ class JsonDocument:
     def _splice(self, start: int, end: int, text: str) -> None:
         self._text = self._text[:start] + text + self._text[end:]
 
-    def _margin(self, position: int) -> str:
+    def _indentation_at(self, position: int) -> str:
         line = self._text[self._text.rfind("\n", 0, position) + 1 : position]
         return line[: len(line) - len(line.lstrip())]
 
     def _line_end(self, position: int) -> int:
-        """Past a comment that ends the line, since it belongs to what stands before it."""
+        """The position after a comment that ends the line, which belongs to the value before it."""
         rest = _REST_OF_LINE.match(self._text, position)
         return rest.end() if rest else position
 
     def _render(self, value: Any, margin: str) -> str:
-        return json.dumps(value, indent=self._unit, ensure_ascii=False).replace("\n", f"\n{margin}")
+        return json.dumps(value, indent=self._indent_unit, ensure_ascii=False).replace(
+            "\n", f"\n{margin}"
+        )
 
 
 def _parse(first: re.Match[str], tokens: Iterator[re.Match[str]]) -> _Node:
@@ -123,8 +125,8 @@ def _parse(first: re.Match[str], tokens: Iterator[re.Match[str]]) -> _Node:
         if first[0] == "{":
             next(tokens)  # The colon.
             member = _parse(next(tokens), tokens)
-            member.key = json5.loads(token[0]) if token[0][0] in "\"'" else token[0]
-            member.lead = token.start()
+            member.key = jsonc.loads(token[0])
+            member.key_start = token.start()
         else:
             member = _parse(token, tokens)
             member.key = len(node.members)

@@ -1,4 +1,4 @@
-"""Readers: functions that check one value of a config file and give it its normal form."""
+"""Readers: functions that check one value of a config file and return it normalised."""
 
 import math
 import re
@@ -12,11 +12,14 @@ Reader = Callable[[Any], Any]
 Table = dict[str, Any]
 KeyPath = tuple[str | int, ...]
 
-_CONTAINERS: dict[type, str] = {dict: "a table", list: "a list"}
-_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([KMGT])I?)?B?")
+_CONTAINER_NAMES: dict[type, str] = {dict: "a table", list: "a list"}
+
+# The JSON Schema uses these too, and its patterns have no flag for ignoring case.
+SIZE = r"(\d+(?:\.\d+)?)\s*(?:([KMGTkmgt])[Ii]?)?[Bb]?"
+VARIABLE_NAME = r"[^=\s]+"
 
 
-class Written:
+class FloatLiteral:
     """A number as it was written, so that a variable set to 3.10 is not 3.1."""
 
     def __init__(self, written: str) -> None:
@@ -27,13 +30,14 @@ class Written:
 
 
 class BadValue(Error):
-    """Gathers its place in the file on the way up."""
+    """A value that a reader refused. Each enclosing `at` adds its key to `path`."""
 
     path: KeyPath = ()
 
 
 @contextmanager
 def at(*keys: str | int) -> Iterator[None]:
+    """Marks an error in the block as being about the value under these keys."""
     try:
         yield
     except Error as error:
@@ -42,108 +46,104 @@ def at(*keys: str | int) -> Iterator[None]:
         raise bad from None
 
 
-def wrong(value: object, wanted: str, hint: str | None = None) -> BadValue:
-    shown = _CONTAINERS.get(type(value)) or f"{value!r:.60}"
+def expected(wanted: str, value: object, hint: str | None = None) -> BadValue:
+    shown = _CONTAINER_NAMES.get(type(value)) or f"{value!r:.60}"
     return BadValue(f"expected {wanted}, not {shown}", hint=hint)
 
 
 def text(value: object) -> str:
     if not isinstance(value, str):
-        raise wrong(value, "text", "Put it in quotes.")
+        raise expected("text", value, "Put it in quotes.")
     if re.search("[\0\ud800-\udfff]", value):
-        raise wrong(value, "text that a program can be given")
+        raise expected("text that a program can be given", value)
     return value
 
 
-def filled_text(value: object) -> str:
+def nonempty_text(value: object) -> str:
     if not text(value).strip():
         raise BadValue("it is empty", hint="Give it a value, or leave it out.")
     return text(value).strip()
 
 
-def variable_text(value: object) -> str:
-    """People leave the quotes off numbers and switches."""
+def variable_value(value: object) -> str:
+    """A number or a boolean counts as text, since people leave the quotes off."""
     if isinstance(value, bool):
         return str(value).lower()
     return text(value) if isinstance(value, dict | list | str | None) else str(value)
 
 
 def variable_name(value: object) -> str:
-    if not re.fullmatch(r"[^=\s]+", text(value)):
-        raise wrong(value, "a variable's name")
+    if not re.fullmatch(VARIABLE_NAME, text(value)):
+        raise expected("a variable's name", value)
     return text(value)
 
 
-def switch(value: object) -> bool:
+def boolean(value: object) -> bool:
     if not isinstance(value, bool):
-        raise wrong(value, "true or false")
+        raise expected("true or false", value)
     return value
 
 
-def amount(value: object) -> float:
+def number(value: object) -> float:
     try:
-        number = float(str(value))
+        parsed = float(str(value))
     except ValueError:
-        raise wrong(value, "a number") from None
-    if not (math.isfinite(number) and 0 <= number < 2**63):
-        raise wrong(value, "a number from 0 up")
-    return number
+        raise expected("a number", value) from None
+    if not (math.isfinite(parsed) and 0 <= parsed < 2**63):
+        raise expected("a number from 0 up", value)
+    return parsed
 
 
-def count(value: object) -> int:
-    if not amount(value).is_integer():
-        raise wrong(value, "a whole number")
-    return int(amount(value))
+def integer(value: object) -> int:
+    if not number(value).is_integer():
+        raise expected("a whole number", value)
+    return int(number(value))
 
 
 def positive(read: Reader) -> Reader:
     def check(value: object) -> Any:
         if not read(value):
-            raise wrong(value, "more than 0", "Leave it out to have no limit.")
+            raise expected("more than 0", value, "Leave it out to have no limit.")
         return read(value)
 
     return check
 
 
 def port(value: object) -> int:
-    if not 0 < count(value) < 65536:
-        raise wrong(value, "a port from 1 to 65535")
-    return count(value)
+    if not 0 < integer(value) < 65536:
+        raise expected("a port from 1 to 65535", value)
+    return integer(value)
 
 
 def size(value: object) -> int:
-    if not (found := _SIZE.fullmatch(str(value).strip().upper())):
-        raise wrong(value, 'a size such as "512M" or "4G"')
-    return int(amount(float(found[1]) * 1024 ** " KMGT".index(found[2] or " ")))
+    if not (found := re.fullmatch(SIZE, str(value).strip().upper())):
+        raise expected('a size such as "512M" or "4G"', value)
+    return int(number(float(found[1]) * 1024 ** " KMGT".index(found[2] or " ")))
 
 
 def one_of(*choices: str) -> Reader:
     def read(value: object) -> object:
         if value not in choices:
-            raise wrong(value, " or ".join(f'"{choice}"' for choice in choices))
+            raise expected(" or ".join(f'"{choice}"' for choice in choices), value)
         return value
 
     return read
 
 
 def checked(check: Callable[[str], object]) -> Reader:
-    """Text that `check` raises no error for."""
+    """A reader of text that `check` accepts by raising no error."""
 
     def read(value: object) -> str:
-        check(filled_text(value))
-        return filled_text(value)
+        check(nonempty_text(value))
+        return nonempty_text(value)
 
     return read
-
-
-def refined(read: Reader, refine: Reader) -> Reader:
-    return lambda value: refine(read(value))
 
 
 def list_of(read_item: Reader) -> Reader:
     def read(value: object) -> list[Any]:
         if not isinstance(value, list):
-            raise wrong(value, "a list", "Put it in square brackets.")
+            raise expected("a list", value, "Put it in square brackets.")
         items = []
         for index, item in enumerate(value):
             with at(index):
@@ -164,7 +164,7 @@ def map_of(read_key: Reader, read_value: Reader) -> Reader:
     return read
 
 
-def table(readers: dict[str, Reader], *, needs: Collection[str] = ()) -> Reader:
+def table(readers: dict[str, Reader], *, required: Collection[str] = ()) -> Reader:
     def read(value: object) -> Table:
         entries = {}
         for key, item in any_table(value).items():
@@ -172,7 +172,7 @@ def table(readers: dict[str, Reader], *, needs: Collection[str] = ()) -> Reader:
                 if key not in readers:
                     raise UnknownKey(key, readers)
                 entries[key] = readers[key](item)
-        for key in needs:
+        for key in required:
             if key not in entries:
                 raise BadValue(f"the key `{key}` is missing")
         return entries
@@ -182,7 +182,7 @@ def table(readers: dict[str, Reader], *, needs: Collection[str] = ()) -> Reader:
 
 def any_table(value: object) -> Table:
     if not isinstance(value, dict):
-        raise wrong(value, "a table")
+        raise expected("a table", value)
     return value
 
 

@@ -1,4 +1,4 @@
-"""Printing attempts side by side."""
+"""The table that compares several attempts at one task."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +10,7 @@ from hutch.records.summaries import duration
 from hutch.sdk.comparison import Attempt, compare
 from hutch.sdk.environment import Environment
 
-_MOST_SHARED = 20
+_MAX_SHARED_FILES = 20
 
 
 def print_comparison(envs: Sequence[Environment], checks: Mapping[str, str] | None = None) -> None:
@@ -21,11 +21,11 @@ def print_comparison(envs: Sequence[Environment], checks: Mapping[str, str] | No
     shared = sorted({path for attempt in attempts for path in attempt.shared_files})
     if shared:
         click.secho("\nFiles that several of them touch", bold=True)
-    for path in shared[:_MOST_SHARED]:
+    for path in shared[:_MAX_SHARED_FILES]:
         ids = [attempt.id for attempt in attempts if path in attempt.shared_files]
         click.echo(f"{one_line(path)}: {', '.join(ids)}")
-    if len(shared) > _MOST_SHARED:
-        click.echo(f"... and {len(shared) - _MOST_SHARED:,} more")
+    if len(shared) > _MAX_SHARED_FILES:
+        click.echo(f"... and {len(shared) - _MAX_SHARED_FILES:,} more")
 
 
 def _row(attempt: Attempt) -> dict[str, str]:

@@ -1,0 +1,143 @@
+"""Starting the runs of `hutch run`, and showing their output."""
+
+import codecs
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import click
+
+from hutch.agent.attempts import Attempt, carry_out, require_success
+from hutch.agent.detach import hand_over
+from hutch.agent.inside import OnOutput, Visit
+from hutch.agent.jobs import Job, make_ready
+from hutch.agent.transcript import Listener, Transcript
+from hutch.cli.output import inform, print_json, report_error
+from hutch.core.streams import Stream
+from hutch.core.text import without_escapes
+from hutch.errors import Error
+from hutch.functions.scope import Scope
+from hutch.sdk.environment import Environment
+
+Write = Callable[[str], object]
+
+
+def prepare_attempts(
+    envs: Sequence[Environment], jobs: Sequence[Job], *, are_new: bool
+) -> list[Attempt]:
+    """If this fails, the environments are deleted, provided that they are new."""
+    try:
+        return [Attempt(env, make_ready(env, job)) for env, job in zip(envs, jobs, strict=True)]
+    except Error:
+        for env in envs if are_new else ():
+            with suppress(Error):
+                env.delete(force=True)
+        raise
+
+
+def start_detached(attempts: Sequence[Attempt], scope: Scope, as_json: bool) -> None:
+    for attempt in attempts:
+        hand_over(attempt.env, attempt.job, scope)
+        if not as_json:
+            click.echo(attempt.env.id)
+    if as_json:
+        print_json([_as_json(attempt) for attempt in attempts])
+    ids = " ".join(attempt.env.id for attempt in attempts)
+    next_command = "log" if len(attempts) == 1 else "compare"
+    inform(f"Running on the runner. Next: `hutch wait {ids}`, then `hutch {next_command} {ids}`.")
+
+
+def run_interactively(attempt: Attempt) -> None:
+    _announce(attempt)
+    step = Visit(attempt.env, attempt.job).run_on_terminal()
+    _suggest_next_steps(attempt)
+    require_success(attempt.job, step)
+
+
+def run_in_foreground(attempts: Sequence[Attempt], scope: Scope, as_json: bool) -> None:
+    """Several runs end with a comparison, and the command fails only if all of them fail."""
+    is_single = len(attempts) == 1
+    for attempt in attempts:
+        _announce(attempt)
+    try:
+        carry_out(attempts, scope, partial(_output_handlers, is_single=is_single, as_json=as_json))
+    except KeyboardInterrupt:
+        inform(f"\nStopped. The work so far is in {', '.join(each.env.id for each in attempts)}.")
+        sys.exit(130)
+    if as_json:
+        print_json([_as_json(attempt) for attempt in attempts])
+    for attempt in attempts:
+        if error := attempt.error:
+            report_error(Error(f"{attempt.env.id}: {error.message}", hint=error.hint))
+    if all(attempt.error for attempt in attempts):
+        if is_single:
+            inform(f"To go on from where it stopped, run again with --env {attempts[0].env.id}.")
+        sys.exit(1)
+    if is_single:
+        _suggest_next_steps(attempts[0])
+    elif not as_json:
+        from hutch.cli.comparison_table import print_comparison
+
+        print_comparison([attempt.env for attempt in attempts])
+
+
+def _announce(attempt: Attempt) -> None:
+    inform(f"Working in {attempt.env.id}: {attempt.job.worker}")
+
+
+def _suggest_next_steps(attempt: Attempt) -> None:
+    name = attempt.env.id
+    inform(f"Next: `hutch diff {name}`, then `hutch merge {name}` or `hutch discard {name}`.")
+
+
+def _as_json(attempt: Attempt) -> dict[str, object]:
+    job = attempt.job
+    return {
+        "id": attempt.env.id,
+        "agent": job.agent,
+        "model": job.endpoint and job.endpoint.model.name,
+        "reply": attempt.text or None,
+        "error": attempt.error and str(attempt.error),
+    }
+
+
+def _output_handlers(
+    attempt: Attempt, *, is_single: bool, as_json: bool
+) -> tuple[Listener, OnOutput]:
+    """The reply of a single run goes to standard output, and all else to standard error."""
+    write_reply: Write = partial(click.echo, nl=False, err=as_json)
+    write_activity: Write = partial(click.secho, nl=False, err=True, dim=True)
+    if not is_single:
+        write_reply, write_activity = (
+            _PrefixedWriter(attempt.env.id),
+            _PrefixedWriter(attempt.env.id),
+        )
+    decoder = codecs.getincrementaldecoder("utf-8")
+    sinks = {
+        Stream.DATA: (write_reply, decoder("replace")),
+        Stream.STDERR: (write_activity, decoder("replace")),
+    }
+
+    def on_output(stream: Stream, data: bytes) -> None:
+        write, decoding = sinks[stream]
+        write(without_escapes(decoding.decode(data)))
+
+    return Transcript(write_reply, write_activity), on_output
+
+
+class _PrefixedWriter:
+    """Writes whole lines, each starting with an environment's id."""
+
+    _lock = threading.Lock()
+
+    def __init__(self, label: str) -> None:
+        self._prefix = click.style(f"{label} | ", dim=True)
+        self._partial_line = ""
+
+    def __call__(self, text: str) -> None:
+        *lines, self._partial_line = (self._partial_line + text).split("\n")
+        with self._lock:
+            for line in lines:
+                click.echo(self._prefix + line, err=True)

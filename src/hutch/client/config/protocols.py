@@ -1,0 +1,26 @@
+"""What this package needs to know of a project, so that it need not import git or connections."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+
+class Checkout(Protocol):
+    @property
+    def root(self) -> Path: ...
+
+    @property
+    def id(self) -> str:
+        """Names the repository's file of trust."""
+
+
+class ConfigurableProject(Protocol):
+    @property
+    def repository(self) -> Checkout: ...
+
+    @property
+    def home(self) -> Path:
+        """Hutch's state folder."""
+
+    @property
+    def progress(self) -> Callable[[str], object]: ...

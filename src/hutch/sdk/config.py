@@ -1,0 +1,134 @@
+"""Showing, changing and proposing a project's config.
+
+Changes go to `.hutch/config.toml`, keep its comments, and count as trusted unless noted.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from hutch.client.config import preview_config, schema
+from hutch.client.config.editing import change_config, import_config, replace_config
+from hutch.client.config.proposal import propose
+from hutch.client.config.sources import project_source
+from hutch.client.connection.project import ProjectContext
+from hutch.core.config import Config
+from hutch.core.image_names import HOST, RegistryName, default_image, parse_image
+from hutch.core.runner_names import default_runner
+from hutch.errors import Error, InvalidInput, NotFound
+from hutch.sdk import images
+
+CommandList = Literal["setup", "install"]
+NamedTable = Literal["env", "secrets"]
+
+
+class ProjectConfig:
+    def __init__(self, project: ProjectContext) -> None:
+        self._project = project
+
+    def preview(self) -> Config:
+        """What a new environment would get. This needs no trust, so it is for display only."""
+        return preview_config(self._project.root)
+
+    def file_name(self) -> str | None:
+        """The file that the config is read from, or None if the project has none."""
+        return project_source(self._project.root).name
+
+    def warning(self) -> str | None:
+        """A message that names the file's unsupported keys, if it has any."""
+        return project_source(self._project.root).warning
+
+    def checks(self, names: Sequence[str] = ()) -> dict[str, str]:
+        """The commands of the named checks, or of all. Raises `NotFound` if there are none."""
+        checks = self._project.config().checks
+        if not checks:
+            raise NotFound(
+                "the project has no checks",
+                hint='Add them under [checks] in .hutch/config.toml, such as test = "pytest -q".',
+            )
+        for name in names:
+            if name not in checks:
+                hint = f"There are: {', '.join(checks)}."
+                raise NotFound(f"there is no check {name!r}", hint=hint)
+        return {name: checks[name] for name in names or checks}
+
+    def set_image(self, image: str | None) -> None:
+        """None goes back to the default image."""
+        change_config(self._project, {"image": image})
+
+    def pin_image(self) -> str:
+        """Add the digest that the image's tag has now to its name. Returns the new name."""
+        if not (image := self._project.config().image):
+            hint = "Use `hutch config base-image set`."
+            raise InvalidInput("the config names no image", hint=hint)
+        self.set_image(pinned := images.pin(image))
+        return pinned
+
+    def add_command(self, key: CommandList, command: str) -> None:
+        change_config(self._project, {key: [*getattr(self.preview(), key), command]})
+
+    def remove_command(self, key: CommandList, command: str) -> None:
+        """Removes every occurrence."""
+        commands = getattr(self.preview(), key)
+        if command.strip() not in commands:
+            raise NotFound(f"`{key}` has no command {command!r}", hint="`list` shows them.")
+        change_config(self._project, {key: [each for each in commands if each != command.strip()]})
+
+    def set_entry(self, key: NamedTable, name: str, value: str) -> None:
+        """Set a variable to a value, or a secret to a reference."""
+        entry = {"from": value} if key == "secrets" else value
+        change_config(self._project, {key: {name: entry}})
+
+    def remove_entry(self, key: NamedTable, name: str) -> None:
+        if name not in project_source(self._project.root).settings.get(key, {}):
+            raise NotFound(f"the project's `{key}` has no {name!r}", hint="`list` shows them.")
+        change_config(self._project, {key: {name: None}})
+
+    def clear(self, key: CommandList | NamedTable) -> None:
+        # An empty list stays in the file, where it overrides the list in the user's own config.
+        change_config(self._project, {key: [] if key in ("setup", "install") else None})
+
+    def import_from(self, config: Config) -> list[str]:
+        """Copy an environment's image, workdir, commands, variables and services.
+
+        Returns the keys that changed. An agent may have chosen the values, so they are not trusted.
+        """
+        return import_config(self._project, config)
+
+    def propose(self, *, image: str | None, pin: bool, warn: Callable[[str], object]) -> str:
+        """The text of a first `config.toml`, from the files in the repository.
+
+        With `pin`, the image gets its digest, or `warn` is called with the reason why not.
+        """
+        proposal = propose(self._project.root)
+        if image:
+            proposal.image = schema.key_readers(Config)["image"](image)
+        if proposal.image and pin:
+            proposal.image = self._pinned_if_possible(proposal.image, warn)
+        return proposal.as_toml()
+
+    def replace(self, text: str) -> None:
+        """Write the whole file. Dropping a bound that the old one had still needs trust."""
+        replace_config(self._project, text)
+
+    def _pinned_if_possible(self, image: str, warn: Callable[[str], object]) -> str:
+        if image == HOST or not isinstance(parse_image(image), RegistryName) or "@" in image:
+            return image
+        self._project.progress(f"Looking up the digest of {image}")
+        try:
+            return images.pin(image)
+        except Error as error:
+            warn(
+                f"{image} is pinned by its tag alone: {error.message}.\n"
+                '`hutch image pin` tries again, and image = "host" needs no registry.'
+            )
+            return image
+
+
+def effective_image(config: Config) -> str:
+    """The config's image, or else the default image of its runner."""
+    return config.image or default_image(config.runner or default_runner())
+
+
+def json_schema(*, user: bool = False) -> dict[str, Any]:
+    """The JSON Schema of `.hutch/config.toml`, or with `user` of the user's own config."""
+    return schema.json_schema(user=user)

@@ -1,0 +1,52 @@
+"""Granting and revoking the user's trust in a project's config and in pulled environments."""
+
+from msgspec import Struct
+
+from hutch.client.config.sources import project_source
+from hutch.client.config.trust import Trust
+from hutch.sdk.project import Project
+from hutch.sharing.pull import Pulled, awaiting_trust
+
+
+class TrustReport(Struct, frozen=True):
+    trusted: bool
+    """Whether nothing is left that needs trust."""
+    file: str | None
+    asks: list[str]
+    """What the config asked for that was not trusted before."""
+    pulled: list[dict[str, str]]
+    """The `id` and `description` of each pulled environment that was not trusted before."""
+
+
+class TrustReview:
+    """The config is read once, so that accepting it cannot accept an edit made meanwhile."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._trust = Trust(project.repository, project.home, project_source(project.root))
+        self.file_name = self._trust.source.name
+        """None if the project has no config file."""
+
+    def config_requests(self) -> list[str]:
+        """A line for each thing in the config that the user has not agreed to yet."""
+        return self._trust.pending()
+
+    def accept_config(self) -> None:
+        self._trust.accept()
+
+    def revoke_config(self) -> None:
+        self._trust.revoke()
+
+    def pulled_environments(self) -> list[Pulled]:
+        """Those that are not trusted yet."""
+        return awaiting_trust(self._project)
+
+    def report(self, *, accept: bool) -> TrustReport:
+        """Everything that needs trust. With `accept`, all of it is trusted afterwards."""
+        requests, pulled = self.config_requests(), self.pulled_environments()
+        described = [{"id": each.id, "description": each.describe()} for each in pulled]
+        if accept:
+            self.accept_config()
+            for each in pulled:
+                each.trust()
+        return TrustReport(accept or not (requests or pulled), self.file_name, requests, described)
