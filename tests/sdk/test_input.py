@@ -5,6 +5,7 @@ import tarfile
 import pytest
 
 from hutch.errors import Error, InvalidInput, NotFound
+from tests.support.commands import HUTCH, run_command
 
 
 def failing_after(count, error):
@@ -69,3 +70,14 @@ def test_a_file_that_shrinks_while_it_is_copied_in_leaves_nothing(env, tmp_path,
         env.copy_in(folder, ".")
 
     assert "data" not in [entry.name for entry in env.list_files()]
+
+
+@pytest.mark.parametrize("words", [["terminal"], ["exec", "-c", "cat > dump && touch complete"]])
+def test_the_command_line_fails_if_its_input_cannot_be_read(env, repo, tmp_path, words):
+    write_only = f'exec "$@" 0> {tmp_path}/input'
+    argv = ["sh", "-c", write_only, "sh", HUTCH, words[0], env.id, *words[1:]]
+
+    done = run_command(argv, cwd=repo.path, check=False)
+
+    assert done.returncode and "Traceback" not in done.stderr
+    assert [step.ended_by for step in env.log()[1:]] in ([], ["cancel"])

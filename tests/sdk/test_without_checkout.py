@@ -5,7 +5,7 @@ import pytest
 from hutch import Environment, Project
 from hutch.core.config import Config
 from hutch.core.records import Caller
-from hutch.errors import Unavailable
+from hutch.errors import InvalidInput, Unavailable
 from hutch.wire.connection import Connection
 from hutch.wire.local import reach_worker
 
@@ -32,3 +32,9 @@ def test_a_project_with_one_given_worker_reaches_no_other(project, env, tmp_path
         for needs_other_runners in (bare.list, found.fork):
             with pytest.raises(Unavailable, match="the user's machine"):
                 needs_other_runners()
+
+
+@pytest.mark.parametrize("path", [".", "/src/app", ""])
+def test_a_path_is_not_taken_for_an_id(path):
+    with pytest.raises(InvalidInput, match="takes a path"):
+        Project(path)

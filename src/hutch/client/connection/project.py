@@ -1,5 +1,6 @@
 """What every operation on a project needs. `hutch.Project` adds the operations themselves."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from hutch.core.config import Config
 from hutch.core.environments import Summary
 from hutch.core.records import Actor, Caller
 from hutch.core.streams import Progress
-from hutch.errors import Error, Unavailable
+from hutch.errors import Error, InvalidInput, Unavailable
 from hutch.util.user_dirs import state_folder
 from hutch.wire.connection import Connection
 from hutch.wire.messages.environments import ListEnvironments
@@ -39,6 +40,10 @@ class ProjectContext:
         """
         self._repository = None if isinstance(source, str) else source
         if isinstance(source, str):
+            if not re.fullmatch(r"[\w-]+", source, re.ASCII):
+                raise InvalidInput(
+                    f"{source!r} is not a project's id", hint="`hutch.open` takes a path."
+                )
             self.id = source
         self.home = home or state_folder()
         self.progress: Progress = progress or (lambda line: None)
