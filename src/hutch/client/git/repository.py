@@ -16,7 +16,6 @@ from hutch.client.git.command import GitFailed as GitFailed
 from hutch.client.git.command import git_error, run_git, start_git
 from hutch.core.config import Files
 from hutch.core.environments import Base, Identity
-from hutch.core.patterns import Patterns
 from hutch.errors import Error, InvalidInput, NotFound, Unavailable
 from hutch.util.files import write_atomically
 
@@ -206,6 +205,8 @@ class Repository:
         """The untracked files that `files.include` names, except hidden ones."""
         if not files.include:
             return []
+        from hutch.core.patterns import Patterns  # Kept out of every command's start.
+
         hidden = Patterns(files.hidden)
         rules = (f"--exclude={glob}" for glob in Patterns(files.include).globs)
         found = self.fields("ls-files", "-z", "--others", "--ignored", *rules)
