@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from hutch.client.host.destinations import check_destination as check_destination
 from hutch.client.host.secret_sources import SecretSources, read_sources
 from hutch.client.host.secrets import resolve, resolve_database
 from hutch.client.host.settings import survey

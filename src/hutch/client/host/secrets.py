@@ -19,9 +19,6 @@ class _LookupFailed(Exception):
     """Its arguments are what went wrong and a hint."""
 
 
-check_source = parse_reference
-
-
 def resolve(name: str, source: str, cwd: Path | None = None) -> str:
     """The value of a reference. `cwd` is where relative paths start and commands run."""
     scheme, location = parse_reference(source)
