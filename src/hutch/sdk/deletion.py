@@ -6,8 +6,9 @@ from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import archive, branches, transfer
 from hutch.client.git.refs import applied_ref, branch_ref
 from hutch.core.record_format import IN_SUBMODULE
-from hutch.errors import Damaged, UnmergedWork
+from hutch.errors import Damaged, Disconnected, NotFound, UnmergedWork
 from hutch.sdk.fetching import fetch_branch, fetch_tips
+from hutch.wire.connection import Call
 from hutch.wire.messages.environments import Delete
 from hutch.wire.messages.git import ListLeftOut
 
@@ -43,8 +44,18 @@ def delete(env: EnvironmentConnection, *, force: bool) -> None:
         # A damaged environment must still be deletable.
         with suppress(Damaged):
             archive.archive_records(repository, env.id, fetch_tips(env))
-    env.call(env.request(Delete))
+    _delete_on_worker(env)
     transfer.drop(repository, env.id)
     for name in branches.delete_tracking_branches(repository, env.id, tip) if tip else ():
         env.project.progress(f"The branch {name} stays: it is in use or has commits of yours.")
     env.save_secret_sources(None)
+
+
+def _delete_on_worker(env: EnvironmentConnection) -> None:
+    request = env.request(Delete)
+    try:
+        env.exchange(request, Call.result, repeatable=lambda: False)
+    except Disconnected:
+        # The first call may have finished before the connection was lost.
+        with suppress(NotFound):
+            env.call(request)
