@@ -7,7 +7,7 @@ import pytest
 from hutch.core.record_format import folder_of
 from hutch.core.records import MOST_LISTED, Caller, ModelTurn, NetworkAttempt, Process, Query
 from hutch.errors import InvalidInput, NotFound
-from hutch.records.reader import StoredRecords
+from hutch.records.stored import StoredRecords
 from hutch.records.text import render_step
 from tests.support.commands import HUTCH
 from tests.support.sample_records import CONTROLS, HOSTILE, step

@@ -7,7 +7,7 @@ from hutch.core.config import Config
 from hutch.core.records import FileChange, Process
 from hutch.errors import ConfigError
 from hutch.records.promotion import formats
-from hutch.records.promotion.finder import Finder
+from hutch.records.promotion.extractor import SetupExtractor
 from hutch.records.scripts import split_script
 from tests.support.sample_records import step
 
@@ -16,8 +16,10 @@ LISTS = ["/var/lib/apt/lists/main"]
 
 
 def proposed(*steps):
-    finder = Finder(Config(), {"requirements.txt", "src"}, lambda path, number: b"a = 'b'\n")
-    finder.search([step(0), *steps])
+    finder = SetupExtractor(
+        Config(), {"requirements.txt", "src"}, lambda path, number: b"a = 'b'\n"
+    )
+    finder.extract([step(0), *steps])
     return [f"{line.stage}: {line.command}" for line in finder.lines]
 
 

@@ -7,7 +7,8 @@ from hutch.core.config import Config, Mount, Secret
 from hutch.core.records import NetworkAttempt, Process, Query
 from hutch.errors import NotFound, Untrusted
 from hutch.records.effects import download_hosts, outside_writes
-from hutch.records.replay.start import granted
+from hutch.records.replay.initial_state import authorized_config
+from hutch.sdk.environment import connection_of
 from tests.support import eventually
 from tests.support.commands import HUTCH, run_command
 from tests.support.sample_records import step
@@ -167,7 +168,7 @@ def test_a_record_cannot_ask_for_a_secret_that_was_not_granted(env):
     asking = replace(env.inspect().config, secrets={"KEY": Secret(source="env://HOME")})
 
     with pytest.raises(Untrusted, match=r"secrets\.KEY"):
-        granted(env, asking)
+        authorized_config(connection_of(env), asking)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 
 import hutch
 from hutch.errors import AlreadyExists, Conflict, Damaged, InvalidInput, NotFound, Untrusted
-from hutch.sharing.pull import awaiting_trust
+from hutch.sdk.records import awaiting_trust
 from tests.support.commands import run_hutch
 from tests.support.repos import Repo
 

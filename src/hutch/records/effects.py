@@ -1,16 +1,16 @@
-"""Which effects of recorded steps last, and which reach beyond the environment."""
+"""Which effects of recorded steps matter, and which reach beyond the environment."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from hutch.core.config import Config
-from hutch.core.records import FileChange, NetworkAttempt, Step
+from hutch.core.records import FileChange, NetworkAttempt, Step, StepKind
 from hutch.core.scrubbing import MASK
 from hutch.records.packages import package_call
-from hutch.records.scripts import calls, plain_call
-from hutch.records.summaries import address, some
+from hutch.records.scripts import normalized_command, simple_commands
+from hutch.records.summaries import address, is_cut, short_list
 
-# Scratch space, caches, logs and locks: their contents hold times, ids and the order of the day.
+# Scratch space, caches, logs and locks: their contents hold times, ids and arbitrary orderings.
 _VOLATILE = re.compile(
     r"""^/(tmp|run|var/(tmp|run|log|cache|lib/apt/lists))(/|$)
     | ^/var/lib/(dpkg|apt)/(.*-old|.*lock.*|triggers/.*|updates/.*)$
@@ -72,27 +72,26 @@ _OFFLINE_PROGRAMS = frozenset(
 )
 
 
-def in_effect(steps: Iterable[Step]) -> list[Step]:
-    """The steps that the newest state rests on: without rewinds, and without what they undid."""
+def steps_in_effect(steps: Iterable[Step]) -> list[Step]:
+    """The steps that led to the newest state: without rewinds, and without what they undid."""
     by_number: dict[int, Step] = {}
-    rests_on: dict[int, int | None] = {}
+    parents: dict[int, int | None] = {}
     newest: int | None = None
     for step in steps:
         by_number[step.step] = step
-        target = step.details.get("step") if step.kind == "rewind" else None
-        is_known = isinstance(target, int) and target in rests_on
-        rests_on[step.step] = target if is_known else newest
+        target = step.details.get("step") if step.kind == StepKind.REWIND else None
+        parents[step.step] = target if target in parents else newest
         newest = step.step
     chain = []
     while newest is not None:
         chain.append(by_number[newest])
-        newest = rests_on[newest]
-    return [step for step in reversed(chain) if step.kind != "rewind"]
+        newest = parents[newest]
+    return [step for step in reversed(chain) if step.kind != StepKind.REWIND]
 
 
 def is_rebuild(step: Step) -> bool:
-    """A change of image, set-up or variables. Only the workspace lives through it."""
-    return step.kind == "config" and "image" in step.details
+    """A change of image, set-up or variables. Only the workspace is kept."""
+    return step.kind == StepKind.CONFIG and "image" in step.details
 
 
 def has_secrets(config: Config) -> bool:
@@ -100,7 +99,7 @@ def has_secrets(config: Config) -> bool:
 
 
 def is_masked(step: Step, input: bytes = b"") -> bool:
-    """Whether a secret may have been taken out of the command. To a shell, the mask is a glob."""
+    """Whether a secret may be masked in the command. A shell would expand the mask as a glob."""
     return MASK in input or MASK.decode() in repr((step.argv, step.details))
 
 
@@ -110,13 +109,13 @@ def changed_files(step: Step, workdir: str) -> Iterator[FileChange]:
     yield from step.other_files
 
 
-def lasting_files(step: Step, workdir: str) -> list[FileChange]:
+def significant_changes(step: Step, workdir: str) -> list[FileChange]:
     """The changes that are worth reproducing. What git tracks always is."""
     tracked = len(step.files)
     return [
         each
         for number, each in enumerate(changed_files(step, workdir))
-        if number < tracked or not _VOLATILE.search(_apart_from(workdir, each.path))
+        if number < tracked or not _VOLATILE.search(_with_neutral_workdir(workdir, each.path))
     ]
 
 
@@ -147,18 +146,18 @@ def outside_writes(step: Step, downloads: Collection[str] = ()) -> list[str]:
         for query in step.queries
         if query.allowed and not _READING_SQL.match(query.sql)
     ]
-    unseen = [address(each) for each in attempts if not each.method]
+    encrypted = [address(each) for each in attempts if not each.method]
     if not any(_PUBLISHING.intersection(each.argv) for each in step.processes):
-        unseen = [each for each in unseen if each not in downloads]
-    if unseen and not _only_downloads(step):
-        found.append(f"may have sent data to {some(list(dict.fromkeys(unseen)), 4)}")
-    if step.omitted.get("queries") or step.omitted.get("network"):
+        encrypted = [each for each in encrypted if each not in downloads]
+    if encrypted and not _only_downloads(step):
+        found.append(f"may have sent data to {short_list(list(dict.fromkeys(encrypted)), 4)}")
+    if is_cut(step, "queries", "network"):
         found.append("made more requests than its record lists")
     return found
 
 
-def _apart_from(workdir: str, path: str) -> str:
-    # A workspace under /tmp is no scratch space.
+def _with_neutral_workdir(workdir: str, path: str) -> str:
+    # A workspace under /tmp must not count as scratch space.
     return "/workspace" + path.removeprefix(workdir) if is_within(path, workdir) else path
 
 
@@ -170,8 +169,8 @@ def _is_read(attempt: NetworkAttempt) -> bool:
 def _calls(step: Step) -> list[list[str]]:
     argv = step.argv or []
     if len(argv) == 3 and argv[0].endswith("sh") and argv[1] == "-c":
-        return calls(argv[2])
-    return [words] if (words := plain_call(argv)) else []
+        return simple_commands(argv[2])
+    return [words] if (words := normalized_command(argv)) else []
 
 
 def _only_downloads(step: Step) -> bool:

@@ -62,7 +62,7 @@ class PackageCall:
 
 
 def package_call(words: Sequence[str]) -> PackageCall | None:
-    """`words` is a plain call, as `scripts.calls` gives them."""
+    """`words` is one command, as `scripts.simple_commands` gives it."""
     operands = [
         word
         for before, word in pairwise(words)
@@ -73,7 +73,7 @@ def package_call(words: Sequence[str]) -> PackageCall | None:
     return PackageCall(_MANAGERS[words[0]], _ACTIONS[operands[0]], tuple(operands[1:]))
 
 
-def package_name(typed: str) -> str:
+def package_name(spec: str) -> str:
     """`Flask[async]>=3` is `flask`, and `@scope/tool@2` is `@scope/tool`."""
-    end = next((at for at, mark in enumerate(typed) if at and mark in "=<>~![@:"), None)
-    return typed[:end].lower().replace("_", "-")
+    end = next((at for at, char in enumerate(spec) if at and char in "=<>~![@:"), None)
+    return spec[:end].lower().replace("_", "-")

@@ -1,19 +1,19 @@
-"""The timeline and the diffs as one page that needs nothing else."""
+"""The timeline and the diffs as one self-contained HTML page."""
 
 import shlex
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 
+from hutch.client.git.repository import Repository
+from hutch.core.environments import Details
 from hutch.core.output import HeadAndTail
 from hutch.core.records import Step
 from hutch.core.text import counted, printable, without_escapes
 from hutch.errors import Error
 from hutch.records import summaries
-
-if TYPE_CHECKING:
-    from hutch.sdk.environment import Environment
+from hutch.records.reader import Records
 
 _LONGEST_DIFF = 2 << 20
 _LONGEST_PATCH = 256 << 10
@@ -24,10 +24,11 @@ _MOST_SHOWN = 1000
 class FileDiff(NamedTuple):
     name: str
     lines: list[tuple[str, str]]
-    """Each with its class on the page."""
+    """Each line's CSS class and text."""
 
 
-def render_report(env: "Environment") -> str:
+def render_report(records: Records, details: Details, diff: str) -> str:
+    """`diff` is the work that the user has not merged or applied yet."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -36,19 +37,20 @@ def render_report(env: "Environment") -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    steps = env.log()
+    steps = records.log()
     attempts = [each for step in steps for each in step.network]
     turns = [step.model for step in steps if step.model]
     return templates.get_template("report.html").render(
-        details=env.inspect(),
-        entries=_with_patches(env, steps),
-        diff=_by_file(env.diff() or _all_changes(env), _LONGEST_DIFF),
+        details=details,
+        entries=_with_patches(records, steps),
+        diff=_by_file(diff or _all_changes(records.project.repository, details), _LONGEST_DIFF),
         step_count=len(steps),
         failures=sum(map(summaries.has_failed, steps)),
         seconds=sum(step.seconds for step in steps),
-        actors=list(dict.fromkeys(summaries.who(step) for step in steps if step.actor)),
+        actors=list(dict.fromkeys(summaries.actor_label(step) for step in steps if step.actor)),
         reached=summaries.hosts(attempts, allowed=True),
         refused=summaries.hosts(attempts, allowed=False),
+        has_all_hosts=not any(summaries.is_cut(step, "network") for step in steps),
         tokens=sum(turn.input_tokens + turn.output_tokens for turn in turns),
         most=_MOST_SHOWN,
         summaries=summaries,
@@ -58,18 +60,17 @@ def render_report(env: "Environment") -> str:
     )
 
 
-def _all_changes(env: "Environment") -> str:
-    """`diff` is empty once the user has taken the work, which is when a report is often made."""
-    details = env.inspect()
+def _all_changes(repository: Repository, details: Details) -> str:
+    """For work that is already merged, which is when a report is often made."""
     compare = ("diff-tree", "-p", "-M", details.base.start, details.commit)
-    return env.project.repository.git("-c", "core.quotePath=false", *compare)
+    return repository.git("-c", "core.quotePath=false", *compare)
 
 
-def _with_patches(env: "Environment", steps: list[Step]) -> Iterator[tuple[Step, list[FileDiff]]]:
+def _with_patches(records: Records, steps: list[Step]) -> Iterator[tuple[Step, list[FileDiff]]]:
     room = _ALL_PATCHES
     for step in steps:
         try:
-            patch = env.patch(step) if room > 0 else ""
+            patch = records.patch(step) if room > 0 else ""
         except Error as error:
             patch = error.message
         if step.commit and room <= 0:

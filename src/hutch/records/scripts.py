@@ -1,4 +1,4 @@
-"""Taking shell scripts apart, as far as that can be done without running them."""
+"""Splitting shell scripts into commands, as far as that can be done without running them."""
 
 import posixpath
 import re
@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Sequence
 
 _PIECE = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|&&|\|\||<<|[<>]&|&>|\$\(|.""", re.DOTALL)
-_JOINTS = ("&&", ";", "\n")
-_TANGLES = ("||", "<<", "$(", "(", "`", "&", "'", '"', "#")
+_SEPARATORS = ("&&", ";", "\n")
+_COMPLEX_SYNTAX = ("||", "<<", "$(", "(", "`", "&", "'", '"', "#")
 _COMPOUND = re.compile(r"(pushd|trap|eval|exec|if|for|while|until|case|\{)(\s|$)|\w+=\S*$")
 _PREFIX = re.compile(r"sudo|env|time|nice|\w+=.*", re.DOTALL)
 
@@ -16,9 +16,9 @@ def split_script(script: str) -> list[str]:
     """The commands of a script, if they simply follow one another; else the whole script."""
     parts = [""]
     for piece in _PIECE.findall(script):
-        if piece in _TANGLES:
+        if piece in _COMPLEX_SYNTAX:
             return [script.strip()]
-        if piece in _JOINTS:
+        if piece in _SEPARATORS:
             parts.append("")
         elif piece != "\\\n":
             parts[-1] += piece
@@ -28,7 +28,7 @@ def split_script(script: str) -> list[str]:
     return commands
 
 
-def calls(script: str) -> list[list[str]]:
+def simple_commands(script: str) -> list[list[str]]:
     """The words of each simple command in a script, without redirections and prefixes."""
     lexer = shlex.shlex(script.replace("\\\n", ""), posix=True, punctuation_chars="();<>|&\n`")
     lexer.whitespace = " \t\r"
@@ -47,10 +47,10 @@ def calls(script: str) -> list[list[str]]:
                 found.append([])
     except ValueError:
         return [[script]]
-    return [words for each in found if (words := plain_call(each))]
+    return [words for each in found if (words := normalized_command(each))]
 
 
-def plain_call(argv: Sequence[str]) -> list[str]:
+def normalized_command(argv: Sequence[str]) -> list[str]:
     """`sudo X=1 /usr/bin/python3 -m pip install` is `pip install`."""
     words = list(argv)
     while words and _PREFIX.fullmatch(words[0]):

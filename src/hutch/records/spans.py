@@ -13,20 +13,20 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 
 from hutch.client.git.repository import Repository
 from hutch.core.environments import Summary
-from hutch.core.records import ModelTurn, Step
+from hutch.core.records import Actor, ModelTurn, Step, StepKind
 from hutch.core.version import VERSION
 from hutch.errors import Unavailable
 from hutch.records import summaries
 from hutch.wire.connection import Connection
 from hutch.wire.messages.git import ReadSteps
 
-_OPENINGS = ("create", "fork", "pull")
+_ROOT_KINDS = (StepKind.CREATE, StepKind.FORK, StepKind.PULL)
 _LOOK_BACK = 1000
 """How many steps an environment may have taken before the link first saw it."""
 
 
-class _Ids(IdGenerator):
-    """Ids follow from the records, so that the spans of any link or day join in one trace."""
+class _FixedIds(IdGenerator):
+    """Ids are derived from the records, so that spans sent at any time join one trace."""
 
     trace_id = span_id = 0
 
@@ -42,7 +42,7 @@ class Exporter:
         self.settings = settings
         self._since = since
         self._next: dict[str, int] = {}
-        self._ids = _Ids()
+        self._ids = _FixedIds()
         content = settings.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "")
         self._with_content = content.lower() in ("true", "span_only", "span_and_event")
         resource = Resource.create({"service.version": VERSION})
@@ -56,57 +56,60 @@ class Exporter:
         self._tracer = self._provider.get_tracer("hutch", VERSION)
 
     def catch_up(self, repository: Repository, connection: Connection, env: Summary) -> None:
+        """Export the steps that the environment has taken since the last call."""
         key = f"{repository.id}/{env.id}/{env.created.isoformat()}"
         first = self._next.get(key, max(0, env.step - _LOOK_BACK))
         if first > env.step or env.updated.timestamp() < self._since:
             return
         request = ReadSteps(project=repository.id, env=env.id, first=first, last=env.step)
-        news: list[Step] = []
+        new_steps: list[Step] = []
         with connection.open(request) as call:
             for step in call.items(Step):
                 # A fork's log begins with its parent's steps, which are in the parent's trace.
-                if step.kind in _OPENINGS:
-                    news.clear()
+                if step.kind in _ROOT_KINDS:
+                    new_steps.clear()
                 if step.started.timestamp() + step.seconds >= self._since:
-                    news.append(step)
+                    new_steps.append(step)
         self._next[key] = env.step + 1
-        for step in news:
+        for step in new_steps:
             self._send(key, repository, env, step)
 
     def close(self) -> None:
         self._provider.shutdown()
 
     def _send(self, key: str, repository: Repository, env: Summary, step: Step) -> None:
-        is_root = step.kind in _OPENINGS
-        root = _number(f"{key}/root", 8)
-        self._ids.trace_id = _number(key, 16)
-        self._ids.span_id = root if is_root else _number(f"{key}/{step.step}", 8)
+        is_root = step.kind in _ROOT_KINDS
+        root = _hash_id(f"{key}/root", 8)
+        self._ids.trace_id = _hash_id(key, 16)
+        self._ids.span_id = root if is_root else _hash_id(f"{key}/{step.step}", 8)
         parent = trace.SpanContext(self._ids.trace_id, root, False, trace.TraceFlags(1))
         context = None if is_root else trace.set_span_in_context(trace.NonRecordingSpan(parent))
-        name, facts = _described(step, self._with_content)
-        facts |= {
+        name, attributes = _name_and_attributes(step, self._with_content)
+        attributes |= {
             "gen_ai.conversation.id": env.id,
             "hutch.environment": env.id,
             "hutch.runner": env.runner,
             "vcs.repository.name": repository.root.name,
             "vcs.ref.base.revision": env.base_commit,
         }
-        began = int(step.started.timestamp() * 1e9)
+        start_ns = int(step.started.timestamp() * 1e9)
         span = self._tracer.start_span(
             name,
             context,
             kind=trace.SpanKind.CLIENT if step.model else trace.SpanKind.INTERNAL,
-            attributes={key: value for key, value in facts.items() if value not in (None, "", [])},
-            start_time=began,
+            attributes={
+                key: value for key, value in attributes.items() if value not in (None, "", [])
+            },
+            start_time=start_ns,
         )
         if summaries.has_failed(step):
             span.set_attribute("error.type", step.ended_by or str(step.exit_code))
             span.set_status(trace.StatusCode.ERROR, summaries.outcome(step))
-        span.end(began + int(step.seconds * 1e9))
+        span.end(start_ns + int(step.seconds * 1e9))
 
 
-def _described(step: Step, with_content: bool) -> tuple[str, dict[str, Any]]:
-    facts: dict[str, Any] = {
+def _name_and_attributes(step: Step, with_content: bool) -> tuple[str, dict[str, Any]]:
+    attributes: dict[str, Any] = {
         "hutch.step": step.step,
         "hutch.step.kind": step.kind,
         "hutch.actor": step.actor,
@@ -123,10 +126,12 @@ def _described(step: Step, with_content: bool) -> tuple[str, dict[str, Any]]:
         "vcs.ref.head.revision": step.commit,
     }
     if step.model:
-        return f"chat {step.model.name or ''}".rstrip(), facts | _chat(step.model, with_content)
-    if step.actor not in ("agent", "model"):
-        return step.kind, facts
-    return f"execute_tool {step.kind}", facts | {
+        return f"chat {step.model.name or ''}".rstrip(), attributes | _chat_attributes(
+            step.model, with_content
+        )
+    if step.actor not in (Actor.AGENT, Actor.MODEL):
+        return step.kind, attributes
+    return f"execute_tool {step.kind}", attributes | {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": step.kind,
         "gen_ai.agent.name": step.actor_name,
@@ -134,8 +139,8 @@ def _described(step: Step, with_content: bool) -> tuple[str, dict[str, Any]]:
     }
 
 
-def _chat(turn: ModelTurn, with_content: bool) -> dict[str, Any]:
-    facts: dict[str, Any] = {
+def _chat_attributes(turn: ModelTurn, with_content: bool) -> dict[str, Any]:
+    attributes: dict[str, Any] = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": turn.provider,
         "gen_ai.request.model": turn.name,
@@ -144,34 +149,34 @@ def _chat(turn: ModelTurn, with_content: bool) -> dict[str, Any]:
         "hutch.cost.usd": turn.usd,
     }
     if with_content and turn.prompt:
-        facts["gen_ai.input.messages"] = _message(turn.prompt, role="user")
+        attributes["gen_ai.input.messages"] = _message(turn.prompt, role="user")
     if with_content and turn.reply:
         reason = "tool_call" if turn.tool_calls else "stop"
-        facts["gen_ai.output.messages"] = _message(
+        attributes["gen_ai.output.messages"] = _message(
             turn.reply, role="assistant", finish_reason=reason
         )
-    return facts
+    return attributes
 
 
 def _message(text: str, **fields: str) -> str:
     return json.dumps([{**fields, "parts": [{"type": "text", "content": text}]}])
 
 
-def _number(text: str, size: int) -> int:
+def _hash_id(text: str, size: int) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:size])
 
 
 def _otlp(settings: dict[str, str]) -> SpanExporter:
     general = settings.get("OTEL_EXPORTER_OTLP_PROTOCOL")
-    wire = (
+    protocol = (
         "grpc" if settings.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", general) == "grpc" else "http"
     )
     try:
-        module = import_module(f"opentelemetry.exporter.otlp.proto.{wire}.trace_exporter")
+        module = import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.trace_exporter")
     except ModuleNotFoundError:
         raise Unavailable(
-            f"steps cannot be exported over {wire}",
-            hint=f"Install opentelemetry-exporter-otlp-proto-{wire} beside Hutch.",
+            f"steps cannot be exported over {protocol}",
+            hint=f"Install opentelemetry-exporter-otlp-proto-{protocol} beside Hutch.",
         ) from None
     exporter: SpanExporter = module.OTLPSpanExporter()
     return exporter

@@ -1,31 +1,36 @@
-"""A step's facts in a few words each, for the log, the report and a pull request."""
+"""Short descriptions of a step's parts, for the log, the report and a pull request."""
 
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from hutch.core.records import FileChange, NetworkAttempt, Process, Step
+from hutch.core.records import EndedBy, NetworkAttempt, Step, StepKind
 from hutch.core.text import counted, size_text
 
 MARKS = {"added": "A", "modified": "M", "deleted": "D"}
-_ENDINGS = {
-    "timeout": "timed out",
-    "cancel": "cancelled",
-    "memory": "out of memory",
-    "disk": "out of disk",
-    "budget": "over budget",
+_ENDINGS: dict[str, str] = {
+    EndedBy.TIMEOUT: "timed out",
+    EndedBy.CANCEL: "cancelled",
+    EndedBy.MEMORY: "out of memory",
+    EndedBy.DISK: "out of disk",
+    EndedBy.BUDGET: "over budget",
 }
 
 
 def has_failed(step: Step) -> bool:
-    return step.ended_by != "stop" and bool(step.exit_code or step.ended_by)
+    return step.ended_by != EndedBy.STOP and bool(step.exit_code or step.ended_by)
 
 
 def headline(step: Step) -> str:
-    if step.command and step.argv is not None and step.kind in ("command", "background"):
-        return f"$ {step.command}" + (" &" if step.kind == "background" else "")
+    """What the step did, such as `$ make` or `write a.txt`."""
+    if (
+        step.command
+        and step.argv is not None
+        and step.kind in (StepKind.COMMAND, StepKind.BACKGROUND)
+    ):
+        return f"$ {step.command}" + (" &" if step.kind == StepKind.BACKGROUND else "")
     if "ended" in step.details:
-        return f"{'stopped' if step.ended_by == 'stop' else 'ended'}: {step.command}"
+        return f"{'stopped' if step.ended_by == EndedBy.STOP else 'ended'}: {step.command}"
     if step.command:
         return step.command
     if step.model:
@@ -33,15 +38,15 @@ def headline(step: Step) -> str:
     return f"{step.kind} {step.details.get('title', '')}".rstrip()
 
 
-def who(step: Step) -> str:
+def actor_label(step: Step) -> str:
     return f"{step.actor} {step.actor_name or ''}".strip()
 
 
 def byline(step: Step) -> str:
     """Who, when, at what cost, and in which commit."""
     commit = [f"commit {step.commit[:8]}"] if step.commit else []
-    moment = f"{step.started.astimezone():%Y-%m-%d %H:%M:%S}"
-    return " · ".join([who(step), moment, *_costs(step), *commit])
+    started = f"{step.started.astimezone():%Y-%m-%d %H:%M:%S}"
+    return " · ".join([actor_label(step), started, *_costs(step), *commit])
 
 
 def outcome(step: Step) -> str:
@@ -58,11 +63,17 @@ def duration(seconds: float) -> str:
 
 
 def total(step: Step, field: str) -> int:
-    """How many entries a list of the record stands for, with those that were not kept."""
+    """How many entries a list of the record would have if it were not cut."""
     return len(getattr(step, field)) + step.omitted.get(field, 0)
 
 
+def is_cut(step: Step, *fields: str) -> bool:
+    """Whether one of these lists of the record lacks entries."""
+    return any(step.omitted.get(field) for field in fields)
+
+
 def omissions(step: Step) -> list[str]:
+    """A note for each list or attachment that is cut."""
     return [
         f"{name.replace('_', ' ')}: {size_text(n) if name.startswith('std') else f'{n:,}'}"
         " more than the record keeps"
@@ -71,13 +82,16 @@ def omissions(step: Step) -> list[str]:
     ]
 
 
-def places(changes: Sequence[FileChange], most: int = 6) -> str:
-    """Where files changed: `/usr/lib (310), /etc (4)`."""
-    return _tally(("/".join(posixpath.dirname(c.path).split("/")[:3]) for c in changes), most)
+def folder_counts(step: Step) -> str:
+    """Where the other files changed: `/usr/lib (310), /etc (4)`."""
+    folders = ("/".join(posixpath.dirname(each.path).split("/")[:3]) for each in step.other_files)
+    return _tally(folders, 6, is_cut(step, "other_files"))
 
 
-def programs(processes: Sequence[Process], most: int = 12) -> str:
-    return _tally((posixpath.basename(each.argv[0]) for each in processes if each.argv), most)
+def program_counts(step: Step) -> str:
+    """What ran: `cc (13), make`."""
+    programs = (posixpath.basename(each.argv[0]) for each in step.processes if each.argv)
+    return _tally(programs, 12, is_cut(step, "processes"))
 
 
 def hosts(attempts: Iterable[NetworkAttempt], *, allowed: bool) -> list[str]:
@@ -95,9 +109,12 @@ def attempt_text(attempt: NetworkAttempt) -> str:
     return text + times + (f": {attempt.reason}" if attempt.reason else "")
 
 
-def some(names: Sequence[str], most: int) -> str:
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+def short_list(names: Sequence[str], most: int, *, is_partial: bool = False) -> str:
+    """`a, b and 3 more`. With `is_partial`, `names` comes from a cut list and may lack some."""
+    listed, more = ", ".join(names[:most]), len(names) - most
+    if more > 0:
+        return f"{listed} and {'at least ' if is_partial else ''}{more:,} more"
+    return f"{listed} and maybe more" if is_partial and listed else listed
 
 
 def _costs(step: Step) -> list[str]:
@@ -111,6 +128,9 @@ def _costs(step: Step) -> list[str]:
     return found
 
 
-def _tally(names: Iterable[str], most: int) -> str:
-    ranked = Counter(names).most_common()
-    return some([f"{name} ({n:,})" if n > 1 else name for name, n in ranked], most)
+def _tally(names: Iterable[str], most: int, is_partial: bool) -> str:
+    plus = "+" if is_partial else ""
+    counts = [
+        f"{name} ({n:,}{plus})" if n > 1 else name for name, n in Counter(names).most_common()
+    ]
+    return short_list(counts, most, is_partial=is_partial)

@@ -1,10 +1,9 @@
 """Steps as text for a terminal or a model. Nothing from a record gets through unescaped."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from hutch.core.record_format import UNREADABLE
-from hutch.core.records import FileChange, Step
+from hutch.core.records import FileChange, Step, StepKind
 from hutch.core.text import counted, one_line, printable, without_escapes
 from hutch.records import summaries
 
@@ -20,12 +19,8 @@ _CHANGE_STYLES = {"added": GREEN, "modified": YELLOW, "deleted": RED}
 _PATCH_STYLES = {"+": GREEN, "-": RED, "@": CYAN}
 
 
-def render_steps(steps: Iterable[Step], *, full: bool = False, color: bool = False) -> str:
-    return "\n".join(render_step(step, full=full, color=color) for step in steps)
-
-
 def render_step(step: Step, *, full: bool = False, color: bool = False, patch: str = "") -> str:
-    """A few lines, the last one ended. With `full`, all that the record holds."""
+    """A few lines that end in a newline. With `full`, all that the record holds."""
     first, *rest = _clipped(summaries.headline(step), full) or [""]
     head = _paint(f"{step.step:>3}", YELLOW, color) + "  " + _paint(first, BOLD, color)
     body = [*((f"  {line}", BOLD) for line in rest), *_body(step, full)]
@@ -43,7 +38,7 @@ def step_line(step: Step, width: int = 100) -> str:
 
 
 def _body(step: Step, full: bool) -> Iterator[Line]:
-    if step.kind != UNREADABLE:
+    if step.kind != StepKind.UNREADABLE:
         yield from ((line, "") for line in _clipped(step.explanation, full))
         yield one_line(summaries.byline(step)), DIM
     if step.model:
@@ -51,7 +46,7 @@ def _body(step: Step, full: bool) -> Iterator[Line]:
         yield from _quoted("< ", step.model.reply or "", full)
         for call in step.model.tool_calls:
             yield one_line(f"calls {call.name} {call.arguments}", 0 if full else _WIDEST), CYAN
-    yield from _quoted("| ", without_escapes(step.output), full, keep_end=True)
+    yield from ((f"| {line}", "") for line in _output_lines(step, full))
     if summaries.has_failed(step):
         yield summaries.outcome(step), RED
     yield from _listed(step.files if full else step.files[:_MOST_FILES])
@@ -65,15 +60,16 @@ def _main_effects(step: Step) -> Iterator[Line]:
         yield f"and {counted(summaries.total(step, 'files') - _MOST_FILES, 'more file')}", DIM
     if len(step.other_files) > 3:
         number = counted(summaries.total(step, "other_files"), "other file")
-        yield one_line(f"{number}: {summaries.places(step.other_files)}"), ""
+        yield one_line(f"{number}: {summaries.folder_counts(step)}"), ""
     else:
         yield from _listed(step.other_files)
     if len(step.processes) > 1:
         number = f"{summaries.total(step, 'processes'):,} processes"
-        yield one_line(f"{number}: {summaries.programs(step.processes)}", 2 * _WIDEST), ""
+        yield one_line(f"{number}: {summaries.program_counts(step)}", 2 * _WIDEST), ""
     for allowed, verb, style in ((True, "reached", CYAN), (False, "refused", RED)):
         if hosts := summaries.hosts(step.network, allowed=allowed):
-            yield one_line(f"{verb} {summaries.some(hosts, 6)}"), style
+            listed = summaries.short_list(hosts, 6, is_partial=summaries.is_cut(step, "network"))
+            yield one_line(f"{verb} {listed}"), style
     queries = sorted(step.queries, key=lambda query: query.allowed)
     for query in queries[:3]:
         verb, style = ("sql", CYAN) if query.allowed else ("refused sql", RED)
@@ -100,18 +96,41 @@ def _listed(changes: Sequence[FileChange]) -> Iterator[Line]:
         yield f"{summaries.MARKS[each.change]} {path}", _CHANGE_STYLES[each.change]
 
 
-def _quoted(mark: str, text: str, full: bool, *, keep_end: bool = False) -> Iterator[Line]:
-    return ((mark + line, "") for line in _clipped(text, full, keep_end=keep_end))
+def _quoted(mark: str, text: str, full: bool) -> Iterator[Line]:
+    return ((mark + line, "") for line in _clipped(text, full))
 
 
-def _clipped(text: str, full: bool, *, keep_end: bool = False) -> list[str]:
+def _clipped(text: str, full: bool) -> list[str]:
     lines = _lines(text)
     if full:
         return lines
     if len(lines) > _MOST_LINES + 1:
-        gap = f"[{len(lines) - _MOST_LINES:,} more lines]"
-        lines = [gap, *lines[-_MOST_LINES:]] if keep_end else [*lines[:_MOST_LINES], gap]
-    return [line if len(line) <= _WIDEST else line[: _WIDEST - 1] + "…" for line in lines]
+        lines[_MOST_LINES:] = [_gap(len(lines) - _MOST_LINES)]
+    return list(map(_shortened, lines))
+
+
+def _output_lines(step: Step, full: bool) -> list[str]:
+    """The end of the output, after a line that counts the rest."""
+    lines = _lines(without_escapes(step.output))
+    if full:
+        return lines
+    if len(lines) > _MOST_LINES + 1:
+        shown = lines[-_MOST_LINES:]
+        # If the cut's own marker is shown, it accounts for the dropped part.
+        if not step.output_dropped or f"[... {step.output_dropped:,} bytes dropped ...]" in shown:
+            hidden: int | None = len(lines) - _MOST_LINES
+        else:
+            hidden = step.output_lines and step.output_lines - _MOST_LINES
+        lines = [_gap(hidden), *shown]
+    return list(map(_shortened, lines))
+
+
+def _gap(lines: int | None) -> str:
+    return "[more lines]" if lines is None else f"[{lines:,} more lines]"
+
+
+def _shortened(line: str) -> str:
+    return line if len(line) <= _WIDEST else line[: _WIDEST - 1] + "…"
 
 
 def _lines(text: str) -> list[str]:

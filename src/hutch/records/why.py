@@ -1,30 +1,29 @@
 """How a file came to be.
 
-Records hold what a step wrote and ran, not what it read. So a step is known to rest on an earlier
+Records hold what a step wrote and ran, not what it read. So a step is known to depend on an earlier
 one only if it ran or named a file of that step; the other earlier changes are listed as possible.
 """
 
 import posixpath
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec import Struct
 
+from hutch.client.connection.environment import EnvironmentConnection
 from hutch.core.environments import Details
-from hutch.core.records import Step
+from hutch.core.records import Actor, Step
 from hutch.errors import NotFound
 from hutch.records import summaries
 from hutch.records.effects import (
     changed_files,
-    in_effect,
     is_rebuild,
     is_within,
-    lasting_files,
+    significant_changes,
+    steps_in_effect,
 )
+from hutch.records.file_lists import with_all_files
 from hutch.wire.messages.records import Fingerprint, Locate, Location
-
-if TYPE_CHECKING:
-    from hutch.sdk.environment import Environment
 
 Role = Literal["changed", "input", "possible input"]
 Source = Literal["steps", "commit", "set-up", "image"]
@@ -60,32 +59,35 @@ class Origin(Struct, frozen=True, kw_only=True):
     models: list[str]
 
 
-def trace(env: "Environment", path: str, last: int | None) -> Origin:
+def trace(env: EnvironmentConnection, path: str, last: int | None) -> Origin:
     details = env.inspect()
     workdir = details.config.workdir
-    typed = posixpath.normpath(posixpath.join(workdir, path))
-    (place,) = env.call(env.request(Locate, paths=[typed], step=last))
-    steps = in_effect(env.steps(last=last))
-    paths = {typed, place.path}
+    absolute = posixpath.normpath(posixpath.join(workdir, path))
+    (location,) = env.call(env.request(Locate, paths=[absolute], step=last))
+    creation, *later = steps_in_effect(env.steps(last=last))
+    steps = [creation, *(with_all_files(step, env) for step in later)]
+    paths = {absolute, location.path}
     roles: dict[int, tuple[Role, str]] = {
         step.step: ("changed", change)
-        for step in _since_rebuild(steps, place.path, workdir)[1:]
+        for step in _since_rebuild(steps, location.path, workdir)[1:]
         if (change := _change_to(env, step, paths, workdir))
     }
-    if not roles and not place.exists:
+    if not roles and not location.exists:
         raise NotFound(
-            f"there is no file {typed} in {env.id}, and no step has touched it",
+            f"there is no file {absolute} in {env.id}, and no step has touched it",
             hint="A relative path starts at the workspace.",
         )
-    source = _source(env, details, place, next(iter(roles.values()), ("", ""))[1])
+    source = _source(env, details, location, next(iter(roles.values()), ("", ""))[1])
     _add_inputs(steps, roles, workdir)
     involved = [step for step in steps if step.step in roles]
     downloads = [steps[0], *involved] if roles or source == "set-up" else []
-    by_models = {roles[step.step][0] for step in involved if step.actor in ("agent", "model")}
+    by_models = {
+        roles[step.step][0] for step in involved if step.actor in (Actor.AGENT, Actor.MODEL)
+    }
     turns = [step.model for step in steps if step.model and step.step < max(roles, default=0)]
     return Origin(
-        path=place.path,
-        exists=place.exists,
+        path=location.path,
+        exists=location.exists,
         source=source,
         image=details.config.image,
         image_id=details.image,
@@ -103,7 +105,7 @@ def _since_rebuild(steps: list[Step], path: str, workdir: str) -> list[Step]:
     return steps if is_within(path, workdir) or not rebuilds else steps[rebuilds[-1] :]
 
 
-def _change_to(env: "Environment", step: Step, paths: set[str], workdir: str) -> str | None:
+def _change_to(env: EnvironmentConnection, step: Step, paths: set[str], workdir: str) -> str | None:
     inside = 0
     for each in changed_files(step, workdir):
         if each.path in paths:
@@ -111,9 +113,10 @@ def _change_to(env: "Environment", step: Step, paths: set[str], workdir: str) ->
         if each.change == "deleted" and any(is_within(path, each.path) for path in paths):
             return "deleted"
         inside += any(is_within(each.path, path) for path in paths)
+    is_cut = summaries.is_cut(step, "files", "other_files")
     if inside:
-        return f"changed {inside:,} in it"
-    if not (step.omitted.get("files") or step.omitted.get("other_files")):
+        return f"changed {'at least ' if is_cut else ''}{inside:,} in it"
+    if not is_cut:
         return None
     try:
         before, after = (
@@ -127,11 +130,13 @@ def _change_to(env: "Environment", step: Step, paths: set[str], workdir: str) ->
     return "deleted" if not any(after) else "modified" if any(before) else "added"
 
 
-def _source(env: "Environment", details: Details, place: Location, first_change: str) -> Source:
+def _source(
+    env: EnvironmentConnection, details: Details, location: Location, first_change: str
+) -> Source:
     if first_change == "added":
         return "steps"
-    if is_within(place.path, details.config.workdir):
-        name = posixpath.relpath(place.path, details.config.workdir)
+    if is_within(location.path, details.config.workdir):
+        name = posixpath.relpath(location.path, details.config.workdir)
         listing = env.project.repository.git(
             "ls-tree", "--full-tree", details.base.start, "--", f":(literal){name}"
         )
@@ -139,10 +144,10 @@ def _source(env: "Environment", details: Details, place: Location, first_change:
             return "commit"
     if first_change:
         try:
-            (place,) = env.call(env.request(Locate, paths=[place.path], step=0))
+            (location,) = env.call(env.request(Locate, paths=[location.path], step=0))
         except NotFound:
             return "image"
-    return "image" if place.from_image else "set-up" if place.exists else "steps"
+    return "image" if location.from_image else "set-up" if location.exists else "steps"
 
 
 def _add_inputs(steps: Sequence[Step], roles: dict[int, tuple[Role, str]], workdir: str) -> None:
@@ -150,16 +155,22 @@ def _add_inputs(steps: Sequence[Step], roles: dict[int, tuple[Role, str]], workd
     used: set[str] = set()
     for step in reversed(steps[1:]):
         if used and step.step not in roles:
-            written = [each.path for each in lasting_files(step, workdir)]
-            named = [path for path in written if _name(path) in used and _is_usable(path, workdir)]
+            written = [each.path for each in significant_changes(step, workdir)]
+            named = [
+                path for path in written if _name(path) in used and _could_be_input(path, workdir)
+            ]
+            is_cut = summaries.is_cut(step, "files", "other_files")
             if named:
                 shown = [path.removeprefix(f"{workdir}/") for path in named]
-                roles[step.step] = "input", summaries.some(shown, 4)
+                roles[step.step] = "input", summaries.short_list(shown, 4, is_partial=is_cut)
             elif written:
-                roles[step.step] = "possible input", summaries.some(written, 2)
+                roles[step.step] = (
+                    "possible input",
+                    summaries.short_list(written, 2, is_partial=is_cut),
+                )
         if step.argv is not None and roles.get(step.step, ("",))[0] in ("changed", "input"):
             used.update(_names_used(step))
-            used.add("")
+            used.add("")  # Makes the set non-empty, so that earlier steps count as possible inputs.
 
 
 def _names_used(step: Step) -> Iterator[str]:
@@ -172,7 +183,7 @@ def _names_used(step: Step) -> Iterator[str]:
             yield from ("Makefile", "makefile", "GNUmakefile")
 
 
-def _is_usable(path: str, workdir: str) -> bool:
+def _could_be_input(path: str, workdir: str) -> bool:
     # A package's manual is named like its program.
     return is_within(path, workdir) or not path.startswith(("/usr/share/", "/var/lib/"))
 

@@ -123,7 +123,8 @@ class Project(ProjectContext):
         """Fetch what `Environment.push` sent to a git remote. It runs nothing until trusted."""
         from hutch.sharing.pull import pull
 
-        return pull(self, id, remote=remote, name=name, runner=runner)
+        pulled = pull(self, self.create, id, remote=remote, name=name, runner=runner)
+        return Environment(self, pulled.id, pulled.runner)
 
     def prune(self, before: timedelta, *, force: bool = False, dry_run: bool = False) -> "Pruned":
         """Delete environments and records older than `before`. Unmerged work needs `force`."""

@@ -5,7 +5,8 @@ from msgspec import Struct
 from hutch.client.config.sources import project_source
 from hutch.client.config.trust import Trust
 from hutch.sdk.project import Project
-from hutch.sharing.pull import Pulled, awaiting_trust
+from hutch.sdk.records import awaiting_trust
+from hutch.sharing.pull import Pulled
 
 
 class TrustReport(Struct, frozen=True):

@@ -7,12 +7,12 @@ image, mentions nobody, closes no issue and runs no quick action.
 import re
 from collections.abc import Sequence
 
+from hutch.core.checks import Check
 from hutch.core.environments import Details
-from hutch.core.records import Step
+from hutch.core.records import Step, StepKind
 from hutch.core.text import counted, one_line, printable
 from hutch.records import summaries
-from hutch.records.effects import in_effect
-from hutch.sdk.environment.oversight import Check
+from hutch.records.effects import steps_in_effect
 
 # With these, a description stays within GitHub's limit, and within that of one argument.
 _MOST_ROWS = 40
@@ -22,11 +22,11 @@ _LONGEST_BLOCK = 3000
 
 def describe(details: Details, log: Sequence[Step], checks: Sequence[Check] | None) -> str:
     """`checks` is None if they were not run."""
-    steps = in_effect(log)
-    actors = dict.fromkeys(summaries.who(step) for step in steps[1:] if step.actor)
+    steps = steps_in_effect(log)
+    actors = dict.fromkeys(summaries.actor_label(step) for step in steps[1:] if step.actor)
     made = f"Made in the Hutch environment {_code(details.id)}"
     if actors:
-        made += f" by {summaries.some([_code(actor) for actor in actors], 5)}"
+        made += f" by {summaries.short_list([_code(actor) for actor in actors], 5)}"
     image = _code(details.config.image or "host")
     sections = [f"{made}, from {details.base_commit[:12]} on the image {image}."]
     prompts = [step.model.prompt for step in steps if step.model and step.model.prompt]
@@ -39,7 +39,9 @@ def describe(details: Details, log: Sequence[Step], checks: Sequence[Check] | No
 
 
 def _is_work(step: Step) -> bool:
-    return step.kind not in ("create", "model") and bool(step.command or step.explanation)
+    return step.kind not in (StepKind.CREATE, StepKind.MODEL) and bool(
+        step.command or step.explanation
+    )
 
 
 def _row(step: Step) -> str:
@@ -65,7 +67,9 @@ def _checks(checks: Sequence[Check] | None) -> str:
 def _hosts(log: Sequence[Step]) -> str:
     attempts = [each for step in log for each in step.network]
     refused = [f"{_code(host)} (refused)" for host in summaries.hosts(attempts, allowed=False)]
-    return _rows([*map(_code, summaries.hosts(attempts, allowed=True)), *refused])
+    rows = _rows([*map(_code, summaries.hosts(attempts, allowed=True)), *refused])
+    is_cut = any(summaries.is_cut(step, "network") for step in log)
+    return f"{rows}\n\nThere were more attempts than the records list." if is_cut else rows
 
 
 def _rows(rows: Sequence[str]) -> str:

@@ -1,6 +1,6 @@
 """Taking an environment from a git remote.
 
-A pull makes one that can be read and merged but runs nothing: the workspace on a bare config.
+A pull makes one that can be read and merged but runs nothing: the workspace with a minimal config.
 `hutch trust` then builds it again with the config and the file system that it came with.
 """
 
@@ -8,7 +8,6 @@ import posixpath
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import msgspec
 import tomlkit
@@ -16,59 +15,60 @@ from msgspec.structs import replace
 
 from hutch.client.config import capped
 from hutch.client.config.grants import grants
+from hutch.client.connection.environment import EnvironmentConnection
+from hutch.client.connection.project import ProjectContext, list_environments
 from hutch.client.git import transfer
 from hutch.client.git.repository import Repository
-from hutch.client.host.access import inherit_grant
 from hutch.client.images.resolve import provide_image
 from hutch.core.config import Config, Network
 from hutch.core.environments import Base
 from hutch.core.names import check_name, pick_name
-from hutch.core.records import Step
+from hutch.core.records import Step, StepKind
 from hutch.core.text import one_line
 from hutch.errors import AlreadyExists, Damaged, Error, NotFound
-from hutch.records.reader import StoredRecords, newest_step
+from hutch.records.protocols import CreateEnvironment, EnvironmentLike
+from hutch.records.replay.initial_state import initial_config
 from hutch.records.replay.replayer import Replayer
 from hutch.records.replay.session import discard, pinned_image
-from hutch.records.replay.start import first_config
-from hutch.sdk.environment import Environment
+from hutch.records.stored import StoredRecords, newest_step
 from hutch.sharing.manifest import (
     MANIFEST_FILE,
-    Arrival,
     Manifest,
-    arrival_path,
     decode_manifest,
-    read_arrival,
     shared_refs,
 )
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
-from hutch.util.files import save_file
+from hutch.sharing.trust import (
+    PendingTrust,
+    read_pending_trust,
+    remove_pending_trust,
+    write_pending_trust,
+)
 from hutch.wire.messages.records import Adopt
-
-if TYPE_CHECKING:
-    from hutch.sdk.project import Project
 
 
 def pull(
-    project: "Project",
+    project: ProjectContext,
+    create: CreateEnvironment,
     id: str,
     *,
     remote: str | None = None,
     name: str | None = None,
     runner: str | None = None,
-) -> Environment:
+) -> EnvironmentConnection:
     """Fetch what `Environment.push` sent. It runs nothing until the user has trusted it."""
     repository = project.repository
     remote = choose_remote(repository, remote)
     id = _find(repository, remote, check_name(id))
     name = check_name(name or id)
-    if name in {summary.id for summary in project.list()}:
-        present = project.get(name)
-        if not read_arrival(present):
+    runners = {summary.id: summary.runner for summary in list_environments(project)[0]}
+    if name in runners:
+        runner = runners[name]
+        if not read_pending_trust(EnvironmentConnection(project, name, runner)):
             raise AlreadyExists(
                 f"there is an environment {name!r} already",
                 hint=f"Pull it beside that one: `hutch pull {id} --name OTHER`.",
             )
-        runner = present.runner
     incoming = f"refs/hutch/incoming/{name}"
     project.progress(f"Fetching {id}")
     fetch = ("-c", "fetch.fsckObjects=true", "fetch", "--no-tags", "--no-write-fetch-head", "--")
@@ -76,39 +76,44 @@ def pull(
         repository.run(*fetch, remote, f"+{shared_refs(id)[2]}:{incoming}")
         manifest = _read_manifest(repository, incoming)
         move_large_files(repository, "fetch", remote, manifest.commit)
-        bare = capped(Config(network=Network(mode="off"), runner=runner))
-        seed = project.create(config=bare, base=_base(manifest), temporary=True)
+        minimal = capped(Config(network=Network(mode="off"), runner=runner))
+        seed = create(config=minimal, base=_base(manifest), temporary=True)
         env = _adopt(seed, name, manifest, remote, untrusted=True)
     finally:
         repository.run("update-ref", "-d", incoming)
-    arrival = Arrival(manifest=manifest, remote=remote, created=env.inspect().created)
-    save_file(arrival_path(project, name), msgspec.json.encode(arrival))
+    write_pending_trust(env, manifest, remote)
     return env
-
-
-def awaiting_trust(project: "Project") -> list["Pulled"]:
-    if not any(arrival_path(project, "any").parent.glob("*.json")):
-        return []
-    arrivals = ((env, read_arrival(env)) for env in project.environments())
-    return [Pulled(env, arrival) for env, arrival in arrivals if arrival]
 
 
 @dataclass(frozen=True)
 class Pulled:
-    env: Environment
-    arrival: Arrival
+    """A pulled environment that awaits `hutch trust`."""
+
+    env: EnvironmentLike
+    pending: PendingTrust
+    create: CreateEnvironment
 
     @property
     def id(self) -> str:
         return self.env.id
 
+    @property
+    def _project(self) -> ProjectContext:
+        return self.env._connection.project
+
+    @property
+    def _runner(self) -> str:
+        return self.env._connection.runner
+
     def describe(self) -> str:
         """All that trusting it allows, taken from the same data that is then used."""
-        manifest, log = self.arrival.manifest, self._log()
-        lines = [f"{self.id} ({one_line(manifest.title)}) was pulled from {self.arrival.remote}."]
-        lines += self._config_lines("It was made with this config:", first_config(log[0]))
+        manifest, log = self.pending.manifest, self._log()
+        lines = [f"{self.id} ({one_line(manifest.title)}) was pulled from {self.pending.remote}."]
+        lines += self._config_lines("It was made with this config:", initial_config(log[0]))
         if manifest.checkpoint:
-            lines += self._config_lines("It would be built from its checkpoint:", self._restored())
+            lines += self._config_lines(
+                "It would be built from its checkpoint:", self._checkpoint_config()
+            )
         ran = [f"  {step.step:>3}  {one_line(text)}" for step in log if (text := _action(step))]
         if ran:
             lines += ["A replay would run:", *ran]
@@ -116,25 +121,24 @@ class Pulled:
 
     def trust(self) -> None:
         """Build its file system from the checkpoint, or else by replay."""
-        project, manifest = self.env.project, self.arrival.manifest
         seed = self._from_checkpoint() or self._by_replay()
-        _adopt(seed, self.id, manifest, self.arrival.remote, untrusted=False)
-        arrival_path(project, self.id).unlink()
+        _adopt(seed, self.id, self.pending.manifest, self.pending.remote, untrusted=False)
+        remove_pending_trust(self.env._connection)
 
-    def _from_checkpoint(self) -> Environment | None:
-        project, manifest = self.env.project, self.arrival.manifest
+    def _from_checkpoint(self) -> EnvironmentLike | None:
+        project, manifest = self._project, self.pending.manifest
         if not manifest.checkpoint:
             return None
         try:
-            image = provide_image(project, self.env.runner, manifest.checkpoint)
+            image = provide_image(project, self._runner, manifest.checkpoint)
         except Error as error:
             project.progress(f"Replaying, as the checkpoint cannot be had: {error.message}")
             return None
-        return self._create(self._usable(self._restored()), image)
+        return self._create(self._localized(self._checkpoint_config()), image)
 
-    def _by_replay(self) -> Environment:
-        project, log = self.env.project, self._log()
-        config, notes = self._usable(first_config(log[0])), list[str]()
+    def _by_replay(self) -> EnvironmentLike:
+        project, log = self._project, self._log()
+        config, notes = self._localized(initial_config(log[0])), list[str]()
         seed = self._create(config, pinned_image(project, config, log[0], notes))
         for note in notes:
             project.progress(f"Note: {note}")
@@ -142,34 +146,34 @@ class Pulled:
             self.env, log, seed, on_other_commit=False, confirm=lambda question: False
         )
         try:
-            for done in replayer.repeat():
-                remarks = "".join(f"; {each}" for each in (*done.differences[:3], *done.notes))
-                project.progress(f"Step {done.step}: {one_line(done.command, 60)}{remarks}")
+            for done in replayer.run():
+                notes_text = "".join(f"; {each}" for each in (*done.differences[:3], *done.notes))
+                project.progress(f"Step {done.step}: {one_line(done.command, 60)}{notes_text}")
         except BaseException:
             discard(seed)
             raise
         return seed
 
-    def _create(self, config: Config, image: str) -> Environment:
-        base = _base(self.arrival.manifest)
-        return self.env.project.create(config=config, base=base, image_id=image, temporary=True)
+    def _create(self, config: Config, image: str) -> EnvironmentLike:
+        base = _base(self.pending.manifest)
+        return self.create(config=config, base=base, image_id=image, temporary=True)
 
     def _log(self) -> list[Step]:
-        return StoredRecords(self.env.project, self.id, self.arrival.manifest.record).log()
+        return StoredRecords(self._project, self.id, self.pending.manifest.record).log()
 
-    def _restored(self) -> Config:
-        manifest = self.arrival.manifest
+    def _checkpoint_config(self) -> Config:
+        manifest = self.pending.manifest
         return replace(manifest.config, image=manifest.checkpoint, setup=(), install=(), caches=())
 
-    def _usable(self, config: Config) -> Config:
-        """Under this user's caps, on this runner, and without the other machine's folders."""
+    def _localized(self, config: Config) -> Config:
+        """The config within this user's limits, on this runner, and without missing mounts."""
         if config.workdir != posixpath.normpath(f"/{config.workdir.strip('/')}"):
             raise Damaged(f"the pulled config has the workspace {config.workdir!r}")
-        is_local = self.env.runner == "local"
+        is_local = self._runner == "local"
         mounts = tuple(each for each in config.mounts if is_local and posixpath.exists(each.source))
         for mount in set(config.mounts) - set(mounts):
-            self.env.project.progress(f"Note: {mount.source} is not here, and is not mounted")
-        return capped(replace(config, runner=self.env.runner, mounts=mounts))
+            self._project.progress(f"Note: {mount.source} is not here, and is not mounted")
+        return capped(replace(config, runner=self._runner, mounts=mounts))
 
     def _config_lines(self, heading: str, config: Config) -> Iterator[str]:
         config = replace(config, runner=None)
@@ -177,20 +181,21 @@ class Pulled:
         text = tomlkit.dumps({key: value for key, value in settings.items() if value}).strip()
         yield heading
         yield from (f"  {line}" for line in (text or "(the defaults)").split("\n"))
-        if reach := grants(config, self.env.project.repository.root):
+        if granted := grants(config, self._project.root):
             yield "These reach your machine:"
-            yield from (f"  {line}" for line in reach)
+            yield from (f"  {line}" for line in granted)
 
 
 def _action(step: Step) -> str:
     """What a replay does, which need not be what the record's `command` says."""
-    facts = msgspec.json.encode(step.details).decode() if step.details else ""
-    if step.kind in ("command", "background") and step.argv is not None:
+    details = msgspec.json.encode(step.details).decode() if step.details else ""
+    if step.kind in (StepKind.COMMAND, StepKind.BACKGROUND) and step.argv is not None:
         is_script = len(step.argv) == 3 and step.argv[:2] == ["sh", "-c"]
         is_plain = step.details.keys() <= {"timeout"}
-        return f"{step.argv[2] if is_script else shlex.join(step.argv)} {'' if is_plain else facts}"
-    changes_bounds = step.kind in ("config", "service") or "bounds" in step.details
-    return f"{step.kind} {facts}" if changes_bounds else ""
+        command = step.argv[2] if is_script else shlex.join(step.argv)
+        return f"{command} {'' if is_plain else details}"
+    changes_bounds = step.kind in (StepKind.CONFIG, StepKind.SERVICE) or "bounds" in step.details
+    return f"{step.kind} {details}" if changes_bounds else ""
 
 
 def _find(repository: Repository, remote: str, wanted: str) -> str:
@@ -220,14 +225,15 @@ def _base(manifest: Manifest) -> Base:
 
 
 def _adopt(
-    seed: Environment, name: str, manifest: Manifest, remote: str, *, untrusted: bool
-) -> Environment:
-    """Give the seed's file system the pulled history, under the lasting name."""
-    repository = seed.project.repository
+    seed: EnvironmentLike, name: str, manifest: Manifest, remote: str, *, untrusted: bool
+) -> EnvironmentConnection:
+    """Make the environment `name` from the seed's files and the pulled history; delete the seed."""
+    source = seed._connection
+    repository = source.project.repository
     try:
         for commit in (manifest.commit, manifest.record):
-            transfer.send_commit(repository, seed.connection, commit)
-        request = seed.request(
+            transfer.send_commit(repository, source.worker, commit)
+        request = source.request(
             Adopt,
             name=name,
             title=manifest.title,
@@ -237,9 +243,9 @@ def _adopt(
             untrusted=untrusted,
             remote=without_login(remote),
         )
-        env = Environment(seed.project, seed.call(request).id, seed.runner)
-        inherit_grant(env, seed)
+        env = EnvironmentConnection(source.project, source.call(request).id, source.runner)
+        env.save_secret_sources(source.secret_sources())
     finally:
         discard(seed)
-    transfer.fetch(repository, env.connection, env.id)
+    transfer.fetch(repository, env.worker, env.id)
     return env

@@ -3,27 +3,26 @@
 import re
 import shutil
 import subprocess
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import commit as committing
 from hutch.client.git import conflict_markers, transfer
 from hutch.client.git.repository import Repository
 from hutch.client.git.trees import merge_trees, tree_of
 from hutch.client.git.work import Work
+from hutch.core.checks import Check
 from hutch.core.text import counted, one_line
 from hutch.errors import AlreadyExists, Conflict, Error, InvalidInput, Unavailable
-from hutch.records.effects import in_effect
-from hutch.records.summaries import some
+from hutch.records.effects import steps_in_effect
+from hutch.records.summaries import short_list
 from hutch.sharing.description import describe
-from hutch.sharing.manifest import require_trusted
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
+from hutch.sharing.trust import require_trusted
 from hutch.wire.messages.git import Tips
-
-if TYPE_CHECKING:
-    from hutch.sdk.environment import Environment
 
 _TRAILER = "Hutch-Environment"
 _ADDRESS = re.compile(r"(?:\w+://)(?:[^/@]*@)?([^/:]+)|[^/@]+@([^/:]+):")
@@ -42,11 +41,11 @@ class PullRequest(Struct, frozen=True, kw_only=True):
 
 
 def prepare(
-    env: "Environment",
+    env: EnvironmentConnection,
     title: str | None,
     base: str | None,
     branch: str | None,
-    run_checks: bool,
+    run_checks: Callable[[], list[Check]] | None,
     allow_markers: bool,
 ) -> PullRequest:
     """Make the one commit and the description. Nothing is sent."""
@@ -56,17 +55,19 @@ def prepare(
     for name in filter(None, (branch, base)):
         if repository.run("check-ref-format", f"refs/heads/{name}", check=False).returncode:
             raise InvalidInput(f"{name!r} cannot name a branch", hint="See `git check-ref-format`.")
-    tips = transfer.fetch(repository, env.connection, env.id, settle=True)
-    details, log = env.inspect(), env.log()
+    tips = transfer.fetch(repository, env.worker, env.id, settle=True)
+    details, log = env.inspect(), list(env.steps())
     parent, tree = _own_work(repository, env.id, tips)
     if not allow_markers:
         conflict_markers.require_resolved(
             env.id, conflict_markers.newly_marked(repository, parent, tree), log
         )
-    results = env.check() if run_checks else None
+    results = run_checks() if run_checks else None
     notes = [f"the check {each.name} fails" for each in results or () if not each.passed]
     title = one_line(title or details.title or f"Take the work of {env.id}", 200)
-    subjects = [step.explanation or step.command or "" for step in in_effect(log) if step.commit]
+    subjects = [
+        step.explanation or step.command or "" for step in steps_in_effect(log) if step.commit
+    ]
     commit = committing.write(
         repository, tree, [parent], committing.squash_message(env.id, title, subjects)
     )
@@ -81,7 +82,7 @@ def prepare(
 
 
 def _own_work(repository: Repository, env: str, tips: Tips) -> tuple[str, str]:
-    """The user's commit that the work stands on, and its tree with the work and nothing else."""
+    """The user's commit that the work is based on, and its tree with the work and nothing else."""
     onto = repository.resolve(tips.base.ref) or tips.base.commit
     parent = repository.git("merge-base", onto, tips.commit, check=False) or tips.base.commit
     work, before = (
@@ -91,7 +92,7 @@ def _own_work(repository: Repository, env: str, tips: Tips) -> tuple[str, str]:
     merged = merge_trees(repository, work.start, before, work.tree)
     if merged.conflicts:
         raise Conflict(
-            f"{env} builds on your uncommitted changes to {some(list(merged.conflicts), 5)}",
+            f"{env} builds on your uncommitted changes to {short_list(list(merged.conflicts), 5)}",
             hint=f"Commit those, and run `hutch sync {env}`.",
         )
     if merged.tree == before:
@@ -102,7 +103,7 @@ def _own_work(repository: Repository, env: str, tips: Tips) -> tuple[str, str]:
 
 
 def submit(
-    env: "Environment",
+    env: EnvironmentConnection,
     request: PullRequest,
     remote: str | None,
     program: str | None,

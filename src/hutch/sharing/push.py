@@ -1,23 +1,21 @@
 """Sending an environment's branch, records and config to a git remote."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import msgspec
 from msgspec import Struct
 
+from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import transfer
-from hutch.client.git.repository import GitFailed
+from hutch.client.git.command import GitFailed
 from hutch.errors import Conflict
 from hutch.sharing.manifest import (
     MANIFEST_FILE,
     Manifest,
-    require_trusted,
     shared_refs,
 )
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
-
-if TYPE_CHECKING:
-    from hutch.sdk.environment import Environment
+from hutch.sharing.trust import require_trusted
 
 
 class Pushed(Struct, frozen=True, kw_only=True):
@@ -28,13 +26,18 @@ class Pushed(Struct, frozen=True, kw_only=True):
 
 
 def push(
-    env: "Environment", remote: str | None, checkpoint: str | None, force: bool, hooks: bool
+    env: EnvironmentConnection,
+    remote: str | None,
+    checkpoint: Callable[[], str] | None,
+    force: bool,
+    hooks: bool,
 ) -> Pushed:
+    """`checkpoint` uploads the file system as an image, and returns the image's name."""
     require_trusted(env)
     repository = env.project.repository
     remote = choose_remote(repository, remote)
-    image = env.checkpoint(checkpoint) if checkpoint else None
-    tips = transfer.fetch(repository, env.connection, env.id, settle=True)
+    image = checkpoint() if checkpoint else None
+    tips = transfer.fetch(repository, env.worker, env.id, settle=True)
     details = env.inspect()
     manifest = Manifest(
         title=details.title,
@@ -48,16 +51,24 @@ def push(
     )
     blob = repository.git("hash-object", "-w", "--stdin", input=msgspec.json.encode(manifest))
     tree = repository.git("mktree", input=f"100644 blob {blob}\t{MANIFEST_FILE}\n".encode())
-    # Its parents bring the rest along, so that a pull fetches one ref and sees one state.
-    summary = repository.note(tree, tips.commit, tips.record, message=f"Environment {env.id}")
-    branch, records, newest = shared_refs(env.id)
+    # With the branch and the records as its parents, a pull fetches one ref and sees one state.
+    manifest_commit = repository.internal_commit(
+        tree, tips.commit, tips.record, message=f"Environment {env.id}"
+    )
+    branch, records, manifest_ref = shared_refs(env.id)
     plus = "+" if force else ""
     refspecs = f"{plus}{tips.commit}:{branch}", f"{plus}{tips.record}:{records}"
     env.project.progress(f"Pushing {env.id}")
     move_large_files(repository, "push", remote, tips.commit)
     options = ("push", "--atomic", "--no-follow-tags", "--no-signed", "--porcelain")
     done = repository.run(
-        *options, "--", remote, *refspecs, f"+{summary}:{newest}", hooks=hooks, check=False
+        *options,
+        "--",
+        remote,
+        *refspecs,
+        f"+{manifest_commit}:{manifest_ref}",
+        hooks=hooks,
+        check=False,
     )
     if b"\t[rejected] (" in done.stdout:
         raise Conflict(

@@ -12,10 +12,11 @@ from hutch.cli.output import warn
 from hutch.core.names import split_step
 from hutch.core.records import Step, StepKind
 from hutch.core.text import printable_json
-from hutch.records.reader import Records, find_records
+from hutch.records.reader import Records
 from hutch.records.selection import Selection
 from hutch.records.text import render_step
 from hutch.sdk.environment import Environment
+from hutch.sdk.records import find_records
 
 _NUMBER = click.IntRange(min=0)
 
@@ -78,13 +79,16 @@ def command(
     if count is not None and selection == Selection() and isinstance(records, Environment):
         first = max(first, (records.inspect().step if last is None else last) - count + 1)
 
+    def matches(step: Step) -> bool:
+        return selection.matches(step, records)
+
     def selected() -> Iterable[Step]:
         following = records if follow and isinstance(records, Environment) else None
         end = following.inspect().step if following else last
-        found = filter(selection.matches, records.steps(first, end))
+        found = filter(matches, records.steps(first, end))
         yield from found if count is None else deque(found, maxlen=count)
         if following and end is not None:
-            yield from filter(selection.matches, following.follow(max(first, end + 1)))
+            yield from filter(matches, following.follow(max(first, end + 1)))
 
     steps = selected() if step is None else [_with_output(records, step)]
     if as_json:

@@ -6,10 +6,10 @@ from collections.abc import Collection
 
 from hutch.core.records import Step
 from hutch.records.packages import PackageCall, package_call
-from hutch.records.scripts import calls, plain_call, split_script
+from hutch.records.scripts import normalized_command, simple_commands, split_script
 
 _SHELL_SETTERS = frozenset({".", "cd", "export", "set", "source", "umask", "unset"})
-_LOOKS_OR_BUILDS = frozenset(
+_INSPECTS_OR_BUILDS = frozenset(
     [
         "cat",
         "cc",
@@ -50,29 +50,29 @@ def commands_of(step: Step, workdir: str) -> list[str]:
         setters.append(f"cd {shlex.quote(cwd)}")
     found = []
     for part in _parts(step.argv or []):
-        words = calls(part)
+        words = simple_commands(part)
         if len(words) != 1 or words[0][0] not in _SHELL_SETTERS:
             # A pipe into `tail` would hide that an install failed.
             bare = _PAGER.sub("", part)
-            found.append(" && ".join([*setters, bare if sole_call(bare) else part]))
+            found.append(" && ".join([*setters, bare if sole_package_call(bare) else part]))
         elif words[0] != ["cd", workdir] or any(each.startswith("cd ") for each in setters):
             setters.append(re.sub(r"^source\b", ".", part))
     tracked = {each.path for each in step.files}
-    return [each for each in found if not _only_looks_or_builds(each, tracked)] or found
+    return [each for each in found if not _only_inspects_or_builds(each, tracked)] or found
 
 
 def installs_among_processes(step: Step) -> list[str]:
     """What a person installed at a terminal, made to run without asking."""
     found = []
     for process in step.processes:
-        words = plain_call(process.argv)
+        words = normalized_command(process.argv)
         if call := package_call(words):
             asks = call.manager in ("apt", "dnf") and call.action != "refresh" and "-y" not in words
             found.append(shlex.join([*process.argv, "-y"] if asks else process.argv))
     return found
 
 
-def sole_call(command: str) -> PackageCall | None:
+def sole_package_call(command: str) -> PackageCall | None:
     """The package manager's call, if that is all that a line does."""
     found = _programs(command)
     return package_call(found[0]) if len(found) == 1 else None
@@ -83,22 +83,24 @@ def _parts(argv: list[str]) -> list[str]:
         return [shlex.join(argv)]
     parts = split_script(argv[2])
     # Another shell's script means the same to `sh` only if it is that simple.
-    is_plain = all(sole_call(_PAGER.sub("", it)) or _only_looks_or_builds(it) for it in parts)
+    is_plain = all(
+        sole_package_call(_PAGER.sub("", it)) or _only_inspects_or_builds(it) for it in parts
+    )
     return parts if is_plain or argv[0] in ("sh", "/bin/sh") else [shlex.join(argv)]
 
 
 def _programs(command: str) -> list[list[str]]:
-    return [words for words in calls(command) if words[0] not in _SHELL_SETTERS]
+    return [words for words in simple_commands(command) if words[0] not in _SHELL_SETTERS]
 
 
-def _only_looks_or_builds(command: str, tracked: Collection[str] = ()) -> bool:
+def _only_inspects_or_builds(command: str, tracked: Collection[str] = ()) -> bool:
     """Output that goes to one of the `tracked` files is the work, and no part of a set-up."""
-    if not any(words[0] == "cd" for words in calls(command)):
+    if not any(words[0] == "cd" for words in simple_commands(command)):
         command = _REDIRECTION.sub(lambda to: "" if to[1] in tracked else to[0], command)
     if re.search(r">(?!&|\s*/dev/null)|\s-o\s*/", command):
         return False
     return all(
-        words[0] in _LOOKS_OR_BUILDS
+        words[0] in _INSPECTS_OR_BUILDS
         or words[1:] == ["--version"]
         or words[1:2] == ["test"]
         or words[:2] in (["pip", "freeze"], ["pip", "list"], ["pip", "show"], ["npm", "ls"])

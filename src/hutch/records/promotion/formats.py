@@ -13,7 +13,7 @@ _LOCAL_IMAGES = ("rootfs:", "oci:", "docker-archive:", "oci-archive:", "dockerfi
 
 def dockerfile(config: Config, root: Path) -> str:
     """For a build whose context is the repository at `root`."""
-    lines = [*_start(config, root)]
+    lines = [*_from_lines(config, root)]
     lines += (f"ENV {name}={_quoted(value)}" for name, value in config.env.items())
     lines.append(f"WORKDIR {config.workdir}")
     lines += map(_run, config.setup)
@@ -38,7 +38,7 @@ def devcontainer(config: Config) -> str:
     return json.dumps({key: value for key, value in settings.items() if value}, indent=2) + "\n"
 
 
-def _start(config: Config, root: Path) -> list[str]:
+def _from_lines(config: Config, root: Path) -> list[str]:
     if not (config.image or "").startswith("rootfs:"):
         return [f"FROM {_registry_image(config, 'Dockerfile')}"]
     archive = root / (config.image or "").removeprefix("rootfs:")
@@ -62,7 +62,7 @@ def _registry_image(config: Config, file: str) -> str:
 
 
 def _run(command: str) -> str:
-    # In the shell form, a line break would start an instruction, and these mean more than text.
+    # In the shell form, Docker reads a line break, `<<`, `\`, `[` and `--` as its own syntax.
     is_plain = command.isprintable() and "<<" not in command and not command.endswith("\\")
     if is_plain and not command.startswith(("[", "--")):
         return f"RUN {command}"

@@ -1,29 +1,27 @@
-"""A proposed set-up: making it, proving it, and writing it down."""
+"""A proposed set-up: making it, testing it in a clean build, and saving it."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from hutch.client.config.editing import change_config
 from hutch.client.git import transfer
+from hutch.core.checks import Check
 from hutch.core.config import Config
 from hutch.core.environments import Base
 from hutch.errors import Error, SetupFailed
 from hutch.records.effects import is_rebuild
+from hutch.records.file_lists import with_all_files
 from hutch.records.promotion import formats
-from hutch.records.promotion.finder import Finder, LeftOut, Line
+from hutch.records.promotion.extractor import SetupExtractor, SetupLine, SkippedStep
+from hutch.records.protocols import CreateEnvironment, EnvironmentLike
+from hutch.records.replay.differences import fingerprints
+from hutch.records.replay.initial_state import initial_config
 from hutch.records.replay.session import discard
-from hutch.records.replay.start import first_config
-from hutch.records.summaries import some
-from hutch.sdk.environment.oversight import Check
-from hutch.sharing.manifest import require_trusted
-from hutch.wire.messages.records import Fingerprint
-
-if TYPE_CHECKING:
-    from hutch.sdk.environment import Environment
+from hutch.records.summaries import short_list
 
 
 class Proof(Struct, frozen=True):
@@ -36,24 +34,25 @@ class Proof(Struct, frozen=True):
 class Proposal:
     """What the project's config would need, so that no step has to be taken by hand again."""
 
-    env: "Environment"
-    lines: list[Line]
-    left_out: list[LeftOut]
+    env: EnvironmentLike
+    lines: list[SetupLine]
+    left_out: list[SkippedStep]
     notes: list[str]
     changes: dict[str, Any]
     """The keys of the config that would change, with their new values."""
     config: Config
     """The project's config with these changes."""
     _expected: list[str] = field(repr=False)
+    _create: CreateEnvironment = field(repr=False)
 
     def prove(self) -> Proof:
         """Build the set-up afresh under the environment's work, and run the project's checks."""
-        env, project = self.env, self.env.project
+        env = self.env._connection
         details = env.inspect()
-        tips = transfer.fetch(project.repository, env.connection, env.id)
+        tips = transfer.fetch(env.project.repository, env.worker, env.id)
         work = None if tips.commit == tips.base.commit else tips.commit
         try:
-            clean = project.create(
+            clean = self._create(
                 config=replace(self.config, runner=env.runner),
                 base=Base(tips.base.ref, tips.base.commit, work),
                 image_id=details.image,
@@ -63,34 +62,37 @@ class Proposal:
         except SetupFailed as error:
             return Proof(False, [error.message])
         try:
-            built, there = (
-                each.call(each.request(Fingerprint, paths=self._expected)) for each in (clean, env)
+            built, original = (
+                fingerprints(each, self._expected) for each in (clean._connection, env)
             )
             checks = clean.check(self.config.checks)
         finally:
             discard(clean)
-        found = zip(self._expected, built, there, strict=True)
+        found = zip(self._expected, built, original, strict=True)
         missing = [path for path, now, then in found if then and not now]
-        problems = [f"the clean build lacks {some(missing, 5)}"] if missing else []
+        problems = [f"the clean build lacks {short_list(missing, 5)}"] if missing else []
         problems += [f"the check {check.name} fails" for check in checks if not check.passed]
         return Proof(not problems, problems, checks)
 
     def write(self) -> Path:
         """Put the changes into `.hutch/config.toml`, keeping its comments."""
-        return change_config(self.env.project, self.changes)
+        return change_config(self.env._connection.project, self.changes)  # type: ignore[arg-type, unused-ignore]
 
     def dockerfile(self) -> str:
-        return formats.dockerfile(self.config, self.env.project.repository.root)
+        return formats.dockerfile(self.config, self.env._connection.project.root)
 
     def devcontainer(self) -> str:
         """The text of a devcontainer.json."""
         return formats.devcontainer(self.config)
 
 
-def propose(env: "Environment") -> Proposal:
-    require_trusted(env)
-    log, used, current = env.log(), env.inspect().config, env.project.config()
-    first = first_config(log[0], used)
+def propose(env: EnvironmentLike, create: CreateEnvironment) -> Proposal:
+    """The caller has checked that `env` is trusted."""
+    connection = env._connection
+    creation, *later = list(connection.steps())
+    log = [creation, *(with_all_files(step, connection) for step in later)]
+    used, current = connection.inspect().config, connection.project.config()
+    first = initial_config(log[0], used)
 
     def read(path: str, step: int) -> bytes | None:
         try:
@@ -98,12 +100,14 @@ def propose(env: "Environment") -> Proposal:
         except Error:
             return None
 
-    finder = Finder(used, {entry.name for entry in env.list_files()}, read)
-    finder.search(log)
-    # An agent can also change the set-up through its tools, and that would die with it too.
+    extractor = SetupExtractor(used, {entry.name for entry in env.list_files()}, read)
+    extractor.extract(log)
+    # An agent can also change the set-up through its tools, and that would be lost too.
     rebuilt = max((step.step for step in log if is_rebuild(step)), default=0)
-    configured = [Line("setup", each, rebuilt) for each in used.setup if each not in first.setup]
-    lines = _new(configured + finder.lines, current)
+    configured = [
+        SetupLine("setup", each, rebuilt) for each in used.setup if each not in first.setup
+    ]
+    lines = _new(configured + extractor.lines, current)
     changes: dict[str, Any] = {
         stage: (*getattr(current, stage), *added)
         for stage in ("setup", "install")
@@ -117,14 +121,16 @@ def propose(env: "Environment") -> Proposal:
     changed = {each.path for step in log for each in step.files}
     needed = sorted({word for line in lines for word in line.command.split()} & changed)
     notes = (
-        [f"the lines need {env.id}'s changes to {some(needed, 5)}: merge those too"]
+        [f"the lines need {env.id}'s changes to {short_list(needed, 5)}: merge those too"]
         if needed
         else []
     )
     config = replace(current, **changes)
-    return Proposal(env, lines, finder.left_out, notes, changes, config, finder.expected)
+    return Proposal(
+        env, lines, extractor.left_out, notes, changes, config, extractor.expected, create
+    )
 
 
-def _new(lines: list[Line], config: Config) -> list[Line]:
-    """Without what the config has already, and without a repeated `apt-get update`."""
+def _new(lines: list[SetupLine], config: Config) -> list[SetupLine]:
+    """Without the lines that the config has already."""
     return [line for line in lines if line.command not in (*config.setup, *config.install)]

@@ -1,18 +1,16 @@
-"""How a repeated step differs from its record."""
+"""How a replayed step differs from its record."""
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
 
+from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import transfer
-from hutch.core.records import Step
+from hutch.core.records import MOST_LISTED, Step
 from hutch.errors import NotFound
 from hutch.records import summaries
-from hutch.records.effects import lasting_files
-from hutch.records.replay.files import require_own
+from hutch.records.effects import significant_changes
+from hutch.records.reader import commit_of
+from hutch.records.replay.files import require_original_files
 from hutch.wire.messages.records import Fingerprint
-
-if TYPE_CHECKING:
-    from hutch.sdk.environment import Environment
 
 
 def of_status(then: Step, now: Step) -> list[str]:
@@ -31,55 +29,68 @@ def of_names(then: Step, now: Step) -> list[str]:
 
 
 def of_files(
-    source: "Environment",
+    source: EnvironmentConnection,
     then: Step,
-    copy: "Environment",
+    copy: EnvironmentConnection,
     now: Step,
     workdir: str,
-    unsteady: Collection[str],
+    ignored: Collection[str],
 ) -> tuple[list[str], str | None]:
-    """The differences in contents and modes, and a remark if not all could be compared."""
+    """The differences in contents and modes, and a note if not all could be compared."""
     before, after = (
-        {each.path for each in lasting_files(step, workdir) if each.path not in unsteady}
+        {each.path for each in significant_changes(step, workdir) if each.path not in ignored}
         for step in (then, now)
     )
-    is_cut = any(step.omitted.get(n) for step in (then, now) for n in ("files", "other_files"))
+    is_cut = any(summaries.is_cut(step, "files", "other_files") for step in (then, now))
     paths = sorted(before | after)
     if not paths:
         return [], None
     try:
-        require_own(source, then.step)
-        recorded = source.call(source.request(Fingerprint, paths=paths, step=then.step))
+        require_original_files(source, then.step)
+        recorded = fingerprints(source, paths, then.step)
     except NotFound:
         names = [] if is_cut else sorted(before ^ after)
         found = [f"{path} changed only {'then' if path in before else 'now'}" for path in names]
         found += _of_commits(copy, then, now)
         untracked = len(before) > len(then.files)
         return found, "files outside git were compared by name only" if untracked else None
-    remark = "only the files that the record lists were compared" if is_cut else None
-    return _unequal(copy, now.step, paths, recorded, workdir), remark
+    note = "only the files that the record lists were compared" if is_cut else None
+    return _unequal(copy, now.step, paths, recorded, workdir), note
 
 
 def of_paths(
-    source: "Environment", step: int, copy: "Environment", paths: list[str], workdir: str
+    source: EnvironmentConnection,
+    step: int,
+    copy: EnvironmentConnection,
+    paths: list[str],
+    workdir: str,
 ) -> list[str]:
-    """Between the source after a step and the copy as it is; none if that step is not held."""
+    """Compare the source after a step with the copy now. Empty if that step's files are gone."""
     try:
-        require_own(source, step)
-        recorded = source.call(source.request(Fingerprint, paths=paths, step=step))
+        require_original_files(source, step)
+        recorded = fingerprints(source, paths, step)
     except NotFound:
         return []
     return _unequal(copy, None, paths, recorded, workdir)
 
 
+def fingerprints(
+    env: EnvironmentConnection, paths: list[str], step: int | None = None
+) -> list[str | None]:
+    """Asks in batches, since a step can change more files than one request holds."""
+    batches = (paths[at : at + MOST_LISTED] for at in range(0, len(paths), MOST_LISTED))
+    requests = (env.request(Fingerprint, paths=batch, step=step) for batch in batches)
+    return [digest for request in requests for digest in env.call(request)]
+
+
 def _unequal(
-    copy: "Environment",
+    copy: EnvironmentConnection,
     step: int | None,
     paths: list[str],
     recorded: Sequence[str | None],
     workdir: str,
 ) -> list[str]:
-    repeated = copy.call(copy.request(Fingerprint, paths=paths, step=step))
+    repeated = fingerprints(copy, paths, step)
     return [
         path.removeprefix(f"{workdir}/")
         + (" is missing" if new is None else " is new" if old is None else " differs")
@@ -88,11 +99,11 @@ def _unequal(
     ]
 
 
-def _of_commits(copy: "Environment", then: Step, now: Step) -> list[str]:
+def _of_commits(copy: EnvironmentConnection, then: Step, now: Step) -> list[str]:
     if not (then.commit and now.commit):
         return []
     repository = copy.project.repository
-    transfer.fetch(repository, copy.connection, copy.id)
-    names = repository.git("diff-tree", "-r", "-z", "--name-only", then.commit, now.commit)
+    transfer.fetch(repository, copy.worker, copy.id)
+    names = repository.git("diff-tree", "-r", "-z", "--name-only", commit_of(then), commit_of(now))
     touched = {each.path for each in then.files}
     return [f"{name} differs" for name in names.split("\0") if name in touched]

@@ -1,17 +1,16 @@
-"""Going through a log, step by step."""
+"""Replaying recorded steps, one by one, in another environment."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from hutch.client.images.resolve import provide_image
 from hutch.core.config import Service
-from hutch.core.record_format import UNREADABLE
-from hutch.core.records import Caller, Step
+from hutch.core.records import Actor, Caller, EndedBy, Step, StepKind
 from hutch.errors import Disconnected, Error
 from hutch.records import summaries
 from hutch.records.effects import (
@@ -19,22 +18,21 @@ from hutch.records.effects import (
     has_secrets,
     is_masked,
     is_rebuild,
-    lasting_files,
     outside_writes,
+    significant_changes,
 )
+from hutch.records.file_lists import with_all_files
+from hutch.records.protocols import EnvironmentLike
 from hutch.records.replay import differences
-from hutch.records.replay.files import merged_files, repeat_files
+from hutch.records.replay.files import apply_file_changes, merged_files
 from hutch.wire.messages.commands import AddService
 from hutch.wire.messages.environments import Reconfigure
 from hutch.wire.messages.images import FindImage
 from hutch.wire.messages.runs import TOOLS
 
-if TYPE_CHECKING:
-    from hutch.sdk.environment import Environment
-
 Confirm = Callable[[str], bool]
 
-_FILE_KINDS = ("write", "edit", "delete", "copy")
+_FILE_KINDS = (StepKind.WRITE, StepKind.EDIT, StepKind.DELETE, StepKind.COPY)
 _LONGEST_PAUSE = 5.0
 _LONGEST_WAIT = 60.0
 _MOST_DIFFERENCES = 50
@@ -46,7 +44,7 @@ class Repeated(Struct, kw_only=True):
     step: int
     command: str
     how: Literal["ran", "applied", "skipped"] = "ran"
-    """`applied` means that its recorded file changes stood in for it."""
+    """`applied` means that its recorded file changes were applied instead of running it."""
     exit_code: int | None = None
     differences: list[str] = []
     notes: list[str] = []
@@ -56,28 +54,30 @@ class Repeated(Struct, kw_only=True):
 class Replayer:
     def __init__(
         self,
-        source: "Environment",
+        source: EnvironmentLike,
         log: Sequence[Step],
-        copy: "Environment",
+        copy: EnvironmentLike,
         *,
         on_other_commit: bool,
         confirm: Confirm,
     ) -> None:
         self._source = source
-        self._log = log
+        self._log = [*log[:1], *(with_all_files(step, source._connection) for step in log[1:])]
         self._copy = copy
-        self._config = copy.inspect().config
+        self._config = copy._connection.inspect().config
         self._workdir = self._config.workdir
         self._downloads = download_hosts(log)
         self._on_other_commit = on_other_commit
         self._confirm = confirm
-        self._visits = [step for step in log if step.kind == "terminal" or _is_agent(step)]
-        self._numbers = {0: 0}
+        self._interactive = [
+            step for step in log if step.kind == StepKind.TERMINAL or _is_agent(step)
+        ]
+        self._copy_steps = {0: 0}
         """For each recorded step, the copy's step with the same state."""
         self._background: dict[str, Step] = {}
         """The copy's background commands, with the records of their start."""
 
-    def repeat(self) -> Iterator[Repeated]:
+    def run(self) -> Iterator[Repeated]:
         for before, step in pairwise(self._log):
             result = Repeated(step=step.step, command=summaries.headline(step))
             if self._background and step.argv:
@@ -94,69 +94,79 @@ class Replayer:
                 result.differences.append("its record lacks what is needed to repeat it")
             if (more := len(result.differences) - _MOST_DIFFERENCES) > 0:
                 result.differences[_MOST_DIFFERENCES:] = [f"and {more:,} more"]
-            self._numbers[step.step] = self._copy.inspect().step
+            self._copy_steps[step.step] = self._copy._connection.inspect().step
             yield result
 
     def _dispatch(self, step: Step, result: Repeated) -> None:
         copy = self._copy.acting_as(Caller(step.actor, step.actor_name))
-        why = f"{step.explanation} (replay of {self._source.id}@{step.step})".lstrip()
-        facts = step.details
-        if step.kind == UNREADABLE:
+        explanation = f"{step.explanation} (replay of {self._source.id}@{step.step})".lstrip()
+        connection, details = copy._connection, step.details
+        if step.kind == StepKind.UNREADABLE:
             result.how, result.differences = "skipped", [step.explanation]
-        elif step.kind in ("command", "background") and step.argv is not None:
-            if obstacle := self._obstacle(step):
-                result.notes.append(f"not run again: {obstacle}")
-                self._apply(step, copy, why, result)
+        elif step.kind in (StepKind.COMMAND, StepKind.BACKGROUND) and step.argv is not None:
+            if reason := self._reason_not_to_run(step):
+                result.notes.append(f"not run again: {reason}")
+                self._apply(step, copy, explanation, result)
             else:
-                self._run(step, copy, why, result)
-        elif facts.get("ended") in self._background:
-            self._end(step, facts["ended"], result)
-        elif step.kind in ("fork", "pull") or "stopped" in facts:
+                self._run_command(step, copy, explanation, result)
+        elif details.get("ended") in self._background:
+            self._end_background(step, details["ended"], result)
+        elif step.kind in (StepKind.FORK, StepKind.PULL) or "stopped" in details:
             running = {each.name for each in copy.processes() if each.status == "running"}
-            for name in running.intersection(facts.get("stopped", self._background)):
-                copy.stop(name, explanation=why)
+            for name in running.intersection(details.get("stopped", self._background)):
+                copy.stop(name, explanation=explanation)
                 self._background.pop(name, None)
             result.how = "skipped"
-        elif step.kind == "rewind":
-            copy.rewind(self._numbers[facts["step"]], explanation=why)
-        elif step.kind == "service" and "service" in facts:
-            service = msgspec.convert(facts["service"], Service)
-            image = self._image(service.image, facts["image"])
-            fields = {"name": facts["name"], "service": service, "image": image}
-            copy.call(copy.request(AddService, explanation=why, **fields))
+        elif step.kind == StepKind.REWIND:
+            copy.rewind(self._copy_steps[details["step"]], explanation=explanation)
+        elif step.kind == StepKind.SERVICE and "service" in details:
+            service = msgspec.convert(details["service"], Service)
+            image = self._image(service.image, details["image"])
+            fields = {"name": details["name"], "service": service, "image": image}
+            connection.call(connection.request(AddService, explanation=explanation, **fields))
         elif is_rebuild(step):
-            fields = {name: facts[name] for name in ("image_name", "setup", "variables")}
-            fields["image"] = self._image(facts["image_name"], facts["image"])
-            copy.call(copy.request(Reconfigure, explanation=why, **fields))
-        elif "bounds" in facts:
-            self._widen(facts["bounds"])
-        elif step.kind == "terminal" or (_changes_files(step) and not self._is_repeated(step)):
+            request = connection.request(
+                Reconfigure,
+                image_name=details["image_name"],
+                image=self._image(details["image_name"], details["image"]),
+                setup=details["setup"],
+                variables=details["variables"],
+                explanation=explanation,
+            )
+            connection.call(request)
+        elif "bounds" in details:
+            self._apply_bounds(details["bounds"])
+        elif step.kind == StepKind.TERMINAL or (
+            _changes_files(step) and not self._is_reproduced(step)
+        ):
             if step.kind not in _FILE_KINDS:
-                what = "a terminal visit" if step.kind == "terminal" else f"a {step.kind} step"
+                what = (
+                    "a terminal visit" if step.kind == StepKind.TERMINAL else f"a {step.kind} step"
+                )
                 result.notes.append(f"{what} cannot be run again; its file changes stand in")
-            self._apply(step, copy, why, result)
+            self._apply(step, copy, explanation, result)
         else:
             result.how = "skipped"
 
-    def _obstacle(self, step: Step) -> str | None:
-        if step.ended_by in ("cancel", "budget", "stop"):
+    def _reason_not_to_run(self, step: Step) -> str | None:
+        if step.ended_by in (EndedBy.CANCEL, EndedBy.BUDGET, EndedBy.STOP):
             return "it was cut short from outside"
         if _is_agent(step):
             return "it is an agent, which would not do the same twice"
         if step.omitted.get("stdin"):
             return "its input was too long to keep"
         if has_secrets(self._config) and is_masked(
-            step, self._source.attachment(step.step, "stdin")
+            step, self._source._connection.attachment(step.step, "stdin")
         ):
             return "a secret was taken out of its record"
-        parts = self._lifetime(step)
+        parts = self._steps_while_running(step)
         if writes := [each for part in parts for each in outside_writes(part, self._downloads)]:
-            what = summaries.some(list(dict.fromkeys(writes)), 3)
+            what = summaries.short_list(list(dict.fromkeys(writes)), 3)
             if not self._confirm(f"Step {step.step} ({step.command}) {what}. Do that again?"):
                 return f"it {what}"
         return None
 
-    def _lifetime(self, step: Step) -> Iterator[Step]:
+    def _steps_while_running(self, step: Step) -> Iterator[Step]:
         """What a background command does is recorded with whichever step comes next."""
         yield step
         if name := step.details.get("name"):
@@ -165,41 +175,46 @@ class Replayer:
                 if later.details.get("ended") == name:
                     return
 
-    def _run(self, step: Step, copy: "Environment", why: str, result: Repeated) -> None:
-        argv, facts = step.argv or [], step.details
+    def _run_command(
+        self, step: Step, copy: EnvironmentLike, explanation: str, result: Repeated
+    ) -> None:
+        argv, details = step.argv or [], step.details
         is_script = argv[1:] == ["-c", step.command]
         command = argv[2] if is_script else argv
-        options = {
+        options: dict[str, Any] = {
             "shell": argv[0] if is_script else "sh",
-            "use_entrypoint": facts.get("use_entrypoint", False),
-            "env": facts.get("variables"),
-            "cwd": facts.get("cwd"),
-            "timeout": facts.get("timeout"),
-            "explanation": why,
+            "use_entrypoint": details.get("use_entrypoint", False),
+            "env": details.get("variables"),
+            "cwd": details.get("cwd"),
+            "timeout": details.get("timeout"),
+            "explanation": explanation,
         }
-        if name := facts.get("name"):
-            copy.start(command, name=name, ports=facts.get("ports", ()), **options)
+        if name := details.get("name"):
+            copy.start(command, name=name, ports=details.get("ports", ()), **options)
             self._background[name] = step
             return
-        typed = self._source.attachment(step.step, "stdin")
-        now = copy.run(command, input=typed or None, **options).step
+        stdin = self._source._connection.attachment(step.step, "stdin")
+        now = copy.run(command, input=stdin or None, **options).step
+        now = with_all_files(now, copy._connection)
         result.exit_code, result.differences = now.exit_code, differences.of_status(step, now)
         if self._on_other_commit:
             result.differences += differences.of_names(step, now)
         else:
             # Which step a background command's write falls into is a matter of timing.
-            unsteady = {path for each in self._background.values() for path in self._written(each)}
-            found, remark = differences.of_files(
-                self._source, step, copy, now, self._workdir, unsteady
+            racy = {
+                path for each in self._background.values() for path in self._written_paths(each)
+            }
+            found, note = differences.of_files(
+                self._source._connection, step, copy._connection, now, self._workdir, racy
             )
             result.differences += found
-            result.notes += [remark] if remark else []
+            result.notes += [note] if note else []
         result.output = now.output if result.differences else ""
 
-    def _end(self, step: Step, name: str, result: Repeated) -> None:
+    def _end_background(self, step: Step, name: str, result: Repeated) -> None:
         """Stop a background command that was stopped, and wait for one that ended by itself."""
         start = self._background.pop(name)
-        if step.ended_by != "stop":
+        if step.ended_by != EndedBy.STOP:
             took = (step.started - start.started).total_seconds() + step.seconds
             for _ in self._copy.stream_logs(name, seconds=_LONGEST_WAIT + 3 * max(took, 0)):
                 pass
@@ -207,9 +222,9 @@ class Replayer:
         if process.status == "running":
             self._copy.stop(name)
         # Its last writes are on record only once its end is.
-        since, deadline = self._numbers[start.step], time.monotonic() + _LONGEST_WAIT
+        since, deadline = self._copy_steps[start.step], time.monotonic() + _LONGEST_WAIT
         while time.monotonic() < deadline and not any(
-            each.details.get("ended") == name for each in self._copy.steps(since)
+            each.details.get("ended") == name for each in self._copy._connection.steps(since)
         ):
             time.sleep(0.02)
         if step.ended_by:
@@ -220,47 +235,56 @@ class Replayer:
             result.differences.append(f"{now}, but then {summaries.outcome(step)}")
         elif not (self._background or self._on_other_commit):
             result.differences += differences.of_paths(
-                self._source, step.step, self._copy, self._written(start), self._workdir
+                self._source._connection,
+                step.step,
+                self._copy._connection,
+                self._written_paths(start),
+                self._workdir,
             )
 
-    def _written(self, start: Step) -> list[str]:
+    def _written_paths(self, start: Step) -> list[str]:
         parts = (
-            each for each in self._lifetime(start) if each is start or each.kind == "background"
+            each
+            for each in self._steps_while_running(start)
+            if each is start or each.kind == StepKind.BACKGROUND
         )
-        return sorted({each.path for part in parts for each in lasting_files(part, self._workdir)})
+        return sorted(
+            {each.path for part in parts for each in significant_changes(part, self._workdir)}
+        )
 
-    def _is_repeated(self, step: Step) -> bool:
+    def _is_reproduced(self, step: Step) -> bool:
         """Whether the copy's own background commands make this step's writes."""
         return (
-            step.kind == "background"
+            step.kind == StepKind.BACKGROUND
             and bool(self._background)
             and not any(
-                visit.step > step.step and visit.started <= step.started for visit in self._visits
+                each.step > step.step and each.started <= step.started for each in self._interactive
             )
         )
 
-    def _apply(self, step: Step, copy: "Environment", why: str, result: Repeated) -> None:
+    def _apply(self, step: Step, copy: EnvironmentLike, explanation: str, result: Repeated) -> None:
         result.how = "applied"
         merged: dict[str, bytes] = {}
         if self._on_other_commit:
             merged, result.differences = merged_files(self._source, step, copy)
-        if remark := repeat_files(self._source, step, copy, self._workdir, why):
-            result.notes.append(remark)
+        source, target = self._source._connection, copy._connection
+        if note := apply_file_changes(source, step, target, self._workdir, explanation):
+            result.notes.append(note)
         for path, contents in merged.items():
             copy.write(path, contents, explanation="Keep what the newer commit changed")
 
-    def _widen(self, bounds: dict[str, Any]) -> None:
+    def _apply_bounds(self, bounds: dict[str, Any]) -> None:
         if "budget" in bounds:
             self._copy.set_budget(**bounds["budget"])
-        allowed = self._copy.inspect().config.network.allow
+        allowed = self._copy._connection.inspect().config.network.allow
         if rules := [r for r in bounds.get("network", {}).get("allow", ()) if r not in allowed]:
             self._copy.allow(*rules)
 
     def _image(self, name: str | None, pinned: str) -> str:
-        if self._copy.connection.call(FindImage(names=(pinned,))):
+        if self._copy._connection.worker.call(FindImage(names=(pinned,))):
             return pinned
-        # A name from a record gets no more reach than an agent has.
-        agent = self._copy.acting_as(Caller("agent"))
+        # An image named by a record is fetched only with an agent's permissions.
+        agent = self._copy.acting_as(Caller(Actor.AGENT))._connection
         return provide_image(agent.project, agent.runner, name, chosen_in=agent, pinned=pinned)
 
 

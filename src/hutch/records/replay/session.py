@@ -2,23 +2,19 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hutch.client.connection.project import ProjectContext
 from hutch.client.git import transfer
 from hutch.client.images.resolve import provide_image
 from hutch.core.config import Config
 from hutch.core.records import Step
 from hutch.errors import Error
+from hutch.records.protocols import CreateEnvironment, EnvironmentLike
+from hutch.records.replay.initial_state import authorized_config, changed_tools, initial_config
 from hutch.records.replay.replayer import Confirm, Repeated, Replayer
-from hutch.records.replay.start import changed_tools, first_config, granted
-from hutch.sharing.manifest import require_trusted
-
-if TYPE_CHECKING:
-    from hutch.sdk.environment import Environment
-    from hutch.sdk.project import Project
 
 
 class Replay(Struct, kw_only=True):
@@ -31,7 +27,8 @@ class Replay(Struct, kw_only=True):
 
 
 def replay(
-    source: "Environment",
+    source: EnvironmentLike,
+    create: CreateEnvironment,
     *,
     last: int | None,
     on_ref: str | None,
@@ -42,20 +39,18 @@ def replay(
     confirm: Confirm,
     on_step: Callable[[Repeated], object],
 ) -> Replay:
-    project = source.project
-    require_trusted(source)
-    if last is not None:
-        source.step(last)
-    log, details = list(source.steps(last=last)), source.inspect()
-    transfer.fetch(project.repository, source.connection, source.id)
+    """Replay the steps of `source`, which the caller has checked to be trusted, up to `last`."""
+    env = source._connection
+    project, log, details = env.project, list(env.steps(last=last)), env.inspect()
+    transfer.fetch(project.repository, env.worker, env.id)
     result = Replay()
-    first = first_config(log[0], details.config)
-    config = _with_agreed_mounts(granted(source, first), confirm, result.notes)
+    first = initial_config(log[0], details.config)
+    config = _with_confirmed_mounts(authorized_config(env, first), confirm, result.notes)
     base = details.base if on_ref is None else project.repository.base(on_ref)
     if on_ref is not None and details.base.dirty:
         result.notes.append("the uncommitted work that it started from is not carried over")
     image = pinned_image(project, config, log[0], result.notes)
-    copy = project.create(
+    copy = create(
         f"Replay of {source.id}" + (f" on {on_ref}" if on_ref else ""),
         name=name,
         config=config,
@@ -66,13 +61,13 @@ def replay(
     )
     try:
         if image.startswith("host:"):
-            result.notes += changed_tools(source, log, copy)
+            result.notes += changed_tools(env, log, copy._connection)
         replayer = Replayer(source, log, copy, on_other_commit=on_ref is not None, confirm=confirm)
-        for repeated in replayer.repeat():
-            result.steps.append(repeated)
-            on_step(repeated)
-            if repeated.differences and result.first_difference is None:
-                result.first_difference = repeated.step
+        for replayed in replayer.run():
+            result.steps.append(replayed)
+            on_step(replayed)
+            if replayed.differences and result.first_difference is None:
+                result.first_difference = replayed.step
                 if not keep_going:
                     break
     finally:
@@ -82,8 +77,8 @@ def replay(
     return result
 
 
-def pinned_image(project: "Project", config: Config, creation: Step, notes: list[str]) -> str:
-    """The recorded image; or if it cannot be had, what its name stands for now."""
+def pinned_image(project: ProjectContext, config: Config, creation: Step, notes: list[str]) -> str:
+    """The recorded image; or if it cannot be had, what its name resolves to now."""
     runner = project.workers.place(config.runner)
     recorded = str(creation.details.get("image"))
     try:
@@ -95,13 +90,13 @@ def pinned_image(project: "Project", config: Config, creation: Step, notes: list
     return image
 
 
-def discard(env: "Environment") -> None:
-    # A temporary environment that cannot be deleted now goes when the worker next starts.
+def discard(env: EnvironmentLike) -> None:
+    # A temporary environment that cannot be deleted now is removed when the worker next starts.
     with suppress(Error):
         env.delete(force=True)
 
 
-def _with_agreed_mounts(config: Config, confirm: Confirm, notes: list[str]) -> Config:
+def _with_confirmed_mounts(config: Config, confirm: Confirm, notes: list[str]) -> Config:
     """Writes to a mounted folder are in no record, so any step may have made some."""
     folders = ", ".join(mount.source for mount in config.mounts if mount.writable)
     if not folders or confirm(f"The steps could write to {folders}. Let them do so again?"):

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from hutch.sharing.push import Pushed
 
 
-class Environment(Handle, Records):
+class Environment(Handle, Records):  # type: ignore[misc, unused-ignore]
     """A container and a git branch. Get one from `Project.create` or `Project.get`."""
 
     def __init__(
@@ -386,7 +386,7 @@ class Environment(Handle, Records):
         """How a file came to be, now or after a step. A relative path starts at the workspace."""
         from hutch.records.why import trace
 
-        return trace(self, path, step)
+        return trace(self._connection, path, step)
 
     def replay(
         self,
@@ -406,9 +406,14 @@ class Environment(Handle, Records):
         given. The new environment is thrown away, unless `keep` or `name` is given.
         """
         from hutch.records.replay.session import replay
+        from hutch.sharing.trust import require_trusted
 
+        require_trusted(self._connection)
+        if last is not None:
+            self.step(last)  # Raises if there is no such step.
         return replay(
             self,
+            self._create,
             last=last,
             on_ref=on_ref,
             keep=keep or name is not None,
@@ -422,14 +427,16 @@ class Environment(Handle, Records):
     def promote(self) -> "Proposal":
         """Propose the steps that changed the system as set-up. `prove` and `write` follow."""
         from hutch.records.promotion.proposal import propose
+        from hutch.sharing.trust import require_trusted
 
-        return propose(self)
+        require_trusted(self._connection)
+        return propose(self, self._create)
 
     def report(self) -> str:
         """The timeline and the diffs as one self-contained HTML page."""
         from hutch.records.report import render_report
 
-        return render_report(self)
+        return render_report(self, self.inspect(), self.diff())
 
     def push(
         self,
@@ -442,7 +449,8 @@ class Environment(Handle, Records):
         """Send branch, records and config to a git remote, and the file system to `checkpoint`."""
         from hutch.sharing.push import push
 
-        return push(self, remote, checkpoint, force, hooks)
+        upload = (lambda: self.checkpoint(checkpoint)) if checkpoint else None
+        return push(self._connection, remote, upload, force, hooks)
 
     def pull_request(
         self,
@@ -461,8 +469,9 @@ class Environment(Handle, Records):
         """Push the work as one commit, and open or update a request with `gh` or `glab`."""
         from hutch.sharing.pull_requests import prepare, submit
 
-        request = prepare(self, title, base, branch, checks, allow_markers)
-        return request if dry_run else submit(self, request, remote, program, draft, hooks)
+        env = self._connection
+        request = prepare(env, title, base, branch, self.check if checks else None, allow_markers)
+        return request if dry_run else submit(env, request, remote, program, draft, hooks)
 
     # Oversight
 
@@ -569,6 +578,11 @@ class Environment(Handle, Records):
         result = fork.run(command, explanation=f"Check {name}")
         code, step = result.exit_code, result.step
         return Check(name, command, code == 0, code, step.seconds, step.output)
+
+    def _with_all_files(self, step: Step) -> Step:
+        from hutch.records.file_lists import with_all_files
+
+        return with_all_files(step, self._connection)
 
     def _as_shown(self, commit: str) -> str:
         from hutch.sdk.fetching import without_hidden_changes

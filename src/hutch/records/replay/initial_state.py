@@ -1,27 +1,23 @@
 """What a replay starts from: the recorded config, and the tools of that time."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
 
 from hutch.client.config import capped
 from hutch.client.config.grants import grants
-from hutch.client.host.access import read_grant
+from hutch.client.connection.environment import EnvironmentConnection
 from hutch.core.config import Config
 from hutch.core.records import Step
 from hutch.core.scrubbing import MASK
 from hutch.errors import Damaged, Untrusted
-from hutch.records.summaries import some
+from hutch.records.summaries import short_list
 from hutch.wire.messages.records import Fingerprint, Locate
 
-if TYPE_CHECKING:
-    from hutch.sdk.environment import Environment
 
-
-def first_config(creation: Step, now: Config | None = None) -> Config:
-    """Where a secret's value is also a word of the config, the record masks it. `now` has it."""
+def initial_config(creation: Step, now: Config | None = None) -> Config:
+    """The config of step 0. Values that the record masks as secrets are taken from `now`."""
     try:
         recorded = creation.details["config"]
         return msgspec.convert(_unmasked(recorded, msgspec.to_builtins(now)), Config)
@@ -44,23 +40,27 @@ def _unmasked(recorded: object, now: object) -> object:
     return recorded
 
 
-def granted(env: "Environment", config: Config) -> Config:
-    """A recorded config, if the user's side once gave this environment all that it asks for.
+def authorized_config(env: EnvironmentConnection, config: Config) -> Config:
+    """A recorded config, if the user has granted this environment all that it asks for.
 
-    Records come from a worker, and a worker on another machine is not believed.
+    Records come from a worker, and a worker on another machine is not trusted.
     """
     project = env.project
     config = replace(capped(config), runner=env.runner)
-    grant = read_grant(project.home, project.repository.id, env.id, env.runner)
+    sources = env.secret_sources()
     asked = [
-        *(f"secrets.{n}" for n, s in config.secrets.items() if grant.secrets.get(n) != s.source),
-        *(f"databases.{n}" for n, d in config.databases.items() if grant.databases.get(n) != d.url),
-        *(["network.ssh_agent"] if config.network.ssh_agent and grant.ssh_agent is None else []),
+        *(f"secrets.{n}" for n, s in config.secrets.items() if sources.secrets.get(n) != s.source),
+        *(
+            f"databases.{n}"
+            for n, d in config.databases.items()
+            if sources.databases.get(n) != d.url
+        ),
+        *(["network.ssh_agent"] if config.network.ssh_agent and sources.ssh_agent is None else []),
     ]
     if env.runner != "local":
         local_files = Config(image=config.image, services=config.services, files=config.files)
-        if wanted := grants(local_files, project.repository.root):
-            trusted = grants(project.config(), project.repository.root)
+        if wanted := grants(local_files, project.root):
+            trusted = grants(project.config(), project.root)
             asked += [line for line in wanted if line not in trusted]
     if asked:
         raise Untrusted(
@@ -70,7 +70,9 @@ def granted(env: "Environment", config: Config) -> Config:
     return config
 
 
-def changed_tools(source: "Environment", steps: Sequence[Step], copy: "Environment") -> list[str]:
+def changed_tools(
+    source: EnvironmentConnection, steps: Sequence[Step], copy: EnvironmentConnection
+) -> list[str]:
     """The host image is this machine's own programs, which can change under a record."""
     first_use = {
         process.argv[0]: step.started.timestamp()
@@ -78,14 +80,14 @@ def changed_tools(source: "Environment", steps: Sequence[Step], copy: "Environme
         for process in step.processes
         if process.argv and (process.argv[0].startswith("/") or "/" not in process.argv[0])
     }
-    places = source.call(source.request(Locate, paths=list(first_use)))
-    tools = [pair for pair in zip(places, first_use.values(), strict=True) if pair[0].from_image]
+    locations = source.call(source.request(Locate, paths=list(first_use)))
+    tools = [pair for pair in zip(locations, first_use.values(), strict=True) if pair[0].from_image]
     # The image binds most of them, and holds copies of the rest.
-    paths = [place.path for place, _ in tools]
+    paths = [location.path for location, _ in tools]
     then, now = (env.call(env.request(Fingerprint, paths=paths)) for env in (source, copy))
     changed = {
-        place.path: None
-        for (place, used), old, new in zip(tools, then, now, strict=True)
-        if old != new or (place.changed or 0) > used
+        location.path: None
+        for (location, used), old, new in zip(tools, then, now, strict=True)
+        if old != new or (location.changed or 0) > used
     }
-    return [f"these tools have changed since: {some(list(changed), 12)}"] if changed else []
+    return [f"these tools have changed since: {short_list(list(changed), 12)}"] if changed else []

@@ -9,46 +9,58 @@ from typing import Literal
 from msgspec import Struct
 
 from hutch.core.config import Config
-from hutch.core.records import FileChange, Step
+from hutch.core.records import FileChange, Step, StepKind
 from hutch.records.effects import (
     has_secrets,
-    in_effect,
     is_masked,
     is_rebuild,
     is_within,
-    lasting_files,
+    significant_changes,
+    steps_in_effect,
 )
 from hutch.records.packages import SYSTEM_MANAGERS, PackageCall, package_call, package_name
-from hutch.records.promotion.commands import commands_of, installs_among_processes, sole_call
-from hutch.records.scripts import calls
+from hutch.records.promotion.commands import (
+    commands_of,
+    installs_among_processes,
+    sole_package_call,
+)
+from hutch.records.scripts import simple_commands
 from hutch.records.summaries import has_failed, headline
 
 _LONGEST_FILE = 4096
+_NEVER_SETUP = (
+    StepKind.CREATE,
+    StepKind.CONFIG,
+    StepKind.REWIND,
+    StepKind.FORK,
+    StepKind.PULL,
+    StepKind.SYNC,
+)
 _DEPENDENCY_FOLDER = re.compile(r"/(\.?venv|site-packages|node_modules|vendor|\.bundle)/")
 _NEEDS_THE_PROJECT = frozenset({"bundle", "cmake", "gradle", "make", "mvn", "ninja", "poetry"})
 
 
-class Line(Struct):
+class SetupLine(Struct):
     stage: Literal["setup", "install"]
     command: str
     step: int
 
 
-class LeftOut(Struct, frozen=True):
+class SkippedStep(Struct, frozen=True):
     step: int
     command: str
     reason: str
 
 
-class Finder:
+class SetupExtractor:
     """Reads a log once. Afterwards `lines`, `left_out` and `expected` hold what it found."""
 
     def __init__(
         self, config: Config, entries: Collection[str], read: Callable[[str, int], bytes | None]
     ) -> None:
         """`entries` are the names in the workspace; `read` gives a file as it was after a step."""
-        self.lines: list[Line] = []
-        self.left_out: list[LeftOut] = []
+        self.lines: list[SetupLine] = []
+        self.left_out: list[SkippedStep] = []
         self.expected: list[str] = []
         """Files that the proposed steps made and that are still there."""
         self._workdir = config.workdir
@@ -56,21 +68,21 @@ class Finder:
         self._entries = entries
         self._read = read
 
-    def search(self, log: Sequence[Step]) -> None:
-        standing = in_effect(log)
-        numbers = {step.step for step in standing}
-        rebuilt = max((step.step for step in standing if is_rebuild(step)), default=0)
-        fate = {c.path: c.change for step in standing for c in self._system_changes(step)}
-        withdrawn: set[str] = set()
+    def extract(self, log: Sequence[Step]) -> None:
+        surviving = steps_in_effect(log)
+        numbers = {step.step for step in surviving}
+        rebuilt = max((step.step for step in surviving if is_rebuild(step)), default=0)
+        last_changes = {c.path: c.change for step in surviving for c in self._system_changes(step)}
+        skipped_paths: set[str] = set()
         for step in log:
             changes = self._system_changes(step)
-            if step.kind in ("create", "config", "rewind", "fork", "pull", "sync"):
+            if step.kind in _NEVER_SETUP:
                 continue
             package_calls = _package_calls(step, self._workdir)
             if not changes and not any(call.action == "refresh" for call in package_calls):
                 continue
             added = [each.path for each in changes if each.change == "added"]
-            remaining = [path for path in added if not _is_gone(path, fate)]
+            remaining = [path for path in added if not _is_gone(path, last_changes)]
             if step.step not in numbers:
                 self._leave_out(step, "a rewind undid it")
             elif step.step < rebuilt and not self._touches_workspace(step):
@@ -78,65 +90,73 @@ class Finder:
             elif self._has_secrets and is_masked(step):
                 self._leave_out(step, "its command holds a secret; use the secret's variable")
             elif has_failed(step):
-                self._salvage(step, remaining)
+                self._propose_partial(step, remaining)
             elif package_calls:
                 self._propose(step, remaining)
-            elif added and not remaining and all(_is_gone(each.path, fate) for each in changes):
-                withdrawn.update(added)
+            elif (
+                added
+                and not remaining
+                and all(_is_gone(each.path, last_changes) for each in changes)
+            ):
+                skipped_paths.update(added)
                 self._leave_out(step, "what it made was removed again")
-            elif all(_only_removes(each, withdrawn) for each in changes):
+            elif all(_only_removes(each, skipped_paths) for each in changes):
                 self._leave_out(step, "it only removes what a step that is left out made")
             else:
                 self._propose(step, remaining)
-        self._drop_idle_refreshes()
+        self._drop_unneeded_refreshes()
 
     def _system_changes(self, step: Step) -> list[FileChange]:
         return [
             each
-            for each in lasting_files(step, self._workdir)[len(step.files) :]
+            for each in significant_changes(step, self._workdir)[len(step.files) :]
             if not is_within(each.path, self._workdir) or _DEPENDENCY_FOLDER.search(each.path)
         ]
 
     def _propose(self, step: Step, remaining: list[str]) -> None:
-        if step.kind == "command" and step.argv:
+        if step.kind == StepKind.COMMAND and step.argv:
             commands = commands_of(step, self._workdir)
-        elif step.kind == "terminal":
+        elif step.kind == StepKind.TERMINAL:
             commands = installs_among_processes(step)
         else:
             commands = self._file_commands(step)
         if not commands:
             self._leave_out(step, "no command can stand for it; add its files to the repository")
             return
-        self.expected += remaining if step.kind != "terminal" else []
+        self.expected += remaining if step.kind != StepKind.TERMINAL else []
         for command in commands:
             self._add(step, command)
 
-    def _salvage(self, step: Step, remaining: list[str]) -> None:
+    def _propose_partial(self, step: Step, remaining: list[str]) -> None:
         """Of `apt-get install gcc && make`, the first half may have worked."""
         worked = [
             command
-            for command in (commands_of(step, self._workdir) if step.kind == "command" else [])
-            if (call := sole_call(command)) and _left_its_mark(call, remaining)
+            for command in (
+                commands_of(step, self._workdir) if step.kind == StepKind.COMMAND else []
+            )
+            if (call := sole_package_call(command)) and _was_installed(call, remaining)
         ]
-        installed = any(call and call.action == "install" for call in map(sole_call, worked))
+        installed = any(
+            call and call.action == "install" for call in map(sole_package_call, worked)
+        )
         self._leave_out(step, "it failed after its installs" if installed else "it failed")
         for command in worked:
             self._add(step, command)
 
     def _add(self, step: Step, command: str) -> None:
-        call = sole_call(command)
+        call = sole_package_call(command)
         if call and call.action == "remove" and self._cancel_installs(step, call):
             return
         if self.lines and self.lines[-1].command == command:
             return
-        self.lines.append(Line(self._stage(step, command, call), command, step.step))
+        self.lines.append(SetupLine(self._stage(step, command, call), command, step.step))
 
     def _cancel_installs(self, step: Step, removal: PackageCall) -> bool:
         """Take removed packages out of earlier lines. True if that does the whole removal."""
         names = {package_name(each) for each in removal.packages}
         cancelled: set[str] = set()
         for line in list(self.lines):
-            call = sole_call(line.command)
+            call = sole_package_call(line.command)
             if not call or (call.manager, call.action) != (removal.manager, "install"):
                 continue
             gone = [each for each in call.packages if package_name(each) in names]
@@ -144,7 +164,7 @@ class Finder:
                 continue
             cancelled.update(map(package_name, gone))
             reason = f"step {step.step} removed {', '.join(gone)} again"
-            self.left_out.append(LeftOut(line.step, f"$ {line.command}", reason))
+            self.left_out.append(SkippedStep(line.step, f"$ {line.command}", reason))
             if len(gone) == len(call.packages) and not _names_a_file(line.command):
                 self.lines.remove(line)
             for each in gone:
@@ -160,7 +180,7 @@ class Finder:
     ) -> Literal["setup", "install"]:
         if call and call.manager in SYSTEM_MANAGERS and not any("/" in p for p in call.packages):
             return "setup"
-        # A line may rest on an earlier one, so their order is kept.
+        # A line may depend on an earlier one, so their order is kept.
         follows = any(line.stage == "install" for line in self.lines)
         needs = follows or self._touches_workspace(step) or self._names_workspace(command)
         return "install" if needs else "setup"
@@ -169,7 +189,7 @@ class Finder:
         return any(is_within(each.path, self._workdir) for each in self._system_changes(step))
 
     def _names_workspace(self, command: str) -> bool:
-        if any(words[0] in _NEEDS_THE_PROJECT for words in calls(command)):
+        if any(words[0] in _NEEDS_THE_PROJECT for words in simple_commands(command)):
             return True
         words = re.split(r"""[\s'"=<>|;&()\[]+""", command)
         return self._workdir in command or any(
@@ -178,9 +198,9 @@ class Finder:
 
     def _file_commands(self, step: Step) -> list[str]:
         changes = self._system_changes(step)
-        if step.kind not in ("write", "edit", "delete") or not changes:
+        if step.kind not in (StepKind.WRITE, StepKind.EDIT, StepKind.DELETE) or not changes:
             return []
-        if step.kind == "delete":
+        if step.kind == StepKind.DELETE:
             return [f"rm -rf {shlex.quote(str(step.details.get('path') or changes[0].path))}"]
         path = changes[-1].path
         contents = self._read(path, step.step)
@@ -193,50 +213,54 @@ class Finder:
         folder = shlex.quote(posixpath.dirname(path))
         return [f"mkdir -p {folder} && printf %s {shlex.quote(text)} > {shlex.quote(path)}"]
 
-    def _drop_idle_refreshes(self) -> None:
+    def _drop_unneeded_refreshes(self) -> None:
         """`apt-get update` is there only for the installs after it."""
         wanted: set[str] = set()
         for line in reversed(list(self.lines)):
-            call = sole_call(line.command)
+            call = sole_package_call(line.command)
             if call and call.action == "refresh" and call.manager in SYSTEM_MANAGERS:
                 if call.manager not in wanted:
                     self.lines.remove(line)
                 wanted.discard(call.manager)
             else:
-                wanted.update(c.manager for c in map(package_call, calls(line.command)) if c)
+                wanted.update(
+                    c.manager for c in map(package_call, simple_commands(line.command)) if c
+                )
 
     def _leave_out(self, step: Step, reason: str) -> None:
         if self._system_changes(step):
-            self.left_out.append(LeftOut(step.step, headline(step), reason))
+            self.left_out.append(SkippedStep(step.step, headline(step), reason))
 
 
 def _package_calls(step: Step, workdir: str) -> list[PackageCall]:
-    commands = commands_of(step, workdir) if step.kind == "command" and step.argv else []
-    return [call for call in map(sole_call, commands) if call]
+    commands = commands_of(step, workdir) if step.kind == StepKind.COMMAND and step.argv else []
+    return [call for call in map(sole_package_call, commands) if call]
 
 
 def _names_a_file(command: str) -> bool:
     return bool({"-r", "-e", "--requirement", "--editable"} & set(command.split()))
 
 
-def _left_its_mark(call: PackageCall, added: Sequence[str]) -> bool:
+def _was_installed(call: PackageCall, added: Sequence[str]) -> bool:
     if call.action == "refresh":
         return True
-    marks = r"/(?:dpkg/info/([^/:]+)(?::\w+)?\.list$|([^/-]+)-[^/]*\.dist-info/)"
-    found = (re.search(marks, path) for path in added)
-    installed = {package_name(mark[1] or mark[2]) for mark in found if mark}
+    metadata = r"/(?:dpkg/info/([^/:]+)(?::\w+)?\.list$|([^/-]+)-[^/]*\.dist-info/)"
+    found = (re.search(metadata, path) for path in added)
+    installed = {package_name(each[1] or each[2]) for each in found if each}
     names = {package_name(each) for each in call.packages}
     return call.action == "install" and bool(names) and names <= installed
 
 
-def _is_gone(path: str, fate: Mapping[str, str]) -> bool:
+def _is_gone(path: str, last_changes: Mapping[str, str]) -> bool:
     """A deleted folder is recorded without what was in it."""
     while path != "/":
-        if fate.get(path) == "deleted":
+        if last_changes.get(path) == "deleted":
             return True
         path = posixpath.dirname(path)
     return False
 
 
-def _only_removes(change: FileChange, withdrawn: Collection[str]) -> bool:
-    return change.change == "deleted" and any(is_within(path, change.path) for path in withdrawn)
+def _only_removes(change: FileChange, skipped_paths: Collection[str]) -> bool:
+    return change.change == "deleted" and any(
+        is_within(path, change.path) for path in skipped_paths
+    )

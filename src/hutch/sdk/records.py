@@ -1,0 +1,37 @@
+"""Records and pulled environments that are found through a project."""
+
+from typing import TYPE_CHECKING
+
+from hutch.core.names import pick_name
+from hutch.errors import NotFound
+from hutch.records.reader import Records
+from hutch.sdk.project import Project
+
+if TYPE_CHECKING:
+    from hutch.sharing.pull import Pulled
+
+
+def find_records(project: Project, name: str) -> Records:
+    """An environment's records, or the ones that were archived when it was deleted."""
+    try:
+        return project.get(name)
+    except NotFound:
+        from hutch.client.git.archive import kept
+        from hutch.records.stored import StoredRecords
+
+        newest = {each.env: each.record for each in reversed(kept(project.repository))}
+        if not any(each.startswith(name) for each in newest):
+            raise
+        found = pick_name(name, newest)
+        return StoredRecords(project, found, newest[found])
+
+
+def awaiting_trust(project: Project) -> "list[Pulled]":
+    """The pulled environments that the user has not trusted yet."""
+    from hutch.sharing.pull import Pulled
+    from hutch.sharing.trust import has_pending_trust, read_pending_trust
+
+    if not has_pending_trust(project):
+        return []
+    found = ((env, read_pending_trust(env._connection)) for env in project.environments())
+    return [Pulled(env, pending, project.create) for env, pending in found if pending]
