@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import click
 
 from hutch.cli.output import print_table
+from hutch.core.summaries import duration
 from hutch.core.text import one_line
-from hutch.records.summaries import duration
 from hutch.sdk.comparison import Attempt, compare
 from hutch.sdk.environment import Environment
 

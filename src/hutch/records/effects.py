@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from hutch.core.config import Config
 from hutch.core.records import FileChange, NetworkAttempt, Step, StepKind
 from hutch.core.scrubbing import MASK
+from hutch.core.summaries import address, is_cut, short_list
 from hutch.records.packages import package_call
 from hutch.records.scripts import normalized_command, simple_commands
-from hutch.records.summaries import address, is_cut, short_list
 
 # Scratch space, caches, logs and locks: their contents hold times, ids and arbitrary orderings.
 _VOLATILE = re.compile(

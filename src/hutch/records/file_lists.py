@@ -14,10 +14,10 @@ from hutch.client.git import transfer
 from hutch.client.git.repository import Repository
 from hutch.core.patterns import Patterns
 from hutch.core.records import ChangeKind, FileChange, Step, StepKind
+from hutch.core.summaries import is_cut, total
 from hutch.core.text import path_text
 from hutch.errors import Damaged, NotFound
 from hutch.records.reader import commit_of
-from hutch.records.summaries import is_cut, total
 from hutch.wire.messages.records import ListOtherFiles
 
 _CHANGES: dict[str, ChangeKind] = {"A": "added", "D": "deleted"}

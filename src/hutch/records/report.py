@@ -7,12 +7,12 @@ from typing import NamedTuple
 import jinja2
 
 from hutch.client.git.repository import Repository
+from hutch.core import summaries
 from hutch.core.environments import Details
 from hutch.core.output import HeadAndTail
 from hutch.core.records import Step
 from hutch.core.text import counted, printable, without_escapes
 from hutch.errors import Error
-from hutch.records import summaries
 from hutch.records.reader import Records
 
 _LONGEST_DIFF = 2 << 20

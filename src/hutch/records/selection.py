@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from hutch.core.records import Step
+from hutch.core.summaries import has_failed, is_cut
 from hutch.records.reader import Records
-from hutch.records.summaries import has_failed, is_cut
 
 
 @dataclass(frozen=True, kw_only=True)

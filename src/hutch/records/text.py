@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
+from hutch.core import summaries
 from hutch.core.records import FileChange, Step, StepKind
 from hutch.core.text import counted, one_line, printable, without_escapes
-from hutch.records import summaries
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
 Line = tuple[str, str]

@@ -11,10 +11,10 @@ from typing import Literal
 from msgspec import Struct
 
 from hutch.client.connection.environment import EnvironmentConnection
+from hutch.core import summaries
 from hutch.core.environments import Details
 from hutch.core.records import Actor, Step
 from hutch.errors import NotFound
-from hutch.records import summaries
 from hutch.records.effects import (
     changed_files,
     is_rebuild,

@@ -7,11 +7,11 @@ image, mentions nobody, closes no issue and runs no quick action.
 import re
 from collections.abc import Sequence
 
+from hutch.core import summaries
 from hutch.core.checks import Check
 from hutch.core.environments import Details
 from hutch.core.records import Step, StepKind
 from hutch.core.text import counted, one_line, printable
-from hutch.records import summaries
 from hutch.records.effects import steps_in_effect
 
 # With these, a description stays within GitHub's limit, and within that of one argument.

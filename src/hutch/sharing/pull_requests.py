@@ -15,10 +15,10 @@ from hutch.client.git.repository import Repository
 from hutch.client.git.trees import merge_trees, tree_of
 from hutch.client.git.work import Work
 from hutch.core.checks import Check
+from hutch.core.summaries import short_list
 from hutch.core.text import counted, one_line
 from hutch.errors import AlreadyExists, Conflict, Error, InvalidInput, Unavailable
 from hutch.records.effects import steps_in_effect
-from hutch.records.summaries import short_list
 from hutch.sharing.description import describe
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
 from hutch.sharing.trust import require_trusted

@@ -4,8 +4,8 @@ from rich.text import Text
 
 from hutch.core.environments import Status, Summary
 from hutch.core.records import Actor, Step, StepKind
+from hutch.core.summaries import has_failed, headline
 from hutch.core.text import counted, one_line, without_escapes
-from hutch.records.summaries import has_failed, headline
 from hutch.records.text import render_step
 from hutch.sdk.activity import running_output
 from hutch.sdk.environment import Environment

@@ -144,7 +144,7 @@ class Workers:
 
     def _pass_on_telemetry(self) -> None:
         if any(name.startswith("OTEL_") for name in os.environ):
-            from hutch.records.telemetry import link_variables
+            from hutch.client.link.telemetry import link_variables
 
             if variables := link_variables():
                 self.link.call(ExportSteps(variables=variables))

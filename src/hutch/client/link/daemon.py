@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from weakref import WeakSet
 
+from hutch.client.link import telemetry
 from hutch.client.link.control import Link
 from hutch.client.link.follower import Follower
 from hutch.client.link.multiplexer import Multiplexer
@@ -19,7 +20,6 @@ from hutch.client.runners.catalog import RunnerCatalog, Settings
 from hutch.client.runners.names import LOCAL, no_answer, runner_of
 from hutch.core.version import VERSION
 from hutch.errors import Damaged, Disconnected, Error
-from hutch.records import telemetry
 from hutch.util.sockets import Acceptor, listen_at
 from hutch.util.threads import in_thread
 from hutch.wire.channel import Channel, decode

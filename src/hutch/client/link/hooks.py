@@ -6,8 +6,8 @@ from pathlib import Path
 from hutch.client.git.repository import Repository
 from hutch.client.host import ssh_agent
 from hutch.client.link.status_command import StatusCommand
+from hutch.client.link.telemetry import export_steps
 from hutch.core.environments import Summary
-from hutch.records.telemetry import export_steps
 from hutch.wire.connection import Connection
 
 ON_CHANGE: list[Callable[[Repository, Connection, Summary | None, Summary], object]] = [

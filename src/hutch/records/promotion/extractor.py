@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from hutch.core.config import Config
 from hutch.core.records import FileChange, Step, StepKind
+from hutch.core.summaries import has_failed, headline
 from hutch.records.effects import (
     has_secrets,
     is_masked,
@@ -25,7 +26,6 @@ from hutch.records.promotion.commands import (
     sole_package_call,
 )
 from hutch.records.scripts import simple_commands
-from hutch.records.summaries import has_failed, headline
 
 _LONGEST_FILE = 4096
 _NEVER_SETUP = (

@@ -12,6 +12,7 @@ from hutch.client.git import transfer
 from hutch.core.checks import Check
 from hutch.core.config import Config
 from hutch.core.environments import Base
+from hutch.core.summaries import short_list
 from hutch.errors import Error, SetupFailed
 from hutch.records.effects import is_rebuild
 from hutch.records.file_lists import with_all_files
@@ -21,7 +22,6 @@ from hutch.records.protocols import CreateEnvironment, EnvironmentLike
 from hutch.records.replay.differences import fingerprints
 from hutch.records.replay.initial_state import initial_config
 from hutch.records.replay.session import discard
-from hutch.records.summaries import short_list
 
 
 class Proof(Struct, frozen=True):

@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import transfer
+from hutch.core import summaries
 from hutch.core.records import MOST_LISTED, Step
 from hutch.errors import NotFound
-from hutch.records import summaries
 from hutch.records.effects import significant_changes
 from hutch.records.reader import commit_of
 from hutch.records.replay.files import require_original_files

@@ -11,12 +11,12 @@ from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git.command import run_git
 from hutch.client.git.trees import LINK_MODE, SUBMODULE_MODE
 from hutch.core.records import Step, StepKind
+from hutch.core.summaries import headline, is_cut, short_list
 from hutch.core.text import path_text
 from hutch.errors import Error, NotFound
 from hutch.records.effects import significant_changes
 from hutch.records.protocols import EnvironmentLike
 from hutch.records.reader import commit_of
-from hutch.records.summaries import headline, is_cut, short_list
 from hutch.wire.connection import Call
 from hutch.wire.messages.files import RepeatFiles
 from hutch.wire.messages.records import PatchFiles

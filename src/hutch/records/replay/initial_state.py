@@ -11,8 +11,8 @@ from hutch.client.connection.environment import EnvironmentConnection
 from hutch.core.config import Config
 from hutch.core.records import Step
 from hutch.core.scrubbing import MASK
+from hutch.core.summaries import short_list
 from hutch.errors import Damaged, Untrusted
-from hutch.records.summaries import short_list
 from hutch.wire.messages.records import Fingerprint, Locate
 
 

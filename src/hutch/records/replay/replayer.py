@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from hutch.client.images.resolve import provide_image
+from hutch.core import summaries
 from hutch.core.config import Service
 from hutch.core.records import Actor, Caller, EndedBy, Step, StepKind
 from hutch.errors import Disconnected, Error
-from hutch.records import summaries
 from hutch.records.effects import (
     download_hosts,
     has_secrets,

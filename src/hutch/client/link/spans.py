@@ -12,11 +12,11 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 
 from hutch.client.git.repository import Repository
+from hutch.core import summaries
 from hutch.core.environments import Summary
 from hutch.core.records import Actor, ModelTurn, Step, StepKind
 from hutch.core.version import VERSION
 from hutch.errors import Unavailable
-from hutch.records import summaries
 from hutch.wire.connection import Connection
 from hutch.wire.messages.git import ReadSteps
 

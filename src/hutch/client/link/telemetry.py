@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from hutch.client.git.repository import Repository
+    from hutch.client.link.spans import Exporter
     from hutch.core.environments import Summary
-    from hutch.records.spans import Exporter
     from hutch.wire.connection import Connection
 
 _SINCE = "HUTCH_OTEL_SINCE"
@@ -41,7 +41,7 @@ def export_steps(
     if not (settings := _settings(os.environ)):
         return
     if _exporter is None or _exporter.settings != settings:
-        from hutch.records.spans import Exporter
+        from hutch.client.link.spans import Exporter
 
         flush()
         _exporter = Exporter(settings, since=float(os.environ.get(_SINCE, _LOADED)))

@@ -4,8 +4,8 @@ import sys
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from hutch.client.link import telemetry
 from hutch.core.records import Caller, ModelTurn
-from hutch.records import telemetry
 from hutch.sdk.environment.oversight import annotate
 from tests.support import eventually
 
