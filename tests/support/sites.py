@@ -89,7 +89,7 @@ class Site:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 
         def choose(secured, name, _):
-            secured.context = self._tls.posing_as(name or "127.0.0.1")
+            secured.context = self._tls.server_context(name or "127.0.0.1")
 
         context.sni_callback = choose
         return context.wrap_socket(stream, server_side=True)

@@ -11,6 +11,8 @@ Range = IPv4Network | IPv6Network
 MACHINE = "host.hutch.internal"
 """The worker's machine, as seen from inside, where `localhost` is the environment itself."""
 
+WEB_PORTS = (80, 443)
+
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 # Resolvers read `127.1`, `0x7f.1` and `2130706433` as addresses, so these are not names.
 _NUMERIC = re.compile(r"(?:.*\.)?(?:[0-9]+|0x[0-9a-f]*)")

@@ -37,7 +37,8 @@ class Authority:
         self.certificate = self._sign(
             self._name, self._key, x509.BasicConstraints(True, 0), x509.KeyUsage(**uses)
         )
-        self.posing_as = lru_cache(256)(self._server_context)
+        self.server_context = lru_cache(256)(self._new_server_context)
+        """The TLS context that presents a certificate for the given host."""
 
     def issue(self, host: str) -> bytes:
         """A new private key and its certificate, as PEM."""
@@ -54,7 +55,7 @@ class Authority:
         )
         return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()) + certificate
 
-    def _server_context(self, host: str) -> ssl.SSLContext:
+    def _new_server_context(self, host: str) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
         with open(memory_file("key"), "wb") as file:  # `ssl` reads keys only from files.

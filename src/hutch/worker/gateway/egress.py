@@ -4,7 +4,7 @@ import socket
 import time
 from contextlib import suppress
 
-from hutch.core.network.addresses import canonical_host
+from hutch.core.network.addresses import WEB_PORTS, canonical_host
 from hutch.core.network.sniffing import PEEK_SIZE, Incomplete, WireProtocol, classify, server_name
 from hutch.errors import Refused
 from hutch.util.relay import BUFFER_SIZE, readable, relay, reset_on_close
@@ -12,7 +12,6 @@ from hutch.worker.gateway.destination import Destination
 from hutch.worker.gateway.host_filter import HostFilter
 from hutch.worker.gateway.trust_store import TrustStore
 
-_WEB_PORTS = (80, 443)
 _HANDSHAKE_SECONDS = 30
 _LINE_SECONDS = 0.2
 _FIRST_BYTE_SECONDS = 1
@@ -31,26 +30,29 @@ def forward_outbound(destination: Destination, trust: TrustStore) -> None:
 
 class _Egress:
     def __init__(self, destination: Destination, trust: TrustStore) -> None:
-        self._to = destination
+        self._destination = destination
         self._filter = HostFilter(destination)
         self._trust = trust
         self._inside = destination.connection.inside
         self._server: socket.socket | None = None
 
     def run(self) -> None:
-        to, policy, host_filter = self._to, self._to.policy, self._filter
+        destination, host_filter = self._destination, self._filter
+        policy = destination.policy
         host_filter.check_host()
-        only_http = bool(to.credential) or host_filter.has_request_rules or to.is_metered
+        only_http = (
+            bool(destination.credential) or host_filter.has_request_rules or destination.is_metered
+        )
         intercepts_tls = (
             only_http
             or host_filter.has_request_budget
-            or policy.secrets.is_bound_to(to.host, to.port, True)
+            or policy.secrets.is_bound_to(destination.host, destination.port, True)
         )
-        if not (intercepts_tls or policy.network.checks_claimed_hosts or to.proxy("http")):
+        if not (intercepts_tls or policy.network.checks_claimed_hosts or destination.proxy("http")):
             self._relay()
             return
-        if not only_http and to.port not in _WEB_PORTS:
-            self._server = to.connect()  # In some protocols the server speaks first.
+        if not only_http and destination.port not in WEB_PORTS:
+            self._server = destination.connect()  # In some protocols the server speaks first.
         protocol = self._sniff()
         if protocol is WireProtocol.TLS:
             self._check_server_name()
@@ -64,7 +66,7 @@ class _Egress:
             return
         elif only_http or (
             protocol is WireProtocol.HTTP2
-            and (host_filter.has_request_budget or to.port in _WEB_PORTS)
+            and (host_filter.has_request_budget or destination.port in WEB_PORTS)
         ):
             raise host_filter.refuse(
                 "only HTTP/1 can be checked against this host's rules", final=True
@@ -114,8 +116,8 @@ class _Egress:
         raise self._filter.refuse("its TLS handshake is malformed", final=True)
 
     def _intercept_tls(self) -> socket.socket:
-        context = self._trust.authority().posing_as(self._to.host)
-        secured = self._to.connection.own(
+        context = self._trust.authority().server_context(self._destination.host)
+        secured = self._destination.connection.own(
             context.wrap_socket(self._inside, server_side=True, do_handshake_on_connect=False)
         )
         try:
@@ -137,7 +139,7 @@ class _Egress:
         HttpProxy(self._filter, client, over_tls, self._server).run()
 
     def _relay(self, watch_first_line: bool = False) -> None:
-        server = self._server or self._to.connect()
+        server = self._server or self._destination.connect()
         self._filter.charge()
         if not watch_first_line or self._forward_first_line(server):
             relay(self._inside, server)

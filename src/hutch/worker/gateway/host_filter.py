@@ -19,17 +19,17 @@ class HostFilter:
 
     def check_host(self) -> None:
         """Check the name, and only then look it up and check its addresses."""
-        to = self.destination
+        destination = self.destination
         if not self._policy.network.static_address(self._host) and (reason := self._refusal(None)):
             raise self.refuse(reason)
         try:
-            found = to.upstream.resolve(to.real_host, self._port)
+            found = destination.upstream.resolve(destination.real_host, self._port)
         except socket.gaierror as error:
-            if not to.proxy("https") or is_loopback(self._host):
-                raise to.unreachable(error) from None
+            if not destination.proxy("https") or is_loopback(self._host):
+                raise destination.unreachable(error) from None
             return  # Behind a proxy, public names often do not resolve.
-        to.allowed_addresses = [address for address in found if not self._refusal(address)]
-        if not to.allowed_addresses:
+        destination.allowed_addresses = [address for address in found if not self._refusal(address)]
+        if not destination.allowed_addresses:
             raise self.refuse(self._refusal(found[0]) or "", address=found[0])
 
     @property
@@ -76,9 +76,11 @@ class HostFilter:
 
     def record_budget_refusal(self, error: Refused, request: HttpRequest | None) -> None:
         """For a request that is over the budget, or that cannot be metered."""
-        to = self.destination
-        to.record_attempt(False, request, error.message)
-        self._policy.activity.note(f"Refused {to}: {error.message}. {error.hint or ''}".strip())
+        destination = self.destination
+        destination.record_attempt(False, request, error.message)
+        self._policy.activity.note(
+            f"Refused {destination}: {error.message}. {error.hint or ''}".strip()
+        )
         self._policy.status.set("over budget" if isinstance(error, OverBudget) else "blocked")
 
     def refuse(
@@ -90,14 +92,18 @@ class HostFilter:
         final: bool = False,
     ) -> Refused:
         """Record a refusal and return its error. `final` means that `hutch allow` cannot help."""
-        to, policy = self.destination, self._policy
-        what = f"{request.method[:20]} {to}{request.path[:100]}" if request else str(to)
+        destination, policy = self.destination, self._policy
+        what = (
+            f"{request.method[:20]} {destination}{request.path[:100]}"
+            if request
+            else str(destination)
+        )
         hint = None
         if not final and DENIED not in reason:
             rules = " ".join(policy.network.rules_to_allow(self._host, self._port, address))
             hint = f"The user can allow it with `hutch allow {policy.name} {rules}`."
             policy.status.set("blocked")
-        to.record_attempt(False, request, reason)
+        destination.record_attempt(False, request, reason)
         policy.activity.note(f"Refused {what}: {reason}. {hint or ''}".strip())
         return Refused(f"Hutch refused {what}: {reason}", hint=hint)
 

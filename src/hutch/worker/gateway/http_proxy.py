@@ -40,14 +40,16 @@ class HttpProxy:
         server: socket.socket | None,
     ) -> None:
         self._filter = host_filter
-        self._to = to = host_filter.destination
-        self._policy = to.policy
+        self._destination = destination = host_filter.destination
+        self._policy = destination.policy
         self._client = client
-        self._over_tls = to.credential.uses_tls if to.credential else over_tls
-        self._proxy = None if self._over_tls else to.proxy("http")
+        self._over_tls = destination.credential.uses_tls if destination.credential else over_tls
+        self._proxy = None if self._over_tls else destination.proxy("http")
         self._early_server = None if self._proxy else server
         self._server: socket.socket | None = None
-        self._may_carry_secrets = to.policy.secrets.is_bound_to(to.host, to.port, self._over_tls)
+        self._may_carry_secrets = destination.policy.secrets.is_bound_to(
+            destination.host, destination.port, self._over_tls
+        )
 
     def run(self) -> None:
         client: Peer | None = Peer(self._client, h11.SERVER)
@@ -82,7 +84,10 @@ class HttpProxy:
         except Refused as error:
             raise _ErrorResponse(403, error) from None
         if self._proxy:
-            target = b"http://%s%s" % (endpoint(self._to.real_host, self._to.port).encode(), target)
+            target = b"http://%s%s" % (
+                endpoint(self._destination.real_host, self._destination.port).encode(),
+                target,
+            )
 
         server = Peer(self._connect_to_server(), h11.CLIENT)
         head = server.encode(h11.Request(method=sent.method, target=target, headers=headers))
@@ -97,7 +102,7 @@ class HttpProxy:
         return Peer(self._client, h11.SERVER, client.unread) if keep_alive and is_uploaded else None
 
     def _check(self, sent: h11.Request) -> tuple[bytes, HttpRequest]:
-        to, headers = self._to, sent.headers
+        destination, headers = self._destination, sent.headers
         target, authority = origin_form(sent.target)
         request, *others = interpretations(sent.method, target, headers)
         try:
@@ -117,28 +122,34 @@ class HttpProxy:
                 self._filter.check_request(each)
         except Refused as error:
             raise _ErrorResponse(403, error) from None
-        if header(headers, b"upgrade").lower() == b"websocket" and (to.credential or to.is_metered):
+        if header(headers, b"upgrade").lower() == b"websocket" and (
+            destination.credential or destination.is_metered
+        ):
             raise _ErrorResponse(426, "Hutch cannot meter a WebSocket. Use plain requests.")
         return target, request
 
     def _substitutions(self, request: HttpRequest) -> dict[bytes, bytes]:
-        to = self._to
+        destination = self._destination
         substitutions = self._policy.secrets.substitutions(
-            to.host, to.port, request, self._over_tls
+            destination.host, destination.port, request, self._over_tls
         )
-        if (credential := to.credential_for(request)) and credential.key:
+        if (credential := destination.credential_for(request)) and credential.key:
             substitutions[credential.placeholder.encode()] = credential.key.encode()
         if (
             not self._over_tls
             and not substitutions
-            and self._policy.secrets.is_bound_to(to.host, to.port, True)
+            and self._policy.secrets.is_bound_to(destination.host, destination.port, True)
         ):
-            self._policy.activity.note(f"No secret is sent to {to} without TLS. Use https.")
+            self._policy.activity.note(
+                f"No secret is sent to {destination} without TLS. Use https."
+            )
         return substitutions
 
     def _outgoing_headers(self, sent: h11.Request, substitutions: dict[bytes, bytes]) -> Headers:
-        to = self._to
-        host = header(sent.headers, b"host") or endpoint(to.host, to.port).encode()
+        destination = self._destination
+        host = (
+            header(sent.headers, b"host") or endpoint(destination.host, destination.port).encode()
+        )
         headers = without(sent.headers.raw_items(), b"host", b"expect")
         if header(headers, b"upgrade").lower() != b"websocket":
             headers = without(headers, b"upgrade", b"http2-settings")  # HTTP/2 would go unread.
@@ -150,13 +161,19 @@ class HttpProxy:
         if self._proxy and self._proxy.authorization:
             headers.append((b"Proxy-Authorization", self._proxy.authorization))
         headers = [(name, text.strip()) for name, text in headers]
-        return [(b"Host", to.credential.authority.encode() if to.credential else host), *headers]
+        return [
+            (
+                b"Host",
+                destination.credential.authority.encode() if destination.credential else host,
+            ),
+            *headers,
+        ]
 
     def _begin_model_call(
         self, client: Peer, request: HttpRequest, headers: Headers
     ) -> tuple[ModelCall | None, bytes]:
         try:
-            if not (call := model_call(self._to, request)):
+            if not (call := model_call(self._destination, request)):
                 return None, b""
             body = bytearray()
             for chunk in client.body():
@@ -174,16 +191,16 @@ class HttpProxy:
             self._drop_server()
         if not self._server:
             try:
-                server = self._early_server or self._to.connect(forwarding=self._proxy)
+                server = self._early_server or self._destination.connect(forwarding=self._proxy)
                 self._early_server = None
-                self._server = self._to.start_tls(server) if self._over_tls else server
+                self._server = self._destination.start_tls(server) if self._over_tls else server
             except ConnectionError as error:
                 raise _ErrorResponse(502, error) from None
         return self._server
 
     def _drop_server(self) -> None:
         if self._server:
-            self._to.connection.release(self._server)
+            self._destination.connection.release(self._server)
         self._server = None
 
     def _upload(self, client: Peer, server: Peer, head: bytes, sent: h11.Request) -> bool:
@@ -210,15 +227,15 @@ class HttpProxy:
         while isinstance(received := server.receive(), h11.InformationalResponse):
             if received.status_code == 101:
                 self._client.sendall(
-                    client.encode(_incoming(received, substitutions)) + server.unread
+                    client.encode(_head_for_client(received, substitutions)) + server.unread
                 )
                 server.stream.sendall(client.unread)
                 relay(self._client, server.stream)
                 return False
         if not isinstance(received, h11.Response):
             raise ConnectionError("the server hung up")
-        head = client.encode(_incoming(received, substitutions))
-        length = _length(sent, received)
+        head = client.encode(_head_for_client(received, substitutions))
+        length = _body_length(sent, received)
         if call:
             call.status = received.status_code
             self._forward_metered(client, server, head, length, call)
@@ -257,7 +274,7 @@ class HttpProxy:
                 pass
 
 
-def _incoming(
+def _head_for_client(
     received: h11.Response | h11.InformationalResponse, substitutions: dict[bytes, bytes]
 ) -> h11.Response | h11.InformationalResponse:
     """The response head, with placeholders restored where the server echoed a secret."""
@@ -268,7 +285,7 @@ def _incoming(
     return type(received)(status_code=received.status_code, reason=received.reason, headers=headers)
 
 
-def _length(sent: h11.Request, received: h11.Response) -> int | None:
+def _body_length(sent: h11.Request, received: h11.Response) -> int | None:
     if sent.method == b"HEAD" or received.status_code in (204, 304):
         return 0
     length = header(received.headers, b"content-length")

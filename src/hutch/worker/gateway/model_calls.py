@@ -12,20 +12,27 @@ from hutch.worker.gateway.metering.meter import Meter
 from hutch.worker.gateway.metering.routes import check_unmetered, is_model_call, is_model_host
 
 
-def model_call(to: Destination, request: HttpRequest) -> "ModelCall | None":
+def model_call(destination: Destination, request: HttpRequest) -> "ModelCall | None":
     """None if the request is not a model call. Raises if a budget forbids it."""
-    if not (to.credential or is_model_host(to.real_host, to.policy.config)):
+    if not (
+        destination.credential or is_model_host(destination.real_host, destination.policy.config)
+    ):
         return None
     if is_model_call(*request):
-        to.policy.budget.check(("tokens", "usd"))
-        return ModelCall(to, request.path)
-    check_unmetered(to.real_host, *request, _config(to), has_credential=bool(to.credential))
+        destination.policy.budget.check(("tokens", "usd"))
+        return ModelCall(destination, request.path)
+    check_unmetered(
+        destination.real_host,
+        *request,
+        _current_config(destination),
+        has_credential=bool(destination.credential),
+    )
     return None
 
 
 class ModelCall:
-    def __init__(self, to: Destination, path: str) -> None:
-        self._to = to
+    def __init__(self, destination: Destination, path: str) -> None:
+        self._destination = destination
         self._path = path
         self._started = time.monotonic()
         self._finished = False
@@ -34,14 +41,14 @@ class ModelCall:
 
     def begin(self, body: bytes, encoding: str) -> bytes:
         """Returns the body to send."""
-        to = self._to
+        destination = self._destination
         self._meter = Meter(
-            to.real_host,
+            destination.real_host,
             self._path,
             body,
-            _config(to),
+            _current_config(destination),
             encoding=encoding,
-            has_credential=bool(to.credential),
+            has_credential=bool(destination.credential),
         )
         return self._meter.body
 
@@ -51,17 +58,18 @@ class ModelCall:
     def finish(self) -> None:
         finished, self._finished = self._finished, True
         if not finished and (turn := self._meter.finish(self.status)):
-            scrub = self._to.policy.scrubber.text
+            scrub = self._destination.policy.scrubber.text
             turn = replace(
                 turn,
                 prompt=turn.prompt and scrub(turn.prompt),
                 reply=turn.reply and scrub(turn.reply),
                 tool_calls=[ToolCall(each.name, scrub(each.arguments)) for each in turn.tool_calls],
             )
-            if self._to.credential:
-                self._to.policy.status.after_model_turn(self._to.credential, turn)
-            self._to.policy.charge_metered_turn(turn, time.monotonic() - self._started)
+            if self._destination.credential:
+                self._destination.policy.status.after_model_turn(self._destination.credential, turn)
+            self._destination.policy.charge_metered_turn(turn, time.monotonic() - self._started)
 
 
-def _config(to: Destination) -> Config:
-    return replace(to.policy.config, budget=to.policy.budget.limits)
+def _current_config(destination: Destination) -> Config:
+    """The config with the budget's present limits, which the user may have changed."""
+    return replace(destination.policy.config, budget=destination.policy.budget.limits)

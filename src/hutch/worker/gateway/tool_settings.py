@@ -62,10 +62,12 @@ class ToolSettings:
     def variables(self, trust_gateway: bool) -> dict[str, str]:
         """The environment variables for tools. Also writes the files that they refer to."""
         with self._lock:
-            if self._variables is None or trust_gateway > self._trusts_gateway:
+            if self._variables is None or (trust_gateway and not self._trusts_gateway):
                 self._trusts_gateway |= trust_gateway
                 self._variables = (
-                    self._for_authorities() | self._for_npm() | self.host_settings.variables
+                    self._certificate_variables()
+                    | self._npm_variables()
+                    | self.host_settings.variables
                 )
             return self._variables
 
@@ -74,7 +76,7 @@ class ToolSettings:
         with suppress(FileNotFoundError):  # The environment is being deleted.
             self.variables(trust_gateway=True)
 
-    def _for_authorities(self) -> dict[str, str]:
+    def _certificate_variables(self) -> dict[str, str]:
         variables = {}
         if not self.is_complete:
             return {}
@@ -96,7 +98,7 @@ class ToolSettings:
         variables["APT_CONFIG"] = self._write("apt.conf", apt.encode())
         return variables | dict.fromkeys(BUNDLE_VARIABLES, inside)
 
-    def _for_npm(self) -> dict[str, str]:
+    def _npm_variables(self) -> dict[str, str]:
         # In a file, since a variable would override the project's own `.npmrc`.
         lines = "".join(f"{k}={v}\n" for k, v in self.host_settings.npm_settings.items())
         return {"NPM_CONFIG_GLOBALCONFIG": self._write("npmrc", lines.encode())} if lines else {}

@@ -7,7 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hutch.core.network.addresses import Address, Scope, as_address, is_loopback, scope_of
+from hutch.core.network.addresses import (
+    WEB_PORTS,
+    Address,
+    Scope,
+    as_address,
+    is_loopback,
+    scope_of,
+)
 from hutch.core.network.policy import Place
 from hutch.core.network.proxies import is_exempt
 from hutch.core.sql.urls import DatabaseUrl
@@ -22,7 +29,6 @@ if TYPE_CHECKING:
 
 _CACHE_SECONDS = 15
 _NEXT_ADDRESS_SECONDS = 3
-_WEB_PORTS = (80, 443)
 _NOT_OWN_ERRORS = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT, errno.ENETUNREACH, errno.EHOSTUNREACH)
 
 
@@ -91,7 +97,7 @@ class Upstream:
 
     def _has_mirror(self, address: Address, port: int) -> bool:
         # A mirror on this machine must not give access to its other servers.
-        on_web_port = port in _WEB_PORTS and scope_of(address) is not Scope.LOCAL
+        on_web_port = port in WEB_PORTS and scope_of(address) is not Scope.LOCAL
         for host, own_port in self._settings.host_settings.mirrors:
             with suppress(socket.gaierror):
                 if (on_web_port or port == own_port) and address in self._look_up(host):

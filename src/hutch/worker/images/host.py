@@ -50,9 +50,8 @@ _VARIABLES = {
 def provide_host_image(store: ImageStore, request: ProvideHostImage) -> Image:
     tools = Toolchains(request)
     settings = {
-        path: _size_and_mtime(path)
+        f"/etc/{name}": _size_and_mtime(f"/etc/{name}")
         for name in sorted(filter(_ETC_INCLUDED.fullmatch, os.listdir("/etc")))
-        if (path := f"/etc/{name}")
     }
     programs = {path: _size_and_mtime(source) for path, source in tools.copies.items()}
     search_path = [

@@ -110,11 +110,8 @@ class Account:
     def check(self, kinds: Collection[str] = _KINDS) -> None:
         if kind := self.exhausted(kinds):
             limit = getattr(self.limits, kind)
-            amount = (
-                f"${limit:g}"
-                if kind == "usd"
-                else f"{limit:,.10g} {kind[: -1 if limit == 1 else None]}"
-            )
+            unit = kind.removesuffix("s") if limit == 1 else kind
+            amount = f"${limit:g}" if kind == "usd" else f"{limit:,.10g} {unit}"
             raise self._over_budget(amount, f"--{kind} N")
 
     def charge_step(self, step: Step) -> None:

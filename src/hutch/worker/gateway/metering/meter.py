@@ -156,6 +156,7 @@ def _parsed(data: bytes | bytearray) -> Any:
 def _decompressed(body: bytes, encoding: str) -> bytes:
     if encoding in ("", "identity"):
         return body
+    # Imported on first use, to keep the worker's start fast.
     import zstandard
 
     plain = None
