@@ -1,4 +1,4 @@
-"""What Hutch is measured beside: a bare crun, Docker and srt."""
+"""What Hutch is compared with: a bare crun, Docker and srt."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from tests.support.cache import run
 from tests.support.tools import tool
 
 # Started once in a mount namespace where crun accepts the cgroups. Each line runs one container.
-_FLOOR = """
+_CRUN_LOOP = """
 mount --rbind /usr root/usr
 mount -t tmpfs none state
 mount -t tmpfs none /sys/fs/cgroup/unified 2>/dev/null
@@ -39,15 +39,15 @@ def bare_crun(folder, script):
     spec["linux"] |= {"uidMappings": ids, "gidMappings": ids, "seccomp": rules | {"syscalls": []}}
     spec["annotations"] = {"run.oci.seccomp_bpf_data": seccomp.compiled(rules)}
     (folder / "config.json").write_text(json.dumps(spec))
-    argv = ["unshare", "--mount", "sh", "-c", _FLOOR]
+    argv = ["unshare", "--mount", "sh", "-c", _CRUN_LOOP]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen(argv, cwd=folder, **pipes) as shell:
 
-        def once():
-            shell.stdin.write(b"floor\n")
+        def run_container():
+            shell.stdin.write(b"baseline\n")
             assert shell.stdout.readline() == b"0\n"
 
-        yield once
+        yield run_container
 
 
 class Docker:

@@ -6,9 +6,8 @@ import zipfile
 from pathlib import Path
 
 import hutch
-from benchmarks.harness import Timing, figure, ratio, repository, scratch, show, size
+from benchmarks.harness import Timing, figure, ratio, repository, scratch, show, size, worker_pid
 from hutch.core.config import Config, Network
-from hutch.wire.messages.worker import GetStatus
 from tests.support.sites import Site, authority
 
 # Both sides time themselves, so that starting a container is not counted.
@@ -48,8 +47,8 @@ def timings(env, name, argv_for, rounds):
     )
 
 
-def peak_megabytes(env):
-    status = Path(f"/proc/{env.connection.call(GetStatus()).pid}/status").read_text()
+def peak_megabytes():
+    status = Path(f"/proc/{worker_pid()}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
@@ -60,10 +59,10 @@ def downloads(env, site):
 
     megabytes, scheme = size(1000, 10), site.url("").partition(":")[0]
     env.run(curl(1)("api.test"))
-    before = peak_megabytes(env)
+    before = peak_megabytes()
     through, direct = timings(env, f"{megabytes} MB over {scheme}", curl(megabytes), rounds=3)
     figure("share of direct throughput", direct.median / through.median, at_least=0.5)
-    figure("growth of the worker's peak memory", peak_megabytes(env) - before, "MB", under=10)
+    figure("growth of the worker's peak memory", peak_megabytes() - before, "MB", under=10)
 
 
 def connections(env, site):

@@ -1,4 +1,4 @@
-"""Timing things side by side, and holding the ratios against their targets."""
+"""Timing cases in turn, and comparing their ratios with targets."""
 
 import math
 import operator
@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from unittest.mock import patch
 
+from hutch.sdk.daemons import daemon_status
 from tests.support.homes import scratch_home
 from tests.support.repos import Repo
 
@@ -39,7 +40,7 @@ class Timing:
 
 
 def measure(cases, *, rounds=30, warmup=2, before=None):
-    """Time each of `{name: function}` in turn, so that all suffer the same noise.
+    """Time each of `{name: function}` in turn, so that all get the same noise.
 
     `before[name]()` runs untimed before each call. Prints and returns a `Timing` for each case.
     """
@@ -55,6 +56,15 @@ def measure(cases, *, rounds=30, warmup=2, before=None):
             if number >= 0:
                 samples[name].append(time.perf_counter() - start)
     return [show(Timing(name, seconds)) for name, seconds in samples.items()]
+
+
+def pause():
+    """A model takes seconds between calls. This is long enough for background work to finish."""
+    time.sleep(0.08)
+
+
+def measure_with_pauses(cases, **options):
+    return measure(cases, before=dict.fromkeys(cases, pause), **options)
 
 
 def show(timing):
@@ -77,6 +87,10 @@ def figure(title, value, unit="", **target):
         line += f"   target {relation.replace('_', ' ')} {limit:g}: {'met' if met else 'MISSED'}"
     print(line, flush=True)
     return value
+
+
+def worker_pid():
+    return daemon_status().worker.pid
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from hutch.client.git.packs import packed
 from hutch.client.git.repository import Repository
 from hutch.core.config import Config
 from hutch.core.environments import Identity
-from hutch.core.records import Step
 from hutch.worker.git.history import Histories
 from hutch.worker.layers.store import LayerStore
 from hutch.worker.layers.view import Change, View
@@ -39,7 +38,7 @@ class Branch:
         done = self.history.commit(
             self.commit, view, view, changes, config=Config(), author=AUTHOR, message="Write"
         )
-        step = Step(
+        step = hutch.Step(
             step=self.number,
             kind="write",
             actor="user",

@@ -66,7 +66,7 @@ def first_pull(rootfs):
             docker.host.wait_for(lambda: docker.host.run("curl", f"http://{address}/v2/"))
             repo = repository(folder / "repo", files=1)
 
-            def forget():
+            def empty_store():
                 run_hutch("worker", "stop")
                 remove_folder(Path(os.environ["HUTCH_HOME"]))
                 run_hutch("list", cwd=repo.path)
@@ -79,7 +79,7 @@ def first_pull(rootfs):
                 rounds=2,
                 warmup=0,
                 before={
-                    "hutch image pull": forget,
+                    "hutch image pull": empty_store,
                     "docker pull": lambda: docker.run("image", "prune", "--all", "--force"),
                 },
             )

@@ -11,7 +11,6 @@ from itertools import pairwise
 
 import hutch
 from benchmarks.harness import Timing, ratio, repository, scratch, show, size
-from hutch.core.config import Model
 from tests.support.scripted_model import Call, Say, ScriptedModel
 
 WORDS = "Let me look at that file before I change anything. " * 8
@@ -22,13 +21,15 @@ def main():
     turns = size(7, 1)
     with scratch() as folder, ScriptedModel() as model:
         repo = repository(folder / "repo", files=100)
-        settings = Model(name="scripted", base_url=model.base_url)
+        settings = hutch.Model(name="scripted", base_url=model.base_url)
         with (
             hutch.open(repo.path) as project,
             hutch.Conversation(project.create(), model=settings) as chat,
         ):
             early = timed("loop, first turns", model, turns, lambda: chat.send("Go"))
-            bare = timed("bare HTTP client", model, turns, lambda: ask_barely(model, turns + 2))
+            bare = timed(
+                "bare HTTP client", model, turns, lambda: ask_with_bare_client(model, turns + 2)
+            )
             model.play(*[Say(WORDS, [READ])] * size(100, 2))
             chat.send("Read on")
             late = timed("loop, after 100 turns", model, turns, lambda: chat.send("Go"))
@@ -48,7 +49,7 @@ def timed(name, model, turns, converse):
     return show(Timing(name, [end - start for start, end in pairwise(arrivals[1:])]))
 
 
-def ask_barely(model, times):
+def ask_with_bare_client(model, times):
     body = json.dumps(model.requests[0].body).encode()
     connection = http.client.HTTPConnection("127.0.0.1", model.port)
     for _ in range(times):

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import hutch
 from benchmarks.harness import measure, ratio, scratch, size
 from hutch.core.records import ModelTurn
-from hutch.sdk.environment.oversight import annotate
+from hutch.sdk.activity import record_model_turn
 from tests.support.commands import HUTCH
 from tests.support.repos import Repo, small_repo
 from tests.support.tools import source_distribution
@@ -54,7 +54,7 @@ def starting_the_log():
             env = project.create(name=f"steps-{steps}")
             # Model turns are the quickest steps to make, and are stored like any other.
             for number in range(steps - 1):
-                annotate(env, ModelTurn(prompt=f"Prompt {number}", reply="A reply.\n" * 5))
+                record_model_turn(env, ModelTurn(prompt=f"Prompt {number}", reply="A reply.\n" * 5))
             cases[f"first line of a log of {steps:,} steps"] = _reader(project, env.id)
         ratio(*measure(cases, rounds=10), at_most=2)
 
@@ -62,7 +62,7 @@ def starting_the_log():
 def _reader(project, name):
     def first_line():
         argv = [HUTCH, "log", name]
-        with subprocess.Popen(argv, cwd=project.repository.root, stdout=subprocess.PIPE) as log:
+        with subprocess.Popen(argv, cwd=project.root, stdout=subprocess.PIPE) as log:
             assert log.stdout.readline()
             log.kill()
 

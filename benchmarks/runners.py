@@ -11,19 +11,20 @@ from unittest.mock import patch
 
 import hutch
 from benchmarks.harness import figure, measure, ratio, repository, scratch
+from hutch.sdk.environment import connection_of
 from hutch.wire.messages.worker import GetStatus
 from tests.support import images, runners
 
 
-def docker_exec(place):
-    return ["docker", "exec", place.server.run("ps", "--quiet").strip(), "true"]
+def docker_exec(setup):
+    return ["docker", "exec", setup.server.run("ps", "--quiet").strip(), "true"]
 
 
-def ssh(place):
-    return [*place.server.command.split(), "server", "true"]
+def ssh(setup):
+    return [*setup.server.command.split(), "server", "true"]
 
 
-def kubectl_exec(place):
+def kubectl_exec(setup):
     return ["kubectl", "--namespace=agents", "exec", "hutch-0", "--", "true"]
 
 
@@ -35,26 +36,28 @@ RUNNERS = {
 
 
 @contextmanager
-def environments(place, path):
-    with patch.dict(os.environ, place.variables), hutch.open(path) as project:
+def environments(setup, path):
+    with patch.dict(os.environ, setup.variables), hutch.open(path) as project:
         image = f"rootfs:{images.busybox_tar()}"
-        yield [project.create(image=image, runner=each) for each in (place.runner, "local")]
+        yield [project.create(image=image, runner=each) for each in (setup.runner, "local")]
 
 
-def settle():
-    """Both workers share this machine, and each readies its next container after a step."""
+def wait_for_prewarm():
+    """Both workers share this machine, and each starts its next container after a step."""
     time.sleep(0.05)
 
 
-def compare(tool, argv, there, here):
-    name = there.runner.partition(":")[0]
+def compare(tool, argv, remote_env, local_env):
+    name = remote_env.runner.partition(":")[0]
     cases = {
-        f"a step on {name}": lambda: there.run("true"),
-        "a local step": lambda: here.run("true"),
-        f"a round trip to {name}": lambda: there.connection.call(GetStatus()),
+        f"a step on {name}": lambda: remote_env.run("true"),
+        "a local step": lambda: local_env.run("true"),
+        f"a round trip to {name}": lambda: connection_of(remote_env).worker.call(GetStatus()),
         f"{tool} true": lambda: subprocess.run(argv, stdin=subprocess.DEVNULL, check=True),
     }
-    remote, local, trip, own = measure(cases, rounds=100, before=dict.fromkeys(cases, settle))
+    remote, local, trip, own = measure(
+        cases, rounds=100, before=dict.fromkeys(cases, wait_for_prewarm)
+    )
     ratio(remote, own, under=1)
     allowed = local.median + trip.median
     figure(
@@ -66,5 +69,5 @@ def main():
     with scratch() as folder:
         path = repository(folder / "repo", 100).path
         for tool, (start, command) in RUNNERS.items():
-            with start() as place, environments(place, path) as (there, here):
-                compare(tool, command(place), there, here)
+            with start() as setup, environments(setup, path) as (remote_env, local_env):
+                compare(tool, command(setup), remote_env, local_env)

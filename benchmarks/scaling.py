@@ -5,8 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import hutch
-from benchmarks.harness import figure, repository, scratch, size
-from hutch.wire.messages.worker import GetStatus
+from benchmarks.harness import figure, repository, scratch, size, worker_pid
 from tests.support import images
 from tests.support.cache import run
 
@@ -27,7 +26,7 @@ def process_memory(pid):
 
 
 def kernel_memory():
-    """What namespaces, mounts and threads pin. It is the whole machine's, so keep that quiet."""
+    """What namespaces, mounts and threads pin. It covers the whole machine, which must be idle."""
     lines = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
     kinds = ("SUnreclaim:", "KernelStack:", "PageTables:", "Percpu:")
     return sum(int(lines[kind]) for kind in kinds) * KB
@@ -56,7 +55,7 @@ def main():
         image = f"rootfs:{images.busybox_tar()}"
         first = project.create(image=image)
         first.start("sleep 600")
-        pid = first.connection.call(GetStatus()).pid
+        pid = worker_pid()
         figure("the worker with one environment, memory", process_memory(pid) / KB**2, "MB")
         figure("the worker with one environment, disk", disk() / KB**2, "MB")
 

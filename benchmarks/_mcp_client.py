@@ -1,4 +1,7 @@
-"""The official MCP client, run in the thread that is timed. The tests' one adds two hand-overs."""
+"""The official MCP client, run in the thread that is timed.
+
+The client in `tests.support` runs in another thread, which adds two thread switches to each call.
+"""
 
 import asyncio
 import os
@@ -10,8 +13,8 @@ from tests.support.commands import HUTCH
 from tests.support.mcp_client import Agent
 
 
-class _ThisThread:
-    """Stands in for a portal to another thread's loop."""
+class _InlinePortal:
+    """Like anyio's blocking portal, but it runs the event loop in the calling thread."""
 
     def __init__(self, loop):
         self._loop = loop
@@ -27,15 +30,15 @@ def connect(source):
     with closing(asyncio.new_event_loop()) as loop:
         opened, done = loop.create_future(), loop.create_future()
 
-        async def hold():
+        async def keep_open():
             async with Client(server) as client:
                 opened.set_result(client)
                 await done
 
-        holding = loop.create_task(hold())
-        loop.run_until_complete(asyncio.wait([opened, holding], return_when="FIRST_COMPLETED"))
+        client_task = loop.create_task(keep_open())
+        loop.run_until_complete(asyncio.wait([opened, client_task], return_when="FIRST_COMPLETED"))
         try:
-            yield Agent(_ThisThread(loop), opened.result(), source)
+            yield Agent(_InlinePortal(loop), opened.result(), source)
         finally:
             done.set_result(None)
-            loop.run_until_complete(holding)
+            loop.run_until_complete(client_task)
