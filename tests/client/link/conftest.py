@@ -1,0 +1,1 @@
+from tests.support.record_fixtures import site  # noqa: F401
