@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import hutch
 from benchmarks.harness import Timing, ratio, repository, scratch, show, size
+from hutch.core.config import Model
 from tests.support.scripted_model import Call, Say, ScriptedModel
 
 WORDS = "Let me look at that file before I change anything. " * 8
@@ -21,7 +22,7 @@ def main():
     turns = size(7, 1)
     with scratch() as folder, ScriptedModel() as model:
         repo = repository(folder / "repo", files=100)
-        settings = hutch.Model(name="scripted", base_url=model.base_url)
+        settings = Model(name="scripted", base_url=model.base_url)
         with (
             hutch.open(repo.path) as project,
             hutch.Conversation(project.create(), model=settings) as chat,
