@@ -54,3 +54,8 @@ explanation_option = click.option(
 runner_option = click.option(
     "--on", "runner", metavar="RUNNER", help="Use this runner instead of the default one."
 )
+remote_option = click.option(
+    "--remote",
+    metavar="NAME|URL",
+    help="Use this remote. The default is the current branch's, or origin.",
+)

@@ -51,7 +51,7 @@ def finish_merge(
             env.delete()
         except UnmergedWork:
             raise UnmergedWork(
-                f"{env.id} was not deleted, since it has work that you have not taken",
+                f"{env.id} was not deleted, since it has work that you have not merged or applied",
                 hint=f"`hutch delete {env.id} --force` gives that up.",
             ) from None
         inform(f"Deleted {env.id}.")

@@ -45,7 +45,7 @@ def delete(env: EnvironmentConnection, *, force: bool) -> None:
         with suppress(Damaged):
             archive.archive_records(repository, env.id, fetch_tips(env))
     _delete_on_worker(env)
-    transfer.drop(repository, env.id)
+    transfer.delete_refs(repository, env.id)
     for name in branches.delete_tracking_branches(repository, env.id, tip) if tip else ():
         env.project.progress(f"The branch {name} stays: it is in use or has commits of yours.")
     env.save_secret_sources(None)

@@ -2,8 +2,8 @@
 
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import transfer
+from hutch.client.git.fetched_branch import FetchedBranch
 from hutch.client.git.trees import tree_of, without_changes_to
-from hutch.client.git.work import Work
 from hutch.core.patterns import Patterns
 from hutch.errors import NotFound
 from hutch.sdk.arguments import check_type
@@ -17,11 +17,11 @@ def fetch_tips(env: EnvironmentConnection) -> Tips:
 
 def fetch_branch(
     env: EnvironmentConnection, against: str = "HEAD", step: int | None = None
-) -> Work:
+) -> FetchedBranch:
     """The environment's branch, now or after a step, compared with one of the user's refs."""
     repository, tips = env.project.repository, fetch_tips(env)
     tip = tips.commit if step is None else _commit_after(env, step) or tips.base.start
-    return Work(repository, env.id, tips.base, tip, repository.resolve(against))
+    return FetchedBranch(repository, env.id, tips.base, tip, repository.resolve(against))
 
 
 def without_hidden_changes(env: EnvironmentConnection, commit: str) -> str:

@@ -1,4 +1,7 @@
-"""Listing, pulling and removing the images that a worker holds."""
+"""Listing, pulling and removing the images that a worker holds.
+
+A `runner` of None means the project's runner.
+"""
 
 from hutch.client.connection.project import ProjectContext
 from hutch.client.images.resolve import path_and_listed_name, provide_image
@@ -8,19 +11,18 @@ from hutch.wire.messages.images import ImageInfo, ListImages, RemoveImage
 
 
 def list_images(project: ProjectContext, runner: str | None = None) -> list[ImageInfo]:
-    """Here and below, a `runner` of None is the project's."""
-    return project.workers.connection(_worker(project, runner)).call(ListImages())
+    return project.workers.connection(_worker_name(project, runner)).call(ListImages())
 
 
 def pull_image(project: ProjectContext, runner: str | None, image: str | None) -> str:
     """Fetch what a name stands for now, by default the project's image. Returns the id."""
-    worker = _worker(project, runner)
+    worker = _worker_name(project, runner)
     return provide_image(project, worker, image or project.config().image, latest=True)
 
 
 def remove_image(project: ProjectContext, runner: str | None, wanted: str) -> str:
     """By its name, or by the start of its id. Returns the id."""
-    runner = _worker(project, runner)
+    runner = _worker_name(project, runner)
     names = {wanted, _as_listed(wanted, project)}
     found = [
         image.id
@@ -36,7 +38,7 @@ def remove_image(project: ProjectContext, runner: str | None, wanted: str) -> st
     return found[0]
 
 
-def _worker(project: ProjectContext, runner: str | None) -> str:
+def _worker_name(project: ProjectContext, runner: str | None) -> str:
     return project.workers.place(runner or project.config().runner)
 
 

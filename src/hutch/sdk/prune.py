@@ -41,7 +41,7 @@ def prune(
                 pruned.deleted.append(env.id)
         except Error as error:
             pruned.spared[env.id] = error.message
-    for archived in archive.kept(project.repository):
+    for archived in archive.list_archives(project.repository):
         if now - archived.updated >= before:
             if not dry_run:
                 archive.delete_archive(project.repository, archived)

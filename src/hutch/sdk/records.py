@@ -16,10 +16,10 @@ def find_records(project: Project, name: str) -> Records:
     try:
         return project.get(name)
     except NotFound:
-        from hutch.client.git.archive import kept
+        from hutch.client.git.archive import list_archives
         from hutch.records.stored import StoredRecords
 
-        newest = {each.env: each.record for each in reversed(kept(project.repository))}
+        newest = {each.env: each.record for each in reversed(list_archives(project.repository))}
         if not any(each.startswith(name) for each in newest):
             raise
         found = pick_name(name, newest)

@@ -9,11 +9,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hutch.client.connection.environment import EnvironmentConnection
-from hutch.client.git import commit as committing
 from hutch.client.git import conflict_markers, transfer
+from hutch.client.git.commit import (
+    squash_message,
+    write_commit,
+)
+from hutch.client.git.fetched_branch import FetchedBranch
 from hutch.client.git.repository import Repository
 from hutch.client.git.trees import merge_trees, tree_of
-from hutch.client.git.work import Work
 from hutch.core.checks import Check
 from hutch.core.summaries import short_list
 from hutch.core.text import counted, one_line
@@ -68,9 +71,7 @@ def prepare(
     subjects = [
         step.explanation or step.command or "" for step in steps_in_effect(log) if step.commit
     ]
-    commit = committing.write(
-        repository, tree, [parent], committing.squash_message(env.id, title, subjects)
-    )
+    commit = write_commit(repository, tree, [parent], squash_message(env.id, title, subjects))
     return PullRequest(
         title=title,
         description=describe(details, log, results),
@@ -86,7 +87,7 @@ def _own_work(repository: Repository, env: str, tips: Tips) -> tuple[str, str]:
     onto = repository.resolve(tips.base.ref) or tips.base.commit
     parent = repository.git("merge-base", onto, tips.commit, check=False) or tips.base.commit
     work, before = (
-        Work(repository, env, tips.base, tips.commit, parent),
+        FetchedBranch(repository, env, tips.base, tips.commit, parent),
         tree_of(repository, parent),
     )
     merged = merge_trees(repository, work.start, before, work.tree)

@@ -417,7 +417,7 @@ def test_prune_removes_old_environments_and_records(project, env, cli):
     pruned = prune(project, timedelta(0))
 
     assert (pruned.deleted, pruned.records, [*pruned.spared]) == (["idle"], ["merged"], [env.id])
-    assert archive.kept(project.repository) == []
+    assert archive.list_archives(project.repository) == []
     assert prune(project, timedelta(0), force=True).deleted == [env.id]
 
 

@@ -4,14 +4,14 @@ import os
 
 import pytest
 
-from hutch.client.host.settings import survey
+from hutch.client.host.settings import read_host_settings
 from hutch.sdk.doctor import diagnose
 
 
 def test_asking_the_package_tools_is_announced_and_done_once(tmp_path):
     said = []
     for _ in range(2):
-        survey(tmp_path, is_local=True, progress=said.append)
+        read_host_settings(tmp_path, is_local=True, progress=said.append)
     assert said == ["Asking pip, npm and apt where they get packages"]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hutch.client.host.settings import survey
+from hutch.client.host.settings import read_host_settings
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +37,7 @@ def test_the_users_own_settings_carry_over_without_their_logins(tmp_path, monkey
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
     monkeypatch.setenv("NPM_CONFIG_USERCONFIG", str(tmp_path / "npmrc"))
 
-    found = survey(tmp_path, is_local=True).surroundings
+    found = read_host_settings(tmp_path, is_local=True).surroundings
     assert {("localhost", 3141), ("npm.corp.test", 443), ("lab.test", 8443)} <= set(found.mirrors)
     assert found.variables["PIP_INDEX_URL"] == "http://host.hutch.internal:3141/simple"
     assert found.npm_settings == {
@@ -45,4 +45,6 @@ def test_the_users_own_settings_carry_over_without_their_logins(tmp_path, monkey
         "@lab:registry": "https://lab.test:8443/",
     }
     assert "word" not in next((tmp_path / "mirrors").iterdir()).read_text()
-    assert "PIP_INDEX_URL" not in survey(tmp_path, is_local=False).surroundings.variables
+    assert (
+        "PIP_INDEX_URL" not in read_host_settings(tmp_path, is_local=False).surroundings.variables
+    )

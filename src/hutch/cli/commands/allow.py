@@ -21,7 +21,6 @@ def command(env: str, rules: tuple[str, ...], explanation: str) -> None:
       hutch allow calm-otter 'GET *.example.com/v1/*'
       hutch allow calm-otter host.hutch.internal:3000   # a server on this machine
     """
-
     chosen = environment(env)
     chosen.allow(*rules, explanation=explanation)
     inform(f"{chosen.id} can now reach {', '.join(rules)}.")

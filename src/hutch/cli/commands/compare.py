@@ -17,7 +17,6 @@ def command(envs: tuple[str, ...], no_checks: bool, as_json: bool) -> None:
     With no ENV, all environments are compared. `hutch apply` can then take the work of one, or
     some paths from each.
     """
-
     project = current_project()
     named = {env.id: env for env in map(project.get, envs)}
     chosen = list(named.values() or project.environments())

@@ -22,7 +22,6 @@ def command(shell: str, command_name: str) -> None:
     \b
       eval "$(hutch completion bash)"
     """
-
     if not re.fullmatch(r"[\w.-]+", command_name):
         raise click.BadParameter("that cannot name a command", param_hint="--command-name")
     if completer := get_completion_class(shell):

@@ -1,3 +1,5 @@
+import sys
+
 import click
 
 from hutch.cli.arguments import current_project, envs_argument
@@ -30,7 +32,7 @@ def command(envs: tuple[str, ...], everything: bool, force: bool) -> None:
             report_error(error)
             failed = True
     if failed:
-        raise SystemExit(1)
+        sys.exit(1)
 
 
 def _delete(env: Environment, force: bool) -> None:

@@ -13,7 +13,6 @@ from hutch.sdk.doctor import diagnose
 @json_option
 def command(runner: str | None, as_json: bool) -> None:
     """Check what Hutch needs, and say how to fix what is missing."""
-
     findings = diagnose(runner)
     if as_json:
         print_json(findings)

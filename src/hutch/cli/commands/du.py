@@ -11,7 +11,6 @@ from hutch.sdk.store import Store, configured_runner
 @json_option
 def command(runner: str | None, as_json: bool) -> None:
     """Show Hutch's disk usage for all repositories."""
-
     uses = Store(runner or configured_runner()).usage()
     if as_json:
         print_json(uses)

@@ -17,7 +17,6 @@ def command(repair: bool, runner: str | None, as_json: bool) -> None:
 
     The check covers images, layers, workspaces, journals and git history.
     """
-
     faults = Store(runner or configured_runner(), show_progress).check(repair=repair)
     if as_json:
         print_json(faults)

@@ -12,7 +12,6 @@ from hutch.sdk.store import Store, configured_runner
 @json_option
 def command(thin: bool, runner: str | None, as_json: bool) -> None:
     """Remove stored data that no environment needs, except images."""
-
     freed = Store(runner or configured_runner()).collect(thin=thin)
     if as_json:
         print_json({"freed": freed})

@@ -21,7 +21,6 @@ def command() -> None:
 @json_option
 def list_(runner: str | None, as_json: bool) -> None:
     """List the stored images, which can be used without a network."""
-
     images = list_images(current_project(), runner)
     if as_json:
         print_json(images)
@@ -55,7 +54,6 @@ def pin() -> None:
 @runner_option
 def remove(images: tuple[str, ...], runner: str | None) -> None:
     """Remove images that no environment uses, by name or id."""
-
     for image in images:
         click.echo(remove_image(current_project(), runner, image))
     inform("`hutch gc` gives the disk space back.")

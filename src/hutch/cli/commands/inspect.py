@@ -12,7 +12,6 @@ from hutch.core.container_use import as_container_use
 @json_option
 def command(env: str | None, as_json: bool) -> None:
     """Print the details of an environment as JSON."""
-
     details = environment_or_default(env).inspect()
     # `state` is where container-use's scripts look.
     state = {

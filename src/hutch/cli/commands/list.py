@@ -30,14 +30,14 @@ def command(quiet: bool, no_trunc: bool, as_json: bool) -> None:
         width = 0 if no_trunc else _TITLE_WIDTH
         rows = (
             (
-                s.id,
-                one_line(s.title, width),
-                s.status,
-                time_ago(s.created),
-                time_ago(s.updated),
-                s.runner,
+                each.id,
+                one_line(each.title, width),
+                each.status,
+                time_ago(each.created),
+                time_ago(each.updated),
+                each.runner,
             )
-            for s in summaries
+            for each in summaries
         )
         header = ("ID", "TITLE", "STATUS", "CREATED", "UPDATED", "RUNNER")
         print_table(header[:columns], (row[:columns] for row in rows))

@@ -68,7 +68,6 @@ def command(
     ENV@N ends at step N. With --follow, --json prints one step a line. The log of merged work can
     still be read after its environment is deleted.
     """
-
     name, last = split_step(env) if env else (None, None)
     if follow and (last, step) != (None, None):
         raise click.UsageError("--follow cannot end at a step.")
@@ -98,7 +97,6 @@ def command(
 
 
 def _records(name: str | None) -> Records:
-
     if name is None:
         return environment_or_default(None)
     return find_records(current_project(), name)
@@ -112,7 +110,6 @@ def _with_output(records: Records, number: int) -> Step:
 
 
 def _print_text(records: Records, steps: Iterable[Step], patch: bool, full: bool) -> None:
-
     color = sys.stdout.isatty()
     for step in steps:
         diff = records.patch(step) if patch else ""
@@ -121,7 +118,6 @@ def _print_text(records: Records, steps: Iterable[Step], patch: bool, full: bool
 
 def _print_json(records: Records, steps: Iterable[Step], patch: bool, as_lines: bool) -> None:
     """Prints one step at a time, so that a long log starts at once and needs little memory."""
-
     opening = "[\n"
     for step in steps:
         if step.kind == StepKind.UNREADABLE:

@@ -50,7 +50,9 @@ def command(
             warn(f"{source.id}: {error}")
             failed.append(source.id)
     if as_json:
-        print_json([{"id": m.id, "title": m.title} for m in wanted if m.id not in failed])
+        print_json(
+            [{"id": each.id, "title": each.title} for each in wanted if each.id not in failed]
+        )
     if failed:
         raise Error(
             f"{counted(len(failed), 'environment')} not brought over: {', '.join(failed)}",

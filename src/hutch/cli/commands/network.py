@@ -18,7 +18,6 @@ def command() -> None:
 @json_option
 def log(env: str, refused: bool, as_json: bool) -> None:
     """List every connection that an environment tried."""
-
     entries = [each for each in environment(env).network_log() if not (refused and each[1].allowed)]
     if as_json:
         print_json([{"step": step, **asdict(attempt)} for step, attempt in entries])

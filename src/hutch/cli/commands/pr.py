@@ -1,6 +1,6 @@
 import click
 
-from hutch.cli.arguments import env_argument, environment, json_option
+from hutch.cli.arguments import env_argument, environment, json_option, remote_option
 from hutch.cli.output import inform, print_json, warn
 from hutch.cli.review import markers_option
 from hutch.core.text import printable
@@ -15,11 +15,7 @@ from hutch.core.text import printable
     help="Merge into this branch. The default is the one that the environment started from.",
 )
 @click.option("--branch", metavar="BRANCH", help="Push to this branch instead of hutch-ID.")
-@click.option(
-    "--remote",
-    metavar="NAME|URL",
-    help="Use this remote. The default is the current branch's, or origin.",
-)
+@remote_option
 @click.option(
     "--with",
     "program",

@@ -35,7 +35,7 @@ def command(
     written, they are built in a clean environment and the project's checks run there.
     """
     proposal = environment(env).promote()
-    root = current_project().repository.root
+    root = current_project().root
     files = {root / "Dockerfile": proposal.dockerfile()} if dockerfile else {}
     if devcontainer:
         files[root / ".devcontainer/devcontainer.json"] = proposal.devcontainer()
@@ -98,7 +98,6 @@ def _show_proof(proof: Proof) -> None:
 
 
 def _write(files: dict[Path, str]) -> list[Path]:
-
     for path, text in files.items():
         write_atomically(path, text.encode(), parents=True, keep_mode=True)
     return list(files)

@@ -33,7 +33,6 @@ def _parse_age(_: click.Context, __: click.Parameter, text: str) -> timedelta:
 @json_option
 def command(before: timedelta, dry_run: bool, force: bool, as_json: bool) -> None:
     """Delete old environments, and the old records of merged ones."""
-
     pruned = prune(current_project(), before, force=force, dry_run=dry_run)
     if as_json:
         print_json(pruned)

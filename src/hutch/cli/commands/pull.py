@@ -1,16 +1,12 @@
 import click
 
-from hutch.cli.arguments import current_project, json_option
+from hutch.cli.arguments import current_project, json_option, remote_option
 from hutch.cli.output import inform, print_json
 
 
 @click.command("pull")
 @click.argument("id")
-@click.option(
-    "--remote",
-    metavar="NAME|URL",
-    help="Use this remote. The default is the current branch's, or origin.",
-)
+@remote_option
 @click.option("--name", metavar="ID", help="Give the environment this id locally.")
 @click.option("--on", "runner", metavar="RUNNER", help="Put the environment on this runner.")
 @json_option

@@ -1,16 +1,12 @@
 import click
 
-from hutch.cli.arguments import env_argument, environment, json_option
+from hutch.cli.arguments import env_argument, environment, json_option, remote_option
 from hutch.cli.output import inform, print_json
 
 
 @click.command("push")
 @env_argument
-@click.option(
-    "--remote",
-    metavar="NAME|URL",
-    help="Use this remote. The default is the current branch's, or origin.",
-)
+@remote_option
 @click.option("--checkpoint", metavar="DEST", help="Also save the file system as an image at DEST.")
 @click.option("--force", is_flag=True, help="Overwrite the remote's different steps for this id.")
 @click.option("--hooks", is_flag=True, help="Run git's pre-push hook.")

@@ -25,7 +25,6 @@ def command(env: str, output: str | None, open_browser: bool, as_json: bool) -> 
 
     The page needs no network and holds no script. The command prints its path.
     """
-
     source = environment(env)
     page = source.report().encode()
     if output == "-":

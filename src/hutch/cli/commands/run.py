@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hutch.cli.arguments import complete_environment, current_project, json_option
+from hutch.cli.arguments import complete_environment, current_project, json_option, runner_option
 from hutch.cli.scope_options import scope_options
 from hutch.core.text import one_line
 
@@ -46,9 +46,7 @@ if TYPE_CHECKING:
 @click.option("--from", "from_ref", metavar="REF", help="Start from this commit instead of HEAD.")
 @click.option("--dirty", is_flag=True, help="Include your uncommitted changes.")
 @click.option("--image", help="Use this image instead of the config's.")
-@click.option(
-    "--on", "runner", metavar="RUNNER", help="Use this runner instead of the default one."
-)
+@runner_option
 @json_option
 @scope_options()
 def command(

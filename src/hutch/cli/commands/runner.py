@@ -1,3 +1,4 @@
+import sys
 from typing import Any
 
 import click
@@ -9,7 +10,6 @@ from hutch.sdk.runners import Runners
 
 
 def _runners() -> Runners:
-
     return Runners(progress=show_progress)
 
 
@@ -49,7 +49,7 @@ def add(runner: str, **settings: Any) -> None:
         warn(f"{worker}, {each.need}: {each.detail}" + (f"\n{each.fix}" if each.fix else ""))
     if any(each.required for _, each in problems):
         inform(f"{runner} is added, but runs nothing until that is fixed.")
-        raise SystemExit(1)
+        sys.exit(1)
     inform(f"{runner} is ready. Use it with `hutch create --on {runner}`.")
 
 
@@ -83,7 +83,6 @@ def remove(runner: str, keep: bool, force: bool) -> None:
 @json_option
 def check(runner: str | None, as_json: bool) -> None:
     """Check the requirements of one runner or all, and print the fixes."""
-
     found = list(_runners().check(runner))
     if as_json:
         print_json([{"runner": worker, **asdict(finding)} for worker, finding in found])
@@ -102,4 +101,4 @@ def check(runner: str | None, as_json: bool) -> None:
             if each.fix and not each.ok:
                 warn(f"{worker}, {each.need}: {each.fix}")
     if any(each.required and not each.ok for _, each in found):
-        raise SystemExit(1)
+        sys.exit(1)

@@ -42,7 +42,6 @@ def command(
       > make the failing test pass
       $e | changes | .export
     """
-
     from hutch.shell.commands import Exit
     from hutch.shell.interpreter import Interpreter
     from hutch.shell.session import Session

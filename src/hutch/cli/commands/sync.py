@@ -1,3 +1,5 @@
+import sys
+
 import click
 
 from hutch.cli.arguments import explanation_option, json_option, optional_env_argument
@@ -30,4 +32,4 @@ def command(env: str | None, ref: str | None, explanation: str, as_json: bool) -
         for note in step.notes:
             warn(note)
     if any(step.details["conflicts"] for step in steps):
-        raise SystemExit(1)
+        sys.exit(1)

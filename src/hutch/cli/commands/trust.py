@@ -1,3 +1,5 @@
+import sys
+
 import click
 
 from hutch.cli.arguments import current_project, json_option
@@ -27,7 +29,7 @@ def command(yes: bool, revoke: bool, as_json: bool) -> None:
     elif as_json:
         print_json(report := review.report(accept=yes))
         if not report.trusted:
-            raise SystemExit(1)
+            sys.exit(1)
     else:
         _ask_about_config(review, yes)
         _ask_about_pulled(review, yes)

@@ -46,7 +46,6 @@ def command(
     is already finished, blocked or over budget is reported at once. With no ENV, it waits for any
     environment.
     """
-
     project = current_project()
     known = [summary.id for summary in project.list()]
     ids = {pick_name(name, known) for name in envs} or set(known)

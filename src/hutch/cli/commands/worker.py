@@ -19,7 +19,6 @@ def status(as_json: bool) -> None:
 
     It starts neither of them.
     """
-
     found, link = daemon_status()
     if as_json:
         print_json({"pid": None, **(asdict(found) if found else {}), "link_pid": link})
@@ -43,7 +42,6 @@ def stop(runner: str) -> None:
 
     Environments keep their files, and their processes end.
     """
-
     if runner == "local":
         stopped = stop_daemons()
         inform("Stopped the worker." if stopped else "The worker was not running.")

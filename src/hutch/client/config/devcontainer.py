@@ -41,17 +41,17 @@ class Devcontainer:
         self._unread = dict(any_table(values))
         self._folder = file.parent.relative_to(root)
         self._root = root
-        self._workdir = Config().workdir
+        self._workdir = Config().workdir  # `workspaceFolder` may itself refer to it.
 
         self._workdir = self._consume("workspaceFolder", self._substituting(_READERS["workdir"]))
         self._workdir = self._workdir or Config().workdir
-        users = [
+        container_user, remote_user = [
             self._consume(key, self._substituting(_user)) for key in ("containerUser", "remoteUser")
         ]
         found = {
             "image": self._image(),
             "workdir": self._workdir if self._workdir != Config().workdir else None,
-            "user": users[1] or users[0],
+            "user": remote_user or container_user,
             "install": [
                 line
                 for key in _CREATE_COMMANDS

@@ -105,7 +105,7 @@ class Json(Document):
 def read_document(file: Path, name: str) -> Document:
     kind = Json if file.suffix == ".json" else Toml
     if not file.is_file():
-        raise ConfigError(f"{name} is not a file", hint="Remove it, or put a file in its current.")
+        raise ConfigError(f"{name} is not a file", hint="Remove it, or put a file in its place.")
     try:
         with file.open("rb") as opened:
             data = opened.read(_MAX_BYTES + 1)

@@ -11,7 +11,7 @@ class Checkout(Protocol):
 
     @property
     def id(self) -> str:
-        """Names the repository's file of trust."""
+        """Names the file that records what the user trusts in this repository."""
 
 
 class ConfigurableProject(Protocol):

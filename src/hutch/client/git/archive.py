@@ -21,7 +21,7 @@ def archive_records(repository: Repository, env: str, tips: Tips) -> None:
     update_refs(repository, {f"{folder}/records": tips.record, f"{folder}/branch": tips.commit})
 
 
-def kept(repository: Repository) -> list[Archive]:
+def list_archives(repository: Repository) -> list[Archive]:
     """Newest first. An id that was used again is there more than once."""
     layout = "--format=%(refname:lstrip=3) %(objectname) %(committerdate:unix)"
     listed = repository.git(

@@ -21,7 +21,7 @@ def squash_message(env: str, title: str, subjects: Sequence[str]) -> str:
     return "\n\n".join(filter(None, (title, "\n".join(lines), f"Hutch-Environment: {env}")))
 
 
-def write(repository: Repository, tree: str, parents: Sequence[str], message: str) -> str:
+def write_commit(repository: Repository, tree: str, parents: Sequence[str], message: str) -> str:
     identity = repository.identity()
     fallbacks = {
         variable: value

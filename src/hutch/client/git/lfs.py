@@ -19,9 +19,10 @@ def send_objects(
     repository: Repository, connection: Connection, digests: Mapping[bytes, str], progress: Progress
 ) -> None:
     """Send those that this machine has, and download none. `digests` is keyed by path."""
+    paths = {digest: path for path, digest in digests.items()}  # Each object is sent once.
     absent = [
         path
-        for digest, path in {digest: path for path, digest in digests.items()}.items()
+        for digest, path in paths.items()
         if not _send_object(repository, connection, path, digest)
     ]
     if absent:
@@ -49,10 +50,9 @@ def fetch_objects(repository: Repository, connection: Connection, digests: Itera
 
 def _send_object(repository: Repository, connection: Connection, path: bytes, digest: str) -> bool:
     source = _object_path(repository, digest)
-    if (
-        not source.exists()
-        and not (source := _object_path(repository_holding(repository, path), digest)).exists()
-    ):
+    if not source.exists():
+        source = _object_path(repository_holding(repository, path), digest)
+    if not source.exists():
         return False
     with connection.open(SendLargeFile(project=repository.id, digest=digest)) as call:
         with source.open("rb") as file, call.writer() as sink:

@@ -10,9 +10,16 @@ from typing import NoReturn
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hutch.client.git import commit as committing
 from hutch.client.git import conflict_markers
 from hutch.client.git.command import git_error
+from hutch.client.git.commit import (
+    advance_head,
+    run_commit_hooks,
+    run_post_merge_hook,
+    squash_message,
+    write_commit,
+)
+from hutch.client.git.fetched_branch import FetchedBranch
 from hutch.client.git.refs import branch_ref
 from hutch.client.git.repository import Repository
 from hutch.client.git.trees import (
@@ -24,7 +31,6 @@ from hutch.client.git.trees import (
     tree_of,
     with_entries,
 )
-from hutch.client.git.work import Work
 from hutch.client.git.working_tree import Checkout, check_untracked, read_checkout, update_checkout
 from hutch.core.records import FileChange, Step
 from hutch.core.text import one_line, path_text
@@ -41,7 +47,7 @@ class Taken(Struct, frozen=True):
 
 
 def merge(
-    branch: Work,
+    branch: FetchedBranch,
     *,
     title: str,
     steps: Iterable[Step],
@@ -65,7 +71,9 @@ def merge(
         return _noting_markers(_merge(branch, message, squash=squash, hooks=hooks), marked)
 
 
-def apply(branch: Work, paths: Collection[str] | None, *, title: str, hooks: bool) -> Taken:
+def apply(
+    branch: FetchedBranch, paths: Collection[str] | None, *, title: str, hooks: bool
+) -> Taken:
     """Write and stage the branch's changes to `paths`, or all of them, without a commit."""
     repository = branch.repository
     with repository.locked("checkout"):
@@ -75,7 +83,7 @@ def apply(branch: Work, paths: Collection[str] | None, *, title: str, hooks: boo
     )
 
 
-def _merge(branch: Work, message: str, *, squash: bool, hooks: bool) -> Taken:
+def _merge(branch: FetchedBranch, message: str, *, squash: bool, hooks: bool) -> Taken:
     repository = branch.repository
     with read_checkout(branch) as checkout:
         base = branch.base_for(checkout.head)
@@ -88,29 +96,31 @@ def _merge(branch: Work, message: str, *, squash: bool, hooks: bool) -> Taken:
         if result.conflicts:
             _stop_at_merge_conflict(branch, checkout, result, message, hooks)
         index, files = (
-            merge_trees(repository, checkout.head, t, result.tree)
-            for t in (checkout.staged, checkout.files)
+            merge_trees(repository, checkout.head, ours, result.tree)
+            for ours in (checkout.staged, checkout.files)
         )
         if index.conflicts or files.conflicts:
             raise _overlap_error(branch, {*index.conflicts, *files.conflicts})
         check_untracked(branch, checkout.files, files.tree)
         parents = [each for each in (branch.head, None if squash else branch.tip) if each]
         # Commit before any file changes, in case signing fails, unless hooks must see the files.
-        commit = None if hooks else committing.write(repository, result.tree, parents, message)
+        commit = None if hooks else write_commit(repository, result.tree, parents, message)
         update_checkout(repository, checkout, index.tree, files.tree)
         branch.record_applied(branch.tree, is_clean=True)
         if commit is None:
-            tree, message = committing.run_commit_hooks(
+            tree, message = run_commit_hooks(
                 repository, result.tree, parents, message, squash=squash
             )
-            commit = committing.write(repository, tree, parents, message)
-        committing.advance_head(repository, branch.head, commit, f"hutch merge {branch.env}")
+            commit = write_commit(repository, tree, parents, message)
+        advance_head(repository, branch.head, commit, f"hutch merge {branch.env}")
         if hooks:
-            committing.run_post_merge_hook(repository, squash=squash)
+            run_post_merge_hook(repository, squash=squash)
     return Taken(_file_changes(repository, checkout.head, result.tree), commit)
 
 
-def _apply(branch: Work, paths: Collection[str] | None, message: str, *, hooks: bool) -> Taken:
+def _apply(
+    branch: FetchedBranch, paths: Collection[str] | None, message: str, *, hooks: bool
+) -> Taken:
     repository = branch.repository
     with read_checkout(branch) as checkout:
         base, wanted = branch.base_for(checkout.files), branch.tree
@@ -134,7 +144,7 @@ def _apply(branch: Work, paths: Collection[str] | None, message: str, *, hooks: 
         if (staged, files.tree) == (checkout.staged, checkout.files):
             return Taken()
         if hooks:
-            committing.run_post_merge_hook(repository, squash=True)
+            run_post_merge_hook(repository, squash=True)
     note = (
         f"Not staged, since they build on uncommitted edits of yours: {path_list(index.conflicts)}"
     )
@@ -142,7 +152,7 @@ def _apply(branch: Work, paths: Collection[str] | None, message: str, *, hooks: 
 
 
 def _stop_at_merge_conflict(
-    branch: Work, checkout: Checkout, result: MergedTree, message: str, hooks: bool
+    branch: FetchedBranch, checkout: Checkout, result: MergedTree, message: str, hooks: bool
 ) -> NoReturn:
     """Let `git merge` run into the conflict, so that the user resolves it as they would any."""
     repository = branch.repository
@@ -170,7 +180,12 @@ def _stop_at_merge_conflict(
 
 
 def _stop_at_squash_conflict(
-    branch: Work, checkout: Checkout, base: str, wanted: str, result: MergedTree, message: str
+    branch: FetchedBranch,
+    checkout: Checkout,
+    base: str,
+    wanted: str,
+    result: MergedTree,
+    message: str,
 ) -> NoReturn:
     """The same for a squash or an apply, by way of `git cherry-pick`."""
     repository = branch.repository
@@ -204,7 +219,7 @@ def _overlapping_edits(repository: Repository, checkout: Checkout, result: Merge
     return edits & {*differences(repository, checkout.staged, result.tree), *result.conflicts}
 
 
-def _overlap_error(branch: Work, paths: Collection[str]) -> Conflict:
+def _overlap_error(branch: FetchedBranch, paths: Collection[str]) -> Conflict:
     hint = "Nothing was changed. Commit them or run `git stash -u`, then try again."
     if branch.includes_uncommitted:
         hint = f"Nothing was changed. Commit them first, or try `hutch apply {branch.env}`."
@@ -218,11 +233,11 @@ def _file_changes(repository: Repository, old: str, new: str) -> list[FileChange
     return [FileChange(path_text(path), each.kind) for path, each in changed.items()]
 
 
-def _squash_message(branch: Work, title: str) -> str:
+def _squash_message(branch: FetchedBranch, title: str) -> str:
     known = [f"^{commit}" for commit in (branch.base.start, branch.merge_base) if commit]
     listing = ("rev-list", "--reverse", "--first-parent", "--no-merges", "--no-commit-header")
     subjects = branch.repository.git(*listing, "--format=%s", branch.tip, *known, "--")
-    return committing.squash_message(branch.env, title, subjects.split("\n"))
+    return squash_message(branch.env, title, subjects.split("\n"))
 
 
 def _noting_markers(result: Taken, marked: list[str]) -> Taken:

@@ -36,7 +36,7 @@ def _send(repository: Repository, connection: Connection, lost: LostObjects) -> 
     if not wanted:
         return
     shallow = [f"--shallow {commit}" for commit in _present(repository, lost.shallow)]
-    with packs.packed(repository, [*shallow, *wanted]) as pack:
+    with packs.build_pack(repository, [*shallow, *wanted]) as pack:
         request = ReturnObjects(project=lost.project, shelf=lost.shelf, index_size=pack.index_size)
         with connection.open(request) as call:
             for chunk in pack.chunks:

@@ -33,7 +33,7 @@ class HistoryDepth(NamedTuple):
 
 
 @contextmanager
-def packed(repository: Repository, revisions: Iterable[str]) -> Iterator[Pack]:
+def build_pack(repository: Repository, revisions: Iterable[str]) -> Iterator[Pack]:
     # Deltas that the repository has are reused; looking for new ones is not worth the time.
     options = ("--revs", "--delta-base-offset", "--window=0", "--compression=1", "-q")
     settings = ("-c", "pack.packSizeLimit=0", "-c", "core.fsync=none")
@@ -52,7 +52,7 @@ def send_pack(
     source: Repository, connection: Connection, request: SendPack, revisions: Iterable[str]
 ) -> None:
     with (
-        packed(source, revisions) as pack,
+        build_pack(source, revisions) as pack,
         connection.open(replace(request, index_size=pack.index_size)) as call,
     ):
         for chunk in pack.chunks:

@@ -12,7 +12,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from hutch.client.git.command import GitFailed as GitFailed
 from hutch.client.git.command import git_error, run_git, start_git
 from hutch.core.config import Files
 from hutch.core.environments import Base, Identity
@@ -78,10 +77,8 @@ class Repository:
             yield
 
     def save_id(self) -> None:
-        path, text = (
-            self.common_folder / "hutch/id",
-            b"\n".join((self.id.encode(), *self._inode_and_path)),
-        )
+        path = self.common_folder / "hutch/id"
+        text = b"\n".join((self.id.encode(), *self._inode_and_path))
         if not path.exists() or path.read_bytes() != text:
             write_atomically(path, text, parents=True)
 
@@ -192,9 +189,6 @@ class Repository:
         )
         return self.git("hash-object", "-w", "-t", "commit", "--stdin", input=os.fsencode(text))
 
-    note = internal_commit
-    names = fields
-
     def uncommitted(self) -> list[str]:
         """The lines of `git status --porcelain`."""
         status = ("-c", "core.quotePath=false", "status", "--porcelain", "--untracked-files=normal")
@@ -214,14 +208,10 @@ class Repository:
 
 
 def _discovery_error(location: Path, stderr: str) -> Error:
-    if (
-        not any(
-            (folder / name).exists()
-            for folder in (location, *location.parents)
-            for name in (".git", "HEAD")
-        )
-        or "not a git repository" in stderr
-    ):
+    # Git's message may be in the user's language, so the folders are checked too.
+    folders = (location, *location.parents)
+    has_git_folder = any((each / name).exists() for each in folders for name in (".git", "HEAD"))
+    if not has_git_folder or "not a git repository" in stderr:
         return NotFound(f"{location} is not in a git repository; go to one, or run `git init`")
     if "work tree" in stderr:
         return NotFound(

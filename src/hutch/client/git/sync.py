@@ -1,6 +1,7 @@
 """Merging the user's newer commits into an environment's branch."""
 
 from hutch.client.git import branches
+from hutch.client.git.fetched_branch import FetchedBranch
 from hutch.client.git.refs import branch_ref
 from hutch.client.git.repository import Repository
 from hutch.client.git.trees import (
@@ -11,7 +12,6 @@ from hutch.client.git.trees import (
     tree_of,
     with_entries,
 )
-from hutch.client.git.work import Work
 from hutch.core.environments import Base
 
 
@@ -22,7 +22,7 @@ def default_refs(repository: Repository, env: str, base: Base) -> list[str]:
     return list(dict.fromkeys([*checkouts, origin or "HEAD"]))
 
 
-def merge_user_commit(branch: Work, ref: str) -> MergedTree:
+def merge_user_commit(branch: FetchedBranch, ref: str) -> MergedTree:
     """The branch's tree, with the user's commit merged in. `ref` is that commit's name."""
     repository = branch.repository
     assert branch.head
@@ -39,7 +39,7 @@ def merge_user_commit(branch: Work, ref: str) -> MergedTree:
     return merge_trees(repository, base, branch.tree, theirs)
 
 
-def _without_uncommitted(branch: Work, base: str) -> str:
+def _without_uncommitted(branch: FetchedBranch, base: str) -> str:
     """Files that the user has not committed since go back to their committed version."""
     repository = branch.repository
     assert branch.merge_base and branch.head

@@ -94,6 +94,7 @@ def fetch(
     refs = branch_ref(env_id), records_ref(env_id)
     with _fetch_lock(repository, env_id):
         known = repository.refs(*refs)
+        # The second try sends the base too, in case git has pruned it here.
         for has_bases in (True, False):
             request = FetchPack(
                 project=repository.id,
@@ -120,8 +121,7 @@ def fetch(
     return tips
 
 
-def drop(repository: Repository, env_id: str) -> None:
-    """Remove an environment's refs."""
+def delete_refs(repository: Repository, env_id: str) -> None:
     refs = branch_ref(env_id), records_ref(env_id), applied_ref(env_id)
     with _fetch_lock(repository, env_id):
         update_refs(repository, dict.fromkeys(refs))

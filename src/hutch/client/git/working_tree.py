@@ -8,10 +8,10 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
+from hutch.client.git.fetched_branch import FetchedBranch
 from hutch.client.git.repository import Repository
 from hutch.client.git.snapshots import snapshot, temporary_index
 from hutch.client.git.trees import SUBMODULE_MODE, differences, path_list, tree_of
-from hutch.client.git.work import Work
 from hutch.errors import Conflict
 
 _IN_PROGRESS = {
@@ -34,7 +34,7 @@ class Checkout(NamedTuple):
 
 
 @contextmanager
-def read_checkout(branch: Work) -> Iterator[Checkout]:
+def read_checkout(branch: FetchedBranch) -> Iterator[Checkout]:
     """Raises if git is in the middle of another operation."""
     repository = branch.repository
     for name, operation in _IN_PROGRESS.items():
@@ -68,7 +68,7 @@ def update_checkout(repository: Repository, checkout: Checkout, index: str, file
         repository.run("sparse-checkout", "reapply", check=False)
 
 
-def check_untracked(branch: Work, old: str, new: str) -> None:
+def check_untracked(branch: FetchedBranch, old: str, new: str) -> None:
     """Git overwrites ignored files silently, and the branch can change what is ignored."""
     root, changed = branch.repository.root, differences(branch.repository, old, new)
     deleted = {path.casefold() for path, each in changed.items() if each.new is None}

@@ -3,13 +3,12 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
-from hutch.client.host.secret_sources import SecretSources, read_sources
+from hutch.client.host.secret_sources import SecretSources
 from hutch.client.host.secrets import resolve, resolve_database
-from hutch.client.host.settings import survey
+from hutch.client.host.settings import read_host_settings
 from hutch.core.network.certificates import merge_bundles
 from hutch.core.runner_names import LOCAL
 from hutch.core.sql.urls import parse_database_url
@@ -17,19 +16,10 @@ from hutch.core.streams import Progress
 from hutch.errors import ConfigError
 from hutch.wire.messages.network import Access
 
-if TYPE_CHECKING:
-    from hutch.client.connection.environment import EnvironmentConnection
-
-read_grant = read_sources
-
-
-def inherit_grant(fork: "EnvironmentConnection", parent: "EnvironmentConnection") -> None:
-    fork.save_secret_sources(parent.secret_sources())
-
 
 def resolve_access(sources: SecretSources, home: Path, root: Path, progress: Progress) -> Access:
     """Look up the secrets' values and this machine's settings. Relative paths start at `root`."""
-    access = survey(home, is_local=sources.runner == LOCAL, progress=progress)
+    access = read_host_settings(home, is_local=sources.runner == LOCAL, progress=progress)
     if not (sources.secrets or sources.databases):
         return access
     databases = {name: resolve_database(name, url, root) for name, url in sources.databases.items()}

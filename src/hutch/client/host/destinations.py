@@ -1,4 +1,4 @@
-"""Holding connections that the user's machine makes for an agent to its network rules."""
+"""Applying an agent's network rules to connections that the user's machine makes for it."""
 
 import socket
 

@@ -11,6 +11,7 @@ import msgspec
 
 from hutch.core.config import Config
 from hutch.core.names import check_name
+from hutch.util.files import write_atomically
 
 
 class SecretSources(msgspec.Struct, frozen=True, kw_only=True):
@@ -48,7 +49,7 @@ def write_sources(home: Path, project: str, env: str, sources: SecretSources | N
         path.unlink(missing_ok=True)
         return
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    path.write_bytes(msgspec.json.encode(sources))
+    write_atomically(path, msgspec.json.encode(sources))
 
 
 def _path(home: Path, project: str, env: str) -> Path:

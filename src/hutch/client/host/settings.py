@@ -12,7 +12,9 @@ from hutch.core.streams import Progress
 from hutch.wire.messages.network import Access, Surroundings
 
 
-def survey(home: Path, *, is_local: bool, progress: Progress = lambda line: None) -> Access:
+def read_host_settings(
+    home: Path, *, is_local: bool, progress: Progress = lambda line: None
+) -> Access:
     """Everything but secrets. What is on this machine's loopback serves the local runner only."""
     found = cached_mirrors(home, progress)
     mirrors: dict[tuple[str, int], None] = {}
@@ -33,7 +35,7 @@ def survey(home: Path, *, is_local: bool, progress: Progress = lambda line: None
         name: " ".join(filter(None, map(add_mirror, urls.split())))
         for name, urls in found.pip.items()
     }
-    # pip takes plain HTTP from localhost, which has another name inside.
+    # pip accepts plain HTTP from localhost only, and this machine has another name inside.
     trusted = [*found.trusted_hosts, *([MACHINE] if MACHINE in str(variables) else [])]
     variables["PIP_TRUSTED_HOST"] = " ".join(trusted)
     variables["UV_INDEX_URL"] = variables.get("PIP_INDEX_URL", "")

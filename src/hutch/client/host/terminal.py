@@ -121,7 +121,7 @@ def _forward(call: Call[Step], events: int) -> None:
 
 
 def _read_keys(call: Call[Step]) -> bytes:
-    """Input that cannot be read hangs up, or the command would wait for it for ever."""
+    """Cancels the command if the input cannot be read, since it would wait for ever."""
     try:
         return os.read(_STDIN, 65536)
     except OSError:

@@ -105,7 +105,8 @@ def _write_layout(env: EnvironmentConnection, folder: Path) -> None:
 
 
 def _add_blob(folder: Path, kind: str, chunks: Iterable[bytes]) -> dict[str, Any]:
-    hasher, temporary = hashlib.sha256(), folder / "draft"
+    # A blob's name is its digest, which is known only once it is written.
+    hasher, temporary = hashlib.sha256(), folder / "blob.partial"
     with temporary.open("wb") as file:
         for chunk in chunks:
             hasher.update(chunk)

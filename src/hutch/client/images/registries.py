@@ -49,7 +49,7 @@ class _LayerUploader:
     """Uploads each layer as soon as skopeo has it, so an interrupted pull need not repeat it."""
 
     def __init__(self, upload: ImageUpload, manifest: Manifest, folder: Path) -> None:
-        self._delivery = upload
+        self._upload = upload
         self._folder = folder
         self._layout = Layout(folder)
         sizes = {layer.digest: layer.size for layer in manifest.layers}
@@ -65,7 +65,7 @@ class _LayerUploader:
     def __enter__(self) -> Self:
         if self._wanted:
             size = size_text(sum(self._wanted.values()))
-            self._delivery.progress(f"Fetching {counted(len(self._wanted), 'layer')}, {size}")
+            self._upload.progress(f"Fetching {counted(len(self._wanted), 'layer')}, {size}")
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -84,11 +84,11 @@ class _LayerUploader:
         if time.monotonic() > self._reported + _REPORT_SECONDS:
             self._reported = time.monotonic()
             total = size_text(sum(self._wanted.values()))
-            self._delivery.progress(f"Fetched {size_text(self._fetched())} of {total}")
+            self._upload.progress(f"Fetched {size_text(self._fetched())} of {total}")
 
     def _send(self, digest: str) -> None:
         with self._layout.open(digest) as blob:
-            self._delivery.send_layer(blob, digest)
+            self._upload.send_layer(blob, digest)
 
     def _fetched(self) -> int:
         size = sum(self._wanted[digest] for digest in self._sent)

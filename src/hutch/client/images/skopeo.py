@@ -119,33 +119,23 @@ def _error_for(stderr: str, name: RegistryName | None) -> Error:
     registry, details = f"the registry {host}".strip(), f"skopeo said: {detail}"
     # What the user chose as a name must not decide the diagnosis.
     words = re.sub(rf"\S*{re.escape(name.path)}[:@/]\S*|\S*/{re.escape(name.path)}", "", detail)
-    for pattern, kind, message, hint in (
-        ("(?i)digest did not match", Damaged, f"{registry} sent damaged data", "Try again."),
-        (
-            "manifest unknown|name unknown|404 ",
-            NotFound,
-            f"{registry} has no such image",
-            _CHECK_NAME,
-        ),
-        ("invalid username|unauthorized|authentication req|denied|40[13] ", Refused, "", ""),
-        (
-            "toomanyrequests|too many req",
-            Unavailable,
-            f"{registry} limits pulls",
-            "Log in, or wait.",
-        ),
-        (
-            "x509|certificate|HTTPS client",
-            Unavailable,
-            f"{registry} has no valid TLS",
-            _ADD_AUTHORITY,
-        ),
-        (_UNREACHABLE, Unavailable, f"{registry} cannot be reached", "Check the network."),
-    ):
-        if re.search(pattern, words):
-            if kind is Refused:
-                message, hint = _login_failure(registry, host, "invalid username" in words)
-            return kind(message, hint=f"{hint}\n{details}")
+
+    def error(kind: type[Error], message: str, hint: str) -> Error:
+        return kind(message, hint=f"{hint}\n{details}")
+
+    if re.search("(?i)digest did not match", words):
+        return error(Damaged, f"{registry} sent damaged data", "Try again.")
+    if re.search("manifest unknown|name unknown|404 ", words):
+        return error(NotFound, f"{registry} has no such image", "Check the name and the tag.")
+    if re.search("invalid username|unauthorized|authentication req|denied|40[13] ", words):
+        return error(Refused, *_login_failure(registry, host, "invalid username" in words))
+    if re.search("toomanyrequests|too many req", words):
+        return error(Unavailable, f"{registry} limits pulls", "Log in, or wait.")
+    if re.search("x509|certificate|HTTPS client", words):
+        hint = "Put its authority in ~/.config/containers/certs.d, or list it in registries.conf."
+        return error(Unavailable, f"{registry} has no valid TLS", hint)
+    if re.search("dial tcp|no such host|timeout|deadline|proxyconnect|EOF|reset by|pinging", words):
+        return error(Unavailable, f"{registry} cannot be reached", "Check the network.")
     return Unavailable(f"{registry} failed", hint=details)
 
 
@@ -154,8 +144,3 @@ def _login_failure(registry: str, host: str, was_tried: bool) -> tuple[str, str]
     if was_tried:
         return f"{registry} refused the login", hint
     return f"{registry} wants a login that may use it", f"{hint} Some say this of a missing image."
-
-
-_CHECK_NAME = "Check the name and the tag."
-_ADD_AUTHORITY = "Put its authority in ~/.config/containers/certs.d, or list it in registries.conf."
-_UNREACHABLE = "dial tcp|no such host|timeout|deadline|proxyconnect|EOF|reset by|pinging"

@@ -134,7 +134,7 @@ class Follower:
         repository = self._repository(project)
         latest = changes[-1][1]
         if latest is None:
-            transfer.drop(repository, env)
+            transfer.delete_refs(repository, env)
         elif key in self._unfetched or any(_moves(*change) for change in changes):
             self._unfetched.add(key)
             self._attempt(self._fetch, repository, key)

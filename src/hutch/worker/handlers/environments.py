@@ -1,7 +1,7 @@
 import time
 
 from hutch.core.environments import Details, Summary
-from hutch.core.notices import news_of
+from hutch.core.notices import notice_text
 from hutch.core.records import Step
 from hutch.wire.channel import Channel
 from hutch.wire.messages.environments import (
@@ -97,7 +97,7 @@ def take_news(worker: Worker, request: TakeNews, channel: Channel) -> list[str]:
     with env.lock:
         numbers, env.news = env.news, []
         env.amend(told=env.state.step)
-    return [news_of(env.history.read_step(env.state.record, n)) for n in numbers[-_MOST_NEWS:]]
+    return [notice_text(env.history.read_step(env.state.record, n)) for n in numbers[-_MOST_NEWS:]]
 
 
 @handles(Attend)

@@ -25,7 +25,7 @@ class _Applied(NamedTuple):
     is_clean: bool
 
 
-class Work:
+class FetchedBranch:
     """The branch at `tip`, compared with the user's `head`, which is None before any commit."""
 
     def __init__(
@@ -34,9 +34,11 @@ class Work:
         self.repository = repository
         self.env, self.base, self.tip, self.head = env, base, tip, head
 
-    def against_head(self) -> "Work":
+    def against_head(self) -> "FetchedBranch":
         """The same branch, compared with the commit that is checked out now."""
-        return Work(self.repository, self.env, self.base, self.tip, self.repository.resolve("HEAD"))
+        return FetchedBranch(
+            self.repository, self.env, self.base, self.tip, self.repository.resolve("HEAD")
+        )
 
     @cached_property
     def tree(self) -> str:
