@@ -293,3 +293,17 @@ def test_a_devcontainer_makes_a_working_environment(repo, cli, busybox_tar):
     assert "not supported, and left out: runArgs" in created.stderr
     ran = cli("exec", created.stdout.strip(), "--", "cat", "made")
     assert ran.stdout == "nobody /workspaces/app fallback\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        (OWN, '# A\nimage =\xa0"debian:12"\n', "(?s)line 2: .*U.00A0 NO-BREAK SPACE"),
+        (DEV, '{\n\u200b"image": "debian:12"}', "(?s)line 2: .*U.200B ZERO WIDTH SPACE"),
+        (DEV, "\n", "it is empty"),
+        (DEV, '{"forwardPorts": [null]}', "not null\nGive it a value"),
+    ],
+)
+def test_a_mistake_that_is_hard_to_see_is_named(read, name, text, cause):
+    with pytest.raises(ConfigError, match=cause):
+        read(text, name)

@@ -22,7 +22,7 @@ def test_asking_the_package_tools_is_announced_and_done_once(tmp_path):
 def test_doctor_knows_a_git_that_cannot_merge(project, tmp_path, monkeypatch, version, is_enough):
     project.list()  # The shared worker must not start with this PATH.
     (git := tmp_path / "git").write_text(
-        f"#!/bin/sh\n[ \"$1\" = --version ] && echo git version '{version}'"
+        f"#!/bin/sh\ncase \"$*\" in *--version) echo git version '{version}'; esac"
     )
     git.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")

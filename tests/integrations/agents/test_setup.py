@@ -271,3 +271,30 @@ def test_the_command_works_from_a_subfolder(desk, cli):
     assert "Did you mean codex?" in cli("setup", "codx", check=False).stderr
     assert "Did you mean claude?" in cli("setup", "Claude Code", check=False).stderr
     assert cli("setup", check=False).returncode == 2
+
+
+@pytest.mark.parametrize("name", ["CLAUDE.md", ".mcp.json"])
+def test_a_file_in_utf_16_is_refused_and_left_alone(desk, name):
+    desk.path(name).write_text("{}\n", "utf-16")
+    before = desk.files()
+
+    with pytest.raises(Error, match=f"{name}: it is not UTF-8"):
+        desk.set_up("claude")
+    assert desk.files() == before
+
+
+def test_a_yaml_error_names_its_line(desk):
+    desk.write(SERVERS["goose"][0], GOOSE.replace("  other", "\tother"))
+
+    with pytest.raises(Error, match=r"config.yaml: line 6: found character '\\t'"):
+        desk.set_up("goose")
+
+
+def test_a_yaml_file_keeps_its_document_marker(desk):
+    desk.write(SERVERS["goose"][0], "---\nGOOSE_MODEL: m\n")
+    before = desk.files()
+
+    desk.set_up("goose")
+    desk.set_up("goose", remove=True)
+
+    assert desk.files() == before

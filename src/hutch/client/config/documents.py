@@ -3,6 +3,7 @@
 import bisect
 import re
 import tomllib
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -32,7 +33,8 @@ class Document(ABC):
             # Both parsers end their message with the position.
             message, *position = re.split(r":? \(?(?:at )?line (\d+),? column", str(error))
             line = int(position[0]) if position else self.text.rstrip().count("\n") + 1
-            raise self.error(line, message[:1].lower() + message[1:]) from None
+            message = message[:1].lower() + message[1:] if self.text.strip() else "it is empty"
+            raise self.error(line, message, self._invisible_character_hint(line)) from None
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
@@ -47,6 +49,14 @@ class Document(ABC):
         return ConfigError(
             f"{self.name}, line {line}: {message}", hint=hint or "Correct it, then try again."
         )
+
+    def _invisible_character_hint(self, line: int) -> str | None:
+        """Text from a web page often has a no-break space, which looks like any other."""
+        for character in self.text.split("\n")[line - 1]:
+            if not (character.isascii() or character.isprintable()):
+                name = f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
+                return f"The line has the invisible character {name}. Type the line again."
+        return None
 
     @abstractmethod
     def line_of(self, path: KeyPath) -> int: ...

@@ -12,7 +12,7 @@ Reader = Callable[[Any], Any]
 Table = dict[str, Any]
 KeyPath = tuple[str | int, ...]
 
-_CONTAINER_NAMES: dict[type, str] = {dict: "a table", list: "a list"}
+_TYPE_NAMES: dict[type, str] = {dict: "a table", list: "a list", type(None): "null"}
 
 # The JSON Schema uses these too, and its patterns have no flag for ignoring case.
 SIZE = r"(\d+(?:\.\d+)?)\s*(?:([KMGTkmgt])[Ii]?)?[Bb]?"
@@ -47,13 +47,14 @@ def at(*keys: str | int) -> Iterator[None]:
 
 
 def expected(wanted: str, value: object, hint: str | None = None) -> BadValue:
-    shown = _CONTAINER_NAMES.get(type(value)) or f"{value!r:.60}"
+    shown = _TYPE_NAMES.get(type(value)) or f"{value!r:.60}"
     return BadValue(f"expected {wanted}, not {shown}", hint=hint)
 
 
 def text(value: object) -> str:
     if not isinstance(value, str):
-        raise expected("text", value, "Put it in quotes.")
+        hint = "Give it a value, or leave it out." if value is None else "Put it in quotes."
+        raise expected("text", value, hint)
     if re.search("[\0\ud800-\udfff]", value):
         raise expected("text that a program can be given", value)
     return value

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import tomlkit
 from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.util import load_yaml_guess_indent
 
 from hutch.core.text import one_line
@@ -33,6 +33,8 @@ def parse(path: Path, text: str) -> Document:
         contents = document.value()
     except json.JSONDecodeError as error:
         raise cannot_change(path, f"line {error.lineno}: {error.msg}") from None
+    except MarkedYAMLError as error:
+        raise cannot_change(path, f"line {error.problem_mark.line + 1}: {error.problem}") from None
     except (ValueError, YAMLError, tomlkit.exceptions.TOMLKitError, RecursionError) as error:
         raise cannot_change(path, one_line(str(error))) from None
     if not isinstance(contents, dict):
@@ -94,6 +96,7 @@ class _Yaml(_RoundTripDocument):
         if self.root is None:
             self.root = {}
             return
+        self._yaml.explicit_start = text.startswith("---")
         _, indent, offset = load_yaml_guess_indent(text)
         margins = (len(line) - len(line.lstrip()) for line in text.splitlines() if ":" in line)
         mapping = next(filter(None, margins), 2)

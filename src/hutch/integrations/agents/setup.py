@@ -160,6 +160,8 @@ class _TextFile:
         if path.exists() and (not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES):
             raise cannot_change(path, "it is not a file of settings")
         data = path.read_bytes() if path.exists() else b""
+        if b"\0" in data:  # Windows PowerShell's `>` writes UTF-16, which an edit would corrupt.
+            raise cannot_change(path, "it is not UTF-8 text")
         self._encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
         self._newline = "\r\n" if data.count(b"\r\n") == data.count(b"\n") > 0 else "\n"
         text = data.decode(self._encoding, "surrogateescape").replace(self._newline, "\n")
