@@ -127,6 +127,28 @@ def test_a_step_with_more_files_than_a_record_holds_says_so(env):
     assert [(each.step, each.what) for each in env.why(unlisted).steps] == [(1, "added")]
 
 
+@pytest.mark.parametrize("folder", ["", "/many/"])
+def test_a_path_is_found_beyond_the_files_that_a_record_lists(env, cli, folder):
+    env.run(f"mkdir -p {folder}.; cd {folder}.; seq {MOST_LISTED + 50} | xargs touch; touch zz")
+    record = env.step(1)
+    listed = {each.path for each in (*record.files, *record.other_files)}
+    names = (f"{folder}{name}" for name in ("zz", *range(1, MOST_LISTED + 51)))
+    unlisted = next(name for name in names if name not in listed)
+
+    def shown(path):
+        return [each["step"] for each in cli("log", env.id, "--json", "--path", path).json()]
+
+    assert shown(f"{folder}zz") == shown(unlisted) == [1]
+    assert shown(f"{folder}never-written") == []
+
+
+@pytest.mark.parametrize("script", ["seq 5000", "seq 4999; printf 5000"])
+def test_the_lines_that_are_not_shown_are_all_counted(env, cli, script):
+    env.run(script)
+
+    assert "| [4,994 more lines]\n     | 4995\n" in cli("log", env.id).stdout
+
+
 @pytest.mark.parametrize("full", [False, True])
 def test_no_field_of_a_record_reaches_the_terminal(full):
     hostile = step(

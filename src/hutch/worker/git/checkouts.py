@@ -117,9 +117,8 @@ class Checkouts:
             else:
                 paths += (each + b"\0" for each, _ in self._store.trees.files(path, after))
         if paths:
-            self._git(
-                workspace, index, "checkout-index", "-u", "-z", "--stdin", input=b"".join(paths)
-            )
+            checkout = ("checkout-index", "-u", "-z", "--stdin")
+            self._git(workspace, index, *checkout, input=b"".join(paths))
 
     def _write_files(
         self,
@@ -193,10 +192,8 @@ class Checkouts:
     def _git(self, workspace: Path, index: Path, *args: str, input: bytes = b"") -> None:
         settings = ["-c", "checkout.workers=0"]
         if self._store.large_files.folder.exists():
-            settings += [
-                "-c",
-                f"filter.lfs.smudge={smudge_filter(str(self._store.large_files.folder))}",
-            ]
+            smudge = smudge_filter(str(self._store.large_files.folder))
+            settings += ["-c", f"filter.lfs.smudge={smudge}"]
         variables = {
             "GIT_WORK_TREE": str(workspace),
             "GIT_INDEX_FILE": str(index),

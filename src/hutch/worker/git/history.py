@@ -174,14 +174,9 @@ class History:
         """Whether a commit can be read, with all that it adds to its first parent."""
         try:
             parents = self._objects.parents_of(commit)
-            parent = [
-                self._objects.tree_of(each) for each in parents[:1] if self._objects.has(each)
-            ]
-            changed = (
-                self._trees.changed_files(parent[0], self._objects.tree_of(commit))
-                if parent
-                else ()
-            )
+            if not (parents and self._objects.has(parents[0])):
+                return True
+            changed = self._trees.changed_files(*map(self._objects.tree_of, (parents[0], commit)))
             return all(
                 self._objects.has(new.oid) for _, _, new in changed if new and new.mode != SUBMODULE
             )

@@ -43,6 +43,7 @@ class LargeFiles:
     def add(self, chunks: Iterable[bytes], expected: str | None = None) -> bytes:
         """Store a file's contents, and return its pointer."""
         self.folder.mkdir(exist_ok=True)
+        # Not `replacing`: the final name comes from the contents.
         temporary, digest = self.folder / f"draft-{os.urandom(8).hex()}", hashlib.sha256()
         try:
             with temporary.open("wb") as file:
