@@ -19,8 +19,6 @@ IN_SUBMODULE = "inside the submodule "
 """One reason that such a note can give."""
 
 STEP_FILE = "step.json"
-UNREADABLE = "unreadable"
-"""The kind of a step that stands in for a record that cannot be read."""
 
 
 class _Header(msgspec.Struct):

@@ -31,12 +31,7 @@ from hutch.records.replay.initial_state import initial_config
 from hutch.records.replay.replayer import Replayer
 from hutch.records.replay.session import discard, pinned_image
 from hutch.records.stored import StoredRecords, newest_step
-from hutch.sharing.manifest import (
-    MANIFEST_FILE,
-    Manifest,
-    decode_manifest,
-    shared_refs,
-)
+from hutch.sharing.manifest import MANIFEST_FILE, Manifest, decode_manifest, shared_refs
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
 from hutch.sharing.trust import (
     PendingTrust,

@@ -86,10 +86,8 @@ def _own_work(repository: Repository, env: str, tips: Tips) -> tuple[str, str]:
     """The user's commit that the work is based on, and its tree with the work and nothing else."""
     onto = repository.resolve(tips.base.ref) or tips.base.commit
     parent = repository.git("merge-base", onto, tips.commit, check=False) or tips.base.commit
-    work, before = (
-        FetchedBranch(repository, env, tips.base, tips.commit, parent),
-        tree_of(repository, parent),
-    )
+    work = FetchedBranch(repository, env, tips.base, tips.commit, parent)
+    before = tree_of(repository, parent)
     merged = merge_trees(repository, work.start, before, work.tree)
     if merged.conflicts:
         raise Conflict(

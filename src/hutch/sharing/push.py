@@ -9,11 +9,7 @@ from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import transfer
 from hutch.client.git.command import GitFailed
 from hutch.errors import Conflict
-from hutch.sharing.manifest import (
-    MANIFEST_FILE,
-    Manifest,
-    shared_refs,
-)
+from hutch.sharing.manifest import MANIFEST_FILE, Manifest, shared_refs
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
 from hutch.sharing.trust import require_trusted
 

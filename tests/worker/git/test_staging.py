@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from hutch.client.git.packs import packed
+from hutch.client.git.packs import build_pack
 from hutch.client.git.repository import Repository
 from hutch.core.config import Config, Files
 from hutch.core.environments import Base, Identity
@@ -43,7 +43,7 @@ class Workspace:
         self.commit = self.repo.commit()
         self.histories = Histories(folder / "history", LayerStore(folder))
         self.history = self.histories.of("project")
-        with packed(Repository.discover(self.path), ["HEAD"]) as pack:
+        with build_pack(Repository.discover(self.path), ["HEAD"]) as pack:
             self.history.store.receive("base", self.commit, *pack)
         self.seen = {}
         (folder / "before").mkdir()
@@ -171,7 +171,7 @@ def test_a_checkout_built_from_differences_equals_a_fresh_one(workspace, tmp_pat
         for _ in range(3):
             change_something(workspace.path, rng, clock)
         base = Base("main", workspace.repo.commit())
-        with packed(Repository.discover(workspace.path), ["HEAD"]) as pack:
+        with build_pack(Repository.discover(workspace.path), ["HEAD"]) as pack:
             history.store.receive("base", base.commit, *pack)
         fresh = tmp_path / f"fresh{number}"
         workspace.repo.git("worktree", "add", "--detach", str(fresh / "workdir"))
@@ -195,7 +195,7 @@ def test_a_base_that_a_power_cut_emptied_is_asked_for_again(workspace):
     held = store.holdings(workspace.commit, None)
 
     assert (held.has_commit, held.bases) == (False, [])
-    with packed(Repository.discover(workspace.path), ["HEAD"]) as pack:
+    with build_pack(Repository.discover(workspace.path), ["HEAD"]) as pack:
         store.receive("base", workspace.commit, *pack)
     assert store.holdings(workspace.commit, None).has_commit
 

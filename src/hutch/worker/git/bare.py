@@ -104,6 +104,7 @@ class Bare:
         except FileNotFoundError:
             path = self.folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
+            # Not `write_atomically`: beside the ref, fsck would take the file for a damaged ref.
             temporary = self.folder / f"ref-{os.urandom(8).hex()}"
             temporary.write_text(f"{oid}\n")
             temporary.rename(path)
@@ -115,6 +116,7 @@ class Bare:
 
     def add_pack(self, index_size: int, chunks: Iterable[bytes]) -> None:
         """Store a pack, given as its index followed by the pack itself. Not thread-safe."""
+        # Not `replacing`: the final names come from the contents.
         index, pack = self.objects / "pack/tmp_idx", self.objects / "pack/tmp_pack"
         try:
             with index.open("wb") as index_file, pack.open("w+b") as pack_file:
