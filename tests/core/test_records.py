@@ -1,7 +1,7 @@
-import json
 import pickle
 
 import pytest
+from msgspec import json
 
 from hutch.core.left_out import left_out_notes
 from hutch.core.record_format import decode_step, encode_step
@@ -12,7 +12,7 @@ from tests.support.sample_records import step
 def older(**fields):
     """A record as it was stored before `left_out` and `output_dropped` were fields."""
     required = {"step": 1, "kind": "command", "actor": "agent", "started": "2025-01-01T00:00:00Z"}
-    return decode_step(json.dumps({"format": 1, **required, **fields}).encode(), 1)
+    return decode_step(json.encode({"format": 1, **required, **fields}), 1)
 
 
 def test_values_of_a_later_release_are_kept():

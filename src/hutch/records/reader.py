@@ -32,7 +32,7 @@ class Records(ABC):
         """A step's `stdout`, `stderr` or `stdin`; empty if it has none."""
 
     @abstractmethod
-    def _as_shown(self, commit: str) -> str:
+    def _visible_tree(self, commit: str) -> str:
         """A step's commit or tree in the user's repository, with only what the caller may see."""
 
     @abstractmethod
@@ -61,7 +61,7 @@ class Records(ABC):
         if not record.commit:
             return ""
         commit, kept = commit_of(record), HeadAndTail(_LONGEST_PATCH)
-        compared = f"{commit}^", self._as_shown(commit)
+        compared = f"{commit}^", self._visible_tree(commit)
         show = ("-c", "core.quotePath=false", "diff-tree", "-p", "-M", *compared)
         with self.project.repository.start(*show) as git:
             assert git.stdout

@@ -37,7 +37,7 @@ class StoredRecords(Records):
         blob = f"{self._commit}:{folder_of(step)}/{name}"
         return self.project.repository.run("cat-file", "blob", blob, check=False).stdout
 
-    def _as_shown(self, commit: str) -> str:
+    def _visible_tree(self, commit: str) -> str:
         return commit
 
     def _with_all_files(self, step: Step) -> Step:

@@ -8,7 +8,7 @@ from hutch.records.reader import Records
 from hutch.sdk.project import Project
 
 if TYPE_CHECKING:
-    from hutch.sharing.pull import Pulled
+    from hutch.sharing.pull import PulledEnvironment
 
 
 def find_records(project: Project, name: str) -> Records:
@@ -26,12 +26,12 @@ def find_records(project: Project, name: str) -> Records:
         return StoredRecords(project, found, newest[found])
 
 
-def awaiting_trust(project: Project) -> "list[Pulled]":
+def awaiting_trust(project: Project) -> "list[PulledEnvironment]":
     """The pulled environments that the user has not trusted yet."""
-    from hutch.sharing.pull import Pulled
+    from hutch.sharing.pull import PulledEnvironment
     from hutch.sharing.trust import has_pending_trust, read_pending_trust
 
     if not has_pending_trust(project):
         return []
     found = ((env, read_pending_trust(env._connection)) for env in project.environments())
-    return [Pulled(env, pending, project.create) for env, pending in found if pending]
+    return [PulledEnvironment(env, pending, project.create) for env, pending in found if pending]

@@ -6,7 +6,7 @@ from hutch.client.config.sources import project_source
 from hutch.client.config.trust import Trust
 from hutch.sdk.project import Project
 from hutch.sdk.records import awaiting_trust
-from hutch.sharing.pull import Pulled
+from hutch.sharing.pull import PulledEnvironment
 
 
 class TrustReport(Struct, frozen=True):
@@ -38,7 +38,7 @@ class TrustReview:
     def revoke_config(self) -> None:
         self._trust.revoke()
 
-    def pulled_environments(self) -> list[Pulled]:
+    def pulled_environments(self) -> list[PulledEnvironment]:
         """Those that are not trusted yet."""
         return awaiting_trust(self._project)
 

@@ -29,7 +29,7 @@ from hutch.errors import AlreadyExists, Damaged, Error, NotFound
 from hutch.records.protocols import CreateEnvironment, EnvironmentLike
 from hutch.records.replay.initial_state import initial_config
 from hutch.records.replay.replayer import Replayer
-from hutch.records.replay.session import discard, pinned_image
+from hutch.records.replay.run import discard, pinned_image
 from hutch.records.stored import StoredRecords, newest_step
 from hutch.sharing.manifest import MANIFEST_FILE, Manifest, decode_manifest, shared_refs
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
@@ -81,7 +81,7 @@ def pull(
 
 
 @dataclass(frozen=True)
-class Pulled:
+class PulledEnvironment:
     """A pulled environment that awaits `hutch trust`."""
 
     env: EnvironmentLike

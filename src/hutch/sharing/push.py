@@ -14,7 +14,7 @@ from hutch.sharing.remotes import choose_remote, move_large_files, without_login
 from hutch.sharing.trust import require_trusted
 
 
-class Pushed(Struct, frozen=True, kw_only=True):
+class PushResult(Struct, frozen=True, kw_only=True):
     remote: str
     branch: str
     commit: str
@@ -27,7 +27,7 @@ def push(
     checkpoint: Callable[[], str] | None,
     force: bool,
     hooks: bool,
-) -> Pushed:
+) -> PushResult:
     """`checkpoint` uploads the file system as an image, and returns the image's name."""
     require_trusted(env)
     repository = env.project.repository
@@ -76,7 +76,7 @@ def push(
             f"git: {(done.stderr + done.stdout).decode(errors='replace').strip()}",
             hint="Check that `git push` works with this remote.",
         )
-    return Pushed(
+    return PushResult(
         remote=without_login(remote),
         branch=branch.removeprefix("refs/heads/"),
         commit=tips.commit,

@@ -12,8 +12,8 @@ from hutch.cli.output import warn
 from hutch.core.names import split_step
 from hutch.core.records import Step, StepKind
 from hutch.core.text import printable_json
+from hutch.records.filters import StepFilter
 from hutch.records.reader import Records
-from hutch.records.selection import Selection
 from hutch.records.text import render_step
 from hutch.sdk.environment import Environment
 from hutch.sdk.records import find_records
@@ -72,14 +72,14 @@ def command(
     if follow and (last, step) != (None, None):
         raise click.UsageError("--follow cannot end at a step.")
     records = _records(name)
-    selection = Selection(**conditions)
+    step_filter = StepFilter(**conditions)
     if last is not None:
         records.step(last)
-    if count is not None and selection == Selection() and isinstance(records, Environment):
+    if count is not None and step_filter == StepFilter() and isinstance(records, Environment):
         first = max(first, (records.inspect().step if last is None else last) - count + 1)
 
     def matches(step: Step) -> bool:
-        return selection.matches(step, records)
+        return step_filter.matches(step, records)
 
     def selected() -> Iterable[Step]:
         following = records if follow and isinstance(records, Environment) else None

@@ -6,7 +6,7 @@ from hutch.cli.arguments import env_argument, environment, json_option
 from hutch.cli.output import confirm, inform, print_json, warn
 from hutch.core.names import split_step
 from hutch.core.text import counted, one_line, without_escapes
-from hutch.records.replay.replayer import Repeated
+from hutch.records.replay.replayer import ReplayedStep
 
 
 @click.command("replay")
@@ -66,7 +66,7 @@ def command(
         sys.exit(1)
 
 
-def _print_step(step: Repeated) -> None:
+def _print_step(step: ReplayedStep) -> None:
     if step.how == "skipped" and not step.differences:
         return
     word = "differs" if step.differences else "same" if step.how == "ran" else step.how
@@ -78,7 +78,7 @@ def _print_step(step: Repeated) -> None:
         click.echo(" " * 13 + line)
 
 
-def _summary(first_difference: int | None, steps: list[Repeated]) -> str:
+def _summary(first_difference: int | None, steps: list[ReplayedStep]) -> str:
     if first_difference is not None:
         return f"Step {first_difference} is the first that differs."
     ran, applied = (sum(step.how == how for step in steps) for how in ("ran", "applied"))

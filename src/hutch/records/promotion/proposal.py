@@ -21,7 +21,7 @@ from hutch.records.promotion.extractor import SetupExtractor, SetupLine, Skipped
 from hutch.records.protocols import CreateEnvironment, EnvironmentLike
 from hutch.records.replay.differences import fingerprints
 from hutch.records.replay.initial_state import initial_config
-from hutch.records.replay.session import discard
+from hutch.records.replay.run import discard
 
 
 class Proof(Struct, frozen=True):

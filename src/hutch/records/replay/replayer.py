@@ -38,7 +38,7 @@ _LONGEST_WAIT = 60.0
 _MOST_DIFFERENCES = 50
 
 
-class Repeated(Struct, kw_only=True):
+class ReplayedStep(Struct, kw_only=True):
     """How one step of a replay went."""
 
     step: int
@@ -77,9 +77,9 @@ class Replayer:
         self._background: dict[str, Step] = {}
         """The copy's background commands, with the records of their start."""
 
-    def run(self) -> Iterator[Repeated]:
+    def run(self) -> Iterator[ReplayedStep]:
         for before, step in pairwise(self._log):
-            result = Repeated(step=step.step, command=summaries.headline(step))
+            result = ReplayedStep(step=step.step, command=summaries.headline(step))
             if self._background and step.argv:
                 # The agent may have given a server time to start.
                 pause = (step.started - before.started).total_seconds() - before.seconds
@@ -97,7 +97,7 @@ class Replayer:
             self._copy_steps[step.step] = self._copy._connection.inspect().step
             yield result
 
-    def _dispatch(self, step: Step, result: Repeated) -> None:
+    def _dispatch(self, step: Step, result: ReplayedStep) -> None:
         copy = self._copy.acting_as(Caller(step.actor, step.actor_name))
         explanation = f"{step.explanation} (replay of {self._source.id}@{step.step})".lstrip()
         connection, details = copy._connection, step.details
@@ -176,7 +176,7 @@ class Replayer:
                     return
 
     def _run_command(
-        self, step: Step, copy: EnvironmentLike, explanation: str, result: Repeated
+        self, step: Step, copy: EnvironmentLike, explanation: str, result: ReplayedStep
     ) -> None:
         argv, details = step.argv or [], step.details
         is_script = argv[1:] == ["-c", step.command]
@@ -211,7 +211,7 @@ class Replayer:
             result.notes += [note] if note else []
         result.output = now.output if result.differences else ""
 
-    def _end_background(self, step: Step, name: str, result: Repeated) -> None:
+    def _end_background(self, step: Step, name: str, result: ReplayedStep) -> None:
         """Stop a background command that was stopped, and wait for one that ended by itself."""
         start = self._background.pop(name)
         if step.ended_by != EndedBy.STOP:
@@ -262,7 +262,9 @@ class Replayer:
             )
         )
 
-    def _apply(self, step: Step, copy: EnvironmentLike, explanation: str, result: Repeated) -> None:
+    def _apply(
+        self, step: Step, copy: EnvironmentLike, explanation: str, result: ReplayedStep
+    ) -> None:
         result.how = "applied"
         merged: dict[str, bytes] = {}
         if self._on_other_commit:

@@ -33,12 +33,12 @@ from hutch.wire.messages.network import AllowHosts, Balance, ReadBudget, SetBudg
 if TYPE_CHECKING:
     from hutch.client.git.merge import Taken
     from hutch.records.promotion.proposal import Proposal
-    from hutch.records.replay.replayer import Repeated
-    from hutch.records.replay.session import Replay
+    from hutch.records.replay.replayer import ReplayedStep
+    from hutch.records.replay.run import Replay
     from hutch.records.why import Origin
     from hutch.sdk.changes import Changes, Paths
     from hutch.sharing.pull_requests import PullRequest
-    from hutch.sharing.push import Pushed
+    from hutch.sharing.push import PushResult
 
 
 class Environment(Handle, Records):  # type: ignore[misc, unused-ignore]
@@ -398,14 +398,14 @@ class Environment(Handle, Records):  # type: ignore[misc, unused-ignore]
         keep_going: bool = False,
         fresh: bool = False,
         confirm: Callable[[str], bool] | None = None,
-        on_step: "Callable[[Repeated], object] | None" = None,
+        on_step: "Callable[[ReplayedStep], object] | None" = None,
     ) -> "Replay":
         """Run the steps again in a clean environment, up to the first whose result differs.
 
         A step that wrote to the outside runs only if `confirm` agrees to the question that it is
         given. The new environment is thrown away, unless `keep` or `name` is given.
         """
-        from hutch.records.replay.session import replay
+        from hutch.records.replay.run import replay
         from hutch.sharing.trust import require_trusted
 
         require_trusted(self._connection)
@@ -445,7 +445,7 @@ class Environment(Handle, Records):  # type: ignore[misc, unused-ignore]
         checkpoint: str | None = None,
         force: bool = False,
         hooks: bool = False,
-    ) -> "Pushed":
+    ) -> "PushResult":
         """Send branch, records and config to a git remote, and the file system to `checkpoint`."""
         from hutch.sharing.push import push
 
@@ -584,7 +584,7 @@ class Environment(Handle, Records):  # type: ignore[misc, unused-ignore]
 
         return with_all_files(step, self._connection)
 
-    def _as_shown(self, commit: str) -> str:
+    def _visible_tree(self, commit: str) -> str:
         from hutch.sdk.fetching import without_hidden_changes
 
         return without_hidden_changes(self._connection, commit)

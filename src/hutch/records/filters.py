@@ -11,7 +11,7 @@ from hutch.records.reader import Records
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection:
+class StepFilter:
     """A step matches if it meets every condition that is given.
 
     If a list of files or hosts is cut and cannot be completed, the step matches where the missing

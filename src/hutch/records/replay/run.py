@@ -14,13 +14,13 @@ from hutch.core.records import Step
 from hutch.errors import Error
 from hutch.records.protocols import CreateEnvironment, EnvironmentLike
 from hutch.records.replay.initial_state import authorized_config, changed_tools, initial_config
-from hutch.records.replay.replayer import Confirm, Repeated, Replayer
+from hutch.records.replay.replayer import Confirm, ReplayedStep, Replayer
 
 
 class Replay(Struct, kw_only=True):
     first_difference: int | None = None
     """The first step whose status or files differ; None if the replay came out the same."""
-    steps: list[Repeated] = []
+    steps: list[ReplayedStep] = []
     notes: list[str] = []
     environment: str | None = None
     """The id of the new environment, if it was kept."""
@@ -37,7 +37,7 @@ def replay(
     keep_going: bool,
     fresh: bool,
     confirm: Confirm,
-    on_step: Callable[[Repeated], object],
+    on_step: Callable[[ReplayedStep], object],
 ) -> Replay:
     """Replay the steps of `source`, which the caller has checked to be trusted, up to `last`."""
     env = source._connection
