@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hutch.core.config import Network
 from hutch.core.network.addresses import canonical_host
 from hutch.core.network.allow_lists import locked, widened
-from hutch.core.network.policy import Place, Policy
+from hutch.core.network.policy import Policy, ResolvedAddress
 from hutch.core.network.proxies import is_exempt
 from hutch.core.network.rules import HttpRequest, parse_binding, parse_rule
 from hutch.core.records import NetworkAttempt
@@ -101,7 +101,7 @@ def test_an_exact_name_reaches_a_private_address_but_not_the_machine():
     assert not allows("wiki.example.com", 80, "169.254.169.254", **exact)
     assert allows("wiki.example.com", hosts={"wiki.example.com": "127.0.0.1"}, **exact)
     assert allows("wiki.example.com", 443, "127.0.0.1", allow=("127.0.0.1:443",))
-    assert not allows("wiki.example.com", 443, Place(PUBLIC, is_own=True))
+    assert not allows("wiki.example.com", 443, ResolvedAddress(PUBLIC, is_own=True))
 
 
 def test_a_range_does_not_cause_a_name_to_be_looked_up():
@@ -177,7 +177,7 @@ def test_a_connection_that_goes_unread_could_carry_any_request(network, host, po
     policy = Policy(network)
     if policy.refusal(host, port):
         assert policy.refusal(host, port, None, request)
-    elif not policy.judges_requests(host, port, None):
+    elif not policy.has_request_rules(host, port, None):
         assert not policy.refusal(host, port, None, request)
 
 

@@ -37,7 +37,7 @@ def test_the_users_own_settings_carry_over_without_their_logins(tmp_path, monkey
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
     monkeypatch.setenv("NPM_CONFIG_USERCONFIG", str(tmp_path / "npmrc"))
 
-    found = read_host_settings(tmp_path, is_local=True).surroundings
+    found = read_host_settings(tmp_path, is_local=True).host_settings
     assert {("localhost", 3141), ("npm.corp.test", 443), ("lab.test", 8443)} <= set(found.mirrors)
     assert found.variables["PIP_INDEX_URL"] == "http://host.hutch.internal:3141/simple"
     assert found.npm_settings == {
@@ -46,5 +46,5 @@ def test_the_users_own_settings_carry_over_without_their_logins(tmp_path, monkey
     }
     assert "word" not in next((tmp_path / "mirrors").iterdir()).read_text()
     assert (
-        "PIP_INDEX_URL" not in read_host_settings(tmp_path, is_local=False).surroundings.variables
+        "PIP_INDEX_URL" not in read_host_settings(tmp_path, is_local=False).host_settings.variables
     )

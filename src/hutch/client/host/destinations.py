@@ -4,7 +4,7 @@ import socket
 
 from hutch.core.config import Network
 from hutch.core.network.addresses import as_address, endpoint
-from hutch.core.network.policy import Place, Policy
+from hutch.core.network.policy import Policy, ResolvedAddress
 from hutch.core.network.rules import parse_host
 from hutch.errors import Refused
 
@@ -19,10 +19,10 @@ def check_destination(network: Network, host: str, port: int) -> None:
         except OSError:
             found = []  # Whoever connects reports that, or has a proxy.
         addresses = filter(None, (as_address(str(each[4][0])) for each in found))
-        places: list[Place | None] = [Place(address) for address in addresses]
-        for place in places or [None]:
-            reason = reason or policy.refusal(host, port, place)
-            if not reason and policy.judges_requests(host, port, place):
+        resolved: list[ResolvedAddress | None] = [ResolvedAddress(address) for address in addresses]
+        for each in resolved or [None]:
+            reason = reason or policy.refusal(host, port, each)
+            if not reason and policy.has_request_rules(host, port, each):
                 reason = "only some requests may go there"
     if reason:
         raise Refused(

@@ -9,7 +9,7 @@ from hutch.client.host.mirrors import cached_mirrors
 from hutch.core.network.addresses import MACHINE, canonical_host, endpoint, is_loopback
 from hutch.core.network.certificates import BUNDLE_VARIABLES, SYSTEM_BUNDLES, merge_bundles
 from hutch.core.streams import Progress
-from hutch.wire.messages.network import Access, Surroundings
+from hutch.wire.messages.network import Access, HostSettings
 
 
 def read_host_settings(
@@ -42,7 +42,7 @@ def read_host_settings(
     npm = {key: inside for key, url in found.npm.items() if (inside := add_mirror(url))}
     proxies, logins = _proxies(is_local)
     return Access(
-        surroundings=Surroundings(
+        host_settings=HostSettings(
             mirrors=tuple(mirrors),
             variables={name: value for name, value in variables.items() if value},
             npm_settings=npm,

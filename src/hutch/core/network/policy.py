@@ -14,7 +14,7 @@ DENIED = "it is denied by the rule"
 
 
 @dataclass(frozen=True)
-class Place:
+class ResolvedAddress:
     """An address that a host resolves to, and what the worker knows about it."""
 
     address: Address
@@ -50,7 +50,7 @@ class Policy:
         self,
         host: str,
         port: int | None,
-        address: Address | Place | None = None,
+        address: Address | ResolvedAddress | None = None,
         request: HttpRequest | None = None,
     ) -> str | None:
         """The reason for refusing, or None if it is allowed.
@@ -67,7 +67,7 @@ class Policy:
         self,
         host: str,
         port: int | None,
-        resolved: Place | None,
+        resolved: ResolvedAddress | None,
         request: HttpRequest | None = None,
     ) -> str | None:
         """As `refusal`, but by the deny rules alone."""
@@ -80,7 +80,7 @@ class Policy:
                 return f"{DENIED} {rule.text}"
         return None
 
-    def judges_requests(self, host: str, port: int, resolved: Place | None) -> bool:
+    def has_request_rules(self, host: str, port: int, resolved: ResolvedAddress | None) -> bool:
         """Whether the answer depends on the method or the path."""
         resolved = self._resolved(host, resolved)
         plain = (rule for rule in self.allow if not rule.is_http)
@@ -98,7 +98,7 @@ class Policy:
             return None  # An address is allowed with all the sites that it serves.
         return f"it asked for {claimed or 'an unreadable name'} on a connection to {host}"
 
-    def rules_to_allow(self, host: str, port: int, resolved: Place | None) -> list[str]:
+    def rules_to_allow(self, host: str, port: int, resolved: ResolvedAddress | None) -> list[str]:
         """The rules that would let this connection through."""
         rules = [endpoint(host, port)]
         if (
@@ -110,15 +110,21 @@ class Policy:
             rules.append(endpoint(str(resolved.address), port))
         return rules
 
-    def _resolved(self, host: str, given: Address | Place | None) -> Place | None:
+    def _resolved(
+        self, host: str, given: Address | ResolvedAddress | None
+    ) -> ResolvedAddress | None:
         given = given or self.static_address(host)
-        return given if given is None or isinstance(given, Place) else Place(given)
+        return (
+            given if given is None or isinstance(given, ResolvedAddress) else ResolvedAddress(given)
+        )
 
     def static_address(self, host: str) -> Address | None:
         """The address that is known without asking DNS."""
         return as_address(self.static_hosts.get(host, host))
 
-    def _deny_rules(self, host: str, port: int | None, resolved: Place | None) -> list[Rule]:
+    def _deny_rules(
+        self, host: str, port: int | None, resolved: ResolvedAddress | None
+    ) -> list[Rule]:
         names = [host]
         if as_address(host):
             names += [name for name, to in self.static_hosts.items() if to == host]
@@ -130,7 +136,7 @@ class Policy:
         allow: Iterable[Rule],
         host: str,
         port: int | None,
-        resolved: Place | None,
+        resolved: ResolvedAddress | None,
         request: HttpRequest | None,
     ) -> str | None:
         if self.mode == "off":
@@ -149,7 +155,9 @@ class Policy:
             return None
         return f"{resolved.address} is not on the public internet, so it needs an exact rule"
 
-    def _allows_non_public(self, rule: Rule, host: str, port: int | None, resolved: Place) -> bool:
+    def _allows_non_public(
+        self, rule: Rule, host: str, port: int | None, resolved: ResolvedAddress
+    ) -> bool:
         """Whether a rule is exact enough to reach what is not public."""
         if not rule.covers(host, port, resolved.address):
             return False

@@ -7,7 +7,7 @@ from hutch.core.records import NetworkAttempt
 from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest
 
 
-class Surroundings(Struct, frozen=True, kw_only=True):
+class HostSettings(Struct, frozen=True, kw_only=True):
     """The mirrors and proxies that the user's machine uses. Nothing in it is secret."""
 
     mirrors: tuple[tuple[str, int], ...] = ()
@@ -21,7 +21,7 @@ class Surroundings(Struct, frozen=True, kw_only=True):
 class Access(Struct, frozen=True, kw_only=True):
     """The settings and secrets that the client gives the gateway for one environment."""
 
-    surroundings: Surroundings = Surroundings()
+    host_settings: HostSettings = HostSettings()
     certificates: bytes = b""
     """The CA certificates that the user's machine trusts, as PEM."""
     secrets: dict[str, str] = {}

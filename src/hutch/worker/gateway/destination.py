@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hutch.core.network.addresses import endpoint
-from hutch.core.network.policy import Place
+from hutch.core.network.policy import ResolvedAddress
 from hutch.core.network.rules import HttpRequest
 from hutch.core.records import NetworkAttempt
 from hutch.util.http_connect import CONNECT_SECONDS, Proxy
@@ -37,7 +37,7 @@ class Destination:
         self.port = port
         self.credential = next(iter(policy.model_credentials.for_endpoint(host, port)), None)
         self.real_host = self.credential.host if self.credential else host
-        self.allowed_addresses: Sequence[Place | None] = [None]
+        self.allowed_addresses: Sequence[ResolvedAddress | None] = [None]
         """None stands for an address that only the user's proxy can resolve."""
 
     def __str__(self) -> str:

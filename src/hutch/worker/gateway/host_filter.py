@@ -3,7 +3,7 @@
 import socket
 
 from hutch.core.network.addresses import is_loopback
-from hutch.core.network.policy import DENIED, Place
+from hutch.core.network.policy import DENIED, ResolvedAddress
 from hutch.core.network.rules import HttpRequest
 from hutch.errors import OverBudget, Refused
 from hutch.worker.gateway.destination import Destination
@@ -35,7 +35,7 @@ class HostFilter:
     @property
     def has_request_rules(self) -> bool:
         rules, addresses = self._policy.network, self.destination.allowed_addresses
-        return any(rules.judges_requests(self._host, self._port, each) for each in addresses)
+        return any(rules.has_request_rules(self._host, self._port, each) for each in addresses)
 
     @property
     def has_request_budget(self) -> bool:
@@ -87,7 +87,7 @@ class HostFilter:
         self,
         reason: str,
         request: HttpRequest | None = None,
-        address: Place | None = None,
+        address: ResolvedAddress | None = None,
         *,
         final: bool = False,
     ) -> Refused:
@@ -107,7 +107,7 @@ class HostFilter:
         policy.activity.note(f"Refused {what}: {reason}. {hint or ''}".strip())
         return Refused(f"Hutch refused {what}: {reason}", hint=hint)
 
-    def _refusal(self, address: Place | None) -> str | None:
+    def _refusal(self, address: ResolvedAddress | None) -> str | None:
         """A model's endpoint needs no allow rule, but deny rules still apply to it."""
         rules = self._policy.network
         decide = rules.denial if self.destination.credential else rules.refusal

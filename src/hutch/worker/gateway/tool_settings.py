@@ -8,14 +8,16 @@ import msgspec
 
 from hutch.core.network.certificates import BUNDLE_VARIABLES
 from hutch.util.files import write_atomically
-from hutch.wire.messages.network import Access, Surroundings
+from hutch.wire.messages.network import Access, HostSettings
 from hutch.worker.gateway.trust_store import TrustStore, link_over
 
 MOUNT_POINT = "/.hutch/gateway"
 
 
 class _Stored(msgspec.Struct, frozen=True):
-    host_settings: Surroundings = msgspec.field(name="surroundings")
+    """The name `surroundings`, of the key and of its file, is part of the store's format."""
+
+    host_settings: HostSettings = msgspec.field(name="surroundings")
     needs_proxy_login: bool
 
 
@@ -45,8 +47,8 @@ class ToolSettings:
         return self._stored is not None
 
     @property
-    def host_settings(self) -> Surroundings:
-        return self._stored.host_settings if self._stored else Surroundings()
+    def host_settings(self) -> HostSettings:
+        return self._stored.host_settings if self._stored else HostSettings()
 
     @property
     def needs_proxy_login(self) -> bool:
@@ -55,7 +57,7 @@ class ToolSettings:
     def supply(self, access: Access) -> None:
         with self._lock:
             link_over(self._trust.bundle(access.certificates), self.bundle)
-            self._stored = _Stored(access.surroundings, bool(access.proxy_logins))
+            self._stored = _Stored(access.host_settings, bool(access.proxy_logins))
             write_atomically(self._path, msgspec.json.encode(self._stored))
             self._variables = None
 

@@ -15,7 +15,7 @@ from hutch.core.network.addresses import (
     is_loopback,
     scope_of,
 )
-from hutch.core.network.policy import Place
+from hutch.core.network.policy import ResolvedAddress
 from hutch.core.network.proxies import is_exempt
 from hutch.core.sql.urls import DatabaseUrl
 from hutch.util.http_connect import CONNECT_SECONDS, Proxy
@@ -71,12 +71,14 @@ class Upstream:
         until, addresses = self._cache.get(host, (0.0, []))
         return addresses if time.monotonic() < until else []
 
-    def resolve(self, host: str, port: int) -> list[Place]:
+    def resolve(self, host: str, port: int) -> list[ResolvedAddress]:
         resolved = []
         for address in self.addresses(host):
             is_own = scope_of(address) is Scope.PUBLIC and _is_own(address)
             is_internal = is_own or scope_of(address) is not Scope.PUBLIC
-            resolved.append(Place(address, is_own, is_internal and self._has_mirror(address, port)))
+            resolved.append(
+                ResolvedAddress(address, is_own, is_internal and self._has_mirror(address, port))
+            )
         return resolved
 
     def proxy_for(self, host: str, scheme: str) -> Proxy | None:
