@@ -34,7 +34,7 @@ def test_a_step_past_the_queue_is_refused_and_others_go_on(project, env):
     other = project.create()
     with ExitStack() as held:
         # Each waits for contents that never come.
-        requests = (env.request(WriteFile, path="a") for _ in range(admission.MOST_QUEUED + 1))
+        requests = (env.request(WriteFile, path="a") for _ in range(admission.MAX_QUEUED + 1))
         calls = [held.enter_context(env.connection.open(each)) for each in requests]
         (surplus,) = eventually(lambda: [call for call in calls if call.closed])
         assert refusal(surplus.result) == f"{env.id} has 1,024 steps waiting"
@@ -43,28 +43,28 @@ def test_a_step_past_the_queue_is_refused_and_others_go_on(project, env):
 
 
 def test_calls_and_environments_past_their_bounds_are_refused():
-    door = admission.Admission(lambda: 10_000)
+    limits = admission.Admission(lambda: 10_000)
     with ExitStack() as held:
 
         def enter(request):
-            return refusal(lambda: held.enter_context(door.admitted(request)))
+            return refusal(lambda: held.enter_context(limits.admit(request)))
 
         assert enter(Fork(project="p", env="e")) == "the worker holds 10,000 environments"
         assert not any(enter(INSPECT) for _ in range(8192))
         assert enter(INSPECT) == "the worker has 8,192 calls under way"
         assert enter(GetStatus()) is None
-    with door.admitted(INSPECT):
+    with limits.admit(INSPECT):
         pass
 
 
 def test_a_connection_past_the_bound_is_told(monkeypatch):
-    monkeypatch.setattr(admission, "MOST_CONNECTIONS", 1)
-    monkeypatch.setattr(admission, "_SURPLUS_SECONDS", 60)
-    door = admission.Admission(int)
+    monkeypatch.setattr(admission, "MAX_CONNECTIONS", 1)
+    monkeypatch.setattr(admission, "_REFUSED_CONNECTION_SECONDS", 60)
+    limits = admission.Admission(int)
 
     def connect():
         ours, theirs = socket.socketpair()
-        threading.Thread(target=door.serve, args=(theirs, lambda *_: []), daemon=True).start()
+        threading.Thread(target=limits.serve, args=(theirs, lambda *_: []), daemon=True).start()
         return closing(Connection(ours))
 
     def ask():
@@ -139,7 +139,7 @@ def test_hosts_and_processes_past_the_limit_of_a_record_are_counted():
 
 
 def test_a_search_that_takes_too_long_is_ended(tmp_path, monkeypatch):
-    monkeypatch.setattr(searching, "_SECONDS", 0.05)
+    monkeypatch.setattr(searching, "_TIMEOUT_SECONDS", 0.05)
     (tmp_path / "slow").write_text(f"{'a' * 18}b\n" * 200_000)
     with pytest.raises(Error, match="took more than"):
         searching._grep(Search(project="p", env="e", pattern="(a+)+$"), str(tmp_path), ".")

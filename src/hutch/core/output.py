@@ -1,6 +1,11 @@
 """Output of any length in bounded memory."""
 
 
+def dropped_marker(count: int) -> str:
+    """The line that stands where `count` bytes were cut from an output."""
+    return f"[... {count:,} bytes dropped ...]"
+
+
 class HeadAndTail:
     """Keeps the first and the last bytes of a stream, `limit` in all."""
 
@@ -22,7 +27,7 @@ class HeadAndTail:
         return self.total - len(self._head) - len(self._tail)
 
     def getvalue(self) -> bytes:
-        gap = f"\n[... {self.dropped:,} bytes dropped ...]\n".encode() if self.dropped else b""
+        gap = f"\n{dropped_marker(self.dropped)}\n".encode() if self.dropped else b""
         return bytes(self._head + gap + self._tail)
 
     def text(self) -> str:

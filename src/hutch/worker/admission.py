@@ -17,22 +17,22 @@ from hutch.wire.messages.environments import Create, Fork
 from hutch.wire.messages.worker import GetStatus, StopWorker
 from hutch.wire.server import Answer, serve
 
-MOST_CONNECTIONS = 2048
-MOST_CALLS = 8192
-MOST_QUEUED = 1024
-MOST_ENVIRONMENTS = 10_000
+MAX_CONNECTIONS = 2048
+MAX_CALLS = 8192
+MAX_QUEUED = 1024
+MAX_ENVIRONMENTS = 10_000
 
-# The ways out of a flood.
+# The user needs these to end an overload.
 _NEVER_REFUSED = (GetStatus, Stop, StopWorker)
-_SURPLUS_SECONDS = 1
-_LATER = "Nothing was done. Try again when some have ended."
+_REFUSED_CONNECTION_SECONDS = 1
+_TRY_LATER = "Nothing was done. Try again when some have ended."
 
 
 class Admission:
     def __init__(self, count_environments: Callable[[], int]) -> None:
         self._count_environments = count_environments
         self._lock = threading.Lock()
-        self._connections = threading.BoundedSemaphore(MOST_CONNECTIONS)
+        self._connections = threading.BoundedSemaphore(MAX_CONNECTIONS)
         self._calls = 0
         self._queued: Counter[tuple[str, str]] = Counter()
         self._steps = 0
@@ -46,10 +46,10 @@ class Admission:
         def refuse(envelope: Envelope, channel: Channel) -> object:
             if any(envelope.name == kind.__name__ for kind in _NEVER_REFUSED):
                 return answer(envelope, channel)
-            raise Refused(f"the worker has {MOST_CONNECTIONS:,} connections open", hint=_LATER)
+            raise Refused(f"the worker has {MAX_CONNECTIONS:,} connections open", hint=_TRY_LATER)
 
         if not self._connections.acquire(blocking=False):
-            stream.settimeout(_SURPLUS_SECONDS)
+            stream.settimeout(_REFUSED_CONNECTION_SECONDS)
             serve(stream, refuse)
             return
         try:
@@ -58,10 +58,10 @@ class Admission:
             self._connections.release()
 
     @contextmanager
-    def admitted(self, request: Request[Any]) -> Iterator[None]:
+    def admit(self, request: Request[Any]) -> Iterator[None]:
         queue = (request.project, request.env) if isinstance(request, StepRequest) else None
-        is_lasting = isinstance(request, Run) and (request.terminal or request.shared)
-        is_step = not is_lasting and (queue is not None or isinstance(request, Create))
+        is_shared = isinstance(request, Run) and (request.terminal or request.shared)
+        is_step = not is_shared and (queue is not None or isinstance(request, Create))
         with self._lock:
             if not isinstance(request, _NEVER_REFUSED):
                 self._check(request, queue)
@@ -83,12 +83,12 @@ class Admission:
                         del self._queued[queue]
 
     def _check(self, request: Request[Any], queue: tuple[str, str] | None) -> None:
-        if self._calls >= MOST_CALLS:
-            raise Refused(f"the worker has {MOST_CALLS:,} calls under way", hint=_LATER)
-        if queue and self._queued[queue] >= MOST_QUEUED:
-            raise Refused(f"{queue[1]} has {MOST_QUEUED:,} steps waiting", hint=_LATER)
-        if isinstance(request, Create | Fork) and self._count_environments() >= MOST_ENVIRONMENTS:
+        if self._calls >= MAX_CALLS:
+            raise Refused(f"the worker has {MAX_CALLS:,} calls under way", hint=_TRY_LATER)
+        if queue and self._queued[queue] >= MAX_QUEUED:
+            raise Refused(f"{queue[1]} has {MAX_QUEUED:,} steps waiting", hint=_TRY_LATER)
+        if isinstance(request, Create | Fork) and self._count_environments() >= MAX_ENVIRONMENTS:
             raise Refused(
-                f"the worker holds {MOST_ENVIRONMENTS:,} environments",
+                f"the worker holds {MAX_ENVIRONMENTS:,} environments",
                 hint="Delete some. `hutch du` lists those of all repositories.",
             )

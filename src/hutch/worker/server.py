@@ -1,4 +1,4 @@
-"""The worker's life: it answers calls, tidies up between them, and leaves when it is not needed."""
+"""A worker from start to exit: it opens the store, accepts calls, and shuts down when idle."""
 
 import faulthandler
 import gc
@@ -6,19 +6,21 @@ import logging
 import os
 import signal
 import socket
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from hutch.core.records import EndedBy
 from hutch.errors import Error, Unavailable
-from hutch.util.threads import if_free
-from hutch.worker import handlers
-from hutch.worker.environments import commands
+from hutch.util.threads import start_thread
+from hutch.wire.release import listen_as_this_release
+from hutch.worker.dispatch import Dispatcher
+from hutch.worker.environments import commands, transaction
 from hutch.worker.maintenance.recovery import open_store
-from hutch.worker.maintenance.scheduler import keep_house
-from hutch.worker.runs import interrupt_runs, pause_interrupted
+from hutch.worker.maintenance.scheduler import start_maintenance
+from hutch.worker.maintenance.stamp import Stamp, last_synced
+from hutch.worker.runs.detached import interrupt_runs, pause_interrupted
 from hutch.worker.system.cgroups import remove_leftovers
 from hutch.worker.system.parent import ParentProcess
 from hutch.worker.system.reaper import orphans
@@ -26,98 +28,93 @@ from hutch.worker.worker import Worker
 
 IDLE_SECONDS = 600
 _GRACE_SECONDS = 6
-_LEAVING_SECONDS = 45
+"""How long a stopping worker waits for callers to read the rest of their output."""
+_SHUTDOWN_SECONDS = 45
 
 log = logging.getLogger(__name__)
 
 
 def run_worker(
-    state: Path, pid: int, keeper: ParentProcess | None, ready: Callable[[], None]
+    state: Path, pid: int, parent: ParentProcess | None, ready: Callable[[], None]
 ) -> None:
-    handlers.load()
-    worker = Worker(state, pid, keeper)
+    """Serve until told to stop, or idle. The caller must then exit, which ends every thread."""
+    stamp = Stamp(state)  # First, so that a store of a newer format is refused untouched.
+    worker = Worker(state, id=stamp.id, pid=pid, last_synced=last_synced(state), parent=parent)
+    dispatcher = Dispatcher(worker)
     os.chdir(worker.layers.folder)
     remove_leftovers(worker.id)
-    open_store(worker)
-    pause_interrupted(worker)
-    worker.stamp.renew()
+    open_store(worker, has_rebooted=stamp.has_rebooted)
+    pause_interrupted(worker.environments.all())
+    stamp.renew()
     faulthandler.register(signal.SIGUSR1)  # Writes every thread's stack to the log.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: worker.stopping.set())
 
-    worker.socket.unlink(missing_ok=True)
-    door = socket.socket(socket.AF_UNIX)
-    door.bind(str(worker.socket))
-    door.listen(256)
+    listener = listen_as_this_release(worker.socket)
     gc.freeze()
-    _in_background(lambda: _accept(door, worker))
-    keep_house(worker)
-    _in_background(lambda: worker.runtime)
+    start_thread(_accept, listener, worker, dispatcher)
+    start_maintenance(worker)
+    start_thread(_probe_runtime, worker)
     ready()
-    _attend(worker)
+    _wait_until_unneeded(worker)
+
+    worker.stopping.set()
     worker.socket.unlink(missing_ok=True)
-    # The worker leaves whatever is stuck: its end is safe at any point.
-    leaving = threading.Thread(target=_wind_down, args=[worker], daemon=True)
-    leaving.start()
-    leaving.join(_GRACE_SECONDS)
+    # In a thread, so that nothing that is stuck keeps the worker. An exit is safe at any point.
+    shutdown = start_thread(_shut_down, worker)
+    shutdown.join(_GRACE_SECONDS)
     for env in worker.environments.all():
-        env.hang_up(Unavailable("the worker is stopping"))
-    leaving.join(_LEAVING_SECONDS)
+        env.live.disconnect_readers(Unavailable("the worker is stopping"))
+    shutdown.join(_SHUTDOWN_SECONDS)
 
 
-def _in_background(work: Callable[[], object]) -> None:
-    def run() -> None:
-        with suppress(Error):
-            work()
-
-    threading.Thread(target=run, daemon=True).start()
+def _probe_runtime(worker: Worker) -> None:
+    with suppress(Error):  # The first call that needs a runtime reports it.
+        worker.runtime()
 
 
-def _accept(door: socket.socket, worker: Worker) -> None:
+def _accept(listener: socket.socket, worker: Worker, dispatcher: Dispatcher) -> None:
     while True:
         try:
-            stream, _ = door.accept()
-            serve = worker.admission.serve
-            threading.Thread(target=serve, args=(stream, worker.answer), daemon=True).start()
+            stream, _ = listener.accept()
+            start_thread(worker.admission.serve, stream, dispatcher.answer)
         except (OSError, RuntimeError):
             log.exception("a connection was not accepted")
             time.sleep(0.1)
 
 
-def _attend(worker: Worker) -> None:
-    patience = float(os.environ.get("HUTCH_IDLE_SECONDS") or IDLE_SECONDS)
+def _wait_until_unneeded(worker: Worker) -> None:
+    """Meanwhile, reap orphaned processes and free what idle environments hold."""
+    idle_limit = float(os.environ.get("HUTCH_IDLE_SECONDS") or IDLE_SECONDS)
     # The socket goes when the state folder is removed.
-    while not worker.stopping.wait(min(1.0, patience / 2)) and worker.socket.exists():
+    while not worker.stopping.wait(min(1.0, idle_limit / 2)) and worker.socket.exists():
         orphans.collect()
         for env in worker.environments.all():
-            if env.jobs or env.processes.running():
-                worker.last_busy = time.monotonic()
-            if env.attendants:
-                env.changed()
-            with if_free(env.turn, env.lock) as is_free:
-                if is_free and not env.services:
-                    env.resources.rest()
-        if not worker.is_busy and time.monotonic() - worker.last_busy > patience:
+            if env.live.jobs or env.processes.running():
+                worker.reset_idle_time()
+            if env.live.agents:
+                env.changed()  # Its status depends on the time since the agent's last step.
+            transaction.close_if_idle(env)
+        if worker.idle_seconds() > idle_limit:
             return
 
 
-def _wind_down(worker: Worker) -> None:
+def _shut_down(worker: Worker) -> None:
+    """Stop every command, record what it wrote, and unmount."""
     interrupt_runs()
     environments = worker.environments.all()
     for env in environments:
-        for job in [*env.jobs, *(each.job for each in env.processes.running())]:
+        for job in [*env.live.jobs, *(each.job for each in env.processes.running())]:
             if job:
-                job.stop("stop")
+                job.stop(EndedBy.STOP)
     for env in environments:
         try:
-            with env.turn:
-                commands.stop(env, env.processes.all())
-                while env.jobs:
+            with transaction.between_steps(env):
+                commands.end_processes(env.processes.all())
+                while env.live.jobs:
                     time.sleep(0.01)
-                env.lock.acquire()  # For good: no step begins after this.
-                env.services.drop_all()
-                env.resources.close()
+                transaction.shut_down(env)
         except Exception:
-            log.exception("an environment did not stop cleanly")
+            log.exception("%s did not stop cleanly", env.id)
     worker.histories.close()
     remove_leftovers(worker.id)

@@ -17,7 +17,7 @@ from hutch.worker.layers.compaction import first_to_merge
 from hutch.worker.layers.store import LayerStore, serial_of
 from hutch.worker.maintenance import repack
 from hutch.worker.maintenance.gc import is_kept
-from hutch.worker.maintenance.scheduler import MOST_LOOSE
+from hutch.worker.maintenance.scheduler import MAX_LOOSE
 from tests.support import eventually
 from tests.support.processes import is_alive
 
@@ -110,7 +110,7 @@ def test_the_worker_keeps_house_by_itself(own_home, repo, project, monkeypatch):
 
     eventually(lambda: not any(state.glob("layers/*/tool")))
     eventually(lambda: any(state.glob("history/*/work.git/objects/pack/*.idx")))
-    eventually(lambda: len(list(state.glob("history/*/work.git/objects/??/*"))) < MOST_LOOSE)
+    eventually(lambda: len(list(state.glob("history/*/work.git/objects/??/*"))) < MAX_LOOSE)
     journal = Journal(next(state.glob("environments/*/*")))
     eventually(lambda: not journal.read()[5].layers)
     newest = max((path.name for path in (state / "layers").iterdir()), key=serial_of)
@@ -122,7 +122,7 @@ def test_the_worker_keeps_house_by_itself(own_home, repo, project, monkeypatch):
 
 def test_packing_keeps_every_object_in_few_packs(tmp_path):
     (repository := Bare(tmp_path)).create("sha256")
-    objects, written = Objects(repository, LayerStore(tmp_path).blanks), {}
+    objects, written = Objects(repository, LayerStore(tmp_path).inode_pool), {}
     for data in (b"%d" % number for number in range(20)):
         written[objects.write(b"blob", data)] = data
         repack.pack(repository, dict(repack.loose_objects(repository)))

@@ -1,1 +1,1 @@
-"""Environments: their stored state, their steps, and what runs in them."""
+"""Environments on the worker. `transaction` states the rules of a step, and is where to start."""

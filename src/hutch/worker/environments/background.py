@@ -12,20 +12,20 @@ from msgspec.structs import replace
 from hutch.core.environments import ProcessInfo
 from hutch.core.names import check_name
 from hutch.errors import AlreadyExists, NotFound
+from hutch.util.files import write_atomically
 from hutch.worker.sandbox.job import Job
-from hutch.worker.system.disk import write_atomically
 
-KEPT_LOG = 1 << 20
-_MOST_ENDED = 50
+_MAX_LOG = 1 << 20
+_MAX_ENDED = 50
 
 
 class Process:
     def __init__(self, folder: Path, info: ProcessInfo) -> None:
         self.info = info
         self.job: Job | None = None
-        self.conclude: Callable[[], object] = lambda: None
-        """Waits for the end, and records it."""
-        self._facts = folder / f"{info.name}.json"
+        self.wait: Callable[[], object] = lambda: None
+        """Waits until the process has ended and its end is recorded."""
+        self._info_file = folder / f"{info.name}.json"
         self._log = folder / f"{info.name}.log"
         self._dropped = 0
         self._changed = threading.Condition()
@@ -39,9 +39,9 @@ class Process:
             with self._log.open("ab") as log:
                 log.write(data)
                 size = log.tell()
-            if size > 2 * KEPT_LOG:
-                write_atomically(self._log, self._log.read_bytes()[-KEPT_LOG:])
-                self._dropped += size - KEPT_LOG
+            if size > 2 * _MAX_LOG:
+                write_atomically(self._log, self._log.read_bytes()[-_MAX_LOG:])
+                self._dropped += size - _MAX_LOG
             self._changed.notify_all()
 
     def read(self, seconds: float, is_wanted: Callable[[], bool]) -> Iterator[bytes]:
@@ -63,7 +63,7 @@ class Process:
             if is_last:
                 return
 
-    def end(self, job: Job) -> None:
+    def mark_ended(self, job: Job) -> None:
         with self._changed:
             is_stopped = job.ended_by is not None
             self.info = replace(
@@ -74,10 +74,10 @@ class Process:
 
     def save(self) -> None:
         with suppress(OSError):
-            write_atomically(self._facts, msgspec.json.encode(self.info))
+            write_atomically(self._info_file, msgspec.json.encode(self.info))
 
-    def erase(self) -> None:
-        self._facts.unlink(missing_ok=True)
+    def remove_files(self) -> None:
+        self._info_file.unlink(missing_ok=True)
         self._log.unlink(missing_ok=True)
 
 
@@ -116,13 +116,13 @@ class ProcessTable:
     def add(self, info: ProcessInfo) -> Process:
         with suppress(OSError):  # The process runs already, and must be known on a full disk too.
             self._folder.mkdir(exist_ok=True)
-        for old in [each for each in self.all() if not each.is_running][:-_MOST_ENDED]:
+        for old in [each for each in self.all() if not each.is_running][:-_MAX_ENDED]:
             self.remove(old)
         process = self._processes[info.name] = Process(self._folder, info)
-        process.erase()
+        process.remove_files()
         process.save()
         return process
 
     def remove(self, process: Process) -> None:
         self._processes.pop(process.info.name, None)
-        process.erase()
+        process.remove_files()

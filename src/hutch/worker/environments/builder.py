@@ -9,24 +9,26 @@ import msgspec
 from msgspec.structs import replace
 
 from hutch.core.output import HeadAndTail
-from hutch.core.records import MOST_LISTED
+from hutch.core.records import MOST_LISTED, EndedBy
 from hutch.core.text import one_line
 from hutch.errors import Cancelled, SetupFailed
 from hutch.wire.channel import Channel
 from hutch.wire.messages.base import Stream
 from hutch.wire.messages.commands import Command
-from hutch.worker.environments.environment import Environment
-from hutch.worker.environments.journal import Recipe
+from hutch.worker.environments.journal import Metadata, Recipe
 from hutch.worker.environments.pending_step import PendingStep
 from hutch.worker.environments.programs import find_user
 from hutch.worker.environments.read_only import protected_paths
+from hutch.worker.environments.resources import Resources
 from hutch.worker.environments.scaffold import scaffolded
+from hutch.worker.git.history import History
+from hutch.worker.layers.archives import extract_into
 from hutch.worker.layers.copier import merge
 from hutch.worker.layers.store import Stack
 from hutch.worker.sandbox.sandbox import Sandbox
 from hutch.worker.sandbox.spec import User
 
-_MOST_CACHE_LAYERS = 4
+_MAX_CACHE_LAYERS = 4
 _SHOWN_OUTPUT = 4000
 _HINTS = {
     "setup": "`setup` runs before the source arrives: "
@@ -36,64 +38,95 @@ _HINTS = {
 
 
 class Builder:
+    """Makes layers for a step to build on, and changes nothing in an environment.
+
+    Call `build_base` first. Output and processes go to the `pending` step's record. Where a method
+    takes `room`, that is how many bytes its commands may write.
+    """
+
     def __init__(
-        self, env: Environment, recipe: Recipe, draft: PendingStep, channel: Channel
+        self,
+        resources: Resources,
+        history: History,
+        metadata: Metadata,
+        recipe: Recipe,
+        pending: PendingStep,
+        channel: Channel,
     ) -> None:
-        self._env = env
-        self._store = env.worker.layers
-        self._config = env.facts.config
-        self._recipe = recipe
-        self._draft = draft
+        self.metadata = metadata
+        """`build_base` fills in `objects` and `protected`."""
+        self.recipe = recipe
+        """`build_base` fills in `base_depth`."""
+        self._resources = resources
+        self._history = history
+        self._pending = pending
         self._channel = channel
-        self._image = env.worker.images.get(recipe.image)
-        self._cache_key = f"caches {env.project} {recipe.image} {self._config.caches}"
-        self.user = User()
+        self._store = resources.host.layers
+        self._config = metadata.config
+        self._image = resources.host.images.get(recipe.image)
+        self._store.retain(self._image.layers)
+        self._cache_key = f"caches {metadata.project} {recipe.image} {self._config.caches}"
+        self._user = User()
 
     def progress(self, line: str) -> None:
         self._channel.send(line.encode(errors="replace"), Stream.PROGRESS)
 
-    def floor(self, *, fresh: bool, fills_caches: bool) -> Stack:
-        """The layers that environments share, up to the checkout."""
-        env, config = self._env, self._config
+    def build_base(
+        self, room: int | None, *, fresh: bool = False, fills_caches: bool = False
+    ) -> Stack:
+        """The base layers, which environments share: image, caches, set-up and checkout."""
+        metadata, config = self.metadata, self._config
         folders = [mount.to for mount in config.mounts if Path(mount.source).is_dir()]
         stack = scaffolded(self._store, self._image, (config.workdir, *folders))
         caches = () if fresh else self._store.recall(self._cache_key) or ()
-        stack = (*stack, *caches, *self._set_up(stack, caches, fresh, fills_caches))
-        self.user = find_user(config.user or self._image.user, self._store.view(stack))
-        checkout = env.history.checkout(env.base, config, env.author, self.user.ids, self.progress)
+        stack = (*stack, *caches, *self._set_up(stack, caches, room, fresh, fills_caches))
+        self._user = find_user(config.user or self._image.user, self._store.view(stack))
+        checkout = self._history.checkout(
+            metadata.base, config, metadata.author, self._user.ids, self.progress
+        )
         protected = protected_paths(self._store.view(checkout.layers), config)
-        env.facts = replace(env.facts, objects=str(checkout.objects), protected=protected)
+        self.metadata = replace(metadata, objects=str(checkout.objects), protected=protected)
+        self.recipe = replace(self.recipe, base_depth=len(stack) + len(checkout.layers))
         return (*stack, *checkout.layers)
 
     def workspace_of(self, layers: Stack) -> Stack:
         """What those layers changed in the workspace, as one layer."""
         return self._extract(layers, [self._config.workdir])
 
-    def included(self, stack: Stack, archive: IO[bytes]) -> Stack:
-        binds = self._env.resources.binds(self._recipe.image, protected=False)
-        with self._env.resources.mount(stack, binds) as machine:
-            with machine.overlay.root.at("/", self.user.ids) as root:
-                root.extract(archive, self._config.workdir)
-            changes = machine.close()
+    def included_files(self, stack: Stack, archive: IO[bytes]) -> Stack:
+        """A layer for the top of `stack`, with the `files.include` files of a tar archive."""
+        with self._mount(stack, protected=False) as sandbox:
+            with sandbox.overlay.root.at("/", self._user.ids) as root:
+                extract_into(root, archive, self._config.workdir)
+            changes = sandbox.close()
         return (self._store.seal(changes),) if changes else ()
 
-    def install(self, stack: Stack) -> Path | None:
-        changes = self._run(stack, "install", self._config.install, self.user)
-        self._draft.keep_output()
+    def check_mounts(self, stack: Stack) -> None:
+        """Raise now if one of `mounts` cannot be made, since that would fail every step."""
+        if self._config.mounts:
+            self._mount(stack, protected=True).abandon()
+
+    def install(self, stack: Stack, room: int | None) -> Path | None:
+        """Run `install`, and return a draft of its changes."""
+        changes = self._run(stack, "install", self._config.install, self._user, room)
+        self._pending.attach_output()
         return changes
 
     def fill_caches(self, layers: Stack) -> None:
+        """Keep what these layers wrote under `caches`, for the project's next environments."""
         if not (self._config.caches and layers):
             return
         with self._store.building(self._cache_key):
             stack = self._store.recall(self._cache_key) or ()
             stack += self._extract(layers, self._config.caches)
-            if len(stack) > _MOST_CACHE_LAYERS:
+            if len(stack) > _MAX_CACHE_LAYERS:
                 stack = self._extract(stack, self._config.caches)
             self._store.remember(self._cache_key, stack)
 
-    def _set_up(self, stack: Stack, caches: Stack, fresh: bool, fills_caches: bool) -> Stack:
-        recipe, config = self._recipe, self._config
+    def _set_up(
+        self, stack: Stack, caches: Stack, room: int | None, fresh: bool, fills_caches: bool
+    ) -> Stack:
+        recipe, config = self.recipe, self._config
         if not recipe.setup:
             return ()
         inputs = (
@@ -105,52 +138,57 @@ class Builder:
             config.network,
         )
         digest = hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()
-        key = f"setup {self._env.project} {digest}"
+        key = f"setup {self.metadata.project} {digest}"
         with self._store.building(key):
             if not fresh and (cached := self._store.recall(key)) is not None:
                 return cached
-            changes = self._run((*stack, *caches), "setup", recipe.setup, User())
+            changes = self._run((*stack, *caches), "setup", recipe.setup, User(), room)
             layers = (self._store.seal(changes),) if changes else ()
             self._store.remember(key, layers)
         if fills_caches:
             self.fill_caches(layers)
         return layers
 
-    def _run(self, stack: Stack, phase: str, lines: Sequence[str], user: User) -> Path | None:
+    def _mount(self, stack: Stack, room: int | None = None, *, protected: bool) -> Sandbox:
+        binds = self._resources.binds(self.metadata, self.recipe.image, protected=protected)
+        return self._resources.new_sandbox(stack, binds, room)
+
+    def _run(
+        self, stack: Stack, phase: str, lines: Sequence[str], user: User, room: int | None
+    ) -> Path | None:
         if not lines:
             return None
-        resources = self._env.resources
-        binds = resources.binds(self._recipe.image, protected=phase == "install")
-        with resources.mount(stack, binds) as machine:
+        with self._mount(stack, room, protected=phase == "install") as sandbox:
             for line in lines:
-                self._run_line(machine, phase, line, user)
-            return machine.close()
+                self._run_line(sandbox, phase, line, user)
+            return sandbox.close()
 
-    def _run_line(self, machine: Sandbox, phase: str, line: str, user: User) -> None:
+    def _run_line(self, sandbox: Sandbox, phase: str, line: str, user: User) -> None:
         self.progress(f"{phase}: {one_line(line, 200)}")
-        resources, output = self._env.resources, HeadAndTail(_SHOWN_OUTPUT)
+        resources, output = self._resources, HeadAndTail(_SHOWN_OUTPUT)
 
-        def hear(stream: Stream, data: bytes) -> None:
+        def on_output(stream: Stream, data: bytes) -> None:
             output.write(data)
-            self._draft.transcript.write(stream, data)
+            self._pending.transcript.write(stream, data)
 
         command = Command(argv=["sh", "-c", line], text=line)
-        program = resources.program(command, self._recipe.image, user, self._recipe.variables)
-        job = resources.launch(machine, program, hear)
-        self._channel.on_close(lambda: job.kill("cancel"))
+        program = resources.program(command, self.recipe.image, user, self.recipe.variables)
+        job = resources.launch(sandbox, program, on_output)
+        self._channel.on_close(lambda: job.kill(EndedBy.CANCEL))
         if seconds := self._config.limits.command_seconds:
-            job.kill_after(seconds, "time")
+            job.kill_after(seconds, EndedBy.TIMEOUT)
         job.finished.wait()
-        processes = self._draft.record.processes
+        processes = self._pending.record.processes
         processes += job.supervisor.drain()[0][: MOST_LISTED - len(processes)]
-        if job.ended_by == "cancel":
-            raise Cancelled("the set-up was given up")
+        if job.ended_by == EndedBy.CANCEL:
+            raise Cancelled("the set-up was cancelled")
         if job.exit_code:
             cause = f"failed with exit code {job.exit_code}"
             if job.ended_by:
-                cause = f"ran into the {job.ended_by} limit"
+                limit = "time" if job.ended_by == EndedBy.TIMEOUT else job.ended_by
+                cause = f"ran into the {limit} limit"
             lines = [f"the {phase} command `{line}` {cause}", output.text().rstrip()]
-            lines += self._env.guard.drain().notes
+            lines += resources.gateway.policy.activity.drain().notes
             raise SetupFailed("\n".join(filter(None, lines)), hint=_HINTS[phase])
 
     def _extract(self, layers: Stack, paths: Sequence[str]) -> Stack:

@@ -9,20 +9,25 @@ from hutch.errors import Refused
 from hutch.wire.messages.images import ExportedImage, ImageSettings
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.programs import find_user, variables_for
+from hutch.worker.environments.transaction import (
+    between_steps,
+    flush,
+)
 from hutch.worker.images.export import export
 
 _FROM_THE_RUNTIME = ("etc/hostname", "etc/hosts", "etc/resolv.conf")
 
 
 def write_checkpoint(env: Environment, sink: IO[bytes]) -> ExportedImage:
-    config, image = env.config, env.worker.images.get(env.image)
+    config, image = env.config, env.image
     if image.is_host:
         raise Refused(
             f"{env.id} uses the host image, whose tools are this machine's and cannot be packed",
             hint='Set an OCI image, such as image = "debian:12".',
         )
-    env.guard.require_access()  # Secrets can be kept out only while they are known.
-    env.settle(thorough=True)
+    env.gateway.require_access()  # Secrets can be kept out only while they are known.
+    flush(env, thorough=True)
+    scrubber = env.policy.scrubber
     workspace, included = config.workdir.strip("/"), Patterns(config.files.include)
 
     def is_private(path: str) -> bool:
@@ -32,21 +37,21 @@ def write_checkpoint(env: Environment, sink: IO[bytes]) -> ExportedImage:
         inner = posixpath.relpath(path, workspace)
         return inner.partition("/")[0] == ".git" or included.matches(inner)
 
-    with env.turn:
-        view, secrets = env.view(), env.guard.secrets()
+    with between_steps(env):
+        view, secrets = env.view(), scrubber.secrets()
         left_out = export(view, sink, is_private=is_private, secrets=secrets)
         user = config.user or image.user
-        variables = variables_for(image, find_user(user, view), {}, config.env, attended=True)
+        variables = variables_for(image, find_user(user, view), {}, config.env, interactive=True)
     settings = ImageSettings(
         env={
             name: value
             for name, value in variables.items()
-            if name in image.env | config.env and env.guard.scrub(value) == value
+            if name in image.env | config.env and scrubber.text(value) == value
         },
         user=user,
         entrypoint=image.entrypoint,
         command=image.command,
         workdir=config.workdir,
     )
-    left_out = [env.guard.scrub(path) for path in left_out]
+    left_out = [scrubber.text(path) for path in left_out]
     return ExportedImage(settings=settings, architecture=platform.machine(), left_out=left_out)

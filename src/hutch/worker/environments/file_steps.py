@@ -1,14 +1,22 @@
-"""Reading and rewriting one file. Most need no mount: see `PlainFile`."""
+"""Reading and rewriting one file. Most files need no mount: see `PlainFile`."""
 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from hutch.core.records import Step
+from hutch.core.records import Step, StepKind
+from hutch.wire.messages.base import StepRequest
 from hutch.wire.messages.files import EditFile, WriteFile
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.read_only import writable_path
+from hutch.worker.environments.transaction import (
+    Mode,
+    Transaction,
+    begin,
+    between_commits,
+    read_files,
+)
 from hutch.worker.layers.plain_file import PlainFile
 from hutch.worker.layers.root import explained
 from hutch.worker.system.disk import remove_tree
@@ -18,46 +26,52 @@ Contents = Callable[[Callable[[], BinaryIO]], Iterable[bytes]]
 
 
 @contextmanager
-def reader(env: Environment, path: str, step: int | None) -> Iterator[BinaryIO]:
+def open_file(env: Environment, path: str, step: int | None) -> Iterator[BinaryIO]:
     with ExitStack() as stack:
-        with env.lock, explained(path):
+        with between_commits(env), explained(path):
             plain = _plain_file(env, path) if step is None else None
             file = stack.enter_context(plain.open()) if plain else None
         if file is None:
-            root = stack.enter_context(env.reading(step))
+            root = stack.enter_context(read_files(env, step))
             file = stack.enter_context(root.reader(path))
         yield file
 
 
-def rewrite(env: Environment, request: WriteFile | EditFile, verb: str, new: Contents) -> Step:
-    path, command = request.path, f"{verb} {request.path}"
-    absolute = writable_path(env.config, path)
-    with env.turn:
-        with env.lock:
-            if env.config.limits.disk is None and (plain := _plain_file(env, path)):
-                env.admit(request.caller)
-                draft = env.begin(request, verb, command)
-                draft.details["path"] = absolute
-                layer = env.worker.layers.make_draft()
+@contextmanager
+def begin_file_step(
+    env: Environment, request: StepRequest[Any], kind: StepKind, path: str
+) -> Iterator[Transaction]:
+    """Begin a step that changes one path, unless that path is read-only."""
+    absolute = writable_path(env.metadata.config, path)
+    with begin(env, Mode.FILES, request, kind, f"{kind} {path}") as step:
+        step.details["path"] = absolute
+        yield step
+
+
+def rewrite(env: Environment, request: WriteFile | EditFile, kind: StepKind, new: Contents) -> Step:
+    path = request.path
+    with begin_file_step(env, request, kind, path) as step:
+        with step.atomically():
+            if env.metadata.config.limits.disk is None and (plain := _plain_file(env, path)):
+                owner = env.resources.user(env.metadata, env.state).ids
+                changes = env.layers.make_draft()
                 try:
                     with explained(path):
-                        plain.write(layer, new(plain.open), env.resources.user.ids)
-                    return env.record(draft, layer)
+                        plain.write(changes, new(plain.open), owner)
+                    return step.commit(changes)
                 except BaseException:
-                    remove_tree(layer)
+                    remove_tree(changes)
                     raise
-        with env.step(request, verb, command) as draft:
-            draft.details["path"] = absolute
-            draft.files.write(path, new(lambda: draft.files.reader(path)))
-    return draft.record
+        step.files.write(path, new(lambda: step.files.reader(path)))
+        return step.commit()
 
 
 def _plain_file(env: Environment, path: str) -> PlainFile | None:
-    """Only where the layers hold all that a command would see. The caller holds the lock."""
-    config = env.facts.config
+    """None unless the layers hold all that a command would see. Call it between commits."""
+    config = env.metadata.config
     where = posixpath.join(config.workdir, path)
-    if env.resources.machine or config.mounts or not where.startswith(f"{config.workdir}/"):
+    if env.resources.sandbox or config.mounts or not where.startswith(f"{config.workdir}/"):
         return None
+    plain = PlainFile.find(env.layers.view(env.state.layers, cached=True), where)
     # Without its layers, a file would seem not to exist.
-    plain = PlainFile.find(env.worker.layers.view(env.state.layers, cached=True), where)
-    return plain if plain and (plain.old or env.worker.layers.has(env.state.layers)) else None
+    return plain if plain and (plain.old or env.layers.has(env.state.layers)) else None

@@ -1,20 +1,21 @@
-"""What is stored about an environment. A step exists once its line is in the journal."""
+"""What is stored about an environment: its metadata, and a journal with a line for each step."""
 
 import os
+import threading
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+from typing import Self
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from hutch.core.config import Config, Service
 from hutch.core.environments import Base, Identity
-from hutch.errors import Damaged
+from hutch.errors import Damaged, NotFound
+from hutch.util.files import write_atomically
 from hutch.worker.layers.store import Stack
-from hutch.worker.system.disk import write_atomically
 from hutch.worker.system.linux import descriptor, write_all
 
 
@@ -27,8 +28,8 @@ class Recipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
     variables: dict[str, str] = {}
     services: dict[str, Service] = {}
     service_images: dict[str, str] = {}
-    floor: int = 0
-    """How many layers, up to the checkout, are shared with other environments."""
+    base_depth: int = field(default=0, name="floor")
+    """How many layers are base layers: the image, set-up and checkout that environments share."""
 
 
 class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -40,8 +41,9 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     author: Identity
     config: Config
     recipes: tuple[Recipe, ...] = ()
+    """Every recipe that the environment has had. A snapshot names one by its index."""
     objects: str = ""
-    """What git inside borrows from."""
+    """The folder of git objects that the repository inside uses as an alternate."""
     protected: tuple[str, ...] = ()
     """The files and folders that `files.read_only` matched at the start."""
     parent: str | None = None
@@ -50,77 +52,101 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     paused: bool = False
     finished: bool = False
     failure: str | None = None
-    told: int = 0
-    """The last step of which the agent has heard."""
+    last_notified: int = field(default=0, name="told")
+    """The agent has been given the notices of all steps up to this one."""
+
+    def config_with(self, recipe: Recipe) -> Config:
+        return replace(
+            self.config,
+            image=recipe.image_name,
+            setup=recipe.setup,
+            env=recipe.variables,
+            services=recipe.services,
+        )
 
 
-class State(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """An environment after one step."""
+class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An environment's files, commit, service data and recipe: what a step builds on."""
+
+    commit: str
+    layers: Stack = ()
+    """Empty once the step has been thinned out."""
+    services: dict[str, Stack] = {}
+    recipe: int = 0
+
+
+class State(Snapshot, frozen=True, kw_only=True, omit_defaults=True):
+    """An environment after one step. This is one line of the journal."""
 
     step: int
     time: datetime
-    commit: str
     record: str
-    layers: Stack = ()
-    """Empty once the step has been thinned out."""
-    own: str | None = None
+    """The commit that holds the records up to this step."""
+    own_layer: str | None = field(default=None, name="own")
     """The layer with just this step's changes."""
-    services: dict[str, Stack] = {}
-    recipe: int = 0
-    call: str = ""
-    news: bool = False
-    """A person said or changed something."""
+    call_id: str = field(default="", name="call")
+    has_notice: bool = field(default=False, name="news")
+    """A person said or changed something, which the agent should learn of."""
 
-    def thinned(self) -> "State":
-        return replace(self, layers=(), own=None, services={})
+    def thinned(self) -> Self:
+        return replace(self, layers=(), own_layer=None, services={})
 
     def all_layers(self) -> set[str]:
         held = {*self.layers, *(layer for stack in self.services.values() for layer in stack)}
-        return held | {self.own} if self.own else held
+        return held | {self.own_layer} if self.own_layer else held
 
 
-_states = msgspec.json.Decoder(State)
+_state_decoder = msgspec.json.Decoder(State)
 
 
 class Journal:
+    """An environment exists while both of its files do."""
+
     def __init__(self, folder: Path) -> None:
-        self._facts = folder / "environment.json"
-        self._steps = folder / "steps.jsonl"
-        self._begun = folder / "begun"
+        self.steps_file = folder / "steps.jsonl"
+        self._metadata_file = folder / "environment.json"
+        self._is_deleted = False
+        self._deleting = threading.Lock()
 
     def exists(self) -> bool:
-        return self._facts.exists() and self._steps.exists()
+        return self._metadata_file.exists() and self.steps_file.exists()
 
-    def retire(self) -> None:
-        """From here on the environment is gone, and the next start clears away what is left."""
-        self._facts.unlink(missing_ok=True)
+    def delete(self) -> None:
+        """From here on the environment is gone, and the next start removes what is left of it."""
+        with self._deleting:
+            self._metadata_file.unlink(missing_ok=True)
+            self._is_deleted = True
 
-    def read_facts(self) -> Metadata:
+    def read_metadata(self) -> Metadata:
         try:
-            return msgspec.json.decode(self._facts.read_bytes(), type=Metadata)
+            return msgspec.json.decode(self._metadata_file.read_bytes(), type=Metadata)
         except msgspec.DecodeError as error:
-            raise Damaged(f"{self._facts.name} is damaged: {error}") from None
+            raise Damaged(f"{self._metadata_file.name} is damaged: {error}") from None
 
-    def write_facts(self, facts: Metadata) -> None:
-        write_atomically(self._facts, msgspec.json.encode(facts))
+    def write_metadata(self, metadata: Metadata) -> None:
+        with self._deleting:
+            if self._is_deleted:
+                raise deleted_error(metadata.id)
+            write_atomically(self._metadata_file, msgspec.json.encode(metadata))
 
     def read(self) -> list[State]:
-        """The steps, without a last line that a crash cut short."""
-        contents = self._steps.read_bytes()
+        """The steps, without any line that a crash cut short."""
+        contents = self.steps_file.read_bytes()
         try:
-            return _states.decode_lines(contents[: contents.rfind(b"\n") + 1])
+            return _state_decoder.decode_lines(contents[: contents.rfind(b"\n") + 1])
         except msgspec.DecodeError:
             states = []
             for line in contents.splitlines():
                 try:
-                    states.append(_states.decode(line))
+                    states.append(_state_decoder.decode(line))
                 except msgspec.DecodeError:
                     continue
             return states
 
     def append(self, state: State) -> None:
         line = msgspec.json.encode(state) + b"\n"
-        with descriptor(os.open(self._steps, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)) as file:
+        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
+        with descriptor(os.open(self.steps_file, flags, 0o600)) as file:
             size = os.fstat(file).st_size
             if size and os.pread(file, 1, size - 1) != b"\n":
                 line = b"\n" + line
@@ -130,15 +156,9 @@ class Journal:
                 os.ftruncate(file, size)
                 raise
 
-    def note_begun(self, call: str) -> None:
-        """Before a command starts, so that no crash lets a retry of the call start it again."""
-        with descriptor(os.open(self._begun, os.O_WRONLY | os.O_CREAT, 0o600)) as file:
-            write_all(file, f"{call}\n".encode())
-
-    def last_begun(self) -> str:
-        with suppress(FileNotFoundError):
-            return self._begun.read_text(errors="replace").partition("\n")[0]
-        return ""
-
     def rewrite(self, states: Iterable[State]) -> None:
-        write_atomically(self._steps, msgspec.json.Encoder().encode_lines(states))
+        write_atomically(self.steps_file, msgspec.json.Encoder().encode_lines(states))
+
+
+def deleted_error(id: str) -> NotFound:
+    return NotFound(f"the environment {id} was deleted")

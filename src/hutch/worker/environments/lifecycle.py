@@ -1,28 +1,34 @@
-"""Creating, forking, rewinding and rebuilding environments."""
+"""The steps that make an environment or change what it is built from."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
 
-from hutch.core.records import Step
+from hutch.core.names import check_name
+from hutch.core.records import Step, StepKind
 from hutch.core.text import counted
-from hutch.errors import Refused
+from hutch.errors import AlreadyExists, Error, InvalidInput, Refused
 from hutch.wire.channel import Channel
+from hutch.wire.messages.commands import AddService
 from hutch.wire.messages.environments import Create, Fork, Reconfigure, Rewind
-from hutch.worker.environments import commands, recording
+from hutch.wire.messages.records import Adopt
+from hutch.worker.environments import commands, transaction
 from hutch.worker.environments.builder import Builder
 from hutch.worker.environments.environment import Environment
-from hutch.worker.environments.journal import Metadata, Recipe, State
-from hutch.worker.environments.pending_step import PendingStep
+from hutch.worker.environments.journal import Metadata, Recipe, Snapshot, State, deleted_error
+from hutch.worker.environments.pending_step import Origin, PendingStep
+from hutch.worker.environments.recording import add_commit
+from hutch.worker.environments.registry import Registry
+from hutch.worker.environments.restore import restored
+from hutch.worker.environments.transaction import Mode, begin, between_commits, commit_first_step
 
-if TYPE_CHECKING:
-    from hutch.worker.worker import Worker
+_MAX_SERVICES = 16
 
 
-def create(worker: "Worker", request: Create, channel: Channel) -> Environment:
-    config, now = request.config, datetime.now(UTC)
+def create(registry: Registry, request: Create, channel: Channel) -> Environment:
+    config = request.config
     recipe = Recipe(
         image=request.image,
         image_name=config.image,
@@ -31,70 +37,175 @@ def create(worker: "Worker", request: Create, channel: Channel) -> Environment:
         services=config.services,
         service_images=request.service_images,
     )
-    facts = Metadata(
+    wanted = Metadata(
         id=request.name or "",
         project=request.project,
         title=request.title,
-        created=now,
+        created=datetime.now(UTC),
         base=request.base,
         author=request.author,
         config=config,
-        recipes=(recipe,),
         temporary=request.temporary,
     )
-    nothing = State(step=-1, time=now, commit=request.base.start, record="")
-    with worker.environments.adding(facts, [nothing], request.taken) as env:
-        env.make_guard(access=request.access)
-        _ = worker.runtime, env.resources.cgroup  # What cannot work is refused before any work.
-        draft = PendingStep("create", request.caller, explanation=request.explanation)
-        draft.details.update(
-            title=request.title,
-            base_commit=request.base.commit,
-            image=request.image,
-            config=msgspec.to_builtins(config),
+    with registry.reserve(wanted, request.taken, access=request.access) as (parts, metadata):
+        resources, services, quota = parts.resources, parts.services, parts.quota
+        _ = resources.host.runtime(), resources.cgroup  # Fail before any work if these cannot work.
+        pending = PendingStep(Origin(request.caller, request.explanation), StepKind.CREATE)
+        pending.details.update(
+            {
+                "title": request.title,
+                "base_commit": request.base.commit,
+                "image": request.image,
+                "config": msgspec.to_builtins(config),
+            }
         )
-        builder = Builder(env, recipe, draft, channel)
-        stack = builder.floor(fresh=request.fresh, fills_caches=not request.temporary)
-        env.facts = replace(env.facts, recipes=(replace(recipe, floor=len(stack)),))
-        env.state = replace(env.state, layers=stack)
-        if request.has_files:
-            stack += builder.included(stack, channel.reader())
-            env.state = replace(env.state, layers=stack)
-        if config.mounts:  # One that cannot be made would fail every step.
-            env.resources.mount(stack, env.resources.binds(recipe.image)).abandon()
+        builder = Builder(resources, parts.history, metadata, recipe, pending, channel)
+        base = builder.build_base(
+            quota.limit, fresh=request.fresh, fills_caches=not request.temporary
+        )
+        included = builder.included_files(base, channel.reader()) if request.has_files else ()
+        stack, room = (*base, *included), quota.room({*included})
+        builder.check_mounts(stack)
         if config.services:
             builder.progress(f"starting {', '.join(config.services)}")
-            env.services.ensure()
-        env.record(draft, builder.install(stack))
-        # On another ref, `install` may be running what an agent wrote.
-        if env.state.own and not request.temporary and not request.base.ref.startswith("hutch/"):
-            builder.fill_caches((env.state.own,))
-    return env
+        for name, service in config.services.items():
+            image = request.service_images[name]
+            services.launch(name, service, image, None, room).wait_until_ready()
+        env = commit_first_step(
+            parts,
+            replace(builder.metadata, recipes=(builder.recipe,)),
+            pending,
+            Snapshot(commit=request.base.start, layers=stack),
+            changes=builder.install(stack, room),
+        )
+        # On an environment's branch, `install` may be running what an agent wrote.
+        is_trusted = not request.temporary and not request.base.ref.startswith("hutch/")
+        if env.state.own_layer and is_trusted:
+            builder.fill_caches((env.state.own_layer,))
+        return registry.add(env, StepKind.CREATE)
 
 
-def fork(parent: Environment, request: Fork) -> Environment:
-    parent.admit(request.caller, throwaway=request.temporary)
-    parent.settle(thorough=True)
-    with parent.lock:
+def fork(registry: Registry, parent: Environment, request: Fork) -> Environment:
+    transaction.admit(parent, request.caller, temporary=request.temporary)
+    transaction.flush(parent, thorough=True)
+    with between_commits(parent):
+        if parent.is_deleted:
+            raise deleted_error(parent.id)
         state = parent.state_at(request.step)
         if request.step is None:
-            state = replace(state, services=parent.services.snapshot())
-        states = [each for each in parent.journal.read() if each.step < state.step]
+            state = replace(state, services=state.services | parent.services.snapshot())
         origin = f"{parent.id}@{state.step}"
-        facts = offspring(parent, request.name, request.title or parent.facts.title)
-        facts = replace(facts, parent=origin, temporary=request.temporary, told=state.step)
-        with parent.worker.environments.adding(facts, [*states, state], request.taken) as env:
-            env.make_guard(parent=parent.guard)
-            draft = env.begin(request, "fork", f"fork {origin}")
-            draft.details["parent"] = origin
-            env.record(draft)
-    env.services.try_to_ensure()
+        metadata = replace(
+            _inherited(parent, request.name, request.title or parent.metadata.title),
+            parent=origin,
+            temporary=request.temporary,
+            last_notified=state.step,
+        )
+        pending = PendingStep(request, StepKind.FORK, f"fork {origin}")
+        pending.details["parent"] = origin
+        earlier = [*(each for each in parent.journal.read() if each.step < state.step), state]
+        env = _add_fork(registry, parent, metadata, pending, earlier, request.taken)
+    _try_to_start_services(env)
     return env
 
 
-def offspring(parent: Environment, name: str | None, title: str) -> Metadata:
+def adopt(registry: Registry, source: Environment, request: Adopt) -> Environment:
+    """Fork `source`, with a pulled history and the workspace of that history's last commit."""
+    name = check_name(request.name)
+    if (old := registry.find(source.project, name)) and old.metadata.untrusted:
+        registry.delete(old)
+    metadata = replace(
+        _inherited(source, name, request.title),
+        untrusted=request.untrusted,
+        last_notified=request.step,
+    )
+    with between_commits(source):
+        state = restored(source, source.state, source.state.commit, request.commit)
+        state = replace(state, step=request.step, record=request.record, own_layer=None)
+        pending = PendingStep(request, StepKind.PULL, f"pull {name}")
+        pending.details["remote"] = request.remote
+        return _add_fork(registry, source, metadata, pending, [state])
+
+
+def rewind(env: Environment, request: Rewind) -> Step:
+    command = f"rewind to step {request.step}"
+    with begin(env, Mode.CONFIGURE, request, StepKind.REWIND, command) as step:
+        old = env.state_at(request.step)
+        step.details["step"] = request.step
+        _stop_background_commands(env, step.pending)
+        with step.atomically():
+            env.services.remove_all()
+            committed = env.history.commit_like(
+                env.state.commit,
+                old.commit,
+                author=env.metadata.author,
+                message=step.pending.commit_message,
+            )
+            add_commit(step.record, committed)
+            record = step.commit(onto=replace(old, commit=committed.commit or env.state.commit))
+    _try_to_start_services(env)
+    return record
+
+
+def reconfigure(env: Environment, request: Reconfigure, channel: Channel) -> Step:
+    with begin(env, Mode.CONFIGURE, request, StepKind.CONFIG, "change the config") as step:
+        recipe = replace(
+            env.recipe,
+            image=request.image,
+            image_name=request.image_name,
+            setup=request.setup,
+            variables=request.variables,
+        )
+        step.details.update(
+            {
+                "image_name": request.image_name,
+                "image": request.image,
+                "setup": request.setup,
+                "variables": request.variables,
+            }
+        )
+        builder = Builder(env.resources, env.history, env.metadata, recipe, step.pending, channel)
+        base = builder.build_base(env.disk_room())
+        _stop_background_commands(env, step.pending)
+        stack = (*base, *builder.workspace_of(env.state.layers[env.recipe.base_depth :]))
+        transaction.start_services(env)
+        changes = builder.install(stack, env.disk_room())
+        index = add_built_recipe(env, builder)
+        return step.commit(changes, onto=replace(env.state, layers=stack, recipe=index))
+
+
+def add_service(env: Environment, request: AddService) -> Step:
+    name, service = request.name, request.service
+    commands.check_ports(env, service.ports)
+    with begin(env, Mode.CONFIGURE, request, StepKind.SERVICE, f"add service {name}") as step:
+        recipe = env.recipe
+        if name in recipe.services:
+            raise AlreadyExists(f"there is a service {name!r} already", hint="Pick another name.")
+        if len(recipe.services) >= _MAX_SERVICES:
+            raise InvalidInput(f"an environment can have at most {_MAX_SERVICES} services")
+        env.processes.free_name(name, "")
+        step.details.update(
+            {"name": name, "service": msgspec.to_builtins(service), "image": request.image}
+        )
+        transaction.start_service(env, name, service, request.image)
+        recipe = replace(
+            recipe,
+            services=recipe.services | {name: service},
+            service_images=recipe.service_images | {name: request.image},
+        )
+        with step.atomically():
+            return step.commit(onto=replace(env.state, recipe=env.add_recipe(recipe)))
+
+
+def add_built_recipe(env: Environment, builder: Builder) -> int:
+    """Store the recipe that a builder has built. Returns its index."""
+    built = builder.metadata
+    return env.add_recipe(builder.recipe, objects=built.objects, protected=built.protected)
+
+
+def _inherited(parent: Environment, name: str | None, title: str) -> Metadata:
     return replace(
-        parent.facts,
+        parent.metadata,
         id=name or "",
         title=title,
         created=datetime.now(UTC),
@@ -106,61 +217,37 @@ def offspring(parent: Environment, name: str | None, title: str) -> Metadata:
     )
 
 
-def rewind(env: Environment, request: Rewind) -> Step:
-    with env.turn:
-        env.admit(request.caller)
-        old = env.state_at(request.step)
-        draft = env.begin(request, "rewind", f"rewind to step {request.step}")
-        draft.details["step"] = request.step
-        _clear_out(env, draft)
-        with env.lock:
-            env.services.drop_all()
-            committed = env.history.commit_like(
-                env.state.commit, old.commit, author=env.author, message=draft.message
-            )
-            recording.describe(draft, committed)
-            step = env.record(draft, onto=replace(old, commit=committed.commit or env.state.commit))
-    env.services.try_to_ensure()
-    return step
+def _add_fork(
+    registry: Registry,
+    parent: Environment,
+    wanted: Metadata,
+    pending: PendingStep,
+    earlier: list[State],
+    taken_elsewhere: tuple[str, ...] = (),
+) -> Environment:
+    """Call it between the parent's commits, while the parent still holds the layers."""
+    parent.layers.retain(set[str]().union(*(state.all_layers() for state in earlier)))
+    with registry.reserve(wanted, taken_elsewhere, parent=parent) as (parts, metadata):
+        env = commit_first_step(parts, metadata, pending, earlier[-1], earlier=earlier)
+        return registry.add(env, pending.record.kind)
 
 
-def reconfigure(env: Environment, request: Reconfigure, channel: Channel) -> Step:
-    with env.turn:
-        env.admit(request.caller)
-        recipe = replace(
-            env.recipe,
-            image=request.image,
-            image_name=request.image_name,
-            setup=request.setup,
-            variables=request.variables,
-        )
-        draft = env.begin(request, "config", "change the config")
-        draft.details.update(
-            image_name=request.image_name,
-            image=request.image,
-            setup=request.setup,
-            variables=request.variables,
-        )
-        builder = Builder(env, recipe, draft, channel)
-        floor = builder.floor(fresh=False, fills_caches=False)
-        _clear_out(env, draft)
-        stack = (*floor, *builder.workspace_of(env.state.layers[env.recipe.floor :]))
-        env.services.ensure()
-        changes = builder.install(stack)
-        number = env.add_recipe(replace(recipe, floor=len(floor)))
-        return env.record(draft, changes, onto=replace(env.state, layers=stack, recipe=number))
+def _try_to_start_services(env: Environment) -> None:
+    """For after a step that is recorded already. The next command reports a failure."""
+    with suppress(Error):
+        transaction.start_services(env)
 
 
-def _clear_out(env: Environment, draft: PendingStep) -> None:
-    """End what runs on the file system that is about to go, with its writes recorded."""
-    processes = [each for each in env.processes.running() if each.info.kind == "command"]
+def _stop_background_commands(env: Environment, pending: PendingStep) -> None:
+    """End what runs on the file system that is about to be replaced, and record its writes."""
+    running = [each for each in env.processes.running() if each.info.kind == "command"]
     background = {each.job for each in env.processes.all()}
-    if any(job not in background for job in env.jobs):
+    if any(job not in background for job in list(env.live.jobs)):
         raise Refused(
             f"a terminal or an agent is running inside {env.id}",
             hint="Leave it first, or fork the environment instead.",
         )
-    commands.stop(env, [each for each in env.processes.all() if each.job in env.jobs])
-    if processes:
-        names = ", ".join(each.info.name for each in processes)
-        draft.notes.append(f"Stopped {counted(len(processes), 'background command')}: {names}.")
+    commands.end_processes([each for each in env.processes.all() if each.job in env.live.jobs])
+    if running:
+        names = ", ".join(each.info.name for each in running)
+        pending.notes.append(f"Stopped {counted(len(running), 'background command')}: {names}.")

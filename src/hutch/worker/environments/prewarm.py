@@ -1,51 +1,54 @@
-"""Getting environments ready for their next command while nobody waits."""
+"""Starting each environment's next container ahead of time, while the model thinks."""
 
 import logging
 import os
 import threading
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
+from hutch.core.records import StepKind
 from hutch.errors import Error
+from hutch.util.threads import start_thread
+from hutch.worker.environments.environment import Environment
 
-if TYPE_CHECKING:
-    from hutch.worker.environments.environment import Environment
-
-MOST_READY = 8
+MAX_WARM = 8
 """Each holds mounts, which every container that starts has to copy and drop."""
-_QUIET_SECONDS = 0.04
+_DELAY_SECONDS = 0.04
 """File steps come in bursts, and each would throw a container away."""
+_WITHOUT_DELAY = (StepKind.COMMAND, StepKind.CREATE, StepKind.FORK)
 
 log = logging.getLogger(__name__)
 
 
 class Prewarmer:
-    def __init__(self) -> None:
+    def __init__(self, stopping: threading.Event) -> None:
+        self._stopping = stopping
         self._due: dict[Environment, float] = {}
-        self._ready: dict[Environment, None] = {}
+        self._warm: dict[Environment, None] = {}
+        """Least recently used first."""
         self._changed = threading.Condition()
-        threading.Thread(target=self._work, daemon=True).start()
+        start_thread(self._run)
 
-    def after_step(self, env: "Environment", kind: str) -> None:
-        pause = 0 if kind in ("command", "create", "fork") else _QUIET_SECONDS
+    def schedule(self, env: Environment, last_step: str) -> None:
+        """`last_step` is the kind of the step that has just been recorded."""
+        delay = 0 if last_step in _WITHOUT_DELAY else _DELAY_SECONDS
         with self._changed:
-            self._due[env] = time.monotonic() + pause
+            self._due[env] = time.monotonic() + delay
             self._changed.notify()
 
-    def _work(self) -> None:
+    def _run(self) -> None:
         while True:
             env = self._next()
             # With every core at work, nothing is gained by starting early.
-            running = sum(each.running is not None for each in self._ready if each is not env)
-            if running >= (os.cpu_count() or 1):
+            busy = sum(each.live.foreground is not None for each in self._warm if each is not env)
+            if busy >= (os.cpu_count() or 1):
                 continue
             try:
-                self._make_ready(env)
+                self._prewarm(env)
             except Exception:
-                log.exception("%s could not be made ready", env.id)
+                log.exception("%s could not be prewarmed", env.id)
 
-    def _next(self) -> "Environment":
+    def _next(self) -> Environment:
         with self._changed:
             while True:
                 env = min(self._due, key=self._due.__getitem__, default=None)
@@ -54,12 +57,17 @@ class Prewarmer:
                     return env
                 self._changed.wait(wait if env else None)
 
-    def _make_ready(self, env: "Environment") -> None:
-        with suppress(Error, OSError):  # What fails here fails the next step too, which reports it.
-            env.resources.make_ready()
-        self._ready.pop(env, None)
-        self._ready[env] = None
-        self._ready = {each: None for each in self._ready if not each.is_deleted}
-        if len(self._ready) > MOST_READY:
-            del self._ready[oldest := next(iter(self._ready))]
+    def _prewarm(self, env: Environment) -> None:
+        def is_wanted() -> bool:
+            return env.live.foreground is None and not (env.is_deleted or self._stopping.is_set())
+
+        state, metadata = env.state, env.metadata
+        if not (metadata.temporary or metadata.untrusted or metadata.config.limits.disk):
+            with suppress(Error, OSError):  # The next step fails in the same way, and reports it.
+                env.resources.prewarm(metadata, state, is_wanted)
+        self._warm.pop(env, None)
+        self._warm[env] = None
+        self._warm = {each: None for each in self._warm if not each.is_deleted}
+        if len(self._warm) > MAX_WARM:
+            del self._warm[oldest := next(iter(self._warm))]
             oldest.resources.drop_spare()

@@ -13,13 +13,13 @@ from hutch.worker.layers.view import View
 from hutch.worker.sandbox.spec import User
 from hutch.worker.system.id_maps import container_id_count
 
-MOST_PROCESSES = 8192
+MAX_PROCESSES = 8192
 """For a container with no `limits.processes`, so that a fork bomb leaves the machine some."""
 
 BEST_SHELL = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"]
 
 _DEFAULTS = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
-_UNATTENDED = {
+_NON_INTERACTIVE = {
     "DEBIAN_FRONTEND": "noninteractive",
     "GIT_EDITOR": "true",
     "GIT_PAGER": "cat",
@@ -30,10 +30,10 @@ _REFERENCE = re.compile(r"\$(?:\$|\{(\w+)(?::-([^}]*))?\}|(\w+))", re.ASCII)
 
 
 def variables_for(
-    image: Image, user: User, given: Mapping[str, str], own: Mapping[str, str], *, attended: bool
+    image: Image, user: User, given: Mapping[str, str], own: Mapping[str, str], *, interactive: bool
 ) -> dict[str, str]:
     """`given` come from the gateway, and `own` from the config, which may refer to any before."""
-    mode = {"TERM": "xterm-256color"} if attended else _UNATTENDED
+    mode = {"TERM": "xterm-256color"} if interactive else _NON_INTERACTIVE
     variables = {**_DEFAULTS, **mode, "HOME": user.home, "USER": user.name, **image.env}
     known = dict(variables)
     variables |= given
@@ -71,8 +71,8 @@ def folder_for(command: Command, workdir: str) -> str:
 
 
 def rlimits_for(limits: Limits) -> dict[int, int]:
-    # Two more, for the init and the holder.
-    processes = limits.processes + 2 if limits.processes else MOST_PROCESSES
+    # Two more, for the init and the process that keeps a shared container open.
+    processes = limits.processes + 2 if limits.processes else MAX_PROCESSES
     rlimits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_NPROC: processes}
     return rlimits | {resource.RLIMIT_FSIZE: limits.disk + (1 << 20)} if limits.disk else rlimits
 

@@ -1,71 +1,58 @@
 """`limits.disk`. Quotas of the file system need the machine's root, so the worker measures."""
 
 import os
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
-from hutch.worker.layers.copier import merge
+from hutch.core.records import EndedBy
+from hutch.worker.images.store import ImageStore
+from hutch.worker.layers.store import LayerStore
 from hutch.worker.sandbox.sandbox import Sandbox
 from hutch.worker.system import process_tree
 from hutch.worker.system.disk import tree_size
 
-if TYPE_CHECKING:
-    from hutch.worker.environments.environment import Environment
-
 SLACK = 1 << 20
 """Past the limit there is this much room, so that a step which deletes files can be recorded."""
-_SHORTEST_PAUSE = 0.05
+_MIN_POLL_SECONDS = 0.05
 
 
-def room_left(env: "Environment") -> int | None:
-    """All that the environment holds counts, for earlier steps too, but not what it shares."""
-    if (limit := env.config.limits.disk) is None:
-        return None
-    own = env.layers() - env.worker.shared_layers() - set(env.state.layers[: env.recipe.floor])
-    return limit - sum(env.worker.layers.size(layer).bytes for layer in own)
+def shared_layers(layers: LayerStore, images: ImageStore) -> set[str]:
+    """The layers of images and of the cache, which belong to no one environment."""
+    cached = (entry.stack for entry in layers.cache_entries())
+    return set[str]().union(*cached, *images.stacks())
 
 
-def reclaim(env: "Environment") -> None:
-    """With room running out, give up the deleted files that only earlier steps hold."""
-    limit, room, store = env.config.limits.disk, room_left(env), env.worker.layers
-    if limit is None or room is None or room > limit // 2:
-        return
-    floor, own = env.state.layers[: env.recipe.floor], env.state.layers[env.recipe.floor :]
-    visible = sum(found.status.st_blocks * 512 for _, found in store.view(own).walk())
-    if limit - room - visible > limit // 10:
-        with store.draft() as whole:
-            merge([store.path(layer) for layer in own], whole)
-            env.thin(lambda _: False, layers=(*floor, store.seal(whole)))
+@dataclass(frozen=True)
+class DiskQuota:
+    limit: int | None
+    layers: LayerStore
+    images: ImageStore
+
+    def room(self, held: set[str]) -> int | None:
+        """The bytes left to an environment that holds these layers. Shared ones do not count."""
+        if self.limit is None:
+            return None
+        own = held - shared_layers(self.layers, self.images)
+        return self.limit - sum(self.layers.size(layer).bytes for layer in own)
 
 
-def fits(env: "Environment", changes: Path) -> bool:
-    room = room_left(env)
-    return room is None or tree_size(changes).bytes <= room + SLACK
+def enforce(sandbox: Sandbox, room: int) -> None:
+    """Until the sandbox closes, kill its commands once they have written more than `room`."""
+    while sandbox.is_open:
+        began = time.monotonic()
+        jobs = sandbox.jobs
+        if jobs and tree_size(sandbox.upper).bytes + _unlinked_size(sandbox) > room + SLACK:
+            for job in jobs:
+                job.kill(EndedBy.DISK)
+        time.sleep(max(_MIN_POLL_SECONDS, 4 * (time.monotonic() - began)))
 
 
-def watch_disk(machine: Sandbox, room: int) -> None:
-    """End a machine's commands once they have written more than there is room for."""
-
-    def watch() -> None:
-        while machine.is_open:
-            began = time.monotonic()
-            jobs = machine.jobs
-            if jobs and tree_size(machine.upper).bytes + _unlinked(machine) > room + SLACK:
-                for job in jobs:
-                    job.kill("disk")
-            time.sleep(max(_SHORTEST_PAUSE, 4 * (time.monotonic() - began)))
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-def _unlinked(machine: Sandbox) -> int:
+def _unlinked_size(sandbox: Sandbox) -> int:
     """The disk held by files that are open and have no name."""
     sizes = {}
-    for path in _descriptors([job.pid for job in machine.jobs]):
+    for path in _descriptors([job.pid for job in sandbox.jobs]):
         with suppress(OSError):
             if (status := os.stat(path)).st_nlink == 0:
                 sizes[status.st_dev, status.st_ino] = status.st_blocks * 512

@@ -14,7 +14,7 @@ from hutch.worker.layers.overlay import Bind
 from hutch.worker.layers.view import View, changes_in, make_opaque
 from hutch.worker.system.disk import remove_tree
 
-MOST_MOUNTED = 256
+_MAX_MOUNTED = 256
 
 
 def writable_path(config: Config, path: str) -> str:
@@ -35,7 +35,7 @@ def protected_paths(view: View, config: Config) -> tuple[str, ...]:
     patterns, top = Patterns(config.files.read_only), config.workdir.strip("/")
     found: list[str] = []
     pending = [""]
-    while pending and len(found) < MOST_MOUNTED:
+    while pending and len(found) < _MAX_MOUNTED:
         folder = pending.pop(0)
         for name, entry in view.list(posixpath.join(top, folder).rstrip("/")).items():
             path, is_folder = posixpath.join(folder, name), stat.S_ISDIR(entry.status.st_mode)
@@ -43,7 +43,7 @@ def protected_paths(view: View, config: Config) -> tuple[str, ...]:
                 found.append(path)
             elif is_folder and path != ".git" and patterns.reaches_into(path):
                 pending.append(path)
-    return tuple(found[:MOST_MOUNTED])
+    return tuple(found[:_MAX_MOUNTED])
 
 
 def protecting_binds(paths: tuple[str, ...], workdir: str) -> list[Bind]:

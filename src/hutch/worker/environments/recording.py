@@ -1,139 +1,179 @@
-"""Turning a finished step into a layer, a commit and a record."""
+"""The last part of a transaction: a finished step becomes a layer, a commit and a record."""
 
 import errno
 import shutil
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from hutch.core.records import EndedBy, Step, StepKind
 from hutch.core.text import one_line, path_text, size_text
-from hutch.errors import Error, InvalidInput, Refused
+from hutch.errors import Error, InvalidInput
 from hutch.worker.environments import quota
-from hutch.worker.environments.journal import State
+from hutch.worker.environments.journal import Journal, Metadata, Snapshot, State
 from hutch.worker.environments.pending_step import PendingStep
 from hutch.worker.environments.read_only import undo_violations
+from hutch.worker.environments.resources import Resources
+from hutch.worker.environments.services import Services
+from hutch.worker.git.history import History
 from hutch.worker.git.staging import Committed
+from hutch.worker.layers.compaction import Compactor
 from hutch.worker.layers.view import changes_in
 from hutch.worker.system.disk import remove_tree, tree_size
 
-if TYPE_CHECKING:
-    from hutch.worker.environments.environment import Environment
-
-_FULL = 16 << 20
+_NEARLY_FULL = 16 << 20
 """A file system refuses a large write while it still has a little room."""
+_ALWAYS_NOTICED = (StepKind.MESSAGE, StepKind.REWIND, StepKind.RECOVERY)
+_NEVER_NOTICED = (StepKind.CREATE, StepKind.FORK)
 
 
-def store_step(
-    env: "Environment", draft: PendingStep, changes: Path | None, onto: State | None
-) -> State:
-    """Write a step whole or not at all, and return the state after it."""
-    draft.finish()
-    if onto and onto.layers != env.state.layers and env.resources.machine:
-        raise Refused(f"a terminal was opened in {env.id}", hint="Leave it and try again.")
-    try:
-        if changes and draft.record.exit_code:
-            _refuse_if_filling(env, changes)
-        changes = _within_quota(env, draft, changes)
-        state = replace(onto or env.state, step=env.state.step, record=env.state.record, own=None)
-        state = _seal(env, draft, changes, state)
-        if onto is None or env.services:
-            state = replace(state, services=env.services.snapshot())
-        env.journal.append(state := _write_record(env, draft, state))
-    except BaseException:
-        if changes:
-            env.resources.forget_capture()
-        raise
-    return state
+class StepWriter:
+    def __init__(
+        self, journal: Journal, history: History, resources: Resources, services: Services
+    ) -> None:
+        self._journal = journal
+        self._history = history
+        self._resources = resources
+        self._services = services
+        self._layers = resources.host.layers
+        self.compactor = Compactor(self._layers)
+
+    def write(
+        self,
+        pending: PendingStep,
+        changes: Path | None,
+        *,
+        metadata: Metadata,
+        onto: Snapshot,
+        previous: State | None,
+        room: int | None,
+    ) -> State:
+        """Write a step whole or not at all, and return the state after it.
+
+        `changes` is a draft to put on top of `onto`, and is dropped if it is larger than `room`.
+        `previous` is the state whose records this step continues.
+        """
+        pending.stop_clock()
+        try:
+            if changes and pending.record.exit_code:
+                _refuse_if_disk_is_full(changes)
+            changes = self._within_quota(pending, changes, metadata, room)
+            own_layer = None
+            if changes or pending.extra_parents:
+                onto = self._seal(pending, changes or self._layers.make_draft(), metadata, onto)
+                own_layer = onto.layers[-1]
+            services = onto.services | self._services.snapshot()
+            record = self._write_record(pending, previous)
+            state = State(
+                commit=onto.commit,
+                layers=onto.layers,
+                services=services,
+                recipe=onto.recipe,
+                step=pending.record.step,
+                time=datetime.now(UTC),
+                record=record,
+                own_layer=own_layer,
+                call_id=pending.call_id,
+                has_notice=pending.caller.is_person and _needs_notice(pending.record),
+            )
+            self._journal.append(state)
+        except BaseException:
+            if changes:
+                self._resources.forget_capture()
+            raise
+        return state
+
+    def _within_quota(
+        self, pending: PendingStep, changes: Path | None, metadata: Metadata, room: int | None
+    ) -> Path | None:
+        if changes and room is not None and tree_size(changes).bytes > room + quota.SLACK:
+            pending.record.ended_by = EndedBy.DISK
+            self._layers.discard(changes)
+            self._resources.forget_capture()
+            changes = None
+        if pending.record.ended_by == EndedBy.DISK:
+            pending.notes.insert(0, disk_limit_note(metadata, kept=changes is not None))
+        return changes
+
+    def _seal(
+        self, pending: PendingStep, changes: Path, metadata: Metadata, onto: Snapshot
+    ) -> Snapshot:
+        """`onto` with a draft of changes as its top layer, and committed. The draft is used up."""
+        store, scrubber = self._layers, self._resources.gateway.policy.scrubber
+        recipe, config = metadata.recipes[onto.recipe], metadata.config
+        try:
+            before = store.view(onto.layers, cached=True)
+            is_sync = pending.record.kind == StepKind.SYNC
+            if not is_sync and (paths := undo_violations(changes, before, config)):
+                names = one_line(", ".join(map(path_text, paths)), 300)
+                pending.notes.append(f"Changes to read-only paths were undone: {names}.")
+            layer = store.seal(changes)
+            changes = store.path(layer)
+            stack = (*self.compactor.shortened(onto.layers, recipe.base_depth), layer)
+            committed = self._history.commit(
+                onto.commit,
+                before,
+                store.view(stack, cached=True),
+                changes_in(changes, before),
+                config=config,
+                author=metadata.author,
+                message=scrubber.record(pending.commit_message),
+                secrets=scrubber.secrets(),
+                extra_parents=pending.extra_parents,
+                like=pending.tree_from,
+            )
+        except BaseException as error:
+            store.discard(changes)
+            if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
+                raise InvalidInput(
+                    "the step made a path of more than 4,000 bytes, "
+                    "and none of its changes were kept"
+                ) from None
+            raise
+        add_commit(pending.record, committed)
+        return replace(onto, layers=stack, commit=committed.commit or onto.commit)
+
+    def _write_record(self, pending: PendingStep, previous: State | None) -> str:
+        """Returns the commit of the records. No ref points to it yet."""
+        policy = self._resources.gateway.policy
+        step, activity = pending.record, policy.activity.drain()
+        step.step = previous.step + 1 if previous else 0
+        step.network, step.queries = activity.network, activity.queries
+        step.notes += activity.notes
+        step.omitted |= activity.omitted
+        pending.record = policy.scrubber.record(step)
+        attachments = policy.scrubber.record(pending.attachments)
+        parent = previous.record if previous else None
+        return self._history.record(parent, pending.record, attachments)
 
 
-def _refuse_if_filling(env: "Environment", changes: Path) -> None:
+def add_commit(step: Step, committed: Committed) -> None:
+    """Describe a commit in the record of the step that made it."""
+    step.commit = committed.commit
+    step.files, step.other_files = committed.files, committed.other_files
+    step.left_out = committed.left_out
+    step.omitted |= committed.omitted
+    step.notes += committed.notes
+
+
+def disk_limit_note(metadata: Metadata, *, kept: bool) -> str:
+    limit = size_text(metadata.config.limits.disk or 0)
+    lost = "" if kept else ", and its changes were not kept"
+    return f"This went past the disk limit of {limit}{lost}."
+
+
+def _needs_notice(step: Step) -> bool:
+    has_changes = bool(step.files or step.other_files) or step.kind in _ALWAYS_NOTICED
+    return has_changes and step.kind not in _NEVER_NOTICED
+
+
+def _refuse_if_disk_is_full(changes: Path) -> None:
     """A runaway command's layer would keep the disk full, even after a step removed its files."""
     free = shutil.disk_usage(changes).free
-    if free < _FULL and tree_size(changes).bytes > free:
+    if free < _NEARLY_FULL and tree_size(changes).bytes > free:
         remove_tree(changes)
         raise Error(
             "the worker's disk is full, and the command's changes were not kept",
             hint="Make room, then try again.",
         )
-
-
-def _within_quota(env: "Environment", draft: PendingStep, changes: Path | None) -> Path | None:
-    if changes and not quota.fits(env, changes):
-        draft.record.ended_by = "disk"
-        env.worker.layers.discard(changes)
-        env.resources.forget_capture()
-        changes = None
-    if draft.record.ended_by == "disk":
-        limit = size_text(env.config.limits.disk or 0)
-        lost = "" if changes else ", and its changes were not kept"
-        draft.notes.insert(0, f"This went past the disk limit of {limit}{lost}.")
-    return changes
-
-
-def _seal(env: "Environment", draft: PendingStep, changes: Path | None, state: State) -> State:
-    """`state` with a draft of changes as its top layer, and committed. The draft is used up."""
-    if changes is None and not draft.extra_parents:
-        return state
-    store = env.worker.layers
-    changes = changes or store.make_draft()
-    try:
-        before = store.view(state.layers, cached=True)
-        if draft.record.kind != "sync" and (paths := undo_violations(changes, before, env.config)):
-            names = one_line(", ".join(map(path_text, paths)), 300)
-            draft.notes.append(f"Changes to read-only paths were undone: {names}.")
-        own = store.seal(changes)
-        changes = store.path(own)
-        floor = env.facts.recipes[state.recipe].floor
-        stack = (*env.compactor.shortened(state.layers, floor), own)
-        committed = env.history.commit(
-            state.commit,
-            before,
-            store.view(stack, cached=True),
-            changes_in(changes, before),
-            config=env.config,
-            author=env.author,
-            message=env.scrub(draft.message),
-            secrets=env.guard.secrets(),
-            extra_parents=draft.extra_parents,
-            like=draft.like,
-        )
-    except BaseException as error:
-        store.discard(changes)
-        if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
-            raise InvalidInput(
-                "the step made a path of more than 4,000 bytes, and none of its changes were kept"
-            ) from None
-        raise
-    describe(draft, committed)
-    return replace(state, layers=stack, own=own, commit=committed.commit or state.commit)
-
-
-def describe(draft: PendingStep, committed: Committed) -> None:
-    step = draft.record
-    step.commit = committed.commit
-    step.files, step.other_files = committed.files, committed.other_files
-    step.omitted |= committed.omitted
-    step.notes += committed.notes
-
-
-def _write_record(env: "Environment", draft: PendingStep, state: State) -> State:
-    """`state` as the step after it, with its record. Nothing refers to it yet."""
-    step, activity = draft.record, env.guard.drain()
-    step.step = state.step + 1
-    step.network, step.queries = activity.network, activity.queries
-    step.notes += activity.notes
-    step.omitted |= activity.omitted
-    if env.guard.secrets():
-        draft.record = step = env.scrub(step)
-        draft.attachments = env.scrub(draft.attachments)
-    changed = bool(step.files or step.other_files) or step.kind in ("message", "rewind", "recovery")
-    return replace(
-        state,
-        step=step.step,
-        time=datetime.now(UTC),
-        record=env.history.record(state.record or None, step, draft.attachments),
-        call=draft.call_id,
-        news=draft.caller.is_person and changed and step.kind not in ("create", "fork"),
-    )

@@ -1,23 +1,30 @@
-"""All the environments of a worker."""
+"""All the environments of a worker: loading, naming, deleting and watching them."""
 
 import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from hutch.core.names import check_name, fresh_name, pick_name
-from hutch.errors import AlreadyExists, Damaged, NotFound
-from hutch.wire.messages.base import StepRequest
-from hutch.worker.environments import lifecycle
-from hutch.worker.environments.environment import Environment
-from hutch.worker.environments.journal import Journal, Metadata, State
-from hutch.worker.environments.restore import restored
+from hutch.core.records import EndedBy, ModelTurn
+from hutch.errors import AlreadyExists, Damaged
+from hutch.wire.messages.network import Access
+from hutch.worker.environments import transaction
+from hutch.worker.environments.background import ProcessTable
+from hutch.worker.environments.environment import Components, Environment
+from hutch.worker.environments.journal import Journal, Metadata
+from hutch.worker.environments.prewarm import Prewarmer
+from hutch.worker.environments.quota import DiskQuota, shared_layers
+from hutch.worker.environments.recording import StepWriter
+from hutch.worker.environments.resources import Host, Resources
+from hutch.worker.environments.services import Services
+from hutch.worker.gateway.environment_gateway import EnvironmentGateway
+from hutch.worker.gateway.gateway import Gateway
+from hutch.worker.git.history import Histories
+from hutch.worker.system.deferred import defer
 from hutch.worker.system.disk import remove_tree
-
-if TYPE_CHECKING:
-    from hutch.worker.worker import Worker
 
 
 class Subscription:
@@ -36,36 +43,43 @@ class Subscription:
 
 
 class Registry:
-    def __init__(self, worker: "Worker") -> None:
-        self._worker = worker
-        self.folder = worker.state / "environments"
-        self._projects: dict[str, dict[str, Environment]] = {}
-        self._unborn: dict[tuple[str, str], Environment | None] = {}
+    def __init__(
+        self, folder: Path, host: Host, histories: Histories, gateway: Gateway, prewarmer: Prewarmer
+    ) -> None:
+        self.folder = folder
         self.unreadable: dict[str, str] = {}
-        """Folders that could not be loaded, and why."""
+        """Folders that could not be loaded, as `PROJECT/ID`, and why."""
+        self._host = host
+        self._histories = histories
+        self._gateway = gateway
+        self._prewarmer = prewarmer
+        self._projects: dict[str, dict[str, Environment]] = {}
+        self._reserved: set[tuple[str, str]] = set()
+        """The project and id of each environment that is being made."""
+        self._naming = threading.Lock()
         self._subscriptions: set[Subscription] = set()
-        self._lock = threading.Lock()
-        self._releasing = threading.Lock()
 
     def load(self) -> None:
         for folder in sorted(self.folder.glob("*/*")):
             journal = Journal(folder)
             if not journal.exists():
-                self._worker.histories.of(folder.parent.name).forget(folder.name)
+                self._histories.of(folder.parent.name).forget(folder.name)
                 remove_tree(folder)
                 continue
             try:
-                facts, states = journal.read_facts(), journal.read()
+                metadata, states = journal.read_metadata(), journal.read()
                 if not states:
                     raise Damaged("its journal is empty")
             except Damaged as error:
                 self.unreadable[f"{folder.parent.name}/{folder.name}"] = error.message
                 continue
-            env = Environment(self._worker, folder, facts, states)
+            env = Environment(self._components(folder, metadata), metadata, states)
             self._projects.setdefault(env.project, {})[env.id] = env
         for env in self.all():
-            if env.facts.temporary:
+            if env.metadata.temporary:
                 self.delete(env)
+
+    # Finding
 
     def all(self) -> list[Environment]:
         return [env for project in list(self._projects.values()) for env in list(project.values())]
@@ -77,114 +91,150 @@ class Registry:
         return self._projects.get(project, {}).get(id)
 
     def get(self, project: str, name: str) -> Environment:
-        known = self._projects.get(project, {})
-        return known.get(name) or dict(known)[pick_name(name, list(known))]
+        """The environment with this id, or the only one whose id starts with it."""
+        if env := self.find(project, name):
+            return env
+        known = self._projects.get(project, {}).copy()
+        return known[pick_name(name, list(known))]
+
+    # Adding and deleting
 
     @contextmanager
-    def adding(
-        self, facts: Metadata, states: list[State], elsewhere: Collection[str] = ()
-    ) -> Iterator[Environment]:
-        """An environment that exists once the block has ended well, and else leaves nothing."""
-        project = check_name(facts.project, "a project")
-        with self._lock:
-            taken = {
-                *self._projects.get(project, ()),
-                *(n for p, n in self._unborn if p == project),
-            }
-            taken.update(elsewhere)
-            if facts.id in taken or f"{project}/{facts.id}" in self.unreadable:
-                raise AlreadyExists(
-                    f"there is an environment {facts.id!r} already", hint="Pick another name."
-                )
-            name = check_name(facts.id or fresh_name(taken))
-            self._unborn[project, name] = None
-        env, folder = None, self.folder / project / name
-        try:
-            (folder / "tools").mkdir(parents=True)
-            env = Environment(self._worker, folder, replace(facts, id=name), states)
-            self._unborn[project, name] = env
-            env.journal.rewrite(state for state in states if state.step >= 0)
-            yield env
-            env.journal.write_facts(env.facts)
-            self._projects.setdefault(project, {})[name] = env
-            self.announce(env)
-        except BaseException:
-            if env:
-                self.delete(env)
-            remove_tree(folder)
-            raise
-        finally:
-            del self._unborn[project, name]
-
-    def adopt(
+    def reserve(
         self,
-        source: Environment,
-        request: StepRequest[Any],
+        metadata: Metadata,
+        taken_elsewhere: Collection[str] = (),
         *,
-        name: str,
-        title: str,
-        commit: str,
-        record: str,
-        step: int,
-        untrusted: bool,
-        details: dict[str, Any],
-    ) -> Environment:
-        """A fork of `source` that has somebody else's history, and the workspace of `commit`."""
-        if (old := self.find(source.project, name)) and old.facts.untrusted:
-            self.delete(old)
-        facts = replace(lifecycle.offspring(source, name, title), untrusted=untrusted, told=step)
-        with source.lock:
-            state = restored(source, source.state, source.state.commit, commit)
-            state = replace(state, step=step, record=record)
-            with self.adding(facts, [replace(state, own=None)]) as env:
-                env.make_guard(parent=source.guard)
-                draft = env.begin(request, "pull", f"pull {name}")
-                draft.details.update(details)
-                env.record(draft)
+        access: Access | None = None,
+        parent: Environment | None = None,
+    ) -> Iterator[tuple[Components, Metadata]]:
+        """Reserve a name and a folder for a new environment, or for a fork of `parent`.
+
+        The metadata comes back with its id, which is chosen if it was empty. The block ends by
+        calling `add`. If it raises, nothing of the environment is left.
+        """
+        project = check_name(metadata.project, "a project")
+        with self._naming:
+            taken = {*self._projects.get(project, ()), *taken_elsewhere}
+            taken.update(id for each, id in self._reserved if each == project)
+            if metadata.id in taken or f"{project}/{metadata.id}" in self.unreadable:
+                raise AlreadyExists(
+                    f"there is an environment {metadata.id!r} already", hint="Pick another name."
+                )
+            metadata = replace(metadata, id=check_name(metadata.id or fresh_name(taken)))
+            self._reserved.add((project, metadata.id))
+        try:
+            folder = self.folder / project / metadata.id
+            inherited = parent.gateway if parent else None
+            components = self._components(folder, metadata, access, inherited)
+            try:
+                components.resources.tools.mkdir(parents=True)
+                _ = components.resources.gateway  # A fork takes its parent's secrets as of now.
+                yield components, metadata
+            except BaseException:
+                components.services.remove_all()
+                components.resources.close()
+                _remove_stored(components, metadata.id)
+                self.collect(self._host.layers.clear_lease())
+                raise
+        finally:
+            with self._naming:
+                self._reserved.remove((project, metadata.id))
+
+    def add(self, env: Environment, first_step: str) -> Environment:
+        """Make an environment known. `first_step` is the kind of the step that made it."""
+        self._projects.setdefault(env.project, {})[env.id] = env
+        self.environment_changed(env)
+        self.step_recorded(env, first_step)
         return env
 
     def delete(self, env: Environment) -> None:
-        with env.lock:
-            if env.is_deleted:
-                return
-            env.is_deleted = True
-            for job in env.jobs:
-                job.kill("stop")
-        env.hang_up(NotFound(f"the environment {env.id} was deleted"))
-        with env.turn, env.lock:
-            held = env.layers()
-            env.services.drop_all()
-            env.resources.close()
-            env.compactor.abandon()
-            with suppress(OSError):  # Making a guard takes room, which deleting must not need.
-                env.guard.close()
-            env.journal.retire()
-            env.history.forget(env.id)
-            remove_tree(env.folder)
-            if self.find(env.project, env.id) is env:
-                del self._projects[env.project][env.id]
-        self.announce(env)
-        self.release(held)
+        if not transaction.mark_deleted(env):
+            return
+        held = env.held_layers()
+        with transaction.unmounted(env):
+            _remove_stored(env, env.id)
+            del self._projects[env.project][env.id]
+        self.environment_changed(env)
+        self.collect(held)
 
     @contextmanager
-    def closed_to_new(self) -> Iterator[bool]:
-        """Hold off new environments. Tells whether none is in the making."""
-        with self._lock:
-            yield not self._unborn
+    def no_new_environments(self) -> Iterator[bool]:
+        """Keep creations and forks waiting. Yields False if one had begun already."""
+        with self._naming:
+            yield not self._reserved
 
-    def needed_layers(self) -> set[str]:
-        everyone = {*filter(None, list(self._unborn.values())), *self.all()}
-        return set().union(*(env.layers() for env in everyone if not env.is_deleted))
+    def _components(
+        self,
+        folder: Path,
+        metadata: Metadata,
+        access: Access | None = None,
+        parent: EnvironmentGateway | None = None,
+    ) -> Components:
+        host, config = self._host, metadata.config
 
-    def release(self, layers: set[str]) -> None:
-        """Remove those of these layers that nothing needs."""
-        with self._releasing:
-            if unshared := layers - self._worker.shared_layers():
-                self._worker.layers.remove(unshared - self.needed_layers())
+        def current() -> Environment | None:
+            """None before the environment's first step, and after its deletion."""
+            env = self.find(metadata.project, metadata.id)
+            return env if env and env.resources is resources else None
 
-    def announce(self, env: Environment) -> None:
-        is_known = self.find(env.project, env.id) is env
-        if not env.facts.temporary and (is_known or env.is_deleted):
+        def on_change() -> None:
+            if env := current():
+                self.environment_changed(env)
+
+        def on_policy_change() -> None:
+            if env := current():
+                _stop_agents_over_budget(env)
+                self.environment_changed(env)
+
+        def on_model_turn(turn: ModelTurn, seconds: float) -> None:
+            if env := current():
+                transaction.record_model_turn(env, turn, seconds)
+
+        def open_gateway() -> EnvironmentGateway:
+            nonlocal access, parent
+            gateway = self._gateway.open(
+                folder / "guard",
+                config,
+                name=metadata.id,
+                project=metadata.project,
+                on_change=on_policy_change,
+                on_model_turn=on_model_turn,
+                access=access,
+                parent=parent,
+            )
+            access = parent = None  # Or a chain of forks would keep every ancestor in memory.
+            return gateway
+
+        journal, history = Journal(folder), self._histories.of(metadata.project)
+        resources = Resources(host, folder, config, open_gateway)
+        services = Services(resources, ProcessTable(folder / "processes"), on_change)
+        quota = DiskQuota(config.limits.disk, host.layers, host.images)
+        writer = StepWriter(journal, history, resources, services)
+        return Components(folder, journal, history, quota, resources, services, writer, self)
+
+    # Collecting layers
+
+    def held_layers(self) -> set[str]:
+        return set[str]().union(*(env.held_layers() for env in self.all() if not env.is_deleted))
+
+    def collect(self, layers: set[str]) -> None:
+        """Remove those of these layers that no lease, image, cache entry or environment holds."""
+
+        def unreferenced(candidates: set[str]) -> set[str]:
+            unshared = candidates - shared_layers(self._host.layers, self._host.images)
+            return unshared and unshared - self.held_layers()
+
+        self._host.layers.collect(layers, unreferenced)
+
+    # Watching
+
+    def step_recorded(self, env: Environment, kind: str) -> None:
+        defer(lambda: self._prewarmer.schedule(env, kind))
+        defer(env.changed)
+
+    def environment_changed(self, env: Environment) -> None:
+        if not env.metadata.temporary:
             for subscription in list(self._subscriptions):
                 subscription.pending[env] = None
                 subscription.wake.set()
@@ -193,7 +243,24 @@ class Registry:
     def subscribe(self) -> Iterator[Subscription]:
         self._subscriptions.add(subscription := Subscription())
         try:
-            subscription.pending |= {env: None for env in self.all() if not env.facts.temporary}
+            subscription.pending |= {env: None for env in self.all() if not env.metadata.temporary}
             yield subscription
         finally:
             self._subscriptions.discard(subscription)
+
+
+def _remove_stored(parts: Components | Environment, id: str) -> None:
+    """Remove an environment's folder and refs. This needs no disk space."""
+    parts.writer.compactor.abandon()
+    with suppress(OSError):
+        parts.resources.close_gateway()
+    parts.journal.delete()
+    parts.history.forget(id)
+    remove_tree(parts.folder)
+
+
+def _stop_agents_over_budget(env: Environment) -> None:
+    jobs = [job for job, step in list(env.live.jobs.items()) if not step.caller.is_person]
+    if jobs and env.policy.status.current() == "over budget":
+        for job in jobs:
+            job.stop(EndedBy.BUDGET)

@@ -1,164 +1,200 @@
-"""What an environment holds of the kernel while it is in use: mount, network and cgroup."""
+"""What an environment holds while it is in use: its mount, gateway, network and cgroup."""
 
 import threading
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from hutch.core.config import Config
 from hutch.errors import NotFound
-from hutch.util.threads import if_free
+from hutch.util.threads import start_thread, try_locks
 from hutch.wire.messages.base import Stream
 from hutch.wire.messages.commands import Command, WindowSize
 from hutch.worker.environments import programs, quota, scaffold
-from hutch.worker.environments.journal import State
+from hutch.worker.environments.journal import Metadata, Snapshot
 from hutch.worker.environments.read_only import protecting_binds
+from hutch.worker.gateway.environment_gateway import EnvironmentGateway
 from hutch.worker.gateway.network import Network
-from hutch.worker.layers.overlay import Bind, Overlay
+from hutch.worker.images.store import ImageStore
+from hutch.worker.layers.overlay import Bind
 from hutch.worker.layers.root import Root
-from hutch.worker.layers.store import Stack
+from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.sandbox.job import Job, Sink
+from hutch.worker.sandbox.runtime import Runtime
 from hutch.worker.sandbox.sandbox import Sandbox
 from hutch.worker.sandbox.spec import Program, User
 from hutch.worker.system.cgroups import Cgroup
+from hutch.worker.system.parent import ParentProcess
 
-if TYPE_CHECKING:
-    from hutch.worker.environments.environment import Environment
+_IDLE_SECONDS = 120
 
-_KEPT_SECONDS = 120
+
+@dataclass(frozen=True)
+class Host:
+    """What it takes to start a container on this worker. All environments share it."""
+
+    worker_id: str
+    layers: LayerStore
+    images: ImageStore
+    runtime: Callable[[], Runtime]
+    parent_process: ParentProcess | None
 
 
 class Resources:
-    """Callers hold the environment's lock, but for `make_ready` and `drop_spare`."""
+    """Each resource is opened when it is first needed, and again after `close`.
 
-    def __init__(self, env: "Environment") -> None:
-        self._env = env
-        self._worker = env.worker
-        self.machine: Sandbox | None = None
-        self.holders = 0
-        """Steps that are using the machine, or have yet to record what they did on it."""
+    The transaction decides when the environment is mounted. It makes the calls that use `sandbox`
+    one at a time.
+    """
+
+    def __init__(
+        self,
+        host: Host,
+        folder: Path,
+        config: Config,
+        open_gateway: Callable[[], EnvironmentGateway],
+    ) -> None:
+        self.host = host
+        self.tools = folder / "tools"
+        """The folder that is mounted at `scaffold.TOOLS`."""
+        self.sandbox: Sandbox | None = None
+        """The environment's file system, while it is mounted for steps."""
+        self._config = config
+        self._open_gateway = open_gateway
+        self._gateway: EnvironmentGateway | None = None
+        self._gateway_lock = threading.Lock()
+        self._references = 0
+        """Steps that are using the sandbox, or have yet to record what they did in it."""
         self._spare: Sandbox | None = None
-        self._readying = threading.RLock()
-        """A lock of its own, so that no file step waits for the spare's container to start."""
+        """Mounted ahead of the next step, usually with a warm container."""
+        self._lock = threading.RLock()
+        """Separate from the environment's locks, so that no file step waits for `prewarm`."""
         self._network: Network | None = None
         self._cgroup: Cgroup | None = None
         self._user: tuple[int, User] | None = None
-        self._used = time.monotonic()
+        self._last_used = time.monotonic()
+
+    @property
+    def gateway(self) -> EnvironmentGateway:
+        if self._gateway:
+            return self._gateway
+        with self._gateway_lock:
+            self._gateway = self._gateway or self._open_gateway()
+            return self._gateway
 
     @property
     def network(self) -> Network:
-        self._used = time.monotonic()
-        with self._readying:
-            self._network = self._network or self._env.guard.network()
+        self._last_used = time.monotonic()
+        with self._lock:
+            self._network = self._network or self.gateway.new_network()
             return self._network
 
     @property
     def cgroup(self) -> Cgroup:
-        with self._readying:
-            self._cgroup = self._cgroup or Cgroup(self._env.config.limits, self._worker.id)
+        with self._lock:
+            self._cgroup = self._cgroup or Cgroup(self._config.limits, self.host.worker_id)
             return self._cgroup
 
-    @property
-    def user(self) -> User:
-        env, state, known = self._env, self._env.state, self._user
-        if known is None or known[0] != state.recipe:
-            recipe = env.facts.recipes[state.recipe]
-            name = env.config.user or self._worker.images.get(recipe.image).user
-            view = self._worker.layers.view(state.layers[: recipe.floor])
-            known = self._user = state.recipe, programs.find_user(name, view)
+    def user(self, metadata: Metadata, snapshot: Snapshot) -> User:
+        """The user that commands run as."""
+        known = self._user
+        if known is None or known[0] != snapshot.recipe:
+            recipe = metadata.recipes[snapshot.recipe]
+            name = self._config.user or self.host.images.get(recipe.image).user
+            view = self.host.layers.view(snapshot.layers[: recipe.base_depth])
+            known = self._user = snapshot.recipe, programs.find_user(name, view)
         return known[1]
 
-    def hold(self) -> Sandbox:
-        """Mount the environment, unless it is mounted. Each hold ends with one `release`."""
-        if self.machine is None:
-            quota.reclaim(self._env)
-            with self._readying:
-                self.machine, self._spare = self._spare_for(self._env.state), None
-        self.holders += 1
-        return self.machine
+    # The mount that steps use
 
-    def make_ready(self) -> None:
-        """Do ahead of time what the next command would have to wait for."""
-        env = self._env
-        if env.facts.temporary or env.facts.untrusted or env.config.limits.disk:
-            return
-        with self._readying:
-            is_in_use = self.machine or env.running is not None
-            if is_in_use or env.is_deleted or self._worker.stopping.is_set():
+    def open_sandbox(self, metadata: Metadata, snapshot: Snapshot, room: int | None) -> Sandbox:
+        with self._lock:
+            self.sandbox, self._spare = self._spare_for(metadata, snapshot, room), None
+            return self.sandbox
+
+    def acquire(self) -> None:
+        """Keep the sandbox open until a matching `release` or `roll_back`."""
+        self._references += 1
+
+    def release(self) -> Path | None:
+        """Returns a draft with the changes that no step has recorded yet."""
+        self._references -= 1
+        if self._references or self.sandbox is None:
+            return self.capture()
+        sandbox, self.sandbox = self.sandbox, None
+        return sandbox.close()
+
+    def roll_back(self) -> None:
+        """Release the sandbox for a step that failed. Its changes stay if others still use it."""
+        self._references -= 1
+        if self.sandbox and not self._references:
+            sandbox, self.sandbox = self.sandbox, None
+            sandbox.abandon()
+
+    def capture(self, *, thorough: bool = False) -> Path | None:
+        return self.sandbox.capture(thorough=thorough) if self.sandbox else None
+
+    def forget_capture(self) -> None:
+        if self.sandbox:
+            self.sandbox.forget_capture()
+
+    def mounted_root(self, stack: Stack) -> Root | None:
+        """The workspace, if the sandbox is open or the spare has this stack mounted."""
+        with try_locks(self._lock) as is_free:
+            spare = self._spare if is_free else None
+            is_current = spare and spare.overlay.stack == stack
+            sandbox = self.sandbox or (spare if is_current else None)
+            return sandbox.overlay.root.at(self._config.workdir) if sandbox else None
+
+    # The spare
+
+    def prewarm(
+        self, metadata: Metadata, snapshot: Snapshot, is_wanted: Callable[[], bool]
+    ) -> None:
+        """Mount a snapshot, and start the container that the next command would wait for."""
+        with self._lock:
+            if self.sandbox or not is_wanted():
                 return
-            state = env.state
-            recipe = env.facts.recipes[state.recipe]
-            spare = self._spare_for(state)
-            command = Command(argv=["sh"], text="")
-            like = self.program(command, recipe.image, self.user, recipe.variables)
-            spare.stand_by(self._worker.runtime, like, self.network.namespace, self.cgroup.doors)
+            recipe, user = metadata.recipes[snapshot.recipe], self.user(metadata, snapshot)
+            spare = self._spare_for(metadata, snapshot, None)
+            like = self.program(Command(argv=["sh"], text=""), recipe.image, user, recipe.variables)
+            spare.stand_by(self.host.runtime(), like, self.network.namespace, self.cgroup.doors)
 
     def drop_spare(self) -> None:
-        with self._readying:
+        with self._lock:
             spare, self._spare = self._spare, None
             if spare:
                 spare.abandon()
 
-    def _spare_for(self, state: State) -> Sandbox:
-        if self._spare is None or self._spare.overlay.stack != state.layers:
+    def _spare_for(self, metadata: Metadata, snapshot: Snapshot, room: int | None) -> Sandbox:
+        if self._spare is None or self._spare.overlay.stack != snapshot.layers:
             self.drop_spare()
-            image = self._env.facts.recipes[state.recipe].image
-            self._spare = self.mount(state.layers, self.binds(image))
-        self._used = time.monotonic()
+            binds = self.binds(metadata, metadata.recipes[snapshot.recipe].image)
+            self._spare = self.new_sandbox(snapshot.layers, binds, room)
+        self._last_used = time.monotonic()
         return self._spare
 
-    def release(self) -> Path | None:
-        """A draft with the changes that no step has recorded yet."""
-        self.holders -= 1
-        if self.holders or self.machine is None:
-            return self.capture()
-        machine, self.machine = self.machine, None
-        return machine.close()
+    # Containers, for steps, builds and services
 
-    def withdraw(self) -> None:
-        """End a hold whose step did not happen."""
-        self.holders -= 1
-        if self.machine and not self.holders:
-            machine, self.machine = self.machine, None
-            machine.abandon()
+    def new_sandbox(self, stack: Stack, binds: list[Bind], room: int | None = None) -> Sandbox:
+        """`room` is how many bytes its commands may write."""
+        sandbox = Sandbox(self.host.layers, stack, binds)
+        if room is not None:
+            start_thread(quota.enforce, sandbox, room)
+        return sandbox
 
-    def forget_capture(self) -> None:
-        if self.machine:
-            self.machine.forget_capture()
-
-    def capture(self, *, thorough: bool = False) -> Path | None:
-        return self.machine.capture(thorough=thorough) if self.machine else None
-
-    def mount(self, stack: Stack, binds: list[Bind]) -> Sandbox:
-        machine = Sandbox(self._worker.layers, stack, binds)
-        if (room := quota.room_left(self._env)) is not None:
-            quota.watch_disk(machine, room)
-        return machine
-
-    def binds(self, image: str, *, protected: bool = True) -> list[Bind]:
-        env, worker = self._env, self._worker
+    def binds(self, metadata: Metadata, image: str, *, protected: bool = True) -> list[Bind]:
+        host, config = self.host, self._config
         return [
-            *protecting_binds(env.facts.protected if protected else (), env.config.workdir),
-            *scaffold.image_binds(worker.images.get(image)),
-            *(scaffold.mount_bind(mount, worker.keeper) for mount in env.config.mounts),
-            *([Bind(scaffold.OBJECTS, env.facts.objects)] if env.facts.objects else []),
-            Bind(scaffold.GATEWAY, env.guard.files),
-            Bind(scaffold.TOOLS, env.tools),
-            *scaffold.init_binds(worker.runtime),
+            *protecting_binds(metadata.protected if protected else (), config.workdir),
+            *scaffold.image_binds(host.images.get(image)),
+            *(scaffold.mount_bind(mount, host.parent_process) for mount in config.mounts),
+            *([Bind(scaffold.OBJECTS, metadata.objects)] if metadata.objects else []),
+            Bind(scaffold.GATEWAY, self.gateway.files),
+            Bind(scaffold.TOOLS, self.tools),
+            *scaffold.init_binds(host.runtime()),
         ]
-
-    def read(self, step: int | None) -> tuple[Root, Callable[[], None]]:
-        """The files as they are now or were after a step, and what to call when done."""
-        env = self._env
-        with if_free(self._readying) as is_free:
-            spare = self._spare if is_free else None
-            is_current = spare and spare.overlay.stack == env.state.layers
-            if step is None and (machine := self.machine or (spare if is_current else None)):
-                return machine.overlay.root.at(env.config.workdir), lambda: None
-        state = env.state_at(step)
-        image = env.facts.recipes[state.recipe].image
-        overlay = Overlay(self._worker.layers, state.layers, self.binds(image, protected=False))
-        return overlay.root.at(env.config.workdir), overlay.close
 
     def program(
         self,
@@ -170,61 +206,67 @@ class Resources:
         terminal: WindowSize | None = None,
         has_input: bool = False,
     ) -> Program:
-        image, config = self._worker.images.get(image_id), self._env.config
-        given = self._env.guard.variables()
+        image, given = self.host.images.get(image_id), self.gateway.variables()
         use_shell = terminal and not command.argv
         return Program(
             programs.BEST_SHELL if use_shell else programs.argv_for(command, image),
-            programs.variables_for(image, user, given, variables, attended=bool(terminal))
+            programs.variables_for(image, user, given, variables, interactive=bool(terminal))
             | command.variables,
-            programs.folder_for(command, config.workdir),
+            programs.folder_for(command, self._config.workdir),
             user,
             terminal,
             has_input,
-            programs.rlimits_for(config.limits),
+            programs.rlimits_for(self._config.limits),
         )
 
     def launch(
         self,
-        machine: Sandbox,
+        sandbox: Sandbox,
         program: Program,
         sink: Sink,
         *,
-        together: bool = False,
+        shared: bool = False,
         network: Network | None = None,
     ) -> Job:
-        if not machine.overlay.root.is_folder(program.cwd):
-            if program.cwd != self._env.config.workdir:
+        """Start a program in a container of its own, or in the sandbox's `shared` one."""
+        if not sandbox.overlay.root.is_folder(program.cwd):
+            if program.cwd != self._config.workdir:
                 raise NotFound(f"there is no folder {program.cwd} in the environment")
-            with machine.overlay.root.at("/", program.user.ids) as root:
+            with sandbox.overlay.root.at("/", program.user.ids) as root:
                 root.make_folders(program.cwd)
-        run = machine.run_together if together else machine.run_alone
+        run = sandbox.run_together if shared else sandbox.run_alone
         namespace = (network or self.network).namespace
-        return run(
-            self._worker.runtime, program, namespace, self.cgroup.doors, self._scrubbed(sink)
-        )
-
-    def rest(self) -> None:
-        if self.machine is None and time.monotonic() - self._used > _KEPT_SECONDS:
-            self.close()
-
-    def close(self) -> None:
-        with self._readying:
-            self.drop_spare()
-            machine, network, cgroup = self.machine, self._network, self._cgroup
-            self.machine = self._network = self._cgroup = None
-        if machine:
-            machine.abandon()
-        if network:
-            network.close()
-        if cgroup:
-            cgroup.close()
+        return run(self.host.runtime(), program, namespace, self.cgroup.doors, self._scrubbed(sink))
 
     def _scrubbed(self, sink: Sink) -> Sink:
-        scrubbers = {stream: self._env.guard.scrubber() for stream in (Stream.DATA, Stream.STDERR)}
+        scrubber = self.gateway.policy.scrubber
+        scrubbers = {stream: scrubber.stream() for stream in (Stream.DATA, Stream.STDERR)}
 
         def scrub(stream: Stream, data: bytes) -> None:
             if clean := scrubbers[stream].feed(data) if data else scrubbers[stream].flush():
                 sink(stream, clean)
 
         return scrub
+
+    # Closing
+
+    def close_if_idle(self) -> None:
+        if self.sandbox is None and time.monotonic() - self._last_used > _IDLE_SECONDS:
+            self.close()
+
+    def close(self) -> None:
+        """Close all but the gateway, which holds the secrets."""
+        with self._lock:
+            self.drop_spare()
+            sandbox, network, cgroup = self.sandbox, self._network, self._cgroup
+            self.sandbox = self._network = self._cgroup = None
+        if sandbox:
+            sandbox.abandon()
+        if network:
+            network.close()
+        if cgroup:
+            cgroup.close()
+
+    def close_gateway(self) -> None:
+        if self._gateway:
+            self._gateway.close()

@@ -1,4 +1,4 @@
-"""Bringing a workspace to another commit, where no layer holds the way there."""
+"""Bringing a workspace to another commit, when no layer holds the changes."""
 
 import os
 import stat
@@ -7,17 +7,14 @@ from msgspec.structs import replace
 
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.journal import State
-from hutch.worker.environments.programs import find_user
 from hutch.worker.layers.copier import copy_attributes
 from hutch.worker.layers.view import View
 
 
 def restored(env: Environment, state: State, since: str, until: str) -> State:
     """`state` with one more layer, which holds the difference of two commits."""
-    store, config = env.worker.layers, env.config
-    below, recipe = store.view(state.layers), env.facts.recipes[state.recipe]
-    name = config.user or env.worker.images.get(recipe.image).user
-    owner = find_user(name, store.view(state.layers[: recipe.floor])).ids
+    store, config = env.layers, env.config
+    below, owner = store.view(state.layers), env.resources.user(env.metadata, state).ids
     with store.draft() as layer:
         env.history.restore(since, until, layer, config.workdir, hidden=config.files.hidden)
         for path, (source, status) in View([layer]).walk():

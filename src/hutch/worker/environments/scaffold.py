@@ -73,11 +73,11 @@ def image_binds(image: Image) -> list[Bind]:
     return [Bind(path, path) for path in image.binds if os.path.exists(path)]
 
 
-def mount_bind(mount: Mount, keeper: ParentProcess | None) -> Bind:
+def mount_bind(mount: Mount, parent: ParentProcess | None) -> Bind:
     if not os.path.exists(mount.source):
         raise ConfigError(
             f"the mount {mount.source} does not exist", hint="Make it, or take it out of `mounts`."
         )
-    if keeper is None:
+    if parent is None:
         return Bind(mount.to, mount.source, mount.writable)
-    return Bind(mount.to, partial(keeper.shifted_tree, mount.source, writable=mount.writable))
+    return Bind(mount.to, partial(parent.shifted_tree, mount.source, writable=mount.writable))

@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import subprocess
 import tempfile
 import threading
 from contextlib import closing
@@ -12,27 +11,21 @@ from hutch.core.text import path_text
 from hutch.errors import Error, InvalidInput
 from hutch.wire.messages.files import Match, Search
 from hutch.worker.environments.environment import Environment
+from hutch.worker.git.bare import start_git
 from hutch.worker.layers.overlay import Overlay
 from hutch.worker.layers.root import explained
 from hutch.worker.system.linux import descriptor
 from hutch.worker.system.mounts import PRIVATE
 
-_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _LONGEST_LINE = 500
-# With a GIT_DIR that is none, git reads no repository's configuration.
-_VARIABLES = {
-    "GIT_DIR": os.devnull,
-    "GIT_CONFIG_GLOBAL": os.devnull,
-    "GIT_CONFIG_NOSYSTEM": "1",
-    "LC_ALL": "C.UTF-8",
-}
 
 
 def search(env: Environment, request: Search) -> list[Match]:
     if "\0" in request.pattern + (request.glob or ""):
         raise InvalidInput("the pattern holds a NUL character")
     # Sealed layers, in which no link can be swapped in while git walks.
-    with closing(Overlay(env.worker.layers, env.state.layers)) as overlay:
+    with closing(Overlay(env.layers, env.state.layers)) as overlay:
         workdir = env.config.workdir
         with explained(request.path), overlay.root.at(workdir) as root:
             with descriptor(root.open(request.path or ".", os.O_PATH)) as target:
@@ -51,27 +44,28 @@ def search(env: Environment, request: Search) -> list[Match]:
 
 
 def _grep(request: Search, folder: str, scope: str) -> list[Match]:
-    argv = ["git", "grep", "--no-index", "--exclude-standard", "-I", "-n", "-z", "-P"]
-    argv += ["-i"] * request.ignore_case + ["-e", request.pattern, "--", scope]
-    variables = _VARIABLES | {"PATH": os.environ.get("PATH", os.defpath)}
+    args = ["grep", "--no-index", "--exclude-standard", "-I", "-n", "-z", "-P"]
+    args += ["-i"] * request.ignore_case + ["-e", request.pattern, "--", scope]
     with (
         tempfile.TemporaryFile(dir=PRIVATE) as errors,
-        subprocess.Popen(
-            argv, cwd=folder, env=variables, stdout=subprocess.PIPE, stderr=errors
-        ) as git,
+        start_git(*args, variables={"LC_ALL": "C.UTF-8"}, cwd=folder, stderr=errors) as git,
     ):
         assert git.stdout
-        (timer := threading.Timer(_SECONDS, git.kill)).start()
+        (timer := threading.Timer(_TIMEOUT_SECONDS, git.kill)).start()
         matches = _read(git.stdout, request.limit)
         timer.cancel()
         if len(matches) >= request.limit:
             git.kill()
         elif git.wait() < 0:
-            raise Error(f"the search took more than {_SECONDS} s", hint="Narrow it with a path.")
+            raise Error(
+                f"the search took more than {_TIMEOUT_SECONDS} s", hint="Narrow it with a path."
+            )
         elif git.returncode > 1:
             errors.seek(0)
-            said = errors.read(1000).decode(errors="replace").strip().removeprefix("fatal: ")
-            raise InvalidInput(f"cannot search: {said}", hint="The pattern is a Perl-style regex.")
+            message = errors.read(1000).decode(errors="replace").strip().removeprefix("fatal: ")
+            raise InvalidInput(
+                f"cannot search: {message}", hint="The pattern is a Perl-style regex."
+            )
     return matches
 
 

@@ -1,21 +1,23 @@
-"""Side containers. Each has its own layers and network, and its data is part of every step."""
+"""Services: side containers with their own layers and network. Their data is part of every step."""
 
 import socket
 import threading
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from hutch.core.config import Service
 from hutch.core.environments import ProcessInfo
 from hutch.core.names import check_name
 from hutch.errors import Error, SetupFailed
+from hutch.util.threads import start_thread
 from hutch.wire.messages.commands import Command
 from hutch.worker.environments import scaffold
-from hutch.worker.environments.background import Process
+from hutch.worker.environments.background import Process, ProcessTable
 from hutch.worker.environments.programs import find_user
+from hutch.worker.environments.resources import Resources
 from hutch.worker.gateway.network import Network
 from hutch.worker.layers.compaction import Compactor
 from hutch.worker.layers.overlay import Bind
@@ -23,107 +25,101 @@ from hutch.worker.layers.store import Stack
 from hutch.worker.sandbox.job import Job
 from hutch.worker.sandbox.sandbox import Sandbox
 
-if TYPE_CHECKING:
-    from hutch.worker.environments.environment import Environment
-
 _SHOWN_LOG = 4000
-_POSTGRESQL = 5432
+_POSTGRESQL_PORT = 5432
 
 
 @dataclass
-class _Running:
-    machine: Sandbox
+class ServiceContainer:
+    service: Service
+    sandbox: Sandbox
     network: Network
     process: Process
     job: Job
     stack: Stack
-    floor: int
+    """Its data as of the last snapshot."""
+    base_depth: int
     compactor: Compactor
     ended: threading.Event = field(default_factory=threading.Event)
 
+    def wait_until_ready(self) -> None:
+        service, job = self.service, self.job
+        deadline = time.monotonic() + service.ready_seconds
+        waiting = list(service.ports)
+        # With no port to ask, a service that is going to fail at once gets a moment to do so.
+        while not job.finished.wait(0.02 if service.ports else 0.3):
+            waiting = [port for port in waiting if not _is_ready(self.network, port)]
+            if not waiting:
+                return
+            if time.monotonic() > deadline:
+                break
+        cause = f"exited with status {job.exit_code}"
+        if job.exit_code is None:
+            cause = f"did not listen on port {waiting[0]} within {service.ready_seconds:g} s"
+        log = b"".join(self.process.read(0, lambda: True))[-_SHOWN_LOG:].decode(errors="replace")
+        raise SetupFailed(
+            f"the service {self.process.info.name} {cause}. Its log:\n{log.rstrip()}",
+            hint="Check its image, command, variables and ports.",
+        )
+
 
 class Services:
-    def __init__(self, env: "Environment") -> None:
-        self._env = env
-        self._store = env.worker.layers
-        self._running: dict[str, _Running] = {}
-        self._starting = threading.Lock()
+    """The transaction makes the calls that launch, snapshot and remove services one at a time."""
 
-    def __bool__(self) -> bool:
-        return bool(self._running)
+    def __init__(
+        self, resources: Resources, processes: ProcessTable, on_change: Callable[[], None]
+    ) -> None:
+        self.processes = processes
+        self.starting = threading.Lock()
+        """Held until the services that are being started are ready."""
+        self._resources = resources
+        self._layers = resources.host.layers
+        self._on_change = on_change
+        self._containers: dict[str, ServiceContainer] = {}
 
-    def ensure(self) -> None:
-        """Start the declared services that do not run, and wait until all are ready."""
-        recipe = self._env.recipe
-        with self._starting:
-            for name, service in recipe.services.items():
-                if name not in self._running or self._running[name].job.exited.is_set():
-                    self.start(name, service, recipe.service_images[name])
+    @property
+    def is_empty(self) -> bool:
+        return not self._containers
 
-    def try_to_ensure(self) -> None:
-        """For after a step that is recorded already: the next command reports a failure."""
-        with suppress(Error):
-            self.ensure()
-
-    def start(self, name: str, service: Service, image_id: str) -> None:
-        with self._env.lock:
-            data = self._env.state.services.get(name)
-            if name in self._running:
-                data = self.snapshot()[name]
-                self.drop(name)
-            running = self._running[name] = self._launch(name, service, image_id, data)
-        try:
-            self._await(name, service, running)
-        except BaseException:
-            with self._env.lock:
-                self.drop(name)
-            raise
-        finally:
-            self._env.changed()
+    def is_running(self, name: str) -> bool:
+        container = self._containers.get(name)
+        return container is not None and not container.job.exited.is_set()
 
     def network_for(self, port: int) -> Network | None:
-        running = list(self._running.values())
-        return next((each.network for each in running if port in each.process.info.ports), None)
-
-    def snapshot(self) -> dict[str, Stack]:
-        """Each service's data as it is now, copied while the whole service stands still."""
-        for running in self._running.values():
-            if draft := running.machine.capture(thorough=True):
-                shorter = running.compactor.shortened(running.stack, running.floor)
-                running.stack = (*shorter, self._store.seal(draft))
-        return self._env.state.services | {name: each.stack for name, each in self._running.items()}
+        containers = list(self._containers.values())
+        return next((each.network for each in containers if port in each.service.ports), None)
 
     def layers(self) -> set[str]:
-        stacks = (
-            (*each.stack, *each.machine.overlay.stack) for each in list(self._running.values())
-        )
-        return {layer for stack in stacks for layer in stack}
+        containers = list(self._containers.values())
+        return {layer for each in containers for layer in each.stack + each.sandbox.overlay.stack}
 
-    def drop(self, name: str) -> None:
-        """End a service at once. What it wrote since the last snapshot is not kept."""
-        if running := self._running.pop(name, None):
-            running.machine.abandon()
-            running.ended.wait()
-            running.network.close()
-            running.compactor.abandon()
+    def snapshot(self) -> dict[str, Stack]:
+        """Each service's data as it is now, copied while the whole service is frozen."""
+        for container in self._containers.values():
+            if draft := container.sandbox.capture(thorough=True):
+                shorter = container.compactor.shortened(container.stack, container.base_depth)
+                container.stack = (*shorter, self._layers.seal(draft))
+        return {name: container.stack for name, container in self._containers.items()}
 
-    def drop_all(self) -> None:
-        for name in list(self._running):
-            self.drop(name)
-
-    def _launch(self, name: str, service: Service, image_id: str, data: Stack | None) -> _Running:
-        env, resources = self._env, self._env.resources
-        image = env.worker.images.get(image_id)
-        floor = scaffold.scaffolded(self._store, image)
+    def launch(
+        self, name: str, service: Service, image_id: str, data: Stack | None, room: int | None
+    ) -> ServiceContainer:
+        """Start a service on `data`. One that has exited starts again on what it left."""
+        if name in self._containers:
+            self._layers.retain(data := self.snapshot()[name])
+            self.remove(name)
+        resources = self._resources
+        image = resources.host.images.get(image_id)
+        base = scaffold.scaffolded(self._layers, image)
         argv = ["sh", "-c", service.command] if service.command else []
         text = service.command or " ".join((*image.entrypoint, *image.command))
         command = Command(argv=argv, text=text, use_entrypoint=True, cwd=image.workdir or "/")
-        user = find_user(image.user, self._store.view(floor))
+        user = find_user(image.user, self._layers.view(base))
         program = resources.program(command, image_id, user, service.env)
         binds = [
             *scaffold.image_binds(image),
-            Bind(scaffold.GATEWAY, env.guard.files),
-            *scaffold.init_binds(env.worker.runtime),
+            Bind(scaffold.GATEWAY, resources.gateway.files),
+            *scaffold.init_binds(resources.host.runtime()),
         ]
         info = ProcessInfo(
             name=check_name(name, "a service"),
@@ -134,66 +130,67 @@ class Services:
             ports=service.ports,
         )
         with ExitStack() as undo:
-            machine = resources.mount(data or floor, binds)
-            undo.callback(machine.abandon)
-            network = env.guard.network()
+            sandbox = resources.new_sandbox(data or base, binds, room)
+            undo.callback(sandbox.abandon)
+            network = resources.gateway.new_network()
             undo.callback(network.close)
-            process = env.processes.add(info)
-            undo.callback(env.processes.remove, process)
+            process = self.processes.add(info)
+            undo.callback(self.processes.remove, process)
             resources.network.route(name, network)
-            for other, running in self._running.items():
-                running.network.route(name, network)
-                network.route(other, running.network)
+            for other_name, other in self._containers.items():
+                other.network.route(name, network)
+                network.route(other_name, other.network)
             job = process.job = resources.launch(
-                machine, program, lambda _, output: process.write(output), network=network
+                sandbox, program, lambda _, output: process.write(output), network=network
             )
             undo.pop_all()
-        running = _Running(
-            machine, network, process, job, data or floor, len(floor), Compactor(self._store)
+        container = ServiceContainer(
+            service,
+            sandbox,
+            network,
+            process,
+            job,
+            data or base,
+            len(base),
+            Compactor(self._layers),
         )
-        process.conclude = running.ended.wait
-        threading.Thread(target=self._attend, args=[running], daemon=True).start()
-        return running
+        process.wait = container.ended.wait
+        start_thread(self._wait_for_exit, container)
+        self._containers[name] = container
+        return container
 
-    def _attend(self, running: _Running) -> None:
-        running.job.finished.wait()
-        running.process.end(running.job)
-        running.ended.set()
-        self._env.changed()
+    def remove(self, name: str) -> None:
+        """End a service at once. What it wrote since the last snapshot is not kept."""
+        if container := self._containers.pop(name, None):
+            container.sandbox.abandon()
+            container.ended.wait()
+            container.network.close()
+            container.compactor.abandon()
 
-    def _await(self, name: str, service: Service, running: _Running) -> None:
-        deadline = time.monotonic() + service.ready_seconds
-        waiting = list(service.ports)
-        # With no port to ask, a service that is going to fail at once gets a moment to do so.
-        while not running.job.finished.wait(0.02 if service.ports else 0.3):
-            waiting = [port for port in waiting if not _is_ready(running.network, port)]
-            if not waiting:
-                return
-            if time.monotonic() > deadline:
-                break
-        cause = f"exited with status {running.job.exit_code}"
-        if running.job.exit_code is None:
-            cause = f"did not listen on port {waiting[0]} within {service.ready_seconds:g} s"
-        log = b"".join(running.process.read(0, lambda: True))[-_SHOWN_LOG:]
-        raise SetupFailed(
-            f"the service {name} {cause}. Its log:\n{log.decode(errors='replace').rstrip()}",
-            hint="Check its image, command, variables and ports.",
-        )
+    def remove_all(self) -> None:
+        for name in list(self._containers):
+            self.remove(name)
+
+    def _wait_for_exit(self, container: ServiceContainer) -> None:
+        container.job.finished.wait()
+        container.process.mark_ended(container.job)
+        container.ended.set()
+        self._on_change()
 
 
 def _is_ready(network: Network, port: int) -> bool:
     try:
         with network.dial(port) as connection:
-            return port != _POSTGRESQL or _takes_logins(connection)
+            return port != _POSTGRESQL_PORT or _accepts_logins(connection)
     except (OSError, Error):
         return False
 
 
-def _takes_logins(connection: socket.socket) -> bool:
-    """PostgreSQL listens while it recovers, as a fork's copy does, and turns clients away."""
-    hello = (3 << 16).to_bytes(4) + b"user\0postgres\0\0"
+def _accepts_logins(connection: socket.socket) -> bool:
+    """PostgreSQL listens while it recovers, as a fork's copy does, but refuses clients."""
+    startup = (3 << 16).to_bytes(4) + b"user\0postgres\0\0"
     connection.settimeout(1)
-    connection.sendall((len(hello) + 4).to_bytes(4) + hello)
+    connection.sendall((len(startup) + 4).to_bytes(4) + startup)
     try:
         return b"C57P03\0" not in connection.recv(1024)
     except TimeoutError:

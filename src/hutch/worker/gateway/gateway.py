@@ -9,7 +9,6 @@ from hutch.core.records import ModelTurn
 from hutch.wire.messages.network import Access
 from hutch.wire.messages.worker import Finding
 from hutch.worker.gateway.environment_gateway import EnvironmentGateway, SharedServices
-from hutch.worker.gateway.guard import Guard
 from hutch.worker.gateway.namespace import NO_NFTABLES, Namespace, NamespacePool
 from hutch.worker.gateway.poller import Poller
 from hutch.worker.gateway.ssh_agent import SshAgentLinks
@@ -22,7 +21,6 @@ from hutch.worker.policy.environment_policy import EnvironmentPolicy
 class Gateway:
     def __init__(self, folder: Path) -> None:
         self.ssh_agents = SshAgentLinks()
-        self.agent_lines = self.ssh_agents
         self._ledgers = Ledgers()
         self._shared = SharedServices(
             Poller(), NamespacePool(), TrustStore(folder / "trust"), self.ssh_agents
@@ -62,31 +60,6 @@ class Gateway:
         if access:
             gateway.supply(access)
         return gateway
-
-    def guard(
-        self,
-        folder: Path,
-        config: Config,
-        on_change: Callable[[], None],
-        *,
-        access: Access | None = None,
-        parent: Guard | None = None,
-        name: str,
-        project: str,
-    ) -> Guard:
-        guard: Guard = Guard(
-            self.open(
-                folder,
-                config,
-                name=name,
-                project=project,
-                on_change=on_change,
-                on_model_turn=lambda turn, seconds: guard.on_model(turn, seconds),
-                access=access,
-                parent=parent.gateway if parent else None,
-            )
-        )
-        return guard
 
     def diagnose(self) -> list[Finding]:
         try:

@@ -29,7 +29,7 @@ class History:
 
     def __init__(self, folder: Path, layers: LayerStore) -> None:
         self.project = folder.name
-        self.store = Store(folder, layers.blanks)
+        self.store = Store(folder, layers.inode_pool)
         self._objects, self._trees = self.store.objects, self.store.trees
         self._layers = layers
         self._checkouts = Checkouts(self.store, layers)

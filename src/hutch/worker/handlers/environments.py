@@ -1,8 +1,10 @@
+"""Making, finding, steering and deleting environments."""
+
 import time
 
 from hutch.core.environments import Details, Summary
 from hutch.core.notices import notice_text
-from hutch.core.records import Step
+from hutch.core.records import Step, StepKind
 from hutch.wire.channel import Channel
 from hutch.wire.messages.environments import (
     Attend,
@@ -22,22 +24,30 @@ from hutch.wire.messages.environments import (
 )
 from hutch.worker.environments import lifecycle
 from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.status import details_of, summary_of
+from hutch.worker.environments.transaction import (
+    Mode,
+    begin,
+    between_commits,
+    flush,
+)
 from hutch.worker.handlers import handles
-from hutch.worker.runs import stop_run
+from hutch.worker.runs.detached import stop_run
 from hutch.worker.worker import Worker
 
-_GATHERING_SECONDS = 0.05
-_MOST_NEWS = 50
+_BATCH_SECONDS = 0.05
+"""Changes within this time are sent to a watcher as one."""
+_MAX_NOTICES = 50
 
 
 @handles(Create)
 def create(worker: Worker, request: Create, channel: Channel) -> Details:
-    return lifecycle.create(worker, request, channel).details()
+    return details_of(lifecycle.create(worker.environments, request, channel))
 
 
 @handles(Fork)
 def fork(worker: Worker, request: Fork, channel: Channel) -> Details:
-    return lifecycle.fork(worker.environment(request), request).details()
+    return details_of(lifecycle.fork(worker.environments, worker.environment(request), request))
 
 
 @handles(Rewind)
@@ -52,20 +62,20 @@ def reconfigure(worker: Worker, request: Reconfigure, channel: Channel) -> Step:
 
 @handles(ListEnvironments)
 def list_environments(worker: Worker, request: ListEnvironments, channel: Channel) -> list[Summary]:
-    listed = [env for env in worker.environments.of(request.project) if not env.facts.temporary]
-    return sorted((env.summary() for env in listed), key=lambda each: each.updated, reverse=True)
+    listed = [env for env in worker.environments.of(request.project) if not env.metadata.temporary]
+    return sorted((summary_of(env) for env in listed), key=lambda each: each.updated, reverse=True)
 
 
 @handles(Inspect)
 def inspect(worker: Worker, request: Inspect, channel: Channel) -> Details:
-    return worker.environment(request).details()
+    return details_of(worker.environment(request))
 
 
 @handles(Retitle)
 def retitle(worker: Worker, request: Retitle, channel: Channel) -> Details:
     env = worker.environment(request)
-    env.amend(title=request.title)
-    return env.details()
+    env.update_metadata(title=request.title)
+    return details_of(env)
 
 
 @handles(Delete)
@@ -81,35 +91,34 @@ def set_paused(worker: Worker, request: SetPaused, channel: Channel) -> None:
 
 @handles(Say)
 def say(worker: Worker, request: Say, channel: Channel) -> Step:
-    env = worker.environment(request)
-    draft = env.begin(request, "message", None)
-    draft.record.explanation = request.text
-    return env.record(draft)
+    with begin(worker.environment(request), Mode.NOTE, request, StepKind.MESSAGE) as step:
+        step.record.explanation = request.text
+        return step.commit()
 
 
 @handles(TakeNews)
 def take_news(worker: Worker, request: TakeNews, channel: Channel) -> list[str]:
     env = worker.environment(request)
-    if env.has_visitor:
-        env.settle()
-    if not env.news:
+    if env.live.has_terminal:
+        flush(env)
+    if not env.notices:
         return []
-    with env.lock:
-        numbers, env.news = env.news, []
-        env.amend(told=env.state.step)
-    return [notice_text(env.history.read_step(env.state.record, n)) for n in numbers[-_MOST_NEWS:]]
+    with between_commits(env):
+        numbers, env.notices = env.notices, []
+        env.update_metadata(last_notified=env.state.step)
+    return [notice_text(env.history.read_step(env.state.record, n)) for n in numbers[-_MAX_NOTICES:]]
 
 
 @handles(Attend)
 def attend(worker: Worker, request: Attend, channel: Channel) -> None:
     env = worker.environment(request)
-    env.attendants[channel] = request.busy
+    env.live.agents[channel] = request.busy
     env.changed()
     channel.wait_closed()
-    with env.lock:
-        if len(env.attendants) == 1 and not (env.is_deleted or worker.stopping.is_set()):
-            env.amend(finished=True)
-        del env.attendants[channel]
+    with between_commits(env):
+        if len(env.live.agents) == 1 and not (env.is_deleted or worker.stopping.is_set()):
+            env.update_metadata(finished=True)
+        del env.live.agents[channel]
     env.changed()
 
 
@@ -120,7 +129,7 @@ def watch(worker: Worker, request: Watch, channel: Channel) -> None:
         channel.on_close(subscription.wake.set)
         while not channel.closed:
             for env in subscription.take():
-                summary = None if env.is_deleted else env.summary()
+                summary = None if env.is_deleted else summary_of(env)
                 if request.project in (None, env.project) and summary != sent.get(env):
                     channel.send_item(Changed(env.project, env.id, summary))
                     sent[env] = summary
@@ -128,4 +137,4 @@ def watch(worker: Worker, request: Watch, channel: Channel) -> None:
                     sent.pop(env, None)
             if not channel.closed:
                 subscription.wake.wait()
-            time.sleep(_GATHERING_SECONDS)
+            time.sleep(_BATCH_SECONDS)

@@ -1,3 +1,5 @@
+"""The file tools: reading, searching, changing and copying files."""
+
 import os
 import posixpath
 import stat
@@ -5,15 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, BinaryIO, Literal
+from typing import IO, BinaryIO, Literal
 
 from hutch.core.editing import edited
-from hutch.core.records import Step
+from hutch.core.records import Step, StepKind
 from hutch.core.text import path_text, size_text
 from hutch.errors import InvalidInput
 from hutch.wire.channel import Channel
 from hutch.wire.frames import CHUNK
-from hutch.wire.messages.base import StepRequest
 from hutch.wire.messages.files import (
     CopyIn,
     CopyOut,
@@ -28,15 +29,19 @@ from hutch.wire.messages.files import (
     WriteFile,
 )
 from hutch.worker.environments import file_steps
-from hutch.worker.environments.environment import Environment
-from hutch.worker.environments.pending_step import PendingStep
-from hutch.worker.environments.read_only import writable_path
+from hutch.worker.environments.search import search
+from hutch.worker.environments.transaction import (
+    Mode,
+    begin,
+    flush,
+    read_files,
+)
 from hutch.worker.handlers import handles
 from hutch.worker.layers import archives
 from hutch.worker.layers.root import explained
 from hutch.worker.worker import Worker
 
-LARGEST_EDIT = 64 << 20
+_MAX_EDIT = 64 << 20
 
 _KINDS: dict[int, Literal["file", "folder", "link"]] = {
     stat.S_IFREG: "file",
@@ -48,8 +53,8 @@ _KINDS: dict[int, Literal["file", "folder", "link"]] = {
 @handles(ReadFile)
 def read_file(worker: Worker, request: ReadFile, channel: Channel) -> None:
     env = worker.environment(request)
-    scrubber = env.guard.scrubber()
-    with file_steps.reader(env, request.path, request.step) as file:
+    scrubber = env.policy.scrubber.stream()
+    with file_steps.open_file(env, request.path, request.step) as file:
         for chunk in iter(partial(file.read, CHUNK), b""):
             channel.send(scrubber.feed(chunk))
     channel.send(scrubber.flush())
@@ -57,7 +62,7 @@ def read_file(worker: Worker, request: ReadFile, channel: Channel) -> None:
 
 @handles(ListFolder)
 def list_folder(worker: Worker, request: ListFolder, channel: Channel) -> list[Entry]:
-    with worker.environment(request).reading() as root, explained(request.path):
+    with read_files(worker.environment(request)) as root, explained(request.path):
         found = archives.listing(root, request.path or ".")
     return [
         Entry(path_text(name), _KINDS.get(stat.S_IFMT(status.st_mode), "other"), status.st_size)
@@ -66,17 +71,15 @@ def list_folder(worker: Worker, request: ListFolder, channel: Channel) -> list[E
 
 
 @handles(Search)
-def search(worker: Worker, request: Search, channel: Channel) -> list[Match]:
-    from hutch.worker.environments.search import search
-
+def search_files(worker: Worker, request: Search, channel: Channel) -> list[Match]:
     env = worker.environment(request)
-    env.settle()
-    return env.scrub(search(env, request))
+    flush(env)
+    return env.policy.scrubber.record(search(env, request))
 
 
 @handles(CopyOut)
 def copy_out(worker: Worker, request: CopyOut, channel: Channel) -> None:
-    with worker.environment(request).reading(request.step) as root, channel.writer() as sink:
+    with read_files(worker.environment(request), request.step) as root, channel.writer() as sink:
         archives.pack(root, request.path or ".", sink)
 
 
@@ -85,29 +88,30 @@ def write_file(worker: Worker, request: WriteFile, channel: Channel) -> Step:
     env = worker.environment(request)
     with _received(worker, channel) as contents:
         chunks = iter(partial(contents.read, CHUNK), b"")
-        return file_steps.rewrite(env, request, "write", lambda _: chunks)
+        return file_steps.rewrite(env, request, StepKind.WRITE, lambda _: chunks)
 
 
 @handles(EditFile)
 def edit_file(worker: Worker, request: EditFile, channel: Channel) -> Step:
     def contents(open_old: Callable[[], BinaryIO]) -> list[bytes]:
         with open_old() as file:
-            if os.fstat(file.fileno()).st_size > LARGEST_EDIT:
+            if os.fstat(file.fileno()).st_size > _MAX_EDIT:
                 raise InvalidInput(
-                    f"{request.path} is larger than {size_text(LARGEST_EDIT)}",
+                    f"{request.path} is larger than {size_text(_MAX_EDIT)}",
                     hint="Change it with a command.",
                 )
             old = file.read()
         return [edited(request.path, old, request.search, request.replace, request.which_match)]
 
-    return file_steps.rewrite(worker.environment(request), request, "edit", contents)
+    return file_steps.rewrite(worker.environment(request), request, StepKind.EDIT, contents)
 
 
 @handles(DeleteFile)
 def delete_file(worker: Worker, request: DeleteFile, channel: Channel) -> Step:
-    with _changing(worker.environment(request), request, "delete", request.path) as draft:
-        draft.files.remove(request.path)
-    return draft.record
+    env = worker.environment(request)
+    with file_steps.begin_file_step(env, request, StepKind.DELETE, request.path) as step:
+        step.files.remove(request.path)
+        return step.commit()
 
 
 @handles(CopyIn)
@@ -115,43 +119,36 @@ def copy_in(worker: Worker, request: CopyIn, channel: Channel) -> Step:
     path = request.path or "."
     with (
         _received(worker, channel) as archive,
-        _changing(worker.environment(request), request, "copy", path) as draft,
+        file_steps.begin_file_step(
+            worker.environment(request), request, StepKind.COPY, path
+        ) as step,
     ):
-        goes_into = path.endswith("/") or draft.files.is_folder(path)
+        goes_into = path.endswith("/") or step.files.is_folder(path)
 
         def place(name: str) -> str:
             return posixpath.join(path, name if goes_into else name.partition("/")[2]).rstrip("/")
 
-        archives.extract(draft.files, archive, place)
-    return draft.record
+        archives.extract(step.files, archive, place)
+        return step.commit()
 
 
 @handles(RepeatFiles)
 def repeat_files(worker: Worker, request: RepeatFiles, channel: Channel) -> Step:
     env = worker.environment(request)
     source = worker.environments.get(request.project, request.source)
-    layer = source.state_at(request.step).own
-    with env.step(request, "copy", f"repeat {source.id}@{request.step}") as draft:
-        if layer:
-            archives.apply_layer(draft.files, worker.layers.path(layer))
-    return draft.record
+    state = source.state_at(request.step)
+    text = f"repeat {source.id}@{request.step}"
+    with begin(env, Mode.FILES, request, StepKind.COPY, text) as step:
+        if state.own_layer:
+            archives.apply_layer(step.files, worker.layers.path(state.own_layer))
+        return step.commit()
 
 
 @contextmanager
 def _received(worker: Worker, channel: Channel) -> Iterator[IO[bytes]]:
-    """All that the client sends, first: half a file in a mount that is in use would be recorded."""
+    """Receive everything first, or half a file could be recorded from a mount that is in use."""
     with SpooledTemporaryFile(8 << 20, dir=str(worker.layers.scratch)) as file:
         for chunk in channel.chunks():
             file.write(chunk)
         file.seek(0)
         yield file
-
-
-@contextmanager
-def _changing(
-    env: Environment, request: StepRequest[Any], verb: str, path: str
-) -> Iterator[PendingStep]:
-    absolute = writable_path(env.config, path)
-    with env.step(request, verb, f"{verb} {path}") as draft:
-        draft.details["path"] = absolute
-        yield draft

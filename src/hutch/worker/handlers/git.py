@@ -1,7 +1,5 @@
 """Moving git objects, and reading records."""
 
-from typing import TYPE_CHECKING
-
 from hutch.core.record_format import LEFT_OUT
 from hutch.errors import NotFound
 from hutch.wire.channel import Channel
@@ -19,14 +17,13 @@ from hutch.wire.messages.git import (
     SendPack,
     Tips,
 )
+from hutch.worker.environments.transaction import flush
 from hutch.worker.handlers import handles
-
-if TYPE_CHECKING:
-    from hutch.worker.worker import Worker
+from hutch.worker.worker import Worker
 
 
 @handles(OfferBase)
-def offer_base(worker: "Worker", request: OfferBase, _: Channel) -> Holdings:
+def offer_base(worker: Worker, request: OfferBase, channel: Channel) -> Holdings:
     store = worker.histories.of(request.project).store
     holdings = store.holdings(request.commit, request.dirty)
     if request.excludes is not None:
@@ -35,7 +32,7 @@ def offer_base(worker: "Worker", request: OfferBase, _: Channel) -> Holdings:
 
 
 @handles(SendPack)
-def send_pack(worker: "Worker", request: SendPack, channel: Channel) -> None:
+def send_pack(worker: Worker, request: SendPack, channel: Channel) -> None:
     worker.histories.of(request.project).store.receive(
         request.shelf,
         request.tip,
@@ -48,41 +45,43 @@ def send_pack(worker: "Worker", request: SendPack, channel: Channel) -> None:
 
 
 @handles(ListLacking)
-def list_lacking(worker: "Worker", request: ListLacking, _: Channel) -> Lacking:
+def list_lacking(worker: Worker, request: ListLacking, channel: Channel) -> Lacking:
     return worker.histories.of(request.project).store.lacking(request.commit)
 
 
 @handles(SendLargeFile)
-def send_large_file(worker: "Worker", request: SendLargeFile, channel: Channel) -> None:
+def send_large_file(worker: Worker, request: SendLargeFile, channel: Channel) -> None:
     worker.histories.of(request.project).store.large_files.add(channel.chunks(), request.digest)
 
 
 @handles(FetchPack)
-def fetch_pack(worker: "Worker", request: FetchPack, channel: Channel) -> Tips:
+def fetch_pack(worker: Worker, request: FetchPack, channel: Channel) -> Tips:
     env = worker.environment(request)
     if request.settle:
-        env.settle()
+        flush(env)
     state, store = env.state, env.history.store
     large_files = []
     if wanted := {state.commit, state.record}.difference(request.has):
-        known = [*request.has, env.base.start] if request.has_bases else request.has
+        known = [*request.has, env.metadata.base.start] if request.has_bases else request.has
         revisions = store.revisions(wanted, known)
         for chunk in store.work.pack(revisions):
             channel.send(chunk)
         large_files = list(store.large_files_in(revisions))
-    return Tips(commit=state.commit, record=state.record, base=env.base, large_files=large_files)
+    return Tips(
+        commit=state.commit, record=state.record, base=env.metadata.base, large_files=large_files
+    )
 
 
 @handles(FetchLargeFile)
-def fetch_large_file(worker: "Worker", request: FetchLargeFile, channel: Channel) -> None:
+def fetch_large_file(worker: Worker, request: FetchLargeFile, channel: Channel) -> None:
     for chunk in worker.histories.of(request.project).store.large_files.read(request.digest):
         channel.send(chunk)
 
 
 @handles(ReadSteps)
-def read_steps(worker: "Worker", request: ReadSteps, channel: Channel) -> None:
+def read_steps(worker: Worker, request: ReadSteps, channel: Channel) -> None:
     env = worker.environment(request)
-    env.settle()
+    flush(env)
     state = env.state
     last = state.step if request.last is None else min(request.last, state.step)
     for step in env.history.read_steps(state.record, range(max(request.first, 0), last + 1)):
@@ -90,7 +89,7 @@ def read_steps(worker: "Worker", request: ReadSteps, channel: Channel) -> None:
 
 
 @handles(ReadAttachment)
-def read_attachment(worker: "Worker", request: ReadAttachment, channel: Channel) -> None:
+def read_attachment(worker: Worker, request: ReadAttachment, channel: Channel) -> None:
     env = worker.environment(request)
     state = env.state
     if not 0 <= request.step <= state.step:
@@ -102,7 +101,7 @@ def read_attachment(worker: "Worker", request: ReadAttachment, channel: Channel)
 
 
 @handles(ListLeftOut)
-def list_left_out(worker: "Worker", request: ListLeftOut, _: Channel) -> list[str]:
+def list_left_out(worker: Worker, request: ListLeftOut, channel: Channel) -> list[str]:
     env = worker.environment(request)
     state = env.state
     steps = env.history.read_steps(state.record, range(state.step + 1))

@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING
+"""Adding, listing, removing and exporting images."""
 
 from hutch.errors import Refused
 from hutch.wire.channel import Channel
@@ -14,51 +14,51 @@ from hutch.wire.messages.images import (
     ProvideHostImage,
     RemoveImage,
 )
+from hutch.worker.environments.checkpoint import write_checkpoint
 from hutch.worker.handlers import handles
 from hutch.worker.images.host import provide_host_image
-
-if TYPE_CHECKING:
-    from hutch.worker.worker import Worker
+from hutch.worker.worker import Worker
 
 
 @handles(ProvideHostImage)
-def provide_host(worker: "Worker", request: ProvideHostImage, channel: Channel) -> str:
+def provide_host(worker: Worker, request: ProvideHostImage, channel: Channel) -> str:
     return provide_host_image(worker.images, request).id
 
 
 @handles(FindImage)
-def find_image(worker: "Worker", request: FindImage, channel: Channel) -> str | None:
+def find_image(worker: Worker, request: FindImage, channel: Channel) -> str | None:
     return next((image.id for image in map(worker.images.find, request.names) if image), None)
 
 
 @handles(MissingLayers)
-def missing_layers(worker: "Worker", request: MissingLayers, channel: Channel) -> list[str]:
+def missing_layers(worker: Worker, request: MissingLayers, channel: Channel) -> list[str]:
     return [digest for digest in request.digests if worker.images.unpacked(digest) is None]
 
 
 @handles(AddLayer)
-def add_layer(worker: "Worker", request: AddLayer, channel: Channel) -> str:
+def add_layer(worker: Worker, request: AddLayer, channel: Channel) -> str:
+    # Only a pull needs the decompressors, and every start would wait for them.
     from hutch.worker.images.blobs import receive_layer
 
     return receive_layer(worker.images, channel.chunks(), request.digest)
 
 
 @handles(AddImage)
-def add_image(worker: "Worker", request: AddImage, channel: Channel) -> None:
+def add_image(worker: Worker, request: AddImage, channel: Channel) -> None:
     worker.images.add(request.id, request.name, request.layers, request.settings)
 
 
 @handles(ListImages)
-def list_images(worker: "Worker", request: ListImages, channel: Channel) -> list[ImageInfo]:
+def list_images(worker: Worker, request: ListImages, channel: Channel) -> list[ImageInfo]:
     return worker.images.describe()
 
 
 @handles(RemoveImage)
-def remove_image(worker: "Worker", request: RemoveImage, channel: Channel) -> None:
+def remove_image(worker: Worker, request: RemoveImage, channel: Channel) -> None:
     users = [
         env.id
         for env in worker.environments.all()
-        for recipe in env.facts.recipes
+        for recipe in env.metadata.recipes
         if request.id in (recipe.image, *recipe.service_images.values())
     ]
     if users:
@@ -69,8 +69,6 @@ def remove_image(worker: "Worker", request: RemoveImage, channel: Channel) -> No
 
 
 @handles(ExportImage)
-def export_image(worker: "Worker", request: ExportImage, channel: Channel) -> ExportedImage:
-    from hutch.worker.environments.checkpoint import write_checkpoint
-
+def export_image(worker: Worker, request: ExportImage, channel: Channel) -> ExportedImage:
     with channel.writer() as sink:
         return write_checkpoint(worker.environment(request), sink)

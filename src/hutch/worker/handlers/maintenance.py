@@ -1,3 +1,5 @@
+"""Measuring, collecting, checking and repairing the store."""
+
 from hutch.wire.channel import Channel
 from hutch.wire.messages.maintenance import (
     CheckStore,

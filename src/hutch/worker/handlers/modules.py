@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import cache
@@ -11,8 +10,10 @@ from pathlib import Path
 from resource import RLIMIT_CORE, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_NPROC
 
 from hutch.core.config import Limits
+from hutch.core.records import EndedBy
 from hutch.core.text import size_text
 from hutch.errors import Error
+from hutch.util.threads import start_thread
 from hutch.wire.channel import Channel
 from hutch.wire.messages.base import Stream
 from hutch.wire.messages.runs import RunPython
@@ -45,7 +46,7 @@ def run_python(worker: Worker, request: RunPython, channel: Channel) -> int:
         with suppress(Error):
             yield from channel.chunks()
 
-    runtime = worker.runtime
+    runtime = worker.runtime()
     python, folders = _own_python()
     argv = [python, "-I", "-S", "-B", "-X", "utf8", "-c", request.program]
     program = Program(argv, _VARIABLES, "/tmp", has_input=True, rlimits=_rlimits(request.limits))
@@ -53,12 +54,12 @@ def run_python(worker: Worker, request: RunPython, channel: Channel) -> int:
     with (
         closing(Cgroup(request.limits, worker.id)) as cgroup,
         linux.descriptor(empty_network()) as network,
-        Sandbox(worker.layers, _bare_root(worker.layers), binds) as machine,
+        Sandbox(worker.layers, _bare_root(worker.layers), binds) as sandbox,
     ):
         namespace = f"/proc/{os.getpid()}/fd/{network}"
-        job = machine.run_alone(runtime, program, namespace, cgroup.doors, send)
-        channel.on_close(lambda: job.kill("cancel"))
-        threading.Thread(target=job.feed, args=[receive()], daemon=True).start()
+        job = sandbox.run_alone(runtime, program, namespace, cgroup.doors, send)
+        channel.on_close(lambda: job.kill(EndedBy.CANCEL))
+        start_thread(job.feed, receive())
         job.finished.wait()
         if cgroup.memory_kills():
             limit = size_text(request.limits.memory or 0)

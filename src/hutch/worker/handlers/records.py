@@ -6,23 +6,30 @@ import stat
 from contextlib import suppress
 
 from hutch.core.environments import Details
-from hutch.core.names import check_name
-from hutch.core.records import Step
+from hutch.core.records import Step, StepKind
 from hutch.core.text import path_text
 from hutch.errors import InvalidInput, NotFound
 from hutch.wire.channel import Channel
 from hutch.wire.messages.records import Adopt, Fingerprint, Locate, Location, PatchFiles
+from hutch.worker.environments import lifecycle
+from hutch.worker.environments.status import details_of
+from hutch.worker.environments.transaction import (
+    Mode,
+    begin,
+    flush,
+)
 from hutch.worker.handlers import handles
+from hutch.worker.layers.archives import extract_into
 from hutch.worker.layers.view import Found
 from hutch.worker.worker import Worker
 
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 
 
 @handles(Fingerprint)
 def fingerprint(worker: Worker, request: Fingerprint, channel: Channel) -> list[str | None]:
     env = worker.environment(request)
-    env.settle()
+    flush(env)
     view = env.view(request.step)
     return [_digest(found) if (found := view.find(path[1:])) else None for path in request.paths]
 
@@ -30,9 +37,9 @@ def fingerprint(worker: Worker, request: Fingerprint, channel: Channel) -> list[
 @handles(Locate)
 def locate(worker: Worker, request: Locate, channel: Channel) -> list[Location]:
     env = worker.environment(request)
-    env.settle()
+    flush(env)
     view = env.view(request.step)
-    image = worker.images.get(env.image)
+    image = env.image
     layers = tuple(f"{worker.layers.path(layer)}/" for layer in image.layers)
     binds = tuple(f"{folder}/" for folder in image.binds)
 
@@ -51,7 +58,7 @@ def locate(worker: Worker, request: Locate, channel: Channel) -> list[Location]:
             if name in ("", ".", ".."):
                 done = done.rpartition("/")[0] if name == ".." else done
             elif (found := find(f"{done}/{name}")) and stat.S_ISLNK(found.status.st_mode):
-                if (links := links + 1) > _MOST_LINKS:
+                if (links := links + 1) > _MAX_LINKS:
                     return Location(path=path, exists=False, from_image=False)
                 target = os.readlink(found.source)
                 done, rest = "" if target.startswith("/") else done, target.split("/") + rest
@@ -76,27 +83,18 @@ def locate(worker: Worker, request: Locate, channel: Channel) -> list[Location]:
 
 @handles(PatchFiles)
 def patch_files(worker: Worker, request: PatchFiles, channel: Channel) -> Step:
-    with worker.environment(request).step(request, "copy", request.text) as draft:
+    env = worker.environment(request)
+    with begin(env, Mode.FILES, request, StepKind.COPY, request.text) as step:
         for path in request.removed:
             with suppress(NotFound):
-                draft.files.remove(path)
-        draft.files.extract(channel.reader(), "/")
-    return draft.record
+                step.files.remove(path)
+        extract_into(step.files, channel.reader(), "/")
+        return step.commit()
 
 
 @handles(Adopt)
 def adopt(worker: Worker, request: Adopt, channel: Channel) -> Details:
-    return worker.environments.adopt(
-        worker.environment(request),
-        request,
-        name=check_name(request.name),
-        title=request.title,
-        commit=request.commit,
-        record=request.record,
-        step=request.step,
-        untrusted=request.untrusted,
-        details={"remote": request.remote},
-    ).details()
+    return details_of(lifecycle.adopt(worker.environments, worker.environment(request), request))
 
 
 def _digest(found: Found) -> str:

@@ -1,5 +1,7 @@
+"""What `hutch run` needs: model credentials, agents' programs and detached runs."""
+
 from hutch.core.config import Budget
-from hutch.core.records import ModelTurn
+from hutch.core.records import ModelTurn, StepKind
 from hutch.wire.channel import Channel
 from hutch.wire.messages.runs import (
     AdmitTurn,
@@ -11,30 +13,32 @@ from hutch.wire.messages.runs import (
     StartRun,
     StoreProgram,
 )
+from hutch.worker.environments.transaction import Mode, admit, begin
 from hutch.worker.handlers import handles
-from hutch.worker.runs import Programs, run_state, start_run
+from hutch.worker.runs.detached import run_state, start_run
+from hutch.worker.runs.programs import Programs
 from hutch.worker.worker import Worker
 
 
 @handles(AdmitTurn)
 def admit_turn(worker: Worker, request: AdmitTurn, channel: Channel) -> Budget:
     env = worker.environment(request)
-    env.admit(request.caller)
-    return env.guard.budget.limits
+    admit(env, request.caller)
+    return env.policy.budget.limits
 
 
 @handles(LendModel)
 def lend_model(worker: Worker, request: LendModel, channel: Channel) -> None:
-    guard = worker.environment(request).guard
-    with guard.lend_model(request.base_url, request.key) as loan:
-        channel.send_item(LentModel(loan.url, loan.placeholder))
+    credentials = worker.environment(request).policy.model_credentials
+    with credentials.grant(request.base_url, request.key) as granted:
+        channel.send_item(LentModel(granted.url, granted.placeholder))
         channel.wait_closed()
 
 
 @handles(PlaceProgram)
 def place_program(worker: Worker, request: PlaceProgram, channel: Channel) -> bool:
     env = worker.environment(request)
-    return Programs(worker.state).place(request.digest, env.tools)
+    return Programs(worker.state).place(request.digest, env.resources.tools)
 
 
 @handles(StoreProgram)
@@ -46,18 +50,19 @@ def store_program(worker: Worker, request: StoreProgram, channel: Channel) -> No
 
 @handles(StartRun)
 def start(worker: Worker, request: StartRun, channel: Channel) -> None:
-    start_run(worker, worker.environment(request), request.job)
+    env = worker.environment(request)
+    start_run(env, request.job, worker_socket=worker.socket, busy=worker.busy)
 
 
 @handles(EndRunEarly)
 def end_run_early(worker: Worker, request: EndRunEarly, channel: Channel) -> None:
     env = worker.environment(request)
-    draft = env.begin(request, "model", None)
-    draft.record.model = ModelTurn()
-    if request.failed:
-        draft.record.exit_code = 1
-        env.amend(failure=env.scrub(request.explanation))
-    env.record(draft)
+    with begin(env, Mode.NOTE, request, StepKind.MODEL) as step:
+        step.record.model = ModelTurn()
+        if request.failed:
+            step.record.exit_code = 1
+            env.update_metadata(failure=env.policy.scrubber.record(request.explanation))
+        step.commit()
 
 
 @handles(GetRunState)

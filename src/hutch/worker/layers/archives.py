@@ -37,6 +37,10 @@ def extract(root: Root, source: IO[bytes], place: Callable[[str], str]) -> None:
         raise InvalidInput(f"the archive is damaged: {error}") from None
 
 
+def extract_into(root: Root, source: IO[bytes], folder: str) -> None:
+    extract(root, source, lambda name: posixpath.join(folder, name))
+
+
 def _write(root: Root, path: str, contents: IO[bytes], entry: tarfile.TarInfo) -> None:
     if root.is_folder(path):
         raise InvalidInput(f"{path} is a folder, and cannot be replaced by a file")

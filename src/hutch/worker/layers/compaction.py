@@ -6,23 +6,23 @@ from pathlib import Path
 from hutch.worker.layers.copier import merge
 from hutch.worker.layers.store import LayerStore, Stack
 
-SHALLOW = 12
-"""Layers above the floor that are left alone."""
-CROWDED = 64
+_MERGE_DEPTH = 12
+"""With this many layers above the base layers, merging begins."""
+_MERGE_LARGE_DEPTH = 64
 """From here on, large layers are merged too."""
-DEEPEST = 200
+_MAX_DEPTH = 200
 """Here a step waits for the merge."""
-_LARGE = 5000
-_BYTES_OF_AN_ENTRY = 64 << 10
+_LARGE_WEIGHT = 5000
+_BYTES_PER_ENTRY = 64 << 10
 
 _merging = ThreadPoolExecutor(1)
 
 
 def first_to_merge(weights: list[int]) -> int:
-    """Where the run to merge starts. A layer is copied only along with as much again."""
+    """The index from which to merge. A layer is merged only with at least its own weight."""
     first, above = len(weights) - 2, 0
     for index in reversed(range(len(weights))):
-        if weights[index] > _LARGE and len(weights) < CROWDED:
+        if weights[index] > _LARGE_WEIGHT and len(weights) < _MERGE_LARGE_DEPTH:
             return max(first, index + 1)
         if weights[index] <= above:
             first = min(first, index)
@@ -35,30 +35,30 @@ class Compactor:
 
     def __init__(self, store: LayerStore) -> None:
         self._store = store
-        self._underway: Future[tuple[Stack, int, Path] | None] | None = None
+        self._pending: Future[tuple[Stack, int, Path] | None] | None = None
 
-    def shortened(self, stack: Stack, floor: int) -> Stack:
+    def shortened(self, stack: Stack, base_depth: int) -> Stack:
         """A stack with the same contents, shorter if a merge has finished."""
-        depth = len(stack) - floor
-        if self._underway and (self._underway.done() or depth >= DEEPEST):
-            underway, self._underway = self._underway, None
-            if merged := underway.result():
+        depth = len(stack) - base_depth
+        if self._pending and (self._pending.done() or depth >= _MAX_DEPTH):
+            pending, self._pending = self._pending, None
+            if merged := pending.result():
                 old, start, draft = merged
                 if stack[: len(old)] == old:
                     return (*stack[:start], self._store.seal(draft), *stack[len(old) :])
                 self._store.discard(draft)
-        if not self._underway and depth >= SHALLOW:
-            self._underway = _merging.submit(self._merge, stack, floor)
+        if not self._pending and depth >= _MERGE_DEPTH:
+            self._pending = _merging.submit(self._merge, stack, base_depth)
         return stack
 
     def abandon(self) -> None:
-        if self._underway and not self._underway.cancel() and (merged := self._underway.result()):
+        if self._pending and not self._pending.cancel() and (merged := self._pending.result()):
             self._store.discard(merged[2])
-        self._underway = None
+        self._pending = None
 
-    def _merge(self, stack: Stack, floor: int) -> tuple[Stack, int, Path] | None:
-        sizes = map(self._store.size, stack[floor:])
-        start = floor + first_to_merge([n + used // _BYTES_OF_AN_ENTRY for n, used in sizes])
+    def _merge(self, stack: Stack, base_depth: int) -> tuple[Stack, int, Path] | None:
+        sizes = map(self._store.size, stack[base_depth:])
+        start = base_depth + first_to_merge([n + used // _BYTES_PER_ENTRY for n, used in sizes])
         if len(stack) - start < 2:
             return None
         draft = self._store.make_draft()

@@ -7,39 +7,39 @@ from pathlib import Path
 
 from hutch.worker.system.deferred import defer
 
-Chore = Callable[[], object]
+Task = Callable[[], object]
 
 _FILES, _FOLDERS = 32, 4
 
 
 class InodePool:
-    """They lie among the drafts, so a crash leaves nothing anywhere else."""
+    """They are kept in the scratch folder, so a crash leaves nothing anywhere else."""
 
-    def __init__(self, scratch: Path, later: Callable[[Chore], object]) -> None:
+    def __init__(self, scratch: Path, later: Callable[[Task], object]) -> None:
         self._scratch, self._later = scratch, later
         self._files: list[str] = []
         self._folders: list[Path] = []
-        self._is_ordered = False
+        self._is_refilling = False
 
     def file(self) -> str:
-        """The path of a file to fill and move away. With the stock used up, it is not there yet."""
-        if not self._is_ordered:
-            self._is_ordered = True
-            defer(lambda: self._later(self._restock))
+        """A file to fill and rename. If the pool is empty, it does not exist."""
+        if not self._is_refilling:
+            self._is_refilling = True
+            defer(lambda: self._later(self._refill))
         try:
             return self._files.pop()
         except IndexError:
             return self._new_name()
 
     def folder(self) -> Path:
-        """Restocked along with the files, of which every step takes some."""
+        """Refilled along with the files, of which every step takes some."""
         try:
             return self._folders.pop()
         except IndexError:
             return self._new_folder()
 
-    def _restock(self) -> None:
-        self._is_ordered = False
+    def _refill(self) -> None:
+        self._is_refilling = False
         with suppress(OSError):
             while len(self._files) < _FILES:
                 os.close(os.open(path := self._new_name(), os.O_CREAT, 0o666))

@@ -6,7 +6,7 @@ import posixpath
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, BinaryIO, Self
+from typing import BinaryIO, Self
 
 from hutch.core.text import path_text
 from hutch.errors import Error, InvalidInput, NotFound, Refused
@@ -84,11 +84,6 @@ class Root:
                 # A mount point is refused here, before anything below it is gone.
                 os.close(linux.openat2(folder, name, os.O_PATH, linux.RESOLVE_NO_XDEV))
             remove_tree(f"/proc/self/fd/{folder}/{name}")
-
-    def extract(self, archive: IO[bytes], folder: str) -> None:
-        from hutch.worker.layers.archives import extract
-
-        extract(self, archive, lambda name: posixpath.join(folder, name))
 
     def is_folder(self, path: str) -> bool:
         with suppress(OSError):

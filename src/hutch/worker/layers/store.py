@@ -1,29 +1,54 @@
-"""Where layers live.
+"""The layer store: layers, drafts, the cache of built stacks, and leases.
 
 A layer is a folder in overlayfs's own format, with `user.overlay.*` attributes. A stack lists
-layers from the bottom up.
+layers from the bottom up. A draft is a folder that is still being filled, and sealing turns it
+into a layer.
+
+A layer is kept while a root (an environment, an image or a cache entry) refers to it, or while a
+lease holds it. As in containerd, a lease covers the time between making or finding a layer and
+storing a reference to it.
 """
 
 import hashlib
+import logging
 import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from hutch.errors import Damaged
+from hutch.util.files import write_atomically
 from hutch.worker.layers.inode_pool import InodePool
 from hutch.worker.layers.view import View
-from hutch.worker.system.disk import Size, remove_tree, tree_size, write_atomically
+from hutch.worker.system.disk import Size, remove_tree, tree_size
 
 Stack = tuple[str, ...]
 
-_CHORES_WAIT = 0.02
+_CLEANUP_DELAY = 0.02
+
+log = logging.getLogger(__name__)
+
+_current_lease: ContextVar[set[str] | None] = ContextVar("lease", default=None)
+
+
+class CacheEntry(NamedTuple):
+    key: str
+    stack: Stack
+    last_used: float
+    """Decides which entries go first when the disk is short, and nothing else."""
+
+    @property
+    def kind(self) -> str:
+        """Such as `setup` or `checkout`."""
+        return self.key.partition(" ")[0]
 
 
 class LayerStore:
@@ -31,22 +56,42 @@ class LayerStore:
         self.folder = state / "layers"
         self.scratch = state / "scratch"
         """Work in progress, on the layers' file system. Emptied at every start."""
-        self.cache = state / "cache"
-        self._locks: WeakValueDictionary[str, threading.RLock] = WeakValueDictionary()
+        self._cache = state / "cache"
+        self._build_locks: WeakValueDictionary[str, threading.RLock] = WeakValueDictionary()
         self._lock = threading.Lock()
         self._sizes: dict[str, Size] = {}
-        self._sweeper = ThreadPoolExecutor(1)
-        self.blanks = InodePool(self.scratch, self.later)
+        self._leases: dict[int, set[str]] = {}
+        self._collecting = threading.Lock()
+        self._spared: set[str] | None = None
+        """During a collection: every layer that has been leased at any time since it began."""
+        self._background = ThreadPoolExecutor(1)
+        self.inode_pool = InodePool(self.scratch, self.later)
         remove_tree(self.scratch)
-        for folder in (self.folder, self.scratch, self.cache):
+        for folder in (self.folder, self.scratch, self._cache):
             folder.mkdir(exist_ok=True)
         self.serial = max(newest_serial(self.folder), last_serial)
+
+    # Reading layers
+
+    def all(self) -> set[str]:
+        return set(os.listdir(self.folder))
 
     def path(self, layer: str) -> Path:
         return self.folder / layer
 
     def has(self, stack: Iterable[str]) -> bool:
         return all(os.path.isdir(self.path(layer)) for layer in stack)
+
+    def size(self, layer: str) -> Size:
+        if (size := self._sizes.get(layer)) is None:
+            size = self._sizes[layer] = tree_size(self.path(layer))
+        return size
+
+    def view(self, stack: Iterable[str], *, cached: bool = False) -> View:
+        folder = str(self.folder)
+        return View([f"{folder}/{layer}" for layer in stack], cached=cached)
+
+    # Making layers
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
@@ -58,75 +103,36 @@ class LayerStore:
             remove_tree(folder)
 
     def make_draft(self) -> Path:
-        return self.blanks.folder()
+        return self.inode_pool.folder()
 
     def discard(self, draft: Path) -> None:
-        """Remove a draft, but not while anybody waits."""
+        """Remove a draft in the background."""
         self.later(lambda: remove_tree(draft))
 
-    def later(self, chore: Callable[[], object]) -> None:
-        def do(due: float) -> None:
-            # Begun at once, it would take turns at the interpreter with the step that left it.
-            time.sleep(max(0, due - time.monotonic()))
-            chore()
-
-        self._sweeper.submit(do, time.monotonic() + _CHORES_WAIT)
-
-    def finish_chores(self) -> None:
-        self._sweeper.submit(lambda: None).result()
-
-    def size(self, layer: str) -> Size:
-        if layer not in self._sizes:
-            self._sizes[layer] = tree_size(self.path(layer))
-        return self._sizes[layer]
-
-    def remove(self, layers: Iterable[str]) -> None:
-        doomed = []
-        # Moved away first, so that a crash leaves no half of a layer. That takes no room.
-        for layer in layers:
-            self._sizes.pop(layer, None)
-            with suppress(FileNotFoundError):
-                doomed.append(self.path(layer).rename(self.scratch / layer))
-        for folder in doomed:
-            remove_tree(folder)
-
-    def view(self, stack: Iterable[str], *, cached: bool = False) -> View:
-        folder = str(self.folder)
-        return View([f"{folder}/{layer}" for layer in stack], cached=cached)
-
-    def remembered(self) -> dict[Path, tuple[str, Stack]]:
-        """Each entry of the cache, with its key and its stack."""
-        entries = {}
-        for path in self.cache.glob("[!.]*"):
-            with suppress(FileNotFoundError, msgspec.DecodeError):
-                entry = msgspec.json.decode(path.read_bytes())
-                entries[path] = entry["key"], tuple(entry["stack"])
-        return entries
-
-    def seal(self, folder: Path) -> str:
-        """Turn a folder into a layer, without copying."""
+    def seal(self, draft: Path) -> str:
+        """Turn a draft into a layer, without copying. The current lease holds it."""
         with self._lock:
             # Short, because the options of a mount must fit in one page.
             layer = f"{self.serial + 1:x}-{os.urandom(2).hex()}"
-            os.rename(folder, f"{self.folder}/{layer}")
+            os.rename(draft, f"{self.folder}/{layer}")
             self.serial += 1
+            self._add_to_lease((layer,))
         return layer
 
-    def sealed_up_to(self, serial: int) -> set[str]:
-        return {layer for layer in os.listdir(self.folder) if serial_of(layer) <= serial}
+    # The cache
 
     def remember(self, key: str, stack: Stack) -> None:
         """Cache a stack under a key that names everything it was made from."""
         write_atomically(self._entry(key), msgspec.json.encode({"key": key, "stack": stack}))
 
     def recall(self, key: str) -> Stack | None:
-        """A cached stack, unless it has been collected."""
+        """A cached stack, unless it has been collected. The current lease holds it."""
         try:
             stack = tuple(msgspec.json.decode(self._entry(key).read_bytes())["stack"])
             os.utime(self._entry(key))
         except (FileNotFoundError, msgspec.DecodeError):
             return None
-        return stack if self.has(stack) else None
+        return stack if self.retain(stack) else None
 
     def forget(self, key: str) -> None:
         self._entry(key).unlink(missing_ok=True)
@@ -134,10 +140,114 @@ class LayerStore:
     def building(self, key: str) -> threading.RLock:
         """Held while a key's stack is made, so that it is made once."""
         with self._lock:
-            return self._locks.setdefault(key, threading.RLock())
+            return self._build_locks.setdefault(key, threading.RLock())
+
+    def cache_entries(self) -> list[CacheEntry]:
+        entries = []
+        for path in self._cache.glob("[!.]*"):
+            with suppress(FileNotFoundError, msgspec.DecodeError):
+                entry = msgspec.json.decode(path.read_bytes())
+                entries.append(CacheEntry(entry["key"], (*entry["stack"],), path.stat().st_mtime))
+        return entries
 
     def _entry(self, key: str) -> Path:
-        return self.cache / hashlib.sha256(key.encode()).hexdigest()[:32]
+        return self._cache / hashlib.sha256(key.encode()).hexdigest()[:32]
+
+    # Leases and collection
+
+    @contextmanager
+    def lease(self) -> Iterator[None]:
+        """Keep every layer that this thread seals, recalls or retains until the block ends.
+
+        Leases nest, and a layer goes to the innermost one.
+        """
+        layers: set[str] = set()
+        with self._lock:
+            self._leases[id(layers)] = layers
+        token = _current_lease.set(layers)
+        try:
+            yield
+        finally:
+            _current_lease.reset(token)
+            with self._lock:
+                del self._leases[id(layers)]
+
+    def retain(self, layers: Iterable[str]) -> bool:
+        """Add layers to the current lease. Returns whether all of them still exist."""
+        layers = tuple(layers)
+        with self._lock:
+            self._add_to_lease(layers)
+        return self.has(layers)
+
+    def clear_lease(self) -> set[str]:
+        """Empty the current lease, for work that has failed. Returns what it held."""
+        lease = _current_lease.get() or set()
+        with self._lock:
+            held = set(lease)
+            lease.clear()
+        return held
+
+    def leased(self) -> set[str]:
+        with self._lock:
+            return set().union(*self._leases.values())
+
+    def collect(self, candidates: set[str], unreferenced: Callable[[set[str]], set[str]]) -> None:
+        """Remove the candidates that no lease holds and that no root refers to.
+
+        `unreferenced` returns those of the given layers that no root refers to. Calls go on while
+        it looks, and one may store a reference that it misses. That call had a lease, so every
+        layer that was leased at any time during the search is kept.
+        """
+        with self._collecting:
+            try:
+                with self._lock:
+                    spared = self._spared = set().union(*self._leases.values())
+                trash = []
+                for layer in unreferenced(candidates):
+                    with self._lock:
+                        if layer not in spared:
+                            trash += self._move_to_scratch([layer])
+            finally:
+                self._spared = None
+            for folder in trash:
+                remove_tree(folder)
+
+    def remove(self, layers: Iterable[str]) -> None:
+        """Remove layers even if they are in use, as is right for damaged ones."""
+        for folder in self._move_to_scratch(layers):
+            remove_tree(folder)
+
+    def _add_to_lease(self, layers: Stack) -> None:
+        for holder in (_current_lease.get(), self._spared):
+            if holder is not None:
+                holder.update(layers)
+
+    def _move_to_scratch(self, layers: Iterable[str]) -> list[Path]:
+        """Renaming first means that a crash leaves no half of a layer. It needs no disk space."""
+        moved = []
+        for layer in layers:
+            self._sizes.pop(layer, None)
+            with suppress(FileNotFoundError):
+                moved.append(self.path(layer).rename(self.scratch / layer))
+        return moved
+
+    # Background work
+
+    def later(self, cleanup: Callable[[], object]) -> None:
+        """Run a clean-up in the background, after those before it. A failure is logged."""
+
+        def run(due: float) -> None:
+            # Started at once, it would compete for the interpreter with the step that asked for it.
+            time.sleep(max(0, due - time.monotonic()))
+            try:
+                cleanup()
+            except Exception:
+                log.exception("a background clean-up failed")
+
+        self._background.submit(run, time.monotonic() + _CLEANUP_DELAY)
+
+    def wait_for_cleanups(self) -> None:
+        self._background.submit(lambda: None).result()
 
 
 def missing_layer() -> Damaged:
@@ -145,7 +255,7 @@ def missing_layer() -> Damaged:
 
 
 def serial_of(layer: str) -> int:
-    """Layers are numbered as they are sealed, so that one number tells which are on disk."""
+    """Layers are numbered as they are sealed, so one number says which have been synced."""
     try:
         return int(layer.partition("-")[0], 16)
     except ValueError:

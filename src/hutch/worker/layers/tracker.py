@@ -1,6 +1,6 @@
 """Making layers from an upper folder that is still in use.
 
-inotify says which folders to look at, and a comparison with the last look says what to copy.
+inotify says which folders to scan, and a comparison with the last scan says what to copy.
 """
 
 import os
@@ -28,7 +28,7 @@ class _Folder:
     attributes: Signature = ()
     entries: "dict[str, _Folder | Signature]" = field(default_factory=dict)
     stale: bool = True
-    """Its own entries need a look."""
+    """Its own entries need a scan."""
     stale_below: set["_Folder"] = field(default_factory=set)
     name: str = ""
 
@@ -45,8 +45,8 @@ class Tracker:
         self._upper = str(upper)
         self._top = _Folder(None)
         self._watches: dict[int, _Folder] = {}
-        self._look_at_all = False
-        self._former: list[tuple[_Folder, dict[str, _Folder | Signature], Signature]] = []
+        self._scan_all = False
+        self._undo_log: list[tuple[_Folder, dict[str, _Folder | Signature], Signature]] = []
         self._inotify: int | None = None
         with suppress(OSError):
             self._inotify = linux.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
@@ -58,22 +58,22 @@ class Tracker:
 
     def undo(self) -> None:
         """Forget the last capture, so that the next one takes its changes too."""
-        for folder, entries, attributes in reversed(self._former):
+        for folder, entries, attributes in reversed(self._undo_log):
             folder.entries, folder.attributes = entries, attributes
-        self._look_at_all = True
+        self._scan_all = True
 
     def may_have_changes(self) -> bool:
         self._read_events()
-        return self._look_at_all or self._top.stale or bool(self._top.stale_below)
+        return self._scan_all or self._top.stale or bool(self._top.stale_below)
 
     def capture(self, layer: Path, *, thorough: bool = False) -> None:
         """Fill `layer` with what changed since the last capture. Writers must be frozen.
 
-        A write through a memory map raises no event, and only a `thorough` look finds it.
+        A write through a memory map raises no event, and only a `thorough` scan finds it.
         """
         self._read_events()
-        thorough, self._look_at_all = thorough or self._look_at_all, False
-        self._former = []
+        thorough, self._scan_all = thorough or self._scan_all, False
+        self._undo_log = []
         copier = Copier()
         pending = [(self._top, "")]
         made: list[tuple[str, os.stat_result, bool]] = []
@@ -89,7 +89,7 @@ class Tracker:
                     os.makedirs(f"{layer}{where}", exist_ok=True)
                     status = os.lstat(self._upper + where)
                     changed = child.attributes != _attributes(status)
-                    self._former.append((child, child.entries, child.attributes))
+                    self._undo_log.append((child, child.entries, child.attributes))
                     child.attributes = _attributes(status)
                     made.append((where, status, changed))
                     pending.append((child, where))
@@ -102,9 +102,9 @@ class Tracker:
     def _compare(
         self, folder: _Folder, path: str, target: str, copier: Copier, thorough: bool
     ) -> set[_Folder]:
-        """Copy one folder's changed files, and return the folders in it that need a look."""
+        """Copy one folder's changed files, and return the folders in it that need a scan."""
         self._watch(folder, self._upper + path)
-        self._former.append((folder, folder.entries, folder.attributes))
+        self._undo_log.append((folder, folder.entries, folder.attributes))
         before, folder.entries = dict(folder.entries), {}
         below = set()
         with os.scandir(self._upper + path) as listing:
@@ -135,11 +135,11 @@ class Tracker:
                 watch = linux.call("inotify_add_watch", self._inotify, os.fsencode(path), _WATCHED)
                 self._watches[watch] = folder
             except OSError:
-                self.close()  # Out of watches: from now on, every look is thorough.
+                self.close()  # Out of watches: from now on, every scan is thorough.
 
     def _read_events(self) -> None:
         if self._inotify is None:
-            self._look_at_all = True
+            self._scan_all = True
             return
         with suppress(BlockingIOError):
             while events := os.read(self._inotify, 1 << 16):
@@ -147,7 +147,7 @@ class Tracker:
                 while offset < len(events):
                     watch, mask, _, length = _EVENT.unpack_from(events, offset)
                     offset += _EVENT.size + length
-                    self._look_at_all |= bool(mask & _OVERFLOW)
+                    self._scan_all |= bool(mask & _OVERFLOW)
                     if folder := self._watches.get(watch):
                         folder.mark()
                         name = os.fsdecode(events[offset - length : offset].rstrip(b"\0"))

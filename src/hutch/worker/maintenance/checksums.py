@@ -10,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
+from hutch.util.files import write_atomically
 from hutch.worker.layers.store import LayerStore, serial_of
 from hutch.worker.layers.view import is_opaque
-from hutch.worker.system.disk import write_atomically
 from hutch.worker.system.linux import descriptor
 
 Pause = Callable[[], object]
@@ -32,17 +32,17 @@ class Checksums:
         except (FileNotFoundError, msgspec.DecodeError):
             return {}
 
-    def take(self, pause: Pause = lambda: None) -> dict[str, str]:
+    def compute(self, pause: Pause = lambda: None) -> dict[str, str]:
         """The checksums of the layers that have none yet."""
         taken = {}
-        for layer in sorted(set(os.listdir(self._layers.folder)) - set(self.read()), key=serial_of):
+        for layer in sorted(self._layers.all() - set(self.read()), key=serial_of):
             with suppress(OSError):  # It has been removed meanwhile.
                 taken[layer] = checksum(self._layers.path(layer), pause)
         return taken
 
-    def keep(self, taken: dict[str, str]) -> None:
-        """One caller at a time. The checksums of removed layers go."""
-        held, known = set(os.listdir(self._layers.folder)), self.read()
+    def save(self, taken: dict[str, str]) -> None:
+        """Add these, and drop those of removed layers. Call it under the maintenance lock."""
+        held, known = self._layers.all(), self.read()
         kept = {layer: digest for layer, digest in (known | taken).items() if layer in held}
         if kept != known:
             write_atomically(self._path, msgspec.json.encode(kept))

@@ -10,7 +10,7 @@ from hutch.worker.system.cgroups import parent_for
 from hutch.worker.system.id_maps import has_many_ids
 from hutch.worker.worker import Worker
 
-_ROOM = 1 << 30
+_MIN_FREE_BYTES = 1 << 30
 
 
 def examine(worker: Worker) -> list[Finding]:
@@ -38,7 +38,7 @@ def examine(worker: Worker) -> list[Finding]:
         *worker.gateway.diagnose(),
         _optional(
             "disk",
-            free > _ROOM,
+            free > _MIN_FREE_BYTES,
             f"{size_text(free)} free",
             f"only {size_text(free)} free",
             "Run `hutch gc`, or move HUTCH_HOME.",
@@ -60,7 +60,7 @@ def _overlays(worker: Worker) -> Finding:
 
 def _runtime(worker: Worker) -> list[Finding]:
     try:
-        runtime = worker.runtime
+        runtime = worker.runtime()
     except Error as error:
         return [Finding("runtime", False, error.message, error.hint)]
     return [

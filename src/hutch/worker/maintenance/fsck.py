@@ -10,26 +10,27 @@ from hutch.errors import Damaged, Error, NotFound
 from hutch.wire.channel import Channel
 from hutch.wire.messages.git import Shelf
 from hutch.wire.messages.maintenance import Fault, LostObjects
+from hutch.worker.environments import transaction
 from hutch.worker.environments.environment import Environment
 from hutch.worker.git.history import History
 from hutch.worker.git.trees import Entry
 from hutch.worker.maintenance import objects, recovery
 from hutch.worker.maintenance.checksums import Checksums
-from hutch.worker.maintenance.gc import one_at_a_time
+from hutch.worker.maintenance.gc import maintenance_lock
 from hutch.worker.maintenance.journals import completed, has_gaps
 from hutch.worker.maintenance.workspaces import Workspace
 from hutch.worker.worker import Worker
 
 Finding = tuple[str, str, Callable[[], str] | None]
-"""A subject, its problem, and what mends it. Each is mended before the next is sought."""
+"""A subject, its problem, and what repairs it. Each is repaired before the next is looked for."""
 
 
 def check(worker: Worker, repair: bool, channel: Channel) -> list[Fault]:
     faults = []
-    with one_at_a_time:
-        for subject, problem, mend in _Inspection(worker, channel).findings():
+    with maintenance_lock:
+        for subject, problem, fix in _Inspection(worker, channel).findings():
             try:
-                faults.append(Fault(subject, problem, mend() if repair and mend else None))
+                faults.append(Fault(subject, problem, fix() if repair and fix else None))
             except Error as error:
                 faults.append(Fault(subject, f"{problem}; it cannot be repaired: {error}"))
     return faults
@@ -38,7 +39,7 @@ def check(worker: Worker, repair: bool, channel: Channel) -> list[Fault]:
 def drop_damaged_objects(worker: Worker) -> list[LostObjects]:
     """The list of a project's base comes first, since its work borrows from that."""
     found = []
-    with one_at_a_time:
+    with maintenance_lock:
         for history in worker.histories.all():
             store = history.store
             with store.receiving, suppress(Error):  # `check` reports it.
@@ -56,32 +57,32 @@ class _Inspection:
         self._worker, self._channel = worker, channel
         self._checksums = Checksums(worker.state, worker.layers)
         self._changed = self._checksums.changed()
-        self._agreeing: set[tuple[str, Entry]] = set()
+        self._verified: set[tuple[str, Entry]] = set()
 
     def findings(self) -> Iterator[Finding]:
         worker = self._worker
         for name, problem in list(worker.environments.unreadable.items()):
-            yield name, problem, partial(self._set_aside, name)
-        yield from self._of_shared_layers()
+            yield name, problem, partial(self._move_to_lost, name)
+        yield from self._check_shared_layers()
         for env in worker.environments.all():
             try:
-                yield from (each for each in self._of_environment(env) if not env.is_deleted)
+                yield from (each for each in self._check_environment(env) if not env.is_deleted)
             except (Error, OSError) as error:
                 if not env.is_deleted:
                     yield env.id, f"it cannot be checked: {error}", None
         for history in worker.histories.all():
-            yield from self._of_history(history)
+            yield from self._check_history(history)
         with suppress(OSError):  # A full disk must not hide what was found.
-            self._checksums.keep(self._checksums.take())
+            self._checksums.save(self._checksums.compute())
 
-    def _of_shared_layers(self) -> Iterator[Finding]:
+    def _check_shared_layers(self) -> Iterator[Finding]:
         """Images, set-ups and checkouts. They can be made again, so damaged ones are removed."""
         worker = self._worker
         subjects: dict[str, str] = {}
-        for key, stack in worker.layers.remembered().values():
-            subjects |= dict.fromkeys(stack, f"cache {key.split()[0]}")
+        for entry in worker.layers.cache_entries():
+            subjects |= dict.fromkeys(entry.stack, f"cache {entry.kind}")
         for env in worker.environments.all():
-            for layer in env.state.layers[: env.recipe.floor]:
+            for layer in env.state.layers[: env.recipe.base_depth]:
                 subjects.setdefault(layer, "cache")
         subjects |= {layer: "image host" for stack in worker.images.stacks() for layer in stack}
         for info in worker.images.describe():
@@ -93,40 +94,40 @@ class _Inspection:
         for layer in sorted(self._changed.keys() & subjects.keys()):
             yield subjects[layer], "files in it have changed", partial(self._remove_shared, layer)
 
-    def _of_environment(self, env: Environment) -> Iterator[Finding]:
+    def _check_environment(self, env: Environment) -> Iterator[Finding]:
         layers, work = self._worker.layers, env.history.store.work
-        with env.lock:
+        with transaction.between_commits(env):
             state, is_stored = env.state, _is_stored(env)
             refs = work.ref(f"refs/heads/{env.id}"), work.ref(f"refs/records/{env.id}")
         if not is_stored:
-            yield env.id, "its journal is damaged", partial(_store_again, env)
+            yield env.id, "its journal is damaged", partial(_rewrite_journal, env)
         if refs != (state.commit, state.record):
             yield env.id, "a ref of it is missing or wrong", partial(_publish, env)
         if not recovery.is_whole(env, env.state):
-            mend = partial(recovery.recover, env, self._channel)
-            yield env.id, "its files or its newest commit are gone", mend
+            fix = partial(recovery.recover, env, self._channel)
+            yield env.id, "its files or its newest commit are gone", fix
         if recovery.is_whole(env, state := env.state):
             try:
-                self._worker.images.get(env.image)
+                self._worker.images.get(env.recipe.image)
             except NotFound:
                 yield env.id, "its image is gone", partial(recovery.ask_for_image, env.recipe)
-            if paths := Workspace(env, state, self._agreeing).differences():
-                problem = f"the workspace differs from its commit in {_named(paths)}"
+            if paths := Workspace(env, state, self._verified).differences():
+                problem = f"the workspace differs from its commit in {_list_files(paths)}"
                 yield env.id, problem, partial(self._restore, env)
-            own = state.all_layers() - set(state.layers[: env.recipe.floor])
+            own = state.all_layers() - set(state.layers[: env.recipe.base_depth])
             if changed := own & self._changed.keys():
                 problem = "files that its steps wrote have changed on the disk"
                 yield env.id, problem, partial(self._accept, env, changed)
-        with env.lock:
+        with transaction.between_commits(env):
             earlier = env.journal.read()[:-1] if env.journal.exists() else []
             gone = {each.step for each in earlier if not layers.has(each.all_layers())}
         # What the present state shares with them has been reported above.
         hidden = self._changed.keys() - env.state.all_layers()
         if gone := gone | {each.step for each in earlier if hidden & each.all_layers()}:
             problem = f"the files of {counted(len(gone), 'earlier step')} are gone or damaged"
-            yield env.id, problem, partial(_give_up, env, gone)
+            yield env.id, problem, partial(_thin_out, env, gone)
 
-    def _of_history(self, history: History) -> Iterator[Finding]:
+    def _check_history(self, history: History) -> Iterator[Finding]:
         store, subject = history.store, f"history {history.project}"
         with store.receiving:
             repositories = objects.repositories(store)
@@ -142,7 +143,7 @@ class _Inspection:
         if lost:
             yield subject, f"it lacks {counted(len(lost), 'git object')}", _no_copy
 
-    def _set_aside(self, name: str) -> str:
+    def _move_to_lost(self, name: str) -> str:
         worker = self._worker
         target = worker.state / "lost" / name
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -161,10 +162,10 @@ class _Inspection:
         worker = self._worker
         users = [env for env in worker.environments.all() if layer in env.state.all_layers()]
         for env in users:
-            recovery.require_idle(env)
+            transaction.require_idle(env)
         with ExitStack() as held:
-            for env in sorted(users, key=lambda env: env.facts.created):
-                held.enter_context(recovery.unmounted(env))
+            for env in sorted(users, key=lambda env: env.metadata.created):
+                held.enter_context(transaction.unmounted(env))
             worker.layers.remove([layer])
         for info in worker.images.describe():
             if layer in worker.images.get(info.id).layers:
@@ -173,39 +174,39 @@ class _Inspection:
 
     def _restore(self, env: Environment) -> str:
         layers = self._worker.layers
-        with recovery.unmounted(env):
-            workspace = Workspace(env, env.state, self._agreeing)
+        with transaction.unmounted(env):
+            workspace = Workspace(env, env.state, self._verified)
             paths = workspace.differences()
-            note = f"Damage was undone from git: {_named(paths)}."
+            note = f"Damage was undone from git: {_list_files(paths)}."
             recovery.restore_files(env, workspace.as_commit(paths), note)
         # The damage may be in a checkout that has no checksum yet.
-        for key, stack in layers.remembered().values():
-            if key.startswith("checkout ") and set(stack) & set(env.state.layers):
-                layers.forget(key)
+        for entry in layers.cache_entries():
+            if entry.kind == "checkout" and set(entry.stack) & set(env.state.layers):
+                layers.forget(entry.key)
         return note
 
     def _accept(self, env: Environment, changed: set[str]) -> str:
         """Most of the layer is still good, and there is no other copy of what git does not have."""
-        with recovery.unmounted(env):
+        with transaction.unmounted(env):
             holding = [each.step for each in env.journal.read() if changed & each.all_layers()]
-            writers = [each.step for each in env.journal.read() if each.own in changed]
+            writers = [each.step for each in env.journal.read() if each.own_layer in changed]
             note = (
                 f"The files that git tracks are whole. From step {min(writers, default=0)} on, "
                 f"{recovery.UNTRACKED} may be damaged: make them again."
             )
             recovery.restore_files(env, env.state.commit, note)
-            _give_up(env, set(holding))
-        self._checksums.keep({layer: self._changed[layer] for layer in changed})
+            _thin_out(env, set(holding))
+        self._checksums.save({layer: self._changed[layer] for layer in changed})
         return note
 
 
-def _named(paths: list[bytes]) -> str:
+def _list_files(paths: list[bytes]) -> str:
     return f"{counted(len(paths), 'file')} ({one_line(', '.join(map(path_text, paths[:50])), 200)})"
 
 
 def _is_stored(env: Environment) -> bool:
     try:
-        env.journal.read_facts()
+        env.journal.read_metadata()
         states = env.journal.read()
     except (Damaged, FileNotFoundError):
         return False
@@ -213,26 +214,26 @@ def _is_stored(env: Environment) -> bool:
     return not has_gaps(states) and states[-1].record == env.state.record
 
 
-def _store_again(env: Environment) -> str:
-    with env.lock:
+def _rewrite_journal(env: Environment) -> str:
+    with transaction.between_commits(env):
         states = []
         with suppress(FileNotFoundError):
             states = [each for each in env.journal.read() if each.step < env.state.step]
-        os.makedirs(env.tools, exist_ok=True)
-        whole = completed(env.history, env.facts, states, env.state.record)
-        env.journal.rewrite([*whole[:-1], env.state])
-        env.journal.write_facts(env.facts)
+        os.makedirs(env.resources.tools, exist_ok=True)
+        whole = completed(env.history, env.metadata, states, env.state.record)
+        transaction.rewrite_journal(env, [*whole[:-1], env.state])
+        env.update_metadata()
     return "It was written again. Steps whose lines were lost cannot be forked or rewound to."
 
 
 def _publish(env: Environment) -> str:
-    with env.lock:
-        env.publish()
+    with transaction.between_commits(env):
+        transaction.publish(env)
     return "It was set from the journal."
 
 
-def _give_up(env: Environment, steps: set[int]) -> str:
-    env.thin(lambda state: state.step not in steps)
+def _thin_out(env: Environment, steps: set[int]) -> str:
+    transaction.thin(env, lambda state: state.step not in steps)
     return "They can no longer be forked or rewound to. Their commits and records stay."
 
 

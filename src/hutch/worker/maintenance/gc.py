@@ -1,20 +1,20 @@
-"""What `gc` and `du` do."""
+"""What `gc` and `du` do. `LayerStore` says which layers are safe to remove."""
 
 import os
 import shutil
 import threading
-import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 from hutch.errors import Error
 from hutch.wire.messages.maintenance import DiskUse
+from hutch.worker.environments import transaction
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.journal import State
 from hutch.worker.git.history import History
+from hutch.worker.layers.store import CacheEntry
 from hutch.worker.maintenance.checksums import Checksums
-from hutch.worker.runs import Programs
+from hutch.worker.runs.programs import Programs
 from hutch.worker.system.disk import tree_size
 from hutch.worker.worker import Worker
 
@@ -22,15 +22,8 @@ LIMIT_GB = 20
 """Past this, or when the disk is nearly full, the store shrinks by itself."""
 _LOW_DISK = 1 << 30
 _RECENT_STEPS = 20
-_DRAFT_SECONDS = 600
-_DRAFTS = (
-    ".*.[0-9]*",
-    *(f"{folder}/.*.[0-9]*" for folder in ("cache", "images", "history/*", "environments/*/*")),
-    "history/*/*.git/ref-*",
-    "history/*/*.git/objects/pack/tmp_*",
-)
 
-one_at_a_time = threading.RLock()
+maintenance_lock = threading.RLock()
 """Collecting, packing and checking would each take the other's work for damage."""
 
 
@@ -49,15 +42,15 @@ def measure(worker: Worker) -> list[DiskUse]:
     hosts = (layer for stack in worker.images.stacks() for layer in stack)
     uses.append(DiskUse("image", "host", size_of(hosts)))
     caches: dict[str, int] = {}
-    for key, stack in store.remembered().values():
-        caches[key.split()[0]] = caches.get(key.split()[0], 0) + size_of(stack)
+    for entry in store.cache_entries():
+        caches[entry.kind] = caches.get(entry.kind, 0) + size_of(entry.stack)
     uses += [DiskUse("cache", name, size) for name, size in caches.items() if size]
-    for env in sorted(worker.environments.all(), key=lambda env: env.facts.created):
-        size = size_of(env.layers()) + tree_size(env.folder).bytes
+    for env in sorted(worker.environments.all(), key=lambda env: env.metadata.created):
+        size = size_of(env.held_layers()) + tree_size(env.folder).bytes
         uses.append(DiskUse("environment", env.id, size, env.project))
     for folder in (worker.state / "history").iterdir():
         uses.append(DiskUse("history", folder.name, tree_size(folder).bytes))
-    uses.append(DiskUse("other", "unused layers", size_of(os.listdir(store.folder))))
+    uses.append(DiskUse("other", "unused layers", size_of(store.all())))
     for folder in worker.state.iterdir():
         if folder.is_dir() and folder.name not in ("layers", "environments", "history"):
             uses.append(DiskUse("other", folder.name, tree_size(folder).bytes))
@@ -65,16 +58,15 @@ def measure(worker: Worker) -> list[DiskUse]:
 
 
 def collect(worker: Worker, *, thin: bool) -> int:
-    with one_at_a_time:
+    with maintenance_lock:
         before = _total(worker)
-        # What frees room comes before what needs some.
+        # What frees disk space comes before what needs some.
         _evict(worker, _unused_entries(worker))
         _remove_orphans(worker)
-        _remove_drafts(worker)
         Programs(worker.state).collect()
         for env in worker.environments.all() if thin else ():
             _thin(env)
-        worker.layers.finish_chores()
+        worker.layers.wait_for_cleanups()
         _evict(worker, _unused_entries(worker) if thin else [])
         for history in worker.histories.all():
             try:
@@ -83,7 +75,7 @@ def collect(worker: Worker, *, thin: bool) -> int:
                 if not is_disk_low(worker):  # Packing takes room before it frees any.
                     raise
         with suppress(OSError):
-            Checksums(worker.state, worker.layers).keep({})
+            Checksums(worker.state, worker.layers).save({})
         return max(0, before - _total(worker))
 
 
@@ -96,17 +88,17 @@ def keep_within_limit(worker: Worker) -> None:
     """Give up first what is cheapest to lose: caches by age, then old steps."""
     limit = float(os.environ.get("HUTCH_STORE_GB") or LIMIT_GB) * (1 << 30)
 
-    def is_crowded() -> bool:
-        layers = sum(worker.layers.size(name).bytes for name in os.listdir(worker.layers.folder))
+    def is_over_limit() -> bool:
+        layers = sum(worker.layers.size(name).bytes for name in worker.layers.all())
         return layers > limit or is_disk_low(worker)
 
-    with one_at_a_time:
+    with maintenance_lock:
         _remove_orphans(worker)
-        if not is_crowded():
+        if not is_over_limit():
             return
         for entry in _unused_entries(worker):
             _evict(worker, [entry])
-            if not is_crowded():
+            if not is_over_limit():
                 return
         # Collecting a history holds up its project's steps, and these have none.
         in_use = {env.history for env in worker.environments.all()}
@@ -114,10 +106,10 @@ def keep_within_limit(worker: Worker) -> None:
             with suppress(Error, OSError):
                 _collect_history(worker, history)
         for env in sorted(worker.environments.all(), key=lambda env: env.state.time):
-            if not is_crowded():
+            if not is_over_limit():
                 return
             _thin(env)
-            worker.layers.finish_chores()
+            worker.layers.wait_for_cleanups()
 
 
 def is_kept(step: int, newest: int) -> bool:
@@ -130,73 +122,51 @@ def _thin(env: Environment) -> None:
     def keep(state: State) -> bool:
         return is_kept(state.step, env.state.step)
 
-    with env.lock:
+    with transaction.between_commits(env):
         if not env.is_deleted and any(s.layers and not keep(s) for s in env.journal.read()):
-            env.thin(keep)
+            transaction.thin(env, keep)
 
 
 def _total(worker: Worker) -> int:
     return sum(use.size for use in measure(worker))
 
 
-def _unused_entries(worker: Worker) -> list[Path]:
-    """The cache's entries whose top layer no environment or image has, oldest first."""
-    in_use = worker.environments.needed_layers().union(*worker.images.stacks())
-    entries = worker.layers.remembered().items()
-    unused = [path for path, (_, stack) in entries if not in_use.issuperset(stack) or not stack]
-    return sorted(unused, key=_last_used)
+def _unused_entries(worker: Worker) -> list[CacheEntry]:
+    """The cache's entries that no environment, image or lease holds, least recently used first."""
+    store = worker.layers
+    in_use = store.leased().union(worker.environments.held_layers(), *worker.images.stacks())
+    unused = [e for e in store.cache_entries() if not (e.stack and in_use.issuperset(e.stack))]
+    return sorted(unused, key=lambda entry: entry.last_used)
 
 
-def _last_used(entry: Path) -> float:
-    with suppress(FileNotFoundError):
-        return entry.stat().st_mtime
-    return 0
-
-
-def _evict(worker: Worker, entries: list[Path]) -> None:
-    remembered, freed = worker.layers.remembered(), set[str]()
+def _evict(worker: Worker, entries: list[CacheEntry]) -> None:
     for entry in entries:
-        if entry in remembered:
-            key, stack = remembered[entry]
-            with worker.layers.building(key):
-                # A call that is under way may have recalled it, and have no state to show it yet.
-                if _last_used(entry) < worker.oldest_work().began - 0.05:
-                    worker.layers.forget(key)
-                    freed.update(stack)
-    worker.environments.release(freed)
+        worker.layers.forget(entry.key)
+    worker.environments.collect({layer for entry in entries for layer in entry.stack})
 
 
 def _remove_orphans(worker: Worker) -> None:
     """Layers that a crash or a failed call left behind."""
-    if not worker.environments.unreadable:
-        worker.environments.release(worker.layers.sealed_up_to(worker.oldest_work().serial))
-
-
-def _remove_drafts(worker: Worker) -> None:
-    """Small files that a killed worker had yet to rename."""
-    for pattern in _DRAFTS:
-        for path in worker.state.glob(pattern):
-            with suppress(FileNotFoundError):
-                if path.stat().st_mtime < time.time() - _DRAFT_SECONDS:
-                    path.unlink()
+    if not worker.environments.unreadable:  # Their journals may refer to any layer.
+        worker.environments.collect(worker.layers.all())
 
 
 def _collect_history(worker: Worker, history: History) -> None:
-    users = sorted(worker.environments.of(history.project), key=lambda env: env.facts.created)
+    users = sorted(worker.environments.of(history.project), key=lambda env: env.metadata.created)
     with ExitStack() as held:
         # In the order in which a fork takes them.
         for env in users:
-            held.enter_context(env.lock)
-        is_quiet = held.enter_context(worker.environments.closed_to_new())
+            held.enter_context(transaction.between_commits(env))
+        is_complete = held.enter_context(worker.environments.no_new_environments())
         present = worker.environments.of(history.project)
-        if is_quiet and set(present) <= set(users):
+        if is_complete and set(present) <= set(users):
             for env in present:
-                env.publish()  # Git keeps only what a ref leads to.
-            _forget_strays(worker, history)
+                transaction.publish(env)  # Git keeps only what a ref leads to.
+            _delete_stale_refs(worker, history)
             history.collect()
 
 
-def _forget_strays(worker: Worker, history: History) -> None:
+def _delete_stale_refs(worker: Worker, history: History) -> None:
     """The branch of an environment that was set aside lasts as long as its folder in lost/."""
     for ref in history.store.work.refs("refs/heads"):
         places = (worker.environments.folder, worker.state / "lost")

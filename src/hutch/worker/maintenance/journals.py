@@ -4,41 +4,40 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hutch.core.records import Step
 from hutch.errors import Damaged, Error
 from hutch.worker.environments.journal import Journal, Metadata, State
 from hutch.worker.git.history import History
-
-if TYPE_CHECKING:
-    from hutch.worker.worker import Worker
+from hutch.worker.worker import Worker
 
 _UNKNOWN_LAYERS = ("lost",)
 _TAIL = 1 << 14
 
 
-def mend_journals(worker: "Worker") -> None:
+def repair_journals(worker: Worker) -> None:
     """The refs follow the journal, so one that is ahead of it shows that lines were lost."""
     for folder in worker.environments.folder.glob("*/*"):
-        # What cannot be mended is found unreadable when it is loaded.
+        # What cannot be repaired is found unreadable when it is loaded.
         with suppress(Error, OSError, ValueError):
             history, journal = worker.histories.of(folder.parent.name), Journal(folder)
             record = history.store.work.ref(f"refs/records/{folder.name}")
-            if record and record.encode() not in _tail(folder / "steps.jsonl"):
-                facts = journal.read_facts()
+            if record and record.encode() not in _tail(journal.steps_file):
+                metadata = journal.read_metadata()
                 if not journal.exists():
                     journal.rewrite([])
-                if (whole := completed(history, facts, held := journal.read(), record)) != held:
+                if (whole := completed(history, metadata, held := journal.read(), record)) != held:
                     journal.rewrite(whole)
 
 
-def completed(history: History, facts: Metadata, states: list[State], record: str) -> list[State]:
+def completed(
+    history: History, metadata: Metadata, states: list[State], record: str
+) -> list[State]:
     """`states`, and one without a file system for each other step up to `record`."""
     known = {state.step: state for state in states}
     if any(state.record == record for state in states) and not has_gaps(states):
         return states
-    commit, recipe = facts.base.start, 0 if states else len(facts.recipes) - 1
+    commit, recipe = metadata.base.start, 0 if states else len(metadata.recipes) - 1
     for oid, step in reversed(list(_records(history, record))):
         if step.step not in known:
             known[step.step] = State(

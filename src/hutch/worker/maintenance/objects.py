@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hutch.errors import Error
-from hutch.worker.git.bare import Bare
+from hutch.worker.git.bare import Bare, lines
 from hutch.worker.git.store import Store
 from hutch.worker.maintenance.repack import loose_objects, remove_pack
 
@@ -75,14 +75,19 @@ def remove_damaged(store: Store, since: float = 0) -> bool:
 
 
 def lost_objects(repository: Bare) -> list[str]:
-    """What a ref needs and the repository lacks. Odd commits of the user's own are no fault."""
+    """What a ref needs and the repository lacks. The user's malformed commits are no fault."""
     options = ("--connectivity-only", "--no-dangling", "--no-progress", "--no-reflogs")
     with repository.start("fsck", *options, stderr=subprocess.STDOUT) as git:
-        said = git.communicate()[0]
-    lost = sorted({oid.decode() for oid in _LOST.findall(said) if oid.strip(b"0")})
-    if git.returncode and not lost:
-        raise Error(f"git cannot read it: {said[-1000:].decode(errors='replace').strip()}")
-    return lost
+        output = git.communicate()[0]
+    reported = {oid.decode() for oid in _LOST.findall(output)}
+    if git.returncode and not reported:
+        raise Error(f"git cannot read it: {output[-1000:].decode(errors='replace').strip()}")
+    # Steps go on meanwhile. Git reports an object that was written after it listed them, and a
+    # ref that was deleted after it listed those, the second with an id of zeros.
+    if not (suspects := sorted(oid for oid in reported if oid.strip("0"))):
+        return []
+    answers = repository.run("cat-file", "--batch-check", input=lines(suspects)).decode()
+    return [line.split()[0] for line in answers.splitlines() if line.endswith(" missing")]
 
 
 def _name_of(path: str, algorithm: str) -> str | None:

@@ -1,66 +1,80 @@
-"""Coming back from lost layers and objects, as after a power cut."""
+"""Opening the store, and recovering from lost layers and objects, as after a power cut."""
 
 import logging
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from itertools import pairwise
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from msgspec.structs import replace
 
 from hutch.core.image_names import HOST
-from hutch.core.records import Caller
-from hutch.errors import Damaged, Error, Refused
+from hutch.core.records import Actor, Caller, StepKind
+from hutch.errors import Damaged, Error
 from hutch.wire.channel import Channel
+from hutch.worker.environments import transaction
 from hutch.worker.environments.builder import Builder
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.journal import Recipe, State
-from hutch.worker.environments.pending_step import PendingStep
+from hutch.worker.environments.lifecycle import add_built_recipe
+from hutch.worker.environments.pending_step import Origin, PendingStep
 from hutch.worker.environments.restore import restored
+from hutch.worker.environments.transaction import Mode, Transaction, begin
 from hutch.worker.layers.copier import merge
 from hutch.worker.layers.store import Stack, serial_of
-from hutch.worker.maintenance.journals import mend_journals
+from hutch.worker.maintenance.journals import repair_journals
 from hutch.worker.maintenance.objects import remove_damaged
-from hutch.worker.maintenance.stamp import last_safe
-
-if TYPE_CHECKING:
-    from hutch.worker.worker import Worker
+from hutch.worker.maintenance.stamp import last_synced
+from hutch.worker.worker import Worker
 
 UNTRACKED = "ignored files, files outside the workspace and the data of services"
-_SYNC_TAKES_AT_MOST = 600
+_MAX_SYNC_SECONDS = 600
+_TEMPORARY_FILES = (
+    *(f"{folder}.*.[0-9a-f]*" for folder in ("", "cache/", "images/", "history/*/")),
+    "environments/*/*/.*.[0-9a-f]*",
+    "history/*/*.git/ref-*",
+    "history/*/*.git/objects/pack/tmp_*",
+)
 
 log = logging.getLogger(__name__)
 
 
-def open_store(worker: "Worker") -> None:
+def open_store(worker: Worker, *, has_rebooted: bool) -> None:
     """Load the environments, and bring back what a crash took."""
-    synced = _drop_unsynced(worker) if worker.stamp.has_rebooted else None
-    mend_journals(worker)
+    _remove_temporary_files(worker)
+    synced = _drop_unsynced(worker) if has_rebooted else None
+    repair_journals(worker)
     worker.environments.load()
     for env in worker.environments.all():
         try:
-            if not is_whole(env, env.state, with_history=worker.stamp.has_rebooted):
+            if not is_whole(env, env.state, with_history=has_rebooted):
                 recover(env)
             elif synced is not None and _lost_its_last_lines(env, synced):
                 _record(
                     env, f"The machine went down, and all after step {env.state.step} was lost."
                 )
-            env.publish()
+            transaction.publish(env)
         except (Error, OSError):
             log.exception("%s is left for `hutch fsck --repair`", env.id)
 
 
-def _drop_unsynced(worker: "Worker") -> float | None:
+def _remove_temporary_files(worker: Worker) -> None:
+    """Files that a killed worker had yet to rename. Call it before anything else writes."""
+    for pattern in _TEMPORARY_FILES:
+        for path in worker.state.glob(pattern):
+            with suppress(OSError):
+                path.unlink()
+
+
+def _drop_unsynced(worker: Worker) -> float | None:
     """Remove what may have been cut short. If there were such layers, returns the last sync."""
-    safe, synced = last_safe(worker.state), 0.0
-    unsafe = [name for name in os.listdir(worker.layers.folder) if serial_of(name) > safe]
+    safe, synced = last_synced(worker.state), 0.0
+    unsafe = [name for name in worker.layers.all() if serial_of(name) > safe]
     worker.layers.remove(unsafe)
     with suppress(FileNotFoundError):
         synced = (worker.state / "synced").stat().st_mtime
     for history in worker.histories.all():
         try:
-            remove_damaged(history.store, synced - _SYNC_TAKES_AT_MOST)
+            remove_damaged(history.store, synced - _MAX_SYNC_SECONDS)
         except (Error, OSError):
             log.exception("%s is left for `hutch fsck --repair`", history.project)
     return synced if unsafe else None
@@ -68,86 +82,67 @@ def _drop_unsynced(worker: "Worker") -> float | None:
 
 def _lost_its_last_lines(env: Environment, synced: float) -> bool:
     """A file's time reaches the disk well before its contents."""
-    written = (env.folder / "steps.jsonl").stat().st_mtime
+    written = env.journal.steps_file.stat().st_mtime
     return written > max(synced, env.state.time.timestamp() + 1)
 
 
 def is_whole(env: Environment, state: State, *, with_history: bool = True) -> bool:
-    has_files = bool(state.layers) and env.worker.layers.has(state.all_layers())
+    has_files = bool(state.layers) and env.layers.has(state.all_layers())
     return has_files and (not with_history or _is_in_git(env, state))
 
 
-def require_idle(env: Environment) -> None:
-    if env.jobs:
-        raise Refused(
-            f"something is running in {env.id}", hint=f"Run `hutch stop {env.id}`, and try again."
-        )
-
-
-@contextmanager
-def unmounted(env: Environment) -> Iterator[None]:
-    require_idle(env)  # Before the turn, which a command may hold for long.
-    with env.turn, env.lock:
-        require_idle(env)
-        env.services.drop_all()
-        env.resources.close()
-        yield
-
-
 def recover(env: Environment, channel: Channel | None = None) -> str:
-    """Take the last whole file system, and git's newest files over it. Says what was lost.
+    """Take the last whole file system, and put git's newest files over it. Says what was lost.
 
-    What lies under all steps is built again, but only for a caller who waits.
+    Base layers are built again only for a caller who waits on a `channel`.
     """
-    with unmounted(env):
-        states, last, beyond = env.journal.read(), env.state.step, list[State]()
+    with transaction.unmounted(env), _begin(env) as step:
+        states, last, not_in_git = env.journal.read(), env.state.step, list[State]()
         while states and not _is_in_git(env, states[-1]):
-            beyond.insert(0, states.pop())
+            not_in_git.insert(0, states.pop())
         if not states:
             raise Damaged(f"the history of {env.id} is lost", hint="Delete the environment.")
-        newest, draft = states[-1], _draft()
-        if beyond and _can_commit_again(env, newest, beyond):
-            return _commit_again(env, states, beyond, draft)
+        newest, notes = states[-1], step.record.notes
+        if not_in_git and _can_commit_again(env, newest, not_in_git):
+            return _commit_again(env, states, not_in_git, step)
         safe = next((each for each in reversed(states) if is_whole(env, each)), None)
-        if safe is None or (channel and _lacks_only_its_floor(env, newest)):
-            safe = _rebuilt(env, states, draft, channel)
+        if safe is None or (channel and _lacks_only_base_layers(env, newest)):
+            safe = _rebuilt(env, states, step.pending, channel)
         elif safe.step < newest.step:
-            draft.notes.append(f"Of {_span(safe.step, newest.step)}, {UNTRACKED} were lost.")
+            notes.append(f"Of {_span(safe.step, newest.step)}, {UNTRACKED} were lost.")
         if newest.step < last:
-            draft.notes.append(f"All of {_span(newest.step, last)} was lost.")
-        draft.notes.append(f"The files that git tracks are as after step {newest.step}.")
+            notes.append(f"All of {_span(newest.step, last)} was lost.")
+        notes.append(f"The files that git tracks are as after step {newest.step}.")
         onto = restored(env, safe, safe.commit, newest.commit)
-        env.journal.rewrite(
-            [each if is_whole(env, each, with_history=False) else each.thinned() for each in states]
-        )
-        env.state = newest
-        env.record(draft, onto=onto)
-        return " ".join(draft.notes)
+        kept = [s if is_whole(env, s, with_history=False) else s.thinned() for s in states]
+        transaction.rewrite_journal(env, kept, present=newest)
+        return " ".join(step.commit(onto=onto).notes)
 
 
-def _can_commit_again(env: Environment, newest: State, beyond: list[State]) -> bool:
+def _can_commit_again(env: Environment, newest: State, not_in_git: list[State]) -> bool:
     """Whether the steps that git has lost are still there as layers, each on top of the last."""
     try:
-        env.guard.require_access()  # Without its secrets, one could be committed.
+        env.gateway.require_access()  # Without its secrets, one could be committed.
     except Error:
         return False
-    return all(is_whole(env, each, with_history=False) for each in (newest, *beyond)) and all(
-        after.recipe == before.recipe and (after.own or after.layers == before.layers)
-        for before, after in pairwise([newest, *beyond])
+    return all(is_whole(env, each, with_history=False) for each in (newest, *not_in_git)) and all(
+        after.recipe == before.recipe and (after.own_layer or after.layers == before.layers)
+        for before, after in pairwise([newest, *not_in_git])
     )
 
 
 def _commit_again(
-    env: Environment, states: list[State], beyond: list[State], draft: PendingStep
+    env: Environment, states: list[State], not_in_git: list[State], step: Transaction
 ) -> str:
-    store, span = env.worker.layers, _span(states[-1].step, beyond[-1].step)
-    draft.notes.append(f"Git lost {span}. All the files are kept, as the changes of this step.")
+    store, span = env.layers, _span(states[-1].step, not_in_git[-1].step)
+    note = f"Git lost {span}. All the files are kept, as the changes of this step."
+    step.record.notes.append(note)
+    onto = replace(states[-1], services=not_in_git[-1].services)
+    store.retain(onto.all_layers())  # The journal is about to lose the lines that hold them.
     with store.draft() as changes:
-        merge([store.path(each.own) for each in beyond if each.own], changes)
-        env.journal.rewrite(states)
-        env.state = states[-1]
-        env.record(draft, changes, onto=replace(env.state, services=beyond[-1].services))
-    return " ".join(draft.notes)
+        merge([store.path(each.own_layer) for each in not_in_git if each.own_layer], changes)
+        transaction.rewrite_journal(env, states)
+        return " ".join(step.commit(changes, onto=onto).notes)
 
 
 def restore_files(env: Environment, found: str, note: str) -> None:
@@ -155,14 +150,15 @@ def restore_files(env: Environment, found: str, note: str) -> None:
     _record(env, note, restored(env, env.state, found, env.state.commit))
 
 
-def _draft() -> PendingStep:
-    return PendingStep("recovery", Caller("user", "Hutch"), "recover from lost data")
+def _begin(env: Environment) -> AbstractContextManager[Transaction]:
+    origin = Origin(Caller(Actor.USER, "Hutch"))
+    return begin(env, Mode.UNCONDITIONAL, origin, StepKind.RECOVERY, "recover from lost data")
 
 
 def _record(env: Environment, note: str, onto: State | None = None) -> None:
-    draft = _draft()
-    draft.notes.append(note)
-    env.record(draft, onto=onto or env.state)
+    with _begin(env) as step:
+        step.record.notes.append(note)
+        step.commit(onto=onto)
 
 
 def _span(after: int, last: int) -> str:
@@ -174,45 +170,45 @@ def _is_in_git(env: Environment, state: State) -> bool:
 
 
 def _own_layers(env: Environment, state: State) -> Stack | None:
-    """What the steps added to the floor, if that is all there."""
-    floor = env.facts.recipes[state.recipe].floor
-    own = state.layers[floor:]
-    return own if len(state.layers) >= floor and env.worker.layers.has(own) else None
+    """What the steps added to the base layers, if none of it is missing."""
+    depth = env.metadata.recipes[state.recipe].base_depth
+    own = state.layers[depth:]
+    return own if len(state.layers) >= depth and env.layers.has(own) else None
 
 
-def _lacks_only_its_floor(env: Environment, state: State) -> bool:
-    return not env.worker.layers.has(state.layers) and _own_layers(env, state) is not None
+def _lacks_only_base_layers(env: Environment, state: State) -> bool:
+    return not env.layers.has(state.layers) and _own_layers(env, state) is not None
 
 
 def _rebuilt(
-    env: Environment, states: list[State], draft: PendingStep, channel: Channel | None
+    env: Environment, states: list[State], pending: PendingStep, channel: Channel | None
 ) -> State:
     if channel is None:
         raise Damaged(f"no file system of {env.id} is left", hint="Run `hutch fsck --repair`.")
-    newest, store = states[-1], env.worker.layers
-    recipe = env.facts.recipes[newest.recipe]
-    if env.worker.images.find(recipe.image) is None:
+    newest, store = states[-1], env.layers
+    recipe = env.metadata.recipes[newest.recipe]
+    if env.resources.host.images.find(recipe.image) is None:
         ask_for_image(recipe)
     if recipe.setup or env.config.install:
-        env.guard.require_access()
-    builder = Builder(env, recipe, draft, channel)
-    floor = builder.floor(fresh=False, fills_caches=False)
+        env.gateway.require_access()
+    builder = Builder(env.resources, env.history, env.metadata, recipe, pending, channel)
+    base = builder.build_base(env.disk_room())
     usable = (each for each in reversed(states) if each.recipe == newest.recipe)
     if kept := next((each for each in usable if _own_layers(env, each) is not None), None):
-        own = kept.layers[recipe.floor :]
+        own = kept.layers[recipe.base_depth :]
         services = {name: stack for name, stack in kept.services.items() if store.has(stack)}
-        state = replace(kept, layers=(*floor, *own), services=services)
-        draft.notes.append("The set-up and the checkout were built again.")
+        state = replace(kept, layers=(*base, *own), services=services)
+        pending.notes.append("The set-up and the checkout were built again.")
         if kept.step < newest.step:
-            draft.notes.append(f"Of {_span(kept.step, newest.step)}, {UNTRACKED} were lost.")
+            pending.notes.append(f"Of {_span(kept.step, newest.step)}, {UNTRACKED} were lost.")
         elif lost := sorted(kept.services.keys() - services.keys()):
-            draft.notes.append(f"The data of {', '.join(lost)} was lost.")
+            pending.notes.append(f"The data of {', '.join(lost)} was lost.")
     else:
-        installed = builder.install(floor)
-        layers = (*floor, store.seal(installed)) if installed else floor
-        state = replace(newest.thinned(), layers=layers, commit=env.base.start)
-        draft.notes.append(f"The file system was built again, without the steps' {UNTRACKED}.")
-    return replace(state, recipe=env.add_recipe(replace(recipe, floor=len(floor))))
+        installed = builder.install(base, env.disk_room())
+        layers = (*base, store.seal(installed)) if installed else base
+        state = replace(newest.thinned(), layers=layers, commit=env.metadata.base.start)
+        pending.notes.append(f"The file system was built again, without the steps' {UNTRACKED}.")
+    return replace(state, recipe=add_built_recipe(env, builder))
 
 
 def ask_for_image(recipe: Recipe) -> NoReturn:

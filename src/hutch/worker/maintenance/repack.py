@@ -13,7 +13,7 @@ from pathlib import Path
 from hutch.worker.git.bare import Bare, lines
 from hutch.worker.system.disk import syncing_packs
 
-_MOST_PACKS = 16
+_MAX_PACKS = 16
 _REST_OF_A_NAME = re.compile(r"[0-9a-f]{38}|[0-9a-f]{62}")
 
 
@@ -47,9 +47,9 @@ def remove_pack(path: Path) -> None:
 
 
 def _small_packs(repository: Bare) -> Collection[Path]:
-    """A pack is copied only along with as much again."""
+    """A pack is merged only with others that are at least as large in all."""
     packs = [index.with_suffix(".pack") for index in repository.objects.glob("pack/pack-*.idx")]
-    if len(packs) < _MOST_PACKS:
+    if len(packs) < _MAX_PACKS:
         return ()
     sizes = {each: each.stat().st_size for each in packs}
     packs.sort(key=sizes.__getitem__)

@@ -2,21 +2,21 @@
 
 import logging
 import os
-import threading
 import time
 from collections.abc import Callable
 from functools import partial
 
 from hutch.errors import Error
+from hutch.util.threads import start_thread
 from hutch.worker.git.history import History
 from hutch.worker.maintenance import repack, stamp
 from hutch.worker.maintenance.checksums import Checksums
-from hutch.worker.maintenance.gc import is_disk_low, keep_within_limit, one_at_a_time
+from hutch.worker.maintenance.gc import is_disk_low, keep_within_limit, maintenance_lock
 from hutch.worker.worker import Worker
 
 ROUND_SECONDS = 30
-MOST_LOOSE = 500
-"""Objects of one project that are not worth packing."""
+MAX_LOOSE = 500
+"""Up to this many loose objects in a project are not worth packing."""
 _TOO_MANY_LOOSE = 20_000
 """From here on, packing no longer waits for a pause."""
 _ROUNDS_FOR_GC = 4
@@ -25,29 +25,29 @@ _QUIET_SECONDS = 1.0
 log = logging.getLogger(__name__)
 
 
-def keep_house(worker: Worker) -> None:
-    """Starts a thread for each chore, so that a long one holds up no other."""
-    chores = _Chores(worker)
-    for chore, rounds in (
+def start_maintenance(worker: Worker) -> None:
+    """Starts a thread for each task, so that a long one holds up no other."""
+    tasks = _Tasks(worker)
+    for task, rounds in (
         (lambda: stamp.sync(worker.state), 1),
-        (chores.collect, _ROUNDS_FOR_GC),
-        (chores.pack, 1),
-        (chores.take_checksums, 1),
+        (tasks.collect, _ROUNDS_FOR_GC),
+        (tasks.pack, 1),
+        (tasks.take_checksums, 1),
     ):
-        threading.Thread(target=chores.repeat, args=(chore, rounds), daemon=True).start()
+        start_thread(tasks.repeat, task, rounds)
 
 
-class _Chores:
+class _Tasks:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._seconds = float(os.environ.get("HUTCH_UPKEEP_SECONDS") or ROUND_SECONDS)
         self._collected: int | None = None
-        self._summed: int | None = None
+        self._checksummed: int | None = None
         self._packed: dict[History, set[str]] = {}
 
-    def repeat(self, chore: Callable[[], None], rounds: int) -> None:
+    def repeat(self, task: Callable[[], None], rounds: int) -> None:
         while not self._worker.stopping.wait(self._seconds * rounds):
-            _attempt(chore)
+            _attempt(task)
 
     def collect(self) -> None:
         serial = self._worker.layers.serial
@@ -66,19 +66,19 @@ class _Chores:
 
     def take_checksums(self) -> None:
         worker = self._worker
-        if (serial := worker.layers.serial) != self._summed:
+        if (serial := worker.layers.serial) != self._checksummed:
             checksums = Checksums(worker.state, worker.layers)
-            taken = checksums.take(self._wait_for_quiet)
-            with one_at_a_time:
-                checksums.keep(taken)
-            self._summed = serial
+            taken = checksums.compute(self._wait_for_quiet)
+            with maintenance_lock:
+                checksums.save(taken)
+            self._checksummed = serial
 
     def _pack(self, history: History, tips: set[str]) -> None:
         count = sum(1 for _ in repack.loose_objects(history.store.work))
-        if count > MOST_LOOSE:
+        if count > MAX_LOOSE:
             if count < _TOO_MANY_LOOSE and not self._wait_for_quiet(self._seconds):
                 return
-            with one_at_a_time:
+            with maintenance_lock:
                 found = repack.loose_objects(history.store.work)
                 # The next step reads the tips, and a packed object takes a process to read.
                 if loose := {oid: path for oid, path in found if oid not in tips}:
@@ -86,8 +86,8 @@ class _Chores:
                     history.store.objects.close()
         self._packed[history] = tips
 
-    def _wait_for_quiet(self, patience: float = float("inf")) -> bool:
-        deadline = time.monotonic() + patience
+    def _wait_for_quiet(self, timeout: float = float("inf")) -> bool:
+        deadline = time.monotonic() + timeout
         while (left := _QUIET_SECONDS - self._worker.admission.quiet_seconds()) > 0:
             if time.monotonic() > deadline:
                 return False
@@ -95,8 +95,8 @@ class _Chores:
         return True
 
 
-def _attempt(chore: Callable[[], None]) -> None:
+def _attempt(task: Callable[[], None]) -> None:
     try:
-        chore()
+        task()
     except (Error, OSError):
-        log.exception("upkeep failed")
+        log.exception("a maintenance task failed")

@@ -7,9 +7,10 @@ import msgspec
 from msgspec import Struct
 
 from hutch.errors import Damaged
+from hutch.util.files import write_atomically
 from hutch.worker.layers.store import newest_serial
 from hutch.worker.system import linux
-from hutch.worker.system.disk import is_syncing, write_atomically
+from hutch.worker.system.disk import is_syncing
 
 FORMAT = 1
 
@@ -22,7 +23,7 @@ class _Contents(Struct, frozen=True):
     format: int
     id: str
     boot: str
-    """The start of the machine under which a worker last ran."""
+    """The machine's boot id when a worker last ran."""
 
 
 class Stamp:
@@ -58,7 +59,7 @@ class Stamp:
             ) from None
 
 
-def last_safe(state: Path) -> int:
+def last_synced(state: Path) -> int:
     """The serial number up to which layers are on disk."""
     try:
         return int((state / "synced").read_bytes())
@@ -70,7 +71,7 @@ def sync(state: Path, *, always: bool = False) -> None:
     """Without `always`, only if there are new layers."""
     if not is_syncing():
         return
-    newest, safe = newest_serial(state / "layers"), last_safe(state)
-    if always or newest > safe:
+    newest, synced = newest_serial(state / "layers"), last_synced(state)
+    if always or newest > synced:
         linux.sync_file_system(state)
-        write_atomically(state / "synced", b"%d\n" % max(newest, safe), durably=True)
+        write_atomically(state / "synced", b"%d\n" % max(newest, synced), durably=True)

@@ -6,7 +6,6 @@ import stat
 from contextlib import suppress
 
 from hutch.core.patterns import Patterns
-from hutch.core.record_format import LEFT_OUT
 from hutch.core.text import path_text
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.journal import State
@@ -22,43 +21,37 @@ _LARGEST_CONVERTED = 256 << 20
 
 
 class Workspace:
-    def __init__(self, env: Environment, state: State, agreeing: set[tuple[str, Entry]]) -> None:
-        """`agreeing` remembers files that were found right, since environments share most."""
-        self._env, self._state, self._agreeing = env, state, agreeing
+    def __init__(self, env: Environment, state: State, verified: set[tuple[str, Entry]]) -> None:
+        """`verified` remembers files that were found right, since environments share most."""
+        self._env, self._state, self._verified = env, state, verified
         self._store = store = env.history.store
-        self._view = env.worker.layers.view(state.layers)
+        self._view = env.layers.view(state.layers)
         self._top = env.config.workdir.strip("/") + "/"
         self._tree = store.objects.tree_of(state.commit)
         self._attributes = AttributeRules(self._read)
 
     def differences(self) -> list[bytes]:
-        """Files that are changed, gone, or back after a step deleted them, with no step's word."""
+        """Files that are changed, gone, or back after a deletion, and that no record explains."""
         files = self._env.config.files
         shown = self._store.shaping.without_hidden(self._tree, files.hidden)
         paths = [
             path
             for path, entry in self._store.trees.files(b"", Entry(FOLDER, shown))
-            if entry.mode != SUBMODULE and not self._agrees(path, entry)
+            if entry.mode != SUBMODULE and not self._matches(path, entry)
         ]
-        deleted, left_out, notes = self._told_by_steps()
+        deleted, left_out = self._recorded_paths()
         paths += filter(self._is_back, map(os.fsencode, deleted))
         included = Patterns(files.include)
-        return sorted(
-            path
-            for path in paths
-            if not included.matches(path)
-            and f"/{self._top}{path_text(path)}" not in left_out
-            and not any(path_text(path) in note for note in notes)
-        )
+        return sorted(p for p in paths if not included.matches(p) and path_text(p) not in left_out)
 
     def as_commit(self, differences: list[bytes]) -> str:
-        """A stand-in for the files as they are: it differs from the commit in those paths."""
+        """A commit that differs from the real one in those paths, to restore them from."""
         trees, objects = self._store.trees, self._store.objects
         editor = TreeEditor(trees, self._tree)
         for path in differences:
-            is_surplus = trees.find(self._tree, path) is None
-            editor.set(path, Entry(FILE, objects.write(b"blob", b"")) if is_surplus else None)
-        return objects.write_commit(editor.write(), [], self._env.author, "As found")
+            is_extra = trees.find(self._tree, path) is None
+            editor.set(path, Entry(FILE, objects.write(b"blob", b"")) if is_extra else None)
+        return objects.write_commit(editor.write(), [], self._env.metadata.author, "As found")
 
     def _find(self, path: bytes) -> Found | None:
         return self._view.find(self._top + os.fsdecode(path))
@@ -66,14 +59,14 @@ class Workspace:
     def _read(self, path: bytes) -> bytes:
         return self._view.read(self._top + os.fsdecode(path)) or b""
 
-    def _agrees(self, path: bytes, entry: Entry) -> bool:
+    def _matches(self, path: bytes, entry: Entry) -> bool:
         if (found := self._find(path)) is None:
             return False
-        if (found.source, entry) not in self._agreeing:
+        if (found.source, entry) not in self._verified:
             with suppress(OSError, ValueError):
                 if self._has_contents(path, found, entry):
-                    self._agreeing.add((found.source, entry))
-        return (found.source, entry) in self._agreeing
+                    self._verified.add((found.source, entry))
+        return (found.source, entry) in self._verified
 
     def _has_contents(self, path: bytes, found: Found, entry: Entry) -> bool:
         objects, (_, status) = self._store.objects, found
@@ -101,15 +94,15 @@ class Workspace:
             and not Ignores(self._read).covers(path)
         )
 
-    def _told_by_steps(self) -> tuple[set[str], set[str], set[str]]:
-        """What steps deleted, what they may have left out of git, and their notes on that."""
-        deleted, left_out, notes = set[str](), set[str](), set[str]()
+    def _recorded_paths(self) -> tuple[set[str], set[str]]:
+        """The paths that steps deleted, and those that they left out of git."""
+        deleted, left_out = set[str](), set[str]()
         for step in self._env.history.read_steps(self._state.record, range(self._state.step + 1)):
             deleted.update(file.path for file in step.files if file.change == "deleted")
-            if said := [note for note in step.notes if note.startswith(LEFT_OUT)]:
-                notes.update(said)
-                left_out.update(file.path for file in step.other_files)
-        return deleted, left_out, notes
+            left_out.update(each.path for each in step.left_out)
+            if any(each.unlisted for each in step.left_out):  # The rest are among these.
+                left_out.update(f.path.removeprefix(f"/{self._top}") for f in step.other_files)
+        return deleted, left_out
 
 
 def _digest(algorithm: str, start: bytes, found: Found) -> str:

@@ -1,0 +1,520 @@
+"""The step transaction: the one way in which an environment changes.
+
+    with begin(env, Mode.FILES, request, StepKind.DELETE, "delete a.txt") as step:
+        step.files.remove("a.txt")
+        return step.commit()
+
+The rules of a step
+-------------------
+
+1. **Wait.** An exclusive step waits for the one before it. Terminals, shared commands and notes
+   do not wait, and are not waited for. `Mode` says which of rules 1 to 3 apply.
+2. **Admit.** The step is refused if the environment is deleted, untrusted, paused, over its budget
+   or without its secrets. A refused step has changed nothing.
+3. **Prepare.** What running commands have written is recorded first, as a step of their own, and
+   services that are not running are started.
+4. **Mount.** The file system is mounted when the step first needs it. Steps that overlap share one
+   mount, and the last of them closes it. A command's call is noted on disk before the command
+   starts, so that no retry starts it again.
+5. **Commit.** The changes are sealed as a layer, committed to git and described in a record. Then
+   one line is appended to the journal, and from that moment the step exists. The refs, the budget
+   and the watchers follow.
+6. **Roll back.** A block that ends without a commit leaves no step. Its changes are dropped, unless
+   another step shares the mount; then they are recorded with that one.
+
+An environment's first step has no environment to lock yet: see `commit_first_step`.
+
+The two locks
+-------------
+
+The *step lock* is held for the whole of an exclusive step. The *state lock* is held briefly, around
+each change of the mount, the services and the journal. The step lock is always taken first, and
+the locks of an older environment before those of a newer one.
+
+No other module takes them. Code that is not a step holds an environment still with one of:
+
+- `between_commits`: no step is recorded and nothing is mounted or unmounted. Commands run on.
+- `between_steps`: no exclusive step is under way. Terminals and background commands run on.
+- `unmounted`: both of those, and nothing runs or is mounted.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from hutch.core.config import Service
+from hutch.core.records import Actor, Caller, EndedBy, ModelTurn, Step, StepDetails, StepKind
+from hutch.errors import Error, Paused, Refused, Untrusted
+from hutch.util.threads import try_locks
+from hutch.wire.messages.base import StepRequest
+from hutch.worker.environments.environment import Components, Environment
+from hutch.worker.environments.journal import Metadata, Snapshot, State, deleted_error
+from hutch.worker.environments.pending_step import Origin, PendingStep
+from hutch.worker.environments.recording import disk_limit_note
+from hutch.worker.layers.copier import merge
+from hutch.worker.layers.overlay import Overlay
+from hutch.worker.layers.root import Root
+from hutch.worker.layers.store import Stack
+from hutch.worker.sandbox.job import Job, Sink
+from hutch.worker.sandbox.sandbox import Sandbox
+from hutch.worker.sandbox.spec import Program
+
+
+class Mode(Enum):
+    """What happens before a step begins."""
+
+    COMMAND = "wait", "admit", "flush", "services"
+    SHARED_COMMAND = "admit", "flush", "services"
+    """Terminals, and agents that run inside."""
+    FILES = "wait", "admit", "flush"
+    CONFIGURE = "wait", "admit"
+    """Rewinding, rebuilding and adding a service."""
+    UNCONDITIONAL = ("wait",)
+    """Stopping services and recovering, which must work when other steps are refused."""
+    NOTE = ()
+    """Messages, model turns and changes of policy. They change no file."""
+
+    def __init__(self, *rules: str) -> None:
+        self.is_exclusive = "wait" in rules
+        self.admits = "admit" in rules
+        self.flushes = "flush" in rules
+        self.starts_services = "services" in rules
+
+
+@contextmanager
+def begin(
+    env: Environment,
+    mode: Mode,
+    origin: Origin | StepRequest[Any],
+    kind: StepKind,
+    command: str | None = None,
+) -> Iterator["Transaction"]:
+    """Begin a step. It is rolled back unless the block calls `commit`."""
+    if mode.is_exclusive:
+        env.locks.step.acquire()
+    try:
+        if mode.admits:
+            admit(env, origin.caller)
+        if mode.flushes:
+            flush(env)
+        if mode.starts_services:
+            start_services(env)
+        step = Transaction(env, PendingStep(origin, kind, command))
+        try:
+            yield step
+        finally:
+            step.close()
+    finally:
+        if mode.is_exclusive:
+            env.locks.step.release()
+
+
+class Transaction:
+    """A step that has begun. Make one with `begin`."""
+
+    def __init__(self, env: Environment, pending: PendingStep) -> None:
+        self.pending = pending
+        self._env = env
+        self._sandbox: Sandbox | None = None
+        self._files: Root | None = None
+        self._job: Job | None = None
+        self._has_detached = False
+        self._is_foreground = False
+
+    @property
+    def record(self) -> Step:
+        return self.pending.record
+
+    @property
+    def details(self) -> StepDetails:
+        return self.pending.details
+
+    @property
+    def has_job(self) -> bool:
+        """Whether it has started a command that is not recorded yet."""
+        return self._job is not None
+
+    def atomically(self) -> AbstractContextManager[object]:
+        """No other step is recorded, mounts or unmounts during the block. Keep it short."""
+        return self._env.locks.state
+
+    @property
+    def files(self) -> Root:
+        """The environment's files, to change as part of this step."""
+        if self._files is None:
+            env, workdir = self._env, self._env.metadata.config.workdir
+            with env.locks.state:
+                overlay = self._mount().overlay
+                owner = env.resources.user(env.metadata, env.state).ids
+                self._enter_foreground()
+            if self.record.kind == StepKind.SYNC:
+                # The user's own commits may change what is read-only for everybody else.
+                with overlay.without_binds() as root:
+                    self._files = root.at(workdir, owner)
+            else:
+                self._files = overlay.root.at(workdir, owner)
+        return self._files
+
+    def launch(self, make_program: Callable[[], Program], sink: Sink, *, foreground: bool) -> Job:
+        """Start the step's command. Any but a `foreground` one runs in the shared container."""
+        env = self._env
+        with env.locks.state:
+            program, sandbox = make_program(), self._mount()
+            env.calls.note_started(self.pending.call_id)
+            shared = not foreground or bool(sandbox.jobs)
+            job = self._job = env.resources.launch(sandbox, program, sink, shared=shared)
+            env.live.jobs[job] = self.pending
+        if foreground:
+            self._enter_foreground()
+            env.changed()
+        return job
+
+    def detach(self, pending: PendingStep) -> "Transaction":
+        """Pass the command and the mount to a new transaction, which will record the command's end.
+
+        This one then commits what has been written so far. The new one is committed in a
+        `between_steps` block, so that it does not claim what a foreground command is writing.
+        """
+        assert self._job, "the step has no command"
+        successor = Transaction(self._env, pending)
+        with self._env.locks.state:
+            self._env.live.jobs[self._job] = pending
+            successor._job, successor._sandbox = self._job, self._sandbox
+            self._job, self._sandbox, self._has_detached = None, None, True
+        return successor
+
+    def commit(self, changes: Path | None = None, *, onto: Snapshot | None = None) -> Step:
+        """Record the step, with the changes made in its mount or else with the draft `changes`.
+
+        They go on top of the present state, or of `onto`.
+        """
+        env, pending, used_files = self._env, self.pending, self._close_files()
+        with env.layers.lease(), env.locks.state:
+            if self._job:
+                del env.live.jobs[self._job]
+                self._job = None
+            if self._sandbox:
+                self._sandbox = None
+                changes = env.resources.release()
+            elif self._has_detached:
+                changes = env.resources.capture()
+            if env.is_deleted:
+                if changes:
+                    env.layers.discard(changes)
+                raise deleted_error(env.id)
+            if onto and onto.layers != env.state.layers and env.resources.sandbox:
+                raise Refused(f"a terminal was opened in {env.id}", hint="Leave it and try again.")
+            state = env.state = env.writer.write(
+                pending,
+                changes,
+                metadata=env.metadata,
+                onto=onto or env.state,
+                previous=env.state,
+                room=env.disk_room() if changes else None,
+            )
+            env.calls.note_recorded(state)
+            if state.has_notice:
+                env.notices.append(state.step)
+            publish(env)
+        _charge(env, pending)
+        env.listener.step_recorded(env, pending.record.kind)
+        if used_files and pending.record.ended_by == EndedBy.DISK:
+            raise Refused(
+                disk_limit_note(env.metadata, kept=False),
+                hint="Delete files, or ask the user to raise the limit.",
+            )
+        return pending.record
+
+    def close(self) -> None:
+        """Roll back whatever has not been committed."""
+        env, used_files = self._env, self._close_files()
+        try:
+            with env.locks.state:
+                env.calls.note_failed(self.pending.call_id)
+                if job := self._job:
+                    self._job = None
+                    job.kill(EndedBy.STOP)
+                    del env.live.jobs[job]
+                if self._sandbox:
+                    self._sandbox = None
+                    env.resources.roll_back()
+        finally:
+            if self._is_foreground:
+                env.live.foreground = None
+                if used_files or self.record.kind == StepKind.COMMAND:
+                    env.changed()
+
+    def _mount(self) -> Sandbox:
+        env = self._env
+        if self._sandbox is None:
+            if env.is_deleted:
+                raise deleted_error(env.id)
+            if (sandbox := env.resources.sandbox) is None:
+                _reclaim_disk(env)
+                sandbox = env.resources.open_sandbox(env.metadata, env.state, env.disk_room())
+            env.resources.acquire()
+            self._sandbox = sandbox
+        return self._sandbox
+
+    def _enter_foreground(self) -> None:
+        self._is_foreground = True
+        self._env.live.foreground = self.record.command
+
+    def _close_files(self) -> bool:
+        """Returns whether they were open."""
+        files, self._files = self._files, None
+        if files:
+            files.close()
+        return files is not None
+
+
+def commit_first_step(
+    components: Components,
+    metadata: Metadata,
+    pending: PendingStep,
+    onto: Snapshot,
+    *,
+    changes: Path | None = None,
+    earlier: list[State] | None = None,
+) -> Environment:
+    """Record a creation, or a fork after the `earlier` steps, and return the new environment.
+
+    Nothing else can reach the environment yet, so no lock is needed. The current lease must hold
+    its layers until the registry has it.
+    """
+    earlier = earlier or []
+    own_layers = onto.layers[metadata.recipes[onto.recipe].base_depth :]
+    room = components.quota.room({*own_layers, *components.services.layers()}) if changes else None
+    components.journal.rewrite(earlier)
+    previous = earlier[-1] if earlier else None
+    state = components.writer.write(
+        pending, changes, metadata=metadata, onto=onto, previous=previous, room=room
+    )
+    env = Environment(components, metadata, [*earlier, state])
+    publish(env)
+    _charge(env, pending)
+    components.journal.write_metadata(metadata)
+    return env
+
+
+def record_model_turn(env: Environment, turn: ModelTurn, seconds: float) -> None:
+    """Record a turn that the gateway metered, after what the agent wrote before it."""
+    try:
+        flush(env)
+        with begin(env, Mode.NOTE, Origin(Caller(Actor.AGENT, turn.name)), StepKind.MODEL) as step:
+            step.record.model, step.record.seconds = turn, seconds
+            step.commit()
+    except Error:
+        if not env.is_deleted:
+            raise
+
+
+# Before and after a step
+
+
+def admit(env: Environment, caller: Caller, *, temporary: bool = False) -> float | None:
+    """Raise unless `caller` may make a step now. Returns the seconds that the budget has left.
+
+    `temporary` says that the step makes a temporary fork.
+    """
+    metadata = env.metadata
+    if env.is_deleted:
+        raise deleted_error(env.id)
+    if metadata.untrusted:
+        raise Untrusted(
+            f"{env.id} was pulled and is not trusted yet",
+            hint="Look at it with `hutch log` and `hutch diff`, then run `hutch trust`.",
+        )
+    if metadata.paused and not caller.is_person:
+        raise Paused(
+            f"the user has paused {env.id}, and nothing was done",
+            hint=f"Wait, or ask them to run `hutch resume {env.id}`.",
+        )
+    if caller.is_person and (temporary or metadata.temporary):
+        env.gateway.require_access()
+        return None  # The user's checks are not the agent's spending.
+    budget = env.policy.budget
+    budget.check()
+    env.gateway.require_access()
+    if not caller.is_person:
+        env.live.last_agent_step = time.monotonic()
+        if metadata.finished or metadata.failure:
+            env.update_metadata(finished=False, failure=None)
+    return budget.seconds_left()
+
+
+def flush(env: Environment, *, thorough: bool = False) -> None:
+    """Record what running commands have written, unless an exclusive step is about to."""
+    if env.resources.sandbox is None:
+        return
+    with try_locks(env.locks.step) as is_free:
+        if is_free:
+            with env.locks.state:
+                if changes := env.resources.capture(thorough=thorough):
+                    Transaction(env, _on_behalf_of(list(env.live.jobs.values()))).commit(changes)
+
+
+def _on_behalf_of(running: list[PendingStep]) -> PendingStep:
+    """A step for what these commands wrote. With a terminal among them, it is the person's."""
+    if terminals := [each for each in running if each.record.kind == StepKind.TERMINAL]:
+        return PendingStep(Origin(terminals[-1].caller), StepKind.TERMINAL)
+    agents = {each.caller for each in running if not each.caller.is_person}
+    commands = ", ".join(each.record.command or "" for each in running)
+    caller = agents.pop() if len(agents) == 1 else Caller(Actor.BACKGROUND)
+    return PendingStep(Origin(caller, f"Written by {commands}"), StepKind.BACKGROUND)
+
+
+def start_services(env: Environment) -> None:
+    """Start the declared services that are not running, and wait until all are ready."""
+    recipe = env.recipe
+    with env.services.starting:
+        for name, service in recipe.services.items():
+            if not env.services.is_running(name):
+                start_service(env, name, service, recipe.service_images[name])
+
+
+def start_service(env: Environment, name: str, service: Service, image: str) -> None:
+    with env.locks.state:
+        if env.is_deleted:
+            raise deleted_error(env.id)
+        data = env.state.services.get(name)
+        started = env.services.launch(name, service, image, data, env.disk_room())
+    try:
+        started.wait_until_ready()
+    except BaseException:
+        with env.locks.state:
+            env.services.remove(name)
+        raise
+    finally:
+        env.changed()
+
+
+def publish(env: Environment) -> None:
+    """Set the refs from the present state. Call it between commits."""
+    env.history.publish(env.id, env.state.commit, env.state.record)
+
+
+def _charge(env: Environment, pending: PendingStep) -> None:
+    if not (env.metadata.temporary and pending.caller.is_person):
+        env.policy.charge(pending.record)
+    if not pending.caller.is_person:
+        env.live.last_agent_step = time.monotonic()
+
+
+# Reading
+
+
+@contextmanager
+def read_files(env: Environment, step: int | None = None) -> Iterator[Root]:
+    """The files as they are now, with what is not recorded yet, or as they were after a step."""
+    with ExitStack() as opened:
+        with env.locks.state:
+            root = env.resources.mounted_root(env.state.layers) if step is None else None
+            if root is None:
+                state, metadata = env.state_at(step), env.metadata
+                image = metadata.recipes[state.recipe].image
+                binds = env.resources.binds(metadata, image, protected=False)
+                overlay = opened.enter_context(closing(Overlay(env.layers, state.layers, binds)))
+                root = overlay.root.at(metadata.config.workdir)
+        yield opened.enter_context(root)
+
+
+# Holding an environment still
+
+
+def between_commits(env: Environment) -> AbstractContextManager[object]:
+    """No step is recorded, and nothing is mounted or unmounted, during the block."""
+    return env.locks.state
+
+
+def between_steps(env: Environment) -> AbstractContextManager[object]:
+    """Wait for the exclusive step that is under way, and keep others waiting during the block."""
+    return env.locks.step
+
+
+@contextmanager
+def unmounted(env: Environment) -> Iterator[None]:
+    """Hold an environment with no mount, service or step. Refused while a command is running."""
+    if not env.is_deleted:
+        require_idle(env)  # Before the step lock, which a command may hold for long.
+    with env.locks.step, env.locks.state:
+        if not env.is_deleted:
+            require_idle(env)
+        env.services.remove_all()
+        env.resources.close()
+        yield
+
+
+def require_idle(env: Environment) -> None:
+    if env.live.jobs:
+        raise Refused(
+            f"something is running in {env.id}", hint=f"Run `hutch stop {env.id}`, and try again."
+        )
+
+
+def close_if_idle(env: Environment) -> None:
+    """Free the resources of an environment that has not been used for a while. Never waits."""
+    with try_locks(env.locks.step, env.locks.state) as is_free:
+        if is_free and env.services.is_empty:
+            env.resources.close_if_idle()
+
+
+def shut_down(env: Environment) -> None:
+    """Unmount for good, because the worker is exiting. No step is recorded after this."""
+    env.locks.state.acquire()
+    env.services.remove_all()
+    env.resources.close()
+
+
+def mark_deleted(env: Environment) -> bool:
+    """Refuse all further steps, and kill the commands. False if that has been done already."""
+    with env.locks.state:
+        if env.is_deleted:
+            return False
+        env.is_deleted = True
+        for job in env.live.jobs:
+            job.kill(EndedBy.STOP)
+    env.live.disconnect_readers(deleted_error(env.id))
+    return True
+
+
+# Rewriting the journal
+
+
+def rewrite_journal(env: Environment, states: list[State], present: State | None = None) -> None:
+    """Replace the journal. The last state becomes the present one, unless `present` is given."""
+    with env.locks.state:
+        env.journal.rewrite(states)
+        env.state = present or states[-1]
+
+
+def thin(env: Environment, keep: Callable[[State], bool], layers: Stack | None = None) -> None:
+    """Give up the file systems of earlier steps. Their commits and records stay.
+
+    `layers` replaces the present stack, and must have the same contents.
+    """
+    with env.locks.state:
+        held, states = env.held_layers(), env.journal.read()
+        env.writer.compactor.abandon()
+        present = replace(env.state, layers=layers, own_layer=None) if layers else env.state
+        rewrite_journal(env, [*(s if keep(s) else s.thinned() for s in states[:-1]), present])
+    env.layers.later(lambda: env.listener.collect(held))
+
+
+def _reclaim_disk(env: Environment) -> None:
+    """With `limits.disk` running out, give up the deleted files that only earlier steps hold."""
+    limit, room, store = env.metadata.config.limits.disk, env.disk_room(), env.layers
+    if limit is None or room is None or room > limit // 2:
+        return
+    depth = env.recipe.base_depth
+    base, own = env.state.layers[:depth], env.state.layers[depth:]
+    visible = sum(found.status.st_blocks * 512 for _, found in store.view(own).walk())
+    if limit - room - visible > limit // 10:
+        with store.draft() as merged:
+            merge([store.path(layer) for layer in own], merged)
+            thin(env, lambda _: False, layers=(*base, store.seal(merged)))
