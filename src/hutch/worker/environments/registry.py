@@ -97,6 +97,9 @@ class Registry:
         known = self._projects.get(project, {}).copy()
         return known[pick_name(name, list(known))]
 
+    def count_being_made(self) -> int:
+        return len(self._reserved)
+
     # Adding and deleting
 
     @contextmanager

@@ -106,7 +106,9 @@ def take_news(worker: Worker, request: TakeNews, channel: Channel) -> list[str]:
     with between_commits(env):
         numbers, env.notices = env.notices, []
         env.update_metadata(last_notified=env.state.step)
-    return [notice_text(env.history.read_step(env.state.record, n)) for n in numbers[-_MAX_NOTICES:]]
+    return [
+        notice_text(env.history.read_step(env.state.record, n)) for n in numbers[-_MAX_NOTICES:]
+    ]
 
 
 @handles(Attend)

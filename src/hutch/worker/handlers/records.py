@@ -4,13 +4,21 @@ import hashlib
 import os
 import stat
 from contextlib import suppress
+from itertools import islice
 
 from hutch.core.environments import Details
 from hutch.core.records import Step, StepKind
 from hutch.core.text import path_text
 from hutch.errors import InvalidInput, NotFound
 from hutch.wire.channel import Channel
-from hutch.wire.messages.records import Adopt, Fingerprint, Locate, Location, PatchFiles
+from hutch.wire.messages.records import (
+    Adopt,
+    Fingerprint,
+    ListOtherFiles,
+    Locate,
+    Location,
+    PatchFiles,
+)
 from hutch.worker.environments import lifecycle
 from hutch.worker.environments.status import details_of
 from hutch.worker.environments.transaction import (
@@ -20,10 +28,11 @@ from hutch.worker.environments.transaction import (
 )
 from hutch.worker.handlers import handles
 from hutch.worker.layers.archives import extract_into
-from hutch.worker.layers.view import Found
+from hutch.worker.layers.view import Found, changes_in
 from hutch.worker.worker import Worker
 
 _MAX_LINKS = 40
+_FILES_PER_ITEM = 1000
 
 
 @handles(Fingerprint)
@@ -79,6 +88,19 @@ def locate(worker: Worker, request: Locate, channel: Channel) -> list[Location]:
     if any("\0" in path for path in request.paths):
         raise InvalidInput("a path cannot hold a NUL character")
     return [follow(path) if path.startswith("/") else search(path) for path in request.paths]
+
+
+@handles(ListOtherFiles)
+def list_other_files(worker: Worker, request: ListOtherFiles, channel: Channel) -> None:
+    env = worker.environment(request)
+    state = env.state_at(request.step)
+    if not state.own_layer:
+        raise NotFound(f"the changes of {env.id}@{request.step} are no longer held")
+    changes = changes_in(env.layers.path(state.own_layer), env.layers.view(state.layers[:-1]))
+    step = env.history.read_step(state.record, state.step)
+    files = env.history.other_files(step, state.commit, changes, env.config.workdir)
+    while batch := list(islice(files, _FILES_PER_ITEM)):
+        channel.send_item(env.policy.scrubber.record(batch))
 
 
 @handles(PatchFiles)
