@@ -9,7 +9,7 @@ from hutch.client.config import load_config
 from hutch.client.connection.workers import Workers
 from hutch.client.git.command import git_version
 from hutch.client.git.repository import Repository
-from hutch.client.runners.fixes import worded_for
+from hutch.client.runners.fixes import adapt_fix
 from hutch.errors import Error
 from hutch.util.user_dirs import state_folder
 from hutch.wire.messages.worker import Diagnose, Finding
@@ -34,7 +34,7 @@ def diagnose(runner: str | None = None) -> list[Finding]:
         try:
             worker = workers.place(runner)
             reported = workers.connection(worker).call(Diagnose())
-            findings += (worded_for(worker, each) for each in reported)
+            findings += (adapt_fix(worker, each) for each in reported)
         except Error as error:
             findings.append(Finding("worker", False, error.message, error.hint))
     skopeo = shutil.which("skopeo")

@@ -1,28 +1,23 @@
 """Adding, checking and removing runners."""
 
-import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
+from hutch.client.connection.runner_setup import RunnerSetup
 from hutch.client.connection.workers import Workers
-from hutch.client.link.control import Link
-from hutch.client.runners.catalog import RunnerCatalog, Settings
-from hutch.client.runners.fixes import worded_for
-from hutch.client.runners.kinds import kind_of
+from hutch.client.runners.catalog import RunnerCatalog, RunnerSettings
+from hutch.client.runners.fixes import adapt_fix
 from hutch.client.runners.names import LOCAL, runner_of
-from hutch.client.runners.remote import Remote
-from hutch.core.text import counted
-from hutch.errors import Error, InvalidInput, Refused, Unavailable
+from hutch.core.streams import Progress
+from hutch.errors import Error, InvalidInput
 from hutch.util.user_dirs import state_folder
-from hutch.wire.connection import Progress
-from hutch.wire.messages.worker import Diagnose, Finding, GetStatus, WorkerStatus
+from hutch.wire.messages.worker import Diagnose, Finding, GetStatus
 
 _QUANTITY = r"\d+(\.\d+)?(m|k|[KMGTP]i|[MGTP])?"
 _OPTIONS = {
@@ -50,7 +45,8 @@ class Runners:
     def __init__(self, home: Path | None = None, progress: Progress | None = None) -> None:
         self._home = home or state_folder()
         self._progress = progress or (lambda line: None)
-        self._roster = RunnerCatalog(self._home)
+        self._catalog = RunnerCatalog(self._home)
+        self._setup = RunnerSetup(self._home, self._progress)
 
     def add(
         self,
@@ -64,12 +60,12 @@ class Runners:
         storage_class: str | None = None,
         force: bool = False,
     ) -> None:
-        """Set a runner up, or change it. Settings that are left out stay as they were.
+        """Set a runner up, or change it. RunnerSettings that are left out stay as they were.
 
         Without `force`, it refuses a change that would end processes or strand environments.
         """
-        name = _whole(name)
-        changes = _checked(
+        name = _check_runner_name(name)
+        changes = _check_options(
             name,
             base_image=base_image,
             workers=workers,
@@ -79,58 +75,29 @@ class Runners:
             storage_class=storage_class,
         )
         if name != LOCAL:
-            with self._roster.locked(name):
-                self._set_up(name, changes, force=force)
-
-    def ensure(self, name: str) -> None:
-        """Add a runner with the settings that it has, unless somebody has just done so."""
-        name = runner_of(name)
-        with self._roster.locked(name):
-            if name != LOCAL and not self._roster.get(name):
-                self._set_up(name, {}, force=False)
+            self._setup.add(name, changes, force=force)
 
     def remove(self, name: str, *, force: bool = False, keep: bool = False) -> None:
-        """Take a runner's worker and data away. With `keep`, only forget it here."""
-        name = _whole(name)
+        """Delete a runner's workers and data. With `keep`, only forget it local."""
+        name = _check_runner_name(name)
         if name == LOCAL:
             raise InvalidInput("the runner `local` cannot be removed", hint="It costs nothing.")
-        known = self._roster.get(name)
-        settings = known or Settings(name=name)
-        if not (force or keep):
-            hint = "--keep forgets the runner and leaves its data; --force deletes that too."
-            try:
-                settings = self._remote(settings).existing() or settings
-                if stuck := self._remote(settings).stuck(settings.worker_names()):
-                    raise Unavailable(f"{min(stuck)} is down, and may hold environments")
-                statuses = self._statuses(settings.worker_names())
-            except Error as error:
-                raise Unavailable(error.message, hint=hint) from None
-            if held := sum(status.environments for status in statuses):
-                raise Refused(f"{name} holds {counted(held, 'environment')}", hint=hint)
-        self._roster.forget(name)
-        try:
-            Link(self._home).detach(settings.worker_names())
-            if not keep:
-                self._remote(settings).remove()
-        except Error:
-            if known:
-                self._roster.save(known)
-            raise
+        self._setup.remove(name, force=force, keep=keep)
 
     def list(self) -> list[RunnerInfo]:
         """Each runner, with how many of its workers answer and what they hold."""
-        here = [Settings(name=LOCAL)] if sys.platform == "linux" else []
-        unstarted: dict[str, Error] = {}
-        with self._workers() as reach:
+        local = [RunnerSettings(name=LOCAL)] if sys.platform == "linux" else []
+        start_errors: dict[str, Error] = {}
+        with self._workers() as workers:
             try:
-                if here:  # Even if it has never been used: that it works is the question.
-                    reach.connection(LOCAL)
+                if local:  # Even if it has never been used: that it works is the question.
+                    workers.connection(LOCAL)
             except Error as error:
-                unstarted[LOCAL] = error
-            replies, errors = reach.ask_all(GetStatus(), seconds=10)
-        errors |= unstarted
+                start_errors[LOCAL] = error
+            replies, errors = workers.ask_all(GetStatus(), seconds=10)
+        errors |= start_errors
         found = []
-        for settings in here + self._roster.all():
+        for settings in local + self._catalog.all():
             names = settings.worker_names()
             statuses = [replies[each] for each in names if each in replies]
             info = RunnerInfo(
@@ -145,80 +112,25 @@ class Runners:
 
     def check(self, name: str | None = None) -> Iterator[tuple[str, Finding]]:
         """Each need of each worker's machine, of one runner or of all."""
-        with self._workers() as reach:
-            for worker in reach.names_on(name) if name else reach.names():
+        with self._workers() as workers:
+            for worker in workers.names_on(name) if name else workers.names():
                 try:
-                    said = reach.connection(worker).call(Diagnose())
-                    findings = [worded_for(worker, each) for each in said]
+                    reported = workers.connection(worker).call(Diagnose())
+                    findings = [adapt_fix(worker, each) for each in reported]
                 except Error as error:
                     findings = [Finding("connection", False, error.message, error.hint)]
                 yield from ((worker, finding) for finding in findings)
 
     def stop(self, name: str) -> None:
         """Stop a remote runner's workers, of whatever version. The next call starts them."""
-        with self._workers() as reach:
-            workers = reach.names_on(name)
-        settings = self._roster.get(runner_of(name))
-        if not settings:
-            raise InvalidInput(f"{name} is not a remote runner", hint="Leave out --on.")
-        Link(self._home).detach(workers)
-        for worker in workers:
-            self._remote(settings).stop(worker)
-
-    def _set_up(self, name: str, changes: dict[str, Any], *, force: bool) -> None:
-        known = self._roster.get(name)
-        # A colleague, or this user on another machine, may have set it up or changed it.
-        found = self._remote(known or Settings(name=name)).existing()
-        before = found or known
-        after = replace(before or Settings(name=name), **changes)
-        remote = self._remote(after)
-        if found:
-            remote.check_change(found)
-        if before:
-            dropped = before.worker_names()[after.workers :]
-            restarted = before.worker_names() if remote.restarts_from(before) else []
-            if not force:
-                self._spare(remote, dropped, restarted)
-            Link(self._home).detach(dropped + restarted)
-        remote.provide()
-        kept = {key: os.environ[key] for key in ("PATH", *remote.remembered) if key in os.environ}
-        self._roster.save(replace(after, variables=after.variables | kept))
-        try:
-            self._statuses(after.worker_names())
-        except Error:
-            if not known:
-                self._roster.forget(name)
-            raise
-
-    def _spare(self, remote: Remote, dropped: Sequence[str], restarted: Sequence[str]) -> None:
-        touched = {*dropped, *restarted}
-        for worker in sorted(touched and touched - remote.stuck(sorted(touched))):
-            with suppress(Unavailable):  # That it cannot be reached may be why it is changed.
-                (status,) = self._statuses([worker])
-                if worker in dropped and status.environments:
-                    held = counted(status.environments, "environment")
-                    raise Refused(
-                        f"{worker} would go, and holds {held}",
-                        hint="Delete those first. With --force they wait on the worker's volume.",
-                    )
-                if status.running:
-                    raise Refused(
-                        f"{worker} would restart, and processes are running there",
-                        hint="Wait for them, or use --force.",
-                    )
-
-    def _statuses(self, workers: Sequence[str]) -> Sequence[WorkerStatus]:
-        with self._workers() as reach:
-            return [reach.connection(worker).call(GetStatus()) for worker in workers]
-
-    def _remote(self, settings: Settings) -> Remote:
-        return kind_of(settings.name)(settings, self._home, self._progress)
+        with self._workers() as workers:
+            self._setup.stop(name, workers.names_on(name))
 
     def _workers(self) -> "closing[Workers]":
         return closing(Workers(self._home, progress=self._progress))
 
 
-def _whole(name: str) -> str:
+def _check_runner_name(name: str) -> str:
     """Taking a worker's name for its runner's would remove or change all the other workers."""
     if (runner := runner_of(name)) != name:
         raise InvalidInput(
@@ -228,7 +140,7 @@ def _whole(name: str) -> str:
     return runner
 
 
-def _checked(runner: str, **options: Any) -> dict[str, Any]:
+def _check_options(runner: str, **options: Any) -> dict[str, Any]:
     given = {key: value for key, value in options.items() if value is not None}
     for key, value in given.items():
         kinds, pattern, example = _OPTIONS[key]

@@ -11,6 +11,7 @@ import msgspec
 from hutch.core.streams import Progress as Progress
 from hutch.core.streams import Stream
 from hutch.errors import Disconnected, InvalidInput, error_named
+from hutch.util.threads import start_thread
 from hutch.wire.channel import Channel, decode
 from hutch.wire.frames import CHUNK, LARGEST_FRAME, Envelope, Failure, Kind
 from hutch.wire.messages.base import PROTOCOL, Reply, Request, reply_type
@@ -72,7 +73,7 @@ class Connection:
         self._calls: dict[int, Call[Any]] = {}
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
-        threading.Thread(target=self._read, name="hutch-connection", daemon=True).start()
+        self._reader = start_thread(self._read, name="hutch-connection")
 
     def call(self, request: Request[Reply], progress: Progress | None = None) -> Reply:
         with self.open(request) as call:
@@ -111,7 +112,11 @@ class Connection:
         return call
 
     def close(self) -> None:
-        self._transport.shut()
+        self._transport.shutdown()
+
+    def wait_closed(self, timeout: float) -> bool:
+        self._reader.join(timeout)
+        return self.closed
 
     def _read(self) -> None:
         with suppress(ValueError, msgspec.DecodeError):

@@ -2,7 +2,7 @@
 
 Every release must be able to replace the worker and the link of any other, so these never change:
 the frames, `Envelope`, `Failure`, the sockets' paths, the worker's `GetStatus` and `StopWorker`,
-the link's `Leave`, and the link's answer to a call of another release.
+and the link's `Leave`, `Detach` and answer to any other call of another release.
 """
 
 import socket
@@ -30,6 +30,10 @@ def listen_as_this_release(path: Path) -> socket.socket:
     listener = listen_at(labelled)
     labelled.replace(path)
     return listener
+
+
+def listens_as_this_release(listener: socket.socket) -> bool:
+    return str(listener.getsockname()).endswith(f"@{RELEASE}")
 
 
 def peer_is_this_release(stream: socket.socket) -> bool:

@@ -10,7 +10,7 @@ from functools import partial
 import msgspec
 
 from hutch.errors import Disconnected, Error, Refused
-from hutch.util.threads import run_aside
+from hutch.util.threads import run_in_pool
 from hutch.wire.channel import Channel, decode
 from hutch.wire.frames import LARGEST_FRAME, Envelope, Failure, Kind
 from hutch.wire.transport import Transport
@@ -42,7 +42,7 @@ def serve(stream: socket.socket, answer: Answer) -> None:
             if kind is Kind.CALL:
                 channels[number] = started = Channel(transport, number)
                 try:
-                    run_aside(partial(respond, started, payload))
+                    run_in_pool(partial(respond, started, payload))
                 except RuntimeError:
                     del channels[number]
                     refusal = Refused("the machine has no thread left", hint="Try again later.")

@@ -26,7 +26,7 @@ class Transport:
             with self._writing:
                 self._socket.sendall(frames)
         except OSError:
-            self.shut()
+            self.shutdown()
 
     def frames(self) -> Iterator[tuple[int, Kind, int, bytes]]:
         """Call number, kind, stream and payload, until the stream ends or makes no sense."""
@@ -38,11 +38,11 @@ class Transport:
                     return
                 yield number, kind, stream, payload
 
-    def shut(self) -> None:
+    def shutdown(self) -> None:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self.shut()
+        self.shutdown()
         with self._writing:
             self._socket.close()

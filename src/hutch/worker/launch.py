@@ -1,6 +1,6 @@
 """From the launching process to a worker that is the first process of its own namespaces.
 
-    launcher -> keeper (outside) -> entrant (unshares, leaves) -> worker (PID 1)
+    launcher -> parent (stays outside) -> intermediate (unshares, forks, exits) -> worker (PID 1)
 
 When the worker dies, however it dies, the kernel ends every container and drops every mount.
 """
@@ -18,12 +18,12 @@ from pathlib import Path
 
 from hutch.errors import Error, Unavailable
 from hutch.worker.system import id_maps, linux, mounts
-from hutch.worker.system.parent import ParentProcess, keep
+from hutch.worker.system.parent import ParentProcess, serve_mounts
 
 SOCKET = "worker.sock"
 _READY = b"\0"
-_PATIENCE = 60
-_LARGEST_LOG = 4 << 20
+_LOCK_SECONDS = 60
+_MAX_LOG_BYTES = 4 << 20
 
 
 def launch(state: Path) -> None:
@@ -33,20 +33,20 @@ def launch(state: Path) -> None:
     os.chdir(state)
     if (lock := _take_lock()) is None:
         return
-    news, report = os.pipe()
-    _spawn(lambda: _be_keeper(state, report, lock), report)
+    report_reader, report = os.pipe()
+    _fork(lambda: _run_parent(state, report, lock), report)
     os.close(report)
-    with open(news, "rb") as outcome:
-        if (first := outcome.read(1)) == _READY:
+    with open(report_reader, "rb") as reports:
+        if (first := reports.read(1)) == _READY:
             return
-        message = (first + outcome.read()).decode(errors="replace")
+        message = (first + reports.read()).decode(errors="replace")
     raise Unavailable(message or f"the worker stopped as it started\nSee {state}/worker.log.")
 
 
 def _take_lock() -> int | None:
     """None if another worker has it, and answers. The lock passes to the children."""
     lock = os.open("worker.lock", os.O_RDWR | os.O_CREAT, 0o600)
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _LOCK_SECONDS
     while time.monotonic() < deadline:
         with suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -61,7 +61,7 @@ def _take_lock() -> int | None:
     )
 
 
-def _spawn(body: Callable[[], object], report: int) -> int:
+def _fork(body: Callable[[], object], report: int) -> int:
     if child := os.fork():
         return child
     try:
@@ -75,44 +75,46 @@ def _spawn(body: Callable[[], object], report: int) -> int:
     os._exit(0)
 
 
-def _be_keeper(state: Path, report: int, lock: int) -> None:
+def _run_parent(state: Path, report: int, lock: int) -> None:
     os.setsid()
-    _detach_streams()
+    _redirect_streams()
     linux.become_subreaper()
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    keeper = ParentProcess(theirs) if id_maps.is_machine_root() else None
+    parent = ParentProcess(theirs) if id_maps.is_machine_root() else None
 
     def enter() -> None:
         ours.close()
         _enter_namespaces(theirs)
-        _spawn(lambda: _be_worker(state, report, keeper), report)
+        _fork(lambda: _run_worker(state, report, parent), report)
 
-    entrant = _spawn(enter, report)
+    intermediate = _fork(enter, report)
     theirs.close()
+    # Held until this process exits, after its last write. `hutch worker stop` waits for it.
+    fcntl.flock(os.open(state, os.O_RDONLY), fcntl.LOCK_SH)
     if ours.recv(1):
         try:
-            id_maps.write_maps(entrant)
+            id_maps.write_maps(intermediate)
         except OSError as error:
             raise mounts.namespaces_refused(error) from None
         ours.send(_READY)
     os.close(report)
-    keep(ours)
+    serve_mounts(ours)
     # The lock is free only when the worker, and with it every container, is gone.
     with suppress(ChildProcessError):
         while True:
             os.wait()
-    os.close(lock)
+    os.close(lock)  # Before the sync, which may be slow, so that the next worker can start.
     from hutch.worker.maintenance.stamp import sync
 
     with suppress(OSError):
         sync(state)
 
 
-def _enter_namespaces(line: socket.socket) -> None:
+def _enter_namespaces(parent: socket.socket) -> None:
     try:
         linux.unshare(linux.CLONE_NEWUSER)
-        line.send(_READY)
-        if not line.recv(1):
+        parent.send(_READY)
+        if not parent.recv(1):
             os._exit(1)
         with suppress(PermissionError):
             os.setgroups([])
@@ -124,28 +126,28 @@ def _enter_namespaces(line: socket.socket) -> None:
         raise mounts.namespaces_refused(error) from None
 
 
-def _be_worker(state: Path, report: int, keeper: ParentProcess | None) -> None:
-    from hutch.worker.server import run_worker
+def _run_worker(state: Path, report: int, parent: ParentProcess | None) -> None:
+    from hutch.worker.server import run_worker  # Here, so that the parent process stays small.
 
     outside_pid = int(os.readlink("/proc/self"))
     try:
-        mounts.furnish(state)
+        mounts.set_up(state)
     except OSError as error:
         raise mounts.namespaces_refused(error) from None
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
 
     def ready() -> None:
         os.write(report, _READY)
 
-    run_worker(mounts.STATE, outside_pid, keeper, ready)
+    run_worker(mounts.STATE, outside_pid, parent, ready)
 
 
-def _detach_streams() -> None:
+def _redirect_streams() -> None:
     log = os.open("worker.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    if os.fstat(log).st_size > _LARGEST_LOG:
+    if os.fstat(log).st_size > _MAX_LOG_BYTES:
         os.ftruncate(log, 0)
-    with linux.descriptor(log), linux.descriptor(os.open(os.devnull, os.O_RDONLY)) as nothing:
-        for source, target in ((nothing, 0), (log, 1), (log, 2)):
+    with linux.descriptor(log), linux.descriptor(os.open(os.devnull, os.O_RDONLY)) as null:
+        for source, target in ((null, 0), (log, 1), (log, 2)):
             os.dup2(source, target)
     logging.basicConfig(stream=sys.stderr, format="%(asctime)s %(name)s: %(message)s")

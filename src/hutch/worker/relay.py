@@ -1,43 +1,46 @@
-"""`python -m hutch.worker.relay STATE` joins its standard streams to the worker there.
+"""`python -m hutch.worker.relay STATE` connects its standard streams to the worker there.
 
-This is what `ssh`, `docker exec` and `kubectl exec` run. With `--stop` it ends the worker instead.
+This is what `ssh`, `docker exec` and `kubectl exec` run. With `--stop` it stops the worker instead.
 """
 
 import os
 import socket
 import sys
-import threading
 from contextlib import suppress
 from pathlib import Path
 
 from hutch.errors import Error
+from hutch.util.relay import copy_from_socket, copy_to_socket
+from hutch.util.threads import start_thread
 from hutch.wire.frames import CHUNK
-from hutch.wire.local import GREETING, reach_worker, running_worker, stop_worker
+from hutch.wire.local import GREETING, reach_worker, stop_local_worker
 
 
 def relay(state: Path) -> None:
     worker = reach_worker(state)
-    threading.Thread(target=_pass_input, args=(worker,), daemon=True).start()
+    start_thread(_copy_input, worker)
     with suppress(OSError):
-        data = GREETING
-        while data:
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
-            data = worker.recv(CHUNK)
+        _write_output(GREETING)
+        copy_from_socket(worker, _write_output)
 
 
-def _pass_input(worker: socket.socket) -> None:
+def _copy_input(worker: socket.socket) -> None:
     with suppress(OSError):
-        while data := os.read(0, CHUNK):
-            worker.sendall(data)
-    worker.shutdown(socket.SHUT_RDWR)
+        copy_to_socket(iter(lambda: os.read(0, CHUNK), b""), worker)
+    with suppress(OSError):
+        worker.shutdown(socket.SHUT_RDWR)
+
+
+def _write_output(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":
     try:
-        if "--stop" not in sys.argv:
+        if "--stop" in sys.argv:
+            stop_local_worker(Path(sys.argv[1]))
+        else:
             relay(Path(sys.argv[1]))
-        elif running := running_worker(Path(sys.argv[1])):
-            stop_worker(running)
     except (Error, OSError) as error:
         sys.exit(str(error))

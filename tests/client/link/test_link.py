@@ -1,13 +1,16 @@
 import base64
 import hashlib
 import os
+import shutil
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 
-from hutch.client.link.tunnels import steady_port
+from hutch.client.link.tunnels import stable_port
 from tests.support import eventually
+from tests.support.processes import is_alive
 from tests.support.web import fetch
 
 ECHO = """
@@ -30,14 +33,6 @@ socketserver.ThreadingTCPServer(("127.0.0.1", 3000), Handler).serve_forever()
 
 def status(cli):
     return cli("worker", "status", "--json").json()
-
-
-def is_gone(pid):
-    try:
-        with open(f"/proc/{pid}/stat") as stat:
-            return stat.read().rpartition(") ")[2].startswith("Z")
-    except (FileNotFoundError, ProcessLookupError):
-        return True
 
 
 @pytest.fixture
@@ -82,15 +77,30 @@ def test_stop_ends_both_after_a_last_fetch(own_home, repo, env, cli):
 
     assert repo.git("show", f"hutch/{env.id}:file") == "last"
     assert status(cli) == {"pid": None, "link_pid": None}
-    eventually(lambda: is_gone(before["pid"]) and is_gone(before["link_pid"]))
+    eventually(lambda: not is_alive(before["pid"]) and not is_alive(before["link_pid"]))
     assert "not running" in cli("worker", "stop").stderr
+
+
+def test_nothing_is_written_after_a_stop(own_home, project, monkeypatch):
+    monkeypatch.setenv("HUTCH_SYNC", "1")  # The last write follows the last sync.
+    project.create().run("echo new >file")
+    worker = project.workers.status().pid
+    parent = int(Path(f"/proc/{worker}/stat").read_text().rpartition(") ")[2].split()[1])
+
+    project.workers.stop()
+    shutil.rmtree(own_home / "link")
+    at_stop = (own_home / "worker/synced").stat().st_ino
+
+    eventually(lambda: not is_alive(parent))
+    assert (own_home / "worker/synced").stat().st_ino == at_stop
+    assert not (own_home / "link").exists()
 
 
 def test_both_leave_when_idle(own_home, cli):
     cli("list", env={"HUTCH_IDLE_SECONDS": "2"})
     link = int((own_home / "link/lock").read_text())
 
-    eventually(lambda: is_gone(link))  # Asking the worker would keep it awake.
+    eventually(lambda: not is_alive(link))  # Asking the worker would keep it awake.
 
     assert status(cli) == {"pid": None, "link_pid": None}
 
@@ -117,7 +127,7 @@ def test_ten_environments_listen_on_one_port(serve, cli):
 
 def test_a_port_in_use_is_left_to_its_owner(project, env):
     with socket.socket() as owner:
-        owner.bind(("127.0.0.1", steady_port(project.repository.id, env.id, 3000)))
+        owner.bind(("127.0.0.1", stable_port(project.repository.id, env.id, 3000)))
         owner.listen()
         env.start("python3 -m http.server 3000", ports=[3000])
         port = env.ports()[3000]

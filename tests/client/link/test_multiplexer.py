@@ -13,7 +13,7 @@ from hutch.wire.server import serve
 
 
 @pytest.fixture
-def board():
+def multiplexer():
     """In front of a worker that knows the calls `echo`, `flood` and `wait`."""
     events = SimpleQueue()
 
@@ -30,18 +30,20 @@ def board():
 
     ours, theirs = socket.socketpair()
     threading.Thread(target=serve, args=(theirs, answer), daemon=True).start()
-    board = Multiplexer(ours)
-    board.events = events
-    yield board
-    board.close()
+    multiplexer = Multiplexer(ours)
+    multiplexer.events = events
+    yield multiplexer
+    multiplexer.close()
 
 
 def envelope(name):
     return Envelope(1, name, msgspec.Raw(b"\xc0"))
 
 
-def test_calls_with_the_same_number_stay_apart(board):
-    calls = [Connection(board.new_line()).forward(envelope("echo"), bytes) for _ in range(3)]
+def test_calls_with_the_same_number_stay_apart(multiplexer):
+    calls = [
+        Connection(multiplexer.new_stream()).forward(envelope("echo"), bytes) for _ in range(3)
+    ]
 
     for number, call in enumerate(calls):
         call.send(bytes([number]) * 3_000_000)
@@ -51,33 +53,33 @@ def test_calls_with_the_same_number_stay_apart(board):
     assert [set(call.result()) for call in calls] == [{0}, {1}, {2}]
 
 
-def test_a_client_that_leaves_cancels_its_calls(board):
-    client = Connection(board.new_line())
+def test_a_client_that_leaves_cancels_its_calls(multiplexer):
+    client = Connection(multiplexer.new_stream())
     client.forward(envelope("wait"), bytes)
-    assert board.events.get(timeout=60) == "wait"
+    assert multiplexer.events.get(timeout=60) == "wait"
 
     client.close()
 
-    assert board.events.get(timeout=60) == "cancelled"
+    assert multiplexer.events.get(timeout=60) == "cancelled"
 
 
-def test_a_client_that_stops_reading_holds_up_nobody(board):
-    with board.new_line() as asleep:
+def test_a_client_that_stops_reading_holds_up_nobody(multiplexer):
+    with multiplexer.new_stream() as asleep:
         request = msgspec.msgpack.encode(envelope("flood"))
         asleep.sendall(HEADER.pack(len(request), 1, Kind.CALL, 0) + request)
-        assert [board.events.get(timeout=60) for _ in range(2)] == ["flood", "flooded"]
+        assert [multiplexer.events.get(timeout=60) for _ in range(2)] == ["flood", "flooded"]
 
-        with Connection(board.new_line()).forward(envelope("echo"), bytes) as call:
+        with Connection(multiplexer.new_stream()).forward(envelope("echo"), bytes) as call:
             call.send(b"awake")
             call.end()
             assert call.result() == b"awake"
 
 
-def test_the_end_of_the_stream_reaches_every_client(board):
-    call = Connection(board.new_line()).forward(envelope("wait"), bytes)
+def test_the_end_of_the_stream_reaches_every_client(multiplexer):
+    call = Connection(multiplexer.new_stream()).forward(envelope("wait"), bytes)
 
-    board.close()
+    multiplexer.close()
 
     with pytest.raises(Disconnected):
         call.result()
-    assert board.new_line().recv(1) == b""
+    assert multiplexer.new_stream().recv(1) == b""

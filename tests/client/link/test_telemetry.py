@@ -80,8 +80,8 @@ def test_nothing_is_sent_unless_the_variables_ask_for_it(variables, monkeypatch)
 def test_the_library_is_not_even_loaded_without_them():
     script = """
 import sys
-from hutch.client.link import daemon, hooks
-hooks.export_steps(None, None, None, None)
+from hutch.client.link import daemon, telemetry
+telemetry.export_steps(None, None, None, None)
 print([name for name in sys.modules if name.startswith("opentelemetry")])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -1,6 +1,7 @@
 """What every runner must do. A test module gives the fixture `place`, and inherits the rest."""
 
 import os
+import subprocess
 
 import pytest
 
@@ -9,6 +10,7 @@ from hutch.wire.frames import HEADER, Kind
 from hutch.wire.transport import Transport
 from tests.support import eventually
 from tests.support.commands import HUTCH
+from tests.support.releases import earlier_release
 from tests.support.sites import Site
 from tests.support.terminals import Terminal
 from tests.support.web import fetch
@@ -38,6 +40,9 @@ class OnRunner:
 
 
 class Conformance(OnRunner):
+    optional_needs = frozenset()
+    """What this kind of runner may lack."""
+
     def test_steps(self, place, env, cli):
         failed = env.run("echo draft >note; cat >/etc/piped; echo bad >&2; exit 3", input="in")
         late = env.run("echo early; sleep 600", timeout=0.5)
@@ -155,7 +160,36 @@ class Conformance(OnRunner):
 
         assert cli("shell", "--env", env.id, "-c", "who").stdout == "0\n"
 
+    def test_another_release_is_replaced_once_nothing_runs(self, place, env, repo, cli, tmp_path):
+        other = earlier_release(tmp_path)
+        stop = ("worker", "stop", "--on", place.runner)
+        cli(*stop)
+        cli("worker", "stop")
+        script = "echo kept >file; echo started; read line; echo $line"
+        with subprocess.Popen(
+            [*other.argv, "exec", env.id, "-c", script],
+            cwd=repo.path,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        ) as running:
+            assert running.stdout.readline() == b"started\n"
+            refused = cli("exec", env.id, "--", "true", check=False)
+            assert running.communicate(b"unharmed\n")[0] == b"unharmed\n"
+        assert "`hutch worker stop`" in refused.stderr
+
+        assert cli("exec", env.id, "--", "cat", "file").stdout == "kept\n"
+
+        cli(*stop)
+        cli("worker", "stop")
+        other.cli("exec", "--background", env.id, "-c", "echo late >late; sleep 600", cwd=repo.path)
+        other.cli("exec", env.id, "-c", "until [ -e late ]; do sleep 0.05; done", cwd=repo.path)
+        refused = cli("exec", env.id, "--", "true", check=False)
+        assert "processes or agents are running there" in refused.stderr
+        cli(*stop)
+        assert env.read("late") == "late\n"
+
     def test_every_need_is_met(self, place):
         findings = place.cli("runner", "check", place.runner, "--json").json()
 
         assert {each["runner"].partition("#")[0] for each in findings} == {place.runner}
+        assert {each["need"] for each in findings if not each["ok"]} <= self.optional_needs

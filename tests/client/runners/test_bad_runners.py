@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from hutch.client.runners.bundle import DESCRIBE
-from hutch.client.runners.catalog import RunnerCatalog, Settings
+from hutch.client.runners.catalog import RunnerCatalog, RunnerSettings
 from hutch.client.runners.names import runner_of
 from hutch.errors import InvalidInput
 from hutch.wire.messages.base import PROTOCOL
@@ -23,7 +23,7 @@ def fake_ssh(own_home, tmp_path, monkeypatch):
     def fake_ssh(script):
         (tmp_path / "ssh").write_text(script)
         monkeypatch.setenv("HUTCH_SSH", f"sh {tmp_path}/ssh")
-        RunnerCatalog(own_home).save(Settings(name="ssh://fake"))
+        RunnerCatalog(own_home).save(RunnerSettings(name="ssh://fake"))
 
     return fake_ssh
 
@@ -116,6 +116,7 @@ def test_a_silent_runner_holds_up_nothing_else(fake_ssh, cli, monkeypatch):
 def test_a_dead_runner_is_shown_and_can_be_forgotten(fake_ssh, cli):
     fake_ssh("echo No route to host >&2; exit 255")
 
+    assert cli("list").stderr.count("ssh://fake: ") == 1
     assert "No route to host" in cli("runner", "list", "--json").json()[1]["error"]
     assert cli("runner", "check", check=False).returncode == 1
     assert "--keep" in cli("runner", "remove", "ssh://fake", check=False).stderr

@@ -1,6 +1,6 @@
 import pytest
 
-from hutch.client.runners.catalog import RunnerCatalog, Settings
+from hutch.client.runners.catalog import RunnerCatalog, RunnerSettings
 from tests.client.runners.conformance import Conformance
 from tests.support import runners
 from tests.support.homes import scratch_home
@@ -52,7 +52,7 @@ class TestKubernetes(Conformance):
 
     def test_a_worker_that_a_colleague_took_away_is_not_waited_for(self, place, cli):
         with scratch_home() as other:
-            RunnerCatalog(other).save(Settings(name=place.runner, workers=3))
+            RunnerCatalog(other).save(RunnerSettings(name=place.runner, workers=3))
             variables = {"HUTCH_HOME": str(other)}
 
             checked = cli("runner", "check", f"{place.runner}#2", env=variables, check=False)

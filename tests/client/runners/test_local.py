@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.client.runners.conformance import Conformance
@@ -13,6 +15,8 @@ def place():
 
 
 class TestLocal(Conformance):
+    optional_needs = frozenset({"cgroups"} if os.getuid() else ())
+
     @pytest.mark.root  # Only systemd gives an ordinary user a cgroup.
     def test_memory_limit(self, project, configure):
         super().test_memory_limit(project, configure)

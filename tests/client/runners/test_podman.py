@@ -16,6 +16,8 @@ def place():
 
 
 class TestRootlessPodman(Conformance):
+    optional_needs = frozenset({"cgroups"})
+
     def test_memory_limit(self, place, project, configure):
         """Only systemd gives an ordinary user a cgroup."""
         configure('limits.memory = "64M"')

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from hutch import __version__
+from hutch.client.runners.bundle import build_name
 from hutch.errors import Disconnected
 from hutch.wire.messages.worker import GetStatus
 from tests.client.runners.conformance import SERVE, Conformance
@@ -48,6 +49,8 @@ def run_and_interrupt(env, interrupt):
 
 
 class TestSsh(Conformance):
+    optional_needs = frozenset({"cgroups"})
+
     def test_the_worker_is_the_remote_users_own(self, place, env):
         files = place.server.home / ".local/share/hutch/runner"
 
@@ -143,12 +146,12 @@ class TestSsh(Conformance):
         eventually(lambda: cli("list", "--json").json()[0]["status"] == "finished")
         assert cli("exec", name, "--", "cat", "resumed").stdout == "yes\n"
 
-    def test_an_older_worker_is_upgraded(self, place, env, cli):
+    def test_an_older_worker_is_upgraded(self, place, env, cli, project):
         env.write("kept", "yes")
         cli("worker", "stop", "--on", place.runner)
         root = place.server.home / ".local/share/hutch/runner"
-        older = next(root.glob("code/*")).rename(root / "code/older")
-        module = next(older.glob("lib/*/site-packages/hutch/__init__.py"))
+        older = (root / "code" / build_name()).rename(root / "code/older")
+        module = next(older.glob("lib/*/site-packages/hutch/core/version.py"))
         module.write_text(module.read_text().replace(__version__, "0.0.1"))
         run(
             *place.server.command.split(),
@@ -157,7 +160,7 @@ class TestSsh(Conformance):
         )
 
         assert env.read("kept") == "yes"
-        assert env.connection.call(GetStatus()).version == __version__
+        assert project.workers.connection(env.runner).call(GetStatus()).version == __version__
 
     def test_a_refused_login_is_explained(self, cli):
         added = cli("runner", "add", "ssh://nobody@server", check=False)

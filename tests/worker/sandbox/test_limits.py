@@ -1,10 +1,15 @@
 import os
+import re
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from hutch.core.config import Limits
 from hutch.errors import Refused
 from hutch.worker.system.cgroups import settings
+from tests.support import eventually
+from tests.support.processes import descendants
 
 PROTECTED = ["db/migrations/one.sql", "app.lock"]
 
@@ -86,14 +91,31 @@ def test_past_the_memory_limit_the_step_names_the_cause(repo, project):
 
 
 @pytest.mark.root
-def test_cpu_time_is_held_to_the_limit(repo, project):
+def test_cpu_time_is_held_to_the_limit(own_home, repo, project):
     env = limited(repo, project, "cpus = 0.2")
-    spin = """if True:
-        import time
-        began, used = time.monotonic(), time.process_time()
-        while time.process_time() < used + 0.2: pass
-        print(0.2 / (time.monotonic() - began))"""
-    assert float(env.run(["/usr/bin/python3", "-Sc", spin]).stdout) < 0.3
+    env.start(["sh", "-c", "while :; do :; done", "spinner"])
+
+    def spinner():
+        for pid in descendants(project.workers.status().pid):
+            with suppress(OSError):
+                if Path(f"/proc/{pid}/cmdline").read_bytes().endswith(b"spinner\0"):
+                    return pid
+        return None
+
+    cgroup = cpu_cgroup(eventually(spinner))
+    quota = [cgroup / name for name in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    assert "".join(each.read_text() for each in quota if each.exists()).split() == [
+        "20000",
+        "100000",
+    ]
+    eventually(lambda: re.search(r"nr_throttled [1-9]", (cgroup / "cpu.stat").read_text()))
+    env.stop()
+
+
+def cpu_cgroup(pid):
+    lines = [line.split(":", 2) for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines()]
+    name = next(Path(path).name for _, _, path in lines if "/hutch-" in path)
+    return next(each.parent for each in Path("/sys/fs/cgroup").rglob(f"{name}/cpu.stat"))
 
 
 FORK_UNTIL_REFUSED = """if True:

@@ -18,7 +18,8 @@ def command(quiet: bool, no_trunc: bool, as_json: bool) -> None:
     if "local" in project.unreachable and not summaries:
         raise project.unreachable["local"]
     for runner, error in project.unreachable.items():
-        warn(f"{runner}: {error}")
+        names_runner = error.message.startswith(("runner ", runner))
+        warn(str(error) if names_runner else f"{runner}: {error}")
     if as_json:
         print_json(summaries)
     elif quiet:

@@ -1,7 +1,6 @@
 """Reaching the worker of each runner."""
 
 import os
-import socket
 import sys
 import threading
 import time
@@ -16,20 +15,22 @@ from hutch.client.link.control import Link
 from hutch.client.link.requests import ExportSteps, ListTunnels
 from hutch.client.runners.catalog import RunnerCatalog
 from hutch.client.runners.names import LOCAL, default_runner, no_answer, runner_of
+from hutch.core.streams import Progress
 from hutch.errors import Disconnected, Error, NotFound, Unavailable
-from hutch.wire.connection import Connection, Progress
-from hutch.wire.local import reach_worker, running_worker, stop_worker
+from hutch.util.threads import start_thread
+from hutch.wire.connection import Connection
+from hutch.wire.local import reach_worker_of_this_release, running_worker, stop_local_worker
 from hutch.wire.messages.base import Reply, Request
 from hutch.wire.messages.worker import GetStatus, WorkerStatus
 
 if TYPE_CHECKING:
     from hutch.client.git.repository import Repository
 
-_PLACING_SECONDS = 10
+_PLACEMENT_SECONDS = 10
 
 
 class Workers:
-    """Safe to share between threads. Without a repository, no branch is kept current."""
+    """Safe to share between threads. Without a repository, no branch is connection current."""
 
     def __init__(
         self, home: Path, repository: "Repository | None" = None, progress: Progress | None = None
@@ -38,40 +39,42 @@ class Workers:
         self._home = home
         self._repository = repository
         self._progress: Progress = progress or (lambda line: None)
-        self._roster = RunnerCatalog(home)
+        self._catalog = RunnerCatalog(home)
         self._connections: dict[str, Connection] = {}
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._link_seen = 0.0
+        self._link_checked = 0.0
 
     def names(self) -> list[str]:
         """Every worker that may hold an environment."""
-        here = [LOCAL] if sys.platform == "linux" else []
-        return here + [name for each in self._roster.all() for name in each.worker_names()]
+        local = [LOCAL] if sys.platform == "linux" else []
+        return local + [name for each in self._catalog.all() for name in each.worker_names()]
 
     def names_on(self, runner: str | None) -> list[str]:
         """The workers of one runner. None is the default one."""
         runner = runner or default_runner()
-        whole = runner_of(runner)
+        name_to_add = runner_of(runner)
         if chosen := [name for name in self.names() if runner in (name, runner_of(name))]:
             return chosen
-        raise NotFound(f"there is no runner {runner}", hint=f"`hutch runner add {whole}` adds it.")
+        raise NotFound(
+            f"there is no runner {runner}", hint=f"`hutch runner add {name_to_add}` adds it."
+        )
 
     def place(self, runner: str | None) -> str:
         """The worker for a new environment: the emptiest of a runner, which is added if new."""
         runner = runner or default_runner()
         if runner == LOCAL:
             return LOCAL
-        if not self._roster.get(runner_of(runner)):
-            from hutch.sdk.runners import Runners
+        if not self._catalog.get(runner_of(runner)):
+            from hutch.client.connection.runner_setup import RunnerSetup  # Slow to import.
 
-            Runners(self._home, self._progress).ensure(runner)
+            RunnerSetup(self._home, self._progress).ensure(runner)
         candidates = self.names_on(runner)
         if len(candidates) == 1:
             return candidates[0]
         import random
 
         random.shuffle(candidates)  # Callers who ask at the same moment see the same loads.
-        loads, errors = self._ask(candidates, GetStatus(), _PLACING_SECONDS)
+        loads, errors = self._ask(candidates, GetStatus(), _PLACEMENT_SECONDS)
         if not loads:
             loads, errors = self._ask(candidates, GetStatus(), until=lambda _: True)
         if not loads:
@@ -81,19 +84,18 @@ class Workers:
     def connection(self, runner: str, seconds: float | None = None) -> Connection:
         """Starts the worker and the link if need be. A remote one may take `seconds` to reach."""
         with self._locks[runner]:
-            kept = self._connections.get(runner)
-            if kept is None or kept.closed:
-                peer = "the worker" if runner == LOCAL else runner
-                kept = self._connections[runner] = Connection(self._reach(runner, seconds), peer)
-                self._link_seen = 0.0
-        if self._repository and time.monotonic() - self._link_seen > 1:
-            self._link_seen = time.monotonic()
+            connection = self._connections.get(runner)
+            if connection is None or connection.closed:
+                connection = self._connections[runner] = self._connect(runner, seconds)
+                self._link_checked = 0.0
+        if self._repository and time.monotonic() - self._link_checked > 1:
+            self._link_checked = time.monotonic()
             # On a full disk, the call that makes room must still work.
             with suppress(Error, OSError):
-                self._note_project()
+                self._register_project()
                 self.link.start()
-                self._pass_on_telemetry()
-        return kept
+                self._send_telemetry_settings()
+        return connection
 
     def ask_all(
         self,
@@ -126,34 +128,43 @@ class Workers:
         return None
 
     def stop(self) -> bool:
-        """Stop the link and the local worker. False if the worker was not running."""
+        """Stop the link and the local worker. False if the worker was not running.
+
+        When this returns, neither writes to the state folder any more.
+        """
         self.link.stop()
-        if stream := running_worker(self._home / "worker"):
-            stop_worker(stream)
+        was_running = stop_local_worker(self._home / "worker")
         if stale := self._connections.pop(LOCAL, None):
             stale.close()
-        return stream is not None
+        return was_running
 
     def close(self) -> None:
         while self._connections:
             self._connections.popitem()[1].close()
 
-    def _note_project(self) -> None:
+    def _register_project(self) -> None:
         if self._repository:
-            self.link.note_project(self._repository.id, self._repository.root)
+            self.link.register_project(self._repository.id, self._repository.root)
 
-    def _pass_on_telemetry(self) -> None:
+    def _send_telemetry_settings(self) -> None:
         if any(name.startswith("OTEL_") for name in os.environ):
             from hutch.client.link.telemetry import link_variables
 
             if variables := link_variables():
                 self.link.call(ExportSteps(variables=variables))
 
-    def _reach(self, worker: str, seconds: float | None) -> socket.socket:
-        if worker == LOCAL:
-            return reach_worker(self._home / "worker")
-        self._note_project()
-        return self.link.reach(worker, self._progress, seconds)
+    def _connect(self, worker: str, seconds: float | None) -> Connection:
+        if worker != LOCAL:
+            self._register_project()
+            return self.link.reach(worker, self._progress, seconds)
+        stream = reach_worker_of_this_release(self._home / "worker")
+        try:
+            with suppress(OSError):  # The worker can be used without a link.
+                self.link.replace_other_release()
+        except Error:
+            stream.close()
+            raise
+        return Connection(stream)
 
     def _ask(
         self,
@@ -187,7 +198,7 @@ class Workers:
             arrivals.put((worker, self._answer(worker, request, seconds)))
 
         for worker in waiting:
-            threading.Thread(target=ask, args=(worker,), daemon=True).start()
+            start_thread(ask, worker)
         with suppress(Empty):
             while waiting:
                 arrival = arrivals.get(timeout=deadline and max(0, deadline - time.monotonic()))

@@ -2,23 +2,24 @@
 
 import fcntl
 import os
-import socket
 import sys
-import threading
 import time
 from contextlib import closing, suppress
 from pathlib import Path
 
 from hutch.client.link.requests import Attach, Detach, Leave
 from hutch.client.runners.catalog import short_digest
-from hutch.core.version import VERSION
-from hutch.errors import Damaged, Disconnected, Unavailable
-from hutch.util.sockets import connect_to, listen_at
-from hutch.wire.connection import Connection, Progress
+from hutch.core.streams import Progress
+from hutch.errors import Damaged, Disconnected, Error, Refused, Unavailable
+from hutch.util.files import replacing
+from hutch.util.sockets import connect_to
+from hutch.util.threads import start_thread
+from hutch.wire.connection import Connection
 from hutch.wire.messages.base import Reply, Request
+from hutch.wire.release import listen_as_this_release, peer_is_this_release
 
-_PATIENCE = 30
-_LARGEST_LOG = 1 << 20
+_TIMEOUT_SECONDS = 30
+_MAX_LOG_BYTES = 1 << 20
 
 
 class Link:
@@ -32,13 +33,12 @@ class Link:
     def socket_for(self, worker: str) -> Path:
         return self.folder / f"{short_digest(worker)}.sock"
 
-    def note_project(self, project: str, root: Path) -> None:
-        """Say where a project's branches go."""
+    def register_project(self, project: str, root: Path) -> None:
+        """Tell the link which repository gets a project's branches."""
         if self.root_of(project) != root:
             self._make_folder()
-            draft = self.folder / f"draft-{os.urandom(4).hex()}"
-            draft.symlink_to(root)
-            draft.replace(self.folder / "projects" / project)
+            with replacing(self.folder / "projects" / project) as temporary:
+                temporary.symlink_to(root)
 
     def root_of(self, project: str) -> Path | None:
         with suppress(OSError, ValueError):
@@ -49,11 +49,14 @@ class Link:
         """Returns at once. Calls queue at the socket until the link is ready for them."""
         if (lock := self.take_lock()) is None:
             return
-        import subprocess
+        import subprocess  # Slow to import, and most calls find the link running.
 
         try:
-            with listen_at(self.socket) as listener, open(self.folder / "link.log", "ab") as log:
-                if log.tell() > _LARGEST_LOG:
+            with (
+                listen_as_this_release(self.socket) as listener,
+                open(self.folder / "link.log", "ab") as log,
+            ):
+                if log.tell() > _MAX_LOG_BYTES:
                     log.truncate(0)
                 held = (lock, listener.fileno())
                 process = subprocess.Popen(
@@ -65,10 +68,10 @@ class Link:
                     cwd="/",
                     start_new_session=True,
                 )
-            self.sign(lock, process.pid)
+            self.write_pid(lock, process.pid)
         finally:
             os.close(lock)
-        threading.Thread(target=process.wait, daemon=True).start()
+        start_thread(process.wait)
 
     def take_lock(self) -> int | None:
         try:
@@ -83,7 +86,7 @@ class Link:
             return None
         return lock
 
-    def sign(self, lock: int, pid: int) -> None:
+    def write_pid(self, lock: int, pid: int) -> None:
         os.pwrite(lock, f"{pid:<10}".encode(), 0)
 
     def pid(self) -> int | None:
@@ -95,7 +98,8 @@ class Link:
 
     def call(self, request: Request[Reply], progress: Progress | None = None) -> Reply:
         """Ask the link, which is started if there is none."""
-        deadline = time.monotonic() + _PATIENCE
+        self.replace_other_release()
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         failures = 0
         while failures < 3 and time.monotonic() < deadline:
             self.start()
@@ -106,38 +110,67 @@ class Link:
             time.sleep(0.02)
         raise Unavailable("the link does not answer", hint=f"See {self.folder}/link.log.")
 
-    def reach(self, worker: str, progress: Progress, seconds: float | None) -> socket.socket:
-        """A stream to a remote worker, over the one that the link keeps."""
-        request = Attach(worker=worker, version=VERSION, variables=_variables(), seconds=seconds)
+    def reach(self, worker: str, progress: Progress, seconds: float | None = None) -> Connection:
+        """A connection to a remote worker, over the one stream that the link keeps to it."""
+        request = Attach(worker=worker, variables=_variables(), seconds=seconds)
         for _ in range(3):
-            try:
-                self.call(request, progress)
-            except Damaged:  # It is the link of another version.
-                self.stop()
+            self.call(request, progress)
             if stream := connect_to(self.socket_for(worker)):
-                return stream
+                return Connection(stream, worker)
         raise Unavailable(f"{worker} hangs up at once", hint=f"Try `hutch runner check {worker}`.")
 
     def detach(self, workers: list[str]) -> None:
-        self._tell(Detach(workers=workers))
-
-    def stop(self) -> None:
-        """Returns once the link has gone."""
-        leaving = self.pid()
-        self._tell(Leave())
-        deadline = time.monotonic() + _PATIENCE
-        while leaving and self.pid() == leaving and time.monotonic() < deadline:
-            time.sleep(0.01)
-
-    def _tell(self, request: Request[None]) -> None:
         if stream := connect_to(self.socket):
             with suppress(Disconnected), closing(Connection(stream, "the link")) as connection:
-                connection.call(request)
+                connection.call(Detach(workers=workers))
+
+    def stop(self) -> None:
+        """Returns once the link has exited."""
+        if stream := connect_to(self.socket):
+            with closing(Connection(stream, "the link")) as connection:
+                self._stop(connection)
+
+    def replace_other_release(self) -> None:
+        """Stop a link of another release, so that the next call starts one of this release.
+
+        Raises if calls are going through it, since its exit would cancel their commands.
+        """
+        if not (stream := connect_to(self.socket)):
+            return
+        if peer_is_this_release(stream):
+            stream.close()
+            return
+        with closing(Connection(stream, "the link")) as connection:
+            try:
+                # An idle link answers another release with `Damaged`. No worker has this name,
+                # so a busy one answers with some other error, and does nothing.
+                connection.call(Attach(worker="", variables={}))
+            except (Damaged, Disconnected):
+                self._stop(connection)
+            except Error:
+                raise link_is_busy() from None
+
+    def _stop(self, connection: Connection) -> None:
+        with suppress(Disconnected):
+            connection.call(Leave())
+        # Its connections end with its process.
+        if not connection.wait_closed(_TIMEOUT_SECONDS):
+            raise Unavailable(
+                f"the link is still running after {_TIMEOUT_SECONDS} s",
+                hint=f"See {self.folder}/link.log. `hutch worker status` shows its pid.",
+            )
 
     def _make_folder(self) -> None:
         # Whoever can enter it can use the user's runners.
         for folder in (self.home, self.folder, self.folder / "projects"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def link_is_busy() -> Refused:
+    return Refused(
+        "the link is of another release of Hutch, and calls to runners are going through it",
+        hint="It is replaced once they end. `hutch worker stop` cancels them, and keeps all files.",
+    )
 
 
 def _variables() -> dict[str, str]:

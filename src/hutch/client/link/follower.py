@@ -1,4 +1,4 @@
-"""Following one worker's changes, and doing on the user's side what they call for."""
+"""Following one worker's changes: fetching branches, opening tunnels and running hooks."""
 
 import logging
 import os
@@ -14,84 +14,87 @@ from msgspec.structs import replace
 
 from hutch.client.git import transfer
 from hutch.client.git.repository import Repository
+from hutch.client.host import ssh_agent
 from hutch.client.link.control import Link
-from hutch.client.link.hooks import ON_CHANGE, WHILE_CONNECTED
+from hutch.client.link.status_command import StatusCommand
+from hutch.client.link.telemetry import export_steps
 from hutch.client.link.tunnels import Tunnels
 from hutch.client.runners.names import LOCAL
 from hutch.core.environments import Summary
 from hutch.core.names import check_name
 from hutch.errors import Disconnected, Error, NotFound
-from hutch.util.threads import in_thread
+from hutch.util.threads import start_thread
 from hutch.wire.connection import Connection
 from hutch.wire.messages.environments import Changed, Watch
 
 log = logging.getLogger(__name__)
 
-GATHER_SECONDS = 0.3
+_BATCH_SECONDS = 0.3
 """A burst of steps shares one fetch, and the branch is still current within a second."""
 _ROUND_SECONDS = 0.5
-_MOST_WAITING = 1000
+_MAX_BACKLOG = 1000
 _FINISH_SECONDS = 20
 
 Key = tuple[str, str]
 """A project and an environment."""
 Change = tuple[Summary | None, Summary | None]
-"""Before and after."""
+"""An environment before and after. The first time that it is seen, there is no before."""
+
+_HOOKS = (StatusCommand(), export_steps)
 
 
 class Follower:
     def __init__(
-        self, link: Link, worker: str, stream: socket.socket, *at_end: Callable[[], object]
+        self, link: Link, worker: str, stream: socket.socket, *on_close: Callable[[], object]
     ) -> None:
         self.connection = Connection(stream, worker)
-        self.tunnels = Tunnels(self.connection, nearby=worker == LOCAL)
+        self.tunnels = Tunnels(self.connection, is_local=worker == LOCAL)
         self._link = link
         self._worker = worker
-        self._at_end = at_end
+        self._on_close = on_close
         self._repositories: dict[Path, Repository] = {}
         self._latest: dict[Key, Summary] = {}
         self._unfetched: set[Key] = set()
         self._backlog: dict[Key, list[Change]] = {}
-        self._news = threading.Condition()
+        self._changed = threading.Condition()
         self._ended = False
-        self._catching_up = in_thread(self._catch_up)
+        self._backlog_thread = start_thread(self._work_off_backlog)
 
     def follow(self) -> None:
         """Returns when the stream has ended."""
-        for hook in WHILE_CONNECTED:
-            in_thread(hook, self.connection, self._link.home, self._worker)
+        start_thread(ssh_agent.serve, self.connection, self._link.home, self._worker)
         try:
             with suppress(Disconnected), self.connection.open(Watch(keeps_alive=False)) as call:
                 for change in call.items(Changed):
-                    self._attempt(self._take, change)
+                    self._attempt(self._enqueue, change)
         except Error as error:
             log.warning("%s cannot be followed: %s", self._worker, error)
         finally:
             self._end()
             self.tunnels.close()
-            self._hang_up()
+            self._disconnect()
 
     def finish(self) -> None:
         """Fetch what is pending, then end the stream."""
         self._end()
-        self._catching_up.join(_FINISH_SECONDS)
-        self._hang_up()
+        self._backlog_thread.join(_FINISH_SECONDS)
+        self._disconnect()
 
     def had_work(self) -> bool:
         return any(each.ports or each.status == "working" for each in self._latest.values())
 
     def _end(self) -> None:
-        with self._news:
+        with self._changed:
             self._ended = True
-            self._news.notify()
+            self._changed.notify()
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         self.connection.close()
-        for callback in self._at_end:
+        for callback in self._on_close:
             callback()
 
-    def _take(self, change: Changed) -> None:
-        # A shared worker also has other people's projects, and is not believed about names.
+    def _enqueue(self, change: Changed) -> None:
+        # A shared worker has other people's projects too, and its names are not trusted.
         if not self._link.root_of(change.project):
             return
         key = change.project, check_name(change.env)
@@ -100,32 +103,32 @@ class Follower:
         if now:
             self._latest[key] = now
         if (now.ports if now else ()) != (before.ports if before else ()):
-            in_thread(self.tunnels.follow, *key)
-        with self._news:
+            start_thread(self.tunnels.try_refresh, *key)
+        with self._changed:
             changes = self._backlog.setdefault(key, [])
-            if len(changes) >= _MOST_WAITING:
+            if len(changes) >= _MAX_BACKLOG:
                 before = changes.pop()[0]
             changes.append((before, now))
-            self._news.notify()
+            self._changed.notify()
 
-    def _catch_up(self) -> None:
+    def _work_off_backlog(self) -> None:
         if sys.platform == "linux":  # There it holds for this thread alone, and for its git.
             os.nice(5)
         while not self._ended or self._backlog:
-            with self._news:
-                self._news.wait_for(lambda: self._backlog or self._ended)
-                self._news.wait_for(lambda: self._ended, GATHER_SECONDS)
-                waiting = sorted(self._backlog, key=self._freshness, reverse=True)
-            # At the start every environment is news. Fresh steps must not wait behind them all.
+            with self._changed:
+                self._changed.wait_for(lambda: self._backlog or self._ended)
+                self._changed.wait_for(lambda: self._ended, _BATCH_SECONDS)
+                waiting = sorted(self._backlog, key=self._updated_at, reverse=True)
+            # At the start every environment counts as changed. New steps must not wait for all.
             end_of_round = time.monotonic() + _ROUND_SECONDS
             for key in waiting:
-                with self._news:
+                with self._changed:
                     changes = self._backlog.pop(key)
                 self._attempt(self._handle, key, changes)
                 if time.monotonic() > end_of_round:
                     break
 
-    def _freshness(self, key: Key) -> float:
+    def _updated_at(self, key: Key) -> float:
         latest = self._latest.get(key)
         return latest.updated.timestamp() if latest else time.time()
 
@@ -135,11 +138,11 @@ class Follower:
         latest = changes[-1][1]
         if latest is None:
             transfer.delete_refs(repository, env)
-        elif key in self._unfetched or any(_moves(*change) for change in changes):
+        elif key in self._unfetched or any(_moves_branch(*change) for change in changes):
             self._unfetched.add(key)
             self._attempt(self._fetch, repository, key)
         for before, now in changes:
-            for hook in ON_CHANGE if now else ():
+            for hook in _HOOKS if now else ():
                 self._attempt(hook, repository, self.connection, before, now)
 
     def _fetch(self, repository: Repository, key: Key) -> None:
@@ -165,5 +168,5 @@ class Follower:
             log.exception("a change on %s was not followed", self._worker)
 
 
-def _moves(before: Summary | None, now: Summary | None) -> bool:
+def _moves_branch(before: Summary | None, now: Summary | None) -> bool:
     return not (before and now) or (before.step, before.commit) != (now.step, now.commit)

@@ -1,72 +1,67 @@
-"""The one stream to a remote worker: opening it on a worker of this version, and minding it."""
+"""Opening the one stream to a remote worker of this release, and noticing when it has died."""
 
 import time
 from contextlib import closing, suppress
 
 from hutch.client.link.multiplexer import Multiplexer
-from hutch.client.runners.remote import NotInstalled, Remote
-from hutch.core.text import one_line
-from hutch.core.version import VERSION
-from hutch.errors import Error, Refused
-from hutch.util.threads import in_thread
+from hutch.client.runners.remote import NotInstalled, RemoteRunner
+from hutch.errors import Error, Unavailable
+from hutch.util.threads import start_thread
 from hutch.wire.connection import Connection
 from hutch.wire.local import stop_worker
-from hutch.wire.messages.base import PROTOCOL
 from hutch.wire.messages.worker import GetStatus, WorkerStatus
+from hutch.wire.release import check_replaceable, is_this_release
 
 
-def open_remote_stream(remote: Remote, worker: str) -> Multiplexer:
-    """A worker of another version is replaced, unless that would end somebody's processes."""
+def open_remote_stream(runner: RemoteRunner, worker: str) -> Multiplexer:
+    """A worker of another release is replaced. Raises if that would end somebody's processes."""
     try:
-        board, installed = _open(remote, worker), False
+        multiplexer, is_new_build = _open(runner, worker), False
     except NotInstalled:
-        remote.install(worker)
-        board, installed = _open(remote, worker), True
+        runner.install(worker)
+        multiplexer, is_new_build = _open(runner, worker), True
     try:
-        status = _status(board, worker)
-        if (installed or (status.version, status.protocol) != (VERSION, PROTOCOL)) and (
-            not status.running
-        ):
-            stop_worker(board.new_line())
-            board.close()
-            board = _open(remote, worker)
-            status = _status(board, worker)
-        if status.protocol != PROTOCOL:
-            raise Refused(
-                f"{worker} runs Hutch {one_line(status.version, 40)}, which this one "
-                f"({VERSION}) cannot talk to, and processes are running there",
-                hint=f"It is replaced once they end. `hutch worker stop --on {worker}` ends them.",
-            )
+        status = _status(multiplexer, worker)
+        if not is_this_release(status) or (is_new_build and not status.running):
+            check_replaceable(status, worker)
+            stop_worker(Connection(multiplexer.new_stream(), worker))
+            multiplexer.close()
+            multiplexer = _open(runner, worker)
+            if not is_this_release(_status(multiplexer, worker)):
+                raise Unavailable(
+                    f"runner {worker}: another release of Hutch keeps starting its own worker",
+                    hint="Upgrade or end the other programs that use this runner, then try again.",
+                )
     except Error:
-        board.close()
+        multiplexer.close()
         raise
-    return board
+    return multiplexer
 
 
-def _open(remote: Remote, worker: str) -> Multiplexer:
-    board = Multiplexer(remote.open(worker))
-    in_thread(_mind, board, remote.patience)
-    return board
+def _open(runner: RemoteRunner, worker: str) -> Multiplexer:
+    multiplexer = Multiplexer(runner.open(worker))
+    start_thread(_close_when_silent, multiplexer, runner.timeout)
+    return multiplexer
 
 
-def _status(board: Multiplexer, worker: str) -> WorkerStatus:
-    with closing(Connection(board.new_line(), worker)) as connection:
+def _status(multiplexer: Multiplexer, worker: str) -> WorkerStatus:
+    with closing(Connection(multiplexer.new_stream(), worker)) as connection:
         return connection.call(GetStatus())
 
 
-def _mind(board: Multiplexer, patience: float) -> None:
-    """Hang up on a worker that has gone silent: a cut stream may never say that it has ended."""
+def _close_when_silent(multiplexer: Multiplexer, timeout: float) -> None:
+    """A stream whose network is cut may never report its end, so a quiet worker is pinged."""
 
     def ping() -> None:
         with suppress(Error):
-            _status(board, "the worker")
+            _status(multiplexer, "the worker")
 
-    asked = 0.0
-    while not board.ended.wait(patience / 6):
+    pinged = 0.0
+    while not multiplexer.ended.wait(timeout / 6):
         now = time.monotonic()
-        if board.heard < asked:
-            if now - asked > patience:
-                board.close()
-        elif board.is_awaited() and now - board.heard > patience / 3:
-            asked = now
-            in_thread(ping)
+        if multiplexer.last_received < pinged:
+            if now - pinged > timeout:
+                multiplexer.close()
+        elif multiplexer.has_pending_calls() and now - multiplexer.last_received > timeout / 3:
+            pinged = now
+            start_thread(ping)

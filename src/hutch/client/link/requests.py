@@ -1,20 +1,24 @@
 """What clients ask of the link."""
 
 from hutch.wire.messages.base import Request
+from hutch.wire.release import RELEASE
 
 
 class Attach(Request[None], frozen=True, kw_only=True):
     """Answered once the worker can be reached at its socket in the link's folder."""
 
     worker: str
-    version: str
     variables: dict[str, str]
     """The caller's, so that their logins are used."""
+    version: str = RELEASE
+    """Where a link of protocol 1 looks for the caller's release."""
     seconds: float | None = None
     """Fail once the attempt has lasted this long, whoever began it. It goes on all the same."""
 
 
 class Detach(Request[None], frozen=True, kw_only=True):
+    """Bring these workers' branches up to date, and close their streams."""
+
     workers: list[str]
 
 

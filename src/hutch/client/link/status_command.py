@@ -14,10 +14,10 @@ from hutch.errors import Error
 from hutch.wire.connection import Connection
 
 # Every step flips between these two, so they count only once they have lasted.
-_PASSING: tuple[Status, ...] = ("working", "idle")
-_LASTING_SECONDS = 1.0
-_FRESH = timedelta(seconds=10)
-_LONGEST_SECONDS = 60
+_TRANSIENT: tuple[Status, ...] = ("working", "idle")
+_DEBOUNCE_SECONDS = 1.0
+_RECENT = timedelta(seconds=10)
+_TIMEOUT_SECONDS = 60
 
 
 class StatusCommand:
@@ -31,9 +31,9 @@ class StatusCommand:
         self, repository: Repository, _: Connection, before: Summary | None, now: Summary
     ) -> None:
         key = repository.id, now.id
-        if before is None:  # It may be news, or the link may just have started.
-            is_news = datetime.now(UTC) - now.updated < _FRESH
-            self._announced[key] = "idle" if is_news else now.status
+        if before is None:  # The status may be new, or the link may just have started.
+            is_recent = datetime.now(UTC) - now.updated < _RECENT
+            self._announced[key] = "idle" if is_recent else now.status
         elif before.status == now.status:
             return
         if timer := self._timers.pop(key, None):
@@ -41,7 +41,7 @@ class StatusCommand:
         if not (command := _configured()):
             self._announced[key] = now.status
             return
-        delay = _LASTING_SECONDS if now.status in _PASSING else 0
+        delay = _DEBOUNCE_SECONDS if now.status in _TRANSIENT else 0
         timer = threading.Timer(delay, self._announce, (command, repository, now))
         if delay:
             self._timers[key] = timer
@@ -64,7 +64,7 @@ class StatusCommand:
                 cwd=repository.root,
                 env=os.environ | variables,
                 stdin=subprocess.DEVNULL,
-                timeout=_LONGEST_SECONDS,
+                timeout=_TIMEOUT_SECONDS,
             )
 
 

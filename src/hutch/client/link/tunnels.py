@@ -7,7 +7,7 @@ import zlib
 from contextlib import suppress
 from functools import partial
 
-from hutch.client.link.port_forward import carry
+from hutch.client.link.port_forward import forward
 from hutch.core.environments import MOST_PORTS
 from hutch.errors import Error, NotFound, Unavailable
 from hutch.util.sockets import Acceptor
@@ -18,16 +18,16 @@ from hutch.wire.messages.environments import Inspect
 log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
-_STEADY_PORTS = range(20000, 32000)
+_STABLE_PORTS = range(20000, 32000)
 """Above what servers commonly use, and below what systems hand out."""
 
 
 class Tunnels:
-    """Those of one worker."""
+    """The listening sockets for one worker's environments."""
 
-    def __init__(self, connection: Connection, *, nearby: bool) -> None:
+    def __init__(self, connection: Connection, *, is_local: bool) -> None:
         self._connection = connection
-        self._carry = partial(carry, connection, nearby=nearby)
+        self._forward = partial(forward, connection, is_local=is_local)
         self._open: dict[tuple[str, str], dict[int, Acceptor]] = {}
         self._lock = threading.Lock()
 
@@ -46,10 +46,10 @@ class Tunnels:
             for port in wanted:
                 if port not in tunnels:
                     dial = Dial(project=project, env=env, port=port)
-                    tunnels[port] = Acceptor(_listen(dial), partial(self._carry, dial))
+                    tunnels[port] = Acceptor(_listen(dial), partial(self._forward, dial))
             return {port: tunnels[port].address[1] for port in wanted}
 
-    def follow(self, project: str, env: str) -> None:
+    def try_refresh(self, project: str, env: str) -> None:
         try:
             self.refresh(project, env)
         except Error as error:
@@ -63,14 +63,14 @@ class Tunnels:
                     tunnel.close()
 
 
-def steady_port(project: str, env: str, port: int) -> int:
+def stable_port(project: str, env: str, port: int) -> int:
     """The same after every restart, so that an open browser tab goes on working."""
-    return _STEADY_PORTS[zlib.crc32(f"{project}/{env}/{port}".encode()) % len(_STEADY_PORTS)]
+    return _STABLE_PORTS[zlib.crc32(f"{project}/{env}/{port}".encode()) % len(_STABLE_PORTS)]
 
 
 def _listen(dial: Dial) -> socket.socket:
     with suppress(OSError):
-        return socket.create_server((LOOPBACK, steady_port(dial.project, dial.env, dial.port)))
+        return socket.create_server((LOOPBACK, stable_port(dial.project, dial.env, dial.port)))
     try:
         return socket.create_server((LOOPBACK, 0))
     except OSError as error:

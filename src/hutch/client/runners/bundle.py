@@ -20,17 +20,18 @@ from packaging import tags
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-import hutch
+from hutch.core.streams import Progress
+from hutch.core.version import VERSION
 from hutch.errors import Unavailable
-from hutch.wire.connection import Progress
+from hutch.util.files import replacing
 
-NEEDS = (
+REQUIREMENTS = (
     # The worker and its gateway
     *("cryptography", "h11", "msgspec", "scramp", "sqlglot", "zstandard"),
     # Metering, and runs that go on without the client
     *("genai-prices", "platformdirs", "pydantic-ai-slim[anthropic,openai]"),
 )
-_PACKAGE = Path(hutch.__file__).parent
+_PACKAGE = Path(__file__).parents[2]
 _OLDEST_PYTHON = (3, 11)
 _KEPT_BUNDLES = 4
 
@@ -64,7 +65,7 @@ class Target(msgspec.Struct, frozen=True):
         names = [f"manylinux_2_{each}" for each in range(min(int(minor), 99), 4, -1)]
         return [f"{name}_{self.machine}" for name in [*names, "manylinux2014"]]
 
-    def runs(self, distribution: metadata.Distribution) -> bool:
+    def can_run(self, distribution: metadata.Distribution) -> bool:
         lines = (distribution.read_text("WHEEL") or "").splitlines()
         has = {
             tag for line in lines if line.startswith("Tag: ") for tag in tags.parse_tag(line[5:])
@@ -73,7 +74,7 @@ class Target(msgspec.Struct, frozen=True):
         fits = {*tags.cpython_tags(self.python, [abi], self.platforms())}
         return bool(has & (fits | {*tags.compatible_tags(self.python, abi, self.platforms())}))
 
-    def wants(self, requirement: Requirement, extra: str) -> bool:
+    def needs(self, requirement: Requirement, extra: str) -> bool:
         markers = {
             "extra": extra,
             "implementation_name": "cpython",
@@ -100,7 +101,7 @@ def build_name() -> str:
     digest = hashlib.sha256()
     for path, name in _own_files():
         digest.update(name.encode() + path.read_bytes())
-    return f"{hutch.__version__}-{digest.hexdigest()[:12]}"
+    return f"{VERSION}-{digest.hexdigest()[:12]}"
 
 
 def bundle_for(target: Target, folder: Path, progress: Progress) -> Path:
@@ -118,23 +119,22 @@ def bundle_for(target: Target, folder: Path, progress: Progress) -> Path:
 def _pack(target: Target, bundle: Path, progress: Progress) -> None:
     progress(f"Packing the worker for Python {target.version} on {target.machine}")
     folder = bundle.parent
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        draft, downloads = Path(scratch, "draft"), Path(scratch, "downloads")
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, replacing(bundle) as temporary:
+        downloads = Path(scratch)
         files = dict(_own_files())
         missing = []
         for requirement, found in _libraries(target):
-            if found and found.files and target.runs(found):
+            if found and found.files and target.can_run(found):
                 files |= {Path(str(file.locate())): file.as_posix() for file in found.files}
             else:
                 missing.append(f"{found.name}=={found.version}" if found else requirement)
         if missing:
             _download(missing, target, downloads, progress)
             files |= _files_in(downloads, downloads)
-        with tarfile.open(draft, "w:gz", compresslevel=1, dereference=True) as archive:
+        with tarfile.open(temporary, "w:gz", compresslevel=1, dereference=True) as archive:
             for path, name in files.items():
                 if not name.startswith("..") and not name.endswith(".pyc") and path.is_file():
                     archive.add(path, name, filter=_readable_by_all)
-        draft.replace(bundle)
     for old in sorted(folder.glob("*.tar.gz"), key=os.path.getmtime)[:-_KEPT_BUNDLES]:
         old.unlink(missing_ok=True)
 
@@ -150,7 +150,7 @@ def _files_in(folder: Path, top: Path) -> dict[Path, str]:
 
 def _libraries(target: Target) -> Iterator[tuple[str, metadata.Distribution | None]]:
     """Each requirement of the worker on the target, and what meets it here."""
-    pending = [Requirement(each) for each in NEEDS]
+    pending = [Requirement(each) for each in REQUIREMENTS]
     seen: set[tuple[str, str]] = set()
     while pending:
         requirement = pending.pop()
@@ -162,7 +162,7 @@ def _libraries(target: Target) -> Iterator[tuple[str, metadata.Distribution | No
             if (name, extra) not in seen:
                 seen.add((name, extra))
                 further = map(Requirement, (found and found.requires) or [])
-                pending += (each for each in further if target.wants(each, extra))
+                pending += (each for each in further if target.needs(each, extra))
 
 
 def _download(requirements: list[str], target: Target, folder: Path, progress: Progress) -> None:

@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 
 from hutch.errors import Damaged
-from hutch.util.files import save_file
+from hutch.util.files import write_atomically
 
 
-class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class RunnerSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     base_image: str | None = None
     workers: int = 1
@@ -21,7 +21,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     disk: str = "20Gi"
     storage_class: str | None = None
     variables: dict[str, str] = {}
-    """What led the user's tools to the runner: an agent may start Hutch without them."""
+    """The variables that locate the runner, saved because an agent may start Hutch without them."""
 
     def worker_names(self) -> list[str]:
         if not self.name.startswith("kubernetes:"):
@@ -34,10 +34,10 @@ class RunnerCatalog:
         self._home = home
         self._folder = home / "runners"
 
-    def all(self) -> list[Settings]:
+    def all(self) -> list[RunnerSettings]:
         return sorted(map(_read, self._folder.glob("*.json")), key=lambda each: each.name)
 
-    def get(self, name: str) -> Settings | None:
+    def get(self, name: str) -> RunnerSettings | None:
         return next((each for each in self.all() if each.name == name), None)
 
     @contextmanager
@@ -48,9 +48,9 @@ class RunnerCatalog:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
-    def save(self, settings: Settings) -> None:
+    def save(self, settings: RunnerSettings) -> None:
         self._make_folder()
-        save_file(self._path(settings.name), msgspec.json.encode(settings))
+        write_atomically(self._path(settings.name), msgspec.json.encode(settings), keep_mode=True)
 
     def forget(self, name: str) -> None:
         self._path(name).unlink(missing_ok=True)
@@ -64,15 +64,15 @@ class RunnerCatalog:
 
 
 def short_digest(text: str) -> str:
-    """A stand-in for any text, fit for the name of a file or a container."""
-    import hashlib
+    """A hash that can be part of the name of a file or a container."""
+    import hashlib  # Slow to import, and the local runner never needs it.
 
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
 
 
-def _read(path: Path) -> Settings:
+def _read(path: Path) -> RunnerSettings:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Settings)
+        return msgspec.json.decode(path.read_bytes(), type=RunnerSettings)
     except msgspec.DecodeError as error:
         raise Damaged(
             f"{path} is unreadable: {error}", hint="Remove it, and add that runner again."

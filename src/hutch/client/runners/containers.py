@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from hutch.client.runners import scripts
 from hutch.client.runners.bundle import build_name
-from hutch.client.runners.catalog import Settings, short_digest
-from hutch.client.runners.remote import LONG_JOB_SECONDS, Remote
+from hutch.client.runners.catalog import RunnerSettings, short_digest
+from hutch.client.runners.remote import LONG_JOB_SECONDS, RemoteRunner
 from hutch.errors import Unavailable
 
 _BASE_LABEL = "hutch.base-image"
@@ -25,8 +25,8 @@ PRIVILEGES = (
 )
 
 
-class Container(Remote):
-    remembered = (
+class ContainerRunner(RemoteRunner):
+    saved_variables = (
         *("DOCKER_CERT_PATH", "DOCKER_CONFIG", "DOCKER_CONTEXT", "DOCKER_HOST"),
         *("DOCKER_TLS_VERIFY", "CONTAINER_CONNECTION", "CONTAINER_HOST", "XDG_RUNTIME_DIR"),
     )
@@ -39,19 +39,19 @@ class Container(Remote):
     def shell(self, worker: str, script: str) -> list[str]:
         return [self.name, "exec", "--interactive", self.container, "sh", "-c", script]
 
-    def existing(self) -> Settings | None:
+    def current_settings(self) -> RunnerSettings | None:
         base = self._inspect(f'{{{{index .Config.Labels "{_BASE_LABEL}"}}}}')
         return replace(self.settings, base_image=base) if base else None
 
-    def restarts_from(self, before: Settings) -> bool:
+    def restarts_from(self, before: RunnerSettings) -> bool:
         return self._inspect("{{.Config.Image}}") not in (None, self._image)
 
-    def provide(self) -> None:
+    def provision(self) -> None:
         if not self._engine("images", "--quiet", self._image).strip():
             self._build_image()
         if self.restarts_from(self.settings):
             self._remove_container()
-        if not self.revive(self.name) and self._inspect("{{.Id}}") is None:
+        if not self.recover(self.name) and self._inspect("{{.Id}}") is None:
             self._engine(
                 *("run", "--detach", f"--name={self.container}", *PRIVILEGES, "--stop-timeout=60"),
                 f"--label={_BASE_LABEL}={self._base}",
@@ -60,7 +60,7 @@ class Container(Remote):
             )
         self._wait_until_ready()
 
-    def revive(self, worker: str) -> bool:
+    def recover(self, worker: str) -> bool:
         if self._inspect("{{.State.Running}}") != "false":
             return False
         self._engine("start", self.container)
@@ -71,7 +71,7 @@ class Container(Remote):
         self._remove_container()
         self._engine("volume", "rm", "--force", self.container, seconds=LONG_JOB_SECONDS)
 
-    def advice(self) -> str:
+    def connection_hint(self) -> str:
         return f"Check that `{self.name} info` works, then run `hutch runner add {self.name}`."
 
     @property

@@ -1,4 +1,4 @@
-"""A worker words its fixes for someone at its own machine. These are for someone far from it."""
+"""Adapting the fixes that a worker's diagnosis suggests to a user on another machine."""
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ _OTHER_FIXES = {
 }
 
 
-def worded_for(worker: str, finding: Finding) -> Finding:
+def adapt_fix(worker: str, finding: Finding) -> Finding:
     if worker == LOCAL or not finding.fix:
         return finding
     if finding.need == "disk":

@@ -9,8 +9,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from hutch.client.runners import scripts
-from hutch.client.runners.catalog import Settings
-from hutch.client.runners.remote import LONG_JOB_SECONDS, Remote
+from hutch.client.runners.catalog import RunnerSettings
+from hutch.client.runners.remote import LONG_JOB_SECONDS, RemoteRunner
 from hutch.core.text import counted, one_line
 from hutch.errors import InvalidInput, Unavailable
 
@@ -18,8 +18,8 @@ NAME = "hutch"
 _LABELS = {"app.kubernetes.io/name": "hutch-worker"}
 _SELECTOR = "--selector=app.kubernetes.io/name=hutch-worker"
 _START_SECONDS = 600
-_ON_ITS_WAY = ("ContainerCreating", "PodInitializing")
-_LAST_WORDS = 300
+_STARTING = ("ContainerCreating", "PodInitializing")
+_LOG_TAIL_CHARACTERS = 300
 _UNITS = {
     "m": Decimal("0.001"),
     **{unit: Decimal(1000) ** power for power, unit in enumerate("kMGTPE", 1)},
@@ -27,7 +27,7 @@ _UNITS = {
 }
 
 
-def manifest(settings: Settings) -> dict[str, Any]:
+def manifest(settings: RunnerSettings) -> dict[str, Any]:
     capabilities = [*scripts.CAPABILITIES, *scripts.APT_CAPABILITIES]
     container = {
         "name": "worker",
@@ -76,26 +76,26 @@ def manifest(settings: Settings) -> dict[str, Any]:
     }
 
 
-class Kubernetes(Remote):
-    remembered = ("AWS_PROFILE", "KUBECONFIG")
+class KubernetesRunner(RemoteRunner):
+    saved_variables = ("AWS_PROFILE", "KUBECONFIG")
 
     def shell(self, worker: str, script: str) -> list[str]:
         return self._kubectl("exec", "--stdin", _pod(worker), "--", "sh", "-c", script)
 
-    def existing(self) -> Settings | None:
-        if not (group := self._get("statefulset", NAME, "--ignore-not-found")):
+    def current_settings(self) -> RunnerSettings | None:
+        if not (stateful_set := self._get("statefulset", NAME, "--ignore-not-found")):
             return None
-        if group["spec"]["selector"].get("matchLabels") != _LABELS:
+        if stateful_set["spec"]["selector"].get("matchLabels") != _LABELS:
             raise Unavailable(
                 f"runner {self.name}: its StatefulSet {NAME!r} is not Hutch's",
                 hint="Use another namespace.",
             )
-        container = group["spec"]["template"]["spec"]["containers"][0]
-        claim = group["spec"]["volumeClaimTemplates"][0]["spec"]
+        container = stateful_set["spec"]["template"]["spec"]["containers"][0]
+        claim = stateful_set["spec"]["volumeClaimTemplates"][0]["spec"]
         requests = container["resources"].get("requests", {})
         return replace(
             self.settings,
-            workers=max(1, group["spec"]["replicas"]),
+            workers=max(1, stateful_set["spec"]["replicas"]),
             base_image=container["image"],
             cpus=requests.get("cpu", self.settings.cpus),
             memory=requests.get("memory", self.settings.memory),
@@ -103,10 +103,10 @@ class Kubernetes(Remote):
             storage_class=claim.get("storageClassName"),
         )
 
-    def restarts_from(self, before: Settings) -> bool:
-        return _pod_shape(self.settings) != _pod_shape(before)
+    def restarts_from(self, before: RunnerSettings) -> bool:
+        return _pod_settings(self.settings) != _pod_settings(before)
 
-    def check_change(self, before: Settings) -> None:
+    def check_change(self, before: RunnerSettings) -> None:
         after = self.settings
         if _amount(after.disk) != _amount(before.disk):
             fixed = f"--disk is {before.disk}"
@@ -119,14 +119,14 @@ class Kubernetes(Remote):
             hint="Leave the option out, or add a runner in another namespace.",
         )
 
-    def stuck(self, workers: Sequence[str]) -> set[str]:
-        if not self.existing():
+    def failed_workers(self, workers: Sequence[str]) -> set[str]:
+        if not self.current_settings():
             return set(workers)
-        pods = {pod for pod, _, stuck in self._hindrances(workers) if stuck}
+        pods = {pod for pod, _, stuck in self._unready_pods(workers) if stuck}
         return {worker for worker in workers if _pod(worker) in pods}
 
-    def provide(self) -> None:
-        before = self.existing()
+    def provision(self) -> None:
+        before = self.current_settings()
         if before and not self.restarts_from(before):
             # Applying would restart everybody's pods if another version of Hutch made them.
             scale = json.dumps({"spec": {"replicas": self.settings.workers}})
@@ -138,9 +138,9 @@ class Kubernetes(Remote):
             )
         self._wait_for(self.settings.worker_names(), _START_SECONDS)
 
-    def revive(self, worker: str) -> bool:
+    def recover(self, worker: str) -> bool:
         """Kubernetes brings a pod back by itself; that is only waited for."""
-        now = self.existing()
+        now = self.current_settings()
         if not now or worker not in now.worker_names():
             raise Unavailable(
                 f"runner {self.name} has {counted(now.workers if now else 0, 'worker')} now, "
@@ -148,42 +148,45 @@ class Kubernetes(Remote):
                 hint=f"`hutch runner add {self.name}` takes the cluster's settings; "
                 "with `--workers N` it scales.",
             )
-        self._wait_for([worker], 4 * self.patience)
+        self._wait_for([worker], 4 * self.timeout)
         return True
 
     def remove(self) -> None:
-        self.existing()  # Raises if the name is somebody else's.
+        self.current_settings()  # Raises if the name is somebody else's.
         for what in (["statefulset", NAME], ["persistentvolumeclaims", _SELECTOR]):
             argv = self._kubectl("delete", *what, "--ignore-not-found", "--wait=false")
             self.run(argv, seconds=LONG_JOB_SECONDS)
 
-    def advice(self) -> str:
+    def connection_hint(self) -> str:
         return f"See what `{' '.join(self._kubectl('describe', 'statefulset', NAME))}` says."
 
     def _wait_for(self, workers: list[str], seconds: float) -> None:
         """A pod that is on its way gets `seconds`; one that is stuck gets less."""
-        start = moving = time.monotonic()
-        told = set()
-        while hindrances := self._hindrances(workers):
-            pod, state, stuck = max(hindrances, key=lambda each: each[2])
+        start = last_progress = time.monotonic()
+        reported = set()
+        while unready := self._unready_pods(workers):
+            pod, state, stuck = max(unready, key=lambda each: each[2])
             now = time.monotonic()
-            moving = moving if stuck else now
-            if now - start > seconds or now - moving > 2 * self.patience:
+            last_progress = last_progress if stuck else now
+            if now - start > seconds or now - last_progress > 2 * self.timeout:
                 raise Unavailable(
                     f"runner {self.name}: the pod {pod} {state}",
                     hint=f"Kubernetes keeps trying. `hutch runner add {self.name}` takes other "
                     "settings or waits again; `hutch runner remove --force` deletes it all.",
                 )
-            if (line := f"The pod {pod} {state}") not in told:
-                told.add(line)
+            if (line := f"The pod {pod} {state}") not in reported:
+                reported.add(line)
                 self.progress(line)
             time.sleep(0.5)
 
-    def _hindrances(self, workers: Sequence[str]) -> list[tuple[str, str, bool]]:
+    def _unready_pods(self, workers: Sequence[str]) -> list[tuple[str, str, bool]]:
         """For each pod that is not ready: its name, its state, and whether it seems stuck."""
-        group = self._get("statefulset", NAME)
-        wanted = group.get("status", {}).get("updateRevision")
-        seen = group.get("status", {}).get("observedGeneration") == group["metadata"]["generation"]
+        stateful_set = self._get("statefulset", NAME)
+        wanted = stateful_set.get("status", {}).get("updateRevision")
+        seen = (
+            stateful_set.get("status", {}).get("observedGeneration")
+            == stateful_set["metadata"]["generation"]
+        )
         pods = {pod["metadata"]["name"]: pod for pod in self._get("pods", _SELECTOR)["items"]}
         states = {
             pod: _state(pods.get(pod), wanted if seen else None) for pod in map(_pod, workers)
@@ -202,7 +205,7 @@ def _pod(worker: str) -> str:
     return f"{NAME}-{worker.rpartition('#')[2]}"
 
 
-def _pod_shape(settings: Settings) -> tuple[str, Decimal, Decimal]:
+def _pod_settings(settings: RunnerSettings) -> tuple[str, Decimal, Decimal]:
     image = settings.base_image or scripts.DEFAULT_BASE_IMAGE
     return image, _amount(settings.cpus), _amount(settings.memory)
 
@@ -231,11 +234,13 @@ def _state(pod: Any, revision: str | None) -> tuple[str, bool] | None:
     for container in status.get("containerStatuses", []):
         waiting = container["state"].get("waiting", {})
         ended = container["state"].get("terminated") or container["lastState"].get("terminated", {})
-        if not container["ready"] and (ended or (waiting and waiting["reason"] not in _ON_ITS_WAY)):
+        if not container["ready"] and (ended or (waiting and waiting["reason"] not in _STARTING)):
             cause = ended or waiting
-            said = cause.get("message", "")
-            said = said[-_LAST_WORDS:] if ended else said  # A log, which ends with the cause.
-            return f"fails ({cause.get('reason')}): {one_line(said)}", True
+            message = cause.get("message", "")
+            message = (
+                message[-_LOG_TAIL_CHARACTERS:] if ended else message
+            )  # A log, which ends with the cause.
+            return f"fails ({cause.get('reason')}): {one_line(message)}", True
     if pod["metadata"]["labels"].get("controller-revision-hash") != revision:
         return "is being replaced", False
     return None if conditions.get("Ready", {}).get("status") == "True" else ("is starting", False)

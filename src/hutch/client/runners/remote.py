@@ -1,10 +1,9 @@
-"""What all other runners share: a program of the user's that runs a script over there."""
+"""The base of every runner but `local`: a program such as `ssh` runs scripts on the runner."""
 
 import os
 import socket
 import subprocess
 import tempfile
-import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -16,29 +15,30 @@ import msgspec
 
 from hutch.client.runners import scripts
 from hutch.client.runners.bundle import Target, bundle_for
-from hutch.client.runners.catalog import Settings
+from hutch.client.runners.catalog import RunnerSettings
+from hutch.core.streams import Progress
 from hutch.core.text import printable
 from hutch.errors import Unavailable
-from hutch.wire.connection import Progress
+from hutch.util.threads import start_thread
 from hutch.wire.local import GREETING
 
 LONG_JOB_SECONDS = 1800
-_LONGEST_NOISE = 1 << 16
+_MAX_BANNER_BYTES = 1 << 16
 
 
 class NotInstalled(Unavailable):
     """The runner answers, but lacks this version of the worker."""
 
 
-class Remote(ABC):
+class RemoteRunner(ABC):
     root = scripts.ON_VOLUME
     """Where the worker's state and code are, as a word of the shell."""
-    remembered: tuple[str, ...] = ()
+    saved_variables: tuple[str, ...] = ()
     """The variables that tell the program where the runner is."""
 
     def __init__(
         self,
-        settings: Settings,
+        settings: RunnerSettings,
         home: Path,
         progress: Progress,
         variables: Mapping[str, str] = os.environ,
@@ -50,14 +50,14 @@ class Remote(ABC):
         self.variables = {**settings.variables, **variables}
         paths = (each["PATH"] for each in (variables, settings.variables) if "PATH" in each)
         self.variables["PATH"] = ":".join(dict.fromkeys(":".join(paths).split(":"))) or os.defpath
-        self.patience = _patience(self.variables)
+        self.timeout = _timeout(self.variables)
 
     @abstractmethod
     def shell(self, worker: str, script: str) -> list[str]:
         """The command that runs `script` on the worker's machine, with both streams joined."""
 
     @abstractmethod
-    def provide(self) -> None:
+    def provision(self) -> None:
         """Make what the runner needs, as its settings say. Safe to repeat."""
 
     @abstractmethod
@@ -65,26 +65,26 @@ class Remote(ABC):
         """Free all that the runner holds, its environments too. Safe to repeat."""
 
     @abstractmethod
-    def advice(self) -> str:
+    def connection_hint(self) -> str:
         """What to try when the runner cannot be reached."""
 
-    def existing(self) -> Settings | None:
+    def current_settings(self) -> RunnerSettings | None:
         """The settings that the runner itself shows, if it is set up and keeps any."""
         return None
 
-    def restarts_from(self, before: Settings) -> bool:
-        """Whether `provide` would end the workers that run with those settings."""
+    def restarts_from(self, before: RunnerSettings) -> bool:
+        """Whether `provision` would end the workers that run with those settings."""
         return False
 
-    def check_change(self, before: Settings) -> None:
+    def check_change(self, before: RunnerSettings) -> None:
         """Raise if a runner that has those settings cannot be given these."""
         return
 
-    def stuck(self, workers: Sequence[str]) -> set[str]:
+    def failed_workers(self, workers: Sequence[str]) -> set[str]:
         """Those of `workers` that are known to be down, and not on their way back."""
         return set()
 
-    def revive(self, worker: str) -> bool:
+    def recover(self, worker: str) -> bool:
         """Bring back a machine that is down. False if there is nothing to be done."""
         return False
 
@@ -95,12 +95,12 @@ class Remote(ABC):
         except NotInstalled:
             raise
         except Unavailable:
-            if not self.revive(worker):
+            if not self.recover(worker):
                 raise
         return self._open(worker)
 
     def stop(self, worker: str) -> None:
-        self.run(self.shell(worker, scripts.stop(self.root)), seconds=self.patience + 60)
+        self.run(self.shell(worker, scripts.stop(self.root)), seconds=self.timeout + 60)
 
     def install(self, worker: str) -> None:
         bundle = self.bundle(self.target(self.shell(worker, scripts.DESCRIBE_PYTHON)))
@@ -126,10 +126,10 @@ class Remote(ABC):
         self, argv: Sequence[str], *, stdin: IO[bytes] | bytes = b"", seconds: float | None = None
     ) -> str:
         """A program's output. Its failure is the runner's."""
-        seconds = seconds or self.patience
-        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as complaints:
+        seconds = seconds or self.timeout
+        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as stderr:
             source = subprocess.PIPE if isinstance(stdin, bytes) else stdin
-            with self._spawn(argv, source, output, complaints) as process:
+            with self._spawn(argv, source, output, stderr) as process:
                 try:
                     process.communicate(stdin if isinstance(stdin, bytes) else None, seconds)
                 except subprocess.TimeoutExpired:
@@ -137,35 +137,37 @@ class Remote(ABC):
                 finally:
                     process.kill()
             if process.returncode:
-                said = _tail(complaints) or _tail(output)
-                raise self.failure(said or f"{argv[0]} ended with status {process.returncode}")
+                message = _tail(stderr) or _tail(output)
+                raise self.failure(message or f"{argv[0]} ended with status {process.returncode}")
             output.seek(0)
             return output.read(16 << 20).decode(errors="replace")
 
     def failure(self, reason: str) -> Unavailable:
-        return Unavailable(f"runner {self.name}: {reason}", hint=self.advice())
+        return Unavailable(f"runner {self.name}: {reason}", hint=self.connection_hint())
 
     def _open(self, worker: str) -> socket.socket:
         ours, theirs = socket.socketpair()
-        with tempfile.TemporaryFile() as complaints:
+        with tempfile.TemporaryFile() as stderr:
             with theirs:
                 argv = self.shell(worker, scripts.relay(self.root))
-                process = self._spawn(argv, theirs.fileno(), theirs.fileno(), complaints)
+                process = self._spawn(argv, theirs.fileno(), theirs.fileno(), stderr)
             try:
-                if _greets(ours, self.patience):
-                    threading.Thread(target=process.wait, daemon=True).start()
+                if _await_greeting(ours, self.timeout):
+                    start_thread(process.wait)
                     return ours
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(2)
-                reason = _tail(complaints) or "the stream ended before the worker answered"
+                reason = _tail(stderr) or "the stream ended before the worker answered"
             except TimeoutError:
-                reason = f"no answer within {self.patience:g} s"
+                reason = f"no answer within {self.timeout:g} s"
             ours.close()
             process.kill()
             process.wait()
         # The second is what a new system Python says of the old one's libraries.
         if scripts.NOT_INSTALLED in reason or "No module named 'hutch'" in reason:
-            raise NotInstalled(f"{worker} has no worker of this version", hint=self.advice())
+            raise NotInstalled(
+                f"{worker} has no worker of this version", hint=self.connection_hint()
+            )
         raise self.failure(reason)
 
     def _spawn(
@@ -192,22 +194,22 @@ class Remote(ABC):
             ) from None
 
 
-def _patience(variables: Mapping[str, str]) -> float:
+def _timeout(variables: Mapping[str, str]) -> float:
     with suppress(KeyError, ValueError):
         return min(3600.0, max(0.1, float(variables["HUTCH_RUNNER_SECONDS"])))
     return 30.0
 
 
-def _greets(stream: socket.socket, seconds: float) -> bool:
+def _await_greeting(stream: socket.socket, seconds: float) -> bool:
     deadline = time.monotonic() + seconds
-    heard = b""
-    while not heard.endswith(GREETING):
+    received = b""
+    while not received.endswith(GREETING):
         stream.settimeout(max(0.001, deadline - time.monotonic()))
         try:
             piece = stream.recv(4096)
         except ConnectionError:
             return False
-        if not piece or len(heard := heard + piece) > _LONGEST_NOISE:
+        if not piece or len(received := received + piece) > _MAX_BANNER_BYTES:
             return False
     stream.settimeout(None)
     return True

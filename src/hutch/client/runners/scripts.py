@@ -58,9 +58,10 @@ def erase(root: str) -> str:
 
 
 def stop(root: str) -> str:
-    """The relay of any version can stop a worker."""
+    """Stop the worker with this build's relay or, if that is not installed, with any other."""
+    folders = [f"{top}/code/{build}" for build in (build_name(), "*") for top in (root, IN_IMAGE)]
     return (
-        f"for code in {root}/code/* {IN_IMAGE}/code/*; do "
+        f"for code in {' '.join(folders)}; do "
         f'"$code/bin/python" -P -m hutch.worker.relay {root}/worker --stop 2>/dev/null && break; '
         "done; true"
     )

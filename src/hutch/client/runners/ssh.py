@@ -3,7 +3,7 @@
 import shlex
 
 from hutch.client.runners import scripts
-from hutch.client.runners.remote import LONG_JOB_SECONDS, Remote
+from hutch.client.runners.remote import LONG_JOB_SECONDS, RemoteRunner
 from hutch.errors import InvalidInput
 
 _OPTIONS = (
@@ -14,9 +14,9 @@ _OPTIONS = (
 )
 
 
-class Ssh(Remote):
+class SshRunner(RemoteRunner):
     root = scripts.IN_HOME
-    remembered = ("HUTCH_SSH", "SSH_AUTH_SOCK")
+    saved_variables = ("HUTCH_SSH", "SSH_AUTH_SOCK")
 
     def shell(self, worker: str, script: str) -> list[str]:
         try:
@@ -26,14 +26,14 @@ class Ssh(Remote):
         options = ["-T", "-a", "-x", *(f"-o{option}" for option in _OPTIONS)]
         return [*program, *options, self._destination, shlex.join(["sh", "-c", script])]
 
-    def provide(self) -> None:
+    def provision(self) -> None:
         self.install(self.name)
 
     def remove(self) -> None:
         self.stop(self.name)
         self.run(self.shell(self.name, scripts.erase(self.root)), seconds=LONG_JOB_SECONDS)
 
-    def advice(self) -> str:
+    def connection_hint(self) -> str:
         return f"Check that `ssh {self._destination} python3 -V` works without asking anything."
 
     @property

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from hutch.util.threads import run_aside
+from hutch.util.threads import run_in_pool
 from hutch.wire.messages.base import Stream
 from hutch.wire.messages.commands import WindowSize
 from hutch.worker.sandbox.runtime import Started, resize
@@ -38,7 +38,7 @@ class Job:
         self._lock = threading.Lock()
         self._timer: threading.Timer | None = None
         self._clean_up = clean_up
-        run_aside(lambda: self._attend(started.outputs, sink))
+        run_in_pool(lambda: self._attend(started.outputs, sink))
 
     @property
     def takes_input(self) -> bool:

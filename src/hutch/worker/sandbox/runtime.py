@@ -19,7 +19,7 @@ from typing import Any
 import msgspec
 
 from hutch.errors import Error, InvalidInput, Unavailable
-from hutch.util.threads import run_aside
+from hutch.util.threads import run_in_pool
 from hutch.wire.messages.base import Stream
 from hutch.wire.messages.commands import WindowSize
 from hutch.worker.sandbox import seccomp
@@ -141,7 +141,7 @@ class Runtime:
             if self.listens:
                 door = _listen(bundle / "listener")
                 ours.callback(_turn_away, door)
-                run_aside(lambda: supervisor.serve(door))
+                run_in_pool(lambda: supervisor.serve(door))
             if program.terminal:
                 console = theirs.enter_context(_listen(bundle / "console"))
                 argv += ["--console-socket", str(bundle / "console")]

@@ -18,7 +18,8 @@ EMPTY = PRIVATE / "empty"
 _PLAIN = linux.MS_NOSUID | linux.MS_NODEV
 
 
-def furnish(state: Path) -> None:
+def set_up(state: Path) -> None:
+    """Make the mounts above, in the worker's new mount namespace."""
     linux.mount("", "/", "", linux.MS_REC | linux.MS_SLAVE)
     linux.mount("proc", "/proc", "proc", _PLAIN | linux.MS_NOEXEC)
     with linux.descriptor(os.open(state, os.O_PATH)) as folder:

@@ -16,25 +16,25 @@ from hutch.worker.system.id_maps import CONTAINER_IDS, ROOTS_RANGE, write_map
 class ParentProcess:
     """The worker's end."""
 
-    def __init__(self, line: socket.socket) -> None:
-        self._line = line
+    def __init__(self, stream: socket.socket) -> None:
+        self._stream = stream
         self._lock = threading.Lock()
 
     def shifted_tree(self, source: str, *, writable: bool) -> int:
         """A detached mount of `source`, in which what its owner has belongs to root inside."""
         with self._lock:
-            self._line.send(bytes([writable]) + os.fsencode(source))
-            answer, trees, _, _ = socket.recv_fds(self._line, 16, 1)
+            self._stream.send(bytes([writable]) + os.fsencode(source))
+            answer, trees, _, _ = socket.recv_fds(self._stream, 16, 1)
         if not trees:
             raise OSError(int(answer), os.strerror(int(answer)), source)
         os.set_inheritable(trees[0], False)
         return trees[0]
 
 
-def keep(line: socket.socket) -> None:
-    """Answer the worker until it is gone."""
+def serve_mounts(stream: socket.socket) -> None:
+    """Answer the worker's requests for id-mapped mounts, until it has exited."""
     namespaces: dict[tuple[int, int], int] = {}
-    while request := line.recv(8192):
+    while request := stream.recv(8192):
         try:
             with linux.descriptor(linux.clone_tree(os.fsdecode(request[1:]))) as tree:
                 status = os.fstat(tree)
@@ -42,9 +42,9 @@ def keep(line: socket.socket) -> None:
                 if owner not in namespaces:
                     namespaces[owner] = _namespace_for(*owner)
                 linux.restrict_tree(tree, writable=bool(request[0]), ids_of=namespaces[owner])
-                socket.send_fds(line, [b"0"], [tree])
+                socket.send_fds(stream, [b"0"], [tree])
         except OSError as error:
-            line.send(str(error.errno).encode())
+            stream.send(str(error.errno).encode())
 
 
 def _namespace_for(uid: int, gid: int) -> int:
