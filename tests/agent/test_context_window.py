@@ -28,7 +28,7 @@ def test_shortening_fits_and_keeps_what_providers_and_the_task_need(events, room
         history.shorten(room)
         assert history.tokens <= room + 50
 
-    parts = [part for message in History(history.saved()).messages for part in message.parts]
+    parts = [part for message in History(history.to_json()).messages for part in message.parts]
     ids = {
         kind: [part.tool_call_id for part in parts if part.part_kind == kind]
         for kind in ("tool-call", "tool-return")
@@ -36,3 +36,12 @@ def test_shortening_fits_and_keeps_what_providers_and_the_task_need(events, room
     assert ids["tool-call"] == ids["tool-return"]
     prompts = [part.content for part in parts if part.part_kind == "user-prompt"]
     assert prompts[0] == "the first prompt" and newest in prompts
+
+
+def test_a_result_with_half_a_character_can_be_measured_and_shortened():
+    history, call = History(), ToolCallPart("run", {}, "1")
+    history.add_prompt("Go")
+    history.add_response(ModelResponse([call]))
+    history.add_result(call, "\ud83d" + "y" * 6000)
+
+    assert history.shorten(500) and history.tokens <= 500

@@ -22,7 +22,7 @@ KEY = "sk-test-0123456789abcdef"
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr(provider, "WAITS", (0, 0, 0))
+    monkeypatch.setattr(provider, "RETRY_SECONDS", (0, 0, 0))
 
 
 @pytest.fixture

@@ -41,11 +41,11 @@ def test_an_npm_package_brings_what_it_needs_and_nothing_else(tmp_path):
     package(modules / "unrelated", "")
     (tmp_path / "secret").write_text("secret")
     (agent / "link").symlink_to(tmp_path / "secret")
-    assert npm.package_around(agent / "index.js") == agent
+    assert npm.containing_package(agent / "index.js") == agent
 
     bundle = Bundle()
     npm.add_package(bundle, "program", agent)
-    bundle.start_with_images("node", "program/index.js")
+    bundle.start_with_interpreter("node", "program/index.js")
 
     assert not [name for name in bundle.files if "unrelated" in name or "link" in name]
     (tmp_path / "state").mkdir()

@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -47,10 +48,30 @@ def test_a_run_works_in_a_new_environment(cli, project, repo, model):
     assert repo.git("status", "--porcelain") == ""
 
 
-def test_a_deprecated_model_gets_one_plain_line(cli, model):
+# The command line, with every Anthropic model marked as pydantic-ai marks a deprecated one.
+WITH_DEPRECATED_MODELS = """
+import runpy
+from pydantic_ai.profiles import ModelDeprecation
+from pydantic_ai.providers.anthropic import AnthropicProvider
+
+usual = AnthropicProvider.model_profile
+mark = {"deprecation": ModelDeprecation(source_url="https://example.com/deprecations")}
+AnthropicProvider.model_profile = staticmethod(lambda name: {**usual(name), **mark})
+runpy.run_module("hutch", run_name="__main__")
+"""
+
+
+def test_a_deprecated_model_gets_one_plain_line(repo, home, model):
     model.play(WRITE)
-    variables = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": model.url}
-    said = cli("run", "--model", "anthropic:claude-sonnet-4-5", "Write", env=variables).stderr
+    said = subprocess.run(
+        [sys.executable, "-c", WITH_DEPRECATED_MODELS, "run", "--model", "anthropic:m", "Write"],
+        cwd=repo.path,
+        env={**os.environ, "ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": model.url},
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stderr
+    assert "m is deprecated by its provider: see https://example.com/deprecations" in said
     assert said.count("is deprecated by its provider") == 1 and "Warning" not in said
 
 

@@ -10,11 +10,10 @@ import pytest
 from hutch import Scope
 from hutch.core.config import Config, Limits
 from hutch.errors import Cancelled, Error, Refused
+from hutch.functions.invocation import Invocation
 from hutch.functions.registry import Registry
-from hutch.tools.invocation import Invocation
+from hutch.sdk.activity import running_output
 from hutch.tools.toolbox import Toolbox
-from hutch.util.cancellation import Control
-from hutch.wire.messages.commands import Peek
 from tests.support import eventually
 from tests.support.repos import Repo
 from tests.support.scripted_model import Call, ScriptedModel
@@ -97,7 +96,7 @@ def test_module_code_uses_objects_as_the_sdk_has_them(shell, module):
         def verdict(result: Result) -> str:
             return "bad" if result.exit_code else "good"
     """)
-    root = shell.session.registry.project.repository.root
+    root = shell.session.state.project.root
     (root / ".hutch/helpers.py").write_text("shout = str.upper\n")
 
     ran = shell.attempt("r=$(work); $r | paths; $r | text")
@@ -215,12 +214,12 @@ def test_a_linked_module_is_not_read(shell, repo, tmp_path):
 def test_cancelling_ends_the_module_and_its_command(scoped, module, env):
     module("@function\ndef slow(env):\n    env.run('echo begun; sleep 600')\n")
     begun, low = threading.Event(), scoped()
-    control = Control(on_output=lambda *_: begun.set())
+    invocation = Invocation(on_output=lambda *_: begun.set())
 
     with ThreadPoolExecutor() as pool:
-        call = pool.submit(low.call, "slow", control=control)
+        call = pool.submit(low.call, "slow", invocation=invocation)
         assert begun.wait(60)
-        control.cancel()
+        invocation.cancel()
         with pytest.raises(Cancelled):
             call.result(60)
     eventually(lambda: env.log()[-1].ended_by == "cancel")
@@ -306,7 +305,7 @@ def test_a_function_that_outlasts_the_client_is_picked_up_again(env, module):
 
         assert 'name="slow#1"' in call("slow", 0.01).text
         assert 'name="slow#1"' in call("slow#1", 0.01).text
-        eventually(lambda: env.call(env.request(Peek)))
+        eventually(lambda: running_output(env))
         env.stop()
         assert call("slow#1", None).text.strip() == "begun"
         assert call("slow#1", None).is_error

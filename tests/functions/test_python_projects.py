@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from hutch.core import project_detection
 from hutch.functions.shipped import python
 
 APP = '[project]\ndependencies = ["six"]\noptional-dependencies = { test = ["idna"] }\n'
@@ -39,7 +40,9 @@ APP = '[project]\ndependencies = ["six"]\noptional-dependencies = { test = ["idn
     ],
 )
 def test_what_is_installed(settings, files, wanted):
-    assert python._wanted(tomllib.loads(settings), files, ["test"]) == wanted
+    assert (
+        project_detection.pip_install_arguments(tomllib.loads(settings), files, ["test"]) == wanted
+    )
 
 
 @pytest.mark.parametrize(
@@ -67,7 +70,7 @@ def test_what_is_installed(settings, files, wanted):
     ],
 )
 def test_poetrys_notation(given, requirements):
-    assert list(python._from_poetry({"a": given})) == requirements
+    assert list(project_detection._from_poetry({"a": given})) == requirements
 
 
 def test_a_package_that_pdm_lists_with_and_without_extras_is_pinned():

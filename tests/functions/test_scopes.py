@@ -6,6 +6,7 @@ import pytest
 
 from hutch import Model, Output, Scope, Service
 from hutch.errors import InvalidInput, NotFound, Refused
+from hutch.functions.for_models import call_json, describe_bindings
 from hutch.tools.toolbox import Toolbox
 from tests.support.mcp_client import connect
 from tests.support.scripted_model import Call, ScriptedModel
@@ -114,17 +115,27 @@ def test_inputs_and_typed_outputs(scoped, env):
     outputs = {"count": Output(int, "How many"), "proof": Output("File")}
     bound = scoped(inputs={"other": other, "hint": "look"}, outputs=outputs)
 
-    assert "$other, Environment" in bound.bindings() and "count: int. How many" in bound.bindings()
-    assert bound.call_json("input", {"name": "hint"}) == "look"
-    assert bound.call_json("file", {"on": "$other", "path": "answer.txt"}).startswith("$1 ")
-    assert bound.call_json("read", {"on": "$1"}) == "42"
+    bindings = describe_bindings(bound.state.scope)
+    assert "$other, Environment" in bindings and "count: int. How many" in bindings
+    assert call_json(bound, "input", {"name": "hint"}) == "look"
+    assert call_json(bound, "file", {"on": "$other", "path": "answer.txt"}).startswith("$1 ")
+    assert call_json(bound, "read", {"on": "$1"}) == "42"
     for wrong in ("42", True, 4.5, None):
         with pytest.raises(InvalidInput, match="is int"):
-            bound.call_json("set_output", {"name": "count", "value": wrong})
-    bound.call_json("set_output", {"name": "count", "value": 42})
-    assert bound.missing_outputs() == ["proof"]
-    bound.call_json("set_output", {"name": "proof", "value": "$1"})
-    assert bound.outputs["count"] == 42 and bound.outputs["proof"].env is other
+            call_json(bound, "set_output", {"name": "count", "value": wrong})
+    call_json(bound, "set_output", {"name": "count", "value": 42})
+    assert bound.state.missing_outputs() == ["proof"]
+    call_json(bound, "set_output", {"name": "proof", "value": "$1"})
+    assert bound.state.outputs["count"] == 42 and bound.state.outputs["proof"].env is other
+
+
+def test_an_mcp_client_can_ask_the_projects_model(repo, env):
+    with ScriptedModel("It is short.") as model, connect(repo.path, "--stdlib") as agent:
+        repo.configure(model.config())
+
+        reply = agent.call("call", env.id, name="ask", arguments={"prompt": "Is it short?"})
+
+    assert reply == "It is short."
 
 
 def test_a_malformed_call_goes_back_as_an_error(env):

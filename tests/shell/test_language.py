@@ -143,7 +143,7 @@ def test_help(shell, module):
 def test_completion_follows_the_types(shell, module):
     module(TYPED)
     shell("e=$(create --name mine); r=$(run true); write 'src/a;b' x")
-    steps = shell.session.registry.env.inspect().step
+    steps = shell.session.state.env.inspect().step
 
     for text, words in {
         "sho": ["show"],
@@ -164,7 +164,7 @@ def test_completion_follows_the_types(shell, module):
         "run 'rea": [],
     }.items():
         assert [word for word, _ in complete(shell.session, text)[1]] == words, text
-    assert shell.session.registry.env.inspect().step == steps
+    assert shell.session.state.env.inspect().step == steps
 
 
 def test_scripts_come_from_an_option_a_file_or_a_pipe(cli, repo, env):

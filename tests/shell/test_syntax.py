@@ -6,14 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hutch.shell.syntax import BadSyntax, Prompt, Unfinished, parse
-from hutch.shell.words import Words
+from hutch.shell.words import WordExpander
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 
 
 def words_of(line, /, **variables):
     ((stage,),) = [statement.action for statement in parse(line).statements]
-    return [Words(variables, None).value(word) for word in stage]
+    return [WordExpander(variables, None).value(word) for word in stage]
 
 
 @pytest.mark.parametrize(
@@ -39,8 +39,8 @@ def test_a_prompt_is_taken_as_it_stands():
     prompts = [each.action.text for each in script.statements if isinstance(each.action, Prompt)]
     assert prompts == ["don't use $(x) | y; # z", "second\nline", "third"]
     assert [each.line for each in script.statements] == [1, 3, 5, 6, 8]
-    assert not script.talking
-    assert parse(">").talking
+    assert not script.prompt_mode
+    assert parse(">").prompt_mode
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,6 @@ def test_any_text_parses_or_is_refused(text):
 def test_a_value_stays_one_word_of_a_command(text):
     ((stage,),) = [statement.action for statement in parse("echo $v -$v").statements]
 
-    line = " ".join(map(Words({"v": text}, None).for_sh, stage))
+    line = " ".join(map(WordExpander({"v": text}, None).for_sh, stage))
 
     assert shlex.split(line) == ["echo", text, f"-{text}"]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from hutch import Scope
+from hutch.agent.lazy import start_conversation
 from hutch.functions.registry import Registry
 from hutch.shell.interpreter import Interpreter
 from hutch.shell.session import Session
@@ -65,7 +66,9 @@ def shell(open_shell):
 def scoped(env):
     """`scoped(deps=True)` gives a registry on `env` with that scope."""
     with ExitStack() as stack:
-        yield lambda **switches: stack.enter_context(Registry(env, Scope(**switches)))
+        yield lambda **switches: stack.enter_context(
+            Registry(env, Scope(**switches), start_conversation=start_conversation)
+        )
 
 
 @pytest.fixture

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from itertools import cycle
 from typing import NamedTuple
 
-from hutch.agent.endpoint import ModelChoice
-from hutch.agent.inside import OnOutput, Visit
-from hutch.agent.jobs import MOST_TURNS, Job, plan
+from hutch.agent.inside import AgentRun
+from hutch.agent.jobs import MAX_TURNS, Job, plan
 from hutch.agent.transcript import Listener
+from hutch.core.model_endpoint import ModelChoice
 from hutch.core.records import Step
+from hutch.core.streams import OnOutput
 from hutch.core.text import one_line
 from hutch.errors import Error
 from hutch.functions.scope import Scope
@@ -23,7 +24,7 @@ class Attempt:
     env: Environment
     job: Job
     text: str = ""
-    """The model's last words, or the end of the agent's output."""
+    """The model's final reply, or the end of the agent's output."""
     error: Error | None = None
 
 
@@ -34,32 +35,32 @@ def run_each(
     models: Sequence[ModelChoice] = (),
     agent: str | None = None,
     scope: Scope | None = None,
-    max_turns: int = MOST_TURNS,
+    max_turns: int = MAX_TURNS,
 ) -> list[Attempt]:
-    """Give each environment the next of `models`, in turn. One's failure stops no other."""
+    """Give each environment the next of `models`, in turn. A failure stops only its own attempt."""
     attempts = [
         Attempt(env, plan(env.project, prompt, model=model, agent=agent, max_turns=max_turns))
         for env, model in zip(envs, cycle(models or [None]))
     ]
-    carry_out(attempts, scope, lambda attempt: (Listener(), None))
+    run_attempts(attempts, scope, lambda attempt: (Listener(), None))
     return attempts
 
 
-def carry_out(
+def run_attempts(
     attempts: Sequence[Attempt],
     scope: Scope | None,
-    audience: Callable[[Attempt], tuple[Listener, OnOutput | None]],
+    observers: Callable[[Attempt], tuple[Listener, OnOutput | None]],
 ) -> None:
     """Fills in each attempt. An interrupt cancels them all, and waits until their work is kept."""
     with ExitStack() as stack:
         # One by one, since each may import libraries, fetch a program or send it.
-        tasks = [_prepare(each, scope, *audience(each), stack) for each in attempts]
+        tasks = [_prepare(each, scope, *observers(each), stack) for each in attempts]
         pool = stack.enter_context(ThreadPoolExecutor(max(1, len(tasks))))
         futures = [pool.submit(task.work) for task in tasks]
         try:
             wait(futures)
         finally:
-            # Again and again, because a task that has not begun yet takes no notice.
+            # Repeatedly, because cancelling has no effect on a task that has not begun yet.
             while wait(futures, timeout=0.1).not_done:
                 for task in tasks:
                     task.cancel()
@@ -84,14 +85,14 @@ def _prepare(
 ) -> _Task:
     env, job = attempt.env, attempt.job
     if job.agent:
-        visit = Visit(env, job)
+        agent_run = AgentRun(env, job)
 
         def run() -> None:
-            step = visit.run(on_output)
+            step = agent_run.run(on_output)
             attempt.text = step.output
             require_success(job, step)
 
-        return _Task(run, visit.cancel)
+        return _Task(run, agent_run.cancel)
 
     from hutch.agent.conversation import Conversation
 
@@ -101,14 +102,14 @@ def _prepare(
         )
     )
 
-    def converse() -> None:
+    def run_conversation() -> None:
         attempt.text = chat.send(job.prompt).text
 
-    return _Task(converse, chat.cancel)
+    return _Task(run_conversation, chat.cancel)
 
 
 def require_success(job: Job, step: Step) -> None:
     if step.exit_code != 0:
         how = f"was ended by {step.ended_by}" if step.ended_by else f"exited with {step.exit_code}"
         kept = f"Its work is kept. Step {step.step} of `hutch log` has its output."
-        raise Error(f"{job.worker} {how}", hint="\n".join([*map(one_line, step.notes), kept]))
+        raise Error(f"{job.label} {how}", hint="\n".join([*map(one_line, step.notes), kept]))

@@ -24,7 +24,7 @@ class History:
     def __init__(self, saved: bytes = b"[]") -> None:
         self.messages: list[ModelMessage] = ModelMessagesTypeAdapter.validate_json(saved)
 
-    def saved(self) -> bytes:
+    def to_json(self) -> bytes:
         return ModelMessagesTypeAdapter.dump_json(self.messages)
 
     def add_prompt(self, text: str) -> None:
@@ -47,18 +47,18 @@ class History:
         return sum(map(tokens_of, self.messages))
 
     def shorten(self, room: int) -> bool:
-        """Get down to `room` tokens, giving up what matters least first. False if nothing went."""
+        """Get down to `room` tokens, dropping what matters least first. False if none went."""
         before = self.tokens
-        for measure in (self._drop_results, self._drop_turns, self._cut_newest_results):
+        for strategy in (self._drop_results, self._drop_turns, self._cut_newest_results):
             if (excess := self.tokens - room) > 0:
-                measure(excess)
+                strategy(excess)
         return self.tokens < before
 
     def _drop_results(self, excess: int) -> None:
-        for place, message in enumerate(self.messages[:-1]):
+        for index, message in enumerate(self.messages[:-1]):
             if excess > 0 and _holds_results(message):
-                self.messages[place] = _with_results_within(message, 0)
-                excess -= tokens_of(message) - tokens_of(self.messages[place])
+                self.messages[index] = _truncate_results(message, 0)
+                excess -= tokens_of(message) - tokens_of(self.messages[index])
 
     def _drop_turns(self, excess: int) -> None:
         """The first prompt, the newest one and the newest turn stay."""
@@ -84,7 +84,7 @@ class History:
         last = self.messages[-1]
         if _holds_results(last):
             each = len(_text_of(last)) * (1 - excess / tokens_of(last)) / len(last.parts)
-            self.messages[-1] = _with_results_within(last, max(int(each) - 100, 200))
+            self.messages[-1] = _truncate_results(last, max(int(each) - 100, 200))
 
     def _answer_open_calls(self) -> None:
         """Providers refuse a history in which a call has no result."""
@@ -117,7 +117,7 @@ def _holds_results(message: ModelMessage) -> bool:
     return any(isinstance(part, ToolReturnPart) for part in message.parts)
 
 
-def _with_results_within(message: ModelMessage, size: int) -> ModelRequest:
+def _truncate_results(message: ModelMessage, size: int) -> ModelRequest:
     def cut(text: str) -> str:
         if not size:
             return min(text, _DROPPED_RESULT, key=len)

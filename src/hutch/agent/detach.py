@@ -1,4 +1,4 @@
-"""Leaving a run to the runner, and taking it up again after a worker's restart."""
+"""Starting a run on the runner, and resuming it after the worker restarts."""
 
 from pathlib import Path
 
@@ -6,26 +6,28 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hutch.agent.endpoint import ModelChoice, reach
-from hutch.agent.jobs import MOST_TURNS, Job, make_ready, plan
+from hutch.agent.endpoint import resolve_endpoint
+from hutch.agent.jobs import MAX_TURNS, Job, plan, prepare_job
+from hutch.core.model_endpoint import ModelChoice
 from hutch.core.records import Caller
 from hutch.errors import Damaged, InvalidInput
-from hutch.functions.modules.sources import Source, gather
-from hutch.functions.scope import Scope
-from hutch.sdk.environment import Environment
+from hutch.functions.modules.sources import read_user_modules
+from hutch.functions.scope import ModuleSource, Scope
+from hutch.sdk.environment import Environment, connection_of
+from hutch.sdk.project import project_of
 from hutch.wire.messages.runs import GetRunState, StartRun
 
 
-class Order(Struct, frozen=True, kw_only=True):
-    """All that a run needs where there is no repository and no user."""
+class DetachedRun(Struct, frozen=True, kw_only=True):
+    """All that a run needs where there is no checkout. The client stores it, without the key."""
 
     project: str
     env: str
-    by: Caller
+    caller: Caller = msgspec.field(name="by")
     job: Job
     deps: bool = False
     stdlib: bool = False
-    modules: tuple[Source, ...] = ()
+    modules: tuple[ModuleSource, ...] = ()
     resumed: bool = False
 
 
@@ -36,11 +38,11 @@ def detach(
     model: ModelChoice = None,
     agent: str | None = None,
     scope: Scope | None = None,
-    max_turns: int = MOST_TURNS,
+    max_turns: int = MAX_TURNS,
 ) -> None:
     """Start a run on the environment's runner and return. `env.wait()` waits for its end."""
     job = plan(env.project, prompt, model=model, agent=agent, max_turns=max_turns)
-    hand_over(env, job, scope or Scope())
+    start_detached_run(env, job, scope or Scope())
 
 
 def check_scope(scope: Scope) -> None:
@@ -51,54 +53,57 @@ def check_scope(scope: Scope) -> None:
         )
 
 
-def hand_over(env: Environment, job: Job, scope: Scope) -> None:
+def start_detached_run(env: Environment, job: Job, scope: Scope) -> None:
     check_scope(scope)
-    job = make_ready(env, job)
-    order = Order(
-        project=env.project.repository.id,
+    job = prepare_job(env, job)
+    run = DetachedRun(
+        project=env.project.id,
         env=env.id,
-        by=env.caller,
+        caller=env.caller,
         job=job,
         deps=scope.deps,
         stdlib=scope.stdlib,
-        modules=() if job.agent else gather(env.project, deps=scope.deps),
+        modules=() if job.agent else read_user_modules(env.project, deps=scope.deps),
     )
-    _start(env, order)
+    _start(env, run)
     # Kept on this side: a worker must not be the one to say where a key is sent.
     keyless = job.endpoint and replace(job.endpoint, key=None)
-    note = _note(env)
-    note.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    note.write_bytes(msgspec.msgpack.encode(replace(order, job=replace(job, endpoint=keyless))))
-    _forget_deleted(env)
+    file = _run_file(env)
+    file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    file.write_bytes(msgspec.msgpack.encode(replace(run, job=replace(job, endpoint=keyless))))
+    _remove_stale_run_files(env)
 
 
 def resume_run(env: Environment) -> bool:
     """Fetch the key again for a run that was interrupted, and let it go on. False if none was."""
-    if env.call(env.request(GetRunState)) != "interrupted":
+    connection = connection_of(env)
+    if connection.call(connection.request(GetRunState)) != "interrupted":
         return False
     try:
-        order = msgspec.msgpack.decode(_note(env).read_bytes(), type=Order)
+        run = msgspec.msgpack.decode(_run_file(env).read_bytes(), type=DetachedRun)
     except (OSError, msgspec.DecodeError):
         raise Damaged(
             f"the run in {env.id} was interrupted, and this machine has no note of it",
             hint=f"Start it again with `hutch run --env {env.id} --detach PROMPT`.",
         ) from None
-    endpoint = order.job.endpoint and reach(env.project, order.job.endpoint.model)
-    job = make_ready(env, replace(order.job, endpoint=endpoint))
-    _start(env, replace(order, job=job, resumed=True))
+    endpoint = run.job.endpoint and resolve_endpoint(env.project, run.job.endpoint.model)
+    job = prepare_job(env, replace(run.job, endpoint=endpoint))
+    _start(env, replace(run, job=job, resumed=True))
     return True
 
 
-def _start(env: Environment, order: Order) -> None:
-    env.call(env.request(StartRun, job=msgspec.msgpack.encode(order)))
+def _start(env: Environment, run: DetachedRun) -> None:
+    connection = connection_of(env)
+    connection.call(connection.request(StartRun, job=msgspec.msgpack.encode(run)))
 
 
-def _note(env: Environment) -> Path:
-    return env.project.home / "runs" / env.project.repository.id / env.id
+def _run_file(env: Environment) -> Path:
+    return env.project.home / "runs" / env.project.id / env.id
 
 
-def _forget_deleted(env: Environment) -> None:
-    living = {summary.id for summary in env.project.list()}
-    for note in () if env.project.unreachable else _note(env).parent.iterdir():
-        if note.name not in living:
-            note.unlink(missing_ok=True)
+def _remove_stale_run_files(env: Environment) -> None:
+    project = project_of(env)
+    existing = {summary.id for summary in project.list()}
+    for file in () if project.unreachable else _run_file(env).parent.iterdir():
+        if file.name not in existing:
+            file.unlink(missing_ok=True)

@@ -1,42 +1,20 @@
 """Which model to ask, where, and with which key."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
-from msgspec import Struct
 from msgspec.structs import replace
 
+from hutch.client.connection.project import ProjectContext
 from hutch.core.config import Model
-from hutch.core.prices import Price
+from hutch.core.model_endpoint import Endpoint, ModelChoice
 from hutch.core.providers import PROVIDERS, host_of
 from hutch.errors import ConfigError, InvalidInput
 
-if TYPE_CHECKING:
-    from hutch.sdk.project import Project
-
-
-class Endpoint(Struct, frozen=True):
-    model: Model
-    url: str
-    key: str | None
-
-    def __repr__(self) -> str:
-        return f"<Endpoint {self.model.name} at {host_of(self.url)}>"
-
-    def price(self) -> Price:
-        return Price(self.model.name or "", self.model.provider, self.url, self.model)
-
-    @property
-    def is_vendors(self) -> bool:
-        return host_of(self.url) == host_of(PROVIDERS[self.model.provider].base_url)
-
-
-ModelChoice = str | Model | Endpoint | None
-
 
 def choose_model(
-    project: "Project", wanted: str | Model | None, provider: str | None = None
+    project: ProjectContext, wanted: str | Model | None, provider: str | None = None
 ) -> Model:
     """`wanted` is `NAME` or `PROVIDER:NAME`. All else comes from the project's config.
 
@@ -45,7 +23,7 @@ def choose_model(
     if isinstance(wanted, Model):
         return wanted
     configured = project.config().model
-    configured = _served_by(provider or configured.provider, configured)
+    configured = _for_provider(provider or configured.provider, configured)
     if wanted is None:
         return configured
     if not isinstance(wanted, str) or not wanted:
@@ -53,13 +31,13 @@ def choose_model(
     prefix, colon, name = wanted.partition(":")
     if not (colon and prefix in PROVIDERS):  # A name may have a colon, as in qwen3:8b.
         prefix, name = configured.provider, wanted
-    model = _served_by(prefix, configured)
+    model = _for_provider(prefix, configured)
     if name in ("", model.name):
         return model
     return replace(model, name=name, context_tokens=None, input_price=None, output_price=None)
 
 
-def _served_by(provider: Any, model: Model) -> Model:
+def _for_provider(provider: Any, model: Model) -> Model:
     """Settings for one provider say nothing about another."""
     return model if model.provider == provider else Model(provider=provider)
 
@@ -73,14 +51,14 @@ def require_name(model: Model) -> Model:
     return model
 
 
-def endpoint_for(project: "Project", model: ModelChoice) -> Endpoint:
-    """For Hutch's own loop."""
+def endpoint_for(project: ProjectContext, model: ModelChoice) -> Endpoint:
+    """The endpoint for Hutch's own loop, which needs a model's name."""
     if isinstance(model, Endpoint):
         return model
-    return reach(project, require_name(choose_model(project, model)))
+    return resolve_endpoint(project, require_name(choose_model(project, model)))
 
 
-def reach(project: "Project", model: Model) -> Endpoint:
+def resolve_endpoint(project: ProjectContext, model: Model) -> Endpoint:
     """Fetch the key. The vendor's usual variable is never sent to a `base_url` of the config."""
     provider = PROVIDERS[model.provider]
     url = model.base_url or os.environ.get(provider.url_variable) or provider.base_url
@@ -94,13 +72,13 @@ def reach(project: "Project", model: Model) -> Endpoint:
     if model.api_key:
         from hutch.client.host.secrets import resolve
 
-        key = resolve("model.api_key", model.api_key, project.repository.root)
-    elif endpoint.is_vendors or not model.base_url:
+        key = resolve("model.api_key", model.api_key, project.root)
+    elif endpoint.is_vendor_api or not model.base_url:
         key = os.environ.get(provider.key_variable)
     key = (key or "").strip() or None
     if key and not (key.isascii() and key.isprintable()):
         raise ConfigError("the model's key has a character that no HTTP header can hold")
-    if not key and endpoint.is_vendors:
+    if not key and endpoint.is_vendor_api:
         raise ConfigError(
             f"there is no key for {host_of(url)}",
             hint=f"Set {provider.key_variable}, or `api_key` under [model] in .hutch/config.toml.",

@@ -1,75 +1,66 @@
-"""A task and who is to do it, checked and complete before any environment is touched."""
+"""A prompt with the model or agent that runs it, checked before any environment is touched."""
 
 import os
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hutch.agent.endpoint import (
-    Endpoint,
-    ModelChoice,
-    choose_model,
-    endpoint_for,
-    reach,
-    require_name,
-)
-from hutch.agent.profiles import Profile, read_agent
-from hutch.agent.programs import bring_program
+from hutch.agent.endpoint import choose_model, endpoint_for, require_name, resolve_endpoint
+from hutch.agent.profiles import Profile, parse_agent
+from hutch.agent.programs.install import install_program
+from hutch.client.connection.project import ProjectContext
 from hutch.core.config import Model
+from hutch.core.model_endpoint import Endpoint, ModelChoice
 from hutch.core.providers import PROVIDERS
 from hutch.core.text import size_text
 from hutch.errors import InvalidInput, Paused
-from hutch.wire.connection import Call
-from hutch.wire.messages.environments import Attend
+from hutch.sdk.environment import Environment, connection_of
 from hutch.wire.messages.runs import AdmitTurn
 
-if TYPE_CHECKING:
-    from hutch.sdk.environment import Environment
-    from hutch.sdk.project import Project
+MAX_TURNS = 500
 
-MOST_TURNS = 500
-
-_LONGEST_ARGUMENT = 120 << 10
-_SUBSCRIPTION = "CLAUDE_CODE_OAUTH_TOKEN"
+_MAX_ARGUMENT_BYTES = 120 << 10
+_SUBSCRIPTION_VARIABLE = "CLAUDE_CODE_OAUTH_TOKEN"
 
 
 class Job(Struct, frozen=True, kw_only=True):
+    """A detached run stores it, so the field names are part of a file format."""
+
     prompt: str
     endpoint: Endpoint | None
-    """None for a command that is lent no model."""
+    """None for a command that is given no model."""
     agent: str | None = None
     """None is Hutch's own loop."""
     program: str | None = None
-    """What starts the agent inside, once it has been brought in."""
-    max_turns: int = MOST_TURNS
+    """What starts the agent inside, once it is installed."""
+    max_turns: int = MAX_TURNS
 
     @property
-    def worker(self) -> str:
-        """Who does it, for people."""
-        program = read_agent(self.agent)[0].name if self.agent else None
+    def label(self) -> str:
+        """The agent and the model, such as `codex with gpt-6.1-sol`."""
+        program = parse_agent(self.agent)[0].name if self.agent else None
         names = program, self.endpoint.model.name if self.endpoint else None
         return " with ".join(filter(None, names))
 
 
 def plan(
-    project: "Project",
+    project: ProjectContext,
     prompt: str,
     *,
     model: ModelChoice = None,
     agent: str | None = None,
-    max_turns: int = MOST_TURNS,
+    max_turns: int = MAX_TURNS,
     interactive: bool = False,
 ) -> Job:
     if prompt or not interactive:
         prompt = check_prompt(prompt)
     if agent is None:
         return Job(prompt=prompt, endpoint=endpoint_for(project, model), max_turns=max_turns)
-    profile, _ = read_agent(agent)
-    if len(prompt.encode()) > _LONGEST_ARGUMENT:
+    profile, _ = parse_agent(agent)
+    if len(prompt.encode()) > _MAX_ARGUMENT_BYTES:
         raise InvalidInput(
-            f"an agent's prompt can have at most {size_text(_LONGEST_ARGUMENT)}",
+            f"an agent's prompt can have at most {size_text(_MAX_ARGUMENT_BYTES)}",
             hint="Put the text in a file of the repository, and name that in the prompt.",
         )
     if isinstance(model, Endpoint):
@@ -78,28 +69,24 @@ def plan(
     return Job(prompt=prompt, endpoint=_endpoint_of(profile, project, chosen), agent=agent)
 
 
-def make_ready(env: "Environment", job: Job) -> Job:
-    """Meet every obstacle that there is before the work begins.
+def prepare_job(env: Environment, job: Job) -> Job:
+    """Check the budget and install the agent, so that errors come before the work begins.
 
-    This also hands the worker any secrets that it lacks, which a detached run could not fetch.
+    This also gives the worker any secrets that it lacks, which a detached run could not fetch.
     """
     with suppress(Paused):
-        admit(env, job.endpoint)
+        admit_turn(env, job.endpoint)
     if not job.agent or job.program:
         return job
-    return replace(job, program=bring_program(env, read_agent(job.agent)[0]))
+    return replace(job, program=install_program(env, parse_agent(job.agent)[0]))
 
 
-def admit(env: "Environment", endpoint: Endpoint | None) -> None:
-    """Raises while the environment is paused, or if its budget is spent or cannot be kept."""
-    budget = env.call(env.request(AdmitTurn))
+def admit_turn(env: Environment, endpoint: Endpoint | None) -> None:
+    """Raises while the environment is paused, or if its budget is spent or cannot be enforced."""
+    connection = connection_of(env)
+    budget = connection.call(connection.request(AdmitTurn))
     if budget.usd is not None and endpoint and endpoint.model.name:
         endpoint.price().require()
-
-
-def at_work(env: "Environment", *, busy: bool = True) -> Call[None]:
-    """Until its block ends, the status is `working`, however long a turn or a command takes."""
-    return env.connection.open(env.request(Attend, busy=busy))
 
 
 def check_prompt(prompt: str) -> str:
@@ -110,18 +97,18 @@ def check_prompt(prompt: str) -> str:
     return prompt.encode(errors="replace").decode()
 
 
-def _endpoint_of(profile: Profile, project: "Project", model: Model) -> Endpoint | None:
+def _endpoint_of(profile: Profile, project: ProjectContext, model: Model) -> Endpoint | None:
     if profile.provider not in (None, model.provider):
         raise InvalidInput(
             f"{profile.name} speaks only the {profile.provider} API, not {model.provider}",
             hint="Choose another model, or another agent.",
         )
-    usual = PROVIDERS[model.provider]
-    if not (model.api_key or model.base_url or os.environ.get(usual.key_variable)):
-        if profile.name == "claude" and os.environ.get(_SUBSCRIPTION):
-            model = replace(model, api_key=f"env://{_SUBSCRIPTION}")
+    provider = PROVIDERS[model.provider]
+    if not (model.api_key or model.base_url or os.environ.get(provider.key_variable)):
+        if profile.name == "claude" and os.environ.get(_SUBSCRIPTION_VARIABLE):
+            model = replace(model, api_key=f"env://{_SUBSCRIPTION_VARIABLE}")
         elif not (profile.provider or profile.needs_model) and not (
-            model.name or os.environ.get(usual.url_variable)
+            model.name or os.environ.get(provider.url_variable)
         ):
             return None
-    return reach(project, require_name(model) if profile.needs_model else model)
+    return resolve_endpoint(project, require_name(model) if profile.needs_model else model)

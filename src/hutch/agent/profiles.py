@@ -1,6 +1,6 @@
-"""How each agent program is told its task, its model and its key.
+"""How each agent program is given its task, its model and its key.
 
-They all run with their own permission prompts and sandboxes off: the environment is the bound.
+They all run with their own permission prompts and sandboxes off: the environment confines them.
 """
 
 import json
@@ -15,11 +15,11 @@ from hutch.errors import InvalidInput
 
 
 @dataclass(frozen=True)
-class Brief:
+class LaunchOptions:
     """What an agent is started with. `url` and `key` work only inside."""
 
     prompt: str
-    words: list[str]
+    arguments: list[str]
     """The user's own arguments."""
     interactive: bool
     provider: str
@@ -33,31 +33,31 @@ class Brief:
     """The key is the token of a Claude subscription."""
 
 
-Start = tuple[list[str], dict[str, str]]
+Launch = tuple[list[str], dict[str, str]]
 """Arguments and variables."""
 
 
 @dataclass(frozen=True)
 class Profile:
     name: str
-    start: Callable[[Brief], Start]
+    start: Callable[[LaunchOptions], Launch]
     provider: str | None = None
     """The one API that it speaks. None if it speaks whichever is configured."""
     needs_model: bool = False
     needs_bash: bool = False
     package: str | None = None
-    """Its makers' npm package."""
+    """Its vendor's npm package."""
     binary: str | None = None
     """In `node_modules`, the package and the path of its Linux build. None if Node runs it."""
     files: dict[str, bytes] = field(default_factory=dict)
     """Put beside the program. One named `prepare` is a script that is run before it."""
 
 
-def _codex(brief: Brief) -> Start:
+def _codex(options: LaunchOptions) -> Launch:
     settings = {
         "model_provider": "hutch",
         "model_providers.hutch.name": "Hutch",
-        "model_providers.hutch.base_url": brief.url,
+        "model_providers.hutch.base_url": options.url,
         "model_providers.hutch.wire_api": "responses",
         "model_providers.hutch.env_key": "OPENAI_API_KEY",
         "check_for_update_on_startup": False,
@@ -67,32 +67,35 @@ def _codex(brief: Brief) -> Start:
         "features.plugins": False,
         "features.daemon_auto_start": False,
     }
-    words = [] if brief.interactive else ["exec", "--skip-git-repo-check"]
-    words += [f"--config={key}={json.dumps(value)}" for key, value in settings.items()]
-    words.append(f'--config=projects={{{json.dumps(brief.workdir)}={{trust_level="trusted"}}}}')
-    words += ["--dangerously-bypass-approvals-and-sandbox", *_flag("--model", brief.model)]
-    return [*words, *_last(brief)], {"OPENAI_API_KEY": brief.key}
+    arguments = [] if options.interactive else ["exec", "--skip-git-repo-check"]
+    arguments += [f"--config={key}={json.dumps(value)}" for key, value in settings.items()]
+    arguments.append(
+        f'--config=projects={{{json.dumps(options.workdir)}={{trust_level="trusted"}}}}'
+    )
+    arguments += ["--dangerously-bypass-approvals-and-sandbox", *_flag("--model", options.model)]
+    return [*arguments, *_arguments_and_prompt(options)], {"OPENAI_API_KEY": options.key}
 
 
-def _claude(brief: Brief) -> Start:
-    words = ["--dangerously-skip-permissions", *_flag("--model", brief.model)]
-    key_variable = "CLAUDE_CODE_OAUTH_TOKEN" if brief.subscription else "ANTHROPIC_API_KEY"
+def _claude(options: LaunchOptions) -> Launch:
+    arguments = ["--dangerously-skip-permissions", *_flag("--model", options.model)]
+    key_variable = "CLAUDE_CODE_OAUTH_TOKEN" if options.subscription else "ANTHROPIC_API_KEY"
     # Without these it asks, in every environment, what its user has answered long ago.
     answers = {
         "hasCompletedOnboarding": True,
         "bypassPermissionsModeAccepted": True,
-        "customApiKeyResponses": {"approved": [brief.key[-20:]]},
-        "projects": {brief.workdir: {"hasTrustDialogAccepted": True}},
+        "customApiKeyResponses": {"approved": [options.key[-20:]]},
+        "projects": {options.workdir: {"hasTrustDialogAccepted": True}},
     }
     variables = {
-        "ANTHROPIC_BASE_URL": brief.url,
-        key_variable: brief.key,
+        "ANTHROPIC_BASE_URL": options.url,
+        key_variable: options.key,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
-        "IS_SANDBOX": "1",  # Or it refuses to skip its prompts as root.
+        "IS_SANDBOX": "1",  # Otherwise it refuses to skip its prompts as root.
         "HUTCH_ANSWERS": json.dumps(answers),
     }
-    return [*words, *([] if brief.interactive else ["--print"]), *_last(brief)], variables
+    arguments += [] if options.interactive else ["--print"]
+    return [*arguments, *_arguments_and_prompt(options)], variables
 
 
 _GEMINI_SETTINGS = {
@@ -102,37 +105,38 @@ _GEMINI_SETTINGS = {
 }
 
 
-def _gemini(brief: Brief) -> Start:
-    task = _flag("--prompt-interactive" if brief.interactive else "--prompt", brief.prompt)
+def _gemini(options: LaunchOptions) -> Launch:
+    task = _flag("--prompt-interactive" if options.interactive else "--prompt", options.prompt)
     variables = {
-        "GEMINI_API_KEY": brief.key,
-        "GOOGLE_GEMINI_BASE_URL": brief.url,
-        "GEMINI_CLI_SYSTEM_SETTINGS_PATH": f"{brief.folder}/settings.json",
+        "GEMINI_API_KEY": options.key,
+        "GOOGLE_GEMINI_BASE_URL": options.url,
+        "GEMINI_CLI_SYSTEM_SETTINGS_PATH": f"{options.folder}/settings.json",
         "GEMINI_CLI_TRUST_WORKSPACE": "true",
         "GEMINI_CLI_NO_RELAUNCH": "true",  # It would start the loader instead of Node.
     }
-    return ["--approval-mode=yolo", *_flag("--model", brief.model), *brief.words, *task], variables
+    arguments = ["--approval-mode=yolo", *_flag("--model", options.model), *options.arguments]
+    return [*arguments, *task], variables
 
 
-def _opencode(brief: Brief) -> Start:
+def _opencode(options: LaunchOptions) -> Launch:
     library, version = {
         "openai": (
-            "openai" if brief.url == PROVIDERS["openai"].base_url else "openai-compatible",
+            "openai" if options.url == PROVIDERS["openai"].base_url else "openai-compatible",
             "",
         ),
         "anthropic": ("anthropic", "/v1"),
         "gemini": ("google", "/v1beta"),
-    }[brief.provider]
+    }[options.provider]
     provider = {
         "npm": f"@ai-sdk/{library}",
-        "options": {"baseURL": brief.url + version, "apiKey": brief.key},
-        "models": {brief.model: {}},
+        "options": {"baseURL": options.url + version, "apiKey": options.key},
+        "models": {options.model: {}},
     }
     settings = {
         "autoupdate": False,
         "share": "disabled",
         "permission": "allow",
-        "model": f"hutch/{brief.model}",
+        "model": f"hutch/{options.model}",
         "enabled_providers": ["hutch"],
         "provider": {"hutch": provider},
     }
@@ -141,47 +145,48 @@ def _opencode(brief: Brief) -> Start:
         "OPENCODE_DISABLE_MODELS_FETCH": "1",
         "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
     }
-    if brief.interactive:
-        return [*brief.words, *_flag("--prompt", brief.prompt)], variables
-    return ["run", *_last(brief)], variables
+    if options.interactive:
+        return [*options.arguments, *_flag("--prompt", options.prompt)], variables
+    return ["run", *_arguments_and_prompt(options)], variables
 
 
-def _goose(brief: Brief) -> Start:
-    parts = urlsplit(brief.url)
+def _goose(options: LaunchOptions) -> Launch:
+    parts = urlsplit(options.url)
     own = {
         "openai": {
             "OPENAI_HOST": f"{parts.scheme}://{parts.netloc}",
             "OPENAI_BASE_PATH": f"{parts.path}/chat/completions".lstrip("/"),
-            "OPENAI_API_KEY": brief.key,
+            "OPENAI_API_KEY": options.key,
         },
-        "anthropic": {"ANTHROPIC_HOST": brief.url, "ANTHROPIC_API_KEY": brief.key},
-        "gemini": {"GOOGLE_HOST": brief.url, "GOOGLE_API_KEY": brief.key},
+        "anthropic": {"ANTHROPIC_HOST": options.url, "ANTHROPIC_API_KEY": options.key},
+        "gemini": {"GOOGLE_HOST": options.url, "GOOGLE_API_KEY": options.key},
     }
     variables = {
-        "GOOSE_PROVIDER": "google" if brief.provider == "gemini" else brief.provider,
-        "GOOSE_MODEL": brief.model or "",
+        "GOOSE_PROVIDER": "google" if options.provider == "gemini" else options.provider,
+        "GOOSE_MODEL": options.model or "",
         "GOOSE_MODE": "auto",
         "GOOSE_DISABLE_KEYRING": "1",
     }
-    words = ["run", f"--text={brief.prompt}"] if brief.prompt else ["session"]
-    words += ["--interactive"] if brief.prompt and brief.interactive else []
-    return [*words, "--with-builtin=developer", *brief.words], variables | own[brief.provider]
+    arguments = ["run", f"--text={options.prompt}"] if options.prompt else ["session"]
+    arguments += ["--interactive"] if options.prompt and options.interactive else []
+    arguments += ["--with-builtin=developer", *options.arguments]
+    return arguments, variables | own[options.provider]
 
 
-def _any_command(brief: Brief) -> Start:
-    provider = PROVIDERS[brief.provider]
-    variables = {"HUTCH_PROMPT": brief.prompt, "HUTCH_MODEL": brief.model or ""}
-    if brief.url:
-        variables |= {provider.url_variable: brief.url, provider.key_variable: brief.key}
-    return [*brief.words, *filter(None, [brief.prompt])], variables
+def _any_command(options: LaunchOptions) -> Launch:
+    provider = PROVIDERS[options.provider]
+    variables = {"HUTCH_PROMPT": options.prompt, "HUTCH_MODEL": options.model or ""}
+    if options.url:
+        variables |= {provider.url_variable: options.url, provider.key_variable: options.key}
+    return [*options.arguments, *filter(None, [options.prompt])], variables
 
 
 def _flag(name: str, value: str | None) -> list[str]:
     return [f"{name}={value}"] if value else []
 
 
-def _last(brief: Brief) -> list[str]:
-    return [*brief.words, "--", brief.prompt] if brief.prompt else brief.words
+def _arguments_and_prompt(options: LaunchOptions) -> list[str]:
+    return [*options.arguments, "--", options.prompt] if options.prompt else options.arguments
 
 
 PROFILES = {
@@ -225,16 +230,16 @@ PROFILES = {
 }
 
 
-def read_agent(agent: str) -> tuple[Profile, list[str]]:
-    """The profile for a name or a command line, and the words after the program."""
+def parse_agent(agent: str) -> tuple[Profile, list[str]]:
+    """The profile for a name or a command line, and the arguments after the program."""
     try:
-        program, *words = shlex.split(agent)
+        program, *arguments = shlex.split(agent)
     except (ValueError, AttributeError):
         raise InvalidInput(
             f"{agent!r} is neither an agent nor a command",
             hint=f"Give one of {', '.join(PROFILES)}, or a command line.",
         ) from None
     known = PROFILES.get(posixpath.basename(program))
-    if known and "/" in program:  # This very copy, not the makers' newest.
-        return replace(known, name=program, package=None), words
-    return known or Profile(program, _any_command), words
+    if known and "/" in program:  # This exact copy, not the vendor's newest.
+        return replace(known, name=program, package=None), arguments
+    return known or Profile(program, _any_command), arguments

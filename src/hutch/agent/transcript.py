@@ -4,11 +4,19 @@ from collections.abc import Callable, Mapping
 
 from hutch.core.text import one_line, printable
 
-_TELLING = ("command", "target_file", "function", "name", "pattern", "path", "explanation")
+_SUMMARY_ARGUMENTS = (
+    "command",
+    "target_file",
+    "function",
+    "name",
+    "pattern",
+    "path",
+    "explanation",
+)
 
 
 class Listener:
-    """Override what you want to hear of. Calls come in the thread that called `send`."""
+    """Override the events that you want. Calls come in the thread that called `send`."""
 
     def asking(self) -> None:
         """A request to the model is about to be made."""
@@ -30,24 +38,25 @@ class Listener:
 
 
 class Transcript(Listener):
-    """Writes the model's words to `write`, and a line for all else to `aside`. Both get only
-    printable text.
+    """Writes the model's text to `write`, and a line for each other event to `write_notice`.
+
+    Both get only printable text.
     """
 
     def __init__(
-        self, write: Callable[[str], object], aside: Callable[[str], object] | None = None
+        self, write: Callable[[str], object], write_notice: Callable[[str], object] | None = None
     ) -> None:
         self._write = write
-        self._aside = aside or write
-        self._in_line = False
+        self._write_notice = write_notice or write
+        self._mid_line = False
 
     def text(self, piece: str) -> None:
         if piece:
             self._write(printable(piece))
-            self._in_line = not piece.endswith("\n")
+            self._mid_line = not piece.endswith("\n")
 
     def calling(self, name: str, arguments: Mapping[str, object]) -> None:
-        subject = next((arguments[key] for key in _TELLING if arguments.get(key)), "")
+        subject = next((arguments[key] for key in _SUMMARY_ARGUMENTS if arguments.get(key)), "")
         self.notice(one_line(f"> {name.removeprefix('environment_')} {subject}", 100))
 
     def answered(self, name: str, text: str, is_error: bool) -> None:
@@ -56,8 +65,8 @@ class Transcript(Listener):
 
     def notice(self, line: str) -> None:
         self.done()
-        self._aside(printable(line) + "\n")
+        self._write_notice(printable(line) + "\n")
 
     def done(self) -> None:
-        if self._in_line:
+        if self._mid_line:
             self.text("\n")

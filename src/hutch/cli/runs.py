@@ -9,13 +9,13 @@ from functools import partial
 
 import click
 
-from hutch.agent.attempts import Attempt, carry_out, require_success
-from hutch.agent.detach import hand_over
-from hutch.agent.inside import OnOutput, Visit
-from hutch.agent.jobs import Job, make_ready
+from hutch.agent.attempts import Attempt, require_success, run_attempts
+from hutch.agent.detach import start_detached_run
+from hutch.agent.inside import AgentRun
+from hutch.agent.jobs import Job, prepare_job
 from hutch.agent.transcript import Listener, Transcript
 from hutch.cli.output import inform, print_json, report_error
-from hutch.core.streams import Stream
+from hutch.core.streams import OnOutput, Stream
 from hutch.core.text import without_escapes
 from hutch.errors import Error
 from hutch.functions.scope import Scope
@@ -29,7 +29,7 @@ def prepare_attempts(
 ) -> list[Attempt]:
     """If this fails, the environments are deleted, provided that they are new."""
     try:
-        return [Attempt(env, make_ready(env, job)) for env, job in zip(envs, jobs, strict=True)]
+        return [Attempt(env, prepare_job(env, job)) for env, job in zip(envs, jobs, strict=True)]
     except Error:
         for env in envs if are_new else ():
             with suppress(Error):
@@ -39,7 +39,7 @@ def prepare_attempts(
 
 def start_detached(attempts: Sequence[Attempt], scope: Scope, as_json: bool) -> None:
     for attempt in attempts:
-        hand_over(attempt.env, attempt.job, scope)
+        start_detached_run(attempt.env, attempt.job, scope)
         if not as_json:
             click.echo(attempt.env.id)
     if as_json:
@@ -51,7 +51,7 @@ def start_detached(attempts: Sequence[Attempt], scope: Scope, as_json: bool) -> 
 
 def run_interactively(attempt: Attempt) -> None:
     _announce(attempt)
-    step = Visit(attempt.env, attempt.job).run_on_terminal()
+    step = AgentRun(attempt.env, attempt.job).run_on_terminal()
     _suggest_next_steps(attempt)
     require_success(attempt.job, step)
 
@@ -62,7 +62,9 @@ def run_in_foreground(attempts: Sequence[Attempt], scope: Scope, as_json: bool) 
     for attempt in attempts:
         _announce(attempt)
     try:
-        carry_out(attempts, scope, partial(_output_handlers, is_single=is_single, as_json=as_json))
+        run_attempts(
+            attempts, scope, partial(_output_handlers, is_single=is_single, as_json=as_json)
+        )
     except KeyboardInterrupt:
         inform(f"\nStopped. The work so far is in {', '.join(each.env.id for each in attempts)}.")
         sys.exit(130)
@@ -84,7 +86,7 @@ def run_in_foreground(attempts: Sequence[Attempt], scope: Scope, as_json: bool) 
 
 
 def _announce(attempt: Attempt) -> None:
-    inform(f"Working in {attempt.env.id}: {attempt.job.worker}")
+    inform(f"Working in {attempt.env.id}: {attempt.job.label}")
 
 
 def _suggest_next_steps(attempt: Attempt) -> None:

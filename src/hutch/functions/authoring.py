@@ -12,12 +12,12 @@ F = TypeVar("F", bound=Callable[..., object])
 
 
 def function(code: F) -> F:
-    """Offer a module's function to the shell, to agents and to other modules."""
+    """Make a module's function available to the shell, to agents and to other modules."""
     return code
 
 
-class _Layer:
-    def __getattr__(self, name: str) -> "_Layer":
+class _Namespace:
+    def __getattr__(self, name: str) -> "_Namespace":
         if name.startswith("_"):
             raise AttributeError(name)
         return self
@@ -29,8 +29,8 @@ class _Layer:
         )
 
 
-deps: Any = _Layer()
+deps: Any = _Namespace()
 """The functions of the dependencies: `deps.check(env)`, or `deps.lint.check(env)`."""
 
-stdlib: Any = _Layer()
+stdlib: Any = _Namespace()
 """The standard library: `stdlib.model(env)`, `stdlib.python.test(env)`."""

@@ -1,87 +1,66 @@
-"""Functions as a model meets them: JSON goes in, text comes out, and objects have references."""
+"""Functions as a model calls them: JSON goes in, text comes out, and objects have references."""
 
-import itertools
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from hutch.core.output import HeadAndTail
-from hutch.errors import Error, InvalidInput, NotFound
+from hutch.errors import InvalidInput
 from hutch.functions.function import Function
+from hutch.functions.invocation import Invocation
+from hutch.functions.registry import Registry
 from hutch.functions.rendering import as_text, preview
+from hutch.functions.scope import Scope
+from hutch.functions.state import CallerState
 from hutch.functions.types import object_type, type_for
-from hutch.util.cancellation import Control
 
-if TYPE_CHECKING:
-    from hutch.functions.registry import Registry
+MAX_PRINTED_BYTES = 1 << 20
 
-KEPT_REFERENCES = 500
-KEPT_PRINTS = 1 << 20
-
-_HOW = """\
+_USAGE = """\
 Call a function by the name shown, with its arguments by name. An object in an answer has a \
 reference such as $1. To call a function on an object, add the argument "on": "$1"; without it, \
 the call is on the current environment."""
 
 
-class References:
-    """`$name` is a bound input, and `$1` an object that a call returned."""
-
-    def __init__(self, registry: "Registry") -> None:
-        self._registry = registry
-        self._objects: dict[str, object] = {}
-        self._numbers = itertools.count(1)
-
-    def add(self, value: object) -> str:
-        number = next(self._numbers)
-        self._objects[str(number)] = value
-        self._objects.pop(str(number - KEPT_REFERENCES), None)
-        return f"${number}"
-
-    def look_up(self, reference: str) -> object:
-        name, inputs = reference.removeprefix("$"), self._registry.scope.inputs
-        if name in self._objects:
-            return self._objects[name]
-        if name in inputs:
-            return inputs[name]
-        if (env := self._registry.env) and name == env.id:
-            return env
-        raise NotFound(
-            f"{reference!r} refers to nothing",
-            hint="Use a reference from an earlier answer, such as $1, or an input's $name.",
-        )
-
-
-def call(registry: "Registry", address: str, given: Mapping[str, object], control: Control) -> str:
+def call_json(
+    registry: Registry,
+    address: str,
+    given: Mapping[str, object],
+    invocation: Invocation | None = None,
+) -> str:
+    """Call a function. The text is what its module printed, followed by its result."""
     if not isinstance(address, str) or not isinstance(given, Mapping):
         raise InvalidInput("a call has a function's name, and its arguments as a JSON object")
-    arguments, references = dict(given), registry.references
+    arguments, state = dict(given), registry.state
     reference = arguments.pop("on", None)
     if not isinstance(reference, str | None):
         raise InvalidInput('`on` is a reference, such as "$1"')
-    subject = references.look_up(reference) if reference else None
+    subject = state.resolve_reference(reference) if reference else None
     if subject is not None and not object_type(subject):
         raise InvalidInput(
             f"{reference} is plain data, not an object", hint="Read it with `input`."
         )
     function = registry.find(address, subject)
-    printed = HeadAndTail(KEPT_PRINTS)
-    inner = Control(control.on_output, lambda text: printed.write(text.encode(errors="replace")))
-    with control.stopping(inner.cancel):
-        checked = function.check(arguments, references.look_up)
-        value = registry.call(function, checked, on=subject, control=inner)
-    return printed.text() + _answer(value, references) or "Done."
+    printed, outer = HeadAndTail(MAX_PRINTED_BYTES), invocation or Invocation()
+    inner = Invocation(
+        on_output=outer.on_output,
+        on_print=lambda text: printed.write(text.encode(errors="replace")),
+    )
+    with outer.on_cancel(inner.cancel):
+        checked = function.check(arguments, state.resolve_reference)
+        value = registry.call(function, checked, on=subject, invocation=inner)
+    return printed.text() + _result_text(value, state) or "Done."
 
 
-def _answer(value: object, references: References) -> str:
+def _result_text(value: object, state: CallerState) -> str:
     if kind := object_type(value):
-        return f"{references.add(value)} is this {kind}:\n{as_text(value)}"
+        return f"{state.add_reference(value)} is this {kind}:\n{as_text(value)}"
     if isinstance(value, list) and any(map(object_type, value)):
-        return "\n".join(_answer(item, references) for item in value)
+        return "\n".join(_result_text(item, state) for item in value)
     return as_text(value) or ("" if value is None else "(empty)")
 
 
-def guide(registry: "Registry", name: str | None) -> str:
+def describe_functions(registry: Registry, name: str | None = None) -> str:
+    """A list of what the model can call, or the details of one function."""
     functions = registry.functions()
     if name:
         named = [each for each in functions if name.replace("-", "_") in (each.address, each.name)]
@@ -91,12 +70,14 @@ def guide(registry: "Registry", name: str | None) -> str:
         on = "" if each.receiver in (None, "Environment") else f", on a {each.receiver}"
         sections.setdefault(f"{each.layer} layer{on}", []).append(_line(each))
     listing = [f"{title}:\n" + "\n".join(lines) for title, lines in sections.items()]
-    problems = map(_problem, registry.problems())
-    return "\n\n".join(filter(None, [_HOW, bindings(registry), *listing, *problems]))
+    problems = [f"Not available: {error}" for error in registry.problems()]
+    bindings = describe_bindings(registry.state.scope)
+    return "\n\n".join(filter(None, [_USAGE, bindings, *listing, *problems]))
 
 
-def bindings(registry: "Registry") -> str:
-    scope, lines = registry.scope, []
+def describe_bindings(scope: Scope) -> str:
+    """The scope's inputs and outputs. Empty if there are none."""
+    lines = []
     if scope.inputs:
         lines.append('Inputs (read one with the function `input`; use an object as "on": "$name"):')
         lines += [f"- ${name}, {preview(value)}" for name, value in dict(scope.inputs).items()]
@@ -119,7 +100,3 @@ def _details(function: Function) -> str:
         f"{function.signature}  ({function.layer} layer{on})\n{function.description.doc}\n"
         f"Arguments: {json.dumps(function.schema)}"
     )
-
-
-def _problem(error: Error) -> str:
-    return f"Not available: {error}"

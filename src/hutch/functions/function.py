@@ -1,57 +1,48 @@
 """A typed function, and what it is given when it is called."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any
-
-from msgspec import Struct
+from typing import Any, Protocol
 
 from hutch.core.text import one_line
 from hutch.errors import InvalidInput
+from hutch.functions.invocation import Invocation
 from hutch.functions.scope import Layer, Scope
-from hutch.functions.types import Mismatch, Type, type_name
-from hutch.util.cancellation import Control
-
-if TYPE_CHECKING:
-    from hutch.functions.registry import Registry
-    from hutch.sdk.environment import Environment
+from hutch.functions.state import CallerState
+from hutch.functions.types import Description, Parameter, TypeMismatch, object_schema, type_name
+from hutch.sdk.environment import Environment
 
 
-class Parameter(Struct, frozen=True):
-    name: str
-    type: Type
-    default: str | None = None
-    """As Python writes it. None for a required parameter."""
+class Dispatcher(Protocol):
+    """How one function calls another. `Registry` implements it."""
 
-    @property
-    def required(self) -> bool:
-        return self.default is None
+    def find(self, address: str, subject: object = None) -> "Function": ...
 
-    def __str__(self) -> str:
-        return f"{self.name}: {self.type}" + ("" if self.required else f" = {self.default}")
-
-
-class Description(Struct, frozen=True):
-    name: str
-    doc: str
-    parameters: tuple[Parameter, ...]
-    returns: Type
+    def call(
+        self,
+        function: "Function | str",
+        arguments: Mapping[str, object] | None = None,
+        *,
+        on: object = None,
+        parent: "Context | None" = None,
+    ) -> Any: ...
 
 
 @dataclass(frozen=True)
 class Context:
-    """Where a call is made, and under which scope."""
+    """Who makes a call, and under which scope."""
 
-    registry: "Registry"
+    dispatcher: Dispatcher
+    state: CallerState
     scope: Scope
-    control: Control = field(default_factory=Control)
-    chosen: "Environment | None" = None
-    """An environment that was piped in, which stands in for the registry's."""
+    invocation: Invocation
+    piped_env: Environment | None = None
+    """An environment that was piped in. It takes the place of the current one."""
 
     @property
-    def env(self) -> "Environment":
-        return self.chosen or self.registry.environment()
+    def env(self) -> Environment:
+        return self.piped_env or self.state.environment()
 
 
 @dataclass(frozen=True)
@@ -92,15 +83,10 @@ class Function:
     @property
     def schema(self) -> dict[str, Any]:
         """The JSON schema of its arguments."""
-        return {
-            "type": "object",
-            "properties": {each.name: each.type.schema() for each in self.parameters},
-            "required": [each.name for each in self.parameters if each.required],
-            "additionalProperties": False,
-        }
+        return object_schema(self.parameters)
 
     def check(
-        self, arguments: Mapping[str, object], look_up: Callable[[str], object] | None = None
+        self, arguments: Mapping[str, object], resolve: Callable[[str], object] | None = None
     ) -> dict[str, Any]:
         """The arguments, if they are complete and of the right types."""
         known = {each.name: each for each in self.parameters}
@@ -108,15 +94,17 @@ class Function:
         for name, value in arguments.items():
             if name not in known:
                 near = "".join(f"; did you mean `{n}`?" for n in get_close_matches(name, known, 1))
-                raise self._misuse(f"has no parameter `{name}`{near}")
+                raise self._usage_error(f"has no parameter `{name}`{near}")
             try:
-                checked[name] = known[name].type.check(value, look_up)
-            except Mismatch:
+                checked[name] = known[name].type.check(value, resolve)
+            except TypeMismatch:
                 wanted = known[name].type
-                raise self._misuse(f"takes {wanted} for `{name}`, not {type_name(value)}") from None
+                raise self._usage_error(
+                    f"takes {wanted} for `{name}`, not {type_name(value)}"
+                ) from None
         if missing := [name for name in known if known[name].required and name not in checked]:
-            raise self._misuse("needs " + " and ".join(f"`{name}`" for name in missing))
+            raise self._usage_error("needs " + " and ".join(f"`{name}`" for name in missing))
         return checked
 
-    def _misuse(self, fault: str) -> InvalidInput:
-        return InvalidInput(f"`{self.name}` {fault}", hint=f"Call it as {self.signature}")
+    def _usage_error(self, problem: str) -> InvalidInput:
+        return InvalidInput(f"`{self.name}` {problem}", hint=f"Call it as {self.signature}")

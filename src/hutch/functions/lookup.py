@@ -1,6 +1,6 @@
 """How a name resolves: the current object, then the dependencies, then the standard library.
 
-Within a layer, Hutch's own functions come before those of modules. A name may be led by a layer,
+Within a layer, Hutch's own functions come before those of modules. A name may start with a layer,
 a module or both: `stdlib.test`, `python.test`, `deps.python.test`.
 """
 
@@ -11,11 +11,9 @@ from typing import NamedTuple, Self
 from hutch.errors import Error, InvalidInput, NotFound
 from hutch.functions.builtin import builtins
 from hutch.functions.function import Function
-from hutch.functions.modules.library import Library, Offer
+from hutch.functions.modules.loader import LoadedModule, ModuleLoader
 from hutch.functions.scope import LAYERS, Layer, Scope
 from hutch.functions.types import object_type, type_name
-
-__all__ = ["Address", "Offer", "address_of", "find", "fits", "offers"]
 
 
 class Address(NamedTuple):
@@ -29,7 +27,7 @@ class Address(NamedTuple):
         layer = path.pop(0) if path and path[0] in LAYERS else None
         return cls(layer, ".".join(path) or None, name)
 
-    def names(self, function: Function) -> bool:
+    def matches(self, function: Function) -> bool:
         return (
             self.name == function.name
             and self.layer in (None, function.layer)
@@ -40,38 +38,39 @@ class Address(NamedTuple):
         return self.module is None or self.module == (module or "").replace("-", "_")
 
 
-def offers(library: Library, layer: Layer) -> list[Offer]:
-    return [Offer(None, builtins(layer)), *library.offers(layer)]
+def modules_in(loader: ModuleLoader, layer: Layer) -> list[LoadedModule]:
+    return [LoadedModule(None, builtins(layer)), *loader.load(layer)]
 
 
-def fits(function: Function, kind: str | None) -> bool:
-    """Whether it can be called on a type of object. None stands for plain data."""
+def is_callable_on(function: Function, kind: str | None) -> bool:
+    """`kind` is a type of object, or None for plain data."""
     return function.receiver == kind or (function.receiver is None and kind == "Environment")
 
 
-def find(library: Library, scope: Scope, text: str, subject: object) -> Function:
+def find(loader: ModuleLoader, scope: Scope, text: str, subject: object) -> Function:
     address = Address.parse(text)
     kind = "Environment" if subject is None else object_type(subject)
-    broken: list[Offer] = []
-    for group in _groups(library, filter(scope.allows, LAYERS), address):
-        broken += [offer for offer in group if offer.problem]
-        if found := _matches(group, address, kind):
-            # A module that failed may have been meant. Only the likes of `create` get past it.
-            basic = not (found[0].module or found[0].receiver) or found[0].layer == "host"
-            for offer in broken:
-                if offer.problem and (not basic or offer.mentions(address.name)):
-                    raise offer.problem
+    broken: list[LoadedModule] = []
+    for group in _groups(loader, filter(scope.allows, LAYERS), address):
+        broken += [module for module in group if module.problem]
+        if found := _matching(group, address, kind):
+            # The caller may have meant a function of a module that failed to load. Only host
+            # functions, and built-ins with no receiver such as `create`, are safe to go on with.
+            is_safe = not (found[0].module or found[0].receiver) or found[0].layer == "host"
+            for module in broken:
+                if module.problem and (not is_safe or module.defines(address.name)):
+                    raise module.problem
             if len(found) > 1:
                 names = " or ".join(f"{each.module}.{each.name}" for each in found)
                 raise InvalidInput(f"several modules have a `{text}`", hint=f"Call {names}.")
             return found[0]
-    for group in _groups(library, (each for each in LAYERS if not scope.allows(each)), address):
-        for function in _matches(group, address, kind):
+    for group in _groups(loader, (each for each in LAYERS if not scope.allows(each)), address):
+        for function in _matching(group, address, kind):
             scope.require(function.layer, f"`{text}`")
-    for offer in broken:
-        if offer.problem:
-            raise offer.problem
-    raise _unknown(library, scope, text, subject)
+    for module in broken:
+        if module.problem:
+            raise module.problem
+    raise _not_found_error(loader, scope, text, subject)
 
 
 def address_of(function: Function, among: list[Function]) -> str:
@@ -80,33 +79,40 @@ def address_of(function: Function, among: list[Function]) -> str:
     kind = function.receiver or "Environment"
     for text in (name, f"{module or layer}.{name}"):
         address = Address.parse(text)
-        first, *others = (each for each in among if address.names(each) and fits(each, kind))
-        rivalled = module and any(each.layer == layer for each in others)
-        if first is function and not rivalled:
+        first, *others = (
+            each for each in among if address.matches(each) and is_callable_on(each, kind)
+        )
+        ambiguous = module and any(each.layer == layer for each in others)
+        if first is function and not ambiguous:
             return text
     return f"{layer}.{module}.{name}"
 
 
-def _groups(library: Library, layers: Iterable[Layer], address: Address) -> Iterator[list[Offer]]:
-    """Lazily, so that a module is loaded only if the search gets to it."""
+def _groups(
+    loader: ModuleLoader, layers: Iterable[Layer], address: Address
+) -> Iterator[list[LoadedModule]]:
+    """Each layer's built-ins, then its modules. A module is loaded only if it is reached."""
     for layer in layers:
         if address.layer in (None, layer):
-            yield [Offer(None, builtins(layer))]
-            yield library.offers(layer, address.may_be_in)
+            yield [LoadedModule(None, builtins(layer))]
+            yield loader.load(layer, address.may_be_in)
 
 
-def _matches(group: list[Offer], address: Address, kind: str | None) -> list[Function]:
-    functions = (each for offer in group for each in offer.functions)
-    return [each for each in functions if address.names(each) and fits(each, kind)]
+def _matching(group: list[LoadedModule], address: Address, kind: str | None) -> list[Function]:
+    functions = (each for module in group for each in module.functions)
+    return [each for each in functions if address.matches(each) and is_callable_on(each, kind)]
 
 
-def _unknown(library: Library, scope: Scope, text: str, subject: object) -> Error:
+def _not_found_error(loader: ModuleLoader, scope: Scope, text: str, subject: object) -> Error:
     address = Address.parse(text)
     known = [
-        each for layer in LAYERS for offer in offers(library, layer) for each in offer.functions
+        each
+        for layer in LAYERS
+        for module in modules_in(loader, layer)
+        for each in module.functions
     ]
     if receivers := dict.fromkeys(
-        each.receiver or "Environment" for each in known if address.names(each)
+        each.receiver or "Environment" for each in known if address.matches(each)
     ):
         return InvalidInput(
             f"`{text}` works on {' or '.join(receivers)}, "
@@ -114,7 +120,7 @@ def _unknown(library: Library, scope: Scope, text: str, subject: object) -> Erro
             hint="Pipe such an object into it, or pass its reference as `on`.",
         )
     kind = "Environment" if subject is None else object_type(subject)
-    usable = [each for each in known if fits(each, kind)]
+    usable = [each for each in known if is_callable_on(each, kind)]
     near = get_close_matches(address.name, list({each.name for each in usable}), cutoff=0.65)
     places = [
         f"`{address_of(each, known)}` ({each.layer} layer"

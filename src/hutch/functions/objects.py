@@ -1,15 +1,13 @@
 """The objects that functions add to the SDK's environment, result and changes."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from hutch.core.environments import ProcessInfo
+from hutch.core.model_endpoint import ModelChoice
 from hutch.errors import NotFound
-from hutch.functions.scope import Output
+from hutch.functions.scope import Output, Scope
 from hutch.sdk.environment import Environment
-
-if TYPE_CHECKING:
-    from hutch.agent.conversation import Conversation
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,27 @@ class Service:
         raise NotFound(f"there is no process {self.name!r}", hint="`processes` lists them.")
 
 
+class ModelReply(Protocol):
+    text: str
+    outputs: dict[str, Any]
+
+
+class ModelConversation(Protocol):
+    """What functions need of `hutch.Conversation`, which is built on top of them."""
+
+    scope: Scope
+
+    def send(self, prompt: str) -> ModelReply: ...
+
+    def cancel(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class StartConversation(Protocol):
+    def __call__(self, env: Environment, *, model: ModelChoice) -> ModelConversation: ...
+
+
 @dataclass(eq=False)
 class Model:
     """A conversation with a model that works in an environment."""
@@ -45,7 +64,7 @@ class Model:
     outputs: dict[str, Output] = field(default_factory=dict)
     answers: dict[str, object] = field(default_factory=dict)
     """The outputs that the model has set."""
-    conversation: "Conversation | None" = None
+    conversation: ModelConversation | None = None
 
     def close(self) -> None:
         if self.conversation:

@@ -10,8 +10,8 @@ from hutch.core.records import Step
 from hutch.core.text import counted, one_line
 from hutch.functions.objects import File, Model, Service
 from hutch.functions.types import object_type, type_name
+from hutch.sdk.commands import Result
 from hutch.sdk.environment import Environment
-from hutch.sdk.environment.commands import Result
 from hutch.wire.messages.files import Entry, Match
 
 
@@ -26,7 +26,7 @@ def as_text(value: Any) -> str:
         case Environment():
             return value.id
         case Result():
-            return _lines(value.stdout, value.stderr, ending(value))
+            return _lines(value.stdout, value.stderr, status_text(value))
         case File():
             return f"{value.env.id}:{value.path}"
         case Service():
@@ -67,8 +67,8 @@ def as_data(value: Any) -> Any:
     return msgspec.to_builtins(value, enc_hook=str)
 
 
-def ending(result: Result) -> str:
-    """What there is to say about a command beside its output."""
+def status_text(result: Result) -> str:
+    """A command's exit code if it failed, what ended it, and its notes."""
     status = f"exit code {result.exit_code}" if result.exit_code else ""
     if result.step.ended_by:
         status += f" (ended by {result.step.ended_by})"
@@ -76,7 +76,7 @@ def ending(result: Result) -> str:
 
 
 def preview(value: Any) -> str:
-    """A value's type, and enough of it to know it by. Asks no worker."""
+    """A value's type and the start of its text. Sends no request to a worker."""
     if isinstance(value, Result):
         text = f"{value.step.command}, exit code {value.exit_code}"
     elif object_type(value) == "Changes":

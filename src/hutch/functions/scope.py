@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
+from msgspec import Struct
+
+from hutch.core.model_endpoint import ModelChoice
 from hutch.errors import InvalidInput, Refused
-
-if TYPE_CHECKING:
-    from hutch.agent.endpoint import ModelChoice
-    from hutch.functions.modules.sources import Source
 
 Layer = Literal["object", "deps", "stdlib", "host"]
 
@@ -16,9 +15,21 @@ LAYERS: tuple[Layer, ...] = ("object", "deps", "stdlib", "host")
 """In the order in which a name is looked up."""
 
 PRESETS = {"low": (False, False), "medium": (True, False), "high": (True, True)}
-"""`deps` and `stdlib`. No preset turns `host` on."""
+"""Whether each level of access has `deps` and `stdlib`. No preset turns `host` on."""
 
-DEEPEST = 12
+MAX_DEPTH = 12
+
+
+class ModuleSource(Struct, frozen=True):
+    """A module's code. A detached run stores it, so the field names are part of a file format."""
+
+    name: str
+    layer: Layer
+    origin: str
+    """The folder, as a traceback names it."""
+    files: dict[str, bytes] = {}
+    problem: tuple[str, str | None] | None = None
+    """Why it could not be read, and a hint."""
 
 
 @dataclass(frozen=True)
@@ -41,12 +52,12 @@ class Scope:
     """Reading the user's machine, and writing to it."""
     inputs: Mapping[str, object] = field(default_factory=dict)
     outputs: Mapping[str, Output] = field(default_factory=dict)
-    model: "ModelChoice" = None
+    model: ModelChoice = None
     """The one that `ask` and `model` use when they name none. By default the project's."""
-    modules: "tuple[Source, ...] | None" = None
-    """Stands in for the user's checkout, where there is none."""
+    modules: tuple[ModuleSource, ...] | None = None
+    """The project's module and its dependencies, where there is no checkout to read them from."""
     depth: int = 0
-    """How many calls of modules and models lie between this caller and the first."""
+    """How deeply this caller is nested in calls of modules and models."""
 
     @classmethod
     def preset(cls, access: str) -> Self:
@@ -67,9 +78,9 @@ class Scope:
 
     def deeper(self) -> Self:
         """The same scope, for a module or a model that this caller calls."""
-        if self.depth >= DEEPEST:
+        if self.depth >= MAX_DEPTH:
             raise Refused(
-                f"modules and models have called each other {DEEPEST} deep",
+                f"modules and models have called each other {MAX_DEPTH} deep",
                 hint="Look for a function that calls itself without end.",
             )
         return replace(self, depth=self.depth + 1)

@@ -27,7 +27,7 @@ def describe(function: Any, only: abc.Collection[str] | None = None) -> dict[str
             continue
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD, each.POSITIONAL_ONLY):
             raise TypeError(f"{function.__name__}: every parameter needs a name to be passed by")
-        annotation = _guess(each) if each.annotation is each.empty else each.annotation
+        annotation = _infer_type(each) if each.annotation is each.empty else each.annotation
         kind = describe_type(annotation, names)
         default = None if required else repr(each.default)
         parameters.append({"name": each.name, "type": kind, "default": default})
@@ -41,7 +41,7 @@ def describe(function: Any, only: abc.Collection[str] | None = None) -> dict[str
 
 
 def describe_type(annotation: Any, names: dict[str, Any]) -> dict[str, Any]:
-    """`names` gives meaning to annotations that are written as text."""
+    """`names` is the namespace in which an annotation that is a string is evaluated."""
     if isinstance(annotation, typing.ForwardRef):
         annotation = annotation.__forward_arg__
     if isinstance(annotation, str):
@@ -53,7 +53,11 @@ def describe_type(annotation: Any, names: dict[str, Any]) -> dict[str, Any]:
             return {"form": "other", "label": annotation}
     origin, parts = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if origin is typing.Annotated:
-        return describe_type(parts[0], names)
+        described = describe_type(parts[0], names)
+        for extra in parts[1:]:
+            if type(extra).__module__ == "msgspec" and getattr(extra, "description", None):
+                described["description"] = extra.description
+        return described
     if origin is typing.Literal:
         return {"form": "choice", "choices": list(parts)}
     if origin is typing.Self:
@@ -72,12 +76,27 @@ def describe_type(annotation: Any, names: dict[str, Any]) -> dict[str, Any]:
         alike = len({*parts} - {...}) == 1
         return {"form": "list", "of": [describe_type(parts[0] if alike else Any, names)]}
     label = getattr(origin, "__name__", str(origin))
-    if label in OBJECTS and origin.__module__.partition(".")[0] == "hutch":
-        return {"form": "object", "label": label}
+    if getattr(origin, "__module__", "").partition(".")[0] == "hutch":
+        if label in OBJECTS:
+            return {"form": "object", "label": label}
+        if typing.is_typeddict(origin):
+            return {"form": "record", "label": label, "fields": _fields(origin, names)}
     return {"form": "other", "label": label}
 
 
-def _guess(parameter: inspect.Parameter) -> object:
+def _fields(record: Any, names: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "type": describe_type(annotation, names),
+            "default": None if name in record.__required_keys__ else "None",
+        }
+        for name, annotation in record.__annotations__.items()
+    ]
+
+
+def _infer_type(parameter: inspect.Parameter) -> object:
+    """The type of a parameter that has no annotation."""
     if parameter.name in ("env", "self") and parameter.default is parameter.empty:
         return "Environment"
     return type(parameter.default) if type(parameter.default) in _SIMPLE else Any

@@ -1,20 +1,23 @@
-"""The types of arguments and results: their names, their JSON schemas, and checking values."""
+"""The types of arguments and results: their names, their JSON schemas, and checking values.
+
+The schemas of functions and of tools both come from here.
+"""
 
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from hutch.errors import InvalidInput
-from hutch.functions.signatures import OBJECTS, describe_type
+from hutch.functions.signatures import OBJECTS, describe, describe_type
 
 Form = Literal[
     "str", "int", "float", "bool", "bytes", "None", "Any",
-    "list", "dict", "union", "choice", "object", "other",
+    "list", "dict", "union", "choice", "record", "object", "other",
 ]  # fmt: skip
 
 _CLASSES: dict[str, Any] = {
@@ -24,7 +27,7 @@ _CLASSES: dict[str, Any] = {
     "bool": bool,
     "bytes": bytes,
 }
-_IN_JSON = {
+_JSON_TYPES = {
     "str": "string",
     "bytes": "string",
     "int": "integer",
@@ -32,10 +35,10 @@ _IN_JSON = {
     "bool": "boolean",
     "None": "null",
 }
-_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-class Mismatch(Exception):
+class TypeMismatch(Exception):
     """A value is not of the type."""
 
 
@@ -46,6 +49,9 @@ class Type(Struct, frozen=True, omit_defaults=True):
     of: "tuple[Type, ...]" = ()
     """The items of a list, the values of a dict, or the members of a union."""
     choices: tuple[Any, ...] = ()
+    fields: "tuple[Parameter, ...]" = ()
+    """The keys of a record."""
+    description: str = ""
 
     def __post_init__(self) -> None:
         if self.form in ("list", "dict") and len(self.of) != 1:
@@ -65,53 +71,68 @@ class Type(Struct, frozen=True, omit_defaults=True):
 
     @property
     def members(self) -> "tuple[Type, ...]":
-        """What a value may be, None aside."""
+        """The types that a value may have, other than None."""
         members = self.of if self.form == "union" else (self,)
         return tuple(member for member in members if member.form != "None")
 
-    def takes(self, form: Form) -> bool:
+    def accepts(self, form: Form) -> bool:
         return any(member.form == form for member in self.members)
 
-    def schema(self) -> dict[str, Any]:
+    def schema(self, *, flat: bool = False) -> dict[str, Any]:
+        """Its JSON schema. `flat` keeps to what every MCP client accepts, which has no unions."""
+        schema = self._bare_schema(flat)
+        return schema | {"description": self.description} if self.description else schema
+
+    def _bare_schema(self, flat: bool) -> dict[str, Any]:
         match self.form:
+            case "int" if flat:
+                return {"type": "number"}
             case "list":
-                return {"type": "array", "items": self.of[0].schema()}
+                return {"type": "array", "items": self.of[0].schema(flat=flat)}
             case "dict":
-                return {"type": "object", "additionalProperties": self.of[0].schema()}
+                values = True if flat else self.of[0].schema()
+                return {"type": "object", "additionalProperties": values}
+            case "union" if flat:
+                (member,) = self.members
+                return member.schema(flat=True)
             case "union":
                 schemas = {str(each.schema()): each.schema() for each in self.of}
                 return {"anyOf": list(schemas.values())}
+            case "choice" if flat:
+                return {"type": "string", "enum": sorted(self.choices)}
             case "choice":
                 return {"enum": list(self.choices)}
+            case "record":
+                return object_schema(self.fields, flat=flat)
             case "object":
                 return {"type": "string", "description": f"A reference to a {self}, such as $1"}
-        return {"type": _IN_JSON[self.form]} if self.form in _IN_JSON else {}
+        return {"type": _JSON_TYPES[self.form]} if self.form in _JSON_TYPES else {}
 
-    def check(self, value: Any, look_up: Callable[[str], object] | None = None) -> Any:
-        """The value, if it is of this type. `look_up` finds the object behind a reference."""
+    def check(self, value: Any, resolve: Callable[[str], object] | None = None) -> Any:
+        """The value, if it is of this type. `resolve` gives the object for a reference."""
         match self.form:
             case "Any" | "other":
                 return value
             case "None" if value is None:
                 return value
             case "list" if isinstance(value, list | tuple):
-                return [self.of[0].check(item, look_up) for item in value]
+                return [self.of[0].check(item, resolve) for item in value]
             case "dict" if isinstance(value, Mapping):
-                return {key: self.of[0].check(item, look_up) for key, item in value.items()}
+                return {key: self.of[0].check(item, resolve) for key, item in value.items()}
             case "choice" if any(type(value) is type(c) and value == c for c in self.choices):
                 return value
             case "object":
-                found = look_up(value) if look_up and isinstance(value, str) else value
+                found = resolve(value) if resolve and isinstance(value, str) else value
                 if object_type(found) == self.label:
                     return found
             case "union":
-                return self._first(lambda member: member.check(value, look_up), self.of)
+                return self._first(lambda member: member.check(value, resolve), self.of)
             case "bytes" if isinstance(value, str):
                 return value.encode(errors="replace")
             case form if isinstance(value, _CLASSES.get(form, ())):
                 if isinstance(value, bool) == (form == "bool"):
                     return value
-        raise Mismatch
+        raise TypeMismatch
 
     def parse(self, text: str) -> Any:
         """The value that a word in the shell stands for."""
@@ -122,7 +143,7 @@ class Type(Struct, frozen=True, omit_defaults=True):
                 case "float" if math.isfinite(float(text)):
                     return float(text)
                 case "bool":
-                    return _TRUTHS[text.lower()]
+                    return _BOOLEANS[text.lower()]
                 case "choice":
                     return {str(choice): choice for choice in self.choices}[text]
                 case "union":
@@ -135,7 +156,7 @@ class Type(Struct, frozen=True, omit_defaults=True):
                     key, value = text.split("=", 1)
                     return {key: self.of[0].parse(value)}
         except (KeyError, ValueError):
-            raise Mismatch from None
+            raise TypeMismatch from None
         return self.check(text)
 
     @staticmethod
@@ -143,9 +164,46 @@ class Type(Struct, frozen=True, omit_defaults=True):
         for member in members:
             try:
                 return attempt(member)
-            except Mismatch:
+            except TypeMismatch:
                 continue
-        raise Mismatch
+        raise TypeMismatch
+
+
+class Parameter(Struct, frozen=True):
+    name: str
+    type: Type
+    default: str | None = None
+    """As Python writes it. None for a required parameter."""
+
+    @property
+    def required(self) -> bool:
+        return self.default is None
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.type}" + ("" if self.required else f" = {self.default}")
+
+
+class Description(Struct, frozen=True):
+    """A function's signature and docstring."""
+
+    name: str
+    doc: str
+    parameters: tuple[Parameter, ...]
+    returns: Type
+
+
+def description_of(function: Callable[..., object]) -> Description:
+    return msgspec.convert(describe(function), Description)
+
+
+def object_schema(parameters: Sequence[Parameter], *, flat: bool = False) -> dict[str, Any]:
+    """The JSON schema of an object that holds these arguments. A flat one allows other keys too."""
+    properties = {each.name: each.type.schema(flat=flat) for each in parameters}
+    required = [each.name for each in parameters if each.required]
+    schema = {"type": "object", "properties": properties}
+    if flat:
+        return schema | {"required": required} if required else schema
+    return schema | {"required": required, "additionalProperties": False}
 
 
 def type_for(wanted: object) -> Type:
@@ -167,7 +225,7 @@ def type_for(wanted: object) -> Type:
 
 
 def object_type(value: object) -> str | None:
-    """Which of the objects a value is. None for plain data."""
+    """The name in `OBJECTS` of a value's class. None for plain data."""
     for kind in type(value).__mro__:
         if kind.__name__ in OBJECTS and kind.__module__.startswith(("hutch.sdk", __package__)):
             return kind.__name__

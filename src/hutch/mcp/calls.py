@@ -5,16 +5,16 @@ from typing import Any
 
 from hutch.core.records import Caller
 from hutch.core.text import one_line
-from hutch.tools.invocation import Invocation
-from hutch.tools.toolbox import Answer, Toolbox
+from hutch.functions.invocation import Invocation
+from hutch.tools.toolbox import Toolbox, ToolResult
 
 PROGRESS_SECONDS = 2.0
-MOST_CALLS = 64
-"""More than these at once wait for their turn."""
+MAX_CONCURRENT_CALLS = 64
+"""Further calls wait until one of these ends."""
 
 # Seconds, a little under each client's timeout for a call. Most give up after a minute.
 _PATIENCE = {"codex": 280, "gemini": 570, "opencode": 570, "claude-code": 570, "mcp": 280}
-_USUAL_PATIENCE = 50
+_DEFAULT_PATIENCE = 50
 
 
 class ToolCall:
@@ -22,24 +22,27 @@ class ToolCall:
         self, toolbox: Toolbox, name: str, arguments: Mapping[str, Any], patience: float | None
     ) -> None:
         self._toolbox, self._name, self._arguments = toolbox, name, arguments
-        self._invocation = Invocation(self._note, patience or _patience_of(toolbox.session.caller))
-        self._latest = "Working"
+        self._invocation = Invocation(
+            on_progress=self._set_progress,
+            patience=patience or _patience_of(toolbox.session.caller),
+        )
+        self._progress = "Working"
 
     @property
     def progress(self) -> str:
-        return one_line(self._latest, 200)
+        return one_line(self._progress, 200)
 
-    def run(self) -> Answer:
+    def run(self) -> ToolResult:
         return self._toolbox.call(self._name, self._arguments, self._invocation)
 
     def cancel(self) -> None:
         self._invocation.cancel()
 
-    def _note(self, line: str) -> None:
-        self._latest = line
+    def _set_progress(self, line: str) -> None:
+        self._progress = line
 
 
 def _patience_of(caller: Caller) -> float:
     name = (caller.name or "").lower()
     known = (seconds for start, seconds in _PATIENCE.items() if f"{name}-".startswith(f"{start}-"))
-    return next(known, _USUAL_PATIENCE)
+    return next(known, _DEFAULT_PATIENCE)

@@ -1,7 +1,7 @@
 """Tool calls as MCP requests, with progress, cancellation and roots."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -15,9 +15,9 @@ from hutch.core.records import Caller
 from hutch.core.text import one_line
 from hutch.core.version import VERSION
 from hutch.integrations.agents.rules import RULES
-from hutch.mcp.calls import MOST_CALLS, PROGRESS_SECONDS, ToolCall
+from hutch.mcp.calls import MAX_CONCURRENT_CALLS, PROGRESS_SECONDS, ToolCall
 from hutch.tools.session import Session
-from hutch.tools.toolbox import Answer, Toolbox
+from hutch.tools.toolbox import Toolbox, ToolResult
 
 Context = ServerRequestContext[Any]
 
@@ -33,7 +33,7 @@ class ToolServer:
         self._open_session = open_session
         self._patience = patience
         self._toolboxes: dict[str | None, Toolbox] = {}
-        self._threads = ThreadPoolExecutor(MOST_CALLS, "hutch-tool")
+        self._threads = ThreadPoolExecutor(MAX_CONCURRENT_CALLS, "hutch-tool")
         self.protocol: Server[Any] = Server(
             "hutch",
             version=VERSION,
@@ -45,24 +45,32 @@ class ToolServer:
             "notifications/roots/list_changed", types.NotificationParams, self._forget_roots
         )
 
-    def begin(self, key: str | None, name: str, arguments: Mapping[str, Any]) -> ToolCall:
+    def new_call(self, session_id: str | None, name: str, arguments: Mapping[str, Any]) -> ToolCall:
         """A call on a connection that has made a request before."""
-        return ToolCall(self._toolboxes[key], name, arguments, self._patience)
+        return ToolCall(self._toolboxes[session_id], name, arguments, self._patience)
 
-    def end_session(self, key: str | None) -> None:
-        if toolbox := self._toolboxes.pop(key, None):
+    def end_session(self, session_id: str | None) -> None:
+        if toolbox := self._toolboxes.pop(session_id, None):
             toolbox.close()
 
+    def disconnect_idle(self, session_ids: Iterable[str | None], seconds: float) -> None:
+        """Stop counting these sessions as agents where they have made no call for `seconds`."""
+        for session_id in session_ids:
+            if toolbox := self._toolboxes.get(session_id):
+                toolbox.session.disconnect_idle(seconds)
+
     def close(self) -> None:
-        for key in list(self._toolboxes):
-            self.end_session(key)
+        for session_id in list(self._toolboxes):
+            self.end_session(session_id)
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def _toolbox(self, context: Context) -> Toolbox:
-        key = context.request.headers.get("mcp-session-id") if context.request else None
-        if key not in self._toolboxes:
-            self._toolboxes[key] = Toolbox(self._open_session(Caller("agent", _client(context))))
-        return self._toolboxes[key]
+        session_id = context.request.headers.get("mcp-session-id") if context.request else None
+        if session_id not in self._toolboxes:
+            self._toolboxes[session_id] = Toolbox(
+                self._open_session(Caller("agent", _client_name(context)))
+            )
+        return self._toolboxes[session_id]
 
     async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
         return types.ListToolsResult(
@@ -80,46 +88,48 @@ class ToolServer:
     async def _call_tool(
         self, context: Context, call: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
-        reach = self._toolbox(context).session.reach
+        repositories = self._toolbox(context).session.repositories
         roots = (call.input_responses or {}).get("roots")
         if isinstance(roots, types.ListRootsResult):
-            reach.set_roots(_folders(roots))
-        answer = await self._answer(context, call)
+            repositories.set_roots(_folders(roots))
+        result = await self._run_tool(context, call)
         capabilities = context.session.client_capabilities
-        if answer.out_of_reach and roots is None and capabilities and capabilities.roots:
+        if result.needs_roots and roots is None and capabilities and capabilities.roots:
             if context.protocol_version >= "2026-07-28":  # Servers no longer send requests.
                 return types.InputRequiredResult(input_requests={"roots": types.ListRootsRequest()})
             with suppress(MCPError, TimeoutError):
-                asking = context.session.send_request(
+                request = context.session.send_request(
                     types.ListRootsRequest(), types.ListRootsResult
                 )
-                reach.set_roots(_folders(await asyncio.wait_for(asking, _ROOTS_SECONDS)))
-                answer = await self._answer(context, call)
+                repositories.set_roots(_folders(await asyncio.wait_for(request, _ROOTS_SECONDS)))
+                result = await self._run_tool(context, call)
         return types.CallToolResult(
-            content=[types.TextContent(type="text", text=answer.text)], is_error=answer.is_error
+            content=[types.TextContent(type="text", text=result.text)], is_error=result.is_error
         )
 
-    async def _answer(self, context: Context, call: types.CallToolRequestParams) -> Answer:
-        begun = ToolCall(self._toolbox(context), call.name, call.arguments or {}, self._patience)
-        work = asyncio.get_running_loop().run_in_executor(self._threads, begun.run)
+    async def _run_tool(self, context: Context, call: types.CallToolRequestParams) -> ToolResult:
+        tool_call = ToolCall(
+            self._toolbox(context), call.name, call.arguments or {}, self._patience
+        )
+        work = asyncio.get_running_loop().run_in_executor(self._threads, tool_call.run)
         try:
             waited = 0.0
             while not (await asyncio.wait([work], timeout=PROGRESS_SECONDS))[0]:
                 waited += PROGRESS_SECONDS
-                await context.session.report_progress(waited, message=begun.progress)
+                await context.session.report_progress(waited, message=tool_call.progress)
         except BaseException:
             work.cancel()
-            begun.cancel()
+            tool_call.cancel()
             raise
         return work.result()
 
     async def _forget_roots(self, context: Context, _: object) -> None:
-        self._toolbox(context).session.reach.set_roots([])
+        self._toolbox(context).session.repositories.set_roots([])
 
 
-def _client(context: Context) -> str | None:
-    greeting = context.session.client_params
-    return one_line(greeting.client_info.name, 80) if greeting else None
+def _client_name(context: Context) -> str | None:
+    parameters = context.session.client_params
+    return one_line(parameters.client_info.name, 80) if parameters else None
 
 
 def _folders(result: types.ListRootsResult) -> list[Path]:

@@ -12,12 +12,12 @@ from typing import IO, cast
 import anyio
 from mcp.server.stdio import stdio_server
 
+from hutch.mcp.fast_path import FastPath
 from hutch.mcp.server import ToolServer
-from hutch.mcp.shortcut import Shortcut
-from hutch.util.threads import run_aside
+from hutch.util.threads import run_in_pool
 
 
-class _Lines(io.TextIOBase):
+class _MessageFile(io.TextIOBase):
     """The file that the SDK reads and writes, a whole message at a time."""
 
     def __init__(self, incoming: SimpleQueue[bytes], send: Callable[[bytes], object]) -> None:
@@ -32,7 +32,7 @@ class _Lines(io.TextIOBase):
 
 
 async def serve_stdio(server: ToolServer) -> None:
-    source, sink = _claim_standard_streams()
+    source, sink = _take_over_standard_streams()
     for_sdk: SimpleQueue[bytes] = SimpleQueue()
     writing = threading.Lock()
 
@@ -41,24 +41,24 @@ async def serve_stdio(server: ToolServer) -> None:
             sink.write(line)
             sink.flush()
 
-    shortcut = Shortcut(partial(server.begin, None), for_sdk.put, write)
+    fast_path = FastPath(partial(server.new_call, None), for_sdk.put, write)
 
     def read() -> None:
         try:
             for line in source:
-                shortcut.from_client(line)
+                fast_path.from_client(line)
         finally:
             for_sdk.put(b"")
-            shortcut.close()
+            fast_path.close()
 
-    run_aside(read)
-    file = anyio.wrap_file(cast(IO[str], _Lines(for_sdk, shortcut.from_sdk)))
+    run_in_pool(read)
+    file = anyio.wrap_file(cast(IO[str], _MessageFile(for_sdk, fast_path.from_sdk)))
     async with stdio_server(file, file) as (incoming, outgoing):
         options = server.protocol.create_initialization_options()
         await server.protocol.run(incoming, outgoing, options)
 
 
-def _claim_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
+def _take_over_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     """From here on, no child process can read the client's messages or print among ours."""
     source, sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     with open(os.devnull, "rb") as nothing:

@@ -1,6 +1,6 @@
 """The shell's own commands, which begin with a dot.
 
-They are the person's: none is in the registry, so no model and no module can call one.
+They are the user's alone: none is in the registry, so no model and no module can call one.
 """
 
 import json
@@ -8,13 +8,13 @@ from collections.abc import Callable
 from difflib import get_close_matches
 
 from hutch.errors import InvalidInput, NotFound
-from hutch.functions.lookup import fits
+from hutch.functions.lookup import is_callable_on
 from hutch.functions.rendering import as_data, preview
 from hutch.functions.scope import Layer
 from hutch.functions.types import object_type
 from hutch.sdk.environment import Environment
 from hutch.shell import help
-from hutch.shell.exporting import export
+from hutch.shell.export import export
 from hutch.shell.session import Session
 
 Command = Callable[[Session, object, list[str]], object]
@@ -35,13 +35,15 @@ def show_help(session: Session, piped: object, words: list[str]) -> str:
     kind = object_type(piped)
     functions = registry.functions()
     if words:
-        named = [each for each in functions if help.spelled(each.address) == help.spelled(words[0])]
-        named = [each for each in named if kind is None or fits(each, kind)]
+        named = [each for each in functions if help.dashed(each.address) == help.dashed(words[0])]
+        named = [each for each in named if kind is None or is_callable_on(each, kind)]
         named = named or [registry.find(words[0], piped if kind else None)]
-        return "\n\n\n".join(map(help.about, named))
+        return "\n\n\n".join(map(help.function_help, named))
     for problem in registry.problems():
         session.console.report(problem)
-    listing = help.listing(each for each in functions if fits(each, kind or "Environment"))
+    listing = help.listing(
+        each for each in functions if is_callable_on(each, kind or "Environment")
+    )
     if kind:
         return listing
     commands = help.columns(sorted(SUMMARIES.items()))
@@ -50,7 +52,7 @@ def show_help(session: Session, piped: object, words: list[str]) -> str:
 
 def use(session: Session, piped: object, words: list[str]) -> None:
     """Make an environment the current one: `.use ID`, or `$e | .use`."""
-    env = session.registry.project.get(words[0]) if words else piped
+    env = session.state.project.get(words[0]) if words else piped
     if not isinstance(env, Environment) or len(words) > 1:
         raise InvalidInput("`.use` needs one environment", hint="Write .use ID, or $e | .use.")
     session.use(env)
@@ -73,10 +75,10 @@ def as_json(session: Session, piped: object, words: list[str]) -> str:
 
 def model(session: Session, piped: object, words: list[str]) -> None:
     """Start a new conversation for `>`; with a name, on that model."""
-    session.forget(words[0] if words else None)
+    session.reset_conversation(words[0] if words else None)
 
 
-def leave(session: Session, piped: object, words: list[str]) -> None:
+def exit_shell(session: Session, piped: object, words: list[str]) -> None:
     """Leave the shell, with a status if one is given. Its environments stay."""
     if words and not (words[0].isascii() and words[0].isdigit() and len(words[0]) < 4):
         raise InvalidInput(f"{words[0]!r} is not an exit status")
@@ -91,7 +93,7 @@ COMMANDS: dict[str, Command] = {
     ".echo": echo,
     ".json": as_json,
     ".model": model,
-    ".exit": leave,
+    ".exit": exit_shell,
 }
 SUMMARIES = {name: (each.__doc__ or "").partition("\n")[0] for name, each in COMMANDS.items()} | {
     ".deps": "Look the next name up among the dependencies alone.",

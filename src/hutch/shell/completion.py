@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from hutch.errors import Error
 from hutch.functions.function import Function
-from hutch.functions.lookup import Address, fits
+from hutch.functions.lookup import Address, is_callable_on
 from hutch.functions.rendering import preview
 from hutch.functions.types import object_type
 from hutch.shell import help
@@ -14,7 +14,7 @@ from hutch.shell.commands import NAMESPACES, SUMMARIES
 from hutch.shell.session import Session
 from hutch.shell.syntax import NAME, Assignment, Pipeline, Substitution, Variable, parse
 
-# Stands at the cursor, so that the text parses and the word there can be found.
+# Inserted at the cursor, so that the text parses and the word there can be found.
 _CURSOR = "\0"
 
 Candidates = Iterator[tuple[str, str]]
@@ -33,18 +33,20 @@ def complete(session: Session, text: str) -> tuple[str, list[tuple[str, str]]]:
         found = _candidates(session, pipeline, typed)
     else:
         return "", []
-    fitting: dict[str, str] = {}
+    matching: dict[str, str] = {}
     with suppress(Error):
         for word, description in found:
-            if help.spelled(word).startswith(help.spelled(typed)):
-                fitting.setdefault(word, description)
-    return typed, sorted(fitting.items())
+            if help.dashed(word).startswith(help.dashed(typed)):
+                matching.setdefault(word, description)
+    return typed, sorted(matching.items())
 
 
 def _pipeline_at_end(session: Session, text: str) -> Pipeline | None:
     for closers in range(text.count("$(") + 1):
         with suppress(Error):
-            statements = parse(text + _CURSOR + ")" * closers, talking=session.talking).statements
+            statements = parse(
+                text + _CURSOR + ")" * closers, prompt_mode=session.prompt_mode
+            ).statements
             action = statements[-1].action if statements else None
             if isinstance(action, Assignment):
                 action = ((action.value,),) if closers else None
@@ -86,22 +88,24 @@ def _candidates(session: Session, pipeline: Pipeline, typed: str) -> Candidates:
 
 def _named(functions: list[Function], text: str, kind: str) -> Function | None:
     address = Address.parse(text)
-    return next((each for each in functions if address.names(each) and fits(each, kind)), None)
+    return next(
+        (each for each in functions if address.matches(each) and is_callable_on(each, kind)), None
+    )
 
 
 def _names(functions: list[Function], prefix: str, kind: str) -> Candidates:
     for each in functions:
-        if fits(each, kind) and Address.parse(prefix + each.name).names(each):
-            yield help.spelled(each.name if prefix else each.address), each.summary
+        if is_callable_on(each, kind) and Address.parse(prefix + each.name).matches(each):
+            yield help.dashed(each.name if prefix else each.address), each.summary
             if each.module and not prefix:
-                yield help.spelled(f"{each.module}.{each.name}"), each.summary
+                yield help.dashed(f"{each.module}.{each.name}"), each.summary
     if not prefix:
         yield from SUMMARIES.items()
 
 
 def _for_function(session: Session, function: Function, last: str | None, typed: str) -> Candidates:
     flags = {help.flag(each): each for each in function.parameters}
-    if last in flags and not flags[last].type.takes("bool"):
+    if last in flags and not flags[last].type.accepts("bool"):
         yield from ((str(each), "") for kind in flags[last].type.members for each in kind.choices)
     elif function.name == "get" and not typed.startswith("-"):
         yield from _environments(session)
@@ -113,7 +117,7 @@ def _for_function(session: Session, function: Function, last: str | None, typed:
 
 def _for_command(session: Session, name: str, functions: list[Function]) -> Candidates:
     if name == ".help":
-        yield from ((help.spelled(each.address), each.summary) for each in functions)
+        yield from ((help.dashed(each.address), each.summary) for each in functions)
     elif name == ".use":
         yield from _environments(session)
     elif name == ".export":
@@ -121,13 +125,13 @@ def _for_command(session: Session, name: str, functions: list[Function]) -> Cand
 
 
 def _environments(session: Session) -> Candidates:
-    return ((each.id, each.title) for each in session.registry.project.list())
+    return ((each.id, each.title) for each in session.state.project.list())
 
 
 def _paths(session: Session, typed: str) -> Candidates:
     folder, slash, _ = typed.rpartition("/")
-    if env := session.registry.env:
+    if env := session.state.env:
         for entry in env.list_files(folder + slash or "."):
-            # A name from the environment must not put the shell's syntax on the person's line.
+            # A name from the environment must not put the shell's syntax on the user's line.
             if all(letter.isalnum() or letter in "._-+@," for letter in entry.name):
                 yield folder + slash + entry.name + "/" * (entry.kind == "folder"), ""

@@ -1,14 +1,15 @@
-"""The person's terminal. Results go to standard output, all else to standard error."""
+"""The user's terminal. Results go to standard output, all else to standard error."""
 
 import codecs
 import sys
+import termios
 import threading
 
 import click
 
+from hutch.core.streams import Stream
 from hutch.core.text import printable
 from hutch.errors import Error
-from hutch.wire.messages.base import Stream
 
 
 class Console:
@@ -18,21 +19,21 @@ class Console:
         self._lock = threading.Lock()
         decoder = codecs.getincrementaldecoder("utf-8")
         self._decoders = {stream: decoder("replace") for stream in (Stream.DATA, Stream.STDERR)}
-        self._in_line = False
+        self._mid_line = False
 
     def stream(self, stream: Stream, data: bytes) -> None:
         file = sys.stderr if stream is Stream.STDERR else sys.stdout
         with self._lock:
             if data and file.isatty():
                 data = printable(self._decoders[stream].decode(data)).encode()
-                self._in_line = not data.endswith(b"\n")
+                self._mid_line = not data.endswith(b"\n")
             file.buffer.write(data)
             file.flush()
 
     def write(self, text: str) -> None:
         self.stream(Stream.DATA, text.encode(errors="replace"))
 
-    def aside(self, text: str) -> None:
+    def write_stderr(self, text: str) -> None:
         self.stream(Stream.STDERR, text.encode(errors="replace"))
 
     def show(self, text: str) -> None:
@@ -41,7 +42,7 @@ class Console:
         if text:
             self.write(text if text.endswith("\n") else text + "\n")
 
-    def tell(self, text: str) -> None:
+    def print_notice(self, text: str) -> None:
         self.end_line()
         if text:
             click.secho(printable(text).rstrip("\n"), err=True, dim=True)
@@ -52,17 +53,15 @@ class Console:
         click.echo(label + printable(f"{where}{error}"), err=True)
 
     def end_line(self) -> None:
-        if self._in_line:
-            self._in_line = False
+        if self._mid_line:
+            self._mid_line = False
             click.echo(err=not sys.stdout.isatty())
 
     @property
     def can_ask(self) -> bool:
         return sys.stdin.isatty() and sys.stdout.isatty()
 
-    def agrees(self, question: str) -> bool:
-        import termios
-
+    def confirm(self, question: str) -> bool:
         # What was typed ahead, or pasted, was not an answer to this question.
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
         try:

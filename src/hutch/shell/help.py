@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from hutch.functions.function import Function, Parameter
+from hutch.functions.function import Function
+from hutch.functions.types import Parameter
 
 LANGUAGE = """\
 e=$(create "Try the upgrade")      keep a value in a variable
@@ -19,26 +20,26 @@ _TITLES = {
 }
 
 
-def spelled(name: str) -> str:
+def dashed(name: str) -> str:
     """The shell writes dashes where Python has underscores, and reads both."""
     return name.replace("_", "-")
 
 
 def flag(parameter: Parameter) -> str:
-    return f"--{spelled(parameter.name)}"
+    return f"--{dashed(parameter.name)}"
 
 
 def usage(function: Function) -> str:
-    words = [spelled(function.address or function.name)]
+    words = [dashed(function.address or function.name)]
     words += [each.name.upper() for each in function.parameters if each.required]
     for each in function.parameters:
         if not each.required:
-            value = "" if each.type.takes("bool") else f" {each.name.upper()}"
+            value = "" if each.type.accepts("bool") else f" {each.name.upper()}"
             words.append(f"[{flag(each)}{value}]")
     return " ".join(words)
 
 
-def about(function: Function) -> str:
+def function_help(function: Function) -> str:
     rows = [
         (each.name.upper(), str(each.type))
         if each.required
@@ -46,15 +47,15 @@ def about(function: Function) -> str:
         for each in function.parameters
     ]
     source = f"the module {function.module}, " if function.module else ""
-    facts = f"Returns {function.description.returns}. From {source}the {function.layer} layer."
+    footer = f"Returns {function.description.returns}. From {source}the {function.layer} layer."
     head = f"{function.receiver} | " * bool(function.receiver) + usage(function)
-    return "\n\n".join(filter(None, (head, function.description.doc, columns(rows), facts)))
+    return "\n\n".join(filter(None, (head, function.description.doc, columns(rows), footer)))
 
 
 def listing(functions: Iterable[Function]) -> str:
     sections: dict[str, list[tuple[str, str]]] = {}
     for each in functions:
-        sections.setdefault(_TITLES[each.layer], []).append((spelled(each.address), each.summary))
+        sections.setdefault(_TITLES[each.layer], []).append((dashed(each.address), each.summary))
     return "\n\n".join(f"{title}:\n{columns(rows)}" for title, rows in sections.items())
 
 

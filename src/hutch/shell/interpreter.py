@@ -6,36 +6,38 @@ from dataclasses import dataclass, replace
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from hutch.core.streams import Stream
 from hutch.errors import Error, InvalidInput, NotFound
 from hutch.functions.function import Function
-from hutch.functions.rendering import as_text, ending
+from hutch.functions.invocation import Invocation
+from hutch.functions.rendering import as_text, status_text
 from hutch.functions.types import object_type
+from hutch.sdk.commands import Result
 from hutch.sdk.environment import Environment
-from hutch.sdk.environment.commands import Result
 from hutch.shell import help
-from hutch.shell.arguments import Arguments, WantsHelp
+from hutch.shell.arguments import ArgumentParser, HelpRequested
 from hutch.shell.commands import COMMANDS, NAMESPACES, run_command
 from hutch.shell.session import Session
 from hutch.shell.syntax import Assignment, Pipeline, Prompt, Stage, Statement, parse
-from hutch.shell.words import Words
-from hutch.util.cancellation import Control
-from hutch.wire.messages.base import Stream
+from hutch.shell.words import WordExpander
 
 
 @dataclass(frozen=True)
-class Flow:
+class PipeValue:
     """What a pipe carries."""
 
     value: object = None
     env: Environment | None = None
-    """The last environment that went by, for a function that is given plain data."""
+    """The last environment in the pipe, for a function that is given plain data."""
     prefix: str = ""
     """Where the next name is looked up, after `.deps`, `.stdlib` or a module's name."""
-    shown: bool = False
-    """Its output has been streamed."""
+    streamed: bool = False
+    """Whether its output has been shown already."""
 
-    def carrying(self, value: object, *, shown: bool = False) -> "Flow":
-        return Flow(value, value if isinstance(value, Environment) else self.env, shown=shown)
+    def with_value(self, value: object, *, streamed: bool = False) -> "PipeValue":
+        return PipeValue(
+            value, value if isinstance(value, Environment) else self.env, streamed=streamed
+        )
 
 
 class Interpreter:
@@ -43,26 +45,26 @@ class Interpreter:
         self._session = session
         self._registry = session.registry
         self._console = session.console
-        self._words = Words(session.variables, lambda stages: self._pipeline(stages).value)
+        self._words = WordExpander(session.variables, lambda stages: self._pipeline(stages).value)
 
     def run(self, text: str) -> int:
         """Stops at the first failure that no `||` deals with, and returns its status."""
-        script = parse(text, talking=self._session.talking)
-        self._session.talking = script.talking
+        script = parse(text, prompt_mode=self._session.prompt_mode)
+        self._session.prompt_mode = script.prompt_mode
         status = 0
         for statement in script.statements:
             if status and not statement.after:
                 break
             if statement.after != ("&&" if status else "||"):
                 where = f"line {statement.line}: " if "\n" in text.strip() else ""
-                status = self._attempt(statement, where)
+                status = self._run_statement(statement, where)
         return status
 
-    def _attempt(self, statement: Statement, where: str) -> int:
+    def _run_statement(self, statement: Statement, where: str) -> int:
         try:
             match statement.action:
                 case Prompt(text):
-                    self._session.talk(text)
+                    self._session.send_prompt(text)
                 case Assignment(name, word):
                     self._session.variables[name] = self._words.value(word)
                 case tuple(stages):
@@ -77,13 +79,13 @@ class Interpreter:
             return 1
         return 0
 
-    def _show(self, flow: Flow) -> int:
-        value = flow.value
+    def _show(self, piped: PipeValue) -> int:
+        value = piped.value
         if isinstance(value, Result):
-            if not flow.shown:
+            if not piped.streamed:
                 self._console.write(value.stdout)
-                self._console.aside(value.stderr)
-            self._console.tell(ending(value))
+                self._console.write_stderr(value.stderr)
+            self._console.print_notice(status_text(value))
             return value.exit_code
         if isinstance(value, bytes):
             self._console.stream(Stream.DATA, value)
@@ -91,60 +93,60 @@ class Interpreter:
             self._console.show(as_text(value))
         return 0
 
-    def _pipeline(self, stages: Pipeline, *, live: bool = False) -> Flow:
-        flow = Flow()
+    def _pipeline(self, stages: Pipeline, *, live: bool = False) -> PipeValue:
+        piped = PipeValue()
         for number, stage in enumerate(stages):
-            if number and flow.value is None and not flow.prefix:
+            if number and piped.value is None and not piped.prefix:
                 raise InvalidInput(
                     f"`{stages[number - 1][0].bare or '$...'}` gives nothing to pipe"
                 )
-            flow = self._stage(stage, flow, live=live and number == len(stages) - 1)
-        return Flow(self._contents(flow.prefix)) if flow.prefix else flow
+            piped = self._stage(stage, piped, live=live and number == len(stages) - 1)
+        return PipeValue(self._listing(piped.prefix)) if piped.prefix else piped
 
-    def _stage(self, stage: Stage, flow: Flow, *, live: bool) -> Flow:
+    def _stage(self, stage: Stage, piped: PipeValue, *, live: bool) -> PipeValue:
         name, rest = stage[0].bare, stage[1:]
         if name is None:
-            if rest or flow.value is not None or flow.prefix:
+            if rest or piped.value is not None or piped.prefix:
                 raise InvalidInput(
                     "a value stands where a function's name belongs",
                     hint="Pipe a value into a function: $e | run ls.",
                 )
-            return flow.carrying(self._words.value(stage[0]))
+            return piped.with_value(self._words.value(stage[0]))
         if name.startswith(".") and name not in NAMESPACES:
             texts = [self._words.text(word) for word in rest]
-            return flow.carrying(run_command(self._session, name, flow.value, texts))
-        if not rest and not flow.prefix and (field := _field(flow.value, name)):
-            return flow.carrying(field[0])
-        if function := self._find(name, flow):
-            return self._call(function, rest, flow, live=live)
-        flow = replace(flow, prefix=f"{flow.prefix}{name.removeprefix('.')}.")
-        return self._stage(rest, flow, live=live) if rest else flow
+            return piped.with_value(run_command(self._session, name, piped.value, texts))
+        if not rest and not piped.prefix and (field := _field(piped.value, name)):
+            return piped.with_value(field[0])
+        if function := self._find(name, piped):
+            return self._call(function, rest, piped, live=live)
+        piped = replace(piped, prefix=f"{piped.prefix}{name.removeprefix('.')}.")
+        return self._stage(rest, piped, live=live) if rest else piped
 
-    def _find(self, name: str, flow: Flow) -> Function | None:
+    def _find(self, name: str, piped: PipeValue) -> Function | None:
         """None if it names a layer or a module."""
         if name in NAMESPACES:
             self._session.scope.require(NAMESPACES[name], f"`{name}`")
             return None
-        subject = flow.value if object_type(flow.value) else None
+        subject = piped.value if object_type(piped.value) else None
         try:
-            return self._registry.find(flow.prefix + name, subject)
+            return self._registry.find(piped.prefix + name, subject)
         except NotFound as error:
-            if self._registry.within(f"{flow.prefix}{name}."):
+            if self._registry.functions_under(f"{piped.prefix}{name}."):
                 return None
-            error.hint = "\n".join(filter(None, (error.hint, _advice(name, flow.value))))
+            error.hint = "\n".join(filter(None, (error.hint, _not_found_hint(name, piped.value))))
             raise
 
-    def _call(self, function: Function, words: Stage, flow: Flow, *, live: bool) -> Flow:
-        arguments = Arguments(
-            function, self._words, lambda: flow.env or self._registry.environment()
+    def _call(self, function: Function, words: Stage, piped: PipeValue, *, live: bool) -> PipeValue:
+        arguments = ArgumentParser(
+            function, self._words, lambda: piped.env or self._session.state.environment()
         )
-        subject = flow.value if object_type(flow.value) else flow.env
-        if flow.value is not None and not object_type(flow.value):
-            arguments.pipe(flow.value)
+        subject = piped.value if object_type(piped.value) else piped.env
+        if piped.value is not None and not object_type(piped.value):
+            arguments.pipe(piped.value)
         try:
             given = arguments.read(words)
-        except WantsHelp:
-            return Flow(help.about(function))
+        except HelpRequested:
+            return PipeValue(help.function_help(function))
         streamed = False
 
         def stream(kind: Stream, data: bytes) -> None:
@@ -153,19 +155,23 @@ class Interpreter:
             self._console.stream(kind, data)
 
         live = live and function.description.returns.label == "Result"
-        control = Control(stream if live else None, self._console.aside, self._session.listener)
-        value = self._registry.call(function, given, on=subject, control=control)
+        invocation = Invocation(
+            on_output=stream if live else None, on_print=self._console.write_stderr
+        )
+        value = self._registry.call(function, given, on=subject, invocation=invocation)
         if isinstance(value, Environment) and not function.receiver:
-            self._session.notice(value)
-        return flow.carrying(value, shown=streamed)
+            self._session.use_unless_pinned(value)
+        return piped.with_value(value, streamed=streamed)
 
-    def _contents(self, prefix: str) -> str:
+    def _listing(self, prefix: str) -> str:
         for problem in self._registry.problems():
             self._console.report(problem)
-        return help.listing(self._registry.within(prefix)) or "There are no functions here."
+        return (
+            help.listing(self._registry.functions_under(prefix)) or "There are no functions here."
+        )
 
 
-def _advice(name: str, piped: object) -> str:
+def _not_found_hint(name: str, piped: object) -> str:
     """For a name that no function has."""
     if f".{name}" in COMMANDS:
         return f"The shell's own command is .{name}."
@@ -187,5 +193,5 @@ def _field(value: object, name: str) -> tuple[object] | None:
     if isinstance(value, list) and value:
         found = [_field(item, name) for item in value]
         return ([each[0] for each in found if each],) if all(found) else None
-    fields = {help.spelled(str(key)): item for key, item in _fields(value).items()}
-    return (fields[help.spelled(name)],) if help.spelled(name) in fields else None
+    fields = {help.dashed(str(key)): item for key, item in _fields(value).items()}
+    return (fields[help.dashed(name)],) if help.dashed(name) in fields else None

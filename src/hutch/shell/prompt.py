@@ -11,6 +11,7 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.search import accept_search
 
 from hutch.core.text import one_line
 from hutch.errors import Error
@@ -31,7 +32,7 @@ def interact(session: Session) -> None:
         prompt_continuation="… ",
         multiline=True,
     )
-    console.tell("Type .help for help, > to talk to the model, and Ctrl-D to leave.")
+    console.print_notice("Type .help for help, > to talk to the model, and Ctrl-D to leave.")
     while True:
         try:
             text = reader.prompt(_prompt(session))
@@ -42,21 +43,21 @@ def interact(session: Session) -> None:
         try:
             interpreter.run(text)
         except KeyboardInterrupt:
-            console.tell("\nInterrupted.")
+            console.print_notice("\nInterrupted.")
         except Error as error:
             console.report(error)
         console.end_line()
 
 
 def _prompt(session: Session) -> StyleAndTextTuples:
-    env = session.registry.env
-    mark = ("ansimagenta bold", " > ") if session.talking else ("ansigreen bold", " $ ")
+    env = session.state.env
+    mark = ("ansimagenta bold", " > ") if session.prompt_mode else ("ansigreen bold", " $ ")
     return [("ansicyan", one_line(env.id) if env else "hutch"), mark]
 
 
 def _history(session: Session) -> History:
-    project = session.registry.project
-    file = project.home / "shell" / f"{project.repository.id}.history"
+    project = session.state.project
+    file = project.home / "shell" / f"{project.id}.history"
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         os.close(os.open(file, os.O_CREAT | os.O_WRONLY, 0o600))
@@ -72,13 +73,11 @@ def _keys(session: Session) -> KeyBindings:
     def run_if_finished(event: KeyPressEvent) -> None:
         buffer = event.current_buffer
         if event.app.layout.is_searching:
-            from prompt_toolkit.search import accept_search
-
             accept_search()
             return
-        with suppress(Error):  # Any other fault is reported when the line is run.
+        with suppress(Error):  # Any other error is reported when the line is run.
             try:
-                parse(buffer.text, talking=session.talking)
+                parse(buffer.text, prompt_mode=session.prompt_mode)
             except Unfinished:
                 buffer.insert_text("\n")
                 return

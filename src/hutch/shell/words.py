@@ -1,4 +1,4 @@
-"""What a word stands for."""
+"""Expanding the variables and substitutions in a word."""
 
 import shlex
 from collections.abc import Callable, Mapping
@@ -9,7 +9,7 @@ from hutch.functions.rendering import as_text
 from hutch.shell.syntax import Part, Pipeline, Substitution, Text, Variable, Word
 
 
-class Words:
+class WordExpander:
     def __init__(self, variables: Mapping[str, object], run: Callable[[Pipeline], object]) -> None:
         self._variables = variables
         self._run = run
@@ -31,13 +31,13 @@ class Words:
         for part in word.parts:
             if isinstance(part, Text) and not part.quoted:
                 pieces.append(part.text)
-            elif isinstance(part, Variable) and self._is_the_containers(part):
+            elif isinstance(part, Variable) and self._is_container_variable(part):
                 pieces.append(f'"{part.written}"')
             elif text := self._inline(part):
                 pieces.append(shlex.quote(text))
         return "".join(pieces) or "''"
 
-    def _is_the_containers(self, part: Variable) -> bool:
+    def _is_container_variable(self, part: Variable) -> bool:
         return part.name not in self._variables and (part.quoted or part.name.isupper())
 
     def _inline(self, part: Part) -> str:

@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Annotated, Literal
 
 from hutch.core.config import Service
 from hutch.core.environments import ProcessInfo
 from hutch.core.output import HeadAndTail
+from hutch.core.records import EndedBy
+from hutch.core.streams import Stream
 from hutch.core.text import one_line
 from hutch.errors import InvalidInput
-from hutch.sdk.environment.commands import KEPT_OUTPUT, Result
+from hutch.sdk.commands import KEPT_OUTPUT, Result
 from hutch.tools.definition import Port, about, tool
 from hutch.tools.descriptions import (
     as_json,
@@ -20,22 +23,21 @@ from hutch.tools.descriptions import (
     with_notes,
 )
 from hutch.tools.session import ToolContext
-from hutch.wire.messages.base import Stream
 
-_KEPT_LOGS = 4 << 20
-_LONGEST_WAIT = 600.0
-_ENDINGS = {
-    "timeout": "The command timed out",
-    "cancel": "The command was cancelled",
-    "memory": "The command ran out of memory",
-    "disk": "The command filled the environment's disk quota",
-    "budget": "The command was stopped because a budget is spent",
+_MAX_LOG_BYTES = 4 << 20
+_MAX_WAIT_SECONDS = 600.0
+_END_REASONS: dict[str, str] = {
+    EndedBy.TIMEOUT: "The command timed out",
+    EndedBy.CANCEL: "The command was cancelled",
+    EndedBy.MEMORY: "The command ran out of memory",
+    EndedBy.DISK: "The command filled the environment's disk quota",
+    EndedBy.BUDGET: "The command was stopped because a budget is spent",
 }
 
 
 @tool("run_cmd")
 def run_cmd(
-    use: ToolContext,
+    context: ToolContext,
     command: Annotated[str, about("A script. Empty runs the image's default command.")] = "",
     shell: Annotated[str, about("What runs the script. Default: sh.")] = "sh",
     background: Annotated[bool, about("Keep it running: for servers and watchers.")] = False,
@@ -53,62 +55,64 @@ def run_cmd(
     """
     shell = shell or "sh"
     if background:
-        process = use.env.start(
+        process = context.env.start(
             command,
             ports=ports,
             timeout=timeout or None,
             shell=shell,
             use_entrypoint=use_entrypoint,
-            explanation=use.explanation,
+            explanation=context.explanation,
         )
         return (
             f"Started in the background as {process.name}. "
-            f"Endpoints are {as_json(endpoints(use.env, 'localhost', ports))}\n"
+            f"Endpoints are {as_json(endpoints(context.env, 'localhost', ports))}\n"
             "Use environment_internal yourself, and give host_external to the user. "
             "environment_processes reads its output or stops it."
         )
 
     sizes: Counter[Stream] = Counter()
 
-    def show(stream: Stream, data: bytes) -> None:
+    def on_output(stream: Stream, data: bytes) -> None:
         sizes[stream] += len(data)
         if line := data[-200:].rstrip().rpartition(b"\n")[2]:
-            use.invocation.progress(line.decode(errors="replace"))
+            context.invocation.report_progress(line.decode(errors="replace"))
 
-    result = use.env.run(
-        command,
-        timeout=timeout or None,
-        shell=shell,
-        use_entrypoint=use_entrypoint,
-        explanation=use.explanation,
-        patience=use.invocation.patience,
-        on_output=show,
-        on_start=lambda call: use.invocation.on_cancel(call.cancel),
-    )
+    with ExitStack() as stack:
+        result = context.env.run(
+            command,
+            timeout=timeout or None,
+            shell=shell,
+            use_entrypoint=use_entrypoint,
+            explanation=context.explanation,
+            patience=context.invocation.patience,
+            on_output=on_output,
+            on_start=lambda call: stack.enter_context(context.invocation.on_cancel(call.cancel)),
+        )
     output = [result.stdout, result.stderr and f"stderr: {result.stderr}"]
     printed = "\n".join(part.removesuffix("\n") for part in output if part)
-    footer = with_notes(_outcome(use, result), result.step)
+    footer = with_notes(_outcome(context, result), result.step)
     if dropped := sum(max(0, size - KEPT_OUTPUT) for size in sizes.values()):
         footer += f"\nNote: {dropped:,} bytes of output were dropped, and cannot be paged."
     return f"{printed}\n\n{footer}" if printed else footer
 
 
-def _outcome(use: ToolContext, result: Result) -> str:
+def _outcome(context: ToolContext, result: Result) -> str:
     if result.process:
         return (
             f"The command is still running, now in the background as {result.process}. To pick it "
             f'up, call environment_processes with action="wait" and name="{result.process}".'
         )
-    kept = f"Step {result.step.step}: changes in {use.seat.workdir} are on {branch(use.env)}."
+    workdir = context.opened.workdir
+    recorded = f"Step {result.step.step}: changes in {workdir} are on {branch(context.env)}."
     if not result.exit_code and not result.step.ended_by:
-        return kept
-    ending = _ENDINGS.get(result.step.ended_by or "", "The command failed")
-    return f"{ending}: exit code {result.exit_code}\n{kept}"
+        return recorded
+    reason = _END_REASONS.get(result.step.ended_by or "", "The command failed")
+    return f"{reason}: exit code {result.exit_code}\n{recorded}"
 
 
 @tool("processes")
 def processes(
-    use: ToolContext,
+    context: ToolContext,
     action: Annotated[
         Literal["list", "logs", "wait", "stop"],
         about("Default: list. wait gives the output once the process ends or time is up."),
@@ -117,23 +121,25 @@ def processes(
     seconds: Annotated[float, about("The longest that wait takes.", ge=0)] = 0,
 ) -> str:
     """Look after background commands and services."""
-    env = use.env
+    env = context.env
     if action == "list":
-        return "\n".join(map(_state, env.processes())) or "Nothing has run in the background."
+        return "\n".join(map(_status_line, env.processes())) or "Nothing has run in the background."
     if not name:
         raise InvalidInput(f"{action} needs a process's name", hint='action="list" shows them.')
-    output = HeadAndTail(_KEPT_LOGS)
+    output = HeadAndTail(_MAX_LOG_BYTES)
     if action == "stop":
-        env.stop(name, explanation=use.explanation)
+        env.stop(name, explanation=context.explanation)
     else:
-        longest = min(seconds or _LONGEST_WAIT, use.invocation.patience or _LONGEST_WAIT)
+        longest = min(
+            seconds or _MAX_WAIT_SECONDS, context.invocation.patience or _MAX_WAIT_SECONDS
+        )
         for chunk in env.stream_logs(name, follow=action == "wait", seconds=longest):
             output.write(chunk)
-    states = [_state(process) for process in env.processes() if process.name == name]
+    states = [_status_line(process) for process in env.processes() if process.name == name]
     return "\n\n".join(filter(None, [output.text().removesuffix("\n"), *states]))
 
 
-def _state(process: ProcessInfo) -> str:
+def _status_line(process: ProcessInfo) -> str:
     status: str = process.status
     if process.status == "exited":
         status += f" with exit code {process.exit_code}"
@@ -144,7 +150,7 @@ def _state(process: ProcessInfo) -> str:
 
 @tool("add_service")
 def add_service(
-    use: ToolContext,
+    context: ToolContext,
     name: Annotated[str, about("Its host name inside the environment.")],
     image: Annotated[str, about("An image reference, such as postgres:17.")],
     command: Annotated[str, about("Default: the image's command.")] = "",
@@ -155,21 +161,21 @@ def add_service(
     service = Service(
         image=image, command=command or None, ports=tuple(ports), env=read_variables(envs)
     )
-    use.env.add_service(
+    context.env.add_service(
         name,
         image,
         command=service.command,
         ports=ports,
         env=service.env,
-        explanation=use.explanation,
+        explanation=context.explanation,
     )
-    started = as_json(describe_service(use.env, name, service))
+    started = as_json(describe_service(context.env, name, service))
     return f"Service added and started successfully: {started}"
 
 
 @tool("more", subject="session", read_only=True)
 def more(
-    use: ToolContext, output: int, offset: Annotated[int, about("In bytes.", ge=0)] = 0
+    context: ToolContext, output: int, offset: Annotated[int, about("In bytes.", ge=0)] = 0
 ) -> str:
     """Read the part of a long result that was left out. The gap names both arguments."""
-    return use.session.pages.read(output, offset)
+    return context.session.pager.read(output, offset)

@@ -1,9 +1,7 @@
 """Tools that make, choose and rebuild environments."""
 
 from contextlib import suppress
-from typing import Annotated, Any
-
-from msgspec import Struct
+from typing import Annotated, Any, TypedDict
 
 from hutch.core.text import counted
 from hutch.errors import AlreadyExists, NotFound
@@ -15,31 +13,31 @@ from hutch.tools.descriptions import (
     read_variables,
     with_notes,
 )
-from hutch.tools.pages import PAGE
+from hutch.tools.pages import PAGE_BYTES
 from hutch.tools.session import ToolContext
 
-_MOST_NAMED = 50
+_MAX_LISTED_FILES = 50
 
 
-class Settings(Struct):
-    base_image: Annotated[str | None, about("An image reference, such as python:3.13.")] = None
+class Settings(TypedDict, total=False):
+    base_image: Annotated[str | None, about("An image reference, such as python:3.13.")]
     setup_commands: Annotated[
         list[str] | None, about("Run on the image before the source arrives.")
-    ] = None
-    envs: Annotated[list[str] | None, about("Variables, each NAME=VALUE.")] = None
+    ]
+    envs: Annotated[list[str] | None, about("Variables, each NAME=VALUE.")]
 
 
 @tool("open", read_only=True)
-def open_(use: ToolContext) -> str:
+def open_(context: ToolContext) -> str:
     """Go on in an environment that exists. Returns its config and the project's instructions."""
-    introduction = introduce(use.env)
-    use.session.enter(use.seat)
-    return introduction
+    description = introduce(context.env)
+    context.session.switch_to(context.opened)
+    return description
 
 
 @tool("create", subject="project")
 def create(
-    use: ToolContext,
+    context: ToolContext,
     title: Annotated[str, about("A short description of the work.")],
     from_git_ref: Annotated[str, about("The commit to start from. Default: HEAD.")] = "HEAD",
     dirty: Annotated[bool, about("Bring the user's uncommitted work along.")] = False,
@@ -50,7 +48,7 @@ def create(
     """Create an environment: a container and a git branch of your own. Do this first, once for
     each task. Returns its id, its config and the project's instructions, which you must follow.
     """
-    project, session = use.project, use.session
+    project, session = context.project, context.session
     if session.current and not allow_replace:
         raise AlreadyExists(
             f"you are working in {session.current.env.id} already",
@@ -61,97 +59,105 @@ def create(
         from_ref=from_git_ref or "HEAD",
         dirty=dirty,
         runner=session.runner,
-        explanation=use.explanation,
+        explanation=context.explanation,
     )
-    session.enter(session.admit(env))
-    introduction = introduce(env, with_services=True)
-    left_out = [] if dirty else project.repository.uncommitted()
-    if not left_out:
-        return introduction
-    if len(left_out) > _MOST_NAMED:
-        left_out[_MOST_NAMED:] = [f"... and {counted(len(left_out) - _MOST_NAMED, 'other')}"]
+    session.switch_to(session.open(env))
+    description = introduce(env, with_services=True)
+    uncommitted = [] if dirty else project.repository.uncommitted()
+    if not uncommitted:
+        return description
+    if len(uncommitted) > _MAX_LISTED_FILES:
+        uncommitted[_MAX_LISTED_FILES:] = [
+            f"... and {counted(len(uncommitted) - _MAX_LISTED_FILES, 'other')}"
+        ]
     warning = (
         "CRITICAL: The repository has uncommitted changes that are NOT in this environment. "
         "Tell the user. To include them, create an environment with dirty=true."
     )
-    return "\n".join([introduction, "", warning, *left_out])
+    return "\n".join([description, "", warning, *uncommitted])
 
 
 @tool("update_metadata")
 def update_metadata(
-    use: ToolContext, title: Annotated[str, about("The new title. Empty keeps the old one.")] = ""
+    context: ToolContext,
+    title: Annotated[str, about("The new title. Empty keeps the old one.")] = "",
 ) -> str:
     """Change the environment's title."""
-    details = use.env.retitle(title) if title else use.env.inspect()
+    details = context.env.retitle(title) if title else context.env.inspect()
     return f"Environment metadata updated successfully.\n{as_json(describe(details))}"
 
 
 @tool("config")
 def config(
-    use: ToolContext, config: Annotated[Settings, about("Each key given replaces its whole value.")]
+    context: ToolContext,
+    config: Annotated[Settings, about("Each key given replaces its whole value.")],
 ) -> str:
     """Rebuild the environment with another image, set-up or variables. The workspace is kept;
     what commands installed outside it is not.
     """
-    step = use.env.configure(
-        image=config.base_image or None,
-        setup=config.setup_commands,
-        env=None if config.envs is None else read_variables(config.envs),
-        explanation=use.explanation,
+    variables = config.get("envs")
+    step = context.env.configure(
+        image=config.get("base_image") or None,
+        setup=config.get("setup_commands"),
+        env=None if variables is None else read_variables(variables),
+        explanation=context.explanation,
     )
     report = (
         "SUCCESS: The environment is rebuilt. The workspace is kept; changes outside it are gone.\n"
         "IMPORTANT: This config belongs to this environment alone.\n"
-        f"Tell the user that `hutch config import {use.env.id}` keeps it for the project."
+        f"Tell the user that `hutch config import {context.env.id}` keeps it for the project."
     )
-    return f"{with_notes(report, step)}\n\n{introduce(use.env, with_services=True)}"
+    return f"{with_notes(report, step)}\n\n{introduce(context.env, with_services=True)}"
 
 
 @tool("list", subject="project", read_only=True)
 def list_(
-    use: ToolContext, offset: Annotated[int, about("How many to skip. Default: 0.", ge=0)] = 0
+    context: ToolContext, offset: Annotated[int, about("How many to skip. Default: 0.", ge=0)] = 0
 ) -> str:
     """List the repository's environments, most recently updated first."""
     shown: list[dict[str, Any]] = []
-    remark = "Stay in your own environment unless the user asks you to switch."
-    for number, env in enumerate(list(use.project.environments())[offset:], offset):
+    note = "Stay in your own environment unless the user asks you to switch."
+    for number, env in enumerate(list(context.project.environments())[offset:], offset):
         with suppress(NotFound):  # Deleted meanwhile.
             entry = describe(env.inspect())
-            if shown and len(as_json([*shown, entry]).encode()) > PAGE:
-                remark += f" There are more: call again with offset={number}."
+            if shown and len(as_json([*shown, entry]).encode()) > PAGE_BYTES:
+                note += f" There are more: call again with offset={number}."
                 break
             shown.append(entry)
-    return f"{as_json(shown)}\n\n{remark}"
+    return f"{as_json(shown)}\n\n{note}"
 
 
 @tool("checkpoint")
 def checkpoint(
-    use: ToolContext, destination: Annotated[str, about("An image reference: REGISTRY/NAME:TAG.")]
+    context: ToolContext,
+    destination: Annotated[str, about("An image reference: REGISTRY/NAME:TAG.")],
 ) -> str:
     """Push the environment's whole file system to a registry, as a container image."""
-    return f'Checkpoint pushed to "{use.env.checkpoint(destination)}". Use it by that full name.'
+    return (
+        f'Checkpoint pushed to "{context.env.checkpoint(destination)}". Use it by that full name.'
+    )
 
 
 @tool("fork")
 def fork(
-    use: ToolContext,
+    context: ToolContext,
     step: Annotated[int | None, about("Copy the state after this step. Default: now.")] = None,
     title: Annotated[str, about("The copy's title.")] = "",
 ) -> str:
     """Copy the environment at once, with its packages and its services' data, to try something
     else. Returns the copy; you stay where you are.
     """
-    copy = use.env.fork(step, title=title or None, explanation=use.explanation)
-    use.session.admit(copy)
+    copy = context.env.fork(step, title=title or None, explanation=context.explanation)
+    context.session.open(copy)
     return introduce(copy, with_services=True)
 
 
 @tool("rewind")
 def rewind(
-    use: ToolContext, step: Annotated[int, about("A step's number. 0 is the creation.")]
+    context: ToolContext, step: Annotated[int, about("A step's number. 0 is the creation.")]
 ) -> str:
     """Put the whole file system, and the services' data, back as it was after a step. Background
     commands stop.
     """
-    done = use.env.rewind(step, explanation=use.explanation)
+    done = context.env.rewind(step, explanation=context.explanation)
     return with_notes(f"Rewound to step {step}. To undo this, rewind to {done.step - 1}.", done)

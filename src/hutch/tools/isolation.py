@@ -1,6 +1,6 @@
 """A project in which only one connection's environments exist.
 
-The bound sits here, below both the tools and the registry, so that no function gets around it.
+The limit is enforced here, below both the tools and the registry, so that no function avoids it.
 """
 
 import builtins
@@ -14,40 +14,37 @@ from hutch.sdk.environment import Environment
 from hutch.sdk.project import Project
 
 
-class OwnProject(Project):
+class IsolatedProject(Project):
     @cached_property
-    def own(self) -> set[str]:
+    def allowed(self) -> set[str]:
         return set()
 
-    def give(self, name: str) -> None:
-        self.own.add(pick_name(name, [summary.id for summary in super().list()]))
+    def allow(self, name: str) -> None:
+        self.allowed.add(pick_name(name, [summary.id for summary in super().list()]))
 
     def list(self) -> builtins.list[Summary]:
-        return [summary for summary in super().list() if summary.id in self.own]
-
-    def ids_in_use(self) -> tuple[str, ...]:
-        return tuple(summary.id for summary in super().list())
+        return [summary for summary in super().list() if summary.id in self.allowed]
 
     def create(self, *arguments: Any, **options: Any) -> Environment:
-        made = super().create(*arguments, **options)
-        self.own.add(made.id)
-        return _OwnEnvironment(self, made.id, made.runner)
+        created = super().create(*arguments, **options)
+        self.allowed.add(created.id)
+        return _IsolatedEnvironment(self, created.id, created.runner)
 
     def get(self, name: str) -> Environment:
         try:
-            found = super().get(pick_name(name, self.own))
+            found = super().get(pick_name(name, self.allowed))
         except NotFound:
             raise Refused(
                 f"this connection has no environment {name!r}",
                 hint="It reaches only those that it made, or that the user gave it with --env.",
             ) from None
-        return _OwnEnvironment(self, found.id, found.runner)
+        return _IsolatedEnvironment(self, found.id, found.runner)
 
 
-class _OwnEnvironment(Environment):
-    project: OwnProject
+class _IsolatedEnvironment(Environment):
+    project: IsolatedProject
 
     def fork(self, *arguments: Any, **options: Any) -> Self:
-        made = super().fork(*arguments, **options)
-        self.project.own.add(made.id)
-        return made
+        created = super().fork(*arguments, **options)
+        self.project.allowed.add(created.id)
+        return created

@@ -2,18 +2,22 @@
 
 import contextvars
 import itertools
-import threading
 from concurrent.futures import Future, wait
-from typing import Any
+from typing import Any, NamedTuple
 
-from hutch.functions.registry import Control, Registry
-from hutch.tools.invocation import Invocation
+from hutch.functions.for_models import call_json
+from hutch.functions.invocation import Invocation
+from hutch.functions.registry import Registry
+from hutch.util.threads import start_thread
 
-_Running = tuple[Future[str], Control]
+
+class _Running(NamedTuple):
+    result: Future[str]
+    invocation: Invocation
 
 
 class PendingCalls:
-    """A call goes on after the client's patience, under a name that picks it up again."""
+    """A call that outlasts the client's patience keeps running, under a name to wait for it by."""
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
@@ -21,31 +25,36 @@ class PendingCalls:
         self._numbers = itertools.count(1)
 
     def call(self, name: str, arguments: dict[str, Any], invocation: Invocation) -> str:
-        kept = self._calls.pop(name, None)
-        answer, control = kept or self._start(name, arguments, invocation)
-        invocation.on_cancel(control.cancel)
-        if wait([answer], invocation.patience).done:
-            return answer.result()
-        name = name if kept else f"{name}#{next(self._numbers)}"
-        self._calls[name] = answer, control
+        resumed = self._calls.pop(name, None)
+        running = resumed or self._start(name, arguments)
+        try:
+            with invocation.on_cancel(running.invocation.cancel):
+                is_done = bool(wait([running.result], invocation.patience).done)
+        except KeyboardInterrupt:
+            running.invocation.cancel()
+            raise
+        if is_done:
+            return running.result.result()
+        name = name if resumed else f"{name}#{next(self._numbers)}"
+        self._calls[name] = running
         return (
             "The function is still running. "
             f'To wait for its result, call environment_call with name="{name}".'
         )
 
     def close(self) -> None:
-        for _, control in list(self._calls.values()):
-            control.cancel()
+        for running in list(self._calls.values()):
+            running.invocation.cancel()
 
-    def _start(self, name: str, arguments: dict[str, Any], invocation: Invocation) -> _Running:
-        answer: Future[str] = Future()
-        control = Control(on_print=invocation.progress)
+    def _start(self, name: str, arguments: dict[str, Any]) -> _Running:
+        result: Future[str] = Future()
+        invocation = Invocation()
 
-        def work() -> None:
+        def run() -> None:
             try:
-                answer.set_result(self._registry.call_json(name, arguments, control))
+                result.set_result(call_json(self._registry, name, arguments, invocation))
             except BaseException as error:
-                answer.set_exception(error)
+                result.set_exception(error)
 
-        threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
-        return answer, control
+        start_thread(contextvars.copy_context().run, run)
+        return _Running(result, invocation)

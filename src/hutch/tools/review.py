@@ -9,23 +9,23 @@ from hutch.tools.descriptions import as_json
 from hutch.tools.session import ToolContext
 
 
-@tool("log", subject="visit", read_only=True)
+@tool("log", subject="review", read_only=True)
 def log(
-    use: ToolContext, patch: Annotated[bool, about("Show each step's diff too.")] = False
+    context: ToolContext, patch: Annotated[bool, about("Show each step's diff too.")] = False
 ) -> str:
     """The environment's numbered steps: who did what and why, with output."""
-    return use.env.log_text(patch=patch)
+    return context.env.log_text(patch=patch)
 
 
-@tool("diff", subject="visit", read_only=True)
-def diff(use: ToolContext) -> str:
+@tool("diff", subject="review", read_only=True)
+def diff(context: ToolContext) -> str:
     """The environment's changes that the user has not taken yet, as a unified diff."""
-    return use.env.diff() or "No changes."
+    return context.env.diff() or "No changes."
 
 
-@tool("changes", subject="visit", read_only=True)
+@tool("changes", subject="review", read_only=True)
 def changes(
-    use: ToolContext,
+    context: ToolContext,
     format: Annotated[
         Format, about("whole files (the default), a unified diff, edits, or only names.")
     ] = "whole",
@@ -38,5 +38,7 @@ def changes(
     With `link`, the contents are its target. Ask before writing over a file with
     `changed_by_user`. Call again while there is a `next`.
     """
-    books = use.session.books
-    return as_json(books.turn(cursor or books.open(pages_of(use.env.changes(), format, paths))))
+    cursors = context.session.cursors
+    return as_json(
+        cursors.page(cursor or cursors.open(pages_of(context.env.changes(), format, paths)))
+    )

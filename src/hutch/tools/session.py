@@ -1,54 +1,91 @@
 """What one connection has opened, and what it may reach."""
 
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from hutch.core.records import Caller
 from hutch.errors import InvalidInput
+from hutch.functions.invocation import Invocation
+from hutch.functions.objects import StartConversation
 from hutch.functions.registry import Registry
 from hutch.functions.scope import Scope
 from hutch.integrations.agents.allowed_repositories import Reach
+from hutch.sdk.activity import mark_agent_connected
+from hutch.sdk.commands import Cancellable
 from hutch.sdk.environment import Environment
-from hutch.sdk.environment.oversight import attend
-from hutch.sdk.project import Project
-from hutch.tools.invocation import Invocation, report_progress
-from hutch.tools.isolation import OwnProject
-from hutch.tools.pages import Cursors, Pages
+from hutch.sdk.project import Project, project_of
+from hutch.tools.isolation import IsolatedProject
+from hutch.tools.pages import Cursors, Pager
 from hutch.tools.pending_calls import PendingCalls
-from hutch.wire.connection import Call
+
+current_invocation: ContextVar[Invocation] = ContextVar("invocation")
+"""Calls share a project, so its progress goes to the call that the thread is serving."""
 
 
 class OpenEnvironment:
-    """An environment as one connection holds it."""
+    """An environment as one connection holds it.
 
-    def __init__(self, env: Environment, scope: Scope) -> None:
+    While it is connected, the worker counts the connection as an agent that works there. When the
+    last agent disconnects, the environment's status becomes `finished`.
+    """
+
+    def __init__(self, env: Environment, registry: Registry) -> None:
         self.env = env
-        self.registry = Registry(env, scope)
-        self.calls = PendingCalls(self.registry)
-        self._attendance: Call[None] | None = None
-        self._lock = threading.Lock()
+        self.registry = registry
+        self.calls = PendingCalls(registry)
+        self._connection: Cancellable | None = None
+        self._running_calls = 0
+        self._last_used = time.monotonic()
+        self._lock = threading.RLock()
 
     @cached_property
     def workdir(self) -> str:
         return self.env.inspect().config.workdir
 
     @property
-    def attended(self) -> bool:
-        return self._attendance is not None
+    def is_connected(self) -> bool:
+        return self._connection is not None
 
-    def attend(self) -> None:
+    def connect(self) -> None:
         with self._lock:
-            if self._attendance is None or self._attendance.closed:
-                self._attendance = attend(self.env)
+            if self._connection is None or self._connection.closed:
+                self._connection = mark_agent_connected(self.env)
+            self._last_used = time.monotonic()
 
-    def leave(self) -> None:
+    def disconnect(self) -> None:
         with self._lock:
-            if self._attendance:
-                self._attendance.cancel()
-            self._attendance = None
+            if self._connection:
+                self._connection.cancel()
+            self._connection = None
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Connect, and do not count as idle until the block ends."""
+        with self._lock:
+            self.connect()
+            self._running_calls += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._running_calls -= 1
+                self._last_used = time.monotonic()
+
+    def disconnect_if_idle(self, seconds: float) -> None:
+        with self._lock:
+            if not self._running_calls and time.monotonic() - self._last_used >= seconds:
+                self.disconnect()
+
+    def close(self) -> None:
+        self.disconnect()
+        self.calls.close()
+        self.registry.close()
 
 
 class Session:
@@ -56,7 +93,7 @@ class Session:
 
     def __init__(
         self,
-        reach: Reach,
+        repositories: Reach,
         *,
         caller: Caller,
         scope: Scope | None = None,
@@ -64,32 +101,35 @@ class Session:
         own: bool = False,
         given: Sequence[str] = (),
         runner: str | None = None,
+        start_conversation: StartConversation | None = None,
     ) -> None:
-        self.reach = reach
+        self.repositories = repositories
         self.caller = caller
         self.scope = scope or Scope()
         self.single_tenant = single_tenant
         self.runner = runner
-        self.pages = Pages()
-        self.books = Cursors()
+        self.pager = Pager()
+        self.cursors = Cursors()
         self.current: OpenEnvironment | None = None
         self._own = own
         self._given = list(given)
+        self._start_conversation = start_conversation
         self._projects: dict[Path, Project] = {}
-        self._seats: dict[tuple[str, str], OpenEnvironment] = {}
+        self._environments: dict[tuple[str, str], OpenEnvironment] = {}
         self._lock = threading.RLock()
 
     def project(self, source: str | None) -> Project:
-        self._take_given()
+        self._open_given()
         if source is None and self.current:
-            return self.current.env.project
-        return self._open(source or ".")
+            return project_of(self.current.env)
+        return self._open_project(source or ".")
 
-    def seat(self, source: str | None, name: str | None) -> OpenEnvironment:
-        self._take_given()
+    def environment(self, source: str | None, name: str | None) -> OpenEnvironment:
+        """The environment that a call names, or else the current one."""
+        self._open_given()
         if name:
             project = self.project(source)
-            return self._seats.get((project.repository.id, name)) or self.admit(project.get(name))
+            return self._environments.get((project.id, name)) or self.open(project.get(name))
         if self.current:
             return self.current
         raise InvalidInput(
@@ -97,50 +137,54 @@ class Session:
             hint="Call environment_create, or environment_open with an environment's id.",
         )
 
-    def admit(self, env: Environment) -> OpenEnvironment:
-        key = env.project.repository.id, env.id
+    def open(self, env: Environment) -> OpenEnvironment:
+        key = env.project.id, env.id
         with self._lock:
-            if key not in self._seats or self._seats[key].env.runner != env.runner:
-                self._seats[key] = OpenEnvironment(env, self.scope)
-            return self._seats[key]
+            if key not in self._environments or self._environments[key].env.runner != env.runner:
+                registry = Registry(env, self.scope, start_conversation=self._start_conversation)
+                self._environments[key] = OpenEnvironment(env, registry)
+            return self._environments[key]
 
-    def enter(self, seat: OpenEnvironment) -> None:
+    def switch_to(self, opened: OpenEnvironment) -> None:
         """Work in this environment from now on."""
         if self.single_tenant:
-            if self.current not in (None, seat):
-                self.current.leave()
-            self.current = seat
-        seat.attend()
+            if self.current not in (None, opened):
+                self.current.disconnect()
+            self.current = opened
+        opened.connect()
+
+    def disconnect_idle(self, seconds: float) -> None:
+        """Nothing is forgotten: the next call in an environment connects to it again."""
+        for opened in list(self._environments.values()):
+            opened.disconnect_if_idle(seconds)
 
     def close(self) -> None:
-        for seat in list(self._seats.values()):
-            seat.leave()
-            seat.calls.close()
-            seat.registry.close()
+        for opened in list(self._environments.values()):
+            opened.close()
         for project in self._projects.values():
             project.close()
 
-    def _open(self, source: str) -> Project:
-        repository = self.reach.open(source)
+    def _open_project(self, source: str) -> Project:
+        repository = self.repositories.open(source)
         with self._lock:
             if repository.root not in self._projects:
-                kind = OwnProject if self._own else Project
+                kind = IsolatedProject if self._own else Project
                 self._projects[repository.root] = kind(
-                    repository, caller=self.caller, progress=report_progress
+                    repository, caller=self.caller, progress=_report_progress
                 )
             return self._projects[repository.root]
 
-    def _take_given(self) -> None:
+    def _open_given(self) -> None:
         """Done at the first call, so that the handshake needs no worker."""
         with self._lock:
             while self._given:
-                project, name = self._open("."), self._given[0]
-                if isinstance(project, OwnProject):
-                    project.give(name)
-                seat = self.admit(project.get(name))
+                project, name = self._open_project("."), self._given[0]
+                if isinstance(project, IsolatedProject):
+                    project.allow(name)
+                opened = self.open(project.get(name))
                 del self._given[0]
                 if self.single_tenant and self.current is None:
-                    self.current = seat
+                    self.current = opened
 
 
 @dataclass
@@ -158,9 +202,14 @@ class ToolContext:
         return self.session.project(self.environment_source)
 
     @cached_property
-    def seat(self) -> OpenEnvironment:
-        return self.session.seat(self.environment_source, self.environment_id)
+    def opened(self) -> OpenEnvironment:
+        return self.session.environment(self.environment_source, self.environment_id)
 
     @property
     def env(self) -> Environment:
-        return self.seat.env
+        return self.opened.env
+
+
+def _report_progress(line: str) -> None:
+    if invocation := current_invocation.get(None):
+        invocation.report_progress(line)

@@ -1,111 +1,132 @@
-"""Listing the tools and calling one. Whatever goes wrong comes back as an answer."""
+"""Listing the tools and calling one. Whatever goes wrong comes back as an error result."""
 
 import logging
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from msgspec import Struct
 
 from hutch.errors import Error, NotFound
+from hutch.functions.invocation import Invocation
+from hutch.functions.objects import StartConversation
 from hutch.functions.registry import Registry
 from hutch.functions.scope import Scope
+from hutch.functions.types import Parameter, Type
 from hutch.integrations.agents.allowed_repositories import OutOfReach, Reach
+from hutch.sdk.activity import take_notices_after_call
 from hutch.sdk.environment import Environment
-from hutch.sdk.environment.oversight import news_after_call
-from hutch.tools import commands, environments, files, modules, review
-from hutch.tools.definition import Definition, Field, Tool, about, read_arguments
-from hutch.tools.invocation import Invocation
-from hutch.tools.session import OpenEnvironment, Session, ToolContext
+from hutch.tools import commands, environments, files, functions, review
+from hutch.tools.definition import Tool, ToolDefinition, read_arguments
+from hutch.tools.session import OpenEnvironment, Session, ToolContext, current_invocation
 
 _DEFINITIONS = [
     each
-    for module in (environments, commands, files, review, modules)
+    for module in (environments, commands, files, review, functions)
     for each in vars(module).values()
-    if isinstance(each, Definition)
+    if isinstance(each, ToolDefinition)
 ]
-_CHOOSERS = (environments.open_, environments.create, environments.list_)
+_SELECTING_TOOLS = (environments.open_, environments.create, environments.list_)
 
-_WHY: Field = ("explanation", Annotated[str, about("Why, in one sentence.")], "")
-_SOURCE: Field = ("environment_source", Annotated[str, about("Absolute path of the repository.")])
-_ID: Field = ("environment_id", Annotated[str, about("The environment's id.")])
+_EXPLANATION = Parameter("explanation", Type("str", description="Why, in one sentence."), "''")
+_SOURCE = Parameter(
+    "environment_source", Type("str", description="Absolute path of the repository.")
+)
+_ID = Parameter("environment_id", Type("str", description="The environment's id."))
 
 log = logging.getLogger(__name__)
 
 
-class _Shared(Struct):
-    """Taken if they are sent, whatever the schema says."""
+class _SharedArguments(Struct):
+    """Every tool accepts these, even where its schema leaves them out."""
 
     explanation: str = ""
     environment_source: str | None = None
     environment_id: str | None = None
 
 
-class Answer(NamedTuple):
+class ToolResult(NamedTuple):
     text: str
     is_error: bool = False
-    out_of_reach: bool = False
+    needs_roots: bool = False
     """Nothing was done. The call may succeed once the client's roots are known."""
 
 
 class Toolbox:
-    """Any number of threads may call at once."""
+    """Any number of threads may call at once. A `bound` one stays in its current environment."""
 
     def __init__(self, session: Session, *, bound: bool = False) -> None:
         self.session = session
         self._bound = bound
         self._definitions = {
-            each.name: each for each in _DEFINITIONS if not (bound and each in _CHOOSERS)
+            each.name: each for each in _DEFINITIONS if not (bound and each in _SELECTING_TOOLS)
         }
 
     @classmethod
-    def of(cls, env: Environment, scope: Scope | None = None) -> Self:
-        """The tools for work in one environment, with none that choose another."""
-        session = Session(Reach(Path()), caller=env.caller, scope=scope, single_tenant=True)
-        session.current = session.admit(env)
+    def of(
+        cls,
+        env: Environment,
+        scope: Scope | None = None,
+        start_conversation: StartConversation | None = None,
+    ) -> Self:
+        """The tools for work in one environment, without those that select another."""
+        session = Session(
+            Reach(Path()),
+            caller=env.caller,
+            scope=scope,
+            single_tenant=True,
+            start_conversation=start_conversation,
+        )
+        session.current = session.open(env)
         return cls(session, bound=True)
 
     @property
     def registry(self) -> Registry:
         """The functions in scope for the current environment."""
-        return self.session.seat(None, None).registry
+        return self.session.environment(None, None).registry
 
     @cached_property
     def tools(self) -> list[Tool]:
         without = () if self.session.single_tenant else ("allow_replace",)
-        return [each.describe(self._shared(each), without) for each in self._definitions.values()]
+        return [
+            each.describe(self._shared_parameters(each), without)
+            for each in self._definitions.values()
+        ]
 
     def call(
         self, name: str, arguments: Mapping[str, Any], invocation: Invocation | None = None
-    ) -> Answer:
+    ) -> ToolResult:
         invocation = invocation or Invocation()
-        seat: OpenEnvironment | None = None
+        opened: OpenEnvironment | None = None
+        token = current_invocation.set(invocation)
         try:
             definition = self._find(name)
-            use = ToolContext(self.session, invocation, **read_arguments(arguments, _Shared))
+            shared = read_arguments(arguments, _SharedArguments)
+            context = ToolContext(self.session, invocation, **shared)
             if self._bound:
-                use.environment_source = use.environment_id = None
+                context.environment_source = context.environment_id = None
             own = read_arguments(arguments, definition.arguments)
-            with invocation:
-                if definition.subject in ("environment", "visit"):
-                    seat = use.seat
-                    if definition.subject == "environment":
-                        seat.attend()
-                answer = Answer(definition.run(use, **own))
+            if definition.subject in ("environment", "review"):
+                opened = context.opened
+            with context.opened.in_use() if definition.subject == "environment" else nullcontext():
+                result = ToolResult(definition.run(context, **own))
         except Error as error:
-            answer = Answer(str(error), is_error=True, out_of_reach=isinstance(error, OutOfReach))
+            needs_roots = isinstance(error, OutOfReach)
+            result = ToolResult(str(error), is_error=True, needs_roots=needs_roots)
         except Exception as error:
             log.exception("%s failed", name)
-            answer = Answer(f"Hutch failed: {type(error).__name__}: {error}", is_error=True)
-        return answer._replace(text=self.session.pages.shorten(answer.text) + _news(seat))
+            result = ToolResult(f"Hutch failed: {type(error).__name__}: {error}", is_error=True)
+        finally:
+            current_invocation.reset(token)
+        return result._replace(text=self.session.pager.shorten(result.text) + _notices(opened))
 
     def close(self) -> None:
         self.session.close()
 
-    def _find(self, name: str) -> Definition:
+    def _find(self, name: str) -> ToolDefinition:
         if name in self._definitions:
             return self._definitions[name]
         near = get_close_matches(name, list(self._definitions), n=1)
@@ -113,18 +134,20 @@ class Toolbox:
             f"there is no tool {name!r}", hint=f"Did you mean {near[0]}?" if near else None
         )
 
-    def _shared(self, definition: Definition) -> list[Field]:
+    def _shared_parameters(self, definition: ToolDefinition) -> list[Parameter]:
         if definition.subject == "session":
             return []
         if definition.subject == "project":
-            return [_WHY, _SOURCE]
-        names_it = definition in (environments.open_, review.log, review.diff) and not self._bound
-        return [_WHY, _SOURCE, _ID] if names_it or not self.session.single_tenant else [_WHY]
+            return [_EXPLANATION, _SOURCE]
+        takes_id = definition in (environments.open_, review.log, review.diff) and not self._bound
+        if takes_id or not self.session.single_tenant:
+            return [_EXPLANATION, _SOURCE, _ID]
+        return [_EXPLANATION]
 
 
-def _news(seat: OpenEnvironment | None) -> str:
-    """What people said and changed. A visitor leaves it for the agent that works there."""
-    if seat and seat.attended:
+def _notices(opened: OpenEnvironment | None) -> str:
+    """What people said and changed. A reviewer leaves these for the agent that works there."""
+    if opened and opened.is_connected:
         with suppress(Error):
-            return "".join(f"\n\n[Hutch] {item}" for item in news_after_call(seat.env))
+            return "".join(f"\n\n[Hutch] {item}" for item in take_notices_after_call(opened.env))
     return ""

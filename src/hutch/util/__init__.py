@@ -1,1 +1,1 @@
-"""Plumbing that both sides use: files, threads, sockets and cancellation."""
+"""Plumbing that both sides use: files, threads and sockets."""

@@ -1,5 +1,1 @@
-"""Bringing an agent's program into an environment, whatever its image."""
-
-from hutch.agent.programs.install import bring_program
-
-__all__ = ["bring_program"]
+"""Installing an agent's program in an environment, whatever its image."""

@@ -26,12 +26,12 @@ fi
 if [ -f "$here/prepare" ]; then . "$here/prepare"; fi
 """
 # The loader is the second choice: under it, a program that starts itself again starts the loader.
-_FALL_BACK = """\
-case $({usual} --list {program} 2>&1 || echo not found) in
+_USE_BUNDLED_LOADER = """\
+case $({system_loader} --list {program} 2>&1 || echo not found) in
 *"not found"*) exec {loader} --library-path "$here/lib" {program}{words} "$@" ;;
 esac
 """
-_NEED = """\
+_REQUIRE_COMMAND = """\
 command -v {name} >/dev/null || {{
     echo "hutch: this agent needs {name}; add it to the image or to setup" >&2
     exit 127
@@ -61,16 +61,17 @@ class Bundle:
     def start_with(self, program: str, *arguments: str, libraries: bool) -> None:
         """Start a file of the bundle. `arguments` are its files too.
 
-        With `libraries`, this machine's come along, for images that lack the right ones.
+        With `libraries`, this machine's libraries are included, for images that lack them.
         """
         for name, source in list(self.files.items()) if libraries else ():
             if name.endswith(".node") and isinstance(source, Path) and machine_of(source):
                 self._add_libraries(source)
         self.files[START] = (_START + self._launch(program, arguments, libraries)).encode()
 
-    def start_with_images(self, interpreter: str, script: str) -> None:
-        need = _NEED.format(name=interpreter)
-        self.files[START] = f'{_START}{need}exec {interpreter} {_here(script)} "$@"\n'.encode()
+    def start_with_interpreter(self, interpreter: str, script: str) -> None:
+        """Start a script with an interpreter that the image must have."""
+        check = _REQUIRE_COMMAND.format(name=interpreter)
+        self.files[START] = f'{_START}{check}exec {interpreter} {_here(script)} "$@"\n'.encode()
 
     def add_bash(self, bash: Path) -> None:
         """For an image that has none."""
@@ -106,15 +107,17 @@ class Bundle:
 
     def _launch(self, program: str, arguments: tuple[str, ...], libraries: bool) -> str:
         source = self.files[program]
-        usual = self._add_libraries(source) if libraries and isinstance(source, Path) else None
+        system_loader = (
+            self._add_libraries(source) if libraries and isinstance(source, Path) else None
+        )
         words = "".join(f" {_here(each)}" for each in arguments)
-        fall_back = usual and _FALL_BACK.format(
-            usual=shlex.quote(usual),
-            loader=_here(f"lib/{os.path.basename(usual)}"),
+        fallback = system_loader and _USE_BUNDLED_LOADER.format(
+            system_loader=shlex.quote(system_loader),
+            loader=_here(f"lib/{os.path.basename(system_loader)}"),
             program=_here(program),
             words=words,
         )
-        return f'{fall_back or ""}exec {_here(program)}{words} "$@"\n'
+        return f'{fallback or ""}exec {_here(program)}{words} "$@"\n'
 
     def _add_libraries(self, program: Path) -> str | None:
         """Returns the path of its loader; None for a static program."""

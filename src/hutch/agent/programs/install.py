@@ -1,4 +1,4 @@
-"""Finding an agent's program on the user's side, and handing it to the worker."""
+"""Finding an agent's program on the user's side, and sending it to the worker."""
 
 import os
 import platform
@@ -12,50 +12,51 @@ from hutch.agent.profiles import PROFILES, Profile
 from hutch.agent.programs import npm
 from hutch.agent.programs.bundle import START, Bundle, machine_of
 from hutch.errors import NotFound, Unavailable
-from hutch.sdk.environment import Environment
+from hutch.sdk.environment import Environment, connection_of
 from hutch.wire.messages.runs import TOOLS, PlaceProgram, StoreProgram
 from hutch.wire.messages.worker import GetStatus
 
 
-def bring_program(env: Environment, profile: Profile) -> str:
-    """Returns what starts it inside. A command that the environment has already stays as it is."""
+def install_program(env: Environment, profile: Profile) -> str:
+    """Returns the command that starts it inside. One that the environment has is used as it is."""
     if not profile.package and _is_inside(env, profile.name):
         return profile.name
     bundle = _Finder(env, profile).bundle()
-    placing = env.request(PlaceProgram, digest=bundle.digest)
-    if not env.call(placing):
+    connection = connection_of(env)
+    request = connection.request(PlaceProgram, digest=bundle.digest)
+    if not connection.call(request):
         env.project.progress(f"Bringing {profile.name} to the runner")
-        with env.connection.open(StoreProgram(digest=placing.digest)) as call:
+        with connection.worker.open(StoreProgram(digest=request.digest)) as call:
             with call.writer() as sink:
                 bundle.write(sink)
             call.end()
             call.result()
-        if not env.call(placing):
+        if not connection.call(request):
             raise Unavailable(f"the worker did not keep {profile.name}", hint="Try again.")
-    return f"{TOOLS}/{placing.digest}/{START}"
+    return f"{TOOLS}/{request.digest}/{START}"
 
 
 def _is_inside(env: Environment, program: str) -> bool:
-    look = ["sh", "-c", 'p=$(command -v -- "$0") && test -x "$p"', program]
-    return env.run(look, explanation=f"Look for {program}").exit_code == 0
+    command = ["sh", "-c", 'p=$(command -v -- "$0") && test -x "$p"', program]
+    return env.run(command, explanation=f"Look for {program}").exit_code == 0
 
 
 class _Finder:
     def __init__(self, env: Environment, profile: Profile) -> None:
         self._project = env.project
         self._profile = profile
-        self._machine = env.connection.call(GetStatus()).architecture
-        self._is_alike = sys.platform == "linux" and platform.machine() == self._machine
+        self._machine = connection_of(env).worker.call(GetStatus()).architecture
+        self._same_platform = sys.platform == "linux" and platform.machine() == self._machine
 
     def bundle(self) -> Bundle:
         bundle = self._program()
         bundle.files |= self._profile.files
-        if self._profile.needs_bash and self._is_alike and (bash := shutil.which("bash")):
+        if self._profile.needs_bash and self._same_platform and (bash := shutil.which("bash")):
             bundle.add_bash(Path(bash))
         return bundle
 
     def _program(self) -> Bundle:
-        """The user's own copy if it runs there, else the makers' build from npm."""
+        """The user's own copy if it runs there, else the vendor's build from npm."""
         profile = self._profile
         found = shutil.which(os.path.expanduser(profile.name))
         if found and (bundle := self._installed(Path(found).resolve())):
@@ -78,11 +79,11 @@ class _Finder:
 
     def _installed(self, file: Path) -> Bundle | None:
         profile = self._profile
-        package = npm.package_around(file)
+        package = npm.containing_package(file)
         if package and profile.package and npm.manifest(package).get("name") == profile.package:
             return self._from_package(package)
         if profile.package and profile.name not in str(file):
-            return None  # A version manager's stand-in.
+            return None  # A version manager's shim.
         if machine_of(file):
             return self._native(file)
         with open(file, "rb") as script:
@@ -114,26 +115,26 @@ class _Finder:
             bundle.add_folder("program", file.parent.parent, without=("voice",))
         name = f"program/bin/{file.name}"
         bundle.files[name] = file
-        bundle.start_with(name, libraries=self._is_alike)
+        bundle.start_with(name, libraries=self._same_platform)
         return bundle
 
     def _for_node(self, package: Path, file: Path) -> Bundle:
         bundle = Bundle()
         npm.add_package(bundle, "program", package)
         script = f"program/{file.relative_to(package)}"
-        if self._is_alike and (node := _users_node()):
+        if self._same_platform and (node := _users_node()):
             bundle.files["bin/node"] = node
             bundle.start_with("bin/node", script, libraries=True)
         else:
-            bundle.start_with_images("node", script)
+            bundle.start_with_interpreter("node", script)
         return bundle
 
 
 def _users_node() -> Path | None:
-    """Asked of Node itself, since what is on PATH may be a version manager's stand-in."""
+    """Asked of Node itself, since what is on PATH may be a version manager's shim."""
     if not (node := shutil.which("node")):
         return None
-    said = subprocess.run(
+    done = subprocess.run(
         [node, "--print", "process.execPath"], stdin=subprocess.DEVNULL, capture_output=True
     )
-    return None if said.returncode else Path(os.fsdecode(said.stdout.strip()))
+    return None if done.returncode else Path(os.fsdecode(done.stdout.strip()))

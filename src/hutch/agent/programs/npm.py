@@ -1,5 +1,6 @@
 """Agents that come as npm packages."""
 
+import fcntl
 import json
 import shutil
 import subprocess
@@ -10,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from hutch.agent.programs.bundle import Bundle
+from hutch.core.streams import Progress
 from hutch.core.text import one_line
 from hutch.errors import Unavailable
-from hutch.wire.connection import Progress
 
 CPUS = {"x86_64": "x64", "aarch64": "arm64"}
 FRESH_SECONDS = 7 * 86_400
@@ -24,7 +25,7 @@ def manifest(package: Path) -> dict[str, Any]:
     return {}
 
 
-def package_around(file: Path) -> Path | None:
+def containing_package(file: Path) -> Path | None:
     for folder in file.parents:
         above = folder.parent.parent if folder.parent.name.startswith("@") else folder.parent
         if above.name == "node_modules":
@@ -46,7 +47,7 @@ def add_package(bundle: Bundle, name: str, package: Path) -> None:
         place, folder, nested = pending.pop(0)
         bundle.add_folder(place, folder, without=("node_modules",))
         nested = dict(nested)
-        for each, found in _needs(folder):
+        for each, found in _dependencies(folder):
             if each not in shared:
                 shared[each] = found
                 pending.append((f"node_modules/{each}", found, {}))
@@ -55,18 +56,16 @@ def add_package(bundle: Bundle, name: str, package: Path) -> None:
                 pending.append((f"{place}/node_modules/{each}", found, nested))
 
 
-def _needs(package: Path) -> Iterator[tuple[str, Path]]:
-    facts = manifest(package)
+def _dependencies(package: Path) -> Iterator[tuple[str, Path]]:
+    declared = manifest(package)
     for kind in ("dependencies", "optionalDependencies", "peerDependencies"):
-        for name in facts.get(kind) or {}:
+        for name in declared.get(kind) or {}:
             if found := dependency(package, name):
                 yield name, found
 
 
 def fetch(name: str, machine: str, cache: Path, progress: Progress) -> Path:
     """The newest Linux build, through the user's own npm. None of its scripts is run."""
-    import fcntl
-
     prefix = cache / f"{name.replace('/', '-')}-{machine}"
     prefix.mkdir(parents=True, exist_ok=True)
     package, stamp = prefix / "node_modules" / name, prefix / "fetched"

@@ -76,7 +76,7 @@ def command(
       hutch run --agent codex --detach "Upgrade click"
     """
     from hutch.agent.detach import check_scope
-    from hutch.agent.jobs import MOST_TURNS, plan
+    from hutch.agent.jobs import MAX_TURNS, plan
     from hutch.cli import runs
 
     count = count or len(models) or 1
@@ -100,7 +100,7 @@ def command(
         check_scope(scope)
 
     project = current_project()
-    turns = max_turns or MOST_TURNS
+    turns = max_turns or MAX_TURNS
     jobs = [
         plan(project, prompt, model=model, agent=agent, max_turns=turns, interactive=interactive)
         for model in models or [None]
@@ -131,4 +131,4 @@ def command(
 
 def _title(job: "Job", *, with_model: bool) -> str:
     task = one_line(job.prompt, 60)
-    return f"{job.worker}: {task}" if task and with_model else task or job.worker
+    return f"{job.label}: {task}" if task and with_model else task or job.label

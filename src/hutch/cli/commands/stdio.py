@@ -53,6 +53,7 @@ def command(
     """
     import asyncio
 
+    from hutch.agent.lazy import start_conversation
     from hutch.integrations.agents.allowed_repositories import Reach
     from hutch.mcp.server import ToolServer
     from hutch.mcp.stdio import serve_stdio
@@ -67,6 +68,7 @@ def command(
             own=own,
             given=given,
             runner=runner,
+            start_conversation=start_conversation,
         )
 
     with closing(ToolServer(open_session, patience)) as server:

@@ -3,7 +3,7 @@
 from functools import cache
 from importlib import import_module
 
-from hutch.functions.builtin.table import ENTRIES
+from hutch.functions.builtin.registration import REGISTERED
 from hutch.functions.function import Function
 from hutch.functions.scope import Layer
 
@@ -12,7 +12,7 @@ _TOPICS = ("environment", "review", "images", "objects", "standard", "models", "
 
 @cache
 def builtins(layer: Layer) -> tuple[Function, ...]:
-    """Loaded when they are first needed, which keeps the shell's start short."""
+    """Imported when they are first needed, which keeps the shell's start short."""
     for topic in _TOPICS:
         import_module(f"{__name__}.{topic}")
-    return tuple(sorted(ENTRIES[layer], key=lambda function: function.name))
+    return tuple(sorted(REGISTERED[layer], key=lambda function: function.name))

@@ -4,23 +4,23 @@ None of these runs hooks: a tracked hook may be the agent's.
 """
 
 from hutch.client.git.merge import Taken
-from hutch.functions.builtin.table import offer, offer_method
+from hutch.functions.builtin.registration import register, register_method
 from hutch.sdk.changes import Changes
 from hutch.sdk.environment import Environment
 
-offer_method("host", Environment.copy_in, "explanation")
-offer_method("host", Environment.copy_out, "step")
-offer_method("host", Environment.merge, "squash message")
-offer_method("host", Environment.checkout, "branch")
+register_method("host", Environment.copy_in, "explanation")
+register_method("host", Environment.copy_out, "step")
+register_method("host", Environment.merge, "squash message")
+register_method("host", Environment.checkout, "branch")
 
 
-@offer("host")
+@register("host")
 def apply(env: Environment, paths: list[str] | None = None) -> Taken:
     """Stage the work, or chosen paths of it, in the user's checkout."""
     return env.apply(paths)
 
 
-@offer("host", "apply")
+@register("host", "apply")
 def apply_changes(changes: Changes, paths: list[str] | None = None) -> Taken:
     """Stage the changes, or those of some paths, in the user's checkout."""
     return changes.apply(paths)

@@ -1,21 +1,20 @@
-"""Images, whose names can reach the user's machine or any host."""
+"""Checks on image references, which can name a file on the user's machine or any host."""
 
-from hutch.functions.builtin.table import offer_method
+from hutch.client.images.choices import check_choice
+from hutch.core.image_names import HOST, RegistryName, parse_image
+from hutch.functions.builtin.registration import register_method
 from hutch.functions.function import Context
 from hutch.sdk.environment import Environment
 
 
 def check_image(context: Context, reference: str | None) -> None:
-    """The SDK holds agents to these rules, but takes a person's word. A scope does not."""
-    from hutch.client.images.choices import check_choice
-    from hutch.core.image_names import HOST, RegistryName, parse_image
-
+    """The SDK checks only the images that agents name. A scope applies to people too."""
     if reference is None or reference == HOST or context.scope.host:
         return
     if not isinstance(parse_image(reference), RegistryName):
         context.scope.require("host", f"the image {reference}")
-    if context.scope.depth:  # It is a module's choice, not the person's.
-        check_choice(reference, context.registry.project.config().network)
+    if context.scope.depth:  # A module chose it, and not the user.
+        check_choice(reference, context.state.project.config().network)
 
 
 def _checkpoint(context: Context, subject: Environment, destination: str) -> str:
@@ -25,4 +24,4 @@ def _checkpoint(context: Context, subject: Environment, destination: str) -> str
     return subject.checkpoint(destination)
 
 
-offer_method("object", Environment.checkpoint, through=_checkpoint)
+register_method("object", Environment.checkpoint, wrapper=_checkpoint)

@@ -1,10 +1,10 @@
-"""Asking a model. It works within the scope of whoever asks, or a narrower one."""
+"""Asking a model. It works within the scope of its caller, or a narrower one."""
 
 from dataclasses import replace
 from typing import Any, Literal
 
-from hutch.errors import NotFound
-from hutch.functions.builtin.table import offer
+from hutch.errors import NotFound, Unavailable
+from hutch.functions.builtin.registration import register
 from hutch.functions.function import Context
 from hutch.functions.objects import Model
 from hutch.functions.scope import Output, Scope
@@ -12,7 +12,7 @@ from hutch.functions.types import type_for
 from hutch.sdk.environment import Environment
 
 
-@offer("stdlib")
+@register("stdlib")
 def model(
     env: Environment,
     name: str | None = None,
@@ -25,7 +25,7 @@ def model(
     return Model(env, name, access)
 
 
-@offer("stdlib", "ask")
+@register("stdlib", "ask")
 def ask_once(context: Context, env: Environment, prompt: str) -> str:
     """Have the project's model work in the environment, and return its last words."""
     once = Model(env)
@@ -35,29 +35,29 @@ def ask_once(context: Context, env: Environment, prompt: str) -> str:
         once.close()
 
 
-@offer("object")
+@register("object")
 def give(model: Model, name: str, value: Any) -> Model:
     """Bind an input, which the model can read, or call functions on."""
     model.inputs[name] = value
     return model
 
 
-@offer("object")
+@register("object")
 def want(model: Model, name: str, type: str, description: str = "") -> Model:
     """Ask for an output of a type such as bool, int, str, list[str] or File."""
     model.outputs[name] = Output(type_for(type), description)
     return model
 
 
-@offer("object")
+@register("object")
 def ask(context: Context, model: Model, prompt: str) -> str:
     """Have the model work until it is done, and return its last words. It remembers the rest."""
     if model.conversation is None:
-        context.registry.cleanup.callback(model.close)
+        context.state.cleanup.callback(model.close)
     return _send(context, model, prompt)
 
 
-@offer("object")
+@register("object")
 def output(model: Model, name: str) -> Any:
     """An output that the model has set."""
     if name not in model.answers:
@@ -66,18 +66,20 @@ def output(model: Model, name: str) -> Any:
 
 
 def _send(context: Context, model: Model, prompt: str) -> str:
-    from hutch.agent.conversation import Conversation, Listener
-
-    # Taken from whoever asks now, so that handing a model on hands on no power.
+    # The scope is the current caller's, so that passing a model around grants no access.
     scope = replace(context.scope.deeper(), inputs=model.inputs, outputs=model.outputs)
     if model.access:
-        most = Scope.preset(model.access)
-        deps, stdlib = scope.deps and most.deps, scope.stdlib and most.stdlib
+        limit = Scope.preset(model.access)
+        deps, stdlib = scope.deps and limit.deps, scope.stdlib and limit.stdlib
         scope = replace(scope, deps=deps, stdlib=stdlib, host=False)
-    control, choice = context.control, model.name or scope.model
-    model.conversation = chat = model.conversation or Conversation(model.env, model=choice)
-    chat.scope, chat.listener = scope, (control.listener or Listener)()
-    with control.stopping(chat.cancel):
+    if model.conversation is None:
+        start = context.state.start_conversation
+        if start is None:
+            raise Unavailable("no model can be asked here", hint="Call it from `hutch shell`.")
+        model.conversation = start(model.env, model=model.name or scope.model)
+    chat = model.conversation
+    chat.scope = scope
+    with context.invocation.on_cancel(chat.cancel):
         reply = chat.send(prompt)
     model.answers.update(reply.outputs)
     return reply.text

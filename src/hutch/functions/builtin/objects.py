@@ -3,37 +3,37 @@
 from hutch.core.environments import ProcessInfo
 from hutch.core.records import Step
 from hutch.errors import Error
-from hutch.functions.builtin.table import offer
+from hutch.functions.builtin.registration import register
 from hutch.functions.objects import File, Service
 from hutch.functions.rendering import as_text
-from hutch.sdk.environment.commands import Result
+from hutch.sdk.commands import Result
 
 
-@offer("object")
+@register("object")
 def stdout(result: Result) -> str:
     """What the command wrote to standard output."""
     return result.stdout
 
 
-@offer("object")
+@register("object")
 def stderr(result: Result) -> str:
     """What the command wrote to standard error."""
     return result.stderr
 
 
-@offer("object")
+@register("object")
 def exit_code(result: Result) -> int:
     """The command's status: 0 for success, 124 after a timeout."""
     return result.exit_code
 
 
-@offer("object")
+@register("object")
 def step(result: Result) -> Step:
     """The record of the command."""
     return result.step
 
 
-@offer("object", "check")
+@register("object", "check")
 def check_result(result: Result) -> Result:
     """The same result, or an error if the command failed."""
     if result.exit_code:
@@ -41,45 +41,45 @@ def check_result(result: Result) -> Result:
     return result
 
 
-@offer("object", "read")
+@register("object", "read")
 def read_file(file: File) -> str:
     """The file's text."""
     return file.env.read(file.path)
 
 
-@offer("object", "write")
+@register("object", "write")
 def write_file(file: File, contents: str | bytes) -> File:
     """Replace the file's contents."""
     file.env.write(file.path, contents)
     return file
 
 
-@offer("object", "edit")
+@register("object", "edit")
 def edit_file(file: File, search: str, replace: str) -> File:
     """Replace the one occurrence of a text."""
     file.env.edit(file.path, search, replace)
     return file
 
 
-@offer("object", "delete")
+@register("object", "delete")
 def delete_file(file: File) -> Step:
     """Remove the file."""
     return file.env.delete_file(file.path)
 
 
-@offer("object", "inspect")
+@register("object", "inspect")
 def inspect_service(service: Service) -> ProcessInfo:
     """The service's command, status and ports."""
     return service.inspect()
 
 
-@offer("object")
+@register("object")
 def logs(service: Service) -> str:
     """The end of the service's output."""
     return service.env.logs(service.name)
 
 
-@offer("object")
+@register("object")
 def stop(service: Service) -> Service:
     """Stop the service."""
     service.env.stop(service.name)

@@ -1,32 +1,32 @@
-"""Looking at an environment's work."""
+"""Reviewing an environment's work."""
 
+from hutch.core.checks import Check
 from hutch.errors import Error, NotFound
-from hutch.functions.builtin.table import offer, offer_method
+from hutch.functions.builtin.registration import register, register_method
 from hutch.sdk.changes import ChangedFile, Changes
 from hutch.sdk.environment import Environment
-from hutch.sdk.environment.oversight import Check
 
-offer_method("object", Environment.log)
-offer_method("object", Environment.log_text, "patch first")
-offer_method("object", Environment.diff, "stat")
-offer_method("object", Environment.changes)
-offer_method("object", Changes.read, on="Changes")
-offer_method("stdlib", Environment.sync, "ref explanation")
+register_method("object", Environment.log)
+register_method("object", Environment.log_text, "patch first")
+register_method("object", Environment.diff, "stat")
+register_method("object", Environment.changes)
+register_method("object", Changes.read, on="Changes")
+register_method("stdlib", Environment.sync, "ref explanation")
 
 
-@offer("object")
+@register("object")
 def diff(changes: Changes, paths: list[str] | None = None, stat: bool = False) -> str:
     """The changes, or those of some paths, as a unified diff."""
     return changes.diff(paths, stat=stat)
 
 
-@offer("object")
+@register("object")
 def files(changes: Changes) -> list[ChangedFile]:
     """The changed files, and whether the user has changed them too."""
     return changes.files
 
 
-@offer("stdlib")
+@register("stdlib")
 def check(env: Environment) -> list[Check]:
     """Run the checks of the user's config in a fork. It is an error if one fails."""
     if not (checks := env.check()):

@@ -4,20 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from hutch.core.environments import Summary
+from hutch.core.project_detection import languages
 from hutch.errors import InvalidInput, NotFound
 from hutch.functions.builtin.images import check_image
-from hutch.functions.builtin.table import offer
+from hutch.functions.builtin.registration import register
 from hutch.functions.function import Context
+from hutch.sdk.commands import Result
 from hutch.sdk.environment import Environment
-from hutch.sdk.environment.commands import Result
 
-_MARKS = {
-    "python": {"pyproject.toml", "setup.py", "setup.cfg", "requirements.txt"},
-    "node": {"package.json"},
-}
+_SHIPPED_MODULES = ("python", "node")
 
 
-@offer("stdlib")
+@register("stdlib")
 def create(
     context: Context,
     title: str = "",
@@ -30,11 +28,11 @@ def create(
     if dirty:
         context.scope.require("host", "bringing uncommitted work along")
     check_image(context, image)
-    registry = context.registry
-    caller = (context.chosen or registry.env or registry.project).caller
-    # Anybody but a person names an image through the environment, whose bounds then apply to it.
+    state = context.state
+    caller = (context.piped_env or state.env or state.project).caller
+    # For a model or an agent, `configure` sets the image, so the environment's policy applies.
     direct = image if caller.is_person else None
-    env = registry.project.create(title, name=name, from_ref=from_ref, dirty=dirty, image=direct)
+    env = state.project.create(title, name=name, from_ref=from_ref, dirty=dirty, image=direct)
     env = env.acting_as(caller)
     if image != direct:
         try:
@@ -42,43 +40,43 @@ def create(
         except BaseException:
             env.delete(force=True)
             raise
-    return registry.adopt(env)
+    return state.add_created(env)
 
 
-@offer("stdlib")
+@register("stdlib")
 def get(context: Context, name: str) -> Environment:
     """The environment with this id or unambiguous prefix."""
-    registry = context.registry
-    return registry.project.get(name).acting_as((registry.env or registry.project).caller)
+    state = context.state
+    return state.project.get(name).acting_as((state.env or state.project).caller)
 
 
-@offer("stdlib", "list")
+@register("stdlib", "list")
 def list_environments(context: Context) -> Sequence[Summary]:
     """The project's environments, most recently updated first."""
-    return context.registry.project.list()
+    return context.state.project.list()
 
 
-@offer("stdlib")
+@register("stdlib")
 def install(context: Context, env: Environment) -> Result:
     """Install the project's dependencies, with the shipped module for its language."""
-    return _shipped(context, env, "install")
+    return _call_shipped(context, env, "install")
 
 
-@offer("stdlib")
+@register("stdlib")
 def test(context: Context, env: Environment, pattern: str = "", path: str = "") -> Result:
     """Run the tests, or those of a name or a path, with the shipped module for the language."""
-    return _shipped(context, env, "test", pattern=pattern, path=path)
+    return _call_shipped(context, env, "test", pattern=pattern, path=path)
 
 
-@offer("stdlib")
+@register("stdlib")
 def lint(context: Context, env: Environment, fix: bool = False) -> Result:
     """Run the linter, with the shipped module for the project's language."""
-    return _shipped(context, env, "lint", fix=fix)
+    return _call_shipped(context, env, "lint", fix=fix)
 
 
-def _shipped(context: Context, env: Environment, name: str, **arguments: Any) -> Result:
+def _call_shipped(context: Context, env: Environment, name: str, **arguments: Any) -> Result:
     files = {entry.name for entry in env.list_files()}
-    modules = [module for module, marks in _MARKS.items() if marks & files]
+    modules = [language for language in languages(files) if language in _SHIPPED_MODULES]
     if not modules and any(file.endswith(".py") for file in files):
         modules = ["python"]
     hint = f"Call python.{name} or node.{name}, or define `{name}` in .hutch/module.py."
@@ -87,5 +85,5 @@ def _shipped(context: Context, env: Environment, name: str, **arguments: Any) ->
     if len(modules) > 1:
         raise InvalidInput("this is both a Python and a Node project", hint=hint)
     address = f"stdlib.{modules[0]}.{name}"
-    result: Result = context.registry.call(address, arguments, on=env, within=context)
+    result: Result = context.dispatcher.call(address, arguments, on=env, parent=context)
     return result

@@ -1,60 +1,56 @@
 """A dependency in a git repository: `URL@COMMIT`, or `URL@COMMIT:FOLDER`."""
 
 import hashlib
-import os
 import re
-import subprocess
 import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
 
 import msgspec
 
+from hutch.client.connection.project import ProjectContext
+from hutch.client.git.command import run_git
 from hutch.errors import ConfigError, Error, Unavailable
-from hutch.functions.modules.sources import ENTRY, check_size
-
-if TYPE_CHECKING:
-    from hutch.sdk.project import Project
+from hutch.functions.modules.limits import ENTRY, check_size
+from hutch.util.files import write_atomically
 
 FETCH_SECONDS = 300
 RETRY_SECONDS = 30
-"""Every lookup asks for the dependencies, and must not wait anew for a server that is down."""
+"""How long a failure is remembered. Otherwise every lookup would wait for a server that is down."""
 
 _failures: dict[Path, tuple[float, Error]] = {}
 _PINNED = re.compile(r"(?:git\+)?(?P<url>.+)[@#](?P<commit>[0-9a-f]{7,64})(?::(?P<folder>.+))?")
 
 
-def fetch(project: "Project", place: str) -> dict[str, bytes]:
+def fetch(project: ProjectContext, location: str) -> dict[str, bytes]:
     """Its Python files. A commit never changes, so they are fetched once."""
-    if not (pinned := _PINNED.fullmatch(place)):
+    if not (pinned := _PINNED.fullmatch(location)):
         raise ConfigError(
-            f"{place} names no commit",
+            f"{location} names no commit",
             hint="Write URL@COMMIT, or URL@COMMIT:FOLDER. A branch or a tag can move.",
         )
-    kept = project.home / "modules" / f"{hashlib.sha256(place.encode()).hexdigest()}.files"
+    cache_file = project.home / "modules" / f"{hashlib.sha256(location.encode()).hexdigest()}.files"
     with suppress(OSError, msgspec.DecodeError):
-        return msgspec.msgpack.decode(kept.read_bytes(), type=dict[str, bytes])
-    until, failure = _failures.get(kept, (0, None))
+        return msgspec.msgpack.decode(cache_file.read_bytes(), type=dict[str, bytes])
+    until, failure = _failures.get(cache_file, (0, None))
     if failure and time.monotonic() < until:
         raise failure
     project.progress(f"Fetching the module at {pinned['commit'][:12]}")
     try:
-        return _fetch_into(kept, pinned)
+        return _fetch_into(cache_file, pinned)
     except Error as error:
-        _failures[kept] = time.monotonic() + RETRY_SECONDS, error
+        _failures[cache_file] = time.monotonic() + RETRY_SECONDS, error
         raise
 
 
-def _fetch_into(kept: Path, pinned: re.Match[str]) -> dict[str, bytes]:
-    kept.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=kept.parent) as name:
+def _fetch_into(cache_file: Path, pinned: re.Match[str]) -> dict[str, bytes]:
+    cache_file.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache_file.parent) as name:
         clone = Path(name)
         commit = _download(clone, pinned["url"], pinned["commit"])
         files = _read_tree(clone, commit, (pinned["folder"] or "").strip("/"))
-        (clone / "files").write_bytes(msgspec.msgpack.encode(files))
-        (clone / "files").replace(kept)
+    write_atomically(cache_file, msgspec.msgpack.encode(files))
     return files
 
 
@@ -75,8 +71,8 @@ def _read_tree(clone: Path, commit: str, folder: str) -> dict[str, bytes]:
     """Read from the objects, with no checkout: no filter runs and no link is followed."""
     blobs = {}
     for entry in _git(clone, "ls-tree", "-rlz", commit).split(b"\0")[:-1]:
-        facts, _, name = entry.decode(errors="replace").partition("\t")
-        mode, _, blob, size = facts.split()
+        metadata, _, name = entry.decode(errors="replace").partition("\t")
+        mode, _, blob, size = metadata.split()
         path = PurePosixPath(name)
         if mode.startswith("100") and path.suffix == ".py" and path.is_relative_to(folder):
             blobs[path.relative_to(folder)] = blob, int(size)
@@ -96,16 +92,9 @@ def _read_tree(clone: Path, commit: str, folder: str) -> dict[str, bytes]:
 
 def _git(clone: Path, *arguments: str) -> bytes:
     variables = {"GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh", "GIT_TERMINAL_PROMPT": "0"}
-    try:
-        done = subprocess.run(
-            ["git", f"--git-dir={clone}", "-c", f"core.hooksPath={os.devnull}", *arguments],
-            env=os.environ | variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=FETCH_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise Unavailable(f"git gave no answer within {FETCH_SECONDS} s") from None
+    done = run_git(
+        f"--git-dir={clone}", *arguments, check=False, variables=variables, timeout=FETCH_SECONDS
+    )
     if done.returncode:
         raise Unavailable(
             f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}",

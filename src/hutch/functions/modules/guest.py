@@ -1,7 +1,7 @@
 """The program in a module's container. To module code, it is the package `hutch`.
 
 It is sent as text and has only the standard library. Its start is part of the first call's cost,
-so it imports little. `process.py` holds the other side of the conversation.
+so it imports little. `process.py` holds the other side of the protocol.
 """
 
 from __future__ import annotations
@@ -47,19 +47,19 @@ class Step(dict):  # type: ignore[type-arg]
         return self[name]
 
 
-class Name:
-    """A function in the registry, or the way to one: `deps.lint.check`."""
+class FunctionProxy:
+    """A function in the registry, or a namespace of them: `deps.lint.check`."""
 
     def __init__(self, address: str, on: Object | None = None) -> None:
         self._address, self._on = address, on
 
-    def __getattr__(self, name: str) -> Name:
+    def __getattr__(self, name: str) -> FunctionProxy:
         if name.startswith("_"):
             raise AttributeError(name)
-        return Name(f"{self._address}.{name}", self._on)
+        return FunctionProxy(f"{self._address}.{name}", self._on)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
-        return _line.ask(
+        return _channel.call(
             address=self._address,
             on=encode(self._on),
             positional=encode(positional),
@@ -68,7 +68,7 @@ class Name:
 
 
 class Object:
-    """Stands for an object on the caller's side. A method call is a call back."""
+    """A proxy for an object on the caller's side. Calling a method sends a callback."""
 
     def __init__(self, number: int, fields: dict[str, Any]) -> None:
         vars(self).update(fields, _number=number)
@@ -77,8 +77,8 @@ class Object:
         if name.startswith("_"):
             raise AttributeError(name)
         if (type(self).__name__, name) == ("Changes", "files"):  # A property in the SDK.
-            return Name(name, self)()
-        return Name(name, self)
+            return FunctionProxy(name, self)()
+        return FunctionProxy(name, self)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {vars(self).get('id', self._number)}>"
@@ -122,8 +122,8 @@ def decode(value: Any) -> Any:
     return Step((key, decode(item)) for key, item in value["dict"])
 
 
-class Line:
-    """The way to the caller. Any thread of the module may use it."""
+class Channel:
+    """The connection to the caller. Any thread of the module may use it."""
 
     def open(self) -> None:
         # Moved off 0 and 1, so that nothing that the module starts can read or write them.
@@ -131,7 +131,7 @@ class Line:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         self.requests: SimpleQueue[dict[str, Any]] = SimpleQueue()
-        self._answers: dict[int, SimpleQueue[dict[str, Any]]] = {}
+        self._replies: dict[int, SimpleQueue[dict[str, Any]]] = {}
         self._numbers = itertools.count()
         self._lock = threading.Lock()
         threading.Thread(target=self._read, daemon=True).start()
@@ -142,33 +142,33 @@ class Line:
             self._output.write(line)
             self._output.flush()
 
-    def ask(self, **call: Any) -> Any:
+    def call(self, **fields: Any) -> Any:
         number = next(self._numbers)
-        waiting = self._answers[number] = SimpleQueue()
-        self.send("Asked", number=number, **call)
-        answer = waiting.get()
-        if "value" not in answer:
-            raise Error(answer["message"], hint=answer["hint"], kind=answer["kind"])
-        return decode(answer["value"])
+        queue = self._replies[number] = SimpleQueue()
+        self.send("Callback", number=number, **fields)
+        reply = queue.get()
+        if "value" not in reply:
+            raise Error(reply["message"], hint=reply["hint"], kind=reply["kind"])
+        return decode(reply["value"])
 
     def _read(self) -> None:
         for line in self._input:
             message = json.loads(line)
-            queue = self._answers.pop(message["number"]) if "number" in message else self.requests
+            queue = self._replies.pop(message["number"]) if "number" in message else self.requests
             queue.put(message)
         os._exit(0)
 
 
-_line = Line()
+_channel = Channel()
 
 
 class Printer(io.TextIOBase):
-    """Printed text takes the same way as results, so that it arrives before them."""
+    """Printed text goes over the same channel as results, so that it arrives before them."""
 
     encoding = "utf-8"
 
     def write(self, text: str) -> int:
-        _line.send("Printed", text=text)
+        _channel.send("Printed", text=text)
         return len(text)
 
     def fileno(self) -> int:
@@ -178,7 +178,8 @@ class Printer(io.TextIOBase):
 def load(files: dict[str, str]) -> None:
     package = sys.modules["hutch"] = type(sys)("hutch")
     vars(package).update(_OBJECTS, function=function, Error=Error, Step=Step)
-    vars(package).update(deps=Name("deps"), stdlib=Name("stdlib"))
+    package.__path__ = [f"{FOLDER}/hutch"]  # Shipped modules bring a file of Hutch's with them.
+    vars(package).update(deps=FunctionProxy("deps"), stdlib=FunctionProxy("stdlib"))
     for name, code in files.items():
         path = os.path.join(FOLDER, name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -188,13 +189,13 @@ def load(files: dict[str, str]) -> None:
     __import__("module")
 
 
-def perform(request: dict[str, Any], describing: str) -> Any:
+def handle(request: dict[str, Any], signatures: str) -> Any:
     if "files" in request:
         load(request["files"])
     if "function" not in request:
-        tools: dict[str, Any] = {}
-        exec(compile(describing, "<string>", "exec"), tools)
-        return [tools["describe"](each) for each in _functions.values()]
+        namespace: dict[str, Any] = {}
+        exec(compile(signatures, "<string>", "exec"), namespace)
+        return [namespace["describe"](each) for each in _functions.values()]
     value = _functions[request["function"]](**decode(request["arguments"]))
     if hasattr(type(value), "__await__"):
         import asyncio
@@ -203,7 +204,7 @@ def perform(request: dict[str, Any], describing: str) -> Any:
     return encode(value)
 
 
-def own_traceback(error: BaseException, origin: str) -> str:
+def module_traceback(error: BaseException, origin: str) -> str:
     """With the module's own paths, and without the frames of this program."""
     import traceback
 
@@ -212,17 +213,19 @@ def own_traceback(error: BaseException, origin: str) -> str:
     return "".join(report.format()).replace(FOLDER, origin)
 
 
-def main(describing: str) -> None:
-    _line.open()
+def main(signatures: str) -> None:
+    _channel.open()
     sys.stdout = sys.stderr = Printer()
     origin = ""
     while True:
-        request = _line.requests.get()
+        request = _channel.requests.get()
         origin = request.get("origin", origin)
         try:
-            _line.send("Returned", value=perform(request, describing))
+            _channel.send("Returned", value=handle(request, signatures))
         except BaseException as error:
             if isinstance(error, Error) and "function" in request:
-                _line.send("Raised", message=str(error.message), hint=error.hint, kind=error.kind)
+                _channel.send(
+                    "Raised", message=str(error.message), hint=error.hint, kind=error.kind
+                )
             else:
-                _line.send("Raised", message=own_traceback(error, origin))
+                _channel.send("Raised", message=module_traceback(error, origin))

@@ -1,4 +1,4 @@
-"""Values on their way into a module's container and back. Objects stay here, known by number."""
+"""Encoding values for a module's container. Objects stay here, and it gets a number for each."""
 
 import base64
 from collections.abc import Iterator, Mapping
@@ -20,38 +20,38 @@ _FIELDS = {
 """What module code reads as attributes."""
 
 
-class Crossing:
+class Marshaller:
     """Lasts for one call, so a module can use only the objects of that call."""
 
     def __init__(self, numbers: Iterator[int]) -> None:
         self._numbers = numbers
         self._objects: dict[int, object] = {}
 
-    def send(self, value: Any) -> Any:
+    def encode(self, value: Any) -> Any:
         if kind := object_type(value):
             self._objects[number := next(self._numbers)] = value
             fields = {name: getattr(value, name) for name in _FIELDS.get(kind, ())}
-            return {"object": number, "type": kind, "fields": self.send(fields)}
+            return {"object": number, "type": kind, "fields": self.encode(fields)}
         match value:
             case None | str() | int() | float():
                 return value
             case bytes():
                 return {"bytes": base64.b64encode(value).decode()}
             case list() | tuple():
-                return [self.send(item) for item in value]
+                return [self.encode(item) for item in value]
             case Mapping():
-                return {"dict": [[key, self.send(item)] for key, item in value.items()]}
+                return {"dict": [[key, self.encode(item)] for key, item in value.items()]}
             case Struct():
-                return self.send(asdict(value))
+                return self.encode(asdict(value))
         return str(value)
 
-    def receive(self, value: Any) -> Any:
+    def decode(self, value: Any) -> Any:
         try:
-            return self._receive(value)
+            return self._decode(value)
         except (ValueError, TypeError, RecursionError):
             raise InvalidInput("a module sent a malformed value") from None
 
-    def _receive(self, value: Any) -> Any:
+    def _decode(self, value: Any) -> Any:
         match value:
             case {"object": int(number)} if number in self._objects:
                 return self._objects[number]
@@ -63,9 +63,9 @@ class Crossing:
             case {"bytes": str(text)}:
                 return base64.b64decode(text)
             case {"dict": list(pairs)}:
-                return {key: self._receive(item) for key, item in pairs}
+                return {key: self._decode(item) for key, item in pairs}
             case dict():
                 raise ValueError
             case list():
-                return [self._receive(item) for item in value]
+                return [self._decode(item) for item in value]
         return value

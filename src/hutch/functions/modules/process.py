@@ -1,6 +1,6 @@
-"""One module's container, and the conversation with it.
+"""One module's container, and the protocol that it speaks.
 
-Both sides write a JSON object a line. Nothing that the container says is trusted: it can only ask
+Both sides write a JSON object a line. Nothing that the container sends is trusted: it can only ask
 for calls, which the registry checks like any other, on objects that it was given.
 """
 
@@ -21,20 +21,21 @@ from msgspec import Struct
 
 from hutch.core.config import Limits
 from hutch.core.output import HeadAndTail
+from hutch.core.streams import Stream
 from hutch.core.text import size_text
 from hutch.errors import Error, InvalidInput, error_named
-from hutch.functions.function import Context, Description
-from hutch.functions.modules.marshal import Crossing
-from hutch.functions.modules.sources import Source
-from hutch.functions.types import Mismatch, object_type, type_name
-from hutch.util.cancellation import Control
+from hutch.functions.function import Context
+from hutch.functions.invocation import Invocation
+from hutch.functions.modules.marshal import Marshaller
+from hutch.functions.scope import ModuleSource
+from hutch.functions.types import Description, TypeMismatch, object_type, type_name
+from hutch.util.threads import start_thread
 from hutch.wire.connection import Connection
-from hutch.wire.messages.base import Stream
 from hutch.wire.messages.runs import RunPython
 
 IMPORT_SECONDS = 60
-LONGEST_LINE = 256 << 20
-MOST_CALLS_AT_ONCE = 32
+MAX_LINE_BYTES = 256 << 20
+MAX_CONCURRENT_CALLBACKS = 32
 
 _HERE = Path(__file__).parent
 
@@ -47,8 +48,8 @@ class Printed(Struct, tag=True):
     text: str
 
 
-class Asked(Struct, tag=True):
-    """A call back."""
+class Callback(Struct, tag=True):
+    """The module calls a function of the registry."""
 
     number: int
     address: str
@@ -68,24 +69,24 @@ class Raised(Struct, tag=True):
     hint: str | None = None
 
 
-Message = Printed | Asked | Returned | Raised
+Message = Printed | Callback | Returned | Raised
 
 
 @cache
 def guest_program() -> bytes:
     """What runs in the container, which has the standard library and nothing of Hutch's."""
-    describing = (_HERE.parent / "signatures.py").read_text()
-    return (_HERE / "guest.py").read_bytes() + f"\nmain({describing!r})\n".encode()
+    signatures = (_HERE.parent / "signatures.py").read_text()
+    return (_HERE / "guest.py").read_bytes() + f"\nmain({signatures!r})\n".encode()
 
 
 class ModuleProcess:
     """Serves one call at a time."""
 
-    def __init__(self, connection: Connection, source: Source, limits: Limits) -> None:
+    def __init__(self, connection: Connection, source: ModuleSource, limits: Limits) -> None:
         self.source = source
         self._call = connection.open(RunPython(program=guest_program().decode(), limits=limits))
         self._buffer = bytearray()
-        self._noise = HeadAndTail(4000)
+        self._stderr = HeadAndTail(4000)
         self._numbers = itertools.count()
         self._sending = threading.Lock()
         self._busy = False
@@ -101,7 +102,7 @@ class ModuleProcess:
 
     def describe(self) -> list[Description]:
         try:
-            plain = self._exchange({}, Control(), None, time.monotonic() + IMPORT_SECONDS)
+            plain = self._exchange({}, Invocation(), None, time.monotonic() + IMPORT_SECONDS)
             found = msgspec.convert(plain, list[Description])
         except TimeoutError:
             raise self._failure(f"did not load within {IMPORT_SECONDS} s") from None
@@ -112,7 +113,7 @@ class ModuleProcess:
             if not all(name.isidentifier() for name in names):
                 raise self._failure(f"has a function without a proper name: {function.name}")
             for parameter in function.parameters:
-                if parameter.name == "on" or parameter.type.takes("other"):
+                if parameter.name == "on" or parameter.type.accepts("other"):
                     raise ModuleFailed(
                         f"`{function.name}` of the module `{self.source.name}` "
                         f"cannot have the parameter `{parameter}`",
@@ -122,29 +123,29 @@ class ModuleProcess:
         return found
 
     def call(self, function: Description, given: dict[str, Any], context: Context) -> object:
-        outer = context.control
-        control = Control(outer.on_output, outer.on_print, outer.listener)
-        inner = replace(context, scope=context.scope.deeper(), control=control)
-        crossing = Crossing(self._numbers)
-        room = threading.Semaphore(MOST_CALLS_AT_ONCE)
+        outer = context.invocation
+        invocation = Invocation(on_output=outer.on_output, on_print=outer.on_print)
+        inner = replace(context, scope=context.scope.deeper(), invocation=invocation)
+        marshaller = Marshaller(self._numbers)
+        slots = threading.Semaphore(MAX_CONCURRENT_CALLBACKS)
 
-        def answer(asked: Asked) -> None:
-            self._answer(asked, crossing, inner)
-            room.release()
+        def reply(callback: Callback) -> None:
+            self._reply(callback, marshaller, inner)
+            slots.release()
 
-        def serve(asked: Asked) -> None:
-            room.acquire()
-            threading.Thread(target=answer, args=[asked], daemon=True).start()
+        def serve(callback: Callback) -> None:
+            slots.acquire()
+            start_thread(reply, callback)
 
-        request = {"function": function.name, "arguments": crossing.send(given)}
+        request = {"function": function.name, "arguments": marshaller.encode(given)}
         try:
-            with outer.stopping(self.close), outer.stopping(control.cancel):
-                value = crossing.receive(self._exchange(request, control, serve))
+            with outer.on_cancel(self.close), outer.on_cancel(invocation.cancel):
+                value = marshaller.decode(self._exchange(request, invocation, serve))
         finally:
-            control.cancel()  # Whatever the module's threads still have under way.
+            invocation.cancel()  # Ends the callbacks that the module's threads still wait for.
         try:
             return function.returns.check(value)
-        except Mismatch:
+        except TypeMismatch:
             raise ModuleFailed(
                 f"`{function.name}` of the module `{self.source.name}` returned "
                 f"{type_name(value)}, but its signature says {function.returns}"
@@ -153,8 +154,8 @@ class ModuleProcess:
     def _exchange(
         self,
         request: dict[str, Any],
-        control: Control,
-        serve: Callable[[Asked], None] | None,
+        invocation: Invocation,
+        serve: Callable[[Callback], None] | None,
         deadline: float | None = None,
     ) -> Any:
         self._busy = True
@@ -166,13 +167,13 @@ class ModuleProcess:
             self._loaded = True
         self._send(request)
         while True:
-            match message := self._receive(control, deadline):
+            match message := self._receive(invocation, deadline):
                 case Printed():
-                    if control.on_print:
-                        control.on_print(message.text)
-                case Asked() if serve:
+                    if invocation.on_print:
+                        invocation.on_print(message.text)
+                case Callback() if serve:
                     serve(message)
-                case Asked():
+                case Callback():
                     raise self._failure("calls Hutch while it is imported")
                 case Returned():
                     self._busy = False
@@ -184,38 +185,38 @@ class ModuleProcess:
                     doing = f"failed in `{request['function']}`" if serve else "failed to import"
                     raise self._failure(f"{doing}\n{message.message.rstrip()}")
 
-    def _answer(self, asked: Asked, crossing: Crossing, context: Context) -> None:
+    def _reply(self, callback: Callback, marshaller: Marshaller, context: Context) -> None:
         reply: dict[str, Any]
         try:
-            reply = {"value": crossing.send(_call_back(asked, crossing, context))}
+            reply = {"value": marshaller.encode(_run_callback(callback, marshaller, context))}
         except Error as error:
             reply = {"kind": type(error).__name__, "message": error.message, "hint": error.hint}
-        except Exception as error:  # The module waits for an answer, whatever has happened.
+        except Exception as error:  # The module waits for a reply, whatever has happened.
             reply = {"kind": "Error", "message": f"{type(error).__name__}: {error}", "hint": None}
-        self._send({"number": asked.number, **reply})
+        self._send({"number": callback.number, **reply})
 
     def _send(self, message: dict[str, Any]) -> None:
         line = json.dumps(message).encode() + b"\n"
-        with self._sending, suppress(Error):  # If the container has gone, the reader says why.
+        with self._sending, suppress(Error):  # If the container has gone, `_receive` reports it.
             self._call.send(line)
 
-    def _receive(self, control: Control, deadline: float | None) -> Message:
+    def _receive(self, invocation: Invocation, deadline: float | None) -> Message:
         searched = 0
         while (end := self._buffer.find(b"\n", searched)) < 0:
-            if (searched := len(self._buffer)) > LONGEST_LINE:
-                raise self._failure(f"sent a value larger than {size_text(LONGEST_LINE)}")
+            if (searched := len(self._buffer)) > MAX_LINE_BYTES:
+                raise self._failure(f"sent a value larger than {size_text(MAX_LINE_BYTES)}")
             if deadline and time.monotonic() > deadline:
                 raise TimeoutError
             piece = self._call.receive(deadline and deadline - time.monotonic())
             if piece is None:
-                status, said = self._call.result(), self._noise.text().rstrip()
-                raise self._failure(f"ended with status {status}\n{said}".rstrip())
+                status, stderr = self._call.result(), self._stderr.text().rstrip()
+                raise self._failure(f"ended with status {status}\n{stderr}".rstrip())
             if piece[0] is Stream.DATA:
                 self._buffer += piece[1]
             elif piece[0] is Stream.STDERR:
-                self._noise.write(piece[1])
-                if control.on_print:
-                    control.on_print(piece[1].decode(errors="replace"))
+                self._stderr.write(piece[1])
+                if invocation.on_print:
+                    invocation.on_print(piece[1].decode(errors="replace"))
         line = bytes(self._buffer[:end])
         del self._buffer[: end + 1]
         try:
@@ -228,12 +229,12 @@ class ModuleProcess:
         return ModuleFailed(f"the module `{self.source.name}` {what}")
 
 
-def _call_back(asked: Asked, crossing: Crossing, context: Context) -> object:
-    subject, positional = crossing.receive(asked.on), crossing.receive(asked.positional)
-    named = {name: crossing.receive(value) for name, value in asked.named.items()}
+def _run_callback(callback: Callback, marshaller: Marshaller, context: Context) -> object:
+    subject, positional = marshaller.decode(callback.on), marshaller.decode(callback.positional)
+    named = {name: marshaller.decode(value) for name, value in callback.named.items()}
     if subject is None and positional and object_type(positional[0]):
         subject = positional.pop(0)
-    function = context.registry.find(asked.address, subject)
+    function = context.dispatcher.find(callback.address, subject)
     names = [each.name for each in function.parameters]
     if len(positional) > len(names) or named.keys() & names[: len(positional)]:
         raise InvalidInput(
@@ -241,4 +242,4 @@ def _call_back(asked: Asked, crossing: Crossing, context: Context) -> object:
             hint=f"Call it as {function.signature}",
         )
     named |= zip(names, positional, strict=False)
-    return context.registry.call(function, named, on=subject, within=context)
+    return context.dispatcher.call(function, named, on=subject, parent=context)

@@ -5,15 +5,8 @@ import shlex
 from typing import Any
 
 from hutch import Environment, Error, Result, function
+from hutch.core.project_detection import node_manager
 
-LOCKS = {
-    "pnpm-lock.yaml": "pnpm",
-    "yarn.lock": "yarn",
-    "bun.lock": "bun",
-    "bun.lockb": "bun",
-    "package-lock.json": "npm",
-    "npm-shrinkwrap.json": "npm",
-}
 NAME_FILTERS = {
     "vitest": "--testNamePattern",
     "jest": "--testNamePattern",
@@ -36,11 +29,7 @@ class Package:
             self.settings: dict[str, Any] = json.loads(env.read("package.json"))
         except ValueError as error:
             raise Error(f"package.json is not valid JSON: {error}") from None
-        declared = str(self.settings.get("packageManager", "")).partition("+")[0]
-        locked = [manager for lock, manager in LOCKS.items() if lock in self.files]
-        self.release = declared or next(iter(locked), "npm")
-        self.manager = self.release.partition("@")[0]
-        self.locked = self.manager in locked
+        self.manager, self.release, self.locked = node_manager(self.settings, self.files)
 
     def script(self, name: str) -> str:
         return str(self.settings.get("scripts", {}).get(name, ""))
@@ -56,17 +45,17 @@ class Package:
         fetched = f"npx --yes --package={shlex.quote(release)} {line}"
         return f"if command -v {manager} >/dev/null; then {line}; else {fetched}; fi"
 
-    def run(self, command: str, why: str) -> Result:
+    def run(self, command: str, explanation: str) -> Result:
         """Installs first if that is needed."""
         needs = self.settings.get("dependencies") or self.settings.get("devDependencies")
         installed = self.files & {"node_modules", ".pnp.cjs"}
         if needs and not installed and (result := install(self.env)).exit_code:
             return result
-        return self.env.run(command, env=VARIABLES, explanation=why)
+        return self.env.run(command, env=VARIABLES, explanation=explanation)
 
-    def run_script(self, name: str, *words: str, why: str) -> Result:
+    def run_script(self, name: str, *words: str, explanation: str) -> Result:
         divider = ["--"] * bool(words and self.manager == "npm")
-        return self.run(self.command("run", name, *divider, *words), why)
+        return self.run(self.command("run", name, *divider, *words), explanation)
 
 
 @function
@@ -90,20 +79,20 @@ def install(env: Environment) -> Result:
 @function
 def test(env: Environment, pattern: str = "", path: str = "") -> Result:
     """Run the `test` script, or the tests of a name or a path. Installs first if that is needed."""
-    package, why = Package(env), "Run the tests"
+    package, explanation = Package(env), "Run the tests"
     script, paths = package.script("test").split(), [path] * bool(path)
     if not script:
         raise Error("package.json has no `test` script", hint="Add one, or use `run`.")
     if not pattern:
-        return package.run_script("test", *paths, why=why)
+        return package.run_script("test", *paths, explanation=explanation)
     if "--test" in script and script[0] == "node":
         # Node takes no options after the files, so this one goes to the front.
         words = ["node", shlex.quote(f"--test-name-pattern={pattern}"), *script[1:]]
-        return package.run(" ".join([*words, *map(shlex.quote, paths)]), why)
+        return package.run(" ".join([*words, *map(shlex.quote, paths)]), explanation)
     for runner, flag in NAME_FILTERS.items():
         if runner in script:
             wanted = f"*{pattern}*" if runner == "ava" else pattern
-            return package.run_script("test", f"{flag}={wanted}", *paths, why=why)
+            return package.run_script("test", f"{flag}={wanted}", *paths, explanation=explanation)
     raise Error(
         f"cannot tell how `{' '.join(script)}` picks tests by name",
         hint="Leave the pattern out, or use `run`.",
@@ -113,9 +102,9 @@ def test(env: Environment, pattern: str = "", path: str = "") -> Result:
 @function
 def lint(env: Environment, fix: bool = False) -> Result:
     """Run the `lint` script. With `fix`, run `lint:fix`, or else pass --fix."""
-    package, why = Package(env), "Run the linter"
+    package, explanation = Package(env), "Run the linter"
     if fix and package.script("lint:fix"):
-        return package.run_script("lint:fix", why=why)
+        return package.run_script("lint:fix", explanation=explanation)
     if not package.script("lint"):
         raise Error("package.json has no `lint` script", hint="Add one, or use `run`.")
-    return package.run_script("lint", *["--fix"] * fix, why=why)
+    return package.run_script("lint", *["--fix"] * fix, explanation=explanation)

@@ -20,14 +20,17 @@ class LentModel(Struct, frozen=True):
 
 
 class LendModel(EnvironmentRequest[None], frozen=True, kw_only=True):
-    """Sends a `LentModel` item, which works inside for as long as the call lasts."""
+    """Let commands reach a model with a placeholder for its key, for as long as the call lasts.
+
+    The worker sends one `LentModel` item.
+    """
 
     base_url: str
     key: str | None
 
 
 class PlaceProgram(EnvironmentRequest[bool], frozen=True, kw_only=True):
-    """Show a program inside, at `TOOLS/digest`. False if the worker does not hold it."""
+    """Make a stored program visible inside, at `TOOLS/digest`. False if the worker lacks it."""
 
     digest: str
 
@@ -39,7 +42,7 @@ class StoreProgram(Request[None], frozen=True, kw_only=True):
 
 
 class StartRun(EnvironmentRequest[None], frozen=True, kw_only=True):
-    """Start a detached run beside the worker. `job` holds the key, and is never written down."""
+    """Start a detached run beside the worker. `job` holds the key, and is never written to disk."""
 
     job: bytes
 

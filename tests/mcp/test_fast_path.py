@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 from mcp.types import ListRootsResult, Root
 
-from hutch.mcp.shortcut import Shortcut
+from hutch.mcp.fast_path import FastPath
 from tests.support import eventually
 from tests.support.commands import HUTCH
 from tests.support.mcp_client import connect
@@ -123,11 +123,11 @@ def test_only_a_call_like_an_answered_one_is_taken():
         raise LookupError
 
     passed = []
-    shortcut = Shortcut(begin, passed.append, lambda _: None)
-    shortcut.from_client(line(1))
-    shortcut.from_sdk(b'{"jsonrpc":"2.0","id":1,"result":{"content":[]}}')
+    fast_path = FastPath(begin, passed.append, lambda _: None)
+    fast_path.from_client(line(1))
+    fast_path.from_sdk(b'{"jsonrpc":"2.0","id":1,"result":{"content":[]}}')
     with pytest.raises(LookupError):
-        shortcut.from_client(line(2, _meta=MODERN | {"vendor/turn": 2}))
+        fast_path.from_client(line(2, _meta=MODERN | {"vendor/turn": 2}))
 
     others = [
         line(3, _meta={}),
@@ -137,6 +137,6 @@ def test_only_a_call_like_an_answered_one_is_taken():
         b"\xff not JSON\n",
     ]
     for each in others:
-        shortcut.from_client(each)
+        fast_path.from_client(each)
     assert passed[1:] == others
-    shortcut.close()
+    fast_path.close()
