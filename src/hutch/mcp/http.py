@@ -1,5 +1,6 @@
 """Streamable HTTP on loopback, behind a token."""
 
+import asyncio
 import hmac
 import os
 import secrets
@@ -12,6 +13,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
 from hutch.errors import Unavailable
+from hutch.mcp.expiry import SESSION_SECONDS, SessionExpiry
 from hutch.mcp.server import ToolServer
 from hutch.util.user_dirs import state_folder
 
@@ -19,7 +21,7 @@ TOKEN_VARIABLE = "HUTCH_MCP_TOKEN"
 
 
 def lasting_token() -> tuple[str, str]:
-    """The token and where it is kept. It stays the same, so that a client's settings hold."""
+    """The token and where it is kept. It persists, so that a client's settings stay valid."""
     if chosen := os.environ.get(TOKEN_VARIABLE):
         return chosen, TOKEN_VARIABLE
     path = state_folder() / "mcp-token"
@@ -34,10 +36,13 @@ async def serve_http(
     server: ToolServer, port: int, token: str, announce: Callable[[str], object]
 ) -> None:
     # Given a loopback host, the SDK refuses any other Host or Origin, which stops web pages.
-    app = server.protocol.streamable_http_app(host="127.0.0.1")
+    app = server.protocol.streamable_http_app(
+        host="127.0.0.1", session_idle_timeout=SESSION_SECONDS
+    )
+    expiry = SessionExpiry(server)
     expected = f"Bearer {token}".encode()
 
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+    async def authenticated_app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await app(scope, receive, send)
         headers = Headers(scope=scope)
@@ -48,9 +53,11 @@ async def serve_http(
                 {"WWW-Authenticate": "Bearer"},
             )
             return await refusal(scope, receive, send)
-        await app(scope, receive, send)
-        if scope["method"] == "DELETE" and "mcp-session-id" in headers:
-            server.end_session(headers["mcp-session-id"])
+        session_id = headers.get("mcp-session-id")
+        with expiry.request(session_id):
+            await app(scope, receive, send)
+        if scope["method"] == "DELETE" and session_id is not None:
+            server.end_session(session_id)
         return None
 
     try:
@@ -63,6 +70,14 @@ async def serve_http(
     with listener:
         announce(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp")
         config = uvicorn.Config(
-            guarded, interface="asgi3", ws="none", log_level="warning", timeout_graceful_shutdown=2
+            authenticated_app,
+            interface="asgi3",
+            ws="none",
+            log_level="warning",
+            timeout_graceful_shutdown=2,
         )
-        await uvicorn.Server(config).serve([listener])
+        expiring = asyncio.create_task(expiry.run())
+        try:
+            await uvicorn.Server(config).serve([listener])
+        finally:
+            expiring.cancel()
