@@ -5,7 +5,8 @@ from msgspec import json
 
 from hutch.core.left_out import left_out_notes
 from hutch.core.record_format import decode_step, encode_step
-from hutch.core.records import LeftOut, LeftOutReason
+from hutch.core.records import Actor, EndedBy, LeftOut, LeftOutReason, StepKind
+from hutch.errors import Damaged
 from tests.support.sample_records import step
 
 
@@ -13,6 +14,17 @@ def older(**fields):
     """A record as it was stored before `left_out` and `output_dropped` were fields."""
     required = {"step": 1, "kind": "command", "actor": "agent", "started": "2025-01-01T00:00:00Z"}
     return decode_step(json.encode({"format": 1, **required, **fields}), 1)
+
+
+def test_fields_are_read_with_their_types():
+    read = older(ended_by="timeout", details={"timeout": 2.5, "ports": [80]})
+
+    assert read.kind is StepKind.COMMAND
+    assert read.actor is Actor.AGENT
+    assert read.ended_by is EndedBy.TIMEOUT
+    assert read.details == {"timeout": 2.5, "ports": [80]}
+    with pytest.raises(Damaged, match=r"details\.ports"):
+        older(details={"ports": "80"})
 
 
 def test_values_of_a_later_release_are_kept():

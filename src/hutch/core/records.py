@@ -156,7 +156,7 @@ class StepDetails(TypedDict, total=False):
 class Caller(Struct, frozen=True):
     """Who asks for a step."""
 
-    actor: str = Actor.USER
+    actor: Actor = Actor.USER
     name: str | None = None
     """The person's git name, the agent program or the model."""
 
@@ -210,15 +210,15 @@ class ModelTurn(Struct, frozen=True, kw_only=True):
 
 class Step(Struct, kw_only=True):
     step: int
-    kind: str
-    actor: str
+    kind: StepKind
+    actor: Actor
     actor_name: str | None = None
     explanation: str = ""
     command: str | None = None
     """As a person would type it; for a file step, the verb and the path."""
     argv: list[str] | None = None
     exit_code: int | None = None
-    ended_by: str | None = None
+    ended_by: EndedBy | None = None
     started: datetime
     seconds: float = 0.0
     peak_memory: int | None = None
@@ -242,4 +242,4 @@ class Step(Struct, kw_only=True):
     """What the caller should know, such as a refused host. For people: code reads the fields."""
     omitted: dict[str, int] = {}
     """Entries cut from a list, by the field's name; bytes cut from an attachment, by its name."""
-    details: dict[str, Any] = {}
+    details: StepDetails = {}

@@ -8,7 +8,7 @@ from hutch.core.records import EndedBy, NetworkAttempt, Step, StepKind
 from hutch.core.text import counted, size_text
 
 MARKS = {"added": "A", "modified": "M", "deleted": "D"}
-_ENDINGS: dict[str, str] = {
+_ENDINGS = {
     EndedBy.TIMEOUT: "timed out",
     EndedBy.CANCEL: "cancelled",
     EndedBy.MEMORY: "out of memory",
@@ -52,7 +52,7 @@ def byline(step: Step) -> str:
 def outcome(step: Step) -> str:
     """How a command ended; empty for a step without a status."""
     status = "" if step.exit_code is None else f"exit code {step.exit_code}"
-    ending = _ENDINGS.get(step.ended_by or "", step.ended_by)
+    ending = step.ended_by and _ENDINGS.get(step.ended_by, step.ended_by)
     return ", ".join(part for part in (ending, status) if part)
 
 

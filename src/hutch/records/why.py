@@ -36,7 +36,7 @@ class Contribution(Struct, frozen=True, kw_only=True):
     """The change to the file, or the files through which the step took part."""
     command: str
     explanation: str
-    actor: str
+    actor: Actor
     actor_name: str | None
     commit: str | None
     hosts: list[str]

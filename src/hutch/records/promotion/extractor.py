@@ -201,7 +201,7 @@ class SetupExtractor:
         if step.kind not in (StepKind.WRITE, StepKind.EDIT, StepKind.DELETE) or not changes:
             return []
         if step.kind == StepKind.DELETE:
-            return [f"rm -rf {shlex.quote(str(step.details.get('path') or changes[0].path))}"]
+            return [f"rm -rf {shlex.quote(step.details.get('path') or changes[0].path)}"]
         path = changes[-1].path
         contents = self._read(path, step.step)
         if contents is None or len(contents) > _LONGEST_FILE or b"\0" in contents:

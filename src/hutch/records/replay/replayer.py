@@ -153,7 +153,7 @@ class Replayer:
             return "it was cut short from outside"
         if _is_agent(step):
             return "it is an agent, which would not do the same twice"
-        if step.omitted.get("stdin"):
+        if summaries.is_cut(step, "stdin"):
             return "its input was too long to keep"
         if has_secrets(self._config) and is_masked(
             step, self._source._connection.attachment(step.step, "stdin")
