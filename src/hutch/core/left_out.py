@@ -1,7 +1,7 @@
 """The notes that tell people what a step left out of git."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from hutch.core.records import LeftOut, LeftOutReason
 
@@ -31,3 +31,9 @@ def left_out_notes(left_out: Iterable[LeftOut]) -> list[str]:
         rest = f" and {more:,} more" if more else ""
         notes.append(f"{_PREFIX}{', '.join(paths)}{rest} ({reason})")
     return notes
+
+
+def left_out_notes_by_step(by_step: Mapping[int, Iterable[LeftOut]]) -> list[str]:
+    """The notes of several steps. One that repeats is given once, with its latest step."""
+    latest = {note: step for step, left_out in by_step.items() for note in left_out_notes(left_out)}
+    return [f"Step {step}: {note}" for note, step in latest.items()]

@@ -13,10 +13,6 @@ FORMAT = 1
 
 LARGEST_FILE = 100 << 20
 """A larger file stays out of git, unless Git LFS takes it."""
-LEFT_OUT = "Left out of git: "
-"""Starts a note about changes in the workspace that the branch does not hold."""
-IN_SUBMODULE = "inside the submodule "
-"""One reason that such a note can give."""
 
 STEP_FILE = "step.json"
 

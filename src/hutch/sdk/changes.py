@@ -22,6 +22,7 @@ from hutch.client.git.trees import (
     without_changes_to,
 )
 from hutch.core.diffs import Edit, coloured, edits_between
+from hutch.core.left_out import left_out_notes_by_step
 from hutch.core.patterns import Patterns
 from hutch.core.records import ChangeKind
 from hutch.core.text import path_text
@@ -220,5 +221,6 @@ class Changes:
         return self._repository.run("cat-file", *how, oid).stdout
 
     def _noting_left_out(self, result: Taken) -> Taken:
-        notes = [*result.notes, *self._env.call(self._env.request(ListLeftOut))]
+        left_out = self._env.call(self._env.request(ListLeftOut))
+        notes = [*result.notes, *left_out_notes_by_step(left_out)]
         return replace(result, notes=notes)

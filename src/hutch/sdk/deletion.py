@@ -5,7 +5,7 @@ from contextlib import suppress
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import archive, branches, transfer
 from hutch.client.git.refs import applied_ref, branch_ref
-from hutch.core.record_format import IN_SUBMODULE
+from hutch.core.records import LeftOutReason
 from hutch.errors import Damaged, Disconnected, NotFound, UnmergedWork
 from hutch.sdk.fetching import fetch_branch, fetch_tips
 from hutch.wire.connection import Call
@@ -16,7 +16,9 @@ from hutch.wire.messages.git import ListLeftOut
 def has_unmerged_work(env: EnvironmentConnection) -> bool:
     repository, branch = env.project.repository, fetch_branch(env)
     if (repository.root / ".gitmodules").exists() and any(
-        IN_SUBMODULE in note for note in env.call(env.request(ListLeftOut))
+        each.reason == LeftOutReason.IN_SUBMODULE
+        for left_out in env.call(env.request(ListLeftOut)).values()
+        for each in left_out
     ):
         return True
     if branch.tip == branch.base.start:

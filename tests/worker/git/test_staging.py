@@ -14,7 +14,9 @@ from hutch.client.git.repository import Repository
 from hutch.core.config import Config, Files
 from hutch.core.environments import Base, Identity
 from hutch.core.records import MOST_LISTED, FileChange, Step
+from hutch.errors import Damaged
 from hutch.worker.git.history import Histories
+from hutch.worker.git.store import Store
 from hutch.worker.layers.store import LayerStore
 from hutch.worker.layers.view import Change, View
 from hutch.worker.maintenance.objects import damaged_files
@@ -224,7 +226,7 @@ def test_a_step_with_many_files_is_summarised(workspace):
 
     assert (len(done.files), done.omitted) == (MOST_LISTED, {"files": 5})
     assert len(workspace.files()) == MOST_LISTED + 5
-    assert workspace.history.holds(done.commit)
+    assert workspace.history.is_intact(done.commit)
 
 
 @pytest.mark.parametrize(
@@ -339,10 +341,10 @@ def test_collecting_drops_only_what_no_environment_has(workspace):
     history.publish("one", kept, tip := record(history, None, 0))
     history.publish("two", gone, tip)
 
-    history.forget("two")
+    history.delete_refs("two")
     history.collect()
 
-    assert [history.holds(each) for each in (start, kept, gone)] == [True, True, False]
+    assert [history.is_intact(each) for each in (start, kept, gone)] == [True, True, False]
     assert history.read_step(tip, 0).kind == "command"
     history.store.work.run("fsck")
 
@@ -350,13 +352,26 @@ def test_collecting_drops_only_what_no_environment_has(workspace):
 def test_collecting_removes_a_project_that_is_no_longer_used(workspace):
     store = workspace.history.store
     workspace.history.collect()
-    assert workspace.history.holds(workspace.commit)
+    assert workspace.history.is_intact(workspace.commit)
 
     os.utime(store.no_objects, (0, 0))
     workspace.history.collect()
 
     assert not store.folder.exists()
     assert not store.holdings(workspace.commit, None).has_commit
+
+
+def test_a_commit_whose_file_holds_a_tree_is_damaged(workspace):
+    objects, author = workspace.history.store.objects, Identity("A", "a@example.com")
+    workspace.repo.write("a", "1")
+    tree = objects.tree_of(workspace.step().commit)
+    commit = objects.write_commit(tree, [], author, "Soon damaged")
+    store = Store(workspace.history.store.folder, inode_pool=None)  # Has nothing cached.
+    shutil.copyfile(*(store.work.objects / oid[:2] / oid[2:] for oid in (tree, commit)))
+
+    for read in (store.objects.tree_of, store.objects.parents_of):
+        with pytest.raises(Damaged, match=commit):
+            read(commit)
 
 
 def test_a_step_starts_no_process(workspace, monkeypatch):

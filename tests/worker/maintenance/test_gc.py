@@ -11,7 +11,7 @@ from hutch.wire.frames import Envelope
 from hutch.wire.messages.base import PROTOCOL
 from hutch.wire.messages.files import DeleteFile
 from hutch.worker.environments.journal import Journal
-from hutch.worker.git.bare import Bare
+from hutch.worker.git.bare import BareRepository
 from hutch.worker.git.objects import Objects
 from hutch.worker.layers.compaction import first_to_merge
 from hutch.worker.layers.store import LayerStore, serial_of
@@ -121,7 +121,7 @@ def test_the_worker_keeps_house_by_itself(own_home, repo, project, monkeypatch):
 
 
 def test_packing_keeps_every_object_in_few_packs(tmp_path):
-    (repository := Bare(tmp_path)).create("sha256")
+    (repository := BareRepository(tmp_path)).create("sha256")
     objects, written = Objects(repository, LayerStore(tmp_path).inode_pool), {}
     for data in (b"%d" % number for number in range(20)):
         written[objects.write(b"blob", data)] = data

@@ -76,7 +76,7 @@ class Proposal:
 
     def write(self) -> Path:
         """Put the changes into `.hutch/config.toml`, keeping its comments."""
-        return change_config(self.env._connection.project, self.changes)  # type: ignore[arg-type, unused-ignore]
+        return change_config(self.env._connection.project, self.changes)
 
     def dockerfile(self) -> str:
         return formats.dockerfile(self.config, self.env._connection.project.root)

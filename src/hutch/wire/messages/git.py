@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from hutch.core.environments import Base
-from hutch.core.records import Step
+from hutch.core.records import LeftOut, Step
 from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest
 
 ObjectId = Annotated[str, Meta(pattern=r"\A(?:[0-9a-f]{40}|[0-9a-f]{64})\Z")]
@@ -100,8 +100,8 @@ class ReadAttachment(EnvironmentRequest[None], frozen=True, kw_only=True):
     name: str
 
 
-class ListLeftOut(EnvironmentRequest[list[str]], frozen=True):
-    """The notes about changes in the workspace that the branch does not hold."""
+class ListLeftOut(EnvironmentRequest[dict[int, list[LeftOut]]], frozen=True):
+    """The changes in the workspace that the branch does not hold, by the number of their step."""
 
 
 class Sync(StepRequest[Step | None], frozen=True, kw_only=True):

@@ -135,7 +135,7 @@ def rewind(env: Environment, request: Rewind) -> Step:
         _stop_background_commands(env, step.pending)
         with step.atomically():
             env.services.remove_all()
-            committed = env.history.commit_like(
+            committed = env.history.commit_rewind(
                 env.state.commit,
                 old.commit,
                 author=env.metadata.author,

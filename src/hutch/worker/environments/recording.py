@@ -121,7 +121,7 @@ class StepWriter:
                 message=scrubber.record(pending.commit_message),
                 secrets=scrubber.secrets(),
                 extra_parents=pending.extra_parents,
-                like=pending.tree_from,
+                tree_from=pending.tree_from,
             )
         except BaseException as error:
             store.discard(changes)

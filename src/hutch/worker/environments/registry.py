@@ -63,7 +63,7 @@ class Registry:
         for folder in sorted(self.folder.glob("*/*")):
             journal = Journal(folder)
             if not journal.exists():
-                self._histories.of(folder.parent.name).forget(folder.name)
+                self._histories.of(folder.parent.name).delete_refs(folder.name)
                 remove_tree(folder)
                 continue
             try:
@@ -258,7 +258,7 @@ def _remove_stored(parts: Components | Environment, id: str) -> None:
     with suppress(OSError):
         parts.resources.close_gateway()
     parts.journal.delete()
-    parts.history.forget(id)
+    parts.history.delete_refs(id)
     remove_tree(parts.folder)
 
 

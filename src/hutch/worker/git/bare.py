@@ -62,7 +62,7 @@ def start_git(
         ) from None
 
 
-class Bare:
+class BareRepository:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.objects = folder / "objects"

@@ -68,7 +68,7 @@ class Checkouts:
         with self._layers.building(key):
             if (stack := self._layers.recall(key)) is None:
                 # An older checkout may show, under another name, a file that is hidden now.
-                family = _digest(family, store.shaping.hidden(tree, hidden))
+                family = _digest(family, store.visible_trees.hidden(tree, hidden))
                 head = self._head(base, tree, hidden, author)
                 visible = self.visible_tree(tree, hidden)
                 nearest, below = self._nearest(family, visible)
@@ -94,8 +94,8 @@ class Checkouts:
     def visible_tree(self, tree: str, hidden: tuple[str, ...]) -> str:
         """The tree of the files that an environment sees."""
         if (self._store.work.folder / "refs/submodule").exists():
-            tree = self._store.shaping.with_submodules(tree)
-        return self._store.shaping.without_hidden(tree, hidden)
+            tree = self._store.visible_trees.with_submodules(tree)
+        return self._store.visible_trees.without_hidden(tree, hidden)
 
     def write_difference(self, old: str | None, new: str, workspace: Path, index: Path) -> None:
         """Fill part of a layer with what turns one tree into another."""
@@ -143,7 +143,7 @@ class Checkouts:
         """With hidden files, the history inside is one commit without them."""
         if not hidden:
             return base.start
-        filtered = self._store.shaping.without_hidden(tree, hidden)
+        filtered = self._store.visible_trees.without_hidden(tree, hidden)
         message = f"The files of {base.start}"
         return self._store.objects.write_commit(filtered, [], author, message, when=0)
 

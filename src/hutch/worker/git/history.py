@@ -57,14 +57,14 @@ class History:
         message: str,
         secrets: Sequence[bytes] = (),
         extra_parents: Sequence[str] = (),
-        like: str | None = None,
+        tree_from: str | None = None,
     ) -> Committed:
         """Commit what git would track of a step's changes. No ref moves.
 
-        With `like`, the changes go on top of that commit's tree instead of the parent's.
+        With `tree_from`, the changes go on top of that commit's tree instead of the parent's.
         """
         old = self._objects.tree_of(parent)
-        start = self._objects.tree_of(like) if like else old
+        start = self._objects.tree_of(tree_from) if tree_from else old
         with self._objects.blob_writer() as write_blob:
             staging = Staging(
                 self._trees,
@@ -78,12 +78,12 @@ class History:
             )
             new = staging.stage(changes)
         result = staging.result
-        if like:
+        if tree_from:
             # What a merge writes is in its tree, whatever rules it breaks.
             result.left_out.clear()
         if new != old or extra_parents:
             changed = self._trees.changed_files(old, new)
-            if like:
+            if tree_from:
                 hidden = Patterns(config.files.hidden)
                 changed = (each for each in changed if not hidden.matches(each.path))
             result.list_tracked(changed)
@@ -91,15 +91,17 @@ class History:
             result.commit = self._objects.write_commit(new, parents, author, message)
         return result
 
-    def commit_like(self, parent: str, like: str, *, author: Identity, message: str) -> Committed:
-        """Commit the tree of `like` on top of `parent`."""
-        old, new = self._objects.tree_of(parent), self._objects.tree_of(like)
+    def commit_rewind(
+        self, parent: str, target: str, *, author: Identity, message: str
+    ) -> Committed:
+        """Commit the tree of `target` on top of `parent`."""
+        old, new = self._objects.tree_of(parent), self._objects.tree_of(target)
         result = Committed()
         result.list_tracked(self._trees.changed_files(old, new))
-        if self._last_sync(parent) != self._last_sync(like):
+        if self._last_sync(parent) != self._last_sync(target):
             # On top of a sync, the old tree would undo the user's own commits when it is merged.
             self.store.work.set_ref(f"refs/rewound/{parent}", parent)
-            result.commit = self._objects.write_commit(new, [like], author, message)
+            result.commit = self._objects.write_commit(new, [target], author, message)
         elif new != old:
             result.commit = self._objects.write_commit(new, [parent], author, message)
         return result
@@ -127,7 +129,7 @@ class History:
         self.store.work.set_ref(f"refs/heads/{env}", commit)
         self.store.work.set_ref(f"refs/records/{env}", record)
 
-    def forget(self, env: str) -> None:
+    def delete_refs(self, env: str) -> None:
         for kind in ("heads", "records"):
             (self.store.work.folder / f"refs/{kind}/{env}").unlink(missing_ok=True)
 
@@ -170,7 +172,7 @@ class History:
                     continue
             yield FileChange(path_text(f"/{change.path}"), change.kind)
 
-    def holds(self, commit: str) -> bool:
+    def is_intact(self, commit: str) -> bool:
         """Whether a commit can be read, with all that it adds to its first parent."""
         try:
             parents = self._objects.parents_of(commit)

@@ -15,7 +15,7 @@ from typing import IO
 
 from hutch.core.environments import Identity
 from hutch.errors import Damaged
-from hutch.worker.git.bare import Bare
+from hutch.worker.git.bare import BareRepository
 from hutch.worker.layers.inode_pool import InodePool
 from hutch.worker.system.linux import descriptor, write_all
 
@@ -25,6 +25,7 @@ _HASHES = {"sha1": hashlib.sha1, "sha256": hashlib.sha256}
 _FEW_FOLDERS = 64
 _MOST_READERS = 16
 _MOST_CACHED_COMMITS = 256
+_COMMIT_HEADER = re.compile(rb"tree ([0-9a-f]+)\n((?:parent [0-9a-f]+\n)*)")
 _NOT_IN_NAMES = re.compile(r"[<>\n\0]")
 
 _with_open_reader: deque["Objects"] = deque()
@@ -33,7 +34,7 @@ _with_open_reader: deque["Objects"] = deque()
 class Objects:
     """Safe to share between threads."""
 
-    def __init__(self, repository: Bare, inode_pool: InodePool) -> None:
+    def __init__(self, repository: BareRepository, inode_pool: InodePool) -> None:
         self._repository = repository
         self._inode_pool = inode_pool
         self._folder = str(repository.objects)
@@ -52,10 +53,7 @@ class Objects:
                 return zlib.decompress(file.read()).partition(b"\0")[2]
         except (FileNotFoundError, zlib.error):
             if (data := self._read_with_git(oid)) is None:
-                raise Damaged(
-                    f"git object {oid} is missing or damaged",
-                    hint="`hutch fsck` checks the worker's data.",
-                ) from None
+                raise _damaged(oid) from None
             return data
 
     def has(self, oid: str) -> bool:
@@ -68,11 +66,10 @@ class Objects:
     def tree_of(self, commit: str) -> str:
         if tree := self._commit_trees.get(commit):
             return tree
-        return self.read(commit).partition(b"\n")[0].removeprefix(b"tree ").decode()
+        return self._commit_header(commit)[1].decode()
 
     def parents_of(self, commit: str) -> list[str]:
-        header = self.read(commit).partition(b"\n\n")[0].split(b"\n")
-        return [line[7:].decode() for line in header if line.startswith(b"parent ")]
+        return self._commit_header(commit)[2].decode().split()[1::2]
 
     def name(self, kind: bytes, data: bytes) -> str:
         """The id that an object would have, without writing it."""
@@ -144,6 +141,12 @@ class Objects:
         with self._lock:
             self._stop_reader()
 
+    def _commit_header(self, commit: str) -> re.Match[bytes]:
+        # Reads do not verify the hash, so a damaged file can hold another kind of object.
+        if found := _COMMIT_HEADER.match(self.read(commit)):
+            return found
+        raise _damaged(commit)
+
     def _path(self, oid: str) -> str:
         return f"{self._folder}/{oid[:2]}/{oid[2:]}"
 
@@ -192,6 +195,12 @@ class Objects:
                 reader.kill()
             with suppress(ValueError):
                 _with_open_reader.remove(self)
+
+
+def _damaged(oid: str) -> Damaged:
+    return Damaged(
+        f"git object {oid} is missing or damaged", hint="`hutch fsck` checks the worker's data."
+    )
 
 
 def _is_empty(path: str) -> bool:

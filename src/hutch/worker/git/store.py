@@ -14,11 +14,11 @@ from pathlib import Path
 
 from hutch.util.files import write_atomically
 from hutch.wire.messages.git import Holdings, Lacking, Shelf
-from hutch.worker.git.bare import Bare, lines
+from hutch.worker.git.bare import BareRepository, lines
 from hutch.worker.git.lfs import LONGEST_POINTER, LargeFiles, digest_in
 from hutch.worker.git.objects import Objects
 from hutch.worker.git.trees import Trees
-from hutch.worker.git.visible_tree import Shaping
+from hutch.worker.git.visible_trees import VisibleTrees
 from hutch.worker.layers.inode_pool import InodePool
 from hutch.worker.system.disk import remove_tree, syncing_packs
 
@@ -35,11 +35,13 @@ _PLAIN_TAG = re.compile(r"\w[\w+-]*(?:\.[\w+-]+)*(?<!\.lock)", re.ASCII)
 class Store:
     def __init__(self, folder: Path, inode_pool: InodePool) -> None:
         self.folder = folder
-        self.base = Bare(folder / "base.git")
-        self.work = Bare(folder / "work.git")
+        self.base = BareRepository(folder / "base.git")
+        self.work = BareRepository(folder / "work.git")
         self.objects = Objects(self.work, inode_pool)
         self.trees = Trees(self.objects)
-        self.shaping = Shaping(self.trees, lambda oid: self.work.ref(f"refs/submodule/{oid}"))
+        self.visible_trees = VisibleTrees(
+            self.trees, lambda oid: self.work.ref(f"refs/submodule/{oid}")
+        )
         self.large_files = LargeFiles(folder / "lfs")
         self.no_objects = folder / "no-objects"
         """An empty object folder for environments with hidden files. Its mtime starts the lease."""
@@ -116,9 +118,9 @@ class Store:
     def lacking(self, commit: str) -> Lacking:
         """The submodules and Git LFS files of a commit that have not been uploaded."""
         tree = self.objects.tree_of(commit)
-        large_files = self.shaping.large_files(self.shaping.with_submodules(tree))
+        large_files = self.visible_trees.large_files(self.visible_trees.with_submodules(tree))
         return Lacking(
-            {path: oid for path, oid, held in self.shaping.submodules(tree) if not held},
+            {path: oid for path, oid, held in self.visible_trees.submodules(tree) if not held},
             {path: oid for path, oid in large_files.items() if not self.large_files.has(oid)},
         )
 
@@ -162,12 +164,12 @@ class Store:
             if file.name not in kept and _lease_has_expired(file):
                 file.unlink()
 
-    def _has_ref(self, repository: Bare, ref: str) -> bool:
+    def _has_ref(self, repository: BareRepository, ref: str) -> bool:
         """After a power cut, a ref or its pack may be empty. The client then sends it again."""
         oid = repository.ref(ref)
         return oid is not None and self.objects.has(oid)
 
-    def _mark_shallow(self, repository: Bare, commits: Iterable[str]) -> None:
+    def _mark_shallow(self, repository: BareRepository, commits: Iterable[str]) -> None:
         """Add those of `commits` that lack a parent to the repository's `shallow` file."""
         parents = {
             each: self.objects.parents_of(each) for each in commits if self.objects.has(each)

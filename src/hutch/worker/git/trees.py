@@ -51,8 +51,8 @@ class Trees:
         self._add_to_cache(tree, listing)
         return listing
 
-    def forget(self) -> None:
-        """Clear the cache after a repair: what was read from a damaged object is wrong."""
+    def clear_cache(self) -> None:
+        """After a repair, since what was read from a damaged object is wrong."""
         with self._lock:
             self._cache.clear()
             self._cached_entries = 0

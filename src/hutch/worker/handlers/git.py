@@ -1,6 +1,6 @@
 """Moving git objects, and reading records."""
 
-from hutch.core.record_format import LEFT_OUT
+from hutch.core.records import LeftOut
 from hutch.errors import NotFound
 from hutch.wire.channel import Channel
 from hutch.wire.messages.git import (
@@ -101,9 +101,10 @@ def read_attachment(worker: Worker, request: ReadAttachment, channel: Channel) -
 
 
 @handles(ListLeftOut)
-def list_left_out(worker: Worker, request: ListLeftOut, channel: Channel) -> list[str]:
+def list_left_out(
+    worker: Worker, request: ListLeftOut, channel: Channel
+) -> dict[int, list[LeftOut]]:
     env = worker.environment(request)
     state = env.state
     steps = env.history.read_steps(state.record, range(state.step + 1))
-    latest = {note: step.step for step in steps for note in step.notes if note.startswith(LEFT_OUT)}
-    return [f"Step {number}: {note}" for note, number in latest.items()]
+    return {step.step: step.left_out for step in steps if step.left_out}

@@ -44,7 +44,7 @@ def drop_damaged_objects(worker: Worker) -> list[LostObjects]:
             store = history.store
             with store.receiving, suppress(Error):  # `check` reports it.
                 had_damage = objects.remove_damaged(store)
-                store.trees.forget()
+                store.trees.clear_cache()
                 for repository in objects.repositories(store):
                     if (lost := objects.lost_objects(repository)) or had_damage:
                         shelf: Shelf = "base" if repository is store.base else "work"

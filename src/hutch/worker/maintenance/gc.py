@@ -171,4 +171,4 @@ def _delete_stale_refs(worker: Worker, history: History) -> None:
     for ref in history.store.work.refs("refs/heads"):
         places = (worker.environments.folder, worker.state / "lost")
         if not any((place / history.project / ref.name).exists() for place in places):
-            history.forget(ref.name)
+            history.delete_refs(ref.name)

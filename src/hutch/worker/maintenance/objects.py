@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hutch.errors import Error
-from hutch.worker.git.bare import Bare, lines
+from hutch.worker.git.bare import BareRepository, lines
 from hutch.worker.git.store import Store
 from hutch.worker.maintenance.repack import loose_objects, remove_pack
 
@@ -17,11 +17,11 @@ _PIECE = 1 << 16
 _LOST = re.compile(rb"(?:^missing \w+|^ +to +\w+|invalid sha1 pointer) ([0-9a-f]{40,64})", re.M)
 
 
-def repositories(store: Store) -> list[Bare]:
+def repositories(store: Store) -> list[BareRepository]:
     return [each for each in (store.base, store.work) if each.exists()]
 
 
-def damaged_files(repository: Bare, since: float = 0) -> list[Path]:
+def damaged_files(repository: BareRepository, since: float = 0) -> list[Path]:
     """Loose objects, packs and refs that were written after a time, and are not what they were."""
     algorithm = repository.algorithm()
     packs = {each.with_suffix(".pack") for each in repository.objects.glob("pack/pack-*.idx")}
@@ -74,7 +74,7 @@ def remove_damaged(store: Store, since: float = 0) -> bool:
     return found
 
 
-def lost_objects(repository: Bare) -> list[str]:
+def lost_objects(repository: BareRepository) -> list[str]:
     """What a ref needs and the repository lacks. The user's malformed commits are no fault."""
     options = ("--connectivity-only", "--no-dangling", "--no-progress", "--no-reflogs")
     with repository.start("fsck", *options, stderr=subprocess.STDOUT) as git:

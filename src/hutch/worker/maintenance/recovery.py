@@ -166,7 +166,7 @@ def _span(after: int, last: int) -> str:
 
 
 def _is_in_git(env: Environment, state: State) -> bool:
-    return env.history.holds(state.commit) and env.history.holds(state.record)
+    return env.history.is_intact(state.commit) and env.history.is_intact(state.record)
 
 
 def _own_layers(env: Environment, state: State) -> Stack | None:

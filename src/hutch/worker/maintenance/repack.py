@@ -10,14 +10,14 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from hutch.worker.git.bare import Bare, lines
+from hutch.worker.git.bare import BareRepository, lines
 from hutch.worker.system.disk import syncing_packs
 
 _MAX_PACKS = 16
 _REST_OF_A_NAME = re.compile(r"[0-9a-f]{38}|[0-9a-f]{62}")
 
 
-def loose_objects(repository: Bare) -> Iterator[tuple[str, str]]:
+def loose_objects(repository: BareRepository) -> Iterator[tuple[str, str]]:
     """The id and the file of each."""
     for start in (f"{number:02x}" for number in range(256)):
         folder = f"{repository.objects}/{start}"
@@ -26,7 +26,7 @@ def loose_objects(repository: Bare) -> Iterator[tuple[str, str]]:
                 yield start + name, f"{folder}/{name}"
 
 
-def pack(repository: Bare, loose: dict[str, str]) -> None:
+def pack(repository: BareRepository, loose: dict[str, str]) -> None:
     """Move loose objects into a new pack, along with the small packs if there are many."""
     small = _small_packs(repository)
     ids = [*loose, *(oid for each in small for oid in _contents(repository, each))]
@@ -46,7 +46,7 @@ def remove_pack(path: Path) -> None:
         path.with_suffix(suffix).unlink(missing_ok=True)
 
 
-def _small_packs(repository: Bare) -> Collection[Path]:
+def _small_packs(repository: BareRepository) -> Collection[Path]:
     """A pack is merged only with others that are at least as large in all."""
     packs = [index.with_suffix(".pack") for index in repository.objects.glob("pack/pack-*.idx")]
     if len(packs) < _MAX_PACKS:
@@ -58,7 +58,7 @@ def _small_packs(repository: Bare) -> Collection[Path]:
     return packs
 
 
-def _contents(repository: Bare, path: Path) -> list[str]:
+def _contents(repository: BareRepository, path: Path) -> list[str]:
     index = path.with_suffix(".idx").read_bytes()
     listing = repository.run("show-index", f"--object-format={repository.algorithm()}", input=index)
     return [line.split()[1] for line in listing.decode().splitlines()]

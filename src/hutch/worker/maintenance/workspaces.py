@@ -33,7 +33,7 @@ class Workspace:
     def differences(self) -> list[bytes]:
         """Files that are changed, gone, or back after a deletion, and that no record explains."""
         files = self._env.config.files
-        shown = self._store.shaping.without_hidden(self._tree, files.hidden)
+        shown = self._store.visible_trees.without_hidden(self._tree, files.hidden)
         paths = [
             path
             for path, entry in self._store.trees.files(b"", Entry(FOLDER, shown))

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from hutch.core.records import EndedBy
 from hutch.util.threads import run_in_pool
 from hutch.wire.messages.base import Stream
 from hutch.wire.messages.commands import WindowSize
@@ -27,7 +28,7 @@ class Job:
         self.container = started.container
         self.supervisor = started.supervisor
         self.exit_code: int | None = None
-        self.ended_by: str | None = None
+        self.ended_by: EndedBy | None = None
         self.peak_memory: int | None = None
         self.exited = threading.Event()
         """No process of the job is left."""
@@ -44,15 +45,15 @@ class Job:
     def takes_input(self) -> bool:
         return self._input is not None
 
-    def kill(self, reason: str) -> None:
+    def kill(self, reason: EndedBy) -> None:
         self._signal(signal.SIGKILL, reason)
 
-    def stop(self, reason: str, number: int = signal.SIGTERM) -> None:
+    def stop(self, reason: EndedBy, number: int = signal.SIGTERM) -> None:
         """Ask it to end, and insist after a while."""
         self._signal(number, reason)
         self.kill_after(_GRACE_SECONDS, reason)
 
-    def kill_after(self, seconds: float, reason: str) -> None:
+    def kill_after(self, seconds: float, reason: EndedBy) -> None:
         with self._lock:
             if self._timer:
                 self._timer.cancel()
@@ -76,7 +77,7 @@ class Job:
         finally:
             os.close(input)
 
-    def _signal(self, number: int, reason: str) -> None:
+    def _signal(self, number: int, reason: EndedBy) -> None:
         with self._lock, suppress(ProcessLookupError):
             if self.exit_code is None:
                 self.ended_by = self.ended_by or reason

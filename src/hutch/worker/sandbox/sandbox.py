@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+from hutch.core.records import EndedBy
 from hutch.worker.images.store import SYSTEM_PATH
 from hutch.worker.layers.overlay import Bind, Overlay
 from hutch.worker.layers.store import LayerStore, Stack
@@ -117,7 +118,7 @@ class Sandbox:
         if self._waiter:
             self._waiter.dismiss()
         for job in [*self.jobs, *filter(None, [self._holder])]:
-            job.kill("stop")
+            job.kill(EndedBy.STOP)
             job.exited.wait()
         self.overlay.close()
 

@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import replace
 
+from hutch.core.records import EndedBy
 from hutch.worker.sandbox.job import Job, Sink
 from hutch.worker.sandbox.runtime import Place, Runtime
 from hutch.worker.sandbox.spec import Program
@@ -43,5 +44,5 @@ class WarmContainer:
 
     def dismiss(self) -> None:
         """It has touched no file, so nobody need wait for its end."""
-        self.job.kill("stop")
+        self.job.kill(EndedBy.STOP)
         self.job.feed([])

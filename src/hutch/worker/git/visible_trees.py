@@ -20,7 +20,7 @@ from hutch.worker.git.trees import (
 Entries = tuple[tuple[bytes, Entry], ...]
 
 
-class Shaping:
+class VisibleTrees:
     """Results are cached by subtree, so a new commit costs only the folders that it changed."""
 
     def __init__(self, trees: Trees, submodule_tree: Callable[[str], str | None]) -> None:
