@@ -1,6 +1,5 @@
 """Removing an environment's secrets from output, text and whole records."""
 
-from collections.abc import Callable
 from enum import Enum
 from typing import Any, TypeVar, cast
 
@@ -43,12 +42,10 @@ class SecretScrubber:
 
     def record(self, value: T) -> T:
         """Scrub every string in a structure of lists, tuples, dicts and structs."""
-        return scrubbed(value, self.stream) if self.secrets() else value
+        return _scrub_structure(value, self.stream()) if self.secrets() else value
 
 
-def scrubbed(value: T, new_scrubber: Callable[[], Scrubber]) -> T:
-    scrubber = new_scrubber()
-
+def _scrub_structure(value: T, scrubber: Scrubber) -> T:
     def clean(part: Any) -> Any:
         match part:
             case Enum():
