@@ -12,6 +12,7 @@ import pytest
 import hutch
 from hutch.core.config import Budget, Config, Network
 from hutch.errors import OverBudget, Refused
+from hutch.sdk.environment import connection_of
 from hutch.wire.messages.runs import LendModel, LentModel
 from tests.support import eventually
 from tests.support.commands import HUTCH
@@ -159,8 +160,8 @@ def test_a_model_without_a_price_is_refused_under_a_money_budget(project, model,
 
 def test_the_gateway_refuses_a_call_once_the_money_is_spent(project, model):
     env = project.create(config=Config(budget=Budget(usd=0.0001)))
-    request = env.request(LendModel, base_url=model.base_url, key=KEY)
-    with env.connection.open(request) as loan:
+    request = connection_of(env).request(LendModel, base_url=model.base_url, key=KEY)
+    with connection_of(env).worker.open(request) as loan:
         lent = next(loan.items(LentModel))
         url = f"{lent.url}/chat/completions"
         body = json.dumps({"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi"}]})

@@ -265,7 +265,7 @@ def test_the_proposal_follows_the_repository(tmp_path, home, files, image, insta
 
 
 def test_init_writes_once_and_opens_the_repository_to_agents(repo, cli, tmp_path):
-    from hutch.integrations.agents.allowed_repositories import Reach
+    from hutch.integrations.agents.allowed_repositories import AllowedRepositories
 
     repo.write("go.mod", "go 1.23\n")
     proposed = cli("init", "--no-pin", "--dry-run").stdout
@@ -274,7 +274,7 @@ def test_init_writes_once_and_opens_the_repository_to_agents(repo, cli, tmp_path
     cli("init", "--no-pin")
     assert repo.read(FILE) == proposed
     assert tomllib.loads(proposed)["image"] == "golang:1.23"
-    assert Reach(tmp_path).open(str(repo.path)).root == repo.path
+    assert AllowedRepositories(tmp_path).open(str(repo.path)).root == repo.path
 
     repo.write(FILE, "# Mine.\n")
     assert "--force" in cli("init", "--no-pin").stderr

@@ -9,7 +9,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from mcp.client.streamable_http import streamable_http_client
 
-from hutch.integrations.agents.allowed_repositories import Reach
+from hutch.integrations.agents.allowed_repositories import AllowedRepositories
 from hutch.mcp import expiry, http
 from hutch.mcp.server import ToolServer
 from hutch.tools.session import Session
@@ -24,7 +24,7 @@ def server(repo, home, monkeypatch):
     monkeypatch.setattr(expiry, "IDLE_SECONDS", 0.2)
 
     def open_session(caller):
-        return Session(Reach(repo.path), caller=caller, own=True)
+        return Session(AllowedRepositories(repo.path), caller=caller, own=True)
 
     with closing(ToolServer(open_session)) as server:
         yield server

@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 import pytest
 
 from hutch.core.records import ModelTurn
-from hutch.sdk.environment.oversight import annotate
+from hutch.sdk.activity import record_model_turn
 from tests.support.cache import program
 from tests.support.sample_records import CONTROLS, HOSTILE
 
@@ -41,7 +41,7 @@ def in_chromium(path):
 @pytest.mark.slow
 def test_text_from_inside_stays_text_in_chromium(online, site, cli, tmp_path):
     online.retitle(HOSTILE)
-    annotate(online, ModelTurn(name=HOSTILE, prompt=HOSTILE, reply="Done."))
+    record_model_turn(online, ModelTurn(name=HOSTILE, prompt=HOSTILE, reply="Done."))
     online.write('<img src=x onerror="f()">.txt', HOSTILE, explanation=HOSTILE)
     online.run(["sh", "-c", 'echo "$0"; exit 3', HOSTILE])
     online.run(f"curl {site.url('api.test')}; curl {site.url('other.test')}")

@@ -3,7 +3,7 @@ from markdown_it import MarkdownIt
 
 from hutch.core.records import ModelTurn
 from hutch.errors import AlreadyExists, InvalidInput
-from hutch.sdk.environment.oversight import annotate
+from hutch.sdk.activity import record_model_turn
 from tests.support.forges import GitHub, GitLab
 from tests.support.sample_records import CONTROLS, HOSTILE
 
@@ -43,7 +43,7 @@ def test_the_real_program_opens_and_updates_a_request(kind, repo, remote, projec
 
 
 def test_text_from_inside_is_only_ever_code(online, site):
-    annotate(online, ModelTurn(prompt=HOSTILE))
+    record_model_turn(online, ModelTurn(prompt=HOSTILE))
     online.write(HOSTILE.replace("/", "")[:60], "x", explanation=HOSTILE)
     online.run(["sh", "-c", f"curl {site.url('api.test')} {site.url('other.test')}", HOSTILE])
 

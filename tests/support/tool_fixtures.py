@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from hutch.integrations.agents.allowed_repositories import Reach
+from hutch.integrations.agents.allowed_repositories import AllowedRepositories
 from hutch.mcp.server import ToolServer
 from hutch.tools.session import Session
 from tests.support.mcp_client import connect
@@ -17,7 +17,8 @@ def serve(repo):
 
         def start(*, patience=None, client=None, **settings):
             server = ToolServer(
-                lambda caller: Session(Reach(repo.path), caller=caller, **settings), patience
+                lambda caller: Session(AllowedRepositories(repo.path), caller=caller, **settings),
+                patience,
             )
             stack.enter_context(closing(server))
             options = {"mode": "legacy"} | (client or {})

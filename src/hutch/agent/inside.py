@@ -58,7 +58,7 @@ class AgentRun:
             )
 
     def run_on_terminal(self) -> Step:
-        from hutch.client.host.terminal import attach
+        from hutch.sdk.terminal import attach
 
         with self._running(interactive=True) as command:
             return self._check_budget(attach(self._connection, command))

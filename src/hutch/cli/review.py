@@ -6,7 +6,7 @@ import click
 
 from hutch.cli.output import inform, print_json, warn
 from hutch.errors import UnmergedWork
-from hutch.sdk.changes import Taken
+from hutch.sdk.changes import MergeResult
 from hutch.sdk.environment import Environment
 
 hooks_option = click.option(
@@ -37,7 +37,7 @@ def paths_from_root(env: Environment, paths: tuple[str, ...]) -> list[str] | Non
 
 
 def finish_merge(
-    env: Environment, result: Taken, summary: str, *, delete: bool, as_json: bool
+    env: Environment, result: MergeResult, summary: str, *, delete: bool, as_json: bool
 ) -> None:
     """Report the result of `merge` or `apply`, and delete the environment if that was asked."""
     if as_json:

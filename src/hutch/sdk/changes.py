@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import merge
-from hutch.client.git.merge import Taken as Taken
+from hutch.client.git.merge import MergeResult as MergeResult
 from hutch.client.git.trees import (
     EXECUTABLE_MODE,
     LINK_MODE,
@@ -52,7 +52,6 @@ class Changes:
     """
 
     def __init__(self, env: EnvironmentConnection, step: int | None = None) -> None:
-        self.env = env
         self.env_id = env.id
         self._env = env
         self._branch = fetch_branch(env, step=step)
@@ -119,7 +118,7 @@ class Changes:
             return None
         return edits_between(before, after) if before and "\0" not in before + after else None
 
-    def apply(self, paths: Paths | None = None, *, hooks: bool = False) -> Taken:
+    def apply(self, paths: Paths | None = None, *, hooks: bool = False) -> MergeResult:
         """Write the changes to the user's files and stage them, without a commit."""
         chosen = None if paths is None else self._select(paths)
         title = self._env.inspect().title
@@ -132,7 +131,7 @@ class Changes:
         message: str | None = None,
         hooks: bool = False,
         allow_markers: bool = False,
-    ) -> Taken:
+    ) -> MergeResult:
         """Commit the changes on the user's branch: a merge commit, or with `squash` a plain one.
 
         Work that started from uncommitted changes is always squashed, which leaves those out.
@@ -220,7 +219,7 @@ class Changes:
         how = ("blob",) if mode == LINK_MODE else ("--filters", f"--path={path}")
         return self._repository.run("cat-file", *how, oid).stdout
 
-    def _noting_left_out(self, result: Taken) -> Taken:
+    def _noting_left_out(self, result: MergeResult) -> MergeResult:
         left_out = self._env.call(self._env.request(ListLeftOut))
         notes = [*result.notes, *left_out_notes_by_step(left_out)]
         return replace(result, notes=notes)

@@ -15,7 +15,7 @@ from hutch.functions.invocation import Invocation
 from hutch.functions.objects import StartConversation
 from hutch.functions.registry import Registry
 from hutch.functions.scope import Scope
-from hutch.integrations.agents.allowed_repositories import Reach
+from hutch.integrations.agents.allowed_repositories import AllowedRepositories
 from hutch.sdk.activity import mark_agent_connected
 from hutch.sdk.commands import Cancellable
 from hutch.sdk.environment import Environment
@@ -93,7 +93,7 @@ class Session:
 
     def __init__(
         self,
-        repositories: Reach,
+        repositories: AllowedRepositories,
         *,
         caller: Caller,
         scope: Scope | None = None,

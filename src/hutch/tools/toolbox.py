@@ -16,7 +16,7 @@ from hutch.functions.objects import StartConversation
 from hutch.functions.registry import Registry
 from hutch.functions.scope import Scope
 from hutch.functions.types import Parameter, Type
-from hutch.integrations.agents.allowed_repositories import OutOfReach, Reach
+from hutch.integrations.agents.allowed_repositories import AllowedRepositories, RepositoryNotAllowed
 from hutch.sdk.activity import take_notices_after_call
 from hutch.sdk.environment import Environment
 from hutch.tools import commands, environments, files, functions, review
@@ -74,7 +74,7 @@ class Toolbox:
     ) -> Self:
         """The tools for work in one environment, without those that select another."""
         session = Session(
-            Reach(Path()),
+            AllowedRepositories(Path()),
             caller=env.caller,
             scope=scope,
             single_tenant=True,
@@ -114,7 +114,7 @@ class Toolbox:
             with context.opened.in_use() if definition.subject == "environment" else nullcontext():
                 result = ToolResult(definition.run(context, **own))
         except Error as error:
-            needs_roots = isinstance(error, OutOfReach)
+            needs_roots = isinstance(error, RepositoryNotAllowed)
             result = ToolResult(str(error), is_error=True, needs_roots=needs_roots)
         except Exception as error:
             log.exception("%s failed", name)

@@ -6,7 +6,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from hutch.client.link import telemetry
 from hutch.core.records import Caller, ModelTurn
-from hutch.sdk.environment.oversight import annotate
+from hutch.sdk.activity import record_model_turn
 from tests.support import eventually
 
 
@@ -40,7 +40,7 @@ def test_steps_go_out_as_one_trace(own_home, project, cli, site):
     cli("create", "--name", "traced", env=variables)
     agent = project.get("traced").acting_as(Caller("agent", "test-agent"))
     turn = ModelTurn(name="m1", provider="openai", prompt="private", input_tokens=7)
-    annotate(agent, turn)
+    record_model_turn(agent, turn)
     step = agent.run("echo private; exit 3").step
 
     eventually(lambda: len(collector.spans()) >= 3)

@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 from hutch.client.git.repository import Repository
 from hutch.errors import Error
-from hutch.integrations.agents.allowed_repositories import OutOfReach, Reach
+from hutch.integrations.agents.allowed_repositories import AllowedRepositories, RepositoryNotAllowed
 from hutch.integrations.agents.catalogue import AGENTS
 from hutch.integrations.agents.setup import set_up
 
@@ -195,14 +195,14 @@ def test_zeds_rules_are_removed_after_another_file_has_come_first(desk):
 
 def test_a_repository_is_reachable_while_anything_has_it_registered(desk, cli, tmp_path):
     def reach():
-        return Reach(tmp_path).open(str(desk.repo.path)).root
+        return AllowedRepositories(tmp_path).open(str(desk.repo.path)).root
 
     for agent in ("claude", "codex"):
         desk.set_up(agent)
     desk.set_up("claude", remove=True)
     assert reach() == desk.repository.root
     desk.set_up("codex", remove=True)
-    with pytest.raises(OutOfReach):
+    with pytest.raises(RepositoryNotAllowed):
         reach()
 
     cli("init", "--no-pin")

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hutch.errors import InvalidInput, NotFound
-from hutch.sdk.environment.commands import make_command
+from hutch.sdk.commands import make_command
+from hutch.sdk.environment import connection_of
 from hutch.wire.frames import WINDOW
 from hutch.wire.messages.commands import Run
 from tests.support import eventually
@@ -123,10 +124,10 @@ def test_a_long_step_holds_up_no_other_environment(project, env):
 
 
 def test_a_call_that_is_sent_again_is_not_run_again(own_home, project, env):
-    request = env.request(Run, command=make_command("echo once >> count"))
-    first = env.call(request)
+    request = connection_of(env).request(Run, command=make_command("echo once >> count"))
+    first = connection_of(env).call(request)
     project.workers.stop()
-    assert env.call(request).step == first.step
+    assert connection_of(env).call(request).step == first.step
     assert env.read("count") == "once\n"
 
 
@@ -144,7 +145,9 @@ def test_a_command_says_what_cut_it_short(own_home, repo, project):
 @pytest.mark.parametrize("by_deleting", [True, False])
 def test_a_caller_who_stops_reading_holds_up_no_end(own_home, project, env, by_deleting):
     worker = project.workers.status().pid
-    with env.connection.open(env.request(Run, command=make_command("yes"))) as call:
+    with connection_of(env).worker.open(
+        connection_of(env).request(Run, command=make_command("yes"))
+    ) as call:
         eventually(lambda: call._unread >= WINDOW)
         if by_deleting:
             env.delete(force=True)

@@ -4,6 +4,7 @@ import pytest
 
 from hutch.core.records import Caller
 from hutch.errors import AlreadyExists, NotFound, Paused, SetupFailed
+from hutch.sdk.environment import connection_of
 from hutch.wire.messages.environments import Say, SetPaused, TakeNews
 from hutch.wire.messages.files import WriteFile
 from tests.support import eventually
@@ -68,7 +69,9 @@ def test_background_writes_are_a_step_of_their_own(env):
 
 def test_a_write_that_is_cut_off_leaves_the_file_as_it_was(repo, env):
     env.start("sleep 600")
-    with env.connection.open(env.request(WriteFile, path="README.md")) as call:
+    with connection_of(env).worker.open(
+        connection_of(env).request(WriteFile, path="README.md")
+    ) as call:
         call.send(bytes(5 << 20))
     assert env.run("cat README.md").stdout == repo.read("README.md")
 
@@ -141,16 +144,16 @@ def test_a_rewind_under_running_processes_loses_nothing(env):
 
 def test_an_agent_is_held_by_a_pause_and_hears_what_a_person_did(env):
     agent = env.acting_as(Caller("agent"))
-    env.call(env.request(SetPaused, paused=True))
+    connection_of(env).call(connection_of(env).request(SetPaused, paused=True))
     with pytest.raises(Paused, match="hutch resume"):
         agent.run("true")
     env.write("fixed.py", "")
-    env.call(env.request(Say, text="try again"))
-    env.call(env.request(SetPaused, paused=False))
+    connection_of(env).call(connection_of(env).request(Say, text="try again"))
+    connection_of(env).call(connection_of(env).request(SetPaused, paused=False))
     agent.write("own", "")
-    changed, said = env.call(env.request(TakeNews))
+    changed, said = connection_of(env).call(connection_of(env).request(TakeNews))
     assert "fixed.py (added)" in changed and said.endswith("says: try again")
-    assert env.call(env.request(TakeNews)) == []
+    assert connection_of(env).call(connection_of(env).request(TakeNews)) == []
 
 
 def test_services_with_one_port_are_reached_by_name_and_keep_their_data(env, busybox_tar):

@@ -6,6 +6,7 @@ import pytest
 
 from hutch.core.records import Step
 from hutch.errors import NotFound, Unavailable
+from hutch.sdk.environment import connection_of
 from hutch.sdk.store import Store
 from hutch.wire.frames import Envelope
 from hutch.wire.messages.base import PROTOCOL
@@ -82,9 +83,11 @@ def test_a_newer_store_is_refused_untouched(own_home, project, env, cli):
 
 
 def test_a_call_of_a_newer_protocol_is_refused_undone(env):
-    body = msgspec.Raw(msgspec.msgpack.encode(env.request(DeleteFile, path="README.md")))
+    body = msgspec.Raw(
+        msgspec.msgpack.encode(connection_of(env).request(DeleteFile, path="README.md"))
+    )
     with pytest.raises(Unavailable, match=f"speaks protocol {PROTOCOL}, not"):
-        env.connection.forward(Envelope(PROTOCOL + 1, "DeleteFile", body), Step).result()
+        connection_of(env).worker.forward(Envelope(PROTOCOL + 1, "DeleteFile", body), Step).result()
     assert env.inspect().step == 0
 
 

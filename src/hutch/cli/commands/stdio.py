@@ -54,14 +54,14 @@ def command(
     import asyncio
 
     from hutch.agent.lazy import start_conversation
-    from hutch.integrations.agents.allowed_repositories import Reach
+    from hutch.integrations.agents.allowed_repositories import AllowedRepositories
     from hutch.mcp.server import ToolServer
     from hutch.mcp.stdio import serve_stdio
     from hutch.tools.session import Session
 
     def open_session(caller: Caller) -> Session:
         return Session(
-            Reach(Path.cwd()),
+            AllowedRepositories(Path.cwd()),
             caller=caller,
             scope=scope,
             single_tenant=single_tenant,

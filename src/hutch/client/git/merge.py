@@ -37,7 +37,7 @@ from hutch.core.text import one_line, path_text
 from hutch.errors import Conflict
 
 
-class Taken(Struct, frozen=True):
+class MergeResult(Struct, frozen=True):
     """What a merge or an apply did. With no files and no commit, there was nothing new."""
 
     files: list[FileChange] = []
@@ -55,7 +55,7 @@ def merge(
     squash: bool,
     hooks: bool,
     allow_markers: bool,
-) -> Taken:
+) -> MergeResult:
     """Commit the branch's changes on the user's current branch."""
     repository = branch.repository
     with repository.locked("checkout"):
@@ -73,7 +73,7 @@ def merge(
 
 def apply(
     branch: FetchedBranch, paths: Collection[str] | None, *, title: str, hooks: bool
-) -> Taken:
+) -> MergeResult:
     """Write and stage the branch's changes to `paths`, or all of them, without a commit."""
     repository = branch.repository
     with repository.locked("checkout"):
@@ -83,14 +83,14 @@ def apply(
     )
 
 
-def _merge(branch: FetchedBranch, message: str, *, squash: bool, hooks: bool) -> Taken:
+def _merge(branch: FetchedBranch, message: str, *, squash: bool, hooks: bool) -> MergeResult:
     repository = branch.repository
     with read_checkout(branch) as checkout:
         base = branch.base_for(checkout.head)
         result = merge_trees(repository, base, checkout.head, branch.tree)
         is_done = squash or branch.applied or branch.tip in (branch.merge_base, branch.base.start)
         if result == (checkout.head, []) and is_done:
-            return Taken()
+            return MergeResult()
         if result.conflicts and squash:
             _stop_at_squash_conflict(branch, checkout, base, branch.tree, result, message)
         if result.conflicts:
@@ -115,12 +115,12 @@ def _merge(branch: FetchedBranch, message: str, *, squash: bool, hooks: bool) ->
         advance_head(repository, branch.head, commit, f"hutch merge {branch.env}")
         if hooks:
             run_post_merge_hook(repository, squash=squash)
-    return Taken(_file_changes(repository, checkout.head, result.tree), commit)
+    return MergeResult(_file_changes(repository, checkout.head, result.tree), commit)
 
 
 def _apply(
     branch: FetchedBranch, paths: Collection[str] | None, message: str, *, hooks: bool
-) -> Taken:
+) -> MergeResult:
     repository = branch.repository
     with read_checkout(branch) as checkout:
         base, wanted = branch.base_for(checkout.files), branch.tree
@@ -142,13 +142,15 @@ def _apply(
         update_checkout(repository, checkout, staged, files.tree)
         branch.record_applied(wanted, is_clean=True)
         if (staged, files.tree) == (checkout.staged, checkout.files):
-            return Taken()
+            return MergeResult()
         if hooks:
             run_post_merge_hook(repository, squash=True)
     note = (
         f"Not staged, since they build on uncommitted edits of yours: {path_list(index.conflicts)}"
     )
-    return Taken(_file_changes(repository, base, wanted), notes=[note] if index.conflicts else [])
+    return MergeResult(
+        _file_changes(repository, base, wanted), notes=[note] if index.conflicts else []
+    )
 
 
 def _stop_at_merge_conflict(
@@ -240,7 +242,7 @@ def _squash_message(branch: FetchedBranch, title: str) -> str:
     return squash_message(branch.env, title, subjects.split("\n"))
 
 
-def _noting_markers(result: Taken, marked: list[str]) -> Taken:
+def _noting_markers(result: MergeResult, marked: list[str]) -> MergeResult:
     written = {each.path for each in result.files}
     if not (marked := [path for path in marked if path_text(path) in written]):
         return result

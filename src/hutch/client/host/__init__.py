@@ -1,1 +1,1 @@
-"""What the user's machine gives an environment: secrets, mirrors, proxies, a terminal."""
+"""What the user's machine gives an environment: secrets, mirrors, proxies, an SSH agent."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hutch.client.connection.environment import EnvironmentConnection
-from hutch.client.images.choices import check_choice
+from hutch.client.images.agent_access import check_agent_image
 from hutch.client.images.formats import oci_architecture
 from hutch.client.images.scratch import scratch_folder
 from hutch.client.images.skopeo import Skopeo, skopeo_for
@@ -26,7 +26,9 @@ def checkpoint(env: EnvironmentConnection, destination: str) -> str:
     rules = None if env.caller.is_person else env.inspect().config.network
     name = _parse_destination(destination)
     if rules:
-        check_choice(str(name) if isinstance(name, RegistryName) else f"oci:{destination}", rules)
+        check_agent_image(
+            str(name) if isinstance(name, RegistryName) else f"oci:{destination}", rules
+        )
     Skopeo()  # Raises if it is not installed, before the slow export.
     with scratch_folder(env.project.home, f"checkpoint {env.id}") as layout:
         _write_layout(env, layout)

@@ -7,7 +7,7 @@ from pathlib import Path
 from hutch.client.config import preview_config
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.connection.project import ProjectContext
-from hutch.client.images.choices import check_choice
+from hutch.client.images.agent_access import check_agent_image
 from hutch.core.config import Config, Network
 from hutch.core.image_names import (
     HOST,
@@ -82,7 +82,7 @@ def _rules_for_agent(project: ProjectContext, config: Config, reference: str) ->
                 hint="Name an image in a registry, or ask the user.",
             )
     elif reference not in chosen or not _is_in_project_config(project, reference):
-        check_choice(reference, config.network)
+        check_agent_image(reference, config.network)
         return config.network
     return None
 

@@ -1,6 +1,6 @@
 """Checks on image references, which can name a file on the user's machine or any host."""
 
-from hutch.client.images.choices import check_choice
+from hutch.client.images.agent_access import check_agent_image
 from hutch.core.image_names import HOST, RegistryName, parse_image
 from hutch.functions.builtin.registration import register_method
 from hutch.functions.function import Context
@@ -14,7 +14,7 @@ def check_image(context: Context, reference: str | None) -> None:
     if not isinstance(parse_image(reference), RegistryName):
         context.scope.require("host", f"the image {reference}")
     if context.scope.depth:  # A module chose it, and not the user.
-        check_choice(reference, context.state.project.config().network)
+        check_agent_image(reference, context.state.project.config().network)
 
 
 def _checkpoint(context: Context, subject: Environment, destination: str) -> str:

@@ -12,7 +12,7 @@ from hutch.errors import Error, InvalidInput, Refused
 from hutch.util.user_dirs import state_folder
 
 
-class OutOfReach(Refused):
+class RepositoryNotAllowed(Refused):
     """The user has not allowed agents to open this repository."""
 
 
@@ -33,7 +33,7 @@ def _registrations(root: Path) -> Path:
     return state_folder() / "reachable" / name
 
 
-class Reach:
+class AllowedRepositories:
     """The repository around `start`, those in the client's roots, and the registered ones."""
 
     def __init__(self, start: Path) -> None:
@@ -53,7 +53,7 @@ class Reach:
                 raise InvalidInput("a path cannot hold a NUL character")
             repository = Repository.discover(self._start / os.path.expanduser(source))
             if not self._allows(repository):
-                raise OutOfReach(
+                raise RepositoryNotAllowed(
                     f"this server may not reach {repository.root}",
                     hint="The user can allow it by running `hutch init` or `hutch setup` there.",
                 )

@@ -22,7 +22,6 @@ from hutch.records.reader import Records, check_range
 from hutch.sdk import files
 from hutch.sdk.arguments import check_type
 from hutch.sdk.commands import Result, make_command, run_command
-from hutch.sdk.environment.base import Handle
 from hutch.wire.connection import Call
 from hutch.wire.messages.base import EnvironmentRequest, Reply
 from hutch.wire.messages.commands import AddService, ListProcesses, ReadLogs, Start, Stop
@@ -31,7 +30,7 @@ from hutch.wire.messages.files import DeleteFile, EditFile, Entry, ListFolder, M
 from hutch.wire.messages.network import AllowHosts, Balance, ReadBudget, SetBudget
 
 if TYPE_CHECKING:
-    from hutch.client.git.merge import Taken
+    from hutch.client.git.merge import MergeResult
     from hutch.records.promotion.proposal import Proposal
     from hutch.records.replay.replayer import ReplayedStep
     from hutch.records.replay.run import Replay
@@ -41,13 +40,15 @@ if TYPE_CHECKING:
     from hutch.sharing.push import PushResult
 
 
-class Environment(Handle, Records):  # type: ignore[misc, unused-ignore]
+class Environment(Records):
     """A container and a git branch. Get one from `Project.create` or `Project.get`."""
 
     def __init__(
         self, project: ProjectContext, id: str, runner: str, caller: Caller | None = None
     ) -> None:
-        super().__init__(project, id, runner, caller)
+        self.project = project
+        self.id = id
+        self.runner = runner
         self._connection = EnvironmentConnection(project, id, runner, caller)
 
     def __repr__(self) -> str:
@@ -329,13 +330,13 @@ class Environment(Handle, Records):  # type: ignore[misc, unused-ignore]
         message: str | None = None,
         hooks: bool = False,
         allow_markers: bool = False,
-    ) -> "Taken":
+    ) -> "MergeResult":
         """Commit the work on the user's current branch. Their uncommitted edits are kept."""
         return self.changes().merge(
             squash=squash, message=message, hooks=hooks, allow_markers=allow_markers
         )
 
-    def apply(self, paths: "Paths | None" = None, *, hooks: bool = False) -> "Taken":
+    def apply(self, paths: "Paths | None" = None, *, hooks: bool = False) -> "MergeResult":
         """Stage the work, or chosen paths of it, in the user's checkout."""
         return self.changes().apply(paths, hooks=hooks)
 
@@ -491,7 +492,7 @@ class Environment(Handle, Records):  # type: ignore[misc, unused-ignore]
 
     def terminal(self, command: str | Sequence[str] = (), *, explanation: str = "") -> Step:
         """Attach this process's terminal to a shell inside. Changes made there become a step."""
-        from hutch.client.host.terminal import attach
+        from hutch.sdk.terminal import attach
 
         return attach(self._connection, make_command(command), explanation=explanation)
 

@@ -7,7 +7,7 @@ from hutch.core.network.addresses import is_loopback
 from hutch.errors import Refused
 
 
-def check_choice(reference: str, rules: Network) -> RegistryName:
+def check_agent_image(reference: str, rules: Network) -> RegistryName:
     """A name without a host is checked later, by `registry_proxy`, when skopeo connects."""
     name = parse_image(reference)
     if not isinstance(name, RegistryName):
