@@ -8,6 +8,7 @@ from hutch.client.config.editing import change_config
 from hutch.client.config.proposal import propose
 from hutch.client.config.schema import json_schema
 from hutch.errors import ConfigError, InvalidInput, SetupFailed
+from hutch.sdk.project import context_of
 from tests.support.commands import run_hutch
 
 FILE = ".hutch/config.toml"
@@ -85,7 +86,7 @@ def test_a_bad_edit_changes_nothing(repo, project):
 
     for change in ({"image": "No Image"}, {"secrets": {"A": {"from": "x"}}}, {"env": {"A=": "x"}}):
         with pytest.raises(InvalidInput):
-            change_config(project, change)
+            change_config(context_of(project), change)
 
     assert repo.read(FILE) == COMMENTED
 
@@ -101,7 +102,7 @@ def test_a_bad_edit_changes_nothing(repo, project):
 def test_a_table_is_edited_however_it_was_written(repo, project, text):
     repo.write(FILE, text)
 
-    change_config(project, {"image": "debian", "network": {"allow": ["b.example"]}})
+    change_config(context_of(project), {"image": "debian", "network": {"allow": ["b.example"]}})
 
     config = project.config()
     assert (config.image, config.network.allow, config.network.deny) == (
@@ -116,7 +117,7 @@ def test_nothing_is_written_through_a_link_that_leads_out(repo, project, tmp_pat
     (repo.path / ".hutch").symlink_to(tmp_path / "elsewhere")
 
     with pytest.raises(ConfigError, match="leads out"):
-        change_config(project, {"image": "debian"})
+        change_config(context_of(project), {"image": "debian"})
 
 
 def test_the_first_edit_carries_another_format_over(repo, project):
@@ -124,7 +125,7 @@ def test_the_first_edit_carries_another_format_over(repo, project):
     repo.write(".container-use/environment.json", json.dumps(values))
     before = project.config()
 
-    change_config(project, {"image": "debian"})
+    change_config(context_of(project), {"image": "debian"})
 
     after = project.config()
     assert (after.image, after.env, after.services) == ("debian", {"A": "a && b"}, before.services)

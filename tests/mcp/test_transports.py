@@ -5,6 +5,7 @@ from pathlib import Path
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
+from hutch.sdk.project import context_of
 from tests.support import eventually
 from tests.support.commands import HUTCH
 from tests.support.mcp_client import connect
@@ -36,7 +37,7 @@ def test_the_handshake_needs_neither_a_runtime_nor_a_repository(own_home, repo, 
 def test_an_agent_goes_on_after_the_worker_restarts(own_home, call, project):
     call("file_write", target_file="kept", contents="yes")
 
-    project.workers.stop()
+    context_of(project).workers.stop()
 
     assert call("run_cmd", command="cat kept").startswith("yes\n")
     eventually(lambda: status(project) == "working")

@@ -9,6 +9,7 @@ from hutch.core.records import MOST_LISTED, Caller, ModelTurn, NetworkAttempt, P
 from hutch.errors import InvalidInput, NotFound
 from hutch.records.stored import StoredRecords
 from hutch.records.text import render_step
+from hutch.sdk.project import context_of
 from tests.support.commands import HUTCH
 from tests.support.sample_records import CONTROLS, HOSTILE, step
 
@@ -86,7 +87,7 @@ def test_a_damaged_or_newer_record_is_named_and_the_rest_is_read(env, repo, proj
         lines += [f"M 100644 inline {folder_of(number)}/step.json", f"data {len(text)}", text]
     repo.git("fast-import", "--quiet", input="\n".join(lines) + "\n")
 
-    text = StoredRecords(project, env.id, repo.git("rev-parse", "bad")).log_text()
+    text = StoredRecords(context_of(project), env.id, repo.git("rev-parse", "bad")).log_text()
 
     assert "record of step 1 is damaged" in text
     assert "record of step 2 has format 99" in text

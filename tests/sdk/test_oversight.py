@@ -7,6 +7,7 @@ import pytest
 
 from hutch.core.records import Caller
 from hutch.errors import InvalidInput
+from hutch.sdk.project import context_of
 from hutch.sdk.watcher import WaitedTooLong, wait_for
 from hutch.tools.toolbox import Toolbox
 from tests.support import eventually
@@ -64,7 +65,7 @@ def test_wait_sees_each_change_and_a_deletion(env, project):
     third.pause()
     ids = [env.id, other.id, third.id]
 
-    with closing(wait_for(project, ids, ["paused"], 60)) as arrivals:
+    with closing(wait_for(context_of(project), ids, ["paused"], 60)) as arrivals:
         assert next(arrivals).env == third.id
         env.run("true")
         other.delete()

@@ -5,6 +5,7 @@ import pytest
 
 import hutch
 from hutch.errors import AlreadyExists, Conflict, Damaged, InvalidInput, NotFound, Untrusted
+from hutch.sdk.project import context_of
 from hutch.sdk.records import awaiting_trust
 from tests.support.commands import run_hutch
 from tests.support.repos import Repo
@@ -36,7 +37,7 @@ def test_what_is_pulled_can_be_read_but_runs_only_after_trust(
     env.write("src/new.py", "new\n", explanation="Add a file")
     env.run("echo $TOKEN; echo built > out.log; echo x > /etc/tool; rm README.md; ln -s src link")
     cli("push", "shared")
-    theirs = partial(run_hutch, cwd=colleague.repository.root, env={"SHARED_TOKEN": "other-token"})
+    theirs = partial(run_hutch, cwd=colleague.root, env={"SHARED_TOKEN": "other-token"})
 
     assert theirs("pull", "sha").stdout == "shared\n"
 
@@ -127,7 +128,9 @@ def test_bad_input(env, project, repo, remote, colleague):
         remote.git("update-ref", ref, remote.git("commit-tree", "-m", "Bad", "-p", ref, tree))
         with pytest.raises(Damaged):
             colleague.pull(env.id)
-    assert colleague.list() == [] and not colleague.repository.refs("refs/hutch/incoming")
+    assert colleague.list() == [] and not context_of(colleague).repository.refs(
+        "refs/hutch/incoming"
+    )
     repo.git("remote", "remove", "origin")
     with pytest.raises(NotFound, match="no remote"):
         env.push()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from hutch.client.link.control import Link
 from hutch.errors import Error
+from hutch.sdk.project import context_of
 from hutch.sdk.store import Store
 from tests.support import eventually
 from tests.support.commands import HUTCH
@@ -64,7 +65,10 @@ class Ledger:
         for numbers in (tracked, env.read("/untracked").split()):
             assert [number for number in numbers if number not in cut_short] == done
         env.diff()
-        assert self.project.repository.git("show", f"hutch/{env.id}:tracked").split() == tracked
+        assert (
+            context_of(self.project).repository.git("show", f"hutch/{env.id}:tracked").split()
+            == tracked
+        )
 
         edited = env.read("edited").split()[:-1]
         assert len(edited) == len(set(edited)) == sum(step.kind == "edit" for step in steps)
@@ -72,7 +76,9 @@ class Ledger:
         assert all(steps[step].files[0].path == path for path, step in self._written.items())
         written = [step.files[0].path for step in steps if step.kind == "write"]
         for path in ("edited", *written[-3:]):
-            assert self.project.repository.git("show", f"hutch/{env.id}:{path}") == env.read(path)
+            assert context_of(self.project).repository.git(
+                "show", f"hutch/{env.id}:{path}"
+            ) == env.read(path)
 
 
 def kill(pid):
@@ -85,7 +91,7 @@ def kill_at_random(project, kills, seed):
     choose, ledger = random.Random(seed), Ledger(project, project.create())
     ledger.step()
     for count in range(kills):
-        worker = project.workers.status().pid
+        worker = context_of(project).workers.status().pid
         victim, delay = choose.choice(["worker", "link", "runtime", "client"]), choose.random()
         if victim == "client":
             _kill_a_client(ledger, delay)
@@ -116,7 +122,7 @@ def _kill_a_client(ledger, delay):
     _, script = ledger.script()
     argv = [HUTCH, "exec", ledger.env.id, "-c", f"{script}; echo; sleep 0.02"]
     with subprocess.Popen(
-        argv, cwd=ledger.project.repository.root, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+        argv, cwd=ledger.project.root, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
     ) as client:
         client.stdout.readline()
         time.sleep(delay * 0.03)

@@ -9,6 +9,7 @@ import pytest
 from hutch.core.config import Config, Network, Service
 from hutch.core.records import MOST_LISTED, NetworkAttempt
 from hutch.errors import ConfigError, Error, InvalidInput, Refused
+from hutch.sdk.environment import connection_of
 from hutch.wire.connection import Connection
 from hutch.wire.messages.environments import Fork, Inspect
 from hutch.wire.messages.files import Search, WriteFile
@@ -34,8 +35,10 @@ def test_a_step_past_the_queue_is_refused_and_others_go_on(project, env):
     other = project.create()
     with ExitStack() as held:
         # Each waits for contents that never come.
-        requests = (env.request(WriteFile, path="a") for _ in range(admission.MAX_QUEUED + 1))
-        calls = [held.enter_context(env.connection.open(each)) for each in requests]
+        requests = (
+            connection_of(env).request(WriteFile, path="a") for _ in range(admission.MAX_QUEUED + 1)
+        )
+        calls = [held.enter_context(connection_of(env).worker.open(each)) for each in requests]
         (surplus,) = eventually(lambda: [call for call in calls if call.closed])
         assert refusal(surplus.result) == f"{env.id} has 1,024 steps waiting"
         assert other.run("true").exit_code == 0 and env.read("README.md") and env.stop() == []

@@ -6,15 +6,15 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from hutch.client.connection.project import ProjectContext
 from hutch.core.config import Model
 from hutch.core.model_endpoint import Endpoint, ModelChoice
 from hutch.core.providers import PROVIDERS, host_of
 from hutch.errors import ConfigError, InvalidInput
+from hutch.sdk.environment import ProjectLike
 
 
 def choose_model(
-    project: ProjectContext, wanted: str | Model | None, provider: str | None = None
+    project: ProjectLike, wanted: str | Model | None, provider: str | None = None
 ) -> Model:
     """`wanted` is `NAME` or `PROVIDER:NAME`. All else comes from the project's config.
 
@@ -51,14 +51,14 @@ def require_name(model: Model) -> Model:
     return model
 
 
-def endpoint_for(project: ProjectContext, model: ModelChoice) -> Endpoint:
+def endpoint_for(project: ProjectLike, model: ModelChoice) -> Endpoint:
     """The endpoint for Hutch's own loop, which needs a model's name."""
     if isinstance(model, Endpoint):
         return model
     return resolve_endpoint(project, require_name(choose_model(project, model)))
 
 
-def resolve_endpoint(project: ProjectContext, model: Model) -> Endpoint:
+def resolve_endpoint(project: ProjectLike, model: Model) -> Endpoint:
     """Fetch the key. The vendor's usual variable is never sent to a `base_url` of the config."""
     provider = PROVIDERS[model.provider]
     url = model.base_url or os.environ.get(provider.url_variable) or provider.base_url

@@ -9,13 +9,12 @@ from msgspec.structs import replace
 from hutch.agent.endpoint import choose_model, endpoint_for, require_name, resolve_endpoint
 from hutch.agent.profiles import Profile, parse_agent
 from hutch.agent.programs.install import install_program
-from hutch.client.connection.project import ProjectContext
 from hutch.core.config import Model
 from hutch.core.model_endpoint import Endpoint, ModelChoice
 from hutch.core.providers import PROVIDERS
 from hutch.core.text import size_text
 from hutch.errors import InvalidInput, Paused
-from hutch.sdk.environment import Environment, connection_of
+from hutch.sdk.environment import Environment, ProjectLike, connection_of
 from hutch.wire.messages.runs import AdmitTurn
 
 MAX_TURNS = 500
@@ -45,7 +44,7 @@ class Job(Struct, frozen=True, kw_only=True):
 
 
 def plan(
-    project: ProjectContext,
+    project: ProjectLike,
     prompt: str,
     *,
     model: ModelChoice = None,
@@ -97,7 +96,7 @@ def check_prompt(prompt: str) -> str:
     return prompt.encode(errors="replace").decode()
 
 
-def _endpoint_of(profile: Profile, project: ProjectContext, model: Model) -> Endpoint | None:
+def _endpoint_of(profile: Profile, project: ProjectLike, model: Model) -> Endpoint | None:
     if profile.provider not in (None, model.provider):
         raise InvalidInput(
             f"{profile.name} speaks only the {profile.provider} API, not {model.provider}",

@@ -16,7 +16,7 @@ from hutch.core.config import Config
 from hutch.core.environments import Base
 from hutch.errors import ConfigError, Error
 from hutch.sdk.environment import Environment, connection_of
-from hutch.sdk.project import Project
+from hutch.sdk.project import Project, context_of
 from hutch.wire.messages.git import Sync
 
 REMOTE = "container-use"
@@ -33,7 +33,7 @@ class ContainerUseEnvironment:
     def __post_init__(self) -> None:
         self._state = self._read_state()
         subject_prefix = f"Create environment {self.id}: "
-        found = self.project.repository.git(
+        found = context_of(self.project).repository.git(
             "log", "-1", "--format=%P%n%s", "--fixed-strings", f"--grep={subject_prefix}", self.tip
         )
         parents, _, subject = found.partition("\n")
@@ -75,7 +75,7 @@ class ContainerUseEnvironment:
 
     def migrate(self, image: str | None = None) -> Environment:
         """Create it in Hutch. Its commits become one step on top of the merge base."""
-        repository = self.project.repository
+        repository = context_of(self.project).repository
         base = self._base()
         env = self.project.create(self.title, name=self.id, config=self.config(image), base=base)
         connection = connection_of(env)
@@ -99,7 +99,7 @@ class ContainerUseEnvironment:
         return env
 
     def _base(self) -> Base:
-        repository = self.project.repository
+        repository = context_of(self.project).repository
         head = repository.base()
         shared = repository.git("merge-base", head.commit, self.tip, check=False)
         # It may have started on another branch, whose commits are not its work.
@@ -110,7 +110,7 @@ class ContainerUseEnvironment:
         return Base(head.ref, shared or self.tip)
 
     def _read_state(self) -> dict[str, Any]:
-        note = self.project.repository.git(
+        note = context_of(self.project).repository.git(
             "notes", f"--ref={_STATE_NOTES}", "show", self.tip, check=False
         )
         with suppress(ValueError):
@@ -121,7 +121,7 @@ class ContainerUseEnvironment:
 
 
 def find_environments(project: Project) -> dict[str, ContainerUseEnvironment]:
-    tips = project.repository.refs(_BRANCHES)
+    tips = context_of(project).repository.refs(_BRANCHES)
     ids = {ref.removeprefix(_BRANCHES): tip for ref, tip in tips.items()}
     return {
         id: ContainerUseEnvironment(project, id, tip) for id, tip in ids.items() if id != "HEAD"

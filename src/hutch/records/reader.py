@@ -21,7 +21,7 @@ class Output(NamedTuple):
 
 class Records(ABC):
     id: str
-    project: ProjectContext
+    _context: ProjectContext
 
     @abstractmethod
     def steps(self, first: int = 0, last: int | None = None) -> Iterator[Step]:
@@ -63,7 +63,7 @@ class Records(ABC):
         commit, kept = commit_of(record), HeadAndTail(_LONGEST_PATCH)
         compared = f"{commit}^", self._visible_tree(commit)
         show = ("-c", "core.quotePath=false", "diff-tree", "-p", "-M", *compared)
-        with self.project.repository.start(*show) as git:
+        with self._context.repository.start(*show) as git:
             assert git.stdout
             while chunk := git.stdout.read(1 << 16):
                 kept.write(chunk)

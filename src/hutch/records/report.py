@@ -43,7 +43,7 @@ def render_report(records: Records, details: Details, diff: str) -> str:
     return templates.get_template("report.html").render(
         details=details,
         entries=_with_patches(records, steps),
-        diff=_by_file(diff or _all_changes(records.project.repository, details), _LONGEST_DIFF),
+        diff=_by_file(diff or _all_changes(records._context.repository, details), _LONGEST_DIFF),
         step_count=len(steps),
         failures=sum(map(summaries.has_failed, steps)),
         seconds=sum(step.seconds for step in steps),

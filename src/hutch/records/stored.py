@@ -13,13 +13,13 @@ from hutch.records.reader import Records, check_range
 
 class StoredRecords(Records):
     def __init__(self, project: ProjectContext, id: str, commit: str) -> None:
-        self.project = project
+        self._context = project
         self.id = id
         self._commit = commit
 
     def steps(self, first: int = 0, last: int | None = None) -> Iterator[Step]:
         check_range(first, last)
-        repository = self.project.repository
+        repository = self._context.repository
         newest = newest_step(repository, self._commit)
         with repository.start("cat-file", "--batch") as git:
             assert git.stdin and git.stdout
@@ -35,13 +35,13 @@ class StoredRecords(Records):
 
     def attachment(self, step: int, name: str) -> bytes:
         blob = f"{self._commit}:{folder_of(step)}/{name}"
-        return self.project.repository.run("cat-file", "blob", blob, check=False).stdout
+        return self._context.repository.run("cat-file", "blob", blob, check=False).stdout
 
     def _visible_tree(self, commit: str) -> str:
         return commit
 
     def _with_all_files(self, step: Step) -> Step:
-        return with_all_tracked_files(step, self.project.repository)
+        return with_all_tracked_files(step, self._context.repository)
 
 
 def newest_step(repository: Repository, record: str) -> int:

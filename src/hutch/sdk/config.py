@@ -10,20 +10,20 @@ from hutch.client.config import preview_config, schema
 from hutch.client.config.editing import change_config, import_config, replace_config
 from hutch.client.config.proposal import propose
 from hutch.client.config.sources import project_source
-from hutch.client.connection.project import ProjectContext
 from hutch.core.config import Config
 from hutch.core.image_names import HOST, RegistryName, default_image, parse_image
 from hutch.core.runner_names import default_runner
 from hutch.errors import Error, InvalidInput, NotFound
 from hutch.sdk import images
+from hutch.sdk.project import Project, context_of
 
 CommandList = Literal["setup", "install"]
 NamedTable = Literal["env", "secrets"]
 
 
 class ProjectConfig:
-    def __init__(self, project: ProjectContext) -> None:
-        self._project = project
+    def __init__(self, project: Project) -> None:
+        self._project = context_of(project)
 
     def preview(self) -> Config:
         """What a new environment would get. This needs no trust, so it is for display only."""

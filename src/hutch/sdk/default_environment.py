@@ -3,7 +3,7 @@
 from hutch.core.environments import Summary
 from hutch.core.text import one_line
 from hutch.errors import NotFound
-from hutch.sdk.project import Project
+from hutch.sdk.project import Project, context_of
 
 
 def default_candidates(project: Project, *, or_behind: bool = False) -> list[Summary]:
@@ -13,7 +13,7 @@ def default_candidates(project: Project, *, or_behind: bool = False) -> list[Sum
     """
     if not (summaries := project.list()):
         raise NotFound("this repository has no environments", hint="`hutch create` makes one.")
-    repository = project.repository
+    repository = context_of(project).repository
     head = repository.resolve("HEAD")
     candidates = [
         each

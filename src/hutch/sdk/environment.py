@@ -8,15 +8,15 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.connection.project import ProjectContext, ids_in_use
 from hutch.core.checks import Check
-from hutch.core.config import Budget, Network, Service
+from hutch.core.config import Budget, Config, Network, Service
 from hutch.core.environments import Details, ProcessInfo, Status
 from hutch.core.records import Caller, NetworkAttempt, Step
-from hutch.core.streams import Stream
+from hutch.core.streams import Progress, Stream
 from hutch.errors import InvalidInput
 from hutch.records.reader import Records, check_range
 from hutch.sdk import files
@@ -40,16 +40,37 @@ if TYPE_CHECKING:
     from hutch.sharing.push import PushResult
 
 
+class ProjectLike(Protocol):
+    """An environment's `hutch.Project`, which imports this module and so cannot be named here."""
+
+    _context: ProjectContext
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def root(self) -> Path: ...
+
+    @property
+    def home(self) -> Path: ...
+
+    @property
+    def progress(self) -> Progress: ...
+
+    def config(self) -> Config: ...
+
+
 class Environment(Records):
     """A container and a git branch. Get one from `Project.create` or `Project.get`."""
 
     def __init__(
-        self, project: ProjectContext, id: str, runner: str, caller: Caller | None = None
+        self, project: ProjectLike, id: str, runner: str, caller: Caller | None = None
     ) -> None:
         self.project = project
         self.id = id
         self.runner = runner
-        self._connection = EnvironmentConnection(project, id, runner, caller)
+        self._context = project._context
+        self._connection = EnvironmentConnection(self._context, id, runner, caller)
 
     def __repr__(self) -> str:
         return f"<Environment {self.id}>"
@@ -173,7 +194,9 @@ class Environment(Records):
         """For each forwarded port, the port on the user's loopback that leads to it."""
         # Tunnels end on the user's machine, so a detached run has none.
         return (
-            self.project.workers.tunnels(self.runner, self.id) if self.project.has_checkout else {}
+            self._context.workers.tunnels(self.runner, self.id)
+            if self._context.has_checkout
+            else {}
         )
 
     # Files. Relative paths start at the workspace.
@@ -262,7 +285,7 @@ class Environment(Records):
             Fork,
             step=step,
             name=name,
-            taken=ids_in_use(self.project),
+            taken=ids_in_use(self._context),
             title=title,
             explanation=explanation,
             temporary=temporary,
@@ -347,7 +370,7 @@ class Environment(Records):
 
         check_type("branch", branch, str | None)
         tip = fetch_tips(self._connection).commit
-        return check_out(self.project.repository, self.id, tip, branch, hooks=hooks)
+        return check_out(self._context.repository, self.id, tip, branch, hooks=hooks)
 
     def sync(self, ref: str | None = None, *, explanation: str = "") -> list[Step]:
         """Bring in the user's newer commits: a step for each ref that has some.
@@ -563,13 +586,13 @@ class Environment(Records):
         """Another environment of the same project. The options are those of `Project.create`."""
         from hutch.sdk.creation import create_environment
 
-        created = create_environment(self.project, title, **options)
+        created = create_environment(self._context, title, **options)
         return Environment(self.project, created.id, created.runner)
 
     def _provide_image(self, name: str | None) -> str:
         from hutch.client.images.resolve import provide_image
 
-        return provide_image(self.project, self.runner, name, chosen_in=self._connection)
+        return provide_image(self._context, self.runner, name, chosen_in=self._connection)
 
     def _process(self, name: str) -> ProcessInfo:
         return next(process for process in self.processes() if process.name == name)

@@ -3,24 +3,24 @@
 A `runner` of None means the project's runner.
 """
 
-from hutch.client.connection.project import ProjectContext
 from hutch.client.images.resolve import path_and_listed_name, provide_image
 from hutch.core.image_names import HOST, FileName, RegistryName, parse_image
 from hutch.errors import Error, InvalidInput, NotFound
+from hutch.sdk.project import Project, context_of
 from hutch.wire.messages.images import ImageInfo, ListImages, RemoveImage
 
 
-def list_images(project: ProjectContext, runner: str | None = None) -> list[ImageInfo]:
-    return project.workers.connection(_worker_name(project, runner)).call(ListImages())
+def list_images(project: Project, runner: str | None = None) -> list[ImageInfo]:
+    return context_of(project).workers.connection(_worker_name(project, runner)).call(ListImages())
 
 
-def pull_image(project: ProjectContext, runner: str | None, image: str | None) -> str:
+def pull_image(project: Project, runner: str | None, image: str | None) -> str:
     """Fetch what a name stands for now, by default the project's image. Returns the id."""
     worker = _worker_name(project, runner)
-    return provide_image(project, worker, image or project.config().image, latest=True)
+    return provide_image(context_of(project), worker, image or project.config().image, latest=True)
 
 
-def remove_image(project: ProjectContext, runner: str | None, wanted: str) -> str:
+def remove_image(project: Project, runner: str | None, wanted: str) -> str:
     """By its name, or by the start of its id. Returns the id."""
     runner = _worker_name(project, runner)
     names = {wanted, _as_listed(wanted, project)}
@@ -34,15 +34,15 @@ def remove_image(project: ProjectContext, runner: str | None, wanted: str) -> st
         raise NotFound(f"there is no image {wanted!r}", hint="`hutch image list` shows them.")
     if len(found) > 1:
         raise InvalidInput(f"{wanted!r} fits several images", hint="Give more of the id.")
-    project.workers.connection(runner).call(RemoveImage(id=found[0]))
+    context_of(project).workers.connection(runner).call(RemoveImage(id=found[0]))
     return found[0]
 
 
-def _worker_name(project: ProjectContext, runner: str | None) -> str:
-    return project.workers.place(runner or project.config().runner)
+def _worker_name(project: Project, runner: str | None) -> str:
+    return context_of(project).workers.place(runner or project.config().runner)
 
 
-def _as_listed(wanted: str, project: ProjectContext) -> str:
+def _as_listed(wanted: str, project: Project) -> str:
     """A name as the config would give it, with its tag or its whole path filled in."""
     try:
         name = parse_image(wanted)

@@ -16,7 +16,8 @@ from hutch.core.names import pick_name
 from hutch.core.records import Caller
 from hutch.core.streams import Progress
 from hutch.errors import Error
-from hutch.sdk.environment import Environment
+from hutch.sdk.environment import Environment, ProjectLike
+from hutch.wire.connection import Connection
 from hutch.wire.messages.environments import ListEnvironments
 
 if TYPE_CHECKING:
@@ -39,11 +40,67 @@ def project_of(env: Environment) -> "Project":
     return env.project
 
 
-class Project(ProjectContext):
+def context_of(project: ProjectLike) -> ProjectContext:
+    """For library code above the SDK that needs the repository or the workers."""
+    return project._context
+
+
+class Project:
     """Safe to share between threads. Closing it leaves its environments as they are."""
 
     unreachable: Mapping[str, Error] = MappingProxyType({})
     """The runners that the last `list` could not ask."""
+
+    def __init__(
+        self,
+        source: Repository | str,
+        *,
+        caller: Caller | None = None,
+        progress: Progress | None = None,
+        home: Path | None = None,
+        worker: Connection | None = None,
+    ) -> None:
+        """`source` is the project's repository, or only its id where there is no checkout.
+
+        With `worker`, every request goes over that connection and no other worker is reached.
+        """
+        self._context = ProjectContext(
+            source, caller=caller, progress=progress, home=home, worker=worker
+        )
+
+    @property
+    def id(self) -> str:
+        """Names the project on workers and in the state folder."""
+        return self._context.id
+
+    @property
+    def has_checkout(self) -> bool:
+        """False for a project that was opened by its id."""
+        return self._context.has_checkout
+
+    @property
+    def root(self) -> Path:
+        """The top folder of the checkout. Raises `Unavailable` where there is none."""
+        return self._context.root
+
+    @property
+    def home(self) -> Path:
+        """Hutch's state folder."""
+        return self._context.home
+
+    @property
+    def caller(self) -> Caller:
+        """Who steps are recorded under. By default, the user as git names them."""
+        return self._context.caller
+
+    @property
+    def progress(self) -> Progress:
+        """The function that is told about slow work. It can be replaced."""
+        return self._context.progress
+
+    @progress.setter
+    def progress(self, progress: Progress) -> None:
+        self._context.progress = progress
 
     def __enter__(self) -> Self:
         return self
@@ -52,7 +109,12 @@ class Project(ProjectContext):
         self.close()
 
     def close(self) -> None:
-        self.workers.close()
+        """Close the connections to workers."""
+        self._context.workers.close()
+
+    def config(self) -> Config:
+        """The settings that a new environment gets. Raises if they need `hutch trust`."""
+        return self._context.config()
 
     def create(
         self,
@@ -78,7 +140,7 @@ class Project(ProjectContext):
         from hutch.sdk.creation import create_environment
 
         created = create_environment(
-            self,
+            self._context,
             title,
             name=name,
             from_ref=from_ref,
@@ -96,12 +158,12 @@ class Project(ProjectContext):
 
     def list(self) -> builtins.list[Summary]:
         """Every environment on every runner, most recently updated first."""
-        found, self.unreachable = list_environments(self)
+        found, self.unreachable = list_environments(self._context)
         return found
 
     def get(self, name: str) -> Environment:
         """The environment with this id or unambiguous prefix."""
-        replies, errors = self.workers.ask_all(
+        replies, errors = self._context.workers.ask_all(
             ListEnvironments(project=self.id),
             until=lambda found: any(each.id == name for each in found),
         )
@@ -123,14 +185,14 @@ class Project(ProjectContext):
         """Fetch what `Environment.push` sent to a git remote. It runs nothing until trusted."""
         from hutch.sharing.pull import pull
 
-        pulled = pull(self, self.create, id, remote=remote, name=name, runner=runner)
+        pulled = pull(self._context, self.create, id, remote=remote, name=name, runner=runner)
         return Environment(self, pulled.id, pulled.runner)
 
     def prune(self, before: timedelta, *, force: bool = False, dry_run: bool = False) -> "Pruned":
         """Delete environments and records older than `before`. Unmerged work needs `force`."""
         from hutch.sdk.prune import prune
 
-        return prune(self, before, force=force, dry_run=dry_run)
+        return prune(self._context, before, force=force, dry_run=dry_run)
 
     def environments(self) -> Iterator[Environment]:
         """Each environment, most recently updated first."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from hutch.core.names import pick_name
 from hutch.errors import NotFound
 from hutch.records.reader import Records
-from hutch.sdk.project import Project
+from hutch.sdk.project import Project, context_of
 
 if TYPE_CHECKING:
     from hutch.sharing.pull import PulledEnvironment
@@ -19,11 +19,14 @@ def find_records(project: Project, name: str) -> Records:
         from hutch.client.git.archive import list_archives
         from hutch.records.stored import StoredRecords
 
-        newest = {each.env: each.record for each in reversed(list_archives(project.repository))}
+        newest = {
+            each.env: each.record
+            for each in reversed(list_archives(context_of(project).repository))
+        }
         if not any(each.startswith(name) for each in newest):
             raise
         found = pick_name(name, newest)
-        return StoredRecords(project, found, newest[found])
+        return StoredRecords(context_of(project), found, newest[found])
 
 
 def awaiting_trust(project: Project) -> "list[PulledEnvironment]":
@@ -31,7 +34,7 @@ def awaiting_trust(project: Project) -> "list[PulledEnvironment]":
     from hutch.sharing.pull import PulledEnvironment
     from hutch.sharing.trust import has_pending_trust, read_pending_trust
 
-    if not has_pending_trust(project):
+    if not has_pending_trust(context_of(project)):
         return []
     found = ((env, read_pending_trust(env._connection)) for env in project.environments())
     return [PulledEnvironment(env, pending, project.create) for env, pending in found if pending]

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from hutch.client.config.sources import project_source
 from hutch.client.config.trust import Trust
-from hutch.sdk.project import Project
+from hutch.sdk.project import Project, context_of
 from hutch.sdk.records import awaiting_trust
 from hutch.sharing.pull import PulledEnvironment
 
@@ -24,7 +24,9 @@ class TrustReview:
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._trust = Trust(project.repository, project.home, project_source(project.root))
+        self._trust = Trust(
+            context_of(project).repository, project.home, project_source(project.root)
+        )
         self.file_name = self._trust.source.name
         """None if the project has no config file."""
 

@@ -12,7 +12,7 @@ from hutch.core.text import one_line
 from hutch.errors import NotFound
 from hutch.records.text import step_line
 from hutch.sdk.environment import Environment
-from hutch.sdk.project import Project
+from hutch.sdk.project import Project, context_of
 from hutch.sdk.watcher import Watcher
 
 
@@ -33,7 +33,7 @@ def events(project: Project) -> Iterator[Event]:
     """An event for each environment when it is first seen, then for each change. It never ends."""
     seen = {summary.id: summary for summary in project.list()}
     yield from map(_presence_event, seen.values())
-    with Watcher(project) as watcher:
+    with Watcher(context_of(project)) as watcher:
         while change := watcher.next():
             before, now = seen.pop(change.env, None), change.summary
             if now is None:

@@ -19,7 +19,7 @@ from hutch.core.records import Step
 from hutch.core.text import printable
 from hutch.errors import Error
 from hutch.sdk.environment import Environment
-from hutch.sdk.project import Project
+from hutch.sdk.project import Project, context_of
 from hutch.sdk.watcher import Watcher
 from hutch.watch import panes
 from hutch.watch.dialogs import ConfirmDialog, InputDialog
@@ -81,7 +81,7 @@ class WatchApp(App[None]):
     def on_mount(self) -> None:
         for column in panes.COLUMNS:
             self._table.add_column(column, key=column)
-        self._watcher = Watcher(self._project)
+        self._watcher = Watcher(context_of(self._project))
         self._forward_changes()
         self._refresh_when_stale()
         self._stale.set()

@@ -9,6 +9,7 @@ from hutch.client.config.trust import Trust
 from hutch.core.config import Config, Limits, Network
 from hutch.core.network.policy import Policy
 from hutch.errors import ConfigError, Untrusted
+from hutch.sdk.project import context_of
 from hutch.util.user_dirs import config_folder
 
 FILE = ".hutch/config.toml"
@@ -30,7 +31,7 @@ requests = { "example.com" = 5 }
 
 
 def trust(project):
-    Trust(project.repository, project.home, project_source(project.repository.root)).accept()
+    Trust(context_of(project).repository, project.home, project_source(project.root)).accept()
 
 
 @pytest.mark.parametrize(
@@ -132,15 +133,15 @@ def test_a_devcontainer_reads_the_users_variables_only_once_trusted(repo, projec
     with pytest.raises(Untrusted, match=r"reads your \$HOME"):
         project.config()
     with pytest.raises(Untrusted):
-        change_config(project, {"image": "debian"})
+        change_config(context_of(project), {"image": "debian"})
 
 
 def test_the_users_own_edit_is_trusted_but_vouches_for_nothing_else(repo, project):
-    change_config(project, {"secrets": {"A": {"from": "env://A"}}})
+    change_config(context_of(project), {"secrets": {"A": {"from": "env://A"}}})
     assert "A" in project.config().secrets
 
     repo.write(FILE, repo.read(FILE) + "[network]\nssh_agent = true\n")
-    change_config(project, {"secrets": {"B": {"from": "env://B"}}})
+    change_config(context_of(project), {"secrets": {"B": {"from": "env://B"}}})
 
     with pytest.raises(Untrusted) as refusal:
         project.config()
@@ -155,7 +156,7 @@ def test_trust_can_be_revoked_and_a_damaged_note_trusts_nothing(repo, project, c
         project.config()
 
     repo.write(FILE, "")
-    (project.home / "trust" / f"{project.repository.id}.json").write_text("{")
+    (project.home / "trust" / f"{project.id}.json").write_text("{")
     with pytest.raises(Untrusted, match="damaged"):
         project.config()
 

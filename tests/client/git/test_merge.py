@@ -8,6 +8,7 @@ import pytest
 
 from hutch.client.git import archive
 from hutch.errors import Conflict, Error, InvalidInput, NotFound, UnmergedWork
+from hutch.sdk.project import context_of
 from hutch.sdk.prune import prune
 from tests.support import eventually
 
@@ -414,11 +415,11 @@ def test_prune_removes_old_environments_and_records(project, env, cli):
     assert "Would delete idle" in cli("prune", "--before", "0s", "--dry-run").stdout
     with pytest.raises(InvalidInput, match="timedelta"):
         project.prune("1w")
-    pruned = prune(project, timedelta(0))
+    pruned = prune(context_of(project), timedelta(0))
 
     assert (pruned.deleted, pruned.records, [*pruned.spared]) == (["idle"], ["merged"], [env.id])
-    assert archive.list_archives(project.repository) == []
-    assert prune(project, timedelta(0), force=True).deleted == [env.id]
+    assert archive.list_archives(context_of(project).repository) == []
+    assert prune(context_of(project), timedelta(0), force=True).deleted == [env.id]
 
 
 def test_a_left_out_environment_is_the_one_that_builds_on_head(repo, project, env, cli):

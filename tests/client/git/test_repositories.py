@@ -11,6 +11,7 @@ from hutch.client.git.repository import Repository
 from hutch.core.records import Caller
 from hutch.errors import Conflict, Damaged, InvalidInput, NotFound
 from hutch.sdk.environment import connection_of
+from hutch.sdk.project import context_of
 from hutch.wire.messages.git import Tips
 from tests.support.repos import Repo, fill
 
@@ -360,9 +361,9 @@ def test_a_worker_cannot_point_a_ref_at_what_it_did_not_send(repo, project, env,
     monkeypatch.setattr("hutch.wire.connection.Call.result", lambda *_: lie)
 
     with pytest.raises(Damaged, match="incomplete history"):
-        transfer.fetch(project.repository, connection, env.id)
+        transfer.fetch(context_of(project).repository, connection, env.id)
     with pytest.raises(InvalidInput):
-        transfer.fetch(project.repository, connection, "../../heads/main")
+        transfer.fetch(context_of(project).repository, connection, "../../heads/main")
 
 
 @pytest.mark.parametrize("ref", ["nowhere", "--help", "HEAD~9", "HEAD:README.md", "a\0b", ""])

@@ -7,6 +7,7 @@ import pytest
 from hutch.client.images.resolve import provide_image
 from hutch.core.records import Caller
 from hutch.errors import Damaged, InvalidInput, NotFound, Refused
+from hutch.sdk.project import context_of
 from tests.support.cache import run
 from tests.support.oci_layouts import digest, entry, folder, layer
 
@@ -22,13 +23,15 @@ def test_a_root_file_system_is_pinned_by_its_digest(project, busybox, tmp_path):
 
 def test_a_changed_file_is_read_again_and_the_old_image_can_still_be_had(project, tmp_path, unique):
     (file := tmp_path / "root.tar").write_bytes(layer(entry("a", unique.encode())))
-    old = provide_image(project, "local", f"rootfs:{file}")
+    old = provide_image(context_of(project), "local", f"rootfs:{file}")
     file.write_bytes(layer(entry("b", unique.encode())))
 
-    assert provide_image(project, "local", f"rootfs:{file}") == digest(file.read_bytes())
-    assert provide_image(project, "local", f"rootfs:{file}", pinned=old) == old
+    assert provide_image(context_of(project), "local", f"rootfs:{file}") == digest(
+        file.read_bytes()
+    )
+    assert provide_image(context_of(project), "local", f"rootfs:{file}", pinned=old) == old
     with pytest.raises(NotFound, match="the recorded"):
-        provide_image(project, "local", f"rootfs:{file}", pinned=digest(b"gone"))
+        provide_image(context_of(project), "local", f"rootfs:{file}", pinned=digest(b"gone"))
 
 
 def test_an_images_layers_variables_user_and_entrypoint_are_honoured(project, layout, busybox):
@@ -49,11 +52,11 @@ def test_an_images_layers_variables_user_and_entrypoint_are_honoured(project, la
 def test_one_of_several_images_is_chosen_by_its_tag(project, layout):
     tagged = {tag: layout.tag(layout.image(layer(entry(tag))), tag) for tag in ("one", "two")}
 
-    assert provide_image(project, "local", f"oci:{layout.path}:two") == tagged["two"]
+    assert provide_image(context_of(project), "local", f"oci:{layout.path}:two") == tagged["two"]
     with pytest.raises(InvalidInput, match="several images: one, two"):
-        provide_image(project, "local", f"oci:{layout.path}")
+        provide_image(context_of(project), "local", f"oci:{layout.path}")
     with pytest.raises(NotFound, match="no image three"):
-        provide_image(project, "local", f"oci:{layout.path}:three")
+        provide_image(context_of(project), "local", f"oci:{layout.path}:three")
 
 
 @pytest.mark.slow
@@ -125,7 +128,7 @@ def test_images_are_listed_and_removed_unless_in_use(cli, project, layout, busyb
     (listed,) = [each for each in cli("image", "list", "--json").json() if each["id"] == id]
     assert listed["names"] == [name]
     assert f"used by {env.id}" in cli("image", "remove", name, check=False).stderr
-    relative = f"oci:{os.path.relpath(layout.path, project.repository.root)}"
+    relative = f"oci:{os.path.relpath(layout.path, project.root)}"
     assert f"used by {env.id}" in cli("image", "remove", relative, check=False).stderr
 
     env.delete()

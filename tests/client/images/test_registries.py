@@ -14,6 +14,7 @@ from hutch.client.images.resolve import provide_image
 from hutch.core.config import Config, Network
 from hutch.core.records import Caller
 from hutch.errors import Damaged, NotFound, Refused, Unavailable
+from hutch.sdk.project import context_of
 from tests.support.oci_layouts import entry, layer
 from tests.support.registries import LOGIN, basic_registry, front, serving, token_registry
 from tests.support.servers import free_port
@@ -63,15 +64,15 @@ def test_a_held_image_needs_no_network_until_it_is_pulled_again(
     layout.push(f"{registry}/{unique}", tag="old")
     with front(registry) as (address, asked):
         name = f"{address}/{unique}"
-        provide_image(project, "local", name)
+        provide_image(context_of(project), "local", name)
         layout.push(f"{registry}/{unique}", tag="new")
         asked.clear()
 
-        assert provide_image(project, "local", name) == old
-        assert provide_image(project, "local", f"{name}:latest@{old}") == old
+        assert provide_image(context_of(project), "local", name) == old
+        assert provide_image(context_of(project), "local", f"{name}:latest@{old}") == old
         assert asked == []
         assert cli("image", "pull", name).stdout == f"{new}\n"
-        assert provide_image(project, "local", name) == new
+        assert provide_image(context_of(project), "local", name) == new
     assert [each["digest"] in blobs(asked) for each in layout.layers] == [False, True]
 
 
@@ -80,7 +81,7 @@ def test_a_recorded_id_is_pulled_even_though_the_tag_has_moved(project, registry
     name = layout.push(f"{registry}/{unique}", tag="old")
     layout.push(name, tag="new")
 
-    assert provide_image(project, "local", name, pinned=recorded) == recorded
+    assert provide_image(context_of(project), "local", name, pinned=recorded) == recorded
 
 
 def test_a_damaged_layer_is_refused_and_the_next_pull_resumes(project, registry, layout, unique):
@@ -95,11 +96,11 @@ def test_a_damaged_layer_is_refused_and_the_next_pull_resumes(project, registry,
 
     with front(registry, spoil) as (address, asked):
         with pytest.raises(Damaged, match="sent damaged data"):
-            provide_image(project, "local", f"{address}/{unique}")
+            provide_image(context_of(project), "local", f"{address}/{unique}")
         spoiled.clear()
         asked.clear()
 
-        assert provide_image(project, "local", f"{address}/{unique}") == pinned
+        assert provide_image(context_of(project), "local", f"{address}/{unique}") == pinned
     assert {first, second} & blobs(asked) == {second}
     assert not [path for path in (project.home / "transfers").iterdir() if path.is_dir()]
 
@@ -129,7 +130,7 @@ def test_the_users_docker_logins_are_used(project, layout, tmp_path, monkeypatch
 
         def pull(**settings):
             (tmp_path / "docker/config.json").write_text(json.dumps(settings))
-            return provide_image(project, "local", name, latest=True)
+            return provide_image(context_of(project), "local", name, latest=True)
 
         def inline(login):
             return {address: {"auth": base64.b64encode(login.encode()).decode()}}

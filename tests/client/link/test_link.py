@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from hutch.client.link.tunnels import stable_port
+from hutch.sdk.project import context_of
 from tests.support import eventually
 from tests.support.processes import is_alive
 from tests.support.web import fetch
@@ -84,10 +85,10 @@ def test_stop_ends_both_after_a_last_fetch(own_home, repo, env, cli):
 def test_nothing_is_written_after_a_stop(own_home, project, monkeypatch):
     monkeypatch.setenv("HUTCH_SYNC", "1")  # The last write follows the last sync.
     project.create().run("echo new >file")
-    worker = project.workers.status().pid
+    worker = context_of(project).workers.status().pid
     parent = int(Path(f"/proc/{worker}/stat").read_text().rpartition(") ")[2].split()[1])
 
-    project.workers.stop()
+    context_of(project).workers.stop()
     shutil.rmtree(own_home / "link")
     at_stop = (own_home / "worker/synced").stat().st_ino
 
@@ -127,7 +128,7 @@ def test_ten_environments_listen_on_one_port(serve, cli):
 
 def test_a_port_in_use_is_left_to_its_owner(project, env):
     with socket.socket() as owner:
-        owner.bind(("127.0.0.1", stable_port(project.repository.id, env.id, 3000)))
+        owner.bind(("127.0.0.1", stable_port(project.id, env.id, 3000)))
         owner.listen()
         env.start("python3 -m http.server 3000", ports=[3000])
         port = env.ports()[3000]

@@ -154,7 +154,7 @@ def test_a_worker_gets_no_secret_and_moves_no_other_ref(
     repo.configure('secrets.TOKEN.from = "env://TOKEN"')
     main = repo.git("rev-parse", "main")
     heard = tmp_path / "heard"
-    fake_ssh(f"exec {FALSE_WORKER} {project.repository.id} {heard} {PROTOCOL}")
+    fake_ssh(f"exec {FALSE_WORKER} {project.id} {heard} {PROTOCOL}")
 
     assert cli("exec", "false", "--", "true", check=False).returncode == 125
 

@@ -10,6 +10,7 @@ import pytest
 from hutch import __version__
 from hutch.client.runners.bundle import build_name
 from hutch.errors import Disconnected
+from hutch.sdk.project import context_of
 from hutch.wire.messages.worker import GetStatus
 from tests.client.runners.conformance import SERVE, Conformance
 from tests.support import eventually, runners
@@ -160,7 +161,10 @@ class TestSsh(Conformance):
         )
 
         assert env.read("kept") == "yes"
-        assert project.workers.connection(env.runner).call(GetStatus()).version == __version__
+        assert (
+            context_of(project).workers.connection(env.runner).call(GetStatus()).version
+            == __version__
+        )
 
     def test_a_refused_login_is_explained(self, cli):
         added = cli("runner", "add", "ssh://nobody@server", check=False)

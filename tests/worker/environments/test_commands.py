@@ -6,6 +6,7 @@ import pytest
 from hutch.errors import InvalidInput, NotFound
 from hutch.sdk.commands import make_command
 from hutch.sdk.environment import connection_of
+from hutch.sdk.project import context_of
 from hutch.wire.frames import WINDOW
 from hutch.wire.messages.commands import Run
 from tests.support import eventually
@@ -20,20 +21,20 @@ def test_a_failed_command_keeps_its_writes(env):
 
 def test_what_a_command_leaves_running_is_ended(project, env):
     assert env.run("sleep 6001 & setsid sleep 6001 & echo hi").stdout == "hi\n"
-    assert "sleep 6001" not in running_below(project.workers.status().pid)
+    assert "sleep 6001" not in running_below(context_of(project).workers.status().pid)
 
 
 def test_steps_leave_no_zombies(own_home, project, env):
     for _ in range(10):
         env.run("true")
-    eventually(lambda: all(map(is_alive, descendants(project.workers.status().pid))))
+    eventually(lambda: all(map(is_alive, descendants(context_of(project).workers.status().pid))))
 
 
 def test_a_timeout_ends_the_whole_tree_and_keeps_output_and_writes(project, env):
     result = env.run("echo begun; touch kept; sleep 6002 | cat", timeout=2)
     assert (result.exit_code, result.timed_out, result.stdout) == (124, True, "begun\n")
     assert [change.path for change in result.step.files] == ["kept"]
-    assert "sleep 6002" not in running_below(project.workers.status().pid)
+    assert "sleep 6002" not in running_below(context_of(project).workers.status().pid)
 
 
 def test_cancelling_ends_the_command_as_a_step(env):
@@ -54,7 +55,7 @@ def test_input_ends_and_nothing_pages(env):
 
 
 def test_a_flood_of_output_takes_no_memory(project, env):
-    worker = project.workers.status().pid
+    worker = context_of(project).workers.status().pid
     before = resident_bytes(worker)
     result = env.run("echo first; yes | head -c 300M; echo last")
     assert resident_bytes(worker) - before < 60 << 20
@@ -126,7 +127,7 @@ def test_a_long_step_holds_up_no_other_environment(project, env):
 def test_a_call_that_is_sent_again_is_not_run_again(own_home, project, env):
     request = connection_of(env).request(Run, command=make_command("echo once >> count"))
     first = connection_of(env).call(request)
-    project.workers.stop()
+    context_of(project).workers.stop()
     assert connection_of(env).call(request).step == first.step
     assert env.read("count") == "once\n"
 
@@ -138,13 +139,13 @@ def test_a_command_says_what_cut_it_short(own_home, repo, project):
     repo.configure("")
     env = project.create()
     env.start("sleep 600")
-    project.workers.stop()
+    context_of(project).workers.stop()
     assert env.log()[-1].notes == ["The command was ended because its worker stopped."]
 
 
 @pytest.mark.parametrize("by_deleting", [True, False])
 def test_a_caller_who_stops_reading_holds_up_no_end(own_home, project, env, by_deleting):
-    worker = project.workers.status().pid
+    worker = context_of(project).workers.status().pid
     with connection_of(env).worker.open(
         connection_of(env).request(Run, command=make_command("yes"))
     ) as call:
@@ -153,6 +154,6 @@ def test_a_caller_who_stops_reading_holds_up_no_end(own_home, project, env, by_d
             env.delete(force=True)
             assert project.list() == []
         else:
-            project.workers.stop()
+            context_of(project).workers.stop()
             eventually(lambda: not is_alive(worker))
             assert env.log()[-1].command == "yes"

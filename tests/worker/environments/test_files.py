@@ -1,13 +1,14 @@
 import pytest
 
 from hutch.errors import InvalidInput, NotFound
+from hutch.sdk.project import context_of
 
 
 def test_everything_is_there_after_the_worker_restarts(own_home, project, env):
     env.run("echo a > /etc/own; mkdir .venv; echo b > .venv/x; ln -s /etc/own link; rm README.md")
     listing = "ls -lAR --time-style=full-iso src .venv link /etc/own; ls"
     before = env.run(listing).stdout
-    project.workers.stop()
+    context_of(project).workers.stop()
     assert env.run(listing).stdout == before
     assert env.read("link") == "a\n"
 

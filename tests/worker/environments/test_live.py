@@ -5,6 +5,7 @@ import pytest
 from hutch.core.records import Caller
 from hutch.errors import AlreadyExists, NotFound, Paused, SetupFailed
 from hutch.sdk.environment import connection_of
+from hutch.sdk.project import context_of
 from hutch.wire.messages.environments import Say, SetPaused, TakeNews
 from hutch.wire.messages.files import WriteFile
 from tests.support import eventually
@@ -50,7 +51,7 @@ def test_a_file_watcher_fires(env):
 def test_a_crash_leaves_status_logs_and_writes(own_home, project, env):
     env.start("echo up; echo data > made; exit 7", name="server")
     eventually(lambda: env.inspect().step == 2)
-    project.workers.stop()
+    context_of(project).workers.stop()
     assert [(p.name, p.status, p.exit_code) for p in env.processes()] == [("server", "exited", 7)]
     assert (env.logs("server"), env.read("made")) == ("up\n", "data\n")
     with pytest.raises(NotFound, match="The processes: server"):
@@ -86,7 +87,7 @@ def test_a_log_is_bounded(env):
 def test_commands_beside_a_server_see_it_and_leave_no_strays(project, env):
     env.start("sleep 6003", name="server")
     assert env.run("(setsid sleep 6004 &); sleep 6004 | cat", timeout=1).timed_out
-    running = running_below(project.workers.status().pid)
+    running = running_below(context_of(project).workers.status().pid)
     assert "sleep 6003" in running and "sleep 6004" not in running
     env.run("pkill -xf 'sleep 6003'")
     eventually(lambda: env.processes()[0].status == "exited")

@@ -6,6 +6,7 @@ import pytest
 import hutch
 from hutch.client.images.resolve import provide_image
 from hutch.errors import Refused
+from hutch.sdk.project import context_of
 from hutch.wire.messages.images import ProvideHostImage
 from hutch.worker.images.toolchains import Toolchains
 
@@ -73,12 +74,12 @@ def test_the_projects_version_file_picks_the_interpreter(env, user, repo, projec
 
 
 def test_the_id_changes_with_the_tools_and_only_then(env, user, project):
-    first = provide_image(project, "local", None)
-    assert provide_image(project, "local", "host") == first
+    first = provide_image(context_of(project), "local", None)
+    assert provide_image(context_of(project), "local", "host") == first
 
     program(user / ".local/bin/new")
 
-    assert provide_image(project, "local", None) != first
+    assert provide_image(context_of(project), "local", None) != first
 
 
 def test_a_repository_among_the_tools_stays_out():
@@ -116,6 +117,6 @@ def test_other_runners_refuse_the_host_image_and_mounts_by_name(repo):
     from hutch.core.config import Config, Mount
 
     with hutch.open(repo.path) as project, pytest.raises(Refused, match=r"host image.*docker"):
-        provide_image(project, "docker", "host")
+        provide_image(context_of(project), "docker", "host")
     with pytest.raises(Refused, match=r"mount of /data.*docker"):
         check_mounts(Config(mounts=(Mount(source="/data", to="/data"),)), "docker")

@@ -9,6 +9,7 @@ from itertools import count
 import pytest
 
 from hutch.errors import Error
+from hutch.sdk.project import context_of
 from hutch.sdk.store import Store
 from tests.support import eventually
 from tests.support.commands import HUTCH, run_command
@@ -33,7 +34,7 @@ def test_a_kill_at_each_write_point(own_home, project, call, work):
     ledger = Ledger(project, project.create())
     ledger.step()
     for point in count(1):
-        worker = project.workers.status().pid
+        worker = context_of(project).workers.status().pid
         inject = ["-e", f"trace={call}", "-e", f"inject={call}:signal=KILL:when={point}"]
         argv = ["strace", "-f", "-b", "execve", "-o", "/dev/null", *inject, "-p", str(worker)]
         with subprocess.Popen(argv, stderr=subprocess.PIPE) as tracer:
@@ -42,7 +43,7 @@ def test_a_kill_at_each_write_point(own_home, project, call, work):
             tracer.kill()
         eventually(project.list)  # The kill may have come after the answer.
         ledger.check()
-        if project.workers.status().pid == worker:
+        if context_of(project).workers.status().pid == worker:
             break
     assert point > 1
     assert Store().check() == []
@@ -55,9 +56,9 @@ def test_random_kills(own_home, project):
 
 def cut_the_power(project, safe=None):
     """As if the machine had gone down when only `safe`, or what was synced, was on disk."""
-    state, worker = project.home / "worker", project.workers.status().pid
+    state, worker = project.home / "worker", context_of(project).workers.status().pid
     keeper = int(open(f"/proc/{worker}/stat").read().rpartition(") ")[2].split()[1])  # noqa: SIM115
-    project.workers.stop()
+    context_of(project).workers.stop()
     eventually(lambda: not is_alive(keeper))
     stamp = json.loads((state / "store.json").read_text())
     (state / "store.json").write_text(json.dumps(stamp | {"boot": "an earlier one"}))
@@ -116,7 +117,7 @@ def test_fsck_builds_an_environment_again(own_home, repo, project, cli):
     for name in layers(project):
         if (project.home / "worker/layers" / name / "marker").exists():
             shutil.rmtree(project.home / "worker/layers" / name)
-    project.workers.stop()
+    context_of(project).workers.stop()
     with pytest.raises(Error, match="fsck --repair"):
         env.run("true")
     assert cli("fsck", check=False).returncode == 1
@@ -127,11 +128,11 @@ def test_fsck_builds_an_environment_again(own_home, repo, project, cli):
 
 def test_a_torn_journal_line_is_passed_over(own_home, project, env):
     env.write("a", "1")
-    project.workers.stop()
+    context_of(project).workers.stop()
     with next(project.home.glob("worker/environments/*/*/steps.jsonl")).open("ab") as journal:
         journal.write(b'{"step":2,"ti')
     assert env.write("b", "2").step == 2
-    project.workers.stop()
+    context_of(project).workers.stop()
     assert env.run("cat a b").stdout == "12"
 
 
@@ -149,7 +150,7 @@ CREEP = """if True:
             for each in (work, env.stop):
                 with contextlib.suppress(hutch.Error):
                     each()
-    assert hutch.open(".").workers.status().running == 0, "a command is left over"
+    assert context_of(hutch.open(".")).workers.status().running == 0, "a command is left over"
     print("crept")"""
 
 
@@ -186,7 +187,7 @@ def test_a_full_disk_fails_the_step_until_there_is_room(repo, cli, tmp_path):
 
 
 def test_a_background_command_with_no_room_for_its_log_can_be_stopped(project, env):
-    folder = project.home / "worker/environments" / project.repository.id / env.id
+    folder = project.home / "worker/environments" / project.id / env.id
     (folder / "processes").symlink_to("nowhere")  # As on a full disk, the folder cannot be made.
     name = env.start("sleep 600").name
     assert [each.name for each in env.stop()] == [name]

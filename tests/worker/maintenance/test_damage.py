@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from hutch.errors import NotFound
+from hutch.sdk.project import context_of
 from hutch.sdk.store import Store
 from hutch.worker.maintenance.checksums import checksum
 from tests.support.homes import scratch_home
@@ -57,7 +58,7 @@ def test_a_workspace_is_put_right_from_git(repo, project, state):
     env = project.create()
     env.run("echo one > a; echo x > tool; chmod +x tool; ln -s a link; echo kept > build.log")
     env.run("rm README.md")
-    project.workers.stop()
+    context_of(project).workers.stop()
     stored(state, "workdir/a").write_text("two\n")
     stored(state, "workdir/tool").chmod(0o644)
     stored(state, "workdir/link").unlink()
@@ -142,7 +143,7 @@ def test_git_objects_come_back_from_the_repository(project, env, state):
     env.write("a", "one")
     env.write("a", "two")
     env.diff()
-    project.workers.stop()
+    context_of(project).workers.stop()
     loose = sorted(state.glob("history/*/work.git/objects/??/*"))
     loose[0].unlink()
     loose[1].write_bytes(b"")
@@ -160,7 +161,7 @@ def test_steps_of_which_git_has_no_copy_keep_their_files(repo, project, env, sta
     before = set(state.glob("history/*/work.git/objects/??/*"))
     env.run("echo two | tee /outside > a")
     env.run("rm README.md")
-    project.workers.stop()
+    context_of(project).workers.stop()
     for path in set(state.glob("history/*/work.git/objects/??/*")) - before:
         path.unlink()
     repo.path.rename(away := repo.path.with_name("away"))
@@ -187,7 +188,7 @@ def test_a_journal_that_was_cut_short_is_completed_from_git(project, env, state,
     journal = next(state.glob("environments/*/*/steps.jsonl"))
     for lines in (2, 0):
         if not is_running:
-            project.workers.stop()
+            context_of(project).workers.stop()
         journal.write_bytes(b"".join(journal.read_bytes().splitlines(True)[:lines]) + b'{"st')
         if is_running or not lines:
             repair()
@@ -198,14 +199,14 @@ def test_a_journal_that_was_cut_short_is_completed_from_git(project, env, state,
 def test_an_unreadable_environment_is_set_aside_with_its_branch(repo, project, env, state):
     env.write("a", "one")
     env.diff()
-    project.workers.stop()
+    context_of(project).workers.stop()
     next(state.glob("environments/*/*/environment.json")).write_text("{")
     assert "moved to lost/" in repair()
     assert repo.git("show", f"hutch/{env.id}:a") == "one"
 
 
 def test_leftovers_are_no_fault_and_gc_takes_them(project, env, state):
-    project.workers.stop()
+    context_of(project).workers.stop()
     work = next(state.glob("history/*/work.git"))
     files = [state / "layers/1-dead/f", state / "scratch/draft/f", state / "cache/.entry.123"]
     files += [work / "ref-0a", work / "objects/pack/tmp_pack", work / "objects/00/tmp_obj_1"]
@@ -236,9 +237,11 @@ def test_a_repair_forgets_what_a_damaged_tree_seemed_to_hold(project, env, state
     record = env.inspect().record
     tree, other = (
         next(state.glob(f"history/*/work.git/objects/{oid[:2]}/{oid[2:]}"))
-        for oid in project.repository.git("rev-parse", f"{record}:0000/01", record).split()
+        for oid in context_of(project)
+        .repository.git("rev-parse", f"{record}:0000/01", record)
+        .split()
     )
-    project.workers.stop()
+    context_of(project).workers.stop()
     tree.write_bytes(other.read_bytes())
     assert env.log()[1].kind == "unreadable"
     assert repair() == "Nothing was lost."

@@ -7,6 +7,7 @@ import pytest
 from hutch.core.records import Step
 from hutch.errors import NotFound, Unavailable
 from hutch.sdk.environment import connection_of
+from hutch.sdk.project import context_of
 from hutch.sdk.store import Store
 from hutch.wire.frames import Envelope
 from hutch.wire.messages.base import PROTOCOL
@@ -73,7 +74,7 @@ def test_merging_keeps_stacks_shallow_at_a_small_cost():
 
 
 def test_a_newer_store_is_refused_untouched(own_home, project, env, cli):
-    project.workers.stop()
+    context_of(project).workers.stop()
     stamp = project.home / "worker/store.json"
     stamp.write_text(newer := json.dumps({"format": 2}))
     (unknown := project.home / "worker/scratch/unknown").write_text("")
@@ -94,7 +95,7 @@ def test_a_call_of_a_newer_protocol_is_refused_undone(env):
 def test_an_idle_worker_leaves(own_home, project, monkeypatch):
     monkeypatch.setenv("HUTCH_IDLE_SECONDS", "3")
     env = project.create()
-    worker = project.workers.status().pid
+    worker = context_of(project).workers.status().pid
     eventually(lambda: not is_alive(worker))
     assert env.run("echo back").stdout == "back\n"
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from hutch.errors import NotFound, Refused
+from hutch.sdk.project import context_of
 from tests.support import eventually
 from tests.support.processes import descendants
 
@@ -34,7 +35,7 @@ def test_a_container_shares_no_namespace_and_has_little_power(env):
 def test_root_inside_is_not_the_machines(project, env):
     env.start("sleep 600")
     owners = set()
-    for pid in descendants(project.workers.status().pid):
+    for pid in descendants(context_of(project).workers.status().pid):
         with suppress(OSError):
             owners.add(int(Path(f"/proc/{pid}/status").read_text().partition("Uid:")[2].split()[0]))
     env.stop()

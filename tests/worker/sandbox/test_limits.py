@@ -7,6 +7,7 @@ import pytest
 
 from hutch.core.config import Limits
 from hutch.errors import Refused
+from hutch.sdk.project import context_of
 from hutch.worker.system.cgroups import settings
 from tests.support import eventually
 from tests.support.processes import descendants
@@ -96,7 +97,7 @@ def test_cpu_time_is_held_to_the_limit(own_home, repo, project):
     env.start(["sh", "-c", "while :; do :; done", "spinner"])
 
     def spinner():
-        for pid in descendants(project.workers.status().pid):
+        for pid in descendants(context_of(project).workers.status().pid):
             with suppress(OSError):
                 if Path(f"/proc/{pid}/cmdline").read_bytes().endswith(b"spinner\0"):
                     return pid

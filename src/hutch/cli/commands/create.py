@@ -3,6 +3,7 @@ import click
 from hutch.cli.arguments import current_project, json_option, runner_option
 from hutch.cli.output import print_json, warn
 from hutch.core.text import counted
+from hutch.sdk.project import context_of
 
 _MAX_LISTED = 20
 
@@ -34,7 +35,11 @@ def command(
     env = project.create(
         title, name=name, from_ref=from_ref, dirty=dirty, image=image, runner=runner
     )
-    if not dirty and from_ref == "HEAD" and (uncommitted := project.repository.uncommitted()):
+    if (
+        not dirty
+        and from_ref == "HEAD"
+        and (uncommitted := context_of(project).repository.uncommitted())
+    ):
         changes = counted(len(uncommitted), "uncommitted change")
         lines = [f"left out {changes} (--dirty brings them along):"]
         lines += uncommitted[:_MAX_LISTED] + ["..."] * (len(uncommitted) > _MAX_LISTED)

@@ -5,7 +5,6 @@ import click
 
 from hutch.cli.arguments import current_project, json_option
 from hutch.cli.output import inform, print_json, warn
-from hutch.sdk.prune import prune
 
 _DAY = 86_400
 _UNITS = {"mo": 30 * _DAY, "s": 1, "m": 60, "h": 3600, "d": _DAY, "w": 7 * _DAY, "y": 365 * _DAY}
@@ -33,7 +32,7 @@ def _parse_age(_: click.Context, __: click.Parameter, text: str) -> timedelta:
 @json_option
 def command(before: timedelta, dry_run: bool, force: bool, as_json: bool) -> None:
     """Delete old environments, and the old records of merged ones."""
-    pruned = prune(current_project(), before, force=force, dry_run=dry_run)
+    pruned = current_project().prune(before, force=force, dry_run=dry_run)
     if as_json:
         print_json(pruned)
         return

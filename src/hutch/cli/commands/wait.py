@@ -10,6 +10,7 @@ from hutch.cli.output import print_json, warn
 from hutch.core.environments import Status
 from hutch.core.names import pick_name
 from hutch.errors import NotFound
+from hutch.sdk.project import context_of
 from hutch.sdk.watcher import WaitedTooLong, wait_for
 
 _TIMED_OUT = 124
@@ -53,7 +54,7 @@ def command(
         raise NotFound("there is no environment to wait for", hint="`hutch create` makes one.")
     found = []
     try:
-        with closing(wait_for(project, ids, until, timeout)) as changes:
+        with closing(wait_for(context_of(project), ids, until, timeout)) as changes:
             for change in islice(changes, None if every else 1):
                 status = change.summary.status if change.summary else "deleted"
                 found.append({"id": change.env, "status": status})

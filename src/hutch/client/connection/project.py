@@ -1,4 +1,4 @@
-"""What every operation on a project needs. `hutch.Project` adds the operations themselves."""
+"""What every operation on a project needs. `hutch.Project` holds one and has the operations."""
 
 import re
 from functools import cached_property
@@ -23,8 +23,6 @@ _LISTING_SECONDS = 3
 class ProjectContext:
     """A project's id, state folder and workers, and its checkout if this machine has one."""
 
-    _repository: Repository | None = None
-
     def __init__(
         self,
         source: Repository | str,
@@ -34,10 +32,7 @@ class ProjectContext:
         home: Path | None = None,
         worker: Connection | None = None,
     ) -> None:
-        """`source` is the project's repository, or only its id where there is no checkout.
-
-        With `worker`, every request goes over that connection and no other worker is reached.
-        """
+        """`hutch.Project` describes the arguments."""
         self._repository = None if isinstance(source, str) else source
         if isinstance(source, str):
             if not re.fullmatch(r"[\w-]+", source, re.ASCII):

@@ -9,10 +9,10 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from hutch.client.connection.project import ProjectContext
 from hutch.client.git.command import run_git
 from hutch.errors import ConfigError, Error, Unavailable
 from hutch.functions.modules.limits import ENTRY, check_size
+from hutch.sdk.environment import ProjectLike
 from hutch.util.files import write_atomically
 
 FETCH_SECONDS = 300
@@ -23,7 +23,7 @@ _failures: dict[Path, tuple[float, Error]] = {}
 _PINNED = re.compile(r"(?:git\+)?(?P<url>.+)[@#](?P<commit>[0-9a-f]{7,64})(?::(?P<folder>.+))?")
 
 
-def fetch(project: ProjectContext, location: str) -> dict[str, bytes]:
+def fetch(project: ProjectLike, location: str) -> dict[str, bytes]:
     """Its Python files. A commit never changes, so they are fetched once."""
     if not (pinned := _PINNED.fullmatch(location)):
         raise ConfigError(

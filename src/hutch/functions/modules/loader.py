@@ -17,6 +17,7 @@ from hutch.functions.scope import Layer, ModuleSource
 from hutch.functions.state import CallerState
 from hutch.functions.types import Description
 from hutch.sdk.environment import connection_of
+from hutch.sdk.project import context_of
 from hutch.util.files import write_atomically
 
 WARM_SECONDS = 60
@@ -130,8 +131,8 @@ class ModuleLoader:
         if env:
             return ModuleProcess(connection_of(env).worker, source, env.inspect().config.limits)
         config = project.config()
-        runner = project.workers.place(config.runner)
-        return ModuleProcess(project.workers.connection(runner), source, config.limits)
+        runner = context_of(project).workers.place(config.runner)
+        return ModuleProcess(context_of(project).workers.connection(runner), source, config.limits)
 
     def _close_idle(self, process: ModuleProcess) -> None:
         with self._lock:

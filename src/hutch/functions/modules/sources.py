@@ -5,23 +5,23 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from hutch.client.connection.project import ProjectContext
 from hutch.errors import ConfigError, Error
 from hutch.functions.modules.fetching import fetch
 from hutch.functions.modules.limits import ENTRY, check_size
 from hutch.functions.scope import Layer, ModuleSource
+from hutch.sdk.environment import ProjectLike
 
 _PACKAGE = Path(__file__).parents[2]
 _SHARED_WITH_SHIPPED = "core/project_detection.py"
 _GIT_URL = re.compile(r"[a-z][a-z0-9+]*://|[\w.-]+@[\w.-]+:")
 
 
-def read_user_modules(project: ProjectContext, *, deps: bool) -> tuple[ModuleSource, ...]:
+def read_user_modules(project: ProjectLike, *, deps: bool) -> tuple[ModuleSource, ...]:
     """The modules that come from the user's side, for `Scope.modules`."""
     return (*project_module(project), *(dependencies(project) if deps else ()))
 
 
-def project_module(project: ProjectContext) -> Iterator[ModuleSource]:
+def project_module(project: ProjectLike) -> Iterator[ModuleSource]:
     folder = project.root / ".hutch"
     try:
         if (folder / ENTRY).exists():
@@ -31,7 +31,7 @@ def project_module(project: ProjectContext) -> Iterator[ModuleSource]:
         yield _failed("project", "object", error)
 
 
-def dependencies(project: ProjectContext) -> Iterator[ModuleSource]:
+def dependencies(project: ProjectLike) -> Iterator[ModuleSource]:
     try:
         wanted = project.config().dependencies
     except Error as error:
@@ -54,7 +54,7 @@ def shipped() -> Iterator[ModuleSource]:
         yield ModuleSource(file.stem, "stdlib", file.stem, {ENTRY: file.read_bytes(), **shared})
 
 
-def _locate(project: ProjectContext, location: str) -> Path:
+def _locate(project: ProjectLike, location: str) -> Path:
     root, path = project.root, Path(location).expanduser()
     if (root / path / ENTRY).exists():
         return root / path
