@@ -5,8 +5,9 @@ import os
 import subprocess
 from contextlib import contextmanager
 
-from hutch.worker.sandbox import seccomp
-from hutch.worker.sandbox.spec import Program, container_spec
+from hutch.worker.sandbox.oci import seccomp
+from hutch.worker.sandbox.oci.spec import container_spec
+from hutch.worker.sandbox.runtime import Program
 from hutch.worker.system.id_maps import ROOTS_RANGE
 from tests.support import images, servers
 from tests.support.cache import run

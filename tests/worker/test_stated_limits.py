@@ -17,7 +17,7 @@ from hutch.wire.messages.worker import GetStatus
 from hutch.worker import admission
 from hutch.worker.environments import search as searching
 from hutch.worker.policy.activity import Recorder
-from hutch.worker.sandbox.supervisor import Supervisor
+from hutch.worker.sandbox.oci.supervisor import Supervisor
 from tests.support import eventually
 
 INSPECT = Inspect(project="p", env="e")
@@ -134,7 +134,7 @@ def test_hosts_and_processes_past_the_limit_of_a_record_are_counted():
     recorder, supervisor = Recorder(str), Supervisor(bool, 0, {})
     for number in range(MOST_LISTED + 5):
         recorder.attempt(NetworkAttempt(host=f"{number}.test", port=443, allowed=False))
-        supervisor._note(number, ["true"])
+        supervisor._record(number, ["true"])
     processes, omitted = supervisor.drain()
     assert (len(processes), omitted) == (MOST_LISTED, 5)
     activity = recorder.drain()

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 
 from hutch.errors import Cancelled, Damaged, Error
-from hutch.wire.frames import CHUNK, HEADER, LARGEST_FRAME, WINDOW, Kind, Remark
+from hutch.wire.frames import CHUNK, HEADER, LARGEST_FRAME, WINDOW, Kind, ReplyFlag
 from hutch.wire.messages.base import Stream
 
 T = TypeVar("T")
@@ -34,14 +34,14 @@ class Channel:
 
     def __init__(self, writer: FrameWriter, number: int) -> None:
         self.number = number
-        self.remark: int = Remark.NONE
+        self.reply_flag: int = ReplyFlag.NONE
         """Set by the side that answers, and sent with its reply."""
         self._writer = writer
         self._changed = threading.Condition()
         self._inbox: deque[tuple[Stream, bytes]] = deque()
         self._credit = WINDOW
         self._unread = 0
-        self._owed = 0
+        self._consumed = 0
         self._ended = False
         self._closed: Error | None = None
         self._close_callbacks: list[Callable[[], object]] = []
@@ -74,12 +74,12 @@ class Channel:
                     raise self._closed
                 return None
             piece = self._inbox.popleft()
-            self._owed += len(piece[1]) + HEADER.size
-            if self._owed < WINDOW // 4 or self._ended or self._closed:
+            self._consumed += len(piece[1]) + HEADER.size
+            if self._consumed < WINDOW // 4 or self._ended or self._closed:
                 return piece
-            owed, self._owed = self._owed, 0
-            self._unread -= owed
-        self._writer.write(self.number, Kind.CREDIT, owed.to_bytes(4))
+            consumed, self._consumed = self._consumed, 0
+            self._unread -= consumed
+        self._writer.write(self.number, Kind.CREDIT, consumed.to_bytes(4))
         return piece
 
     def __iter__(self) -> Iterator[tuple[Stream, bytes]]:

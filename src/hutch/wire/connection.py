@@ -53,7 +53,7 @@ class Call(Channel, Generic[Reply]):
 
     def deliver(self, kind: Kind, stream: int, payload: bytes) -> None:
         if kind is Kind.REPLY:
-            self._answer, self.remark = payload, stream
+            self._answer, self.reply_flag = payload, stream
             super().deliver(Kind.END, 0, b"")
             self.close()
         elif kind is Kind.FAILURE:

@@ -27,12 +27,12 @@ class Kind(IntEnum):
     FAILURE = 7
 
 
-class Remark(IntEnum):
-    """What a reply says besides its value, in the place of a stream."""
+class ReplyFlag(IntEnum):
+    """Sent in the stream field of a reply's header."""
 
     NONE = 0
-    NO_NEWS = 1
-    """The call's environment has nothing to tell its agent, who so need not ask."""
+    NO_NOTICES = 1
+    """The call's environment has no notice for its agent, so the client need not ask."""
 
 
 class Envelope(Struct, array_like=True):

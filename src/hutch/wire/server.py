@@ -34,7 +34,7 @@ def serve(stream: socket.socket, answer: Answer) -> None:
         except Exception as error:
             kind, reply = Kind.FAILURE, msgspec.msgpack.encode(_failure(error))
         channels.pop(channel.number, None)
-        transport.write(channel.number, kind, reply, channel.remark)
+        transport.write(channel.number, kind, reply, channel.reply_flag)
         channel.close()
 
     with suppress(ValueError):

@@ -10,7 +10,7 @@ from hutch.core.records import Step
 from hutch.core.text import one_line
 from hutch.errors import Disconnected, Unavailable
 from hutch.wire.channel import Channel
-from hutch.wire.frames import Envelope, Remark
+from hutch.wire.frames import Envelope, ReplyFlag
 from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest, Stream, reply_type
 from hutch.wire.messages.commands import Run
 from hutch.wire.messages.environments import Watch
@@ -51,7 +51,7 @@ class Dispatcher:
         if isinstance(request, EnvironmentRequest):
             env = worker.environments.find(request.project, request.env)
             if env and not env.notices and not env.live.has_terminal:
-                channel.remark = Remark.NO_NEWS
+                channel.reply_flag = ReplyFlag.NO_NOTICES
         return reply
 
     def _handle_once(

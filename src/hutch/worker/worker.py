@@ -18,8 +18,8 @@ from hutch.worker.gateway.gateway import Gateway
 from hutch.worker.git.history import Histories
 from hutch.worker.images.store import ImageStore
 from hutch.worker.layers.store import LayerStore
+from hutch.worker.sandbox.oci.probe import choose_runtime
 from hutch.worker.sandbox.runtime import Runtime
-from hutch.worker.sandbox.runtime_probe import choose_runtime
 from hutch.worker.system.parent import ParentProcess
 
 

@@ -12,7 +12,7 @@ from hutch.core.environments import Details
 from hutch.core.records import Caller, NetworkAttempt, Step
 from hutch.errors import Disconnected, SecretsNeeded
 from hutch.wire.connection import Call, Connection
-from hutch.wire.frames import Remark
+from hutch.wire.frames import ReplyFlag
 from hutch.wire.messages.base import EnvironmentRequest, Reply, StepRequest
 from hutch.wire.messages.environments import Inspect
 from hutch.wire.messages.git import ReadAttachment, ReadSteps
@@ -74,7 +74,7 @@ class EnvironmentConnection:
             try:
                 with self.worker.open(request, data) as call:
                     outcome = handle(call)
-                    self.may_have_notices = call.remark != Remark.NO_NEWS
+                    self.may_have_notices = call.reply_flag != ReplyFlag.NO_NOTICES
                     return outcome
             except SecretsNeeded:
                 if supplied:

@@ -102,7 +102,7 @@ class Daemon:
         if not (stream := running_worker(self._link.home / "worker")):
             return False
         with stream:
-            return peer_is_this_release(stream) or "@" not in stream.getpeername()
+            return peer_is_this_release(stream)
 
     def _answer(self, envelope: Envelope, channel: Channel) -> object:
         def progress(line: str) -> None:

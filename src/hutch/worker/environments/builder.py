@@ -25,8 +25,8 @@ from hutch.worker.git.history import History
 from hutch.worker.layers.archives import extract_into
 from hutch.worker.layers.copier import merge
 from hutch.worker.layers.store import Stack
+from hutch.worker.sandbox.runtime import User
 from hutch.worker.sandbox.sandbox import Sandbox
-from hutch.worker.sandbox.spec import User
 
 _MAX_CACHE_LAYERS = 4
 _SHOWN_OUTPUT = 4000
@@ -179,7 +179,7 @@ class Builder:
             job.kill_after(seconds, EndedBy.TIMEOUT)
         job.finished.wait()
         processes = self._pending.record.processes
-        processes += job.supervisor.drain()[0][: MOST_LISTED - len(processes)]
+        processes += job.process_log.drain()[0][: MOST_LISTED - len(processes)]
         if job.ended_by == EndedBy.CANCEL:
             raise Cancelled("the set-up was cancelled")
         if job.exit_code:

@@ -22,7 +22,7 @@ from hutch.worker.environments.pending_step import MAX_ATTACHMENT, Origin, Pendi
 from hutch.worker.environments.status import summary_of
 from hutch.worker.environments.transaction import Mode, Transaction, admit, begin, between_steps
 from hutch.worker.sandbox.job import Job
-from hutch.worker.sandbox.spec import Program
+from hutch.worker.sandbox.runtime import Program
 
 TIMED_OUT = 124
 _QUIET_START_SECONDS = 0.05
@@ -278,7 +278,7 @@ class Execution:
                 self.job.exited.wait()
 
     def _take_processes(self, record: Step) -> None:
-        record.processes, omitted = self.job.supervisor.drain()
+        record.processes, omitted = self.job.process_log.drain()
         if omitted:
             record.omitted["processes"] = omitted
 

@@ -10,7 +10,7 @@ from hutch.errors import ConfigError, InvalidInput
 from hutch.wire.messages.commands import Command
 from hutch.worker.images.store import SYSTEM_PATH, Image
 from hutch.worker.layers.view import View
-from hutch.worker.sandbox.spec import User
+from hutch.worker.sandbox.runtime import User
 from hutch.worker.system.id_maps import container_id_count
 
 MAX_PROCESSES = 8192

@@ -80,7 +80,7 @@ class StepWriter:
             self._journal.append(state)
         except BaseException:
             if changes:
-                self._resources.forget_capture()
+                self._resources.undo_capture()
             raise
         return state
 
@@ -90,7 +90,7 @@ class StepWriter:
         if changes and room is not None and tree_size(changes).bytes > room + quota.SLACK:
             pending.record.ended_by = EndedBy.DISK
             self._layers.discard(changes)
-            self._resources.forget_capture()
+            self._resources.undo_capture()
             changes = None
         if pending.record.ended_by == EndedBy.DISK:
             pending.notes.insert(0, disk_limit_note(metadata, kept=changes is not None))

@@ -21,9 +21,8 @@ from hutch.worker.layers.overlay import Bind
 from hutch.worker.layers.root import Root
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.sandbox.job import Job, Sink
-from hutch.worker.sandbox.runtime import Runtime
+from hutch.worker.sandbox.runtime import Program, Runtime, User
 from hutch.worker.sandbox.sandbox import Sandbox
-from hutch.worker.sandbox.spec import Program, User
 from hutch.worker.system.cgroups import Cgroup
 from hutch.worker.system.parent import ParentProcess
 
@@ -135,9 +134,9 @@ class Resources:
     def capture(self, *, thorough: bool = False) -> Path | None:
         return self.sandbox.capture(thorough=thorough) if self.sandbox else None
 
-    def forget_capture(self) -> None:
+    def undo_capture(self) -> None:
         if self.sandbox:
-            self.sandbox.forget_capture()
+            self.sandbox.undo_capture()
 
     def mounted_root(self, stack: Stack) -> Root | None:
         """The workspace, if the sandbox is open or the spare has this stack mounted."""
@@ -159,7 +158,9 @@ class Resources:
             recipe, user = metadata.recipes[snapshot.recipe], self.user(metadata, snapshot)
             spare = self._spare_for(metadata, snapshot, None)
             like = self.program(Command(argv=["sh"], text=""), recipe.image, user, recipe.variables)
-            spare.stand_by(self.host.runtime(), like, self.network.namespace, self.cgroup.doors)
+            spare.prewarm(
+                self.host.runtime(), like, self.network.namespace, self.cgroup.procs_files
+            )
 
     def drop_spare(self) -> None:
         with self._lock:
@@ -234,9 +235,11 @@ class Resources:
                 raise NotFound(f"there is no folder {program.cwd} in the environment")
             with sandbox.overlay.root.at("/", program.user.ids) as root:
                 root.make_folders(program.cwd)
-        run = sandbox.run_together if shared else sandbox.run_alone
+        run = sandbox.run_shared if shared else sandbox.run_alone
         namespace = (network or self.network).namespace
-        return run(self.host.runtime(), program, namespace, self.cgroup.doors, self._scrubbed(sink))
+        return run(
+            self.host.runtime(), program, namespace, self.cgroup.procs_files, self._scrubbed(sink)
+        )
 
     def _scrubbed(self, sink: Sink) -> Sink:
         scrubber = self.gateway.policy.scrubber

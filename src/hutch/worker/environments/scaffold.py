@@ -13,8 +13,7 @@ from hutch.worker.layers.copier import copy_attributes
 from hutch.worker.layers.overlay import Bind
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.view import View
-from hutch.worker.sandbox.runtime import INIT, Runtime
-from hutch.worker.sandbox.spec import HOSTNAME
+from hutch.worker.sandbox.runtime import HOSTNAME, INIT, Runtime
 from hutch.worker.system.mounts import EMPTY, SYSFS
 from hutch.worker.system.parent import ParentProcess
 
@@ -80,4 +79,4 @@ def mount_bind(mount: Mount, parent: ParentProcess | None) -> Bind:
         )
     if parent is None:
         return Bind(mount.to, mount.source, mount.writable)
-    return Bind(mount.to, partial(parent.shifted_tree, mount.source, writable=mount.writable))
+    return Bind(mount.to, partial(parent.idmapped_tree, mount.source, writable=mount.writable))

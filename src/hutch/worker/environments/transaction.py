@@ -61,8 +61,8 @@ from hutch.worker.layers.overlay import Overlay
 from hutch.worker.layers.root import Root
 from hutch.worker.layers.store import Stack
 from hutch.worker.sandbox.job import Job, Sink
+from hutch.worker.sandbox.runtime import Program
 from hutch.worker.sandbox.sandbox import Sandbox
-from hutch.worker.sandbox.spec import Program
 
 
 class Mode(Enum):

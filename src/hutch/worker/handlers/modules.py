@@ -20,12 +20,11 @@ from hutch.wire.messages.runs import RunPython
 from hutch.worker.environments.programs import rlimits_for
 from hutch.worker.environments.scaffold import init_binds
 from hutch.worker.handlers import handles
+from hutch.worker.images.store import SYSTEM_PATH
 from hutch.worker.layers.overlay import Bind
 from hutch.worker.layers.store import LayerStore, Stack
-from hutch.worker.sandbox.runtime import INIT
-from hutch.worker.sandbox.runtime_probe import empty_network
+from hutch.worker.sandbox.runtime import INIT, Program
 from hutch.worker.sandbox.sandbox import Sandbox
-from hutch.worker.sandbox.spec import Program
 from hutch.worker.system import linux
 from hutch.worker.system.cgroups import Cgroup
 from hutch.worker.worker import Worker
@@ -33,7 +32,7 @@ from hutch.worker.worker import Worker
 _SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/nix/store")
 _LIBRARY_CACHE = "/etc/ld.so.cache"
 _LIMITS = {RLIMIT_DATA: 2 << 30, RLIMIT_FSIZE: 1 << 30, RLIMIT_NPROC: 512, RLIMIT_CORE: 0}
-_VARIABLES = {"PATH": "/usr/bin:/bin", "HOME": "/tmp", "LANG": "C.UTF-8", "MALLOC_ARENA_MAX": "2"}
+_VARIABLES = {"PATH": SYSTEM_PATH, "HOME": "/tmp", "LANG": "C.UTF-8", "MALLOC_ARENA_MAX": "2"}
 
 
 @handles(RunPython)
@@ -53,11 +52,11 @@ def run_python(worker: Worker, request: RunPython, channel: Channel) -> int:
     binds = [*init_binds(runtime), *(Bind(path, path) for path in folders)]
     with (
         closing(Cgroup(request.limits, worker.id)) as cgroup,
-        linux.descriptor(empty_network()) as network,
+        linux.descriptor(linux.empty_network()) as network,
         Sandbox(worker.layers, _bare_root(worker.layers), binds) as sandbox,
     ):
         namespace = f"/proc/{os.getpid()}/fd/{network}"
-        job = sandbox.run_alone(runtime, program, namespace, cgroup.doors, send)
+        job = sandbox.run_alone(runtime, program, namespace, cgroup.procs_files, send)
         channel.on_close(lambda: job.kill(EndedBy.CANCEL))
         start_thread(job.feed, receive())
         job.finished.wait()

@@ -67,7 +67,7 @@ def _runtime(worker: Worker) -> list[Finding]:
         Finding("runtime", True, runtime.program),
         _optional(
             "seccomp listener",
-            runtime.listens,
+            runtime.has_listener,
             "handed over",
             "processes are not recorded, and renaming a folder of an earlier step fails",
             "Install your system's own crun, then run `hutch worker stop`.",

@@ -1,1 +1,1 @@
-"""Processes in containers, on a real OCI runtime."""
+"""Running commands in containers. `runtime.py` has the protocol, and `oci/` its back end."""

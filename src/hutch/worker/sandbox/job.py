@@ -8,25 +8,25 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from hutch.core.records import EndedBy
+from hutch.core.streams import Stream
 from hutch.util.threads import run_in_pool
-from hutch.wire.messages.base import Stream
 from hutch.wire.messages.commands import WindowSize
-from hutch.worker.sandbox.runtime import Started, resize
+from hutch.worker.sandbox.runtime import StartedProcess, resize
 from hutch.worker.system import linux
 
 Sink = Callable[[Stream, bytes], object]
 
 _GRACE_SECONDS = 5.0
-_READ = 1 << 16
-_LEFT_IN_A_PIPE = 1 << 20
+_READ_BYTES = 1 << 16
+_MAX_PIPE_BYTES = 1 << 20
 
 
 class Job:
-    def __init__(self, started: Started, sink: Sink, clean_up: Callable[[], object]) -> None:
+    def __init__(self, started: StartedProcess, sink: Sink, clean_up: Callable[[], object]) -> None:
         """`sink` is given the output, then an empty piece of each stream."""
         self.pid = started.pid
         self.container = started.container
-        self.supervisor = started.supervisor
+        self.process_log = started.process_log
         self.exit_code: int | None = None
         self.ended_by: EndedBy | None = None
         self.peak_memory: int | None = None
@@ -39,7 +39,7 @@ class Job:
         self._lock = threading.Lock()
         self._timer: threading.Timer | None = None
         self._clean_up = clean_up
-        run_in_pool(lambda: self._attend(started.outputs, sink))
+        run_in_pool(lambda: self._monitor(started.outputs, sink))
 
     @property
     def takes_input(self) -> bool:
@@ -49,7 +49,7 @@ class Job:
         self._signal(signal.SIGKILL, reason)
 
     def stop(self, reason: EndedBy, number: int = signal.SIGTERM) -> None:
-        """Ask it to end, and insist after a while."""
+        """Send a signal, and SIGKILL after a grace period."""
         self._signal(number, reason)
         self.kill_after(_GRACE_SECONDS, reason)
 
@@ -83,15 +83,15 @@ class Job:
                 self.ended_by = self.ended_by or reason
                 linux.signal_process(self._handle, number)
 
-    def _attend(self, outputs: dict[int, Stream], sink: Sink) -> None:
+    def _monitor(self, outputs: dict[int, Stream], sink: Sink) -> None:
         try:
-            self._pass_output(outputs, sink)
+            self._copy_output(outputs, sink)
         finally:
-            self._collect()
+            self._reap()
             try:
                 # Not to the end of the pipe: a process of another job may have been handed it.
                 for output, stream in outputs.items():
-                    left = _LEFT_IN_A_PIPE
+                    left = _MAX_PIPE_BYTES
                     while left > 0 and _is_ready(output) and (data := _read(output)):
                         sink(stream, data)
                         left -= len(data)
@@ -101,7 +101,7 @@ class Job:
                     os.close(output)
                 self.finished.set()
 
-    def _pass_output(self, outputs: dict[int, Stream], sink: Sink) -> None:
+    def _copy_output(self, outputs: dict[int, Stream], sink: Sink) -> None:
         waiting = select.poll()
         for each in (self._handle, *outputs):
             waiting.register(each, select.POLLIN)
@@ -112,7 +112,7 @@ class Job:
                 else:
                     waiting.unregister(output)
 
-    def _collect(self) -> None:
+    def _reap(self) -> None:
         _, status, usage = os.wait4(self.pid, 0)
         code = os.waitstatus_to_exitcode(status)
         with self._lock:
@@ -135,6 +135,6 @@ def _is_ready(output: int) -> bool:
 
 def _read(output: int) -> bytes:
     try:
-        return os.read(output, _READ)
+        return os.read(output, _READ_BYTES)
     except OSError:
         return b""  # A terminal ends with EIO.

@@ -1,224 +1,100 @@
-"""Calling crun or runc."""
+"""What a sandbox needs from a container runtime."""
 
 import array
 import fcntl
-import itertools
-import os
-import shutil
-import signal
-import socket
-import subprocess
 import termios
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
-import msgspec
-
-from hutch.errors import Error, InvalidInput, Unavailable
-from hutch.util.threads import run_in_pool
-from hutch.wire.messages.base import Stream
+from hutch.core.records import Process
+from hutch.core.streams import Stream
 from hutch.wire.messages.commands import WindowSize
-from hutch.worker.sandbox import seccomp
-from hutch.worker.sandbox.spec import Program, container_spec, process_spec, window_of
-from hutch.worker.sandbox.supervisor import Supervisor
-from hutch.worker.system import linux
-from hutch.worker.system.disk import remove_tree
-from hutch.worker.system.id_maps import container_id_count
-from hutch.worker.system.mounts import PRIVATE
-from hutch.worker.system.reaper import orphans
 
+HOSTNAME = "hutch"
 INIT = "/.hutch/init"
-INSTALL_HINT = "Install crun: `sudo apt-get install crun tini uidmap`, or your system's like."
+"""Where a container's file system must hold `Runtime.init`."""
 
-_STATE = PRIVATE / "runtime"
-_VARIABLES = {"PATH": "/usr/bin:/bin"}
-_numbers = itertools.count()
+
+@dataclass(frozen=True)
+class User:
+    uid: int = 0
+    gid: int = 0
+    groups: tuple[int, ...] = ()
+    name: str = "root"
+    home: str = "/root"
+
+    @property
+    def ids(self) -> tuple[int, int]:
+        return self.uid, self.gid
+
+
+@dataclass(frozen=True)
+class Program:
+    argv: list[str]
+    variables: dict[str, str] = field(default_factory=dict)
+    cwd: str = "/"
+    user: User = User()
+    terminal: WindowSize | None = None
+    has_input: bool = False
+    rlimits: dict[int, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Isolation:
+    """The file system, network and cgroups that a container is confined to."""
+
+    root: Path
+    network: str
+    """The path of a network namespace."""
+    is_in_lower_layer: Callable[[str], bool]
+    """Whether a folder, given relative to the root, has a part that is not in the upper layer."""
+    cgroups: Sequence[Path] = ()
+    """The `cgroup.procs` file of each cgroup."""
+
+
+class ProcessLog(Protocol):
+    def drain(self) -> tuple[list[Process], int]:
+        """The processes started since the last call, and how many more there were."""
 
 
 @dataclass
-class Started:
-    """A process in a container. It is the worker's child, and its descriptors are the taker's."""
+class StartedProcess:
+    """A child of the worker, in a container. The caller waits for it and closes its descriptors."""
 
     pid: int
     container: str
     outputs: dict[int, Stream]
     input: int | None
-    supervisor: Supervisor
+    process_log: ProcessLog
 
 
-@dataclass(frozen=True)
-class Place:
-    """Where containers run."""
-
-    root: Path
-    network: str
-    is_from_below: Callable[[str], bool]
-    cgroups: Sequence[Path] = ()
-    """The files through which a process joins each cgroup."""
-
-
-def find_program(*names: str) -> str | None:
-    # MCP clients may pass on a short PATH.
-    path = f"{os.environ.get('PATH', '')}:/usr/local/bin:/usr/bin:/usr/sbin:/usr/libexec/docker"
-    return next(filter(None, (shutil.which(name, path=path) for name in names)), None)
-
-
-class Runtime:
-    def __init__(self, program: str, *, listens: bool, run_from: str | None = None) -> None:
-        self.program = program
-        self.listens = listens
-        """Whether it hands over a seccomp listener."""
-        self.init = find_program("tini-static", "docker-init")
-        self.is_crun = "crun" in os.path.basename(program)
-        self._id_count = container_id_count()
-        mode = "--cgroup-manager=disabled" if self.is_crun else "--rootless=true"
-        self._command = [run_from or program, "--root", str(_STATE), mode]
-        self._records = os.environ.get("HUTCH_RECORD_PROCESSES") != "0"
+class Runtime(Protocol):
+    program: str
+    """The runtime's path, for messages."""
+    init: str | None
+    """The path of a static init program, if the machine has one."""
+    has_listener: bool
+    """Whether it can record processes, and rename the folders of lower layers."""
 
     def under_init(self, program: Program) -> Program:
-        """An init collects orphans, passes signals on, and takes the command's status."""
-        init = [INIT, "-s", "-g", "--"] if self.init else ["/bin/sh", "-c", '"$@"; exit', "sh"]
-        return replace(program, argv=[*init, *program.argv])
+        """Wrap a program in an init, which reaps orphans and passes on signals and the status."""
 
-    def run(self, program: Program, place: Place, wrappers: int = 1) -> Started:
-        """Start a container with `program` as its first process."""
-        name = f"c{next(_numbers)}"
-        bundle = PRIVATE / name
-        bundle.mkdir(0o711)
-        try:
-            network = place.network if self.is_crun else None
-            spec = container_spec(program, place.root, network, self._id_count)
-            rules, spec["annotations"] = self._filter
-            door = {"listenerPath": str(bundle / "listener")} if self.listens else {}
-            spec["linux"]["seccomp"] = rules | door
-            (bundle / "config.json").write_bytes(msgspec.json.encode(spec))
-            # Keyrings count against a small quota, and the filter keeps them out of reach anyway.
-            verb = ["run", "--no-new-keyring", "--bundle", str(bundle)]
-            return self._start(name, verb, program, place, wrappers)
-        except BaseException:
-            self.forget(name)
-            raise
+    def run(self, program: Program, isolation: Isolation, wrappers: int = 1) -> StartedProcess:
+        """Start a container. Its first `wrappers` programs are Hutch's, and are not recorded."""
 
-    def exec(self, container: str, program: Program, place: Place) -> Started:
+    def exec(self, container: str, program: Program, isolation: Isolation) -> StartedProcess:
         """Start another process in a container. One call at a time for each container."""
-        process = PRIVATE / container / "process.json"
-        process.write_bytes(msgspec.json.encode(process_spec(program)))
-        tty = ["--tty"] if program.terminal else []
-        return self._start(container, ["exec", "--process", str(process), *tty], program, place, 1)
 
-    def forget(self, container: str) -> None:
-        """Clear away an ended container. With no cgroup, that is all that `delete` would do."""
-        remove_tree(_STATE / container)
-        remove_tree(PRIVATE / container)
+    def delete(self, container: str) -> None:
+        """Remove what is left of a container that has ended."""
 
-    @cached_property
-    def _filter(self) -> tuple[seccomp.Profile, dict[str, Any]]:
-        notified = (*seccomp.RENAMES, *(seccomp.EXECS if self._records else ()))
-        rules = seccomp.profile(notified if self.listens else ())
-        if not self.is_crun:
-            return rules, {}
-        annotations = {"run.oci.seccomp_bpf_data": seccomp.compiled(rules)}
-        # crun reads the rules only to learn that there is a listener. Were the annotation
-        # ignored, these would allow nothing.
-        flags = ["SECCOMP_FILTER_FLAG_SPEC_ALLOW"]
-        if self.listens and _has_killable_waits():
-            flags.append("SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV")
-        return rules | {"syscalls": rules["syscalls"][-1:], "flags": flags}, annotations
 
-    def _start(
-        self, name: str, verb: list[str], program: Program, place: Place, wrappers: int
-    ) -> Started:
-        if any("\0" in text for text in (*program.argv, *program.variables.values(), program.cwd)):
-            raise InvalidInput("a command or a variable holds a NUL character")
-        bundle = PRIVATE / name
-        argv = [*self._command, *verb, "--detach", "--pid-file", str(bundle / "pid")]
-        supervisor = Supervisor(place.is_from_below, wrappers, program.rlimits)
-        with orphans.starting(), ExitStack() as theirs, ExitStack() as ours:
-            if self.listens:
-                door = _listen(bundle / "listener")
-                ours.callback(_turn_away, door)
-                run_in_pool(lambda: supervisor.serve(door))
-            if program.terminal:
-                console = theirs.enter_context(_listen(bundle / "console"))
-                argv += ["--console-socket", str(bundle / "console")]
-
-            def pipe(our_end: int) -> tuple[int, int]:
-                ends = os.pipe()
-                ours.callback(os.close, ends[our_end])
-                theirs.callback(os.close, ends[1 - our_end])
-                os.fchown(ends[0], *program.user.ids)  # So that /dev/stdout can be opened.
-                return ends
-
-            (output, stdout), (errors, stderr) = pipe(0), pipe(0)
-            stdin, input = pipe(1) if program.has_input else (subprocess.DEVNULL, None)
-            argv = [*_joining(place.cgroups), *argv, name]
-            status = self._call(argv, (stdin, stdout, stderr), place.network)
-            if status:
-                raise self._failure(status, errors, bundle)
-            pid = int((bundle / "pid").read_text())
-            orphans.claimed.add(pid)
-            (bundle / "pid").unlink()
-            if not (self.listens and self._records):  # Else it is done before the first program.
-                supervisor.limit(pid)
-            if program.terminal:
-                with console.accept()[0] as runtime:
-                    terminal = socket.recv_fds(runtime, 4096, 1)[1][0]
-                resize(terminal, program.terminal)
-                return Started(pid, name, {terminal: Stream.DATA}, os.dup(terminal), supervisor)
-            ours.pop_all()
-            outputs = {output: Stream.DATA, errors: Stream.STDERR}
-            return Started(pid, name, outputs, input, supervisor)
-
-    def _call(self, argv: list[str], streams: tuple[int, int, int], network: str) -> int:
-        def call() -> int:
-            stdin, stdout, stderr = streams
-            return subprocess.call(argv, stdin=stdin, stdout=stdout, stderr=stderr, env=_VARIABLES)
-
-        # runc enters the user namespace first, and may then no longer enter our network.
-        return call() if self.is_crun else linux.in_network(network, call)
-
-    def _failure(self, status: int, errors: int, bundle: Path) -> Error:
-        # A runtime that was killed may have left the container's first process waiting.
-        with suppress(OSError, ValueError):
-            os.kill(int((bundle / "pid").read_text()), signal.SIGKILL)
-        os.set_blocking(errors, False)
-        said = f"status {status}"
-        with suppress(BlockingIOError):
-            said = os.read(errors, 4096).decode(errors="replace").strip() or said
-        return Unavailable(
-            f"{os.path.basename(self.program)} could not start the command: {said}",
-            hint="`hutch doctor` checks what containers need.",
-        )
+def rows_and_columns(size: WindowSize) -> tuple[int, int]:
+    """Clamped to what the kernel can store."""
+    return max(0, min(size.rows, 0xFFFF)), max(0, min(size.columns, 0xFFFF))
 
 
 def resize(terminal: int, size: WindowSize) -> None:
-    fcntl.ioctl(terminal, termios.TIOCSWINSZ, array.array("H", [*window_of(size), 0, 0]))
-
-
-def _listen(path: Path) -> socket.socket:
-    path.unlink(missing_ok=True)
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(str(path))
-    listener.listen(1)
-    return listener
-
-
-def _turn_away(door: socket.socket) -> None:
-    with suppress(OSError):
-        door.shutdown(socket.SHUT_RDWR)
-
-
-def _joining(cgroups: Sequence[Path]) -> list[str]:
-    if not cgroups:
-        return []
-    script = 'until [ "$1" = -- ]; do echo 0 >"$1" || exit; shift; done; shift; exec "$@"'
-    return ["/bin/sh", "-c", script, "sh", *map(str, cgroups), "--"]
-
-
-def _has_killable_waits() -> bool:
-    major, minor = os.uname().release.split(".")[:2]
-    return (int(major), int("".join(itertools.takewhile(str.isdigit, minor)))) >= (5, 19)
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, array.array("H", [*rows_and_columns(size), 0, 0]))

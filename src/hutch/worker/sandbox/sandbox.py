@@ -13,13 +13,12 @@ from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.tracker import Tracker
 from hutch.worker.layers.view import View
 from hutch.worker.sandbox.job import Job, Sink
-from hutch.worker.sandbox.runtime import Place, Runtime
-from hutch.worker.sandbox.spec import Program
+from hutch.worker.sandbox.runtime import Isolation, Program, Runtime
 from hutch.worker.sandbox.warm_container import WarmContainer
 from hutch.worker.system import process_tree
 
 # A shell collects orphans while it waits for a child, and being PID 1, it cannot be killed.
-_HOLD = ["/bin/sh", "-c", "while sleep 86400 || [ $? -gt 128 ]; do :; done", "hutch"]
+_SHARED_INIT = ["/bin/sh", "-c", "while sleep 86400 || [ $? -gt 128 ]; do :; done", "hutch"]
 
 
 class Sandbox:
@@ -33,10 +32,10 @@ class Sandbox:
             raise
         self.is_open = True
         self._jobs: set[Job] = set()
-        self._holder: Job | None = None
-        self._waiter: WarmContainer | None = None
+        self._shared_init: Job | None = None
+        self._warm: WarmContainer | None = None
         self._tracker: Tracker | None = None
-        self._entering = threading.Lock()
+        self._exec_lock = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -49,35 +48,39 @@ class Sandbox:
     def jobs(self) -> list[Job]:
         return [job for job in list(self._jobs) if not job.exited.is_set()]
 
-    def stand_by(
-        self, runtime: Runtime, like: Program, network: str, cgroups: Sequence[Path]
+    def prewarm(
+        self, runtime: Runtime, template: Program, network: str, cgroups: Sequence[Path]
     ) -> None:
-        """Start the container that `run_alone` will need for a program like this one."""
-        self._waiter = self._waiter or WarmContainer(runtime, like, self._place(network, cgroups))
+        """Start the container that `run_alone` will need for a program like `template`."""
+        self._warm = self._warm or WarmContainer(
+            runtime, template, self._isolation(network, cgroups)
+        )
 
     def run_alone(
         self, runtime: Runtime, program: Program, network: str, cgroups: Sequence[Path], sink: Sink
     ) -> Job:
-        """Run in a fresh container, which ends with the command and takes all else along."""
-        waiter, self._waiter = self._waiter, None
-        if waiter and (job := waiter.begin(program, sink)):
-            return self._adopt(job)
-        started = runtime.run(runtime.under_init(program), self._place(network, cgroups))
-        return self._adopt(Job(started, sink, lambda: runtime.forget(started.container)))
+        """Run in a fresh container, which ends with the command and kills what it left running."""
+        warm, self._warm = self._warm, None
+        if warm and (job := warm.begin(program, sink)):
+            return self._track(job)
+        started = runtime.run(runtime.under_init(program), self._isolation(network, cgroups))
+        return self._track(Job(started, sink, lambda: runtime.delete(started.container)))
 
-    def run_together(
+    def run_shared(
         self, runtime: Runtime, program: Program, network: str, cgroups: Sequence[Path], sink: Sink
     ) -> Job:
-        """Run in the container that lasting commands share, where `ps` and `kill` reach them."""
-        place = self._place(network, cgroups)
-        with self._entering:
-            if self._holder is None or self._holder.exit_code is not None:
-                held = runtime.run(Program(_HOLD, {"PATH": SYSTEM_PATH}), place)
-                self._holder = Job(held, lambda *_: None, lambda: runtime.forget(held.container))
-            holder = self._holder
-            started = runtime.exec(holder.container, runtime.under_init(program), place)
-        # Each command's init holds its orphans, so whatever falls to the holder is left over.
-        return self._adopt(Job(started, sink, lambda: process_tree.kill_strays(holder.pid)))
+        """Run in the container that background commands share, where `ps` and `kill` reach them."""
+        isolation = self._isolation(network, cgroups)
+        with self._exec_lock:
+            if self._shared_init is None or self._shared_init.exit_code is not None:
+                first = runtime.run(Program(_SHARED_INIT, {"PATH": SYSTEM_PATH}), isolation)
+                self._shared_init = Job(
+                    first, lambda *_: None, lambda: runtime.delete(first.container)
+                )
+            shared_init = self._shared_init
+            started = runtime.exec(shared_init.container, runtime.under_init(program), isolation)
+        # Each command's init holds its orphans, so whatever the shared one inherits is left over.
+        return self._track(Job(started, sink, lambda: process_tree.kill_strays(shared_init.pid)))
 
     def capture(self, *, thorough: bool = False) -> Path | None:
         """A draft with what changed since the last capture, while the mount stays in use."""
@@ -90,11 +93,11 @@ class Sandbox:
                 self._tracker.capture(draft, thorough=thorough)
         except BaseException:
             self._store.discard(draft)
-            self.forget_capture()
+            self.undo_capture()
             raise
         return self._unless_empty(draft)
 
-    def forget_capture(self) -> None:
+    def undo_capture(self) -> None:
         """The last capture was not kept, so the next one must take its changes too."""
         if self._tracker:
             self._tracker.undo()
@@ -115,9 +118,9 @@ class Sandbox:
 
     def _shut_down(self) -> None:
         self.is_open = False
-        if self._waiter:
-            self._waiter.dismiss()
-        for job in [*self.jobs, *filter(None, [self._holder])]:
+        if self._warm:
+            self._warm.discard()
+        for job in [*self.jobs, *filter(None, [self._shared_init])]:
             job.kill(EndedBy.STOP)
             job.exited.wait()
         self.overlay.close()
@@ -134,13 +137,13 @@ class Sandbox:
         self._store.discard(draft)
         return None
 
-    def _adopt(self, job: Job) -> Job:
+    def _track(self, job: Job) -> Job:
         self._jobs = {*self.jobs, job}
         return job
 
-    def _place(self, network: str, cgroups: Sequence[Path]) -> Place:
-        return Place(self.overlay.path, network, self._is_from_below, cgroups)
+    def _isolation(self, network: str, cgroups: Sequence[Path]) -> Isolation:
+        return Isolation(self.overlay.path, network, self._is_in_lower_layer, cgroups)
 
-    def _is_from_below(self, path: str) -> bool:
+    def _is_in_lower_layer(self, path: str) -> bool:
         view = View([*map(self._store.path, self.overlay.stack), self.upper])
         return any(not part.startswith(f"{self.upper}/") for part in view.folders(path))

@@ -33,7 +33,7 @@ class Cgroup:
             self._limit("pids", name, limits)
 
     @property
-    def doors(self) -> list[Path]:
+    def procs_files(self) -> list[Path]:
         return [folder / "cgroup.procs" for folder in self._folders.values()]
 
     def memory_kills(self) -> int:
@@ -75,10 +75,10 @@ def settings(controller: str, limits: Limits, is_unified: bool) -> dict[str, str
     if controller == "pids":
         return {"pids.max": str(limits.processes)}
     if controller == "memory":
-        most = str(limits.memory)
+        limit = str(limits.memory)
         if is_unified:
-            return {"memory.max": most, "memory.swap.max": "0"}
-        return {"memory.limit_in_bytes": most, "memory.memsw.limit_in_bytes": most}
+            return {"memory.max": limit, "memory.swap.max": "0"}
+        return {"memory.limit_in_bytes": limit, "memory.memsw.limit_in_bytes": limit}
     quota = max(1000, round((limits.cpus or 0) * _PERIOD))
     if is_unified:
         return {"cpu.max": f"{quota} {_PERIOD}"}
@@ -99,8 +99,8 @@ def parent_for(controller: str) -> Path | None:
             own = CGROUPS / path.lstrip("/")
             for each in (own, *own.parents[: len(Path(path).parents)]):
                 with suppress(OSError):
-                    passed_on = (each / "cgroup.subtree_control").read_text().split()
-                    if controller in passed_on and os.access(each / "cgroup.procs", os.W_OK):
+                    delegated = (each / "cgroup.subtree_control").read_text().split()
+                    if controller in delegated and os.access(each / "cgroup.procs", os.W_OK):
                         return each
     return None
 

@@ -1,7 +1,7 @@
 """Waking other threads only once a step's reply has had a head start.
 
-Each that woke would take the interpreter, and perhaps the core, that the reply needs. A timer of
-the kernel's can be set without waking anybody.
+A thread that woke would compete with the reply for the interpreter, and perhaps for the core.
+A timerfd can be set without waking any thread.
 """
 
 import logging
@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import cache
 
+from hutch.util.threads import start_thread
 from hutch.worker.system import linux
 
 _HEAD_START_SECONDS = 0.008
@@ -32,7 +33,7 @@ def defer(wake: Callable[[], object]) -> None:
 @cache
 def _timer() -> int:
     timer = linux.new_timer()
-    threading.Thread(target=_call_back, args=[timer], daemon=True).start()
+    start_thread(_call_back, timer)
     return timer
 
 
@@ -45,4 +46,4 @@ def _call_back(timer: int) -> None:
             try:
                 wake()
             except Exception:
-                log.exception("what follows a step was not begun")
+                log.exception("a deferred call failed")

@@ -2,7 +2,6 @@
 
 import os
 import stat
-import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -42,21 +41,6 @@ def is_syncing() -> bool:
 def syncing_packs() -> tuple[str, ...]:
     """Git's options for a pack that replaces files which may have been on disk for long."""
     return ("-c", "core.fsync=pack,pack-metadata") if is_syncing() else ()
-
-
-def write_atomically(path: Path, contents: bytes, *, durably: bool = False) -> None:
-    """Readers see the old contents or the new, whenever the writer is killed."""
-    draft = path.with_name(f".{path.name}.{threading.get_ident()}")
-    try:
-        with draft.open("wb") as file:
-            file.write(contents)
-            if durably:
-                file.flush()
-                os.fsync(file.fileno())
-        os.replace(draft, path)
-    except OSError:
-        draft.unlink(missing_ok=True)
-        raise
 
 
 def remove_tree(path: str | Path) -> None:

@@ -47,7 +47,7 @@ def unshare(flags: int) -> None:
 
 
 def in_network(namespace: str | None, work: Callable[[], T]) -> T:
-    """Do something in a network namespace, or in a new one. The thread can never come back."""
+    """Do something in a network namespace, or in a new one. It takes a thread of its own."""
 
     def enter_and_work() -> T:
         if namespace is None:
@@ -59,6 +59,11 @@ def in_network(namespace: str | None, work: Callable[[], T]) -> T:
 
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(enter_and_work).result()
+
+
+def empty_network() -> int:
+    """A descriptor of a new network namespace with no interface up."""
+    return in_network(None, lambda: os.open("/proc/thread-self/ns/net", os.O_RDONLY))
 
 
 def become_subreaper() -> None:

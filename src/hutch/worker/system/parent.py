@@ -1,7 +1,7 @@
 """The process that stays outside the worker's namespaces.
 
-Containers of a root worker run under high ids, to which root's own folders are closed. A mount
-with shifted ids opens one to them, and only the machine's root can make such a mount.
+Containers of a root worker run under high ids, to which root's own folders are closed. An
+id-mapped mount opens one to them, and only the machine's root can make such a mount.
 """
 
 import os
@@ -20,7 +20,7 @@ class ParentProcess:
         self._stream = stream
         self._lock = threading.Lock()
 
-    def shifted_tree(self, source: str, *, writable: bool) -> int:
+    def idmapped_tree(self, source: str, *, writable: bool) -> int:
         """A detached mount of `source`, in which what its owner has belongs to root inside."""
         with self._lock:
             self._stream.send(bytes([writable]) + os.fsencode(source))

@@ -26,29 +26,29 @@ def kill_strays(pid: int) -> None:
     """End the orphans that a container's first process has inherited, and all below them."""
     deadline = time.monotonic() + _FREEZING_SECONDS
     while time.monotonic() < deadline:
-        doomed = [each for each in children(pid) if _is_stray(each, pid)]
-        if not doomed:
+        strays = [each for each in children(pid) if _is_stray(each, pid)]
+        if not strays:
             return
-        for each in doomed:
-            doomed += children(each)
+        for each in strays:
+            strays += children(each)
             send(each, signal.SIGKILL)
         time.sleep(0.001)
 
 
 @contextmanager
-def frozen(tops: Iterable[int]) -> Iterator[None]:
+def frozen(roots: Iterable[int]) -> Iterator[None]:
     """Stop whole trees. Parents stop first and go on last, so that no shell sees a stopped job."""
     stopped = []
     deadline = time.monotonic() + _FREEZING_SECONDS
     try:
-        generation = list(tops)
+        generation = list(roots)
         while generation:
             running = [pid for pid in generation if _state(pid) not in "TtZ"]
             for pid in running:
                 send(pid, signal.SIGSTOP)
             stopped += running
             while running and time.monotonic() < deadline:
-                if running := [pid for pid in running if not _is_still(pid)]:
+                if running := [pid for pid in running if not _is_stopped(pid)]:
                     time.sleep(0.0001)
             generation = [child for pid in generation for child in children(pid)]
         yield
@@ -64,7 +64,7 @@ def _is_stray(pid: int, session: int) -> bool:
         return False
 
 
-def _is_still(pid: int) -> bool:
+def _is_stopped(pid: int) -> bool:
     # A thread in state D, such as the parent of a vfork, stops before it runs anything new.
     return all(_state(pid, thread) in "TtZD" for thread in _threads(pid))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class Reaper:
-    """Containers fall to the worker in the same way, but their statuses are their jobs' to take."""
+    """The worker inherits containers too, but their jobs claim them and wait for them."""
 
     def __init__(self) -> None:
         self.claimed: set[int] = set()
@@ -24,7 +24,7 @@ class Reaper:
             self._starts.discard(start)
 
     def collect(self) -> None:
-        """Take those that had ended by the last call, once nobody can claim them any more."""
+        """Reap those that had ended by the last call, once nobody can claim them any more."""
         ended, starts = self._seen
         if starts & self._starts:
             return

@@ -4,8 +4,8 @@ import os
 from contextlib import ExitStack
 
 from hutch.errors import Error, Unavailable
-from hutch.worker.sandbox.runtime import INSTALL_HINT, Place, Runtime, find_program
-from hutch.worker.sandbox.spec import Program
+from hutch.worker.sandbox.oci.runtime import INSTALL_HINT, OciRuntime, find_program
+from hutch.worker.sandbox.runtime import Isolation, Program, Runtime
 from hutch.worker.system import linux
 from hutch.worker.system.disk import remove_tree
 from hutch.worker.system.mounts import PRIVATE
@@ -20,11 +20,11 @@ def choose_runtime() -> Runtime:
             f"no container runtime: {' or '.join(names)} is needed", hint=INSTALL_HINT
         )
     failures = []
-    for listens in (True, False):
+    for has_listener in (True, False):
         for program in programs:
             for run_from in (*_read_only_copy(program), program):
                 try:
-                    return _tried(Runtime(program, listens=listens, run_from=run_from))
+                    return _probe(OciRuntime(program, has_listener=has_listener, run_from=run_from))
                 except Error as error:
                     failures.append(error)
     raise failures[-1]
@@ -45,7 +45,7 @@ def _read_only_copy(program: str) -> list[str]:
     return [str(copy)] if copy.stat().st_size else []
 
 
-def _tried(runtime: Runtime) -> Runtime:
+def _probe(runtime: Runtime) -> Runtime:
     """Start a container on the worker's own programs, and end it."""
     root = PRIVATE / "trial"
     with ExitStack() as undo:
@@ -58,17 +58,12 @@ def _tried(runtime: Runtime) -> Runtime:
                 (root / name).mkdir()
                 linux.mount(f"/{name}", root / name, "", linux.MS_BIND | linux.MS_REC)
                 undo.callback(linux.unmount, root / name)
-        network = undo.enter_context(linux.descriptor(empty_network()))
-        place = Place(root, f"/proc/{os.getpid()}/fd/{network}", lambda path: False)
-        started = runtime.run(Program(["/bin/sh", "-c", ":"]), place)
-        undo.callback(runtime.forget, started.container)
+        network = undo.enter_context(linux.descriptor(linux.empty_network()))
+        isolation = Isolation(root, f"/proc/{os.getpid()}/fd/{network}", lambda path: False)
+        started = runtime.run(Program(["/bin/sh", "-c", ":"]), isolation)
+        undo.callback(runtime.delete, started.container)
         for output in started.outputs:
             undo.callback(os.close, output)
         if status := os.waitpid(started.pid, 0)[1]:
             raise Unavailable(f"{runtime.program} cannot run a container (wait status {status})")
     return runtime
-
-
-def empty_network() -> int:
-    """A descriptor of a new network namespace with no interface up."""
-    return linux.in_network(None, lambda: os.open("/proc/thread-self/ns/net", os.O_RDONLY))

@@ -1,12 +1,9 @@
 """The OCI configuration of a container."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hutch.wire.messages.commands import WindowSize
-
-HOSTNAME = "hutch"
+from hutch.worker.sandbox.runtime import HOSTNAME, Program, rows_and_columns
 
 # Docker's default less AUDIT_WRITE, MKNOD, NET_BIND_SERVICE, NET_RAW, SETFCAP and SETPCAP.
 _CAPABILITIES = [
@@ -18,37 +15,9 @@ _READ_ONLY = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-tr
 _PLAIN = ["nosuid", "nodev"]
 
 
-@dataclass(frozen=True)
-class User:
-    uid: int = 0
-    gid: int = 0
-    groups: tuple[int, ...] = ()
-    name: str = "root"
-    home: str = "/root"
-
-    @property
-    def ids(self) -> tuple[int, int]:
-        return self.uid, self.gid
-
-
-@dataclass(frozen=True)
-class Program:
-    argv: list[str]
-    variables: dict[str, str] = field(default_factory=dict)
-    cwd: str = "/"
-    user: User = User()
-    terminal: WindowSize | None = None
-    has_input: bool = False
-    rlimits: dict[int, int] = field(default_factory=dict)
-
-
-def window_of(size: WindowSize) -> tuple[int, int]:
-    return max(0, min(size.rows, 0xFFFF)), max(0, min(size.columns, 0xFFFF))
-
-
 def process_spec(program: Program) -> dict[str, Any]:
     held = _CAPABILITIES if program.user.uid == 0 else []
-    size = program.terminal and window_of(program.terminal)
+    size = program.terminal and rows_and_columns(program.terminal)
     return {
         **({"consoleSize": {"height": size[0], "width": size[1]}} if size else {}),
         "args": program.argv,

@@ -15,26 +15,26 @@ from hutch.worker.layers.root import FOLDER, Root
 from hutch.worker.system import linux
 from hutch.worker.system.linux import descriptor
 
-_HERE = linux.RESOLVE_NO_XDEV | linux.RESOLVE_NO_SYMLINKS
+_SAME_MOUNT = linux.RESOLVE_NO_XDEV | linux.RESOLVE_NO_SYMLINKS
 
 
-def make_renamable(root: Root, path: str, is_from_below: Callable[[str], bool]) -> None:
+def make_renamable(root: Root, path: str, is_in_lower_layer: Callable[[str], bool]) -> None:
     with root.parent(path) as (parent, name):
         if not stat.S_ISDIR(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode):
             return
         # The link gives the path as the container sees it, with every symbolic link resolved.
-        if is_from_below(f"{os.readlink(f'/proc/self/fd/{parent}')}/{name}".lstrip("/")):
-            spare = f".hutch-{secrets.token_hex(6)}"
-            _move(parent, name, parent, spare)
-            os.rename(spare, name, src_dir_fd=parent, dst_dir_fd=parent)
+        if is_in_lower_layer(f"{os.readlink(f'/proc/self/fd/{parent}')}/{name}".lstrip("/")):
+            temporary = f".hutch-{secrets.token_hex(6)}"
+            _move(parent, name, parent, temporary)
+            os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
 
 
 def _move(source: int, name: str, target: int, new_name: str) -> None:
     """Move a folder entry by entry. After a failure, everything is back where it was."""
-    with descriptor(linux.openat2(source, name, FOLDER, _HERE)) as old:
+    with descriptor(linux.openat2(source, name, FOLDER, _SAME_MOUNT)) as old:
         status = os.fstat(old)
         os.mkdir(new_name, 0o700, dir_fd=target)
-        with descriptor(linux.openat2(target, new_name, FOLDER, _HERE)) as new:
+        with descriptor(linux.openat2(target, new_name, FOLDER, _SAME_MOUNT)) as new:
             try:
                 for entry in os.listdir(old):
                     try:

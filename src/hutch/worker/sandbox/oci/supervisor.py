@@ -18,8 +18,8 @@ from functools import cache
 from hutch.core.records import MOST_LISTED, Process
 from hutch.errors import Error
 from hutch.worker.layers.root import Root
-from hutch.worker.sandbox import seccomp
-from hutch.worker.sandbox.copy_up import make_renamable
+from hutch.worker.sandbox.oci import seccomp
+from hutch.worker.sandbox.oci.copy_up import make_renamable
 from hutch.worker.system.linux import descriptor
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
@@ -28,7 +28,7 @@ _ANSWER = struct.Struct("QqiI")
 _CONTINUE = _WAKE_ON_THIS_CPU = 1
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _PAGE = 4096
-_MOST_WORDS, _MOST_BYTES = 256, 8192
+_MAX_WORDS, _MAX_BYTES = 256, 8192
 
 
 @cache
@@ -38,10 +38,10 @@ def _names() -> dict[int, str]:
 
 class Supervisor:
     def __init__(
-        self, is_from_below: Callable[[str], bool], wrappers: int, rlimits: dict[int, int]
+        self, is_in_lower_layer: Callable[[str], bool], wrappers: int, rlimits: dict[int, int]
     ) -> None:
         """The first `wrappers` programs are Hutch's own, and are not recorded."""
-        self._is_from_below = is_from_below
+        self._is_in_lower_layer = is_in_lower_layer
         self._wrappers = wrappers
         self._rlimits = rlimits
         self._processes: list[Process] = []
@@ -50,8 +50,10 @@ class Supervisor:
         self._lock = threading.Lock()
 
     def limit(self, pid: int) -> None:
-        """Set the first process's limits. Set by the runtime, before it makes the user namespace,
-        the one on processes would count those of all containers together.
+        """Set the first process's limits.
+
+        The runtime would set them before it makes the user namespace. The limit on processes
+        would then count those of all containers together.
         """
         rlimits, self._rlimits = self._rlimits, {}
         for kind, most in rlimits.items():
@@ -60,16 +62,15 @@ class Supervisor:
                 resource.prlimit(pid, kind, (most if held < 0 else min(most, held),) * 2)
 
     def drain(self) -> tuple[list[Process], int]:
-        """The processes started since the last call, and how many more there were."""
         with self._lock:
             drained = self._processes, self._omitted
             self._processes, self._omitted = [], 0
         return drained
 
-    def serve(self, door: socket.socket) -> None:
+    def serve(self, handover: socket.socket) -> None:
         """Take the listener that the runtime brings, and answer until its processes are gone."""
         try:
-            with door, door.accept()[0] as runtime:
+            with handover, handover.accept()[0] as runtime:
                 _, listeners, _, _ = socket.recv_fds(runtime, 1 << 16, 1)
                 while runtime.recv(1 << 16) and not listeners:
                     pass
@@ -93,14 +94,14 @@ class Supervisor:
             cookie, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
             self.limit(pid)
             with suppress(OSError, OverflowError, RecursionError, Error):
-                self._look_at(pid, _names()[number], arguments)
+                self._inspect(pid, _names()[number], arguments)
             with suppress(OSError):
                 fcntl.ioctl(listener, _SEND, bytearray(_ANSWER.pack(cookie, 0, 0, _CONTINUE)))
 
-    def _look_at(self, pid: int, call: str, arguments: list[int]) -> None:
+    def _inspect(self, pid: int, call: str, arguments: list[int]) -> None:
         with descriptor(os.open(f"/proc/{pid}/mem", os.O_RDONLY)) as memory:
             if call in seccomp.EXECS:
-                self._note(pid, _argv(memory, arguments[2 if call == "execveat" else 1]))
+                self._record(pid, _argv(memory, arguments[2 if call == "execveat" else 1]))
                 return
             moved = [(_AT_FDCWD, arguments[0]) if call == "rename" else arguments[:2]]
             if call == "renameat2" and arguments[4] & _RENAME_EXCHANGE:
@@ -108,7 +109,7 @@ class Supervisor:
             for folder, address in moved:
                 self._prepare_rename(pid, folder, os.fsdecode(_string(memory, address)))
 
-    def _note(self, pid: int, argv: list[str]) -> None:
+    def _record(self, pid: int, argv: list[str]) -> None:
         # A search along PATH is one call for each folder.
         if self._last.get(pid) == argv:
             return
@@ -129,7 +130,7 @@ class Supervisor:
             start = "cwd" if is_cwd else f"fd/{folder & 0xFFFFFFFF}"
             path = posixpath.join(os.readlink(f"/proc/{pid}/{start}"), path)
         with Root(os.open(f"/proc/{pid}/root", os.O_PATH)) as root:
-            make_renamable(root, path, self._is_from_below)
+            make_renamable(root, path, self._is_in_lower_layer)
 
 
 def _string(memory: int, address: int) -> bytes:
@@ -139,13 +140,13 @@ def _string(memory: int, address: int) -> bytes:
 
 
 def _argv(memory: int, address: int) -> list[str]:
-    table = os.pread(memory, 8 * (_MOST_WORDS + 1), address)
+    table = os.pread(memory, 8 * (_MAX_WORDS + 1), address)
     words: list[str] = []
     size = 0
     for pointer in memoryview(table[: len(table) // 8 * 8]).cast("Q"):
         if not pointer:
             break
-        if len(words) == _MOST_WORDS or size > _MOST_BYTES:
+        if len(words) == _MAX_WORDS or size > _MAX_BYTES:
             return [*words, "…"]
         words.append(_string(memory, pointer).decode(errors="backslashreplace"))
         size += len(words[-1])

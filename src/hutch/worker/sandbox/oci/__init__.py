@@ -1,0 +1,1 @@
+"""The back end that runs containers with crun or runc."""
