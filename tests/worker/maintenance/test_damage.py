@@ -89,6 +89,15 @@ def test_what_git_converts_or_leaves_out_is_no_damage(repo, project, monkeypatch
     assert problems() == ""
 
 
+def test_a_path_left_out_of_git_excuses_no_other_file(env, state):
+    env.run("echo one | tee a git")
+    assert env.run("truncate -s 101M x").step.left_out[0].path == "x"
+    assert problems() == ""
+    for name in ("a", "git"):  # Both occur in the sentence that tells people about x.
+        stored(state, f"workdir/{name}").write_text("two\n")
+    assert "2 files (a, git)" in problems()
+
+
 def test_a_change_outside_git_is_told_by_its_checksum(project, env, state):
     env.run("echo one | tee /outside tracked")
     env.run("echo two > /later")

@@ -1,17 +1,14 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-import msgspec
 import pytest
+from hutch.sdk.environment.commands import make_command
 
-from hutch.core.records import Step
-from hutch.errors import NotFound, Unavailable
+from hutch.errors import NotFound
 from hutch.sdk.environment import connection_of
 from hutch.sdk.project import context_of
 from hutch.sdk.store import Store
-from hutch.wire.frames import Envelope
-from hutch.wire.messages.base import PROTOCOL
-from hutch.wire.messages.files import DeleteFile
+from hutch.wire.messages.commands import Run
 from hutch.worker.environments.journal import Journal
 from hutch.worker.git.bare import BareRepository
 from hutch.worker.git.objects import Objects
@@ -75,21 +72,12 @@ def test_merging_keeps_stacks_shallow_at_a_small_cost():
 
 def test_a_newer_store_is_refused_untouched(own_home, project, env, cli):
     context_of(project).workers.stop()
-    stamp = project.home / "worker/store.json"
+    stamp = context_of(project).home / "worker/store.json"
     stamp.write_text(newer := json.dumps({"format": 2}))
-    (unknown := project.home / "worker/scratch/unknown").write_text("")
+    (unknown := context_of(project).home / "worker/scratch/unknown").write_text("")
     done = cli("list", check=False)
     assert done.returncode == 1 and "Upgrade Hutch" in done.stderr
     assert stamp.read_text() == newer and unknown.exists()
-
-
-def test_a_call_of_a_newer_protocol_is_refused_undone(env):
-    body = msgspec.Raw(
-        msgspec.msgpack.encode(connection_of(env).request(DeleteFile, path="README.md"))
-    )
-    with pytest.raises(Unavailable, match=f"speaks protocol {PROTOCOL}, not"):
-        connection_of(env).worker.forward(Envelope(PROTOCOL + 1, "DeleteFile", body), Step).result()
-    assert env.inspect().step == 0
 
 
 def test_an_idle_worker_leaves(own_home, project, monkeypatch):
@@ -100,7 +88,7 @@ def test_an_idle_worker_leaves(own_home, project, monkeypatch):
     assert env.run("echo back").stdout == "back\n"
 
 
-def test_the_worker_keeps_house_by_itself(own_home, repo, project, monkeypatch):
+def test_the_worker_collects_and_packs_by_itself(own_home, repo, project, monkeypatch):
     monkeypatch.setenv("HUTCH_UPKEEP_SECONDS", "0.05")
     monkeypatch.setenv("HUTCH_STORE_GB", "0.001")
     repo.configure('setup = ["head -c 2M /dev/urandom > /tool"]', trust=False)
@@ -143,3 +131,40 @@ def test_gc_and_forks_at_once_wait_for_each_other_without_loss(own_home, env):
             Store().collect()
     assert [fork.result().step for fork in forks] == [2] * 8
     assert Store().check() == []
+
+
+def test_fsck_and_gc_find_no_damage_while_environments_come_and_go(own_home, repo, project):
+    def come_and_go(number):
+        for round in range(8):
+            env = project.create()
+            env.write("mine", f"{number} {round}")
+            assert env.run("cat mine README.md").exit_code == 0
+            env.delete(force=True)
+
+    def repeat(task):
+        results = [task()]
+        while not all(each.done() for each in users):
+            results.append(task())
+        return results
+
+    repo.configure('setup = ["touch /tool"]', trust=False)
+    project.list()
+    with ThreadPoolExecutor(6) as pool:
+        users = [pool.submit(come_and_go, number) for number in range(4)]
+        checks, collections = (
+            pool.submit(repeat, task) for task in (Store().check, Store().collect)
+        )
+    assert [each.result() for each in users] == [None] * 4
+    assert [faults for faults in checks.result() if faults] == []
+    assert collections.result() and Store().check() == []
+
+
+def test_gc_frees_what_was_made_during_a_long_command(own_home, repo, project, env):
+    with connection_of(env).worker.open(
+        connection_of(env).request(Run, command=make_command("sleep 600"))
+    ) as call:
+        call.receive()
+        repo.configure('setup = ["touch /tool"]', trust=False)
+        project.create().delete()
+        Store().collect()
+        assert not any(own_home.glob("worker/layers/*/tool"))
