@@ -13,7 +13,7 @@ import hutch
 from hutch.core.config import Budget, Config, Network
 from hutch.errors import OverBudget, Refused
 from hutch.sdk.environment import connection_of
-from hutch.wire.messages.runs import LendModel, LentModel
+from hutch.wire.messages.runs import GrantModelAccess, ModelAccess
 from tests.support import eventually
 from tests.support.commands import HUTCH
 from tests.support.scripted_model import Call
@@ -160,9 +160,9 @@ def test_a_model_without_a_price_is_refused_under_a_money_budget(project, model,
 
 def test_the_gateway_refuses_a_call_once_the_money_is_spent(project, model):
     env = project.create(config=Config(budget=Budget(usd=0.0001)))
-    request = connection_of(env).request(LendModel, base_url=model.base_url, key=KEY)
+    request = connection_of(env).request(GrantModelAccess, base_url=model.base_url, key=KEY)
     with connection_of(env).worker.open(request) as loan:
-        lent = next(loan.items(LentModel))
+        lent = next(loan.items(ModelAccess))
         url = f"{lent.url}/chat/completions"
         body = json.dumps({"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi"}]})
         # One curl on one connection, so that it asks again before it can be ended.

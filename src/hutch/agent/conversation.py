@@ -25,7 +25,7 @@ from hutch.integrations.agents.rules import RULES
 from hutch.sdk.activity import mark_agent_connected, take_notices
 from hutch.sdk.environment import Environment, connection_of
 from hutch.tools.toolbox import Toolbox, ToolResult
-from hutch.wire.messages.commands import Annotate
+from hutch.wire.messages.commands import RecordModelTurn
 
 DEFAULT_CONTEXT_TOKENS = 128_000
 MAX_REMINDERS = 2
@@ -250,7 +250,7 @@ class _Setup:
 
     def record(self, turn: ModelTurn, *, by: Environment | None = None, seconds: float = 0) -> None:
         connection = connection_of(by or self.env)
-        connection.call(connection.request(Annotate, model=turn, seconds=seconds))
+        connection.call(connection.request(RecordModelTurn, model=turn, seconds=seconds))
 
     def disconnect(self) -> None:
         if opened := self.tools.session.current:

@@ -14,7 +14,7 @@ from hutch.sdk.activity import mark_agent_connected
 from hutch.sdk.environment import Environment, connection_of
 from hutch.wire.connection import Call
 from hutch.wire.messages.commands import Command, Run
-from hutch.wire.messages.runs import LendModel, LentModel
+from hutch.wire.messages.runs import GrantModelAccess, ModelAccess
 
 
 def run_agent(
@@ -98,11 +98,13 @@ class AgentRun:
         return Command(argv=[self._program, *arguments], text=text, variables=variables)
 
     @contextmanager
-    def _model_access(self) -> Iterator[LentModel]:
+    def _model_access(self) -> Iterator[ModelAccess]:
         endpoint = self._job.endpoint
         if not endpoint:
-            yield LentModel("", "")
+            yield ModelAccess("", "")
             return
-        request = self._connection.request(LendModel, base_url=endpoint.url, key=endpoint.key)
+        request = self._connection.request(
+            GrantModelAccess, base_url=endpoint.url, key=endpoint.key
+        )
         with self._connection.worker.open(request) as call:
-            yield next(call.items(LentModel))
+            yield next(call.items(ModelAccess))

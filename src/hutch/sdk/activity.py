@@ -3,8 +3,8 @@
 from hutch.core.records import ModelTurn, Step
 from hutch.sdk.commands import Cancellable
 from hutch.sdk.environment import Environment, connection_of
-from hutch.wire.messages.commands import Annotate, Peek
-from hutch.wire.messages.environments import Attend, TakeNews
+from hutch.wire.messages.commands import ReadPartialOutput, RecordModelTurn
+from hutch.wire.messages.environments import ConnectAgent, TakeNotices
 
 
 def mark_agent_connected(env: Environment, *, busy: bool = False) -> Cancellable:
@@ -13,13 +13,13 @@ def mark_agent_connected(env: Environment, *, busy: bool = False) -> Cancellable
     With `busy`, the environment also counts as working between its steps.
     """
     connection = connection_of(env)
-    return connection.worker.open(connection.request(Attend, busy=busy))
+    return connection.worker.open(connection.request(ConnectAgent, busy=busy))
 
 
 def take_notices(env: Environment) -> list[str]:
     """What the agent has not been told yet, such as the user's messages. Each is given once."""
     connection = connection_of(env)
-    return connection.call(connection.request(TakeNews))
+    return connection.call(connection.request(TakeNotices))
 
 
 def take_notices_after_call(env: Environment) -> list[str]:
@@ -31,10 +31,10 @@ def take_notices_after_call(env: Environment) -> list[str]:
 
 def record_model_turn(env: Environment, turn: ModelTurn) -> Step:
     connection = connection_of(env)
-    return connection.call(connection.request(Annotate, model=turn))
+    return connection.call(connection.request(RecordModelTurn, model=turn))
 
 
 def running_output(env: Environment) -> str:
     """The head and the tail of what the foreground command has printed so far."""
     connection = connection_of(env)
-    return connection.call(connection.request(Peek))
+    return connection.call(connection.request(ReadPartialOutput))

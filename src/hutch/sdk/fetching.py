@@ -12,7 +12,7 @@ from hutch.wire.messages.git import Tips
 
 def fetch_tips(env: EnvironmentConnection) -> Tips:
     """What background commands have written is recorded first, so the branch has it."""
-    return transfer.fetch(env.project.repository, env.worker, env.id, settle=True)
+    return transfer.fetch(env.project.repository, env.worker, env.id, flush=True)
 
 
 def fetch_branch(

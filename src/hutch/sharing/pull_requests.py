@@ -58,7 +58,7 @@ def prepare(
     for name in filter(None, (branch, base)):
         if repository.run("check-ref-format", f"refs/heads/{name}", check=False).returncode:
             raise InvalidInput(f"{name!r} cannot name a branch", hint="See `git check-ref-format`.")
-    tips = transfer.fetch(repository, env.worker, env.id, settle=True)
+    tips = transfer.fetch(repository, env.worker, env.id, flush=True)
     details, log = env.inspect(), list(env.steps())
     parent, tree = _own_work(repository, env.id, tips)
     if not allow_markers:

@@ -33,7 +33,7 @@ def push(
     repository = env.project.repository
     remote = choose_remote(repository, remote)
     image = checkpoint() if checkpoint else None
-    tips = transfer.fetch(repository, env.worker, env.id, settle=True)
+    tips = transfer.fetch(repository, env.worker, env.id, flush=True)
     details = env.inspect()
     manifest = Manifest(
         title=details.title,

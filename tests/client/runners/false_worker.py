@@ -42,7 +42,7 @@ def answer(envelope, channel):
             channel.wait_closed()
         case "Run":
             raise SecretsNeeded("give me TOKEN")
-        case "SupplyAccess":
+        case "SetAccess":
             return None
     raise NotFound("nothing here")
 

@@ -159,7 +159,7 @@ def test_a_worker_gets_no_secret_and_moves_no_other_ref(
     assert cli("exec", "false", "--", "true", check=False).returncode == 125
 
     eventually(lambda: "cannot name an environment" in (own_home / "link/link.log").read_text())
-    assert b"SupplyAccess" in heard.read_bytes()
+    assert b"SetAccess" in heard.read_bytes()
     assert b"for-local-use-only" not in heard.read_bytes()
     assert repo.git("for-each-ref") == f"{main} commit\trefs/heads/main"
 

@@ -6,7 +6,7 @@ from hutch.core.records import Caller
 from hutch.errors import AlreadyExists, NotFound, Paused, SetupFailed
 from hutch.sdk.environment import connection_of
 from hutch.sdk.project import context_of
-from hutch.wire.messages.environments import Say, SetPaused, TakeNews
+from hutch.wire.messages.environments import Say, SetPaused, TakeNotices
 from hutch.wire.messages.files import WriteFile
 from tests.support import eventually
 from tests.support.processes import running_below
@@ -152,9 +152,9 @@ def test_an_agent_is_held_by_a_pause_and_hears_what_a_person_did(env):
     connection_of(env).call(connection_of(env).request(Say, text="try again"))
     connection_of(env).call(connection_of(env).request(SetPaused, paused=False))
     agent.write("own", "")
-    changed, said = connection_of(env).call(connection_of(env).request(TakeNews))
+    changed, said = connection_of(env).call(connection_of(env).request(TakeNotices))
     assert "fixed.py (added)" in changed and said.endswith("says: try again")
-    assert connection_of(env).call(connection_of(env).request(TakeNews)) == []
+    assert connection_of(env).call(connection_of(env).request(TakeNotices)) == []
 
 
 def test_services_with_one_port_are_reached_by_name_and_keep_their_data(env, busybox_tar):

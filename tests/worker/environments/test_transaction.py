@@ -11,7 +11,7 @@ import hutch.worker
 from hutch.core.records import Caller, ModelTurn
 from hutch.errors import InvalidInput, Paused
 from hutch.sdk.environment import connection_of
-from hutch.wire.messages.commands import Annotate, Run, Start
+from hutch.wire.messages.commands import RecordModelTurn, Run, Start
 from hutch.wire.messages.environments import Fork, Rewind, SetPaused
 from hutch.wire.messages.files import DeleteFile, EditFile
 
@@ -41,7 +41,7 @@ def test_a_pause_refuses_every_step_of_an_agent_but_notes(env):
             )
     assert (
         connection_of(env)
-        .call(replace(connection_of(env).request(Annotate, model=ModelTurn()), caller=AGENT))
+        .call(replace(connection_of(env).request(RecordModelTurn, model=ModelTurn()), caller=AGENT))
         .step
         == 1
     )

@@ -194,12 +194,12 @@ def test_a_base_that_a_power_cut_emptied_is_asked_for_again(workspace):
         pack.write_bytes(b"")
     store.objects.close()
 
-    held = store.holdings(workspace.commit, None)
+    held = store.known_commits(workspace.commit, None)
 
     assert (held.has_commit, held.bases) == (False, [])
     with build_pack(Repository.discover(workspace.path), ["HEAD"]) as pack:
         store.receive("base", workspace.commit, *pack)
-    assert store.holdings(workspace.commit, None).has_commit
+    assert store.known_commits(workspace.commit, None).has_commit
 
 
 def test_a_step_lists_tracked_and_other_files_apart(workspace):
@@ -358,7 +358,7 @@ def test_collecting_removes_a_project_that_is_no_longer_used(workspace):
     workspace.history.collect()
 
     assert not store.folder.exists()
-    assert not store.holdings(workspace.commit, None).has_commit
+    assert not store.known_commits(workspace.commit, None).has_commit
 
 
 def test_a_commit_whose_file_holds_a_tree_is_damaged(workspace):

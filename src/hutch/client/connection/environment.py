@@ -16,7 +16,7 @@ from hutch.wire.frames import ReplyFlag
 from hutch.wire.messages.base import EnvironmentRequest, Reply, StepRequest
 from hutch.wire.messages.environments import Inspect
 from hutch.wire.messages.git import ReadAttachment, ReadSteps
-from hutch.wire.messages.network import PendingAttempts, SupplyAccess
+from hutch.wire.messages.network import PendingAttempts, SetAccess
 
 T = TypeVar("T")
 R = TypeVar("R", bound=EnvironmentRequest[Any])
@@ -119,4 +119,4 @@ class EnvironmentConnection:
         project = self.project
         root = project.root if project.has_checkout else project.home
         access = resolve_access(self.secret_sources(), project.home, root, project.progress)
-        self.worker.call(self.request(SupplyAccess, access=access))
+        self.worker.call(self.request(SetAccess, access=access))

@@ -9,7 +9,7 @@ from hutch.client.git import packs
 from hutch.client.git.repository import Repository
 from hutch.errors import Error
 from hutch.wire.connection import Connection
-from hutch.wire.messages.maintenance import DropDamagedObjects, Fault, LostObjects, ReturnObjects
+from hutch.wire.messages.maintenance import DropDamagedObjects, Fault, LostObjects, RestoreObjects
 
 _ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
@@ -37,7 +37,9 @@ def _send(repository: Repository, connection: Connection, lost: LostObjects) -> 
         return
     shallow = [f"--shallow {commit}" for commit in _present(repository, lost.shallow)]
     with packs.build_pack(repository, [*shallow, *wanted]) as pack:
-        request = ReturnObjects(project=lost.project, shelf=lost.shelf, index_size=pack.index_size)
+        request = RestoreObjects(
+            project=lost.project, namespace=lost.namespace, index_size=pack.index_size
+        )
         with connection.open(request) as call:
             for chunk in pack.chunks:
                 call.send(chunk)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from hutch.client.git.repository import Repository
 from hutch.wire.connection import Connection
 from hutch.wire.frames import CHUNK
-from hutch.wire.messages.git import Holdings, SendPack
+from hutch.wire.messages.git import KnownCommits, SendPack
 
 _MAX_FULL_HISTORY_BYTES = 256 << 20
 _RECENT_COMMITS = 1000
@@ -92,7 +92,7 @@ def nearest_tag(repository: Repository, commit: str, depth: HistoryDepth) -> dic
 
 
 def missing_revisions(
-    repository: Repository, wanted: Iterable[str], shallow: Iterable[str], held: Holdings
+    repository: Repository, wanted: Iterable[str], shallow: Iterable[str], held: KnownCommits
 ) -> list[str]:
     """The revisions that select what the worker lacks."""
     local = set()

@@ -10,28 +10,28 @@ from hutch.core.streams import Progress
 from hutch.core.text import path_text
 from hutch.errors import Error
 from hutch.wire.connection import Connection
-from hutch.wire.messages.git import Lacking, ListLacking, SendPack
+from hutch.wire.messages.git import ListMissingContent, MissingContent, SendPack
 
 
 def send_submodules(
     repository: Repository, connection: Connection, commit: str, progress: Progress
-) -> Lacking:
+) -> MissingContent:
     """Send those that this machine has, and download none. Returns what the worker still lacks."""
     tried: set[bytes] = set()
     while True:
         # Each round can reveal the submodules of a submodule.
-        lacking = connection.call(ListLacking(project=repository.id, commit=commit))
-        if not (untried := lacking.submodules.keys() - tried):
+        missing = connection.call(ListMissingContent(project=repository.id, commit=commit))
+        if not (untried := missing.submodules.keys() - tried):
             break
         tried |= untried
         for path in untried:
-            _send_submodule(repository, connection, path, lacking.submodules[path])
-    for path in lacking.submodules:
+            _send_submodule(repository, connection, path, missing.submodules[path])
+    for path in missing.submodules:
         progress(
             f"The submodule {path_text(path)} stays empty, since its commit is not on this machine."
             " `git submodule update --init --recursive` gets it."
         )
-    return lacking
+    return missing
 
 
 def _send_submodule(
@@ -39,7 +39,7 @@ def _send_submodule(
 ) -> None:
     source = repository_holding(repository, path)
     if tree := source.git("rev-parse", "--verify", "--quiet", f"{commit}^{{tree}}", check=False):
-        request = SendPack(project=repository.id, shelf="submodule", tip=tree, gitlink=commit)
+        request = SendPack(project=repository.id, namespace="submodule", tip=tree, gitlink=commit)
         send_pack(source, connection, request, [tree])
 
 

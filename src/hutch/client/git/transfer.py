@@ -25,7 +25,7 @@ from hutch.core.environments import Base
 from hutch.core.streams import Progress
 from hutch.errors import Damaged, Error
 from hutch.wire.connection import Connection
-from hutch.wire.messages.git import FetchPack, OfferBase, SendPack, Tips
+from hutch.wire.messages.git import FetchPack, NegotiateUpload, SendPack, Tips
 
 _UNPACK_LIMIT = 100
 """As with git's `transfer.unpackLimit`, a pack of up to so many objects is stored loose."""
@@ -38,7 +38,7 @@ def send_base(
     """Send the worker what it lacks of the commit that an environment starts from."""
     _add_remote(repository)
     repository.save_id()
-    offer = OfferBase(
+    offer = NegotiateUpload(
         project=repository.id, commit=base.commit, dirty=base.dirty, excludes=_excludes(repository)
     )
     held = connection.call(offer)
@@ -48,14 +48,18 @@ def send_base(
         depth = packs.history_depth(repository, base.commit)
         tags = packs.nearest_tag(repository, base.commit, depth)
         request = SendPack(
-            project=repository.id, shelf="base", tip=base.commit, shallow=depth.shallow, tags=tags
+            project=repository.id,
+            namespace="base",
+            tip=base.commit,
+            shallow=depth.shallow,
+            tags=tags,
         )
         revisions = packs.missing_revisions(
             repository, [base.commit, *tags.values()], depth.shallow, held
         )
         packs.send_pack(repository, connection, request, revisions)
     if base.dirty and not held.has_dirty:
-        request = SendPack(project=repository.id, shelf="work", tip=base.dirty)
+        request = SendPack(project=repository.id, namespace="work", tip=base.dirty)
         packs.send_pack(repository, connection, request, [base.dirty, f"^{base.commit}"])
     _send_submodules_and_lfs(repository, connection, base.start, progress)
 
@@ -72,14 +76,14 @@ def send_commit(
 
     `user_commit` is an ancestor from the user's side, whose history may be cut short.
     """
-    held = connection.call(OfferBase(project=repository.id, commit=commit, dirty=commit))
+    held = connection.call(NegotiateUpload(project=repository.id, commit=commit, dirty=commit))
     if not held.has_dirty:
         shallow = (
             packs.history_depth(repository, user_commit).shallow
             if user_commit
             else packs.shallow_commits(repository)
         )
-        request = SendPack(project=repository.id, shelf="work", tip=commit, shallow=shallow)
+        request = SendPack(project=repository.id, namespace="work", tip=commit, shallow=shallow)
         revisions = packs.missing_revisions(
             repository, [commit, *(f"^{each}" for each in known)], shallow, held
         )
@@ -88,9 +92,9 @@ def send_commit(
 
 
 def fetch(
-    repository: Repository, connection: Connection, env_id: str, *, settle: bool = False
+    repository: Repository, connection: Connection, env_id: str, *, flush: bool = False
 ) -> Tips:
-    """Make `hutch/ID` and the records' ref current. `settle` records background writes first."""
+    """Make `hutch/ID` and the records' ref current. `flush` records background writes first."""
     refs = branch_ref(env_id), records_ref(env_id)
     with _fetch_lock(repository, env_id):
         known = repository.refs(*refs)
@@ -101,7 +105,7 @@ def fetch(
                 env=env_id,
                 has=list(known.values()),
                 has_bases=has_bases,
-                settle=settle,
+                flush=flush,
             )
             with connection.open(request) as call:
                 _receive_pack(repository, call.chunks())
@@ -164,8 +168,8 @@ def _send_submodules_and_lfs(
     markers = (repository.root / ".gitmodules", repository.common_folder / "lfs")
     if any(marker.exists() for marker in markers) or "lfs.storage" in repository.settings:
         progress = progress or (lambda line: None)
-        lacking = send_submodules(repository, connection, commit, progress)
-        lfs.send_objects(repository, connection, lacking.large_files, progress)
+        missing = send_submodules(repository, connection, commit, progress)
+        lfs.send_objects(repository, connection, missing.large_files, progress)
 
 
 def _receive_pack(repository: Repository, chunks: Iterator[bytes]) -> None:

@@ -9,7 +9,7 @@ from hutch.util.relay import copy_from_socket, copy_to_socket, relay, reset_on_c
 from hutch.util.threads import start_thread
 from hutch.wire.connection import Call, Connection
 from hutch.wire.messages.commands import Dial
-from hutch.wire.messages.network import HandOver
+from hutch.wire.messages.network import PassSocket
 
 
 def forward(connection: Connection, dial: Dial, client: socket.socket, *, is_local: bool) -> None:
@@ -44,7 +44,7 @@ def _receive_socket(connection: Connection, dial: Dial) -> socket.socket:
         receiver.setblocking(False)
         token, address = os.urandom(16), receiver.getsockname()
         connection.call(
-            HandOver(
+            PassSocket(
                 project=dial.project, env=dial.env, port=dial.port, address=address, token=token
             )
         )

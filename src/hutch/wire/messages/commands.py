@@ -80,12 +80,12 @@ class Dial(EnvironmentRequest[None], frozen=True, kw_only=True):
     port: int
 
 
-class Annotate(StepRequest[Step], frozen=True, kw_only=True):
+class RecordModelTurn(StepRequest[Step], frozen=True, kw_only=True):
     """Record a model's turn, a prompt or a reply."""
 
     model: ModelTurn
     seconds: float = 0.0
 
 
-class Peek(EnvironmentRequest[str], frozen=True):
+class ReadPartialOutput(EnvironmentRequest[str], frozen=True):
     """The head and the tail of what the foreground command has printed so far."""

@@ -82,11 +82,11 @@ class Say(StepRequest[Step], frozen=True, kw_only=True):
     text: str
 
 
-class TakeNews(EnvironmentRequest[list[str]], frozen=True):
+class TakeNotices(EnvironmentRequest[list[str]], frozen=True):
     """What people said and changed since the agent last asked."""
 
 
-class Attend(EnvironmentRequest[None], frozen=True, kw_only=True):
+class ConnectAgent(EnvironmentRequest[None], frozen=True, kw_only=True):
     """Held open by an agent while it works. When the last one ends, the status is `finished`."""
 
     busy: bool = False

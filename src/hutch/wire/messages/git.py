@@ -11,11 +11,11 @@ from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest
 ObjectId = Annotated[str, Meta(pattern=r"\A(?:[0-9a-f]{40}|[0-9a-f]{64})\Z")]
 """Checked when decoded, since these end up in git's arguments and in file names."""
 
-Shelf = Literal["base", "work", "submodule"]
+RefNamespace = Literal["base", "work", "submodule"]
 """Where sent objects go. Environments can read the objects of `base`, and no others."""
 
 
-class Holdings(Struct, frozen=True, kw_only=True):
+class KnownCommits(Struct, frozen=True, kw_only=True):
     has_commit: bool
     has_dirty: bool
     bases: list[ObjectId] = []
@@ -24,7 +24,9 @@ class Holdings(Struct, frozen=True, kw_only=True):
     """Commits that are held without their parents."""
 
 
-class OfferBase(Request[Holdings], frozen=True, kw_only=True):
+class NegotiateUpload(Request[KnownCommits], frozen=True, kw_only=True):
+    """Ask what the worker has already of the commits that the client is about to send."""
+
     project: str
     commit: ObjectId
     dirty: ObjectId | None = None
@@ -36,7 +38,7 @@ class SendPack(Request[None], frozen=True, kw_only=True):
     """The client sends a pack's index, then the pack, with what the worker lacks of `tip`."""
 
     project: str
-    shelf: Shelf
+    namespace: RefNamespace
     tip: ObjectId
     index_size: int = 0
     gitlink: ObjectId | None = None
@@ -45,14 +47,14 @@ class SendPack(Request[None], frozen=True, kw_only=True):
     tags: dict[str, ObjectId] = {}
 
 
-class Lacking(Struct, frozen=True):
+class MissingContent(Struct, frozen=True):
     """What a commit points to but does not hold, by path."""
 
     submodules: dict[bytes, ObjectId]
     large_files: dict[bytes, ObjectId]
 
 
-class ListLacking(Request[Lacking], frozen=True, kw_only=True):
+class ListMissingContent(Request[MissingContent], frozen=True, kw_only=True):
     project: str
     commit: ObjectId
 
@@ -78,7 +80,8 @@ class FetchPack(EnvironmentRequest[Tips], frozen=True, kw_only=True):
     has: list[ObjectId] = []
     has_bases: bool = True
     """Whether the client still has the commits that it sent."""
-    settle: bool = False
+    flush: bool = False
+    """Record what running commands have written first."""
 
 
 class FetchLargeFile(Request[None], frozen=True, kw_only=True):

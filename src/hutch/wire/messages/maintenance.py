@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from hutch.wire.messages.base import Request
-from hutch.wire.messages.git import Shelf
+from hutch.wire.messages.git import RefNamespace
 
 
 class DiskUse(Struct, frozen=True):
@@ -40,7 +40,7 @@ class CheckStore(Request[list[Fault]], frozen=True, kw_only=True):
 
 class LostObjects(Struct, frozen=True):
     project: str
-    shelf: Shelf
+    namespace: RefNamespace
     objects: list[str]
     shallow: list[str]
     """The commits that the worker holds without their parents."""
@@ -50,9 +50,9 @@ class DropDamagedObjects(Request[list[LostObjects]], frozen=True):
     """Remove the git objects that cannot be read. Answered with those that are lacking then."""
 
 
-class ReturnObjects(Request[None], frozen=True, kw_only=True):
+class RestoreObjects(Request[None], frozen=True, kw_only=True):
     """The client sends an index and its pack, as for `SendPack`. No ref moves."""
 
     project: str
-    shelf: Shelf
+    namespace: RefNamespace
     index_size: int

@@ -48,7 +48,7 @@ class Balance(Struct, frozen=True, kw_only=True):
     spent: Spent
 
 
-class SupplyAccess(EnvironmentRequest[None], frozen=True, kw_only=True):
+class SetAccess(EnvironmentRequest[None], frozen=True, kw_only=True):
     access: Access
 
 
@@ -82,7 +82,7 @@ class ServeSshAgent(Request[None], frozen=True):
     """Held open by the link, which answers each `AgentMessage` item with another."""
 
 
-class HandOver(EnvironmentRequest[None], frozen=True, kw_only=True):
+class PassSocket(EnvironmentRequest[None], frozen=True, kw_only=True):
     """Connect as `Dial` does, and send the socket itself to a Unix datagram socket."""
 
     port: int

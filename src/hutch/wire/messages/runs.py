@@ -14,15 +14,15 @@ class AdmitTurn(StepRequest[Budget], frozen=True):
     """Raises as a step would, while paused or over budget. Records nothing."""
 
 
-class LentModel(Struct, frozen=True):
+class ModelAccess(Struct, frozen=True):
     url: str
     placeholder: str
 
 
-class LendModel(EnvironmentRequest[None], frozen=True, kw_only=True):
+class GrantModelAccess(EnvironmentRequest[None], frozen=True, kw_only=True):
     """Let commands reach a model with a placeholder for its key, for as long as the call lasts.
 
-    The worker sends one `LentModel` item.
+    The worker sends one `ModelAccess` item.
     """
 
     base_url: str

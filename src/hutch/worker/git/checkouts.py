@@ -154,8 +154,8 @@ class Checkouts:
             store.large_files.folder.exists() or (store.work.folder / "refs/submodule").exists()
         ):
             return None
-        lacking = store.lacking(base.start)
-        return sorted(lacking.submodules), sorted(lacking.large_files)
+        missing = store.missing_content(base.start)
+        return sorted(missing.submodules), sorted(missing.large_files)
 
     def _nearest(self, family: str, visible: str) -> tuple[_CachedCheckout | None, Stack]:
         best: tuple[_CachedCheckout | None, Stack] = None, ()

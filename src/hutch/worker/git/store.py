@@ -13,7 +13,7 @@ from itertools import chain
 from pathlib import Path
 
 from hutch.util.files import write_atomically
-from hutch.wire.messages.git import Holdings, Lacking, Shelf
+from hutch.wire.messages.git import KnownCommits, MissingContent, RefNamespace
 from hutch.worker.git.bare import BareRepository, lines
 from hutch.worker.git.lfs import LONGEST_POINTER, LargeFiles, digest_in
 from hutch.worker.git.objects import Objects
@@ -70,7 +70,7 @@ class Store:
     def shallow(self) -> list[str]:
         return _contents(self.base.folder / "shallow").decode().split()
 
-    def holdings(self, commit: str, dirty: str | None) -> Holdings:
+    def known_commits(self, commit: str, dirty: str | None) -> KnownCommits:
         """Tell a client what it need not upload, and renew the lease on that."""
         self.prepare(commit)
         os.utime(self.no_objects)
@@ -79,7 +79,7 @@ class Store:
         if dirty and has_dirty:
             self.work.set_ref(f"refs/work/{dirty}", dirty)  # Renews its lease.
         bases = [] if has_commit and has_dirty else self.bases()
-        return Holdings(
+        return KnownCommits(
             has_commit=has_commit, has_dirty=has_dirty, bases=bases, shallow=self.shallow
         )
 
@@ -94,7 +94,7 @@ class Store:
 
     def receive(
         self,
-        shelf: Shelf,
+        namespace: RefNamespace,
         tip: str,
         index_size: int,
         chunks: Iterable[bytes],
@@ -104,22 +104,22 @@ class Store:
         tags: Mapping[str, str] = {},
     ) -> None:
         self.prepare(tip)
-        repository = self.base if shelf == "base" else self.work
+        repository = self.base if namespace == "base" else self.work
         with self.receiving:
             repository.add_pack(index_size, chunks)
             self.objects.read(tip)
             for each in {repository, self.work}:
                 self._mark_shallow(each, shallow)
-            repository.set_ref(f"refs/{shelf}/{gitlink or tip}", tip)
+            repository.set_ref(f"refs/{namespace}/{gitlink or tip}", tip)
             for name, oid in tags.items():
                 if _PLAIN_TAG.fullmatch(name):
                     self.base.set_ref(f"refs/described/{tip}/{name}", oid)
 
-    def lacking(self, commit: str) -> Lacking:
+    def missing_content(self, commit: str) -> MissingContent:
         """The submodules and Git LFS files of a commit that have not been uploaded."""
         tree = self.objects.tree_of(commit)
         large_files = self.visible_trees.large_files(self.visible_trees.with_submodules(tree))
-        return Lacking(
+        return MissingContent(
             {path: oid for path, oid, held in self.visible_trees.submodules(tree) if not held},
             {path: oid for path, oid in large_files.items() if not self.large_files.has(oid)},
         )

@@ -11,11 +11,11 @@ from hutch.util.threads import start_thread
 from hutch.wire.channel import Channel
 from hutch.wire.messages.commands import (
     AddService,
-    Annotate,
     Dial,
     ListProcesses,
-    Peek,
     ReadLogs,
+    ReadPartialOutput,
+    RecordModelTurn,
     Run,
     Start,
     Stop,
@@ -91,15 +91,15 @@ def dial(worker: Worker, request: Dial, channel: Channel) -> None:
         copy_from_socket(inside, channel.send)
 
 
-@handles(Annotate)
-def annotate(worker: Worker, request: Annotate, channel: Channel) -> Step:
+@handles(RecordModelTurn)
+def record_model_turn(worker: Worker, request: RecordModelTurn, channel: Channel) -> Step:
     with begin(worker.environment(request), Mode.NOTE, request, StepKind.MODEL) as step:
         step.record.model, step.record.seconds = request.model, request.seconds
         return step.commit()
 
 
-@handles(Peek)
-def peek(worker: Worker, request: Peek, channel: Channel) -> str:
+@handles(ReadPartialOutput)
+def read_partial_output(worker: Worker, request: ReadPartialOutput, channel: Channel) -> str:
     running = list(worker.environment(request).live.jobs.values())
     foreground = [each for each in running if each.record.kind == StepKind.COMMAND]
     return foreground[-1].transcript.excerpt.text() if foreground else ""

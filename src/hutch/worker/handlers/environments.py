@@ -7,8 +7,8 @@ from hutch.core.notices import notice_text
 from hutch.core.records import Step, StepKind
 from hutch.wire.channel import Channel
 from hutch.wire.messages.environments import (
-    Attend,
     Changed,
+    ConnectAgent,
     Create,
     Delete,
     Fork,
@@ -19,7 +19,7 @@ from hutch.wire.messages.environments import (
     Rewind,
     Say,
     SetPaused,
-    TakeNews,
+    TakeNotices,
     Watch,
 )
 from hutch.worker.environments import lifecycle
@@ -96,8 +96,8 @@ def say(worker: Worker, request: Say, channel: Channel) -> Step:
         return step.commit()
 
 
-@handles(TakeNews)
-def take_news(worker: Worker, request: TakeNews, channel: Channel) -> list[str]:
+@handles(TakeNotices)
+def take_notices(worker: Worker, request: TakeNotices, channel: Channel) -> list[str]:
     env = worker.environment(request)
     if env.live.has_terminal:
         flush(env)
@@ -111,8 +111,8 @@ def take_news(worker: Worker, request: TakeNews, channel: Channel) -> list[str]:
     ]
 
 
-@handles(Attend)
-def attend(worker: Worker, request: Attend, channel: Channel) -> None:
+@handles(ConnectAgent)
+def connect_agent(worker: Worker, request: ConnectAgent, channel: Channel) -> None:
     env = worker.environment(request)
     env.live.agents[channel] = request.busy
     env.changed()

@@ -6,11 +6,11 @@ from hutch.wire.channel import Channel
 from hutch.wire.messages.git import (
     FetchLargeFile,
     FetchPack,
-    Holdings,
-    Lacking,
-    ListLacking,
+    KnownCommits,
     ListLeftOut,
-    OfferBase,
+    ListMissingContent,
+    MissingContent,
+    NegotiateUpload,
     ReadAttachment,
     ReadSteps,
     SendLargeFile,
@@ -22,19 +22,19 @@ from hutch.worker.handlers import handles
 from hutch.worker.worker import Worker
 
 
-@handles(OfferBase)
-def offer_base(worker: Worker, request: OfferBase, channel: Channel) -> Holdings:
+@handles(NegotiateUpload)
+def negotiate_upload(worker: Worker, request: NegotiateUpload, channel: Channel) -> KnownCommits:
     store = worker.histories.of(request.project).store
-    holdings = store.holdings(request.commit, request.dirty)
+    known_commits = store.known_commits(request.commit, request.dirty)
     if request.excludes is not None:
         store.set_excludes(request.excludes)
-    return holdings
+    return known_commits
 
 
 @handles(SendPack)
 def send_pack(worker: Worker, request: SendPack, channel: Channel) -> None:
     worker.histories.of(request.project).store.receive(
-        request.shelf,
+        request.namespace,
         request.tip,
         request.index_size,
         channel.chunks(),
@@ -44,9 +44,11 @@ def send_pack(worker: Worker, request: SendPack, channel: Channel) -> None:
     )
 
 
-@handles(ListLacking)
-def list_lacking(worker: Worker, request: ListLacking, channel: Channel) -> Lacking:
-    return worker.histories.of(request.project).store.lacking(request.commit)
+@handles(ListMissingContent)
+def list_missing_content(
+    worker: Worker, request: ListMissingContent, channel: Channel
+) -> MissingContent:
+    return worker.histories.of(request.project).store.missing_content(request.commit)
 
 
 @handles(SendLargeFile)
@@ -57,7 +59,7 @@ def send_large_file(worker: Worker, request: SendLargeFile, channel: Channel) ->
 @handles(FetchPack)
 def fetch_pack(worker: Worker, request: FetchPack, channel: Channel) -> Tips:
     env = worker.environment(request)
-    if request.settle:
+    if request.flush:
         flush(env)
     state, store = env.state, env.history.store
     large_files = []

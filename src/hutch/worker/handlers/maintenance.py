@@ -9,7 +9,7 @@ from hutch.wire.messages.maintenance import (
     Fault,
     LostObjects,
     MeasureDisk,
-    ReturnObjects,
+    RestoreObjects,
 )
 from hutch.worker.handlers import handles
 from hutch.worker.maintenance import fsck, gc
@@ -38,9 +38,9 @@ def drop_damaged_objects(
     return fsck.drop_damaged_objects(worker)
 
 
-@handles(ReturnObjects)
-def return_objects(worker: Worker, request: ReturnObjects, channel: Channel) -> None:
+@handles(RestoreObjects)
+def restore_objects(worker: Worker, request: RestoreObjects, channel: Channel) -> None:
     store = worker.histories.of(request.project).store
     with store.receiving:
-        repository = store.base if request.shelf == "base" else store.work
+        repository = store.base if request.namespace == "base" else store.work
         repository.add_pack(request.index_size, channel.chunks())

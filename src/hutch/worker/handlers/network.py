@@ -16,12 +16,12 @@ from hutch.wire.messages.base import StepRequest
 from hutch.wire.messages.network import (
     AllowHosts,
     Balance,
-    HandOver,
+    PassSocket,
     PendingAttempts,
     ReadBudget,
     ServeSshAgent,
+    SetAccess,
     SetBudget,
-    SupplyAccess,
 )
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.transaction import (
@@ -33,8 +33,8 @@ from hutch.worker.handlers import handles
 from hutch.worker.worker import Worker
 
 
-@handles(SupplyAccess)
-def supply_access(worker: Worker, request: SupplyAccess, channel: Channel) -> None:
+@handles(SetAccess)
+def set_access(worker: Worker, request: SetAccess, channel: Channel) -> None:
     worker.environment(request).gateway.supply(request.access)
 
 
@@ -81,8 +81,8 @@ def serve_ssh_agent(worker: Worker, request: ServeSshAgent, channel: Channel) ->
     worker.gateway.ssh_agents.serve(channel)
 
 
-@handles(HandOver)
-def hand_over(worker: Worker, request: HandOver, channel: Channel) -> None:
+@handles(PassSocket)
+def pass_socket(worker: Worker, request: PassSocket, channel: Channel) -> None:
     env = worker.environment(request)
     network = env.network_for(request.port)
     try:

@@ -7,8 +7,8 @@ from hutch.wire.messages.runs import (
     AdmitTurn,
     EndRunEarly,
     GetRunState,
-    LendModel,
-    LentModel,
+    GrantModelAccess,
+    ModelAccess,
     PlaceProgram,
     StartRun,
     StoreProgram,
@@ -27,11 +27,11 @@ def admit_turn(worker: Worker, request: AdmitTurn, channel: Channel) -> Budget:
     return env.policy.budget.limits
 
 
-@handles(LendModel)
-def lend_model(worker: Worker, request: LendModel, channel: Channel) -> None:
+@handles(GrantModelAccess)
+def grant_model_access(worker: Worker, request: GrantModelAccess, channel: Channel) -> None:
     credentials = worker.environment(request).policy.model_credentials
     with credentials.grant(request.base_url, request.key) as granted:
-        channel.send_item(LentModel(granted.url, granted.placeholder))
+        channel.send_item(ModelAccess(granted.url, granted.placeholder))
         channel.wait_closed()
 
 

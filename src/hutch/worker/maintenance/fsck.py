@@ -8,7 +8,7 @@ from functools import partial
 from hutch.core.text import counted, one_line, path_text
 from hutch.errors import Damaged, Error, NotFound
 from hutch.wire.channel import Channel
-from hutch.wire.messages.git import Shelf
+from hutch.wire.messages.git import RefNamespace
 from hutch.wire.messages.maintenance import Fault, LostObjects
 from hutch.worker.environments import transaction
 from hutch.worker.environments.environment import Environment
@@ -47,8 +47,8 @@ def drop_damaged_objects(worker: Worker) -> list[LostObjects]:
                 store.trees.clear_cache()
                 for repository in objects.repositories(store):
                     if (lost := objects.lost_objects(repository)) or had_damage:
-                        shelf: Shelf = "base" if repository is store.base else "work"
-                        found.append(LostObjects(history.project, shelf, lost, store.shallow))
+                        namespace: RefNamespace = "base" if repository is store.base else "work"
+                        found.append(LostObjects(history.project, namespace, lost, store.shallow))
     return found
 
 
