@@ -4,12 +4,12 @@ import re
 from pathlib import Path
 
 import pytest
-from hutch.sdk.environment.commands import make_command
 from msgspec.structs import replace
 
 import hutch.worker
 from hutch.core.records import Caller, ModelTurn
 from hutch.errors import InvalidInput, Paused
+from hutch.sdk.commands import make_command
 from hutch.sdk.environment import connection_of
 from hutch.wire.messages.commands import RecordModelTurn, Run, Start
 from hutch.wire.messages.environments import Fork, Rewind, SetPaused

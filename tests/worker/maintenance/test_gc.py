@@ -2,9 +2,9 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hutch.sdk.environment.commands import make_command
 
 from hutch.errors import NotFound
+from hutch.sdk.commands import make_command
 from hutch.sdk.environment import connection_of
 from hutch.sdk.project import context_of
 from hutch.sdk.store import Store
