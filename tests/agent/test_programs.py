@@ -9,7 +9,7 @@ import zstandard
 from hutch.agent.programs import npm
 from hutch.agent.programs.bundle import Bundle
 from hutch.errors import InvalidInput
-from hutch.worker.runs import Programs
+from hutch.worker.runs.programs import Programs
 
 
 def package(folder, code, *needs):
