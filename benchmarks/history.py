@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import hutch
 from benchmarks.harness import measure, ratio, repository, scratch, size
-from hutch.client.git.packs import packed
+from hutch.client.git.packs import build_pack
 from hutch.client.git.repository import Repository
 from hutch.core.config import Config
 from hutch.core.environments import Identity
@@ -27,7 +27,7 @@ class Branch:
         (self.layer / PATH).parent.mkdir(parents=True)
         self.history = Histories(folder / "history", LayerStore(folder)).of("project")
         self.commit, self.record, self.number = repo.git("rev-parse", "HEAD"), None, 0
-        with packed(Repository.discover(repo.path), ["HEAD"]) as pack:
+        with build_pack(Repository.discover(repo.path), ["HEAD"]) as pack:
             self.history.store.receive("base", self.commit, *pack)
 
     def write(self):
