@@ -156,7 +156,7 @@ class StepDetails(TypedDict, total=False):
 class Caller(Struct, frozen=True):
     """Who asks for a step."""
 
-    actor: str = Actor.USER
+    actor: Actor = Actor.USER
     name: str | None = None
     """The person's git name, the agent program or the model."""
 

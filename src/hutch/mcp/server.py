@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 
-from hutch.core.records import Caller
+from hutch.core.records import Actor, Caller
 from hutch.core.text import one_line
 from hutch.core.version import VERSION
 from hutch.integrations.agents.rules import RULES
@@ -68,7 +68,7 @@ class ToolServer:
         session_id = context.request.headers.get("mcp-session-id") if context.request else None
         if session_id not in self._toolboxes:
             self._toolboxes[session_id] = Toolbox(
-                self._open_session(Caller("agent", _client_name(context)))
+                self._open_session(Caller(Actor.AGENT, _client_name(context)))
             )
         return self._toolboxes[session_id]
 

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from hutch.core import summaries
+from hutch.core.output import dropped_marker
 from hutch.core.records import FileChange, Step, StepKind
 from hutch.core.text import counted, one_line, printable, without_escapes
 
@@ -117,7 +118,7 @@ def _output_lines(step: Step, full: bool) -> list[str]:
     if len(lines) > _MOST_LINES + 1:
         shown = lines[-_MOST_LINES:]
         # If the cut's own marker is shown, it accounts for the dropped part.
-        if not step.output_dropped or f"[... {step.output_dropped:,} bytes dropped ...]" in shown:
+        if not step.output_dropped or dropped_marker(step.output_dropped) in shown:
             hidden: int | None = len(lines) - _MOST_LINES
         else:
             hidden = step.output_lines and step.output_lines - _MOST_LINES

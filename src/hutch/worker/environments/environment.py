@@ -36,7 +36,7 @@ class Listener(Protocol):
     def environment_changed(self, env: "Environment") -> None:
         """Its summary may have changed."""
 
-    def step_recorded(self, env: "Environment", kind: str) -> None:
+    def step_recorded(self, env: "Environment", kind: StepKind) -> None:
         """Called on the step's path, so it must return at once."""
 
     def collect(self, layers: set[str]) -> None:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from hutch.core.output import HeadAndTail
-from hutch.core.records import Actor, Caller, Step, StepDetails, StepKind
+from hutch.core.records import Caller, Step, StepDetails, StepKind
 from hutch.core.text import one_line
 from hutch.wire.messages.base import StepRequest, Stream
 
@@ -45,7 +45,7 @@ class PendingStep:
         self.record = Step(
             step=0,
             kind=kind,
-            actor=Actor(self.caller.actor),
+            actor=self.caller.actor,
             actor_name=self.caller.name,
             explanation=origin.explanation,
             command=command,

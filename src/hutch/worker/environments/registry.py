@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from hutch.core.names import check_name, fresh_name, pick_name
-from hutch.core.records import EndedBy, ModelTurn
+from hutch.core.records import EndedBy, ModelTurn, StepKind
 from hutch.errors import AlreadyExists, Damaged
 from hutch.wire.messages.network import Access
 from hutch.worker.environments import transaction
@@ -144,7 +144,7 @@ class Registry:
             with self._naming:
                 self._reserved.remove((project, metadata.id))
 
-    def add(self, env: Environment, first_step: str) -> Environment:
+    def add(self, env: Environment, first_step: StepKind) -> Environment:
         """Make an environment known. `first_step` is the kind of the step that made it."""
         self._projects.setdefault(env.project, {})[env.id] = env
         self.environment_changed(env)
@@ -232,7 +232,7 @@ class Registry:
 
     # Watching
 
-    def step_recorded(self, env: Environment, kind: str) -> None:
+    def step_recorded(self, env: Environment, kind: StepKind) -> None:
         defer(lambda: self._prewarmer.schedule(env, kind))
         defer(env.changed)
 
