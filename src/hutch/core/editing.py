@@ -46,7 +46,8 @@ def _occurrences(contents: bytes, text: bytes) -> Iterator[int]:
 
 
 def _match_id(path: str, search: str, replace: str, index: int) -> str:
-    return hashlib.sha256(f"{path}:{search}:{replace}:{index}".encode()).hexdigest()[:8]
+    key = f"{path}:{search}:{replace}:{index}".encode(errors="surrogateescape")
+    return hashlib.sha256(key).hexdigest()[:8]
 
 
 def _around(contents: bytes, start: int) -> str:

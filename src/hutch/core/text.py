@@ -5,13 +5,24 @@ import re
 
 # Everything that a terminal acts on, but for tab and newline; and the marks that reorder text.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SURROGATES = re.compile("[\ud800-\udfff]")
 _SEQUENCES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\))")
 _UNITS = ("B", "KB", "MB", "GB", "TB")
 
 
 def printable(text: str) -> str:
     """Spell out control characters, so that no escape sequence reaches a terminal."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    return _CONTROLS.sub(_spell_out, text.replace("\r\n", "\n"))
+
+
+def valid_text(text: str) -> str:
+    """Spell out the surrogates by which Python holds bytes that are not UTF-8, as `\\xNN`."""
+    return text if text.isascii() else _SURROGATES.sub(_spell_out, text)
+
+
+def _spell_out(found: re.Match[str]) -> str:
+    code = ord(found[0])
+    return f"\\x{code & 0xFF:02x}" if 0xDC80 <= code <= 0xDCFF else ascii(found[0])[1:-1]
 
 
 def without_escapes(text: str) -> str:

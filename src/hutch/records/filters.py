@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from hutch.core.records import Step
 from hutch.core.summaries import has_failed, is_cut
+from hutch.core.text import valid_text
 from hutch.records.reader import Records
 
 
@@ -56,7 +57,7 @@ def _tried_host(step: Step, pattern: str) -> bool:
 
 
 def _changed(step: Step, pattern: str, records: Records) -> bool:
-    pattern = pattern.removeprefix("./").rstrip("/")
+    pattern = valid_text(pattern).removeprefix("./").rstrip("/")
     if _lists_path(step, pattern):
         return True
     # `files` has relative paths, and `other_files` absolute ones.

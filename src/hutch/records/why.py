@@ -14,6 +14,7 @@ from hutch.client.connection.environment import EnvironmentConnection
 from hutch.core import summaries
 from hutch.core.environments import Details
 from hutch.core.records import Actor, Step
+from hutch.core.text import valid_text
 from hutch.errors import NotFound
 from hutch.records.effects import (
     changed_files,
@@ -74,7 +75,7 @@ def trace(env: EnvironmentConnection, path: str, last: int | None) -> Origin:
     }
     if not roles and not location.exists:
         raise NotFound(
-            f"there is no file {absolute} in {env.id}, and no step has touched it",
+            f"there is no file {valid_text(absolute)} in {env.id}, and no step has touched it",
             hint="A relative path starts at the workspace.",
         )
     source = _source(env, details, location, next(iter(roles.values()), ("", ""))[1])
@@ -86,7 +87,7 @@ def trace(env: EnvironmentConnection, path: str, last: int | None) -> Origin:
     }
     turns = [step.model for step in steps if step.model and step.step < max(roles, default=0)]
     return Origin(
-        path=location.path,
+        path=valid_text(location.path),
         exists=location.exists,
         source=source,
         image=details.config.image,
@@ -106,13 +107,13 @@ def _since_rebuild(steps: list[Step], path: str, workdir: str) -> list[Step]:
 
 
 def _change_to(env: EnvironmentConnection, step: Step, paths: set[str], workdir: str) -> str | None:
-    inside = 0
+    inside, recorded = 0, {valid_text(path) for path in paths}
     for each in changed_files(step, workdir):
-        if each.path in paths:
+        if each.path in recorded:
             return each.change
-        if each.change == "deleted" and any(is_within(path, each.path) for path in paths):
+        if each.change == "deleted" and any(is_within(path, each.path) for path in recorded):
             return "deleted"
-        inside += any(is_within(each.path, path) for path in paths)
+        inside += any(is_within(each.path, path) for path in recorded)
     is_cut = summaries.is_cut(step, "files", "other_files")
     if inside:
         return f"changed {'at least ' if is_cut else ''}{inside:,} in it"

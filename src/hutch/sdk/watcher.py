@@ -16,8 +16,8 @@ from hutch.core.records import Step
 from hutch.errors import Error, NotFound
 from hutch.sdk.arguments import check_type
 from hutch.util.threads import start_thread
-from hutch.wire.channel import decode
 from hutch.wire.connection import Call
+from hutch.wire.encoding import decode
 from hutch.wire.messages.environments import Changed, ListEnvironments, Watch
 
 _NEEDS_THE_USER: tuple[Status, ...] = ("finished", "blocked", "over budget")

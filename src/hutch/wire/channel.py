@@ -6,9 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
-import msgspec
-
-from hutch.errors import Cancelled, Damaged, Error
+from hutch.errors import Cancelled, Error
+from hutch.wire.encoding import decode, encode
 from hutch.wire.frames import CHUNK, HEADER, LARGEST_FRAME, WINDOW, Kind, ReplyFlag
 from hutch.wire.messages.base import Stream
 
@@ -17,16 +16,6 @@ T = TypeVar("T")
 
 class FrameWriter(Protocol):
     def write(self, number: int, kind: Kind, payload: bytes = b"", stream: int = 0) -> None: ...
-
-
-def decode(payload: bytes | msgspec.Raw, kind: type[T]) -> T:
-    try:
-        return msgspec.msgpack.decode(payload, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Damaged(
-            f"a message is malformed: {error}",
-            hint="Run `hutch worker stop`, so that both sides are of one version.",
-        ) from None
 
 
 class Channel:
@@ -59,7 +48,7 @@ class Channel:
             self._writer.write(self.number, Kind.DATA, piece, stream)
 
     def send_item(self, item: object) -> None:
-        self.send(msgspec.msgpack.encode(item), Stream.ITEM)
+        self.send(encode(item), Stream.ITEM)
 
     def receive(self, timeout: float | None = None) -> tuple[Stream, bytes] | None:
         """The next piece, or None after the last. Raises if the sender broke off."""

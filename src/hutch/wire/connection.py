@@ -12,7 +12,8 @@ from hutch.core.streams import Progress as Progress
 from hutch.core.streams import Stream
 from hutch.errors import Disconnected, InvalidInput, error_named
 from hutch.util.threads import start_thread
-from hutch.wire.channel import Channel, decode
+from hutch.wire.channel import Channel
+from hutch.wire.encoding import decode, encode
 from hutch.wire.frames import CHUNK, LARGEST_FRAME, Envelope, Failure, Kind
 from hutch.wire.messages.base import PROTOCOL, Reply, Request, reply_type
 from hutch.wire.transport import Transport, frame
@@ -82,7 +83,7 @@ class Connection:
     def open(self, request: Request[Reply], data: bytes | None = None) -> Call[Reply]:
         """Start a call that carries data: all of it in `data`, or else to be sent later."""
         try:
-            body = msgspec.Raw(msgspec.msgpack.encode(request))
+            body = msgspec.Raw(encode(request))
         except (TypeError, OverflowError, UnicodeEncodeError) as error:
             raise InvalidInput(f"an argument cannot be sent: {error}") from None
         envelope = Envelope(PROTOCOL, type(request).__name__, body)

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-import msgspec
-
+from hutch.core.text import valid_text
 from hutch.errors import Disconnected, Error, Refused
 from hutch.util.threads import run_in_pool
-from hutch.wire.channel import Channel, decode
+from hutch.wire.channel import Channel
+from hutch.wire.encoding import decode, encode
 from hutch.wire.frames import LARGEST_FRAME, Envelope, Failure, Kind
 from hutch.wire.transport import Transport
 
@@ -27,12 +27,12 @@ def serve(stream: socket.socket, answer: Answer) -> None:
 
     def respond(channel: Channel, payload: bytes) -> None:
         try:
-            reply = msgspec.msgpack.encode(answer(decode(payload, Envelope), channel))
+            reply = encode(answer(decode(payload, Envelope), channel))
             if len(reply) > LARGEST_FRAME:
                 raise Refused(f"the answer is larger than {LARGEST_FRAME >> 20} MB")
             kind = Kind.REPLY
         except Exception as error:
-            kind, reply = Kind.FAILURE, msgspec.msgpack.encode(_failure(error))
+            kind, reply = Kind.FAILURE, encode(_failure(error))
         channels.pop(channel.number, None)
         transport.write(channel.number, kind, reply, channel.reply_flag)
         channel.close()
@@ -46,7 +46,7 @@ def serve(stream: socket.socket, answer: Answer) -> None:
                 except RuntimeError:
                     del channels[number]
                     refusal = Refused("the machine has no thread left", hint="Try again later.")
-                    transport.write(number, Kind.FAILURE, msgspec.msgpack.encode(_failure(refusal)))
+                    transport.write(number, Kind.FAILURE, encode(_failure(refusal)))
             elif channel := channels.get(number):
                 if kind is Kind.CANCEL:
                     channel.close()
@@ -66,5 +66,5 @@ def _failure(error: Exception) -> Failure:
             f"unexpected failure: {type(error).__name__}: {error}",
             hint="The log files in Hutch's state folder have the details. Please report it.",
         )
-    message = error.message.encode(errors="backslashreplace").decode()
-    return Failure(type(error).__name__, message, error.hint)
+    hint = error.hint and valid_text(error.hint)
+    return Failure(type(error).__name__, valid_text(error.message), hint)

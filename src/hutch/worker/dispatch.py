@@ -10,13 +10,13 @@ from hutch.core.records import Step
 from hutch.core.text import one_line
 from hutch.errors import Disconnected, Unavailable
 from hutch.wire.channel import Channel
+from hutch.wire.encoding import decode_request
 from hutch.wire.frames import Envelope, ReplyFlag
 from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest, Stream, reply_type
 from hutch.wire.messages.commands import Run
 from hutch.wire.messages.environments import Watch
 from hutch.wire.messages.network import ServeSshAgent
 from hutch.wire.release import check_release
-from hutch.wire.requests import decode_request
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.status import details_of
 from hutch.worker.handlers import Handler, load_handlers

@@ -23,6 +23,7 @@ from hutch.errors import Damaged, Disconnected, Error, InvalidInput
 from hutch.util.sockets import Acceptor, listen_at
 from hutch.util.threads import start_thread
 from hutch.wire.channel import Channel
+from hutch.wire.encoding import decode_request
 from hutch.wire.frames import Envelope
 from hutch.wire.local import running_worker
 from hutch.wire.release import (
@@ -31,7 +32,6 @@ from hutch.wire.release import (
     listens_as_this_release,
     peer_is_this_release,
 )
-from hutch.wire.requests import decode_request
 from hutch.wire.server import serve
 
 _REQUESTS = {each.__name__: each for each in (Attach, Detach, ExportSteps, Leave, ListTunnels)}

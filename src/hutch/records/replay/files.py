@@ -12,7 +12,6 @@ from hutch.client.git.command import run_git
 from hutch.client.git.trees import LINK_MODE, SUBMODULE_MODE
 from hutch.core.records import Step, StepKind
 from hutch.core.summaries import headline, is_cut, short_list
-from hutch.core.text import path_text
 from hutch.errors import Error, NotFound
 from hutch.records.effects import significant_changes
 from hutch.records.protocols import EnvironmentLike
@@ -77,7 +76,7 @@ def _from_records(
     files: list[tuple[str, str, bytes]] = []
     for name, mode, blob in _committed(source, step):
         if not int(mode):
-            removed.append(f"{workdir}/{path_text(name)}")
+            removed.append(f"{workdir}/{name}")
         elif mode != SUBMODULE_MODE:
             contents = source.project.repository.run("cat-file", "blob", blob).stdout
             files.append((f"{workdir}/{name}", mode, contents))

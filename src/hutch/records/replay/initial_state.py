@@ -12,6 +12,7 @@ from hutch.core.config import Config
 from hutch.core.records import Step
 from hutch.core.scrubbing import MASK
 from hutch.core.summaries import short_list
+from hutch.core.text import valid_text
 from hutch.errors import Damaged, Untrusted
 from hutch.wire.messages.records import Fingerprint, Locate
 
@@ -86,7 +87,7 @@ def changed_tools(
     paths = [location.path for location, _ in tools]
     then, now = (env.call(env.request(Fingerprint, paths=paths)) for env in (source, copy))
     changed = {
-        location.path: None
+        valid_text(location.path): None
         for (location, used), old, new in zip(tools, then, now, strict=True)
         if old != new or (location.changed or 0) > used
     }

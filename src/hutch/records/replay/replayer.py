@@ -11,6 +11,7 @@ from msgspec import Struct
 from hutch.client.images.resolve import provide_image
 from hutch.core import summaries
 from hutch.core.config import Service
+from hutch.core.exact_command import exact_command
 from hutch.core.records import Actor, Caller, EndedBy, Step, StepKind
 from hutch.errors import Disconnected, Error
 from hutch.records.effects import (
@@ -178,14 +179,15 @@ class Replayer:
     def _run_command(
         self, step: Step, copy: EnvironmentLike, explanation: str, result: ReplayedStep
     ) -> None:
-        argv, details = step.argv or [], step.details
-        is_script = argv[1:] == ["-c", step.command]
+        argv, cwd, variables = exact_command(step, self._source._connection.attachment)
+        details = step.details
+        is_script = (step.argv or [])[1:] == ["-c", step.command]
         command = argv[2] if is_script else argv
         options: dict[str, Any] = {
             "shell": argv[0] if is_script else "sh",
             "use_entrypoint": details.get("use_entrypoint", False),
-            "env": details.get("variables"),
-            "cwd": details.get("cwd"),
+            "env": variables,
+            "cwd": cwd,
             "timeout": details.get("timeout"),
             "explanation": explanation,
         }

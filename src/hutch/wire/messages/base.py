@@ -1,7 +1,7 @@
 """The shape of every call."""
 
 from functools import cache
-from typing import Any, Generic, TypeVar, get_args
+from typing import Annotated, Any, Generic, TypeVar, get_args
 
 from msgspec import Struct
 
@@ -12,6 +12,9 @@ PROTOCOL = 2
 """Peers must have the same version and protocol. Raise it when messages change within a version."""
 
 Reply = TypeVar("Reply")
+
+OsString = Annotated[str, "any bytes"]
+"""A path or a part of a command. Unlike other text, it may hold bytes that are not UTF-8."""
 
 
 class Request(Struct, Generic[Reply], frozen=True, kw_only=True):

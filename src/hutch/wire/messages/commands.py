@@ -5,7 +5,7 @@ from msgspec import Struct
 from hutch.core.config import Service
 from hutch.core.environments import ProcessInfo
 from hutch.core.records import ModelTurn, Step
-from hutch.wire.messages.base import EnvironmentRequest, StepRequest
+from hutch.wire.messages.base import EnvironmentRequest, OsString, StepRequest
 
 
 class WindowSize(Struct, frozen=True):
@@ -14,13 +14,13 @@ class WindowSize(Struct, frozen=True):
 
 
 class Command(Struct, frozen=True, kw_only=True):
-    argv: list[str]
+    argv: list[OsString]
     """Empty is the image's default command; on a terminal, the best shell."""
-    text: str
+    text: OsString
     """As shown in the log."""
     use_entrypoint: bool = False
-    variables: dict[str, str] = {}
-    cwd: str | None = None
+    variables: dict[str, OsString] = {}
+    cwd: OsString | None = None
     timeout: float | None = None
 
 

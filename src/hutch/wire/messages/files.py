@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from hutch.core.records import Step
-from hutch.wire.messages.base import EnvironmentRequest, StepRequest
+from hutch.wire.messages.base import EnvironmentRequest, OsString, StepRequest
 
 
 class Entry(Struct, frozen=True):
@@ -17,12 +17,12 @@ class Entry(Struct, frozen=True):
 class ReadFile(EnvironmentRequest[None], frozen=True, kw_only=True):
     """Sends the contents as DATA."""
 
-    path: str
+    path: OsString
     step: int | None = None
 
 
 class ListFolder(EnvironmentRequest[list[Entry]], frozen=True, kw_only=True):
-    path: str
+    path: OsString
 
 
 class Match(Struct, frozen=True):
@@ -35,7 +35,7 @@ class Search(EnvironmentRequest[list[Match]], frozen=True, kw_only=True):
     """Find a regular expression in the text files that git does not ignore."""
 
     pattern: str
-    path: str = "."
+    path: OsString = "."
     glob: str | None = None
     ignore_case: bool = False
     limit: int = 200
@@ -44,30 +44,30 @@ class Search(EnvironmentRequest[list[Match]], frozen=True, kw_only=True):
 class WriteFile(StepRequest[Step], frozen=True, kw_only=True):
     """The client sends the contents as DATA."""
 
-    path: str
+    path: OsString
 
 
 class EditFile(StepRequest[Step], frozen=True, kw_only=True):
-    path: str
+    path: OsString
     search: str
     replace: str
     which_match: str | None = None
 
 
 class DeleteFile(StepRequest[Step], frozen=True, kw_only=True):
-    path: str
+    path: OsString
 
 
 class CopyIn(StepRequest[Step], frozen=True, kw_only=True):
     """The client sends a tar archive whose one top entry becomes `path`, or goes into it."""
 
-    path: str
+    path: OsString
 
 
 class CopyOut(EnvironmentRequest[None], frozen=True, kw_only=True):
     """Sends a tar archive whose one top entry is `path`."""
 
-    path: str
+    path: OsString
     step: int | None = None
 
 

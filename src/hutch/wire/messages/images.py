@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from hutch.wire.messages.base import EnvironmentRequest, Request
+from hutch.wire.messages.base import EnvironmentRequest, OsString, Request
 
 
 class ImageSettings(Struct, frozen=True, kw_only=True):
@@ -29,7 +29,7 @@ class ProvideHostImage(Request[str], frozen=True, kw_only=True):
 
     search_path: tuple[str, ...]
     home: str
-    repository: str
+    repository: OsString
     private: tuple[str, ...] = ()
     """Folders that must not be visible, even if they lie among the tools."""
     variables: dict[str, str] = {}

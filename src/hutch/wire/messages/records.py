@@ -4,14 +4,14 @@ from msgspec import Struct
 
 from hutch.core.environments import Details
 from hutch.core.records import Step
-from hutch.wire.messages.base import EnvironmentRequest, StepRequest
+from hutch.wire.messages.base import EnvironmentRequest, OsString, StepRequest
 from hutch.wire.messages.git import ObjectId
 
 
 class Fingerprint(EnvironmentRequest[list[str | None]], frozen=True, kw_only=True):
     """For each absolute path, a digest of its kind, mode and contents; None if it is absent."""
 
-    paths: list[str]
+    paths: list[OsString]
     step: int | None = None
 
 
@@ -25,7 +25,7 @@ class ListOtherFiles(EnvironmentRequest[None], frozen=True, kw_only=True):
 
 
 class Location(Struct, frozen=True, kw_only=True):
-    path: str
+    path: OsString
     """Absolute, with links followed."""
     exists: bool
     from_image: bool
@@ -37,7 +37,7 @@ class Location(Struct, frozen=True, kw_only=True):
 class Locate(EnvironmentRequest[list[Location]], frozen=True, kw_only=True):
     """A path that is not absolute is a program, looked up on the image's PATH."""
 
-    paths: list[str]
+    paths: list[OsString]
     step: int | None = None
 
 
@@ -45,7 +45,7 @@ class PatchFiles(StepRequest[Step], frozen=True, kw_only=True):
     """Remove paths, then unpack at the root the tar archive that the client sends."""
 
     text: str
-    removed: list[str] = []
+    removed: list[OsString] = []
 
 
 class Adopt(StepRequest[Details], frozen=True, kw_only=True):

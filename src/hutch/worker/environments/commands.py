@@ -8,12 +8,14 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from hutch.core.environments import MOST_PORTS, ProcessInfo
+from hutch.core.exact_command import ATTACHMENT, ExactCommand
 from hutch.core.output import HeadAndTail
 from hutch.core.records import EndedBy, Step, StepKind
 from hutch.core.text import size_text
 from hutch.errors import AlreadyExists, Error, InvalidInput
 from hutch.util.threads import start_thread
-from hutch.wire.channel import Channel, decode
+from hutch.wire.channel import Channel
+from hutch.wire.encoding import decode
 from hutch.wire.messages.base import Stream
 from hutch.wire.messages.commands import Command, Run, Start, Stop, WindowSize
 from hutch.worker.environments.background import Process
@@ -302,11 +304,14 @@ class Execution:
 
 
 def _describe(pending: PendingStep, command: Command) -> None:
-    pending.record.argv, details = command.argv, pending.details
-    if command.variables:
-        details["variables"] = command.variables
-    if command.cwd:
-        details["cwd"] = command.cwd
+    shown, exact = ExactCommand(command.argv, command.cwd, command.variables).for_record()
+    pending.record.argv, details = shown.argv, pending.details
+    if exact:
+        pending.attachments[ATTACHMENT] = exact
+    if shown.variables:
+        details["variables"] = shown.variables
+    if shown.cwd:
+        details["cwd"] = shown.cwd
     if command.timeout:
         details["timeout"] = command.timeout
     if command.use_entrypoint:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO
 
 from hutch.core.records import Step, StepKind
+from hutch.core.text import valid_text
 from hutch.wire.messages.base import StepRequest
 from hutch.wire.messages.files import EditFile, WriteFile
 from hutch.worker.environments.environment import Environment
@@ -44,7 +45,7 @@ def begin_file_step(
     """Begin a step that changes one path, unless that path is read-only."""
     absolute = writable_path(env.metadata.config, path)
     with begin(env, Mode.FILES, request, kind, f"{kind} {path}") as step:
-        step.details["path"] = absolute
+        step.details["path"] = valid_text(absolute)
         yield step
 
 

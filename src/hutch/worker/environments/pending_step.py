@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from hutch.core.output import HeadAndTail
 from hutch.core.records import Caller, Step, StepDetails, StepKind
-from hutch.core.text import one_line
+from hutch.core.text import one_line, valid_text
 from hutch.wire.messages.base import StepRequest, Stream
 
 MAX_ATTACHMENT = 1 << 20
@@ -48,7 +48,7 @@ class PendingStep:
             actor=self.caller.actor,
             actor_name=self.caller.name,
             explanation=origin.explanation,
-            command=command,
+            command=command and valid_text(command),
             started=datetime.now(UTC),
             details=self.details,
         )

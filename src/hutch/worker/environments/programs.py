@@ -58,7 +58,7 @@ def argv_for(command: Command, image: Image) -> list[str]:
     argv = [*(image.entrypoint if with_entrypoint else ()), *(command.argv or image.command)]
     if not argv:
         raise InvalidInput("there is no command, and the image has no default one")
-    if any(len(word.encode()) >= 128 << 10 for word in argv):
+    if any(len(word.encode(errors="surrogateescape")) >= 128 << 10 for word in argv):
         raise InvalidInput(
             "the command is longer than the 128 KB that Linux takes for one argument",
             hint="Write it to a file, and run that.",

@@ -8,7 +8,6 @@ from itertools import islice
 
 from hutch.core.environments import Details
 from hutch.core.records import Step, StepKind
-from hutch.core.text import path_text
 from hutch.errors import InvalidInput, NotFound
 from hutch.wire.channel import Channel
 from hutch.wire.messages.records import (
@@ -75,7 +74,7 @@ def locate(worker: Worker, request: Locate, channel: Channel) -> list[Location]:
                 done += f"/{name}"
         found = find(done)
         return Location(
-            path=path_text(done or "/"),
+            path=done or "/",
             exists=bool(found or not done),
             from_image=not done or bool(found and f"{found.source}/".startswith(layers + binds)),
             changed=found.status.st_ctime if found else None,

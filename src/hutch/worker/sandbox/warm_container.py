@@ -25,7 +25,9 @@ class WarmContainer:
 
     def begin(self, program: Program, sink: Sink) -> Job | None:
         """None if the command would not run here just as in a container of its own."""
-        line = f"{{ exec {shlex.join(program.argv)} </dev/null; }}\n".encode()
+        line = f"{{ exec {shlex.join(program.argv)} </dev/null; }}\n".encode(
+            errors="surrogateescape"
+        )
         matches = (
             replace(program, argv=[]) == self._template
             # A shell drops variables whose names it cannot use.

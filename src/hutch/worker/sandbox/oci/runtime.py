@@ -20,7 +20,7 @@ from hutch.errors import Error, InvalidInput, Unavailable
 from hutch.util.threads import run_in_pool
 from hutch.worker.images.store import SYSTEM_PATH
 from hutch.worker.sandbox.oci import seccomp
-from hutch.worker.sandbox.oci.spec import container_spec, process_spec
+from hutch.worker.sandbox.oci.spec import container_spec, needs_decoding, process_spec
 from hutch.worker.sandbox.oci.supervisor import Supervisor
 from hutch.worker.sandbox.runtime import INIT, Isolation, Program, StartedProcess, resize
 from hutch.worker.system import linux
@@ -111,7 +111,9 @@ class OciRuntime:
             raise InvalidInput("a command or a variable holds a NUL character")
         bundle = PRIVATE / name
         argv = [*self._command, *verb, "--detach", "--pid-file", str(bundle / "pid")]
-        supervisor = Supervisor(isolation.is_in_lower_layer, wrappers, program.rlimits)
+        supervisor = Supervisor(
+            isolation.is_in_lower_layer, wrappers + needs_decoding(program), program.rlimits
+        )
         with orphans.starting(), ExitStack() as theirs, ExitStack() as ours:
             if self.has_listener:
                 handover = _listen(bundle / "listener")

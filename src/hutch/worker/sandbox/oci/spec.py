@@ -1,8 +1,12 @@
 """The OCI configuration of a container."""
 
+import re
+import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hutch.core.text import valid_text
 from hutch.worker.sandbox.runtime import HOSTNAME, Program, rows_and_columns
 
 # Docker's default less AUDIT_WRITE, MKNOD, NET_BIND_SERVICE, NET_RAW, SETFCAP and SETPCAP.
@@ -13,9 +17,43 @@ _CAPABILITIES = [
 _MASKED = ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list"]
 _READ_ONLY = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"]
 _PLAIN = ["nosuid", "nodev"]
+_ESCAPED = re.compile("[\\\\\udc80-\udcff]")
+_PIECE = 16 << 10
+
+
+def needs_decoding(program: Program) -> bool:
+    """Whether it has bytes that are not UTF-8, which the JSON of a spec cannot hold."""
+    return not _is_utf8("".join((*program.argv, program.cwd, *program.variables.values())))
+
+
+def _is_utf8(text: str) -> bool:
+    return valid_text(text) == text
+
+
+def _under_decoder(program: Program) -> Program:
+    """The image's shell rebuilds the bytes from octal escapes, then becomes the program."""
+    variables = {name: value for name, value in program.variables.items() if _is_utf8(value)}
+    commands = [
+        ["export", f"{name}={value}"]
+        for name, value in program.variables.items()
+        if name not in variables
+    ]
+    if not _is_utf8(cwd := program.cwd):
+        commands.append(["cd", "-P", cwd])
+        cwd = "/"
+    script = " && ".join(map(shlex.join, [*commands, ["exec", *program.argv]]))
+    # In pieces, since Linux limits the length of one argument.
+    pieces = [
+        _ESCAPED.sub(lambda found: f"\\0{ord(found[0]) & 0xFF:03o}", script[start : start + _PIECE])
+        for start in range(0, len(script), _PIECE)
+    ]
+    argv = ["/bin/sh", "-c", 'eval "$(printf %b "$@")"', "sh", *pieces]
+    return replace(program, argv=argv, variables=variables, cwd=cwd)
 
 
 def process_spec(program: Program) -> dict[str, Any]:
+    if needs_decoding(program):
+        program = _under_decoder(program)
     held = _CAPABILITIES if program.user.uid == 0 else []
     size = program.terminal and rows_and_columns(program.terminal)
     return {
