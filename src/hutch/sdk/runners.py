@@ -13,7 +13,7 @@ from hutch.client.connection.runner_setup import RunnerSetup
 from hutch.client.connection.workers import Workers
 from hutch.client.runners.catalog import RunnerCatalog, RunnerSettings
 from hutch.client.runners.fixes import adapt_fix
-from hutch.client.runners.names import LOCAL, runner_of
+from hutch.core.runner_names import LOCAL, runner_of
 from hutch.core.streams import Progress
 from hutch.errors import Error, InvalidInput
 from hutch.util.user_dirs import state_folder
@@ -60,7 +60,7 @@ class Runners:
         storage_class: str | None = None,
         force: bool = False,
     ) -> None:
-        """Set a runner up, or change it. RunnerSettings that are left out stay as they were.
+        """Set a runner up, or change it. Settings that are left out stay as they were.
 
         Without `force`, it refuses a change that would end processes or strand environments.
         """
@@ -78,7 +78,7 @@ class Runners:
             self._setup.add(name, changes, force=force)
 
     def remove(self, name: str, *, force: bool = False, keep: bool = False) -> None:
-        """Delete a runner's workers and data. With `keep`, only forget it local."""
+        """Delete a runner's workers and data. With `keep`, only forget it here."""
         name = _check_runner_name(name)
         if name == LOCAL:
             raise InvalidInput("the runner `local` cannot be removed", hint="It costs nothing.")

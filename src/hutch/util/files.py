@@ -52,7 +52,3 @@ def replacing(path: Path, *, parents: bool = False) -> Iterator[Path]:
         with suppress(OSError):
             temporary.unlink()
         raise
-
-
-def save_file(file: Path, contents: bytes) -> None:
-    write_atomically(file, contents, parents=True, keep_mode=True)

@@ -55,6 +55,3 @@ def try_locks(*locks: "threading.RLock", timeout: float = 0) -> Iterator[bool]:
                 return
             held.callback(lock.release)
         yield True
-
-
-run_aside, in_thread, if_free = run_in_pool, start_thread, try_locks

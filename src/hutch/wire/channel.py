@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
+from hutch.core.streams import Stream
 from hutch.errors import Cancelled, Error
 from hutch.wire.encoding import decode, encode
 from hutch.wire.frames import CHUNK, HEADER, LARGEST_FRAME, WINDOW, Kind, ReplyFlag
-from hutch.wire.messages.base import Stream
 
 T = TypeVar("T")
 

@@ -8,8 +8,7 @@ from typing import Any, Generic, Self
 
 import msgspec
 
-from hutch.core.streams import Progress as Progress
-from hutch.core.streams import Stream
+from hutch.core.streams import Progress, Stream
 from hutch.errors import Disconnected, InvalidInput, error_named
 from hutch.util.threads import start_thread
 from hutch.wire.channel import Channel

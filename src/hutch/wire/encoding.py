@@ -85,7 +85,7 @@ def _with_extensions(value: Any, name: str, *, takes_bytes: bool) -> Any:
                     return msgpack.Ext(_OS_STRING_CODE, value.encode(errors="surrogateescape"))
             raise InvalidInput(
                 f"`{name or 'the text'}` is not valid UTF-8: {one_line(value, 100)}",
-                hint="Convert it to UTF-8. Only paths and commands can hold other bytes.",
+                hint="Convert it to UTF-8. Commands, and paths in an environment, take any bytes.",
             )
         case list() | tuple() | set() | frozenset():
             return [_with_extensions(each, name, takes_bytes=takes_bytes) for each in value]

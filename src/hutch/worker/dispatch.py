@@ -7,12 +7,13 @@ from weakref import WeakValueDictionary
 
 from hutch.core.environments import Details
 from hutch.core.records import Step
+from hutch.core.streams import Stream
 from hutch.core.text import one_line
 from hutch.errors import Disconnected, Unavailable
 from hutch.wire.channel import Channel
 from hutch.wire.encoding import decode_request
 from hutch.wire.frames import Envelope, ReplyFlag
-from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest, Stream, reply_type
+from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest, reply_type
 from hutch.wire.messages.commands import Run
 from hutch.wire.messages.environments import Watch
 from hutch.wire.messages.network import ServeSshAgent

@@ -8,7 +8,7 @@ import pytest
 
 from hutch.client.runners.bundle import DESCRIBE
 from hutch.client.runners.catalog import RunnerCatalog, RunnerSettings
-from hutch.client.runners.names import runner_of
+from hutch.core.runner_names import runner_of
 from hutch.errors import InvalidInput
 from hutch.wire.messages.base import PROTOCOL
 from tests.support import eventually

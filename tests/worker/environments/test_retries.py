@@ -3,11 +3,11 @@
 import pytest
 
 from hutch.core.config import Config, Mount
+from hutch.core.streams import Stream
 from hutch.errors import Disconnected
 from hutch.sdk.commands import make_command
 from hutch.sdk.environment import connection_of
 from hutch.sdk.project import context_of
-from hutch.wire.messages.base import Stream
 from hutch.wire.messages.commands import Run, Start
 from hutch.wire.messages.environments import Fork
 from tests.support import eventually

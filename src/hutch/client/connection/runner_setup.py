@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from hutch.client.link.control import Link
 from hutch.client.runners.catalog import RunnerCatalog, RunnerSettings
 from hutch.client.runners.kinds import runner_class
-from hutch.client.runners.names import runner_of
 from hutch.client.runners.remote import RemoteRunner
+from hutch.core.runner_names import runner_of
 from hutch.core.streams import Progress
 from hutch.core.text import counted
 from hutch.errors import Error, InvalidInput, Refused, Unavailable

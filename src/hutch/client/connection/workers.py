@@ -11,10 +11,10 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
-from hutch.client.link.control import Link
+from hutch.client.link.control import Link, no_answer
 from hutch.client.link.requests import ExportSteps, ListTunnels
 from hutch.client.runners.catalog import RunnerCatalog
-from hutch.client.runners.names import LOCAL, default_runner, no_answer, runner_of
+from hutch.core.runner_names import LOCAL, default_runner, runner_of
 from hutch.core.streams import Progress
 from hutch.errors import Disconnected, Error, NotFound, Unavailable
 from hutch.util.threads import start_thread
@@ -30,7 +30,7 @@ _PLACEMENT_SECONDS = 10
 
 
 class Workers:
-    """Safe to share between threads. Without a repository, no branch is connection current."""
+    """Safe to share between threads. Without a repository, no branch is kept current."""
 
     def __init__(
         self, home: Path, repository: "Repository | None" = None, progress: Progress | None = None
@@ -52,12 +52,10 @@ class Workers:
     def names_on(self, runner: str | None) -> list[str]:
         """The workers of one runner. None is the default one."""
         runner = runner or default_runner()
-        name_to_add = runner_of(runner)
-        if chosen := [name for name in self.names() if runner in (name, runner_of(name))]:
+        name = runner_of(runner)
+        if chosen := [each for each in self.names() if runner in (each, runner_of(each))]:
             return chosen
-        raise NotFound(
-            f"there is no runner {runner}", hint=f"`hutch runner add {name_to_add}` adds it."
-        )
+        raise NotFound(f"there is no runner {runner}", hint=f"`hutch runner add {name}` adds it.")
 
     def place(self, runner: str | None) -> str:
         """The worker for a new environment: the emptiest of a runner, which is added if new."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hutch.client.link.requests import Attach, Detach, Leave
 from hutch.client.runners.catalog import short_digest
+from hutch.core.runner_names import runner_of
 from hutch.core.streams import Progress
 from hutch.errors import Damaged, Disconnected, Error, Refused, Unavailable
 from hutch.util.files import replacing
@@ -164,6 +165,13 @@ class Link:
         # Whoever can enter it can use the user's runners.
         for folder in (self.home, self.folder, self.folder / "projects"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def no_answer(worker: str, seconds: float) -> Unavailable:
+    return Unavailable(
+        f"runner {worker}: no answer within {seconds:g} s",
+        hint=f"`hutch runner check {runner_of(worker)}` waits longer, and says why.",
+    )
 
 
 def link_is_busy() -> Refused:

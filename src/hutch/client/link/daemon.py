@@ -12,12 +12,12 @@ from pathlib import Path
 from weakref import WeakSet
 
 from hutch.client.link import telemetry
-from hutch.client.link.control import Link, link_is_busy
+from hutch.client.link.control import Link, link_is_busy, no_answer
 from hutch.client.link.follower import Follower
 from hutch.client.link.multiplexer import Multiplexer
 from hutch.client.link.requests import Attach, Detach, ExportSteps, Leave, ListTunnels
 from hutch.client.runners.catalog import RunnerCatalog, RunnerSettings
-from hutch.client.runners.names import LOCAL, no_answer, runner_of
+from hutch.core.runner_names import LOCAL, runner_of
 from hutch.core.streams import Progress, Stream
 from hutch.errors import Damaged, Disconnected, Error, InvalidInput
 from hutch.util.sockets import Acceptor, listen_at

@@ -19,9 +19,9 @@ from hutch.client.link.control import Link
 from hutch.client.link.status_command import StatusCommand
 from hutch.client.link.telemetry import export_steps
 from hutch.client.link.tunnels import Tunnels
-from hutch.client.runners.names import LOCAL
 from hutch.core.environments import Summary
 from hutch.core.names import check_name
+from hutch.core.runner_names import LOCAL
 from hutch.errors import Disconnected, Error, NotFound
 from hutch.util.threads import start_thread
 from hutch.wire.connection import Connection

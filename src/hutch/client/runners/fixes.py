@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from hutch.client.runners.names import LOCAL
+from hutch.core.runner_names import LOCAL
 from hutch.wire.messages.worker import Finding
 
 _NO_LIMITS = "Leave out `limits.memory` and `limits.cpus`, or"

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Generic, TypeVar, get_args
 from msgspec import Struct
 
 from hutch.core.records import Caller
-from hutch.core.streams import Stream as Stream
 
 PROTOCOL = 2
 """Peers must have the same version and protocol. Raise it when messages change within a version."""

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from hutch.core.output import HeadAndTail
 from hutch.core.records import MOST_LISTED, EndedBy
+from hutch.core.streams import Stream
 from hutch.core.text import one_line
 from hutch.errors import Cancelled, SetupFailed
 from hutch.wire.channel import Channel
-from hutch.wire.messages.base import Stream
 from hutch.wire.messages.commands import Command
 from hutch.worker.environments.journal import Metadata, Recipe
 from hutch.worker.environments.pending_step import PendingStep

@@ -11,12 +11,12 @@ from hutch.core.environments import MOST_PORTS, ProcessInfo
 from hutch.core.exact_command import ATTACHMENT, ExactCommand
 from hutch.core.output import HeadAndTail
 from hutch.core.records import EndedBy, Step, StepKind
+from hutch.core.streams import Stream
 from hutch.core.text import size_text
 from hutch.errors import AlreadyExists, Error, InvalidInput
 from hutch.util.threads import start_thread
 from hutch.wire.channel import Channel
 from hutch.wire.encoding import decode
-from hutch.wire.messages.base import Stream
 from hutch.wire.messages.commands import Command, Run, Start, Stop, WindowSize
 from hutch.worker.environments.background import Process
 from hutch.worker.environments.environment import Environment

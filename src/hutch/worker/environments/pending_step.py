@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from hutch.core.output import HeadAndTail
 from hutch.core.records import Caller, Step, StepDetails, StepKind
+from hutch.core.streams import Stream
 from hutch.core.text import one_line, valid_text
-from hutch.wire.messages.base import StepRequest, Stream
+from hutch.wire.messages.base import StepRequest
 
 MAX_ATTACHMENT = 1 << 20
 _MAX_EXCERPT = 8 << 10

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hutch.core.config import Config
+from hutch.core.streams import Stream
 from hutch.errors import NotFound
 from hutch.util.threads import start_thread, try_locks
-from hutch.wire.messages.base import Stream
 from hutch.wire.messages.commands import Command, WindowSize
 from hutch.worker.environments import programs, quota, scaffold
 from hutch.worker.environments.journal import Metadata, Snapshot

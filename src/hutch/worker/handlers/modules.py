@@ -11,11 +11,11 @@ from resource import RLIMIT_CORE, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_NPROC
 
 from hutch.core.config import Limits
 from hutch.core.records import EndedBy
+from hutch.core.streams import Stream
 from hutch.core.text import size_text
 from hutch.errors import Error
 from hutch.util.threads import start_thread
 from hutch.wire.channel import Channel
-from hutch.wire.messages.base import Stream
 from hutch.wire.messages.runs import RunPython
 from hutch.worker.environments.programs import rlimits_for
 from hutch.worker.environments.scaffold import init_binds
