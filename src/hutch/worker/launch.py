@@ -17,10 +17,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from hutch.errors import Error, Unavailable
+from hutch.wire.local import SOCKET
 from hutch.worker.system import id_maps, linux, mounts
 from hutch.worker.system.parent import ParentProcess, serve_mounts
 
-SOCKET = "worker.sock"
 _READY = b"\0"
 _LOCK_SECONDS = 60
 _MAX_LOG_BYTES = 4 << 20
