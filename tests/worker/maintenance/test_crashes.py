@@ -138,6 +138,7 @@ def test_a_torn_journal_line_is_passed_over(own_home, project, env):
 
 CREEP = """if True:
     import contextlib, os, subprocess, sys, hutch
+    from hutch.sdk.project import context_of
     env, filler = hutch.open(".").get(sys.argv[1]), sys.argv[2]
     fork = lambda: env.fork(name="copy").delete(force=True)
     for work in (lambda: env.start("sleep 600"), fork):

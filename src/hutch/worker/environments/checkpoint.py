@@ -1,4 +1,4 @@
-"""An environment's file system and settings, fit to leave the machine."""
+"""An environment's file system and settings, as an image with no secrets in it."""
 
 import platform
 import posixpath

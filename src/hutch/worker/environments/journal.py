@@ -1,4 +1,7 @@
-"""What is stored about an environment: its metadata, and a journal with a line for each step."""
+"""What is stored about an environment: its metadata, and a journal with a line for each step.
+
+A field with `name=` is stored under that name, which the format of the store fixes.
+"""
 
 import os
 import threading

@@ -197,7 +197,7 @@ class Registry:
         def open_gateway() -> EnvironmentGateway:
             nonlocal access, parent
             gateway = self._gateway.open(
-                folder / "guard",
+                folder / "guard",  # The format of the store fixes this name.
                 config,
                 name=metadata.id,
                 project=metadata.project,
