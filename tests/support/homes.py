@@ -17,6 +17,8 @@ def scratch_home():
         try:
             yield folder / "home"
         finally:
+            # Otherwise the link spends up to 20 s on a last fetch into the tests' repositories.
+            shutil.rmtree(folder / "home/link/projects", ignore_errors=True)
             Workers(folder / "home").stop()
 
 
