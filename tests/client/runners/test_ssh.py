@@ -50,8 +50,6 @@ def run_and_interrupt(env, interrupt):
 
 
 class TestSsh(Conformance):
-    optional_needs = frozenset({"cgroups"})
-
     def test_the_worker_is_the_remote_users_own(self, place, env):
         files = place.server.home / ".local/share/hutch/runner"
 
