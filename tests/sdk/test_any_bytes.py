@@ -70,6 +70,7 @@ def test_the_command_line(repo, cli, tmp_path):
 
     assert (tmp_path / f"out-{NAME}").read_text() == "mine"
     assert f"out-{SHOWN} was made in the environment" in cli("why", env, f"out-{NAME}").stdout
+    assert cli("why", env, f"out-{SHOWN}", "--json").json()["exists"]
     assert cli("why", env, f"old-{NAME}", "--json").json()["source"] == "commit"
     assert f"$ cp in-{SHOWN} out-{SHOWN}" in cli("log", env, "--path", f"out-{NAME}").stdout
 

@@ -7,6 +7,7 @@ import re
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SURROGATES = re.compile("[\ud800-\udfff]")
 _SEQUENCES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\))")
+_SHOWN_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
 _UNITS = ("B", "KB", "MB", "GB", "TB")
 
 
@@ -42,6 +43,11 @@ def one_line(text: str, width: int = 0) -> str:
 def path_text(path: str | bytes) -> str:
     """A file name as valid Unicode, whatever bytes it has."""
     return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def path_from_text(text: str) -> str:
+    """The file name that `path_text` shows as `text`."""
+    return _SHOWN_BYTE.sub(lambda shown: os.fsdecode(bytes.fromhex(shown[1])), text)
 
 
 def size_text(size: float) -> str:

@@ -14,7 +14,7 @@ from hutch.client.connection.environment import EnvironmentConnection
 from hutch.core import summaries
 from hutch.core.environments import Details
 from hutch.core.records import Actor, Step
-from hutch.core.text import valid_text
+from hutch.core.text import path_from_text, valid_text
 from hutch.errors import NotFound
 from hutch.records.effects import (
     changed_files,
@@ -64,7 +64,11 @@ def trace(env: EnvironmentConnection, path: str, last: int | None) -> Origin:
     details = env.inspect()
     workdir = details.config.workdir
     absolute = posixpath.normpath(posixpath.join(workdir, path))
-    (location,) = env.call(env.request(Locate, paths=[absolute], step=last))
+    # A name that is not UTF-8 may be given as the log shows it.
+    as_given, as_shown = env.call(
+        env.request(Locate, paths=[absolute, path_from_text(absolute)], step=last)
+    )
+    location = as_given if as_given.exists else as_shown
     creation, *later = steps_in_effect(env.steps(last=last))
     steps = [creation, *(with_all_files(step, env) for step in later)]
     paths = {absolute, location.path}

@@ -42,7 +42,9 @@ _NUMBER = click.IntRange(min=0)
 @click.option("--failed", is_flag=True, help="Show only steps that failed.")
 @click.option("--refused", is_flag=True, help="Show only steps with a refused host or statement.")
 @click.option(
-    "--path", metavar="PATH", help="Show only steps that changed this file, folder or glob."
+    "--path",
+    metavar="PATH",
+    help="Show only steps that changed this file, folder or glob. It starts at the workspace.",
 )
 @click.option("--host", metavar="HOST", help="Show only steps that contacted this host or glob.")
 @click.option(

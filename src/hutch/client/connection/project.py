@@ -124,6 +124,7 @@ class _SingleWorker(Workers):
 
 def _needs_users_machine() -> Unavailable:
     return Unavailable(
-        "this needs the checkout on the user's machine, which a detached run cannot reach",
-        hint="Do it with a command in the environment instead; git works there.",
+        "this needs the user's checkout, and the project was opened without one",
+        hint="Use `hutch.open(path)` on the user's machine. In a detached run, use git in the "
+        "environment.",
     )
