@@ -17,10 +17,10 @@ from hutch.wire.channel import Channel
 from hutch.wire.messages.commands import Command
 from hutch.worker.environments.journal import Metadata, Recipe
 from hutch.worker.environments.pending_step import PendingStep
-from hutch.worker.environments.programs import find_user
 from hutch.worker.environments.read_only import protected_paths
 from hutch.worker.environments.resources import Resources
 from hutch.worker.environments.scaffold import scaffolded
+from hutch.worker.environments.users import find_user
 from hutch.worker.git.history import History
 from hutch.worker.layers.archives import extract_into
 from hutch.worker.layers.copier import merge

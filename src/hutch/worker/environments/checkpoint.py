@@ -8,11 +8,12 @@ from hutch.core.patterns import Patterns
 from hutch.errors import Refused
 from hutch.wire.messages.images import ExportedImage, ImageSettings
 from hutch.worker.environments.environment import Environment
-from hutch.worker.environments.programs import find_user, variables_for
+from hutch.worker.environments.programs import variables_for
 from hutch.worker.environments.transaction import (
     between_steps,
     flush,
 )
+from hutch.worker.environments.users import find_user
 from hutch.worker.images.export import export
 
 _FROM_THE_RUNTIME = ("etc/hostname", "etc/hosts", "etc/resolv.conf")

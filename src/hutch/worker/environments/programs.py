@@ -6,12 +6,10 @@ import resource
 from collections.abc import Mapping
 
 from hutch.core.config import Limits
-from hutch.errors import ConfigError, InvalidInput
+from hutch.errors import InvalidInput
 from hutch.wire.messages.commands import Command
 from hutch.worker.images.store import SYSTEM_PATH, Image
-from hutch.worker.layers.view import View
 from hutch.worker.sandbox.runtime import User
-from hutch.worker.system.id_maps import container_id_count
 
 MAX_PROCESSES = 8192
 """For a container with no `limits.processes`, so that a fork bomb leaves the machine some."""
@@ -75,36 +73,3 @@ def rlimits_for(limits: Limits) -> dict[int, int]:
     processes = limits.processes + 2 if limits.processes else MAX_PROCESSES
     rlimits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_NPROC: processes}
     return rlimits | {resource.RLIMIT_FSIZE: limits.disk + (1 << 20)} if limits.disk else rlimits
-
-
-def find_user(name: str, view: View) -> User:
-    """Look `USER[:GROUP]` up in an image's own files."""
-    wanted, _, group = (name or "0").partition(":")
-    accounts, groups = _table(view, "etc/passwd", 7), _table(view, "etc/group", 4)
-    account = next((row for row in accounts if wanted in (row[0], row[2])), None)
-    if account is None:
-        if not (wanted.isdecimal() or wanted == "root"):
-            raise ConfigError(
-                f"the image has no user {wanted!r}", hint="Add it in `setup`, or change `user`."
-            )
-        is_root = wanted in ("0", "root")
-        account = (
-            ["root", "", "0", "0", "", "/root"] if is_root else [wanted, "", wanted, "0", "", "/"]
-        )
-    gid = next((row[2] for row in groups if row[0] == group), group or account[3])
-    if not gid.isdecimal():
-        raise ConfigError(f"the image has no group {group!r}", hint="Change `user`.")
-    others = [int(row[2]) for row in groups if account[0] in row[3].split(",")]
-    if (count := container_id_count()) == 1:
-        return User(name=account[0], home=account[5] or "/")
-    if max(int(account[2]), int(gid)) >= count:
-        raise ConfigError(f"the id of user {name!r} is not below {count}", hint="Change `user`.")
-    others = [each for each in others if each < count]
-    return User(int(account[2]), int(gid), tuple(others), account[0], account[5] or "/")
-
-
-def _table(view: View, path: str, columns: int) -> list[list[str]]:
-    found = view.find(path)
-    text = view.read(path) if found and found.status.st_size < 1 << 22 else None
-    rows = (line.split(":") for line in (text or b"").decode(errors="replace").splitlines())
-    return [row for row in rows if len(row) == columns and row[2].isdecimal()]

@@ -11,7 +11,7 @@ from hutch.core.streams import Stream
 from hutch.errors import NotFound
 from hutch.util.threads import start_thread, try_locks
 from hutch.wire.messages.commands import Command, WindowSize
-from hutch.worker.environments import programs, quota, scaffold
+from hutch.worker.environments import programs, quota, scaffold, users
 from hutch.worker.environments.journal import Metadata, Snapshot
 from hutch.worker.environments.read_only import protecting_binds
 from hutch.worker.gateway.environment_gateway import EnvironmentGateway
@@ -102,7 +102,7 @@ class Resources:
             recipe = metadata.recipes[snapshot.recipe]
             name = self._config.user or self.host.images.get(recipe.image).user
             view = self.host.layers.view(snapshot.layers[: recipe.base_depth])
-            known = self._user = snapshot.recipe, programs.find_user(name, view)
+            known = self._user = snapshot.recipe, users.find_user(name, view)
         return known[1]
 
     # The mount that steps use

@@ -16,8 +16,8 @@ from hutch.util.threads import start_thread
 from hutch.wire.messages.commands import Command
 from hutch.worker.environments import scaffold
 from hutch.worker.environments.background import Process, ProcessTable
-from hutch.worker.environments.programs import find_user
 from hutch.worker.environments.resources import Resources
+from hutch.worker.environments.users import find_user
 from hutch.worker.gateway.network import Network
 from hutch.worker.layers.compaction import Compactor
 from hutch.worker.layers.overlay import Bind

@@ -80,6 +80,17 @@ def provide_host_image(store: ImageStore, request: ProvideHostImage) -> Image:
         return image
 
 
+def at_home(variables: dict[str, str], home: str) -> dict[str, str]:
+    """The image's variables for another user, who keeps what `setup` installed for root."""
+    search_path = []
+    for folder in variables["PATH"].split(":"):
+        if (part := folder.removeprefix(f"{HOME}/")) in (".local/bin", ".cargo/bin", "go/bin"):
+            search_path.append(os.path.join(home, part))
+        search_path.append(folder)
+    path = ":".join(dict.fromkeys(search_path))
+    return variables | {"PATH": path, "NPM_CONFIG_PREFIX": os.path.join(home, ".local")}
+
+
 def _layer(layers: LayerStore, digest: str, fill: Callable[[Path], None]) -> Stack:
     with layers.building(key := f"host {digest}"):
         if (stack := layers.recall(key)) is None:
