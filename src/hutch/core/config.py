@@ -170,6 +170,8 @@ class Config(Section, frozen=True, kw_only=True):
     """Where the source goes inside the environment."""
     user: Annotated[str, Format.USER] | None = None
     """Who runs commands: `NAME`, `UID` or `UID:GID`. The default is the image's user."""
+    shell: str | None = None
+    """The shell that runs scripts. The default is bash where the image has it, else sh."""
     setup: tuple[str, ...] = ()
     """Commands that run as root before the source arrives. Their result is cached."""
     install: tuple[str, ...] = ()

@@ -63,7 +63,7 @@ class Details(Summary, frozen=True, kw_only=True):
 
 
 class ProcessInfo(Struct, frozen=True, kw_only=True):
-    """A background command or a service."""
+    """A background command, a process that a command left behind, or a service."""
 
     name: str
     kind: Literal["command", "service"]
@@ -72,3 +72,7 @@ class ProcessInfo(Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     started: datetime
     ports: tuple[int, ...] = ()
+    pid: int | None = None
+    """For a process that a command left behind: its id inside the environment."""
+    terminal: tuple[int, int] | None = None
+    """The rows and columns of its terminal, if it has one."""

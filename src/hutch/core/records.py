@@ -122,7 +122,17 @@ class StepDetails(TypedDict, total=False):
     bounds: dict[str, Any]
     """config: the changed section, `network` or `budget`, under its name."""
     cwd: str
-    """command, background, terminal: the working directory, if one was given."""
+    """command, background, terminal: the working directory, if one was given or kept."""
+    user: str
+    """command, background, terminal: the user, if one was given."""
+    persistent: bool
+    """command, background, terminal: whether it started from the kept folder and variables."""
+    folder: str
+    """command: where the next persistent command starts, unless that is the working folder."""
+    left_running: Sequence[str]
+    """command, background, terminal: the names of the processes that it left behind."""
+    terminal: Sequence[int]
+    """background: the rows and columns of the command's terminal."""
     timeout: float | None
     """command, background, terminal: in seconds. JSON stores an infinite one as null."""
     use_entrypoint: bool

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from hutch.core.config import Service
 from hutch.core.environments import ProcessInfo
-from hutch.core.records import ModelTurn, Step
+from hutch.core.records import Caller, ModelTurn, Step
 from hutch.wire.messages.base import EnvironmentRequest, OsString, StepRequest
 
 
@@ -15,12 +15,18 @@ class WindowSize(Struct, frozen=True):
 
 class Command(Struct, frozen=True, kw_only=True):
     argv: list[OsString]
-    """Empty is the image's default command; on a terminal, the best shell."""
+    """Empty is `script`, or else the image's default command; on a terminal, the best shell."""
+    script: OsString | None = None
+    """Runs in the config's `shell`, else in bash, else in sh. The record's `argv` says which."""
     text: OsString
     """As shown in the log."""
     use_entrypoint: bool = False
     variables: dict[str, OsString] = {}
     cwd: OsString | None = None
+    """Relative to the folder that the command would otherwise start in."""
+    user: str | None = None
+    persistent: bool = False
+    """Start from the kept folder and variables. A script in the foreground also changes them."""
     timeout: float | None = None
 
 
@@ -49,6 +55,20 @@ class Start(StepRequest[Step], frozen=True, kw_only=True):
     command: Command
     name: str | None = None
     ports: tuple[int, ...] = ()
+    terminal: WindowSize | None = None
+    """Run on a PTY, which `SendInput` writes to. The log holds the terminal's raw output."""
+
+
+class SendInput(EnvironmentRequest[ProcessInfo], frozen=True, kw_only=True):
+    """Type at a background command's terminal. It makes no step, and must not be retried."""
+
+    name: str
+    caller: Caller
+    data: bytes = b""
+    size: WindowSize | None = None
+    """Resize the terminal first."""
+    wait: float = 0.0
+    """Reply once the program has answered and gone quiet, or ended, or after this many seconds."""
 
 
 class AddService(StepRequest[Step], frozen=True, kw_only=True):
