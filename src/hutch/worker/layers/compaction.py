@@ -8,6 +8,8 @@ from hutch.worker.layers.store import LayerStore, Stack
 
 _MERGE_DEPTH = 12
 """With this many layers above the base layers, merging begins."""
+_OVERDUE_DEPTH = 24
+"""A stack that is this deep when it is first seen is merged at once."""
 _MERGE_LARGE_DEPTH = 64
 """From here on, large layers are merged too."""
 _MAX_DEPTH = 200
@@ -36,17 +38,19 @@ class Compactor:
     def __init__(self, store: LayerStore) -> None:
         self._store = store
         self._pending: Future[tuple[Stack, int, Path] | None] | None = None
+        self._is_new = True
 
     def shortened(self, stack: Stack, base_depth: int) -> Stack:
         """A stack with the same contents, shorter if a merge has finished."""
         depth = len(stack) - base_depth
+        is_new, self._is_new = self._is_new, False
         if self._pending and (self._pending.done() or depth >= _MAX_DEPTH):
             pending, self._pending = self._pending, None
-            if merged := pending.result():
-                old, start, draft = merged
-                if stack[: len(old)] == old:
-                    return (*stack[:start], self._store.seal(draft), *stack[len(old) :])
-                self._store.discard(draft)
+            if shorter := self._adopt(stack, pending.result()):
+                return shorter
+        # A fork, a restart or a rewind after every step leaves no background merge to adopt.
+        if depth >= (_OVERDUE_DEPTH if is_new else _MAX_DEPTH):
+            return self._adopt(stack, self._merge(stack, base_depth)) or stack
         if not self._pending and depth >= _MERGE_DEPTH:
             self._pending = _merging.submit(self._merge, stack, base_depth)
         return stack
@@ -56,6 +60,14 @@ class Compactor:
             self._store.discard(merged[2])
         self._pending = None
 
+    def _adopt(self, stack: Stack, merged: tuple[Stack, int, Path] | None) -> Stack | None:
+        if merged:
+            old, start, draft = merged
+            if stack[: len(old)] == old:
+                return (*stack[:start], self._store.seal(draft), *stack[len(old) :])
+            self._store.discard(draft)
+        return None
+
     def _merge(self, stack: Stack, base_depth: int) -> tuple[Stack, int, Path] | None:
         sizes = map(self._store.size, stack[base_depth:])
         start = base_depth + first_to_merge([n + used // _BYTES_PER_ENTRY for n, used in sizes])
@@ -63,7 +75,8 @@ class Compactor:
             return None
         draft = self._store.make_draft()
         try:
-            merge([self._store.path(layer) for layer in stack[start:]], draft)
+            layers = [self._store.path(layer) for layer in stack[start:]]
+            merge(layers, draft, below=self._store.view(stack[:start]))
         except OSError:
             self._store.discard(draft)
             return None

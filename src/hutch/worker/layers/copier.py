@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from hutch.worker.layers.view import is_opaque, make_opaque
+from hutch.worker.layers.view import View, is_opaque, is_whiteout, make_opaque, make_whiteout
 from hutch.worker.system.linux import descriptor
 
 _FICLONE = 0x40049409
+_PRIVATE, _ESCAPED = "user.overlay.", "user.overlay.overlay."
+"""The prefixes of overlayfs's own attributes, and of those that a program set under that name."""
 
 
 class Copier:
@@ -22,13 +24,16 @@ class Copier:
 
     def copy(self, source: str, target: str, status: os.stat_result) -> None:
         """Copy anything but a folder."""
+        if is_whiteout(status):
+            make_whiteout(target)
+            return
+        if status.st_nlink > 1 and self._copies.setdefault(status.st_ino, target) != target:
+            os.link(self._copies[status.st_ino], target, follow_symlinks=False)
+            return
         if stat.S_ISLNK(status.st_mode):
             os.symlink(os.readlink(source), target)
         elif not stat.S_ISREG(status.st_mode):
             os.mknod(target, status.st_mode, status.st_rdev)
-        elif status.st_nlink > 1 and self._copies.setdefault(status.st_ino, target) != target:
-            os.link(self._copies[status.st_ino], target, follow_symlinks=False)
-            return
         else:
             _copy_contents(source, target, status.st_size)
         copy_attributes(source, target, status)
@@ -41,14 +46,27 @@ def copy_attributes(source: str, target: str, status: os.stat_result) -> None:
 
 def copy_permissions(source: str, target: str, status: os.stat_result) -> None:
     """The owner, the mode and the extended attributes."""
-    if status.st_uid or status.st_gid:
-        os.lchown(target, status.st_uid, status.st_gid)
+    os.lchown(target, status.st_uid, status.st_gid)  # First, since it clears capabilities.
     if not stat.S_ISLNK(status.st_mode):
         os.chmod(target, stat.S_IMODE(status.st_mode))
-        with suppress(OSError):
-            for name in os.listxattr(source, follow_symlinks=False):
-                if not name.startswith("user.overlay."):
-                    os.setxattr(target, name, os.getxattr(source, name, follow_symlinks=False))
+        for name, value in extended_attributes(source).items():
+            try:
+                os.setxattr(target, name, value, follow_symlinks=False)
+            except OSError as error:
+                # Such as a label of the machine's security module, which the copy has already.
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+
+
+def extended_attributes(path: str) -> dict[str, bytes]:
+    """Those that a program inside can see."""
+    found = {}
+    with suppress(OSError):
+        for name in os.listxattr(path, follow_symlinks=False):
+            if name.startswith(_ESCAPED) or not name.startswith(_PRIVATE):
+                with suppress(OSError):
+                    found[name] = os.getxattr(path, name, follow_symlinks=False)
+    return found
 
 
 def _copy_contents(source: str, target: str, size: int) -> None:
@@ -76,10 +94,17 @@ def _copy_contents(source: str, target: str, size: int) -> None:
             os.ftruncate(writing, size)
 
 
-def merge(layers: Sequence[Path], target: Path, only: Sequence[str] | None = None) -> None:
+def merge(
+    layers: Sequence[Path],
+    target: Path,
+    only: Sequence[str] | None = None,
+    *,
+    below: View | None = None,
+) -> None:
     """Fill `target` with one layer that has the effect of several, given from the bottom up.
 
-    With `only`, just those paths and what is below them are taken.
+    With `only`, just those paths and what is below them are taken. Given what lies `below`
+    the layers, whiteouts that hide nothing are left out.
     """
     copier = Copier()
     pending = [("", [str(layer) for layer in reversed(layers)], only is None)]
@@ -96,8 +121,9 @@ def merge(layers: Sequence[Path], target: Path, only: Sequence[str] | None = Non
             whole = wanted or path in (only or ())
             destination = f"{target}/{path}"
             if not top.is_dir(follow_symlinks=False):
-                if whole:
-                    copier.copy(top.path, destination, top.stat(follow_symlinks=False))
+                status = top.stat(follow_symlinks=False)
+                if whole and not (below and is_whiteout(status) and not below.find(path)):
+                    copier.copy(top.path, destination, status)
             elif whole or any(each.startswith(f"{path}/") for each in only or ()):
                 parts, hides_lower = _folder_parts(entries)
                 os.mkdir(destination)

@@ -6,6 +6,7 @@ Paths here are relative to the root, with no leading slash. Links are never foll
 import os
 import stat
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from hutch.core.records import ChangeKind
 
 OPAQUE = "user.overlay.opaque"
+_ORIGIN = "user.overlay.origin"
 
 
 class Found(NamedTuple):
@@ -34,6 +36,16 @@ def is_whiteout(status: os.stat_result) -> bool:
 
 def make_whiteout(path: str | Path) -> None:
     os.mknod(path, stat.S_IFCHR, 0)
+    hide_whiteouts(os.path.dirname(path))
+
+
+def hide_whiteouts(folder: str | Path) -> None:
+    """A folder that only one layer has is listed as it is on disk, whiteouts included.
+
+    overlayfs filters the listing only if the folder has an origin, which may be empty.
+    """
+    with suppress(FileExistsError):
+        os.setxattr(folder, _ORIGIN, b"", os.XATTR_CREATE, follow_symlinks=False)
 
 
 def is_opaque(folder: str | Path) -> bool:

@@ -24,6 +24,7 @@ from hutch.worker.layers.store import Stack, serial_of
 from hutch.worker.maintenance.journals import repair_journals
 from hutch.worker.maintenance.objects import remove_damaged
 from hutch.worker.maintenance.stamp import last_synced
+from hutch.worker.maintenance.whiteouts import hide_stored_whiteouts
 from hutch.worker.worker import Worker
 
 UNTRACKED = "ignored files, files outside the workspace and the data of services"
@@ -42,6 +43,7 @@ def open_store(worker: Worker, *, has_rebooted: bool) -> None:
     """Load the environments, and bring back what a crash took."""
     _remove_temporary_files(worker)
     synced = _drop_unsynced(worker) if has_rebooted else None
+    hide_stored_whiteouts(worker.state, worker.layers)
     repair_journals(worker)
     worker.environments.load()
     for env in worker.environments.all():
