@@ -1,13 +1,15 @@
 """Fetching an environment's branch into the user's repository, to compare or merge it there."""
 
+from msgspec.structs import replace
+
 from hutch.client.connection.environment import EnvironmentConnection
-from hutch.client.git import transfer
+from hutch.client.git import conflict_markers, transfer
 from hutch.client.git.fetched_branch import FetchedBranch
 from hutch.client.git.trees import tree_of, without_changes_to
 from hutch.core.patterns import Patterns
 from hutch.errors import NotFound
 from hutch.sdk.arguments import check_type
-from hutch.wire.messages.git import Tips
+from hutch.wire.messages.git import FetchOwnCommits, ListConflicts, Tips
 
 
 def fetch_tips(env: EnvironmentConnection) -> Tips:
@@ -22,6 +24,31 @@ def fetch_branch(
     repository, tips = env.project.repository, fetch_tips(env)
     tip = tips.commit if step is None else _commit_after(env, step) or tips.base.start
     return FetchedBranch(repository, env.id, tips.base, tip, repository.resolve(against))
+
+
+def own_commits(env: EnvironmentConnection, branch: FetchedBranch) -> list[str]:
+    """The commits that were made inside, oldest first and without merges, checked and fetched.
+
+    Each stands for a change to its parent: its tree lacks the hidden files.
+    """
+    return env.exchange(
+        env.request(FetchOwnCommits, commit=branch.tip),
+        lambda call: transfer.receive_own_commits(env.project.repository, env.worker, call),
+    )
+
+
+def require_resolved(
+    env: EnvironmentConnection,
+    branch: FetchedBranch,
+    *,
+    allow_markers: bool,
+    applying: bool = False,
+) -> None:
+    """Raise `Conflict` if a conflict is open inside. Markers can be applied, and resolved here."""
+    conflicts = env.call(env.request(ListConflicts, commit=branch.tip))
+    if allow_markers or applying:
+        conflicts = replace(conflicts, marked=[])
+    conflict_markers.require_none_open(env.id, conflicts)
 
 
 def without_hidden_changes(env: EnvironmentConnection, commit: str) -> str:

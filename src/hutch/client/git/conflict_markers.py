@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable
 
 from hutch.client.git.repository import Repository
-from hutch.client.git.trees import differences, path_list
+from hutch.client.git.trees import differences
+from hutch.core.conflicts import conflict_list
 from hutch.core.records import Step, StepKind
 from hutch.core.text import path_text
 from hutch.errors import Conflict
+from hutch.wire.messages.git import OpenConflicts
 
 # Valid for Python and for git. The attribute `conflict-marker-size` makes them longer.
 _MARKER = "^(<{7,}|>{7,}) "
@@ -41,9 +43,26 @@ def require_resolved(env: str, marked: list[str], steps: Iterable[Step]) -> None
         for path in step.details.get("conflicts", ())
     }
     if unresolved := [path for path in marked if path_text(path) in conflicts]:
+        require_none_open(env, OpenConflicts(marked=[*map(path_text, unresolved)]))
+
+
+def require_none_open(env: str, conflicts: OpenConflicts) -> None:
+    where = f"in `hutch terminal {env}`, or have the agent do it"
+    if conflicts.unmarked:
         raise Conflict(
-            f"{env} still has the conflict markers of a sync in {path_list(unresolved)}",
-            hint=f"Nothing was changed. Resolve them in `hutch terminal {env}`, or have the agent"
-            f" do it, and try again; or run `hutch apply {env}` and resolve them in your checkout."
+            f"{env} has open conflicts in {conflict_list(conflicts.unmarked, conflicts.marked)}",
+            hint=f"Nothing was changed. Resolve them {where}. For a file without markers, choose a"
+            " side with `git checkout --ours` or `--theirs` and `git add` it, or `git rm` it.",
+        )
+    if conflicts.is_rebasing:
+        raise Conflict(
+            f"{env} is in the middle of a rebase, so its files lack some of its commits",
+            hint=f"Nothing was changed. Run `git rebase --continue` or `--abort` {where}.",
+        )
+    if conflicts.marked:
+        raise Conflict(
+            f"{env} still has conflict markers in {conflict_list([], conflicts.marked)}",
+            hint=f"Nothing was changed. Resolve them {where}, and try again; or run"
+            f" `hutch apply {env}` and resolve them in your checkout."
             " --allow-markers commits them as they are.",
         )

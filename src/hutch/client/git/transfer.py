@@ -24,8 +24,8 @@ from hutch.client.git.submodules import send_submodules
 from hutch.core.environments import Base
 from hutch.core.streams import Progress
 from hutch.errors import Damaged, Error
-from hutch.wire.connection import Connection
-from hutch.wire.messages.git import FetchPack, NegotiateUpload, SendPack, Tips
+from hutch.wire.connection import Call, Connection
+from hutch.wire.messages.git import FetchPack, NegotiateUpload, OwnCommitIds, SendPack, Tips
 
 _UNPACK_LIMIT = 100
 """As with git's `transfer.unpackLimit`, a pack of up to so many objects is stored loose."""
@@ -123,6 +123,21 @@ def fetch(
         lfs.fetch_objects(repository, connection, tips.large_files)
         update_refs(repository, wanted)
     return tips
+
+
+def receive_own_commits(
+    repository: Repository, connection: Connection, call: Call[OwnCommitIds]
+) -> list[str]:
+    """The commits that were made inside, oldest first. No ref points to them."""
+    _receive_pack(repository, call.chunks())
+    own = call.result()
+    if not _is_connected(repository, own.commits):
+        raise Damaged(
+            "the worker sent incomplete commits",
+            hint="`hutch fsck` checks the worker's data.",
+        )
+    lfs.fetch_objects(repository, connection, own.large_files)
+    return own.commits
 
 
 def delete_refs(repository: Repository, env_id: str) -> None:

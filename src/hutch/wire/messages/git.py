@@ -107,6 +107,47 @@ class ListLeftOut(EnvironmentRequest[dict[int, list[LeftOut]]], frozen=True):
     """The changes in the workspace that the branch does not hold, by the number of their step."""
 
 
+class PrivateWork(Struct, frozen=True):
+    kind: str
+    """`stash`, `branch`, or `submodule` for one with commits or a stash."""
+    name: str
+
+    @property
+    def text(self) -> str:
+        return f"{'commits in ' * (self.kind == 'submodule')}the {self.kind} {self.name}"
+
+
+class ListPrivateWork(EnvironmentRequest[list[PrivateWork]], frozen=True):
+    """What only the .git inside holds, as of the last step. Never waits, and records nothing."""
+
+
+class OpenConflicts(Struct, frozen=True, kw_only=True):
+    marked: list[str] = []
+    """Files that still have conflict markers."""
+    unmarked: list[str] = []
+    """Conflicts that leave no markers, as in a binary file or one that a side deleted."""
+    is_rebasing: bool = False
+    """A rebase has commits left to apply, so the files lack their changes."""
+
+
+class ListConflicts(EnvironmentRequest[OpenConflicts], frozen=True, kw_only=True):
+    commit: ObjectId
+    """The branch's commit that is asked about."""
+
+
+class OwnCommitIds(Struct, frozen=True):
+    commits: list[ObjectId]
+    """Oldest first, without merges."""
+    large_files: list[ObjectId]
+
+
+class FetchOwnCommits(EnvironmentRequest[OwnCommitIds], frozen=True, kw_only=True):
+    """Sends a pack of the commits that were made inside. Refused if one of them breaks a bound."""
+
+    commit: ObjectId
+    """The branch's commit that they belong to."""
+
+
 class Sync(StepRequest[Step | None], frozen=True, kw_only=True):
     """Take a merge that the client has made. The answer is None if the branch has moved since."""
 

@@ -1,6 +1,7 @@
 """The last part of a transaction: a finished step becomes a layer, a commit and a record."""
 
 import errno
+import os
 import shutil
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,8 +17,10 @@ from hutch.worker.environments.pending_step import PendingStep
 from hutch.worker.environments.read_only import undo_violations
 from hutch.worker.environments.resources import Resources
 from hutch.worker.environments.services import Services
+from hutch.worker.git.clone import Clone
 from hutch.worker.git.history import History
 from hutch.worker.git.staging import Committed
+from hutch.worker.git.upstream import follow_head
 from hutch.worker.layers.compaction import Compactor
 from hutch.worker.layers.view import changes_in
 from hutch.worker.system.disk import remove_tree, tree_size
@@ -111,10 +114,15 @@ class StepWriter:
             layer = store.seal(changes)
             changes = store.path(layer)
             stack = (*self.compactor.shortened(onto.layers, recipe.base_depth), layer)
+            old, new = (
+                Clone(self._history.store, store, each, recipe.base_depth, metadata.base, config)
+                for each in (onto.layers, stack)
+            )
+            may_move_head = not is_sync and os.path.lexists(changes / new.git.folder)
             committed = self._history.commit(
                 onto.commit,
                 before,
-                store.view(stack, cached=True),
+                new.git.view,
                 changes_in(changes, before),
                 config=config,
                 author=metadata.author,
@@ -122,6 +130,7 @@ class StepWriter:
                 secrets=scrubber.secrets(),
                 extra_parents=pending.extra_parents,
                 tree_from=pending.tree_from,
+                ancestry=follow_head(onto.commit, old, new) if may_move_head else None,
             )
         except BaseException as error:
             store.discard(changes)

@@ -17,6 +17,7 @@ from hutch.worker.git.checkouts import Checkout, Checkouts
 from hutch.worker.git.staging import Committed, Staging, without_filled_folders
 from hutch.worker.git.store import Store
 from hutch.worker.git.trees import FILE, FOLDER, SUBMODULE, Entry, TreeEditor
+from hutch.worker.git.upstream import Ancestry
 from hutch.worker.layers.store import LayerStore
 from hutch.worker.layers.view import Change, View
 
@@ -58,13 +59,17 @@ class History:
         secrets: Sequence[bytes] = (),
         extra_parents: Sequence[str] = (),
         tree_from: str | None = None,
+        ancestry: Ancestry | None = None,
     ) -> Committed:
         """Commit what git would track of a step's changes. No ref moves.
 
         With `tree_from`, the changes go on top of that commit's tree instead of the parent's.
+        An `ancestry` replaces the parents and that tree.
         """
         old = self._objects.tree_of(parent)
         start = self._objects.tree_of(tree_from) if tree_from else old
+        if ancestry:
+            parent, extra_parents, start = ancestry
         with self._objects.blob_writer() as write_blob:
             staging = Staging(
                 self._trees,
@@ -81,14 +86,16 @@ class History:
         if tree_from:
             # What a merge writes is in its tree, whatever rules it breaks.
             result.left_out.clear()
-        if new != old or extra_parents:
+        if new != old or extra_parents or ancestry:
             changed = self._trees.changed_files(old, new)
             if tree_from:
                 hidden = Patterns(config.files.hidden)
                 changed = (each for each in changed if not hidden.matches(each.path))
             result.list_tracked(changed)
-            parents = [parent, *extra_parents]
-            result.commit = self._objects.write_commit(new, parents, author, message)
+            # One merge for each, so that the user's commits are always second parents.
+            for parents in [[each] for each in extra_parents] or [[]]:
+                parent = self._objects.write_commit(new, [parent, *parents], author, message)
+            result.commit = parent
         return result
 
     def commit_rewind(

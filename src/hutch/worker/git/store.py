@@ -92,6 +92,17 @@ class Store:
         newest = (ref.name for ref in self.base.refs("refs/base")[:_MOST_ADVERTISED])
         return [commit for commit in newest if self._has_ref(self.base, f"refs/base/{commit}")]
 
+    def all_bases(self) -> list[str]:
+        return _names(self.base.folder / "refs/base")
+
+    def filtered_commits(self) -> dict[str, str]:
+        """The commits that stand for the user's where files are hidden, each with the real one."""
+        folder = self.folder / "filtered"
+        return {commit: (folder / commit).read_text() for commit in _names(folder)}
+
+    def add_filtered_commit(self, commit: str, real: str) -> None:
+        write_atomically(self.folder / "filtered" / commit, real.encode(), parents=True)
+
     def receive(
         self,
         namespace: RefNamespace,
@@ -189,6 +200,11 @@ class Store:
 
 def _lease_has_expired(path: Path) -> bool:
     return path.stat().st_mtime < time.time() - _UPLOAD_LEASE_SECONDS
+
+
+def _names(folder: Path) -> list[str]:
+    """Without those of temporary files."""
+    return [name for name in os.listdir(folder) if name.isalnum()] if folder.exists() else []
 
 
 def _contents(path: Path) -> bytes:

@@ -1,23 +1,36 @@
 """Moving git objects, and reading records."""
 
+from msgspec.structs import replace
+
 from hutch.core.records import LeftOut
 from hutch.errors import NotFound
 from hutch.wire.channel import Channel
 from hutch.wire.messages.git import (
     FetchLargeFile,
+    FetchOwnCommits,
     FetchPack,
     KnownCommits,
+    ListConflicts,
     ListLeftOut,
     ListMissingContent,
+    ListPrivateWork,
     MissingContent,
     NegotiateUpload,
+    OpenConflicts,
+    OwnCommitIds,
+    PrivateWork,
     ReadAttachment,
     ReadSteps,
     SendLargeFile,
     SendPack,
     Tips,
 )
+from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.journal import State
 from hutch.worker.environments.transaction import flush
+from hutch.worker.git.clone import Clone
+from hutch.worker.git.conflicts import open_conflicts
+from hutch.worker.git.own_commits import OwnCommits
 from hutch.worker.handlers import handles
 from hutch.worker.worker import Worker
 
@@ -72,6 +85,51 @@ def fetch_pack(worker: Worker, request: FetchPack, channel: Channel) -> Tips:
     return Tips(
         commit=state.commit, record=state.record, base=env.metadata.base, large_files=large_files
     )
+
+
+@handles(FetchOwnCommits)
+def fetch_own_commits(worker: Worker, request: FetchOwnCommits, channel: Channel) -> OwnCommitIds:
+    env = worker.environment(request)
+    env.gateway.require_access()
+    clone = clone_in(env, _last_state_at(env, request.commit))
+    own = OwnCommits(clone, env.policy.scrubber.secrets())
+    for chunk in own.pack():
+        channel.send(chunk)
+    return OwnCommitIds(own.commits, own.large_files)
+
+
+@handles(ListConflicts)
+def list_conflicts(worker: Worker, request: ListConflicts, channel: Channel) -> OpenConflicts:
+    env = worker.environment(request)
+    state = _last_state_at(env, request.commit)
+    return open_conflicts(clone_in(env, state), env.history.store.objects.tree_of(state.commit))
+
+
+@handles(ListPrivateWork)
+def list_private_work(
+    worker: Worker, request: ListPrivateWork, channel: Channel
+) -> list[PrivateWork]:
+    env = worker.environment(request)
+    return clone_in(env, env.state_at(None)).private_work()
+
+
+def clone_in(env: Environment, state: State) -> Clone:
+    metadata = env.metadata
+    depth = metadata.recipes[state.recipe].base_depth
+    return Clone(env.history.store, env.layers, state.layers, depth, metadata.base, metadata.config)
+
+
+def _last_state_at(env: Environment, commit: str) -> State:
+    """Steps such as `git add` and `git commit` leave the branch where it is.
+
+    If that state's files are no longer held, the result has no layers, and so no repository.
+    """
+    if (state := env.state_at(None)).commit == commit:
+        return state
+    for state in reversed(env.journal.read()):
+        if state.commit == commit:
+            return state if env.layers.retain(state.layers) else state.thinned()
+    return replace(state.thinned(), commit=commit)
 
 
 @handles(FetchLargeFile)

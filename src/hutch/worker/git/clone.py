@@ -1,0 +1,94 @@
+"""What the repository inside an environment holds, in terms of the user's commits."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from hutch.core.config import Config
+from hutch.core.environments import Base
+from hutch.core.text import one_line, path_text
+from hutch.wire.messages.git import PrivateWork
+from hutch.worker.git.inner_repository import InnerRepository, Quarantine
+from hutch.worker.git.store import Store
+from hutch.worker.layers.store import LayerStore, Stack
+
+_MOST_NAMED = 1000
+
+
+class Clone:
+    """The repository inside, as it is in one stack of layers."""
+
+    def __init__(
+        self,
+        store: Store,
+        layers: LayerStore,
+        stack: Stack,
+        base_depth: int,
+        base: Base,
+        config: Config,
+    ) -> None:
+        self.store, self.layers, self.base, self.config = store, layers, base, config
+        self.workdir = config.workdir.strip("/")
+        self.git = InnerRepository(store, layers.view(stack, cached=True), f"{self.workdir}/.git")
+        self._base_layers = stack[:base_depth]
+
+    @cached_property
+    def original(self) -> InnerRepository:
+        """The repository as the worker wrote it."""
+        view = self.layers.view(self._base_layers, cached=True)
+        return InnerRepository(self.store, view, self.git.folder)
+
+    @cached_property
+    def user_commits(self) -> dict[str, str]:
+        """The tips of the user's history by their ids inside, each with the id that it has outside.
+
+        The two differ where files are hidden, and for the commit with uncommitted work.
+        """
+        if self.config.files.hidden:
+            tips = self.store.filtered_commits()
+        else:
+            tips = {commit: commit for commit in self.store.all_bases()}
+        return tips | {self.original.head or self.base.start: self.base.commit}
+
+    @contextmanager
+    def quarantine(self) -> Iterator[Quarantine]:
+        with self.layers.draft() as folder:
+            yield Quarantine(self.git, self.original.view, folder, bool(self.config.files.hidden))
+
+    def newest_user_commits(self, objects: Quarantine, tips: list[str]) -> list[str]:
+        """Where the commits made inside join the user's history, by the ids inside."""
+        own = objects.commits(tips, self.user_commits)
+        reached = [*tips, *(parent for parents in own.values() for parent in parents)]
+        return [commit for commit in dict.fromkeys(reached) if commit not in own]
+
+    def private_work(self) -> list[PrivateWork]:
+        """Work in git that the files do not show, and that the branch therefore lacks."""
+        found = [*_stashes(self.git), *self._side_branches(), *self._submodule_work()]
+        return found[:_MOST_NAMED]
+
+    def _side_branches(self) -> Iterator[PrivateWork]:
+        untouched = {*self.git.heads, *self.original.branches().values()}
+        if tips := {name: oid for name, oid in self.git.branches().items() if oid not in untouched}:
+            with self.quarantine() as objects:
+                apart = objects.commits(tips.values(), [*self.git.heads, *self.user_commits])
+            yield from _named("branch", (name for name, oid in tips.items() if oid in apart))
+
+    def _submodule_work(self) -> Iterator[PrivateWork]:
+        git, top = self.git, f"{self.git.folder}/modules"
+        for path, _ in git.view.walk(top):
+            if path.endswith("/logs/HEAD"):
+                module = InnerRepository(self.store, git.view, path.removesuffix("/logs/HEAD"))
+                if "\tcommit" in module.read("logs/HEAD") or module.resolve("refs/stash"):
+                    name = module.folder.removeprefix(f"{top}/").replace("/modules/", "/")
+                    yield from _named("submodule", [name])
+
+
+def _stashes(git: InnerRepository) -> Iterator[PrivateWork]:
+    if git.resolve("refs/stash"):
+        entries = git.read("logs/refs/stash").splitlines()[::-1] or [""]
+        subjects = (entry.partition("\t")[2] for entry in entries)
+        yield from _named("stash", (f"stash@{{{n}}} {text}" for n, text in enumerate(subjects)))
+
+
+def _named(kind: str, names: Iterable[str]) -> Iterator[PrivateWork]:
+    return (PrivateWork(kind, one_line(path_text(name), 100)) for name in names)

@@ -1,0 +1,95 @@
+"""Finding the conflicts that are still open inside an environment."""
+
+import os
+import re
+import shutil
+import stat
+from collections import defaultdict
+from functools import partial
+
+from hutch.core.text import path_text
+from hutch.errors import Error
+from hutch.wire.messages.git import OpenConflicts
+from hutch.worker.git.bare import BareRepository
+from hutch.worker.git.clone import Clone
+from hutch.worker.git.ignores import AttributeRules
+from hutch.worker.git.trees import FILE, PROGRAM, Entry
+
+Stages = dict[bytes, dict[int, Entry]]
+"""For each path in conflict, its versions: 1 is the common ancestor's, 2 ours and 3 theirs."""
+
+_MARKER = re.compile(rb"^(?:<{7,}|>{7,}) ", re.MULTILINE)
+_BINARY_PROBE = 8000
+"""Git takes a file for binary if so many of its first bytes hold a zero."""
+
+
+def parse_stages(listing: bytes) -> Stages:
+    """From the output of `git ls-files --unmerged -z`."""
+    stages: Stages = defaultdict(dict)
+    for line in listing.split(b"\0")[:-1]:
+        header, _, path = line.partition(b"\t")
+        mode, oid, stage = header.split()
+        stages[path][int(stage)] = Entry(mode, oid.decode())
+    return stages
+
+
+def open_conflicts(clone: Clone, tree: str) -> OpenConflicts:
+    """`tree` holds the environment's files as they are."""
+    git = clone.git
+    todo = git.read("rebase-merge/git-rebase-todo").split("\n")
+    has_more = any(line.strip() and not line.startswith("#") for line in todo)
+    is_unfinished = has_more or git.read("rebase-apply/next") != git.read("rebase-apply/last")
+    marked, unmarked = still_open(clone, tree, _unmerged(clone))
+    return OpenConflicts(marked=marked, unmarked=unmarked, is_rebasing=is_unfinished)
+
+
+def still_open(clone: Clone, tree: str, stages: Stages) -> tuple[list[str], list[str]]:
+    """The paths with markers, and those in a conflict that leaves none.
+
+    Changing a file resolves its conflict without `git add`, which file tools cannot run.
+    """
+    store, marked, unmarked = clone.store, [], []
+
+    def contents(entry: Entry | None) -> bytes:
+        return store.objects.read(entry.oid) if entry and entry.mode in (FILE, PROGRAM) else b""
+
+    find = partial(store.trees.find, tree)
+    attributes = AttributeRules(lambda path: contents(find(path)))
+    for path, versions in stages.items():
+        if (entry := find(path)) is None:
+            continue
+        data = contents(entry)
+        if _MARKER.search(data):
+            marked.append(path_text(path))
+        elif entry == versions.get(2, versions.get(3)) and (
+            {2, 3} - versions.keys()
+            or any(each.mode not in (FILE, PROGRAM) for each in versions.values())
+            or attributes.of(path).get(b"merge") in (False, b"binary")
+            or b"\0" in data[:_BINARY_PROBE]
+            or any(_is_binary(clone, each.oid) for each in versions.values())
+        ):
+            unmarked.append(path_text(path))
+    return marked, unmarked
+
+
+def _is_binary(clone: Clone, oid: str) -> bool:
+    objects = clone.store.objects
+    return objects.has(oid) and b"\0" in objects.read(oid)[:_BINARY_PROBE]
+
+
+def _unmerged(clone: Clone) -> Stages:
+    git = clone.git
+    index, original = git.find("index"), clone.original.find("index")
+    if index is None or (original and index.source == original.source):
+        return {}
+    with clone.layers.draft() as folder:
+        scratch = BareRepository(folder)
+        scratch.create(clone.store.objects.algorithm)
+        for name, found in git.view.list(git.folder).items():
+            is_index = name == "index" or name.startswith("sharedindex.")
+            if is_index and stat.S_ISREG(found.status.st_mode):
+                shutil.copyfile(found.source, os.path.join(folder, name))
+        try:
+            return parse_stages(scratch.run("ls-files", "--unmerged", "-z"))
+        except Error:
+            return {}  # Git inside cannot read it either, so it holds no conflict to resolve.
