@@ -46,7 +46,11 @@ def test_read_only_paths_cannot_be_changed_by_any_route(guarded, live):
             guarded.write(path, "x")
     with pytest.raises(Refused):
         guarded.delete_file("db")
-    assert guarded.run("echo fine > db/other").exit_code == 0
+    moves = (
+        "echo fine > db/u && git add db/u && git mv db/u src/u && ln src/u /tmp/u && ln src/u db"
+    )
+    assert guarded.run(moves).exit_code == 0
+    assert guarded.run("mv db moved; ls -d moved db/u").stdout == "db/u\n"
     guarded.stop()
     assert [guarded.read(path) for path in PROTECTED] == ["original\n"] * 2
 

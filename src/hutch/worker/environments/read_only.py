@@ -47,10 +47,8 @@ def protected_paths(view: View, config: Config) -> tuple[str, ...]:
 
 
 def protecting_binds(paths: tuple[str, ...], workdir: str) -> list[Bind]:
-    # Folders above a protected path are mount points too, or renaming one would carry it away.
-    targets = [Path(workdir, path) for path in paths]
-    pins = sorted({above for target in targets for above in target.parents[:-1]})
-    return [Bind(str(pin), writable=True) for pin in pins] + [Bind(str(each)) for each in targets]
+    # The folders above them are in lower layers, and `make_renamable` refuses to move those.
+    return [Bind(posixpath.join(workdir, path)) for path in paths]
 
 
 def undo_violations(layer: Path, before: View, config: Config) -> list[str]:

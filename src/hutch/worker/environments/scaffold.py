@@ -78,5 +78,6 @@ def mount_bind(mount: Mount, parent: ParentProcess | None) -> Bind:
             f"the mount {mount.source} does not exist", hint="Make it, or take it out of `mounts`."
         )
     if parent is None:
-        return Bind(mount.to, mount.source, mount.writable)
-    return Bind(mount.to, partial(parent.idmapped_tree, mount.source, writable=mount.writable))
+        return Bind(mount.to, mount.source, mount.writable, watched=mount.source)
+    make_tree = partial(parent.idmapped_tree, mount.source, writable=mount.writable)
+    return Bind(mount.to, make_tree, watched=mount.source)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from hutch.worker.layers.link_index import read_index, write_index
 from hutch.worker.layers.view import View, is_opaque, is_whiteout, make_opaque, make_whiteout
 from hutch.worker.system.linux import descriptor
 
@@ -109,6 +110,7 @@ def merge(
     copier = Copier()
     pending = [("", [str(layer) for layer in reversed(layers)], only is None)]
     folders: list[tuple[str, str, os.stat_result]] = []
+    linked: set[str] = set()
     while pending:
         folder, sources, wanted = pending.pop()
         versions: dict[str, list[os.DirEntry[str]]] = {}
@@ -124,6 +126,8 @@ def merge(
                 status = top.stat(follow_symlinks=False)
                 if whole and not (below and is_whiteout(status) and not below.find(path)):
                     copier.copy(top.path, destination, status)
+                    if status.st_nlink > 1:
+                        linked.add(top.path)
             elif whole or any(each.startswith(f"{path}/") for each in only or ()):
                 parts, hides_lower = _folder_parts(entries)
                 os.mkdir(destination)
@@ -134,6 +138,14 @@ def merge(
     # Last, since filling a folder changes its time.
     for source, destination, status in folders:
         copy_attributes(source, destination, status)
+    write_index(
+        target,
+        (
+            [path for path in group if f"{layer}/{path}" in linked]
+            for layer in reversed(layers)
+            for group in read_index(layer)
+        ),
+    )
 
 
 def _folder_parts(entries: list[os.DirEntry[str]]) -> tuple[list[str], bool]:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hutch.errors import ConfigError, InvalidInput, Refused, Unavailable
+from hutch.worker.layers.link_copies import LinkCopies
+from hutch.worker.layers.link_index import index_links
 from hutch.worker.layers.root import Root, explained
 from hutch.worker.layers.store import LayerStore, Stack, missing_layer
 from hutch.worker.system import linux
@@ -21,8 +23,10 @@ _numbers = itertools.count()
 class Bind:
     target: str
     source: str | Path | Callable[[], int] | None = None
-    """A path of the worker's, or a maker of a finished mount. None binds the target to itself."""
+    """A path of the worker's, or a maker of a finished mount. None makes the target read-only."""
     writable: bool = False
+    watched: str | None = None
+    """The source's path, if the user may replace it while it is mounted."""
 
 
 class Overlay:
@@ -33,6 +37,8 @@ class Overlay:
     ) -> None:
         self.stack = stack
         self.path = PRIVATE / f"root-{next(_numbers)}"
+        self._links = LinkCopies(store, stack, upper) if upper else None
+        self._watched = {bind.watched: _identity(bind.watched) for bind in binds if bind.watched}
         with ExitStack() as undo:
             self.path.mkdir()
             undo.callback(self.path.rmdir)
@@ -60,6 +66,16 @@ class Overlay:
     def close(self) -> None:
         self._undo.close()
 
+    def finish_draft(self, draft: Path) -> None:
+        """Call it on the upper folder, or on each copy of its changes, before that is sealed."""
+        if self._links:
+            self._links.drop_unchanged(draft)
+        index_links(draft)
+
+    def has_stale_binds(self) -> bool:
+        """A bind holds on to its file, even once an editor has renamed another into its place."""
+        return any(_identity(path) != identity for path, identity in self._watched.items())
+
     def without_binds(self) -> Root:
         return Root(linux.clone_tree(self.path, recursive=False))
 
@@ -71,8 +87,7 @@ class Overlay:
                     target = self.root.open(bind.target, os.O_PATH, linux.RESOLVE_NO_SYMLINKS)
                     open_now.callback(os.close, target)
                     with linux.descriptor(linux.clone_tree(target)) as tree:
-                        if not bind.writable:
-                            linux.restrict_tree(tree, writable=False)
+                        linux.restrict_tree(tree, writable=False)
                         linux.attach_tree(tree, target)
                 return
             tree = open_now.enter_context(linux.descriptor(_tree(bind.source, bind.writable)))
@@ -95,6 +110,13 @@ class Overlay:
                 hint="Choose another `to` in `mounts`. On the host image, /usr and /opt are "
                 "read-only.",
             ) from None
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_dev, status.st_ino
+    return None
 
 
 def _tree(source: str | Path | Callable[[], int], writable: bool) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from hutch.worker.layers.copier import copy_attributes, copy_permissions
+from hutch.worker.layers.copier import copy_attributes, copy_permissions, extended_attributes
 from hutch.worker.layers.store import missing_layer
 from hutch.worker.layers.view import Found, View
 
@@ -34,11 +34,15 @@ class PlainFile:
                 mode = found.status.st_mode
                 if len(folders) + 1 == len(names):
                     is_plain = stat.S_ISREG(mode) and not mode & (stat.S_ISUID | stat.S_ISGID)
-                    return cls(names, folders, found) if is_plain else None
+                    has_one_name = found.status.st_nlink == 1
+                    return cls(names, folders, found) if is_plain and has_one_name else None
                 if not stat.S_ISDIR(mode):
                     return None
                 folders.append(found)
         except OSError:
+            return None
+        # Such a folder hands its group or its access list down to what is made in it.
+        if folders and (folders[-1].status.st_mode & stat.S_ISGID or _has_default_acl(folders[-1])):
             return None
         return cls(names, folders, None)
 
@@ -71,3 +75,7 @@ class PlainFile:
             file.writelines(chunks)
         for folder, target in copied:
             copy_attributes(folder.source, target, folder.status)
+
+
+def _has_default_acl(folder: Found) -> bool:
+    return "system.posix_acl_default" in extended_attributes(folder.source)

@@ -64,7 +64,7 @@ class Root:
             except FileNotFoundError:
                 self.make_folders(posixpath.dirname(path))
                 number = self._regular(path, os.O_WRONLY | os.O_CREAT, 0o644)
-                os.fchown(number, *self.owner)
+                os.fchown(number, *self._owner_in(posixpath.dirname(path)))
             with open(number, "wb") as file:
                 file.writelines(chunks)
                 if mode is not None:
@@ -76,7 +76,8 @@ class Root:
             self.make_folders(posixpath.dirname(path))
             with self.parent(path) as (folder, name):
                 os.symlink(target, name, dir_fd=folder)
-                os.chown(name, *self.owner, dir_fd=folder, follow_symlinks=False)
+                owner = self._owner_in(posixpath.dirname(path))
+                os.chown(name, *owner, dir_fd=folder, follow_symlinks=False)
 
     def remove(self, path: str) -> None:
         with explained(path), self.parent(path) as (folder, name):
@@ -100,7 +101,8 @@ class Root:
             if not self.is_folder(each):
                 with self.parent(each) as (folder, name):
                     os.mkdir(name, 0o755, dir_fd=folder)
-                    os.chown(name, *self.owner, dir_fd=folder, follow_symlinks=False)
+                    owner = self._owner_in(posixpath.dirname(each.rstrip("/")))
+                    os.chown(name, *owner, dir_fd=folder, follow_symlinks=False)
 
     def make_mount_point(self, path: str, mode: int) -> int:
         if stat.S_ISDIR(mode):
@@ -117,6 +119,11 @@ class Root:
             raise InvalidInput(f"{path!r} does not name a file")
         with descriptor(self.open(above or ".", FOLDER)) as folder:
             yield folder, name
+
+    def _owner_in(self, folder: str) -> tuple[int, int]:
+        """In a set-group-id folder, a new file keeps the group that the kernel gave it."""
+        with descriptor(self.open(folder or ".", os.O_PATH)) as opened:
+            return (self.owner[0], -1) if os.fstat(opened).st_mode & stat.S_ISGID else self.owner
 
     def _clear(self, path: str) -> None:
         with suppress(NotFound):

@@ -131,6 +131,7 @@ class Sandbox:
         self._store.discard(self.upper)
 
     def _unless_empty(self, draft: Path) -> Path | None:
+        self.overlay.finish_draft(draft)
         with os.scandir(draft) as entries:
             if any(entries):
                 return draft

@@ -19,14 +19,30 @@ _SAME_MOUNT = linux.RESOLVE_NO_XDEV | linux.RESOLVE_NO_SYMLINKS
 
 
 def make_renamable(root: Root, path: str, is_in_lower_layer: Callable[[str], bool]) -> None:
+    """Raises EBUSY for a folder with a mount below it, which must stay where it is."""
     with root.parent(path) as (parent, name):
         if not stat.S_ISDIR(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode):
             return
         # The link gives the path as the container sees it, with every symbolic link resolved.
         if is_in_lower_layer(f"{os.readlink(f'/proc/self/fd/{parent}')}/{name}".lstrip("/")):
+            _refuse_mounts(parent, name)
             temporary = f".hutch-{secrets.token_hex(6)}"
+            before = os.fstat(parent)
             _move(parent, name, parent, temporary)
             os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
+            os.utime(parent, ns=(before.st_atime_ns, before.st_mtime_ns))  # The call may yet fail.
+
+
+def _refuse_mounts(parent: int, name: str) -> None:
+    try:
+        with descriptor(linux.openat2(parent, name, os.O_PATH | os.O_NOFOLLOW, _SAME_MOUNT)) as top:
+            if stat.S_ISDIR(os.fstat(top).st_mode):
+                for entry in os.listdir(f"/proc/self/fd/{top}"):
+                    _refuse_mounts(top, entry)
+    except OSError as error:
+        if error.errno == errno.EXDEV:
+            raise OSError(errno.EBUSY, os.strerror(errno.EBUSY)) from None
+        raise
 
 
 def _move(source: int, name: str, target: int, new_name: str) -> None:

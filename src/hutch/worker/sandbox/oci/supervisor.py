@@ -1,8 +1,10 @@
 """Answering the seccomp notifications of one command and all that it starts.
 
-Every call is let through: this is how processes are recorded and folders made renamable.
+This is how processes are recorded and folders made renamable. Every call is let through, but for
+the renaming of a folder that holds a mount: after EXDEV, `mv` would move half of it.
 """
 
+import errno
 import fcntl
 import os
 import posixpath
@@ -93,10 +95,14 @@ class Supervisor:
                 continue  # A signal took the call back.
             cookie, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
             self.limit(pid)
-            with suppress(OSError, OverflowError, RecursionError, Error):
+            answer = _ANSWER.pack(cookie, 0, 0, _CONTINUE)
+            try:
                 self._inspect(pid, _names()[number], arguments)
+            except (OSError, OverflowError, RecursionError, Error) as error:
+                if isinstance(error, OSError) and error.errno == errno.EBUSY:
+                    answer = _ANSWER.pack(cookie, 0, -errno.EBUSY, 0)
             with suppress(OSError):
-                fcntl.ioctl(listener, _SEND, bytearray(_ANSWER.pack(cookie, 0, 0, _CONTINUE)))
+                fcntl.ioctl(listener, _SEND, bytearray(answer))
 
     def _inspect(self, pid: int, call: str, arguments: list[int]) -> None:
         with descriptor(os.open(f"/proc/{pid}/mem", os.O_RDONLY)) as memory:

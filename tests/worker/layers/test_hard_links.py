@@ -1,0 +1,25 @@
+def test_links_stay_linked_and_are_stored_only_when_they_change(env):
+    env.run("mkdir -p d/e; echo 1 > x; ln x d/e/y; ln x /tmp/z")
+    assert env.run("echo 2 >> x; cat d/e/y").stdout == "1\n2\n"
+
+    step = env.run("cat x /tmp/z; echo > other").step
+    assert ([change.path for change in step.files], step.other_files) == (["other"], [])
+
+    for number in range(30):  # Enough for the layer with the links to be merged.
+        env.write("other", str(number))
+    fork = env.fork()
+    assert [change.path for change in fork.write("x", "3\n").files] == ["d/e/y", "x"]
+    assert fork.run("cat /tmp/z; mv d moved; echo 4 >> moved/e/y; rm /tmp/z").stdout == "3\n"
+    assert fork.run("cat x; stat -c %h x").stdout == "3\n4\n2\n"
+
+    env.run("echo new > t; mv t x")
+    assert env.run("cat x d/e/y").stdout == "new\n1\n2\n"
+
+
+def test_many_links_are_not_copied_and_leave_room_for_others(env):
+    env.run("echo 1 > x; ln x y")
+    env.run("mkdir /cache; cd /cache; touch $(seq 100); cp -al /cache /installed")
+
+    result = env.run("echo 2 >> x; cat y; stat -c %h /installed/7")
+
+    assert (result.stdout, result.step.other_files) == ("1\n2\n2\n", [])
