@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from hutch.agent.inside import run_agent as run_agent
     from hutch.agent.transcript import Listener as Listener
     from hutch.core.checks import Check as Check
+    from hutch.core.editing import Edit as Edit
     from hutch.core.records import Step as Step
     from hutch.errors import Error as Error
     from hutch.functions.authoring import deps as deps
@@ -38,6 +39,7 @@ _MODULES = {
     "Changes": "hutch.sdk.changes",
     "Check": "hutch.core.checks",
     "Conversation": "hutch.agent.conversation",
+    "Edit": "hutch.core.editing",
     "Environment": "hutch.sdk.environment",
     "Error": "hutch.errors",
     "File": "hutch.functions.objects",

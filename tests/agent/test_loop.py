@@ -1,3 +1,4 @@
+import base64
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +14,7 @@ from hutch.core.providers import PROVIDERS
 from hutch.errors import Cancelled, ConfigError, Error, OverBudget, Refused, Unavailable
 from hutch.functions.scope import Output, Scope
 from tests.support import eventually
+from tests.support.pictures import PNG
 from tests.support.scripted_model import Call, Drop, Fail, Say
 from tests.support.small_model import llama_server
 
@@ -282,3 +284,15 @@ def test_a_turn_against_a_real_model_server(env):
     turn = turns(env)[-1]
     assert (turn.reply, turn.input_tokens) == (reply.text, reply.input_tokens)
     assert 0 < turn.output_tokens <= 16
+
+
+def test_the_model_sees_an_image_unless_it_refuses_them(env, model, any_api):
+    env.write("shot.png", PNG)
+    read = Call("file_read", target_file="shot.png")
+    model.play(read, "Seen.", Fail(400, "this model takes only text"), "Not seen.")
+
+    with Conversation(env, model=any_api[1]) as chat:
+        assert [chat.send(prompt).text for prompt in ("Look", "Again")] == ["Seen.", "Not seen."]
+
+    sent = [base64.b64encode(PNG).decode() in str(each.body) for each in model.requests]
+    assert sent == [False, True, True, False]

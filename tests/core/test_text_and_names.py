@@ -1,11 +1,9 @@
-import hashlib
 import json
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hutch.core.editing import edited
 from hutch.core.names import check_name, fresh_name, pick_name, split_step
 from hutch.core.output import HeadAndTail
 from hutch.core.text import printable, printable_json, without_escapes
@@ -60,14 +58,3 @@ def test_an_id_wins_over_a_prefix():
     with pytest.raises(NotFound, match="Did you mean bold-owl"):
         pick_name("bold-own", names)
     assert split_step("a@12") == ("a", 12)
-
-
-def test_several_matches_are_listed_with_the_ids_of_container_use():
-    second = hashlib.sha256(b"f:aa:b:1").hexdigest()[:8]
-    with pytest.raises(InvalidInput, match=rf"Match 2 \(ID: {second}\)"):
-        edited("f", b"aaa", "aa", "b", None)
-    assert edited("f", b"aaa", "aa", "b", second) == b"ab"
-
-
-def test_an_edit_keeps_line_endings_and_bytes_that_are_not_text():
-    assert edited("f", b"\xff\r\na\r\nb\r\n", "a\nb", "c\nd", None) == b"\xff\r\nc\r\nd\r\n"

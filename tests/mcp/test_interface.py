@@ -17,7 +17,7 @@ CONTAINER_USE = {
     "file_read": ("target_file", RANGE),
     "file_list": ("path", ""),
     "file_write": ("target_file contents", ""),
-    "file_edit": ("target_file search_text replace_text", "which_match"),
+    "file_edit": ("target_file", "search_text replace_text which_match"),
     "file_delete": ("target_file", ""),
     "add_service": ("name image", "command ports envs"),
     "checkpoint": ("destination", ""),

@@ -1,4 +1,7 @@
+import base64
 import re
+
+from tests.support.pictures import PNG, png
 
 
 def test_ranges_reach_the_last_line(call):
@@ -72,3 +75,92 @@ def test_fork_and_rewind(agent, call):
     call.error("file_read", target_file="/opt-in/a")
     call("rewind", step=int(undo))
     assert call("file_read", target_file="/opt-in/a") == "two"
+
+
+def test_images_come_back_as_images_and_other_binaries_are_described(agent, call, project):
+    env = project.get(call.id)
+    env.write("shot", PNG)
+    env.write("cut.png", PNG[:-20])
+    env.write("huge.png", png(8001, 1))
+    env.write("a.out", b"\x7fELF" + bytes(2044))
+
+    text, image = agent.begin("file_read", call.id, target_file="shot").result().content
+
+    assert "image/png" in text.text and "3x2" in text.text
+    assert (image.mime_type, base64.b64decode(image.data)) == ("image/png", PNG)
+    assert "is a binary file (image/png" in call("file_read", target_file="cut.png")
+    assert "8000 pixels" in call("file_read", target_file="huge.png")
+    assert "(application/x-elf, 2.0 KB)" in call("file_read", target_file="a.out")
+
+
+def test_edits_keep_line_ends_and_encodings(call, project):
+    env = project.get(call.id)
+    env.write("crlf", b"one\r\ntwo\r\n")
+    env.write("latin", "café = 1\nnaïve\n".encode("latin-1"))
+    env.write("wide", "é = 1\r\n".encode("utf-16"))
+
+    call("file_edit", target_file="crlf", search_text="two", replace_text="two\nmore")
+    assert env.read_bytes("crlf") == b"one\r\ntwo\r\nmore\r\n"
+
+    line, *_, note = call("file_read", target_file="latin").splitlines()
+    assert line == r"caf\xe9 = 1" and "not UTF-8" in note
+    call("file_edit", target_file="latin", search_text=line, replace_text=line.replace("1", "2"))
+    for old, new in (("caf\ufffd", "x"), ("2", "è")):
+        error = call.error("file_edit", target_file="latin", search_text=old, replace_text=new)
+        assert "not UTF-8" in error
+    assert env.read_bytes("latin") == "café = 2\nnaïve\n".encode("latin-1")
+
+    assert "é = 1" in call("file_read", target_file="wide")
+    call("file_edit", target_file="wide", search_text="é = 1", replace_text="è\nb")
+    assert env.read_bytes("wide") == "è\r\nb\r\n".encode("utf-16")
+
+
+def test_several_edits_are_all_made_or_none(call, project):
+    env = project.get(call.id)
+    env.write("f", "a a b\n")
+    first = {"search_text": "a", "replace_text": "c", "replace_all": True}
+
+    error = call.error(
+        "file_edit", target_file="f", edits=[first, {"search_text": "a", "replace_text": ""}]
+    )
+    assert "edit 2 of 2 failed" in error and (env.read("f"), env.inspect().step) == ("a a b\n", 1)
+
+    call("file_edit", target_file="f", edits=[first, {"search_text": "c b", "replace_text": "c"}])
+    assert (env.read("f"), env.inspect().step) == ("c c\n", 2)
+    call("file_edit", target_file="f", search_text="c", replace_text="cc", replace_all=True)
+    assert env.read("f") == "cc cc\n"
+    assert "`edits`" in call.error("file_edit", target_file="f", search_text="c", edits=[first])
+    assert "missing `replace_text`" in call.error("file_edit", target_file="f", search_text="c")
+
+
+def test_globs_and_context(call):
+    call(
+        "run_cmd",
+        command="mkdir -p 'app/[id]' skip; seq 12 | tee 'app/[id]/a.ts' >skip/b.ts; : >app/c.tsx;"
+        "echo skip >>.gitignore",
+    )
+
+    assert call("file_list", path=".", glob="*.{ts,tsx}") == "app/[id]/a.ts\napp/c.tsx"
+    assert call("file_list", path="app", glob="/workdir/app/*.ts*") == "c.tsx"
+    assert call("file_list", path="skip", glob="*.ts") == "b.ts"
+    assert call("file_list", path=".", glob="*.rs") == "No file matches."
+    assert "not a glob" in call.error("file_list", path=".", glob="../*")
+    found = call("search", pattern="^(2|3|9)$", path="app/[id]", glob="*.ts", context=1)
+    assert found.replace("app/[id]/a.ts", "").split() == (
+        ["-1-1", ":2:2", ":3:3", "-4-4", "--", "-8-8", ":9:9", "-10-10"]
+    )
+    assert call("search", pattern="^12$", path="skip") == "skip/b.ts:12:12"
+
+
+def test_an_unknown_argument_is_refused_with_the_nearest_name(call, project):
+    misspelt = {"search_text": "a", "replace_text": "b", "replaceAll": True}
+    for tool, arguments, nearest in [
+        ("run_cmd", {"command": "touch x", "timout": 5}, "timeout"),
+        ("file_read", {"file_path": "README.md"}, "target_file"),
+        ("file_edit", {"target_file": "README.md", "edits": [misspelt]}, "replace_all"),
+        ("config", {"config": {"image": "x"}}, "base_image"),
+    ]:
+        assert f"Did you mean `{nearest}`?" in call.error(tool, **arguments)
+
+    assert project.get(call.id).inspect().step == 0
+    assert call("file_list", path="src", wait_for_previous=True) == "app.py"

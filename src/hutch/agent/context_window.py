@@ -1,6 +1,7 @@
 """A conversation's messages, kept within the model's context."""
 
 from pydantic_ai.messages import (
+    BinaryContent,
     ModelMessage,
     ModelMessagesTypeAdapter,
     ModelRequest,
@@ -12,10 +13,16 @@ from pydantic_ai.messages import (
 
 from hutch.core.output import HeadAndTail
 from hutch.core.prices import estimated_tokens
+from hutch.tools.definition import Image
 
 _DROPPED_RESULT = "[This result was dropped to save room. Call the tool again if you need it.]"
 _DROPPED_TURNS = "[Some earlier turns were dropped to save room. Their work is in the files.]"
 _UNANSWERED = "This call was interrupted. It may have run in part."
+_DROPPED_IMAGE = "[The image was dropped. Read the file again if you need it.]"
+_UNSEEN_IMAGE = "[The request with this image failed. This model may not take images.]"
+_IMAGE_TOKENS = 1600
+_MOST_IMAGES = 5
+"""Every request repeats them all, and APIs limit its size."""
 
 
 class History:
@@ -34,13 +41,27 @@ class History:
     def add_response(self, response: ModelResponse) -> None:
         self.messages.append(response)
 
-    def add_result(self, call: ToolCallPart, text: str) -> None:
-        last = self.messages[-1]
+    def add_result(self, call: ToolCallPart, text: str, image: Image | None = None) -> None:
         result = ToolReturnPart(call.tool_name, text, call.tool_call_id)
+        if image:
+            for old in self._with_images()[: 1 - _MOST_IMAGES]:
+                old.content = f"{_result_text(old)}\n{_DROPPED_IMAGE}"
+            result.content = [text, BinaryContent(image.data, media_type=image.media_type)]
+        last = self.messages[-1]
         if isinstance(last, ModelRequest):
             self.messages[-1] = ModelRequest([*last.parts, result])
         else:
             self.messages.append(ModelRequest([result]))
+
+    def drop_images(self) -> bool:
+        """For a model that refuses them. False if there were none."""
+        results = self._with_images()
+        for each in results:
+            each.content = f"{_result_text(each)}\n{_UNSEEN_IMAGE}"
+        return bool(results)
+
+    def _with_images(self) -> list[ToolReturnPart]:
+        return [part for message in self.messages for part in _results_with_images(message)]
 
     @property
     def tokens(self) -> int:
@@ -99,16 +120,23 @@ class History:
 
 
 def tokens_of(message: ModelMessage) -> int:
-    return estimated_tokens(
-        len(_text_of(message).encode(errors="replace")) + 30 * len(message.parts)
-    )
+    size = len(_text_of(message).encode(errors="replace")) + 30 * len(message.parts)
+    return estimated_tokens(size) + _IMAGE_TOKENS * len(_results_with_images(message))
+
+
+def _results_with_images(message: ModelMessage) -> list[ToolReturnPart]:
+    results = (part for part in message.parts if isinstance(part, ToolReturnPart))
+    return [each for each in results if isinstance(each.content, list)]
+
+
+def _result_text(part: object) -> str:
+    content = getattr(part, "content", "")
+    return str(content[0] if isinstance(content, list) and content else content)
 
 
 def _text_of(message: ModelMessage) -> str:
     return "".join(
-        part.args_as_json_str()
-        if isinstance(part, ToolCallPart)
-        else str(getattr(part, "content", ""))
+        part.args_as_json_str() if isinstance(part, ToolCallPart) else _result_text(part)
         for part in message.parts
     )
 
@@ -127,5 +155,5 @@ def _truncate_results(message: ModelMessage, size: int) -> ModelRequest:
 
     results = (part for part in message.parts if isinstance(part, ToolReturnPart))
     return ModelRequest(
-        [ToolReturnPart(r.tool_name, cut(str(r.content)), r.tool_call_id) for r in results]
+        [ToolReturnPart(r.tool_name, cut(_result_text(r)), r.tool_call_id) for r in results]
     )

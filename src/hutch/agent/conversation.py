@@ -11,13 +11,13 @@ from pydantic_ai.messages import ModelResponse, ToolCallPart
 from hutch.agent.context_window import History, tokens_of
 from hutch.agent.endpoint import endpoint_for
 from hutch.agent.jobs import MAX_TURNS, admit_turn, check_prompt
-from hutch.agent.provider import ContextOverflow, Provider
+from hutch.agent.provider import ContextOverflow, Provider, RequestRefused
 from hutch.agent.transcript import Listener
 from hutch.core.model_endpoint import Endpoint, ModelChoice
 from hutch.core.prices import Tokens, estimated_tokens
 from hutch.core.records import Actor, Caller, ModelTurn, ToolCall
 from hutch.core.text import counted
-from hutch.errors import Cancelled, Error, Paused
+from hutch.errors import Cancelled, ConfigError, Error, Paused, Unavailable
 from hutch.functions.for_models import describe_bindings
 from hutch.functions.invocation import Invocation
 from hutch.functions.scope import Scope
@@ -129,7 +129,8 @@ class Conversation:
             response = self._take_turn(setup, reply)
             for call in response.tool_calls:
                 self._wait_for_admission(setup)
-                self.history.add_result(call, self._call_tool(setup, call).text)
+                result = self._call_tool(setup, call)
+                self.history.add_result(call, result.text, result.image)
             if response.tool_calls:
                 self._wait_for_admission(setup)
                 continue
@@ -214,6 +215,11 @@ class Conversation:
                     raise
                 self._context = setup.tokens + size
                 self.listener.notice("The model's context is full; older turns were shortened.")
+            except (RequestRefused, Unavailable, ConfigError):
+                # Servers refuse an image with 400, 404 or 500, and in no common words.
+                if not self.history.drop_images():
+                    raise
+                self.listener.notice("The request failed; asking again without its images.")
 
     def _call_tool(self, setup: "_Setup", call: ToolCallPart) -> ToolResult:
         try:

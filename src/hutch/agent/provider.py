@@ -59,6 +59,10 @@ class ContextOverflow(Error):
     """The request is longer than the model's context."""
 
 
+class RequestRefused(Error):
+    """The model's API does not accept something in the request."""
+
+
 class Provider:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
@@ -191,7 +195,7 @@ class Provider:
         if isinstance(exception, exceptions.UserError | exceptions.ContentFilterError) or (
             status and 400 <= status < 500 and status not in (408, 409)
         ):
-            return Error(f"{who} refused the request: {message}"), False
+            return RequestRefused(f"{who} refused the request: {message}"), False
         return Unavailable(f"{who} gave no whole answer: {message}", hint=later), True
 
 

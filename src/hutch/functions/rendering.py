@@ -40,7 +40,11 @@ def as_text(value: Any) -> str:
         case Entry():
             return value.name + "/" * (value.kind == "folder")
         case Match():
-            return f"{value.path}:{value.line}: {value.text}"
+            first = value.line - len(value.before)
+            return "\n".join(
+                f"{value.path}:{n}: {text}" if n == value.line else f"{value.path}-{n}- {text}"
+                for n, text in enumerate([*value.before, value.text, *value.after], first)
+            )
         case Summary() if type(value) is Summary:
             return f"{value.id}  {value.status}  {one_line(value.title)}"
         case list() | tuple():

@@ -1,5 +1,6 @@
 """One call of a tool, whichever way it arrived."""
 
+import base64
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,6 +41,15 @@ class ToolCall:
 
     def _set_progress(self, line: str) -> None:
         self._progress = line
+
+
+def content_of(result: ToolResult) -> list[dict[str, str]]:
+    """A result's content blocks, as MCP spells them."""
+    blocks = [{"type": "text", "text": result.text.encode(errors="replace").decode()}]
+    if image := result.image:
+        data = base64.b64encode(image.data).decode()
+        blocks.append({"type": "image", "data": data, "mimeType": image.media_type})
+    return blocks
 
 
 def _patience_of(caller: Caller) -> float:

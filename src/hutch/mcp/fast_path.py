@@ -14,7 +14,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from hutch.mcp.calls import MAX_CONCURRENT_CALLS, PROGRESS_SECONDS, ToolCall
+from hutch.mcp.calls import MAX_CONCURRENT_CALLS, PROGRESS_SECONDS, ToolCall, content_of
 from hutch.util.threads import run_in_pool
 
 Id = int | str
@@ -138,8 +138,7 @@ class FastPath:
         if outcome.needs_roots:  # Nothing was done, and the SDK can ask for the client's roots.
             self._to_sdk(line)
             return
-        text = outcome.text.encode(errors="replace").decode()
-        result = {"content": [{"type": "text", "text": text}], "isError": outcome.is_error}
+        result = {"content": content_of(outcome), "isError": outcome.is_error}
         self._send(id=id, result=template.result | result)
 
     def _cancel(self, id: Id) -> None:

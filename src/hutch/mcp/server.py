@@ -15,7 +15,7 @@ from hutch.core.records import Actor, Caller
 from hutch.core.text import one_line
 from hutch.core.version import VERSION
 from hutch.integrations.agents.rules import RULES
-from hutch.mcp.calls import MAX_CONCURRENT_CALLS, PROGRESS_SECONDS, ToolCall
+from hutch.mcp.calls import MAX_CONCURRENT_CALLS, PROGRESS_SECONDS, ToolCall, content_of
 from hutch.tools.session import Session
 from hutch.tools.toolbox import Toolbox, ToolResult
 
@@ -103,8 +103,8 @@ class ToolServer:
                 )
                 repositories.set_roots(_folders(await asyncio.wait_for(request, _ROOTS_SECONDS)))
                 result = await self._run_tool(context, call)
-        return types.CallToolResult(
-            content=[types.TextContent(type="text", text=result.text)], is_error=result.is_error
+        return types.CallToolResult.model_validate(
+            {"content": content_of(result), "isError": result.is_error}
         )
 
     async def _run_tool(self, context: Context, call: types.CallToolRequestParams) -> ToolResult:

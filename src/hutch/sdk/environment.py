@@ -14,7 +14,9 @@ from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.connection.project import ProjectContext, ids_in_use
 from hutch.core.checks import Check
 from hutch.core.config import Budget, Config, Network, Service
+from hutch.core.editing import Edit
 from hutch.core.environments import Details, ProcessInfo, Status
+from hutch.core.file_views import FileView, view_of
 from hutch.core.records import Caller, NetworkAttempt, Step
 from hutch.core.streams import Progress, Stream
 from hutch.errors import InvalidInput
@@ -26,7 +28,7 @@ from hutch.wire.connection import Call
 from hutch.wire.messages.base import EnvironmentRequest, Reply
 from hutch.wire.messages.commands import AddService, ListProcesses, ReadLogs, Start, Stop
 from hutch.wire.messages.environments import Fork, Reconfigure, Retitle, Rewind, Say, SetPaused
-from hutch.wire.messages.files import DeleteFile, EditFile, Entry, ListFolder, Match, Search
+from hutch.wire.messages.files import DeleteFile, Entry, ListFolder, Match, Search
 from hutch.wire.messages.network import AllowHosts, Balance, ReadBudget, SetBudget
 
 if TYPE_CHECKING:
@@ -209,9 +211,18 @@ class Environment(Records):
         """A file's exact contents, now or after a step."""
         return files.read_file(self._connection, path, step)
 
-    def list_files(self, path: str = ".") -> list[Entry]:
-        """The entries of one folder, by name."""
-        return self._call(ListFolder, path=path)
+    def view(self, path: str, *, step: int | None = None) -> FileView:
+        """A file's contents, and whether they are text, an image or other binary data."""
+        return view_of(path, self.read_bytes(path, step=step))
+
+    def list_files(
+        self, path: str = ".", *, glob: str | None = None, limit: int = 10_000
+    ) -> list[Entry]:
+        """The entries of one folder, or up to `limit` files below it that match a glob.
+
+        Those are named by their paths from the folder, and leave out what git ignores.
+        """
+        return self._call(ListFolder, path=path, glob=glob, limit=limit)
 
     def search(
         self,
@@ -220,11 +231,18 @@ class Environment(Records):
         *,
         glob: str | None = None,
         ignore_case: bool = False,
+        context: int = 0,
         limit: int = 200,
     ) -> list[Match]:
         """Lines that match a regular expression, in text files that git does not ignore."""
         return self._call(
-            Search, pattern=pattern, path=path, glob=glob, ignore_case=ignore_case, limit=limit
+            Search,
+            pattern=pattern,
+            path=path,
+            glob=glob,
+            ignore_case=ignore_case,
+            context=context,
+            limit=limit,
         )
 
     def write(self, path: str, contents: str | bytes, *, explanation: str = "") -> Step:
@@ -238,17 +256,18 @@ class Environment(Records):
         replace: str,
         *,
         which_match: str | None = None,
+        replace_all: bool = False,
         explanation: str = "",
     ) -> Step:
-        """Replace one occurrence of a text. With several, the error lists ids for `which_match`."""
-        return self._call(
-            EditFile,
-            path=path,
-            search=search,
-            replace=replace,
-            which_match=which_match,
-            explanation=explanation,
-        )
+        """Replace a text. If it occurs several times, the error lists ids for `which_match`."""
+        edits = [Edit(search, replace, replace_all, which_match)]
+        return self.edit_many(path, edits, explanation=explanation)
+
+    def edit_many(
+        self, path: str, edits: Sequence[Edit | tuple[str, str]], *, explanation: str = ""
+    ) -> Step:
+        """Make several edits in one file and one step: all of them in order, or none."""
+        return files.edit_file(self._connection, path, edits, explanation)
 
     def delete_file(self, path: str, *, explanation: str = "") -> Step:
         """Remove a file, a link or a whole folder."""

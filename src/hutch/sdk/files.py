@@ -1,16 +1,18 @@
 """Moving the contents of files between the user's machine and an environment."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from hutch.client.connection.environment import EnvironmentConnection
+from hutch.core.editing import Edit
 from hutch.core.records import Step
 from hutch.core.text import size_text
 from hutch.errors import Error, InvalidInput, NotFound
 from hutch.wire.connection import Call
-from hutch.wire.messages.files import CopyIn, CopyOut, ReadFile, WriteFile
+from hutch.wire.messages.files import CopyIn, CopyOut, EditFile, ReadFile, WriteFile
+from hutch.wire.messages.files import Match as Match
 
 LARGEST_READ = 256 << 20
 
@@ -38,6 +40,25 @@ def write_file(
     data = contents.encode(errors="replace") if isinstance(contents, str) else contents
     request = env.request(WriteFile, path=path, explanation=explanation)
     return env.exchange(request, Call.result, data=data)
+
+
+def edit_file(
+    env: EnvironmentConnection,
+    path: str,
+    edits: Sequence[Edit | tuple[str, str]],
+    explanation: str,
+) -> Step:
+    def as_edit(each: object) -> Edit:
+        if isinstance(each, tuple | list) and len(each) == 2:
+            return Edit(*each)
+        if not isinstance(each, Edit):
+            raise InvalidInput("an edit is a `hutch.Edit`, or a pair of a text and its replacement")
+        return each
+
+    if not isinstance(edits, list | tuple):
+        raise InvalidInput("`edits` is a list")
+    wanted = [as_edit(each) for each in edits]
+    return env.call(env.request(EditFile, path=path, edits=wanted, explanation=explanation))
 
 
 def copy_in(

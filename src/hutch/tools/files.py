@@ -1,12 +1,16 @@
 """Tools that read and change files."""
 
 import io
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, NotRequired, TypedDict
 
+from hutch.core.editing import Edit
+from hutch.core.file_views import FileView
 from hutch.core.records import Step
-from hutch.core.text import counted
+from hutch.core.text import counted, size_text, valid_text
 from hutch.errors import InvalidInput
-from hutch.tools.definition import about, tool
+from hutch.sdk.files import Match
+from hutch.tools.definition import Image, WithImage, about, tool
 from hutch.tools.descriptions import branch, with_notes
 from hutch.tools.pages import PAGE_BYTES
 from hutch.tools.session import ToolContext
@@ -15,6 +19,17 @@ Target = Annotated[str, about("Absolute, or relative to the workspace.")]
 
 _MAX_MATCHES = 200
 _MAX_MATCH_LENGTH = 300
+_MAX_FILES = 1000
+# Models' APIs refuse more, and would then refuse every later turn of the conversation too.
+_MAX_IMAGE_BYTES = 3_750_000
+_MAX_IMAGE_SIDE = 8000
+
+
+class Replacement(TypedDict):
+    search_text: str
+    replace_text: str
+    replace_all: NotRequired[bool | None]
+    which_match: NotRequired[str | None]
 
 
 @tool("file_read", read_only=True)
@@ -24,16 +39,45 @@ def file_read(
     should_read_entire_file: Annotated[bool, about("Ignore the range.")] = False,
     start_line_one_indexed_inclusive: Annotated[int, about("Default: the first.", ge=0)] = 0,
     end_line_one_indexed_inclusive: Annotated[int, about("Default: the last.", ge=0)] = 0,
-) -> str:
-    """Read a file, or a range of its lines. A long one says where to read on."""
+) -> str | WithImage:
+    """Read a file, a range of its lines, or an image. A long file says where to read on."""
     first, last = start_line_one_indexed_inclusive or 1, end_line_one_indexed_inclusive or None
     if should_read_entire_file:
         first, last = 1, None
     if last is not None and last < first:
         raise InvalidInput(f"the range ends at line {last}, before its start at line {first}")
+    view = context.env.view(target_file)
+    if view.kind != "text":
+        return _not_text(valid_text(target_file), view)
+    text = _page_of_lines(target_file, view, first, last)
+    if view.encoding == "utf-8":
+        return text
+    if view.encoding:
+        return f"{text}\n[This file is {view.encoding.upper()}. environment_file_edit keeps that.]"
+    return (
+        f"{text}\n[This file is not UTF-8. Each \\xNN stands for one byte, also in "
+        "environment_file_edit. environment_file_write would not keep those bytes.]"
+    )
+
+
+def _not_text(path: str, view: FileView) -> str | WithImage:
+    facts = f"{view.media_type}, {size_text(len(view.data))}"
+    if not view.pixels:
+        return f"{path} is a binary file ({facts}), and cannot be shown. Inspect it with a command."
+    text = f"{path} is an image ({facts}, {view.pixels[0]}x{view.pixels[1]})."
+    if len(view.data) > _MAX_IMAGE_BYTES or max(view.pixels) > _MAX_IMAGE_SIDE:
+        return (
+            f"{text} To see it, make a copy under {size_text(_MAX_IMAGE_BYTES)} and "
+            f"{_MAX_IMAGE_SIDE} pixels a side with a command."
+        )
+    return WithImage(text, Image(view.media_type, view.data))
+
+
+def _page_of_lines(path: str, view: FileView, first: int, last: int | None) -> str:
+    data = view.data if view.encoding == "utf-8" else view.text.encode()
     shown = bytearray()
     number, rest = 0, None
-    for number, line in enumerate(io.BytesIO(context.env.read_bytes(target_file)), 1):
+    for number, line in enumerate(io.BytesIO(data), 1):
         if number >= first and rest is None:
             if shown and len(shown) + len(line) > PAGE_BYTES:
                 rest = number
@@ -42,7 +86,7 @@ def file_read(
                 if number == last:
                     break
     if first > max(number, 1):
-        raise InvalidInput(f"{target_file} has only {counted(number, 'line')}")
+        raise InvalidInput(f"{path} has only {counted(number, 'line')}")
     text = shown.decode(errors="replace")
     if rest is None:
         return text
@@ -53,10 +97,21 @@ def file_read(
 
 
 @tool("file_list", read_only=True)
-def file_list(context: ToolContext, path: Target) -> str:
-    """List one folder. The names of folders end in /."""
-    entries = context.env.list_files(path or ".")
-    return "\n".join(entry.name + "/" * (entry.kind == "folder") for entry in entries)
+def file_list(
+    context: ToolContext,
+    path: Target,
+    glob: Annotated[
+        str, about("List matching files at any depth instead, such as *.{ts,tsx} or src/**/*.py.")
+    ] = "",
+) -> str:
+    """List one folder. The names of folders end in /. A glob skips what git ignores."""
+    entries = context.env.list_files(path or ".", glob=glob or None, limit=_MAX_FILES + 1)
+    names = [entry.name + "/" * (entry.kind == "folder") for entry in entries]
+    if not glob:
+        return "\n".join(names)
+    if len(names) > _MAX_FILES:
+        names[_MAX_FILES:] = ["[There are more. Narrow the path or the glob.]"]
+    return "\n".join(names) or "No file matches."
 
 
 @tool("file_write")
@@ -72,18 +127,40 @@ def file_write(
 def file_edit(
     context: ToolContext,
     target_file: Target,
-    search_text: Annotated[str, about("The exact text to find.")],
-    replace_text: Annotated[str, about("What takes its place.")],
+    search_text: Annotated[str | None, about("The exact text to find.")] = None,
+    replace_text: Annotated[str | None, about("What takes its place.")] = None,
     which_match: Annotated[str, about("With several matches: the ID that the error gave.")] = "",
+    replace_all: Annotated[bool, about("Replace every match.")] = False,
+    edits: Annotated[
+        Sequence[Replacement], about("Instead of the above: several edits, in order, all or none.")
+    ] = (),
 ) -> str:
-    """Replace one piece of text in a file."""
-    step = context.env.edit(
-        target_file,
-        search_text,
-        replace_text,
-        which_match=which_match or None,
-        explanation=context.explanation,
-    )
+    """Replace text in a file. Its line ends and encoding are kept."""
+    if edits and (search_text or replace_text or which_match):
+        raise InvalidInput(
+            "`edits` takes the place of `search_text`, `replace_text` and `which_match`",
+            hint="Put every edit in `edits`.",
+        )
+    if not edits:
+        if search_text is None or replace_text is None:
+            missing = "search_text" if search_text is None else "replace_text"
+            raise InvalidInput(
+                f"bad arguments: missing `{missing}`",
+                hint="Give `search_text` and `replace_text`, or `edits`.",
+            )
+        edits = [
+            Replacement(search_text=search_text, replace_text=replace_text, which_match=which_match)
+        ]
+    wanted = [
+        Edit(
+            each["search_text"],
+            each["replace_text"],
+            replace_all if (own := each.get("replace_all")) is None else own,
+            each.get("which_match") or None,
+        )
+        for each in edits
+    ]
+    step = context.env.edit_many(target_file, wanted, explanation=context.explanation)
     return _confirmation(context, target_file, "edited", step)
 
 
@@ -96,20 +173,45 @@ def file_delete(context: ToolContext, target_file: Target) -> str:
 
 @tool("search", read_only=True)
 def search(
-    context: ToolContext,
+    call: ToolContext,
     pattern: Annotated[str, about("A regular expression.")],
     path: Annotated[str, about("A file or folder. Default: the workspace.")] = ".",
     glob: Annotated[str, about("Only files that match, such as *.py.")] = "",
     ignore_case: bool = False,
+    context: Annotated[int, about("Lines to show around each match, up to 100.", ge=0)] = 0,
 ) -> str:
     """Find lines in the text files that git does not ignore. Gives PATH:LINE:TEXT."""
-    matches = context.env.search(
-        pattern, path or ".", glob=glob or None, ignore_case=ignore_case, limit=_MAX_MATCHES + 1
+    matches = call.env.search(
+        pattern,
+        path or ".",
+        glob=glob or None,
+        ignore_case=ignore_case,
+        context=context,
+        limit=_MAX_MATCHES + 1,
     )
-    lines = [f"{each.path}:{each.line}:{each.text[:_MAX_MATCH_LENGTH]}" for each in matches]
-    if len(lines) > _MAX_MATCHES:
-        lines[_MAX_MATCHES:] = ["[There are more. Narrow the pattern, the path or the glob.]"]
+    lines = _grep_lines(matches[:_MAX_MATCHES], separated=bool(context))
+    if len(matches) > _MAX_MATCHES:
+        lines.append("[There are more. Narrow the pattern, the path or the glob.]")
     return "\n".join(lines) or "No line matches."
+
+
+def _grep_lines(matches: Sequence[Match], *, separated: bool) -> list[str]:
+    """As grep prints them: each line once, and `-` around the number of a line of context."""
+    hits = {(each.path, each.line) for each in matches}
+    texts = {
+        (each.path, number): text
+        for each in matches
+        for number, text in enumerate(
+            [*each.before, each.text, *each.after], each.line - len(each.before)
+        )
+    }
+    lines: list[str] = []
+    for (path, number), text in texts.items():
+        if separated and lines and (path, number - 1) not in texts:
+            lines.append("--")
+        mark = ":" if (path, number) in hits else "-"
+        lines.append(f"{path}{mark}{number}{mark}{text[:_MAX_MATCH_LENGTH]}")
+    return lines
 
 
 def _confirmation(context: ToolContext, path: str, verb: str, step: Step) -> str:

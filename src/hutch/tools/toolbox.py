@@ -20,7 +20,7 @@ from hutch.integrations.agents.allowed_repositories import AllowedRepositories, 
 from hutch.sdk.activity import take_notices_after_call
 from hutch.sdk.environment import Environment
 from hutch.tools import commands, environments, files, functions, review
-from hutch.tools.definition import Tool, ToolDefinition, read_arguments
+from hutch.tools.definition import Image, Tool, ToolDefinition, WithImage, read_arguments
 from hutch.tools.session import OpenEnvironment, Session, ToolContext, current_invocation
 
 _DEFINITIONS = [
@@ -53,6 +53,7 @@ class ToolResult(NamedTuple):
     is_error: bool = False
     needs_roots: bool = False
     """Nothing was done. The call may succeed once the client's roots are known."""
+    image: Image | None = None
 
 
 class Toolbox:
@@ -104,6 +105,7 @@ class Toolbox:
         token = current_invocation.set(invocation)
         try:
             definition = self._find(name)
+            definition.refuse_unknown(arguments, (_EXPLANATION, _SOURCE, _ID))
             shared = read_arguments(arguments, _SharedArguments)
             context = ToolContext(self.session, invocation, **shared)
             if self._bound:
@@ -112,7 +114,11 @@ class Toolbox:
             if definition.subject in ("environment", "review"):
                 opened = context.opened
             with context.opened.in_use() if definition.subject == "environment" else nullcontext():
-                result = ToolResult(definition.run(context, **own))
+                answer = definition.run(context, **own)
+            if isinstance(answer, WithImage):
+                result = ToolResult(answer.text, image=answer.image)
+            else:
+                result = ToolResult(answer)
         except Error as error:
             needs_roots = isinstance(error, RepositoryNotAllowed)
             result = ToolResult(str(error), is_error=True, needs_roots=needs_roots)

@@ -4,7 +4,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import msgspec
+
+from hutch.core.editing import Edit
 from hutch.core.environments import Details
+from hutch.core.records import Step
 from hutch.errors import InvalidInput, NotFound, Refused
 from hutch.functions.builtin.images import check_image
 from hutch.functions.builtin.registration import register, register_method
@@ -58,10 +62,10 @@ def _delete(context: Context, subject: Environment, **given: Any) -> None:
 register_method("object", Environment.run, "timeout explanation input env cwd shell", wrapper=_run)
 register_method("object", Environment.read, "step")
 register_method("object", Environment.write, "explanation")
-register_method("object", Environment.edit, "which_match explanation")
+register_method("object", Environment.edit, "which_match replace_all explanation")
 register_method("object", Environment.delete_file, "explanation")
-register_method("object", Environment.list_files, "path")
-register_method("object", Environment.search, "path glob ignore_case limit")
+register_method("object", Environment.list_files, "path glob limit")
+register_method("object", Environment.search, "path glob ignore_case context limit")
 register_method(
     "object",
     Environment.start,
@@ -91,6 +95,18 @@ register_method("object", Environment.rewind, "explanation")
 def read_bytes(env: Environment, path: str, step: int | None = None) -> bytes:
     """A file's bytes, now or after a step."""
     return env.read_bytes(path, step=step)
+
+
+@register("object")
+def edit_many(
+    env: Environment, path: str, edits: list[dict[str, Any]], explanation: str = ""
+) -> Step:
+    """Make several edits in one file, all or none. Each has `search` and `replace`."""
+    try:
+        wanted = msgspec.convert(edits, list[Edit])
+    except msgspec.ValidationError as error:
+        raise InvalidInput(f"wrong argument `edits`: {error}") from None
+    return env.edit_many(path, wanted, explanation=explanation)
 
 
 @register("object")

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from hutch.core.editing import Edit
 from hutch.core.records import Step
 from hutch.wire.messages.base import EnvironmentRequest, OsString, StepRequest
 
@@ -23,12 +24,18 @@ class ReadFile(EnvironmentRequest[None], frozen=True, kw_only=True):
 
 class ListFolder(EnvironmentRequest[list[Entry]], frozen=True, kw_only=True):
     path: OsString
+    glob: str | None = None
+    """List up to `limit` matching files at any depth, by their paths from the folder."""
+    limit: int = 10_000
 
 
 class Match(Struct, frozen=True):
     path: str
     line: int
     text: str
+    before: list[str] = []
+    """The lines of context above it."""
+    after: list[str] = []
 
 
 class Search(EnvironmentRequest[list[Match]], frozen=True, kw_only=True):
@@ -38,6 +45,7 @@ class Search(EnvironmentRequest[list[Match]], frozen=True, kw_only=True):
     path: OsString = "."
     glob: str | None = None
     ignore_case: bool = False
+    context: int = 0
     limit: int = 200
 
 
@@ -48,10 +56,10 @@ class WriteFile(StepRequest[Step], frozen=True, kw_only=True):
 
 
 class EditFile(StepRequest[Step], frozen=True, kw_only=True):
+    """Make all the edits, in order, or none."""
+
     path: OsString
-    search: str
-    replace: str
-    which_match: str | None = None
+    edits: list[Edit]
 
 
 class DeleteFile(StepRequest[Step], frozen=True, kw_only=True):

@@ -9,7 +9,7 @@ from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import IO, BinaryIO, Literal
 
-from hutch.core.editing import edited
+from hutch.core.editing import LARGEST_FILE, edited
 from hutch.core.records import Step, StepKind
 from hutch.core.text import path_text, size_text
 from hutch.errors import InvalidInput
@@ -29,7 +29,7 @@ from hutch.wire.messages.files import (
     WriteFile,
 )
 from hutch.worker.environments import file_steps
-from hutch.worker.environments.search import search
+from hutch.worker.environments.search import find_files, search
 from hutch.worker.environments.transaction import (
     Mode,
     begin,
@@ -40,8 +40,6 @@ from hutch.worker.handlers import handles
 from hutch.worker.layers import archives
 from hutch.worker.layers.root import explained
 from hutch.worker.worker import Worker
-
-_MAX_EDIT = 64 << 20
 
 _KINDS: dict[int, Literal["file", "folder", "link"]] = {
     stat.S_IFREG: "file",
@@ -63,7 +61,10 @@ def read_file(worker: Worker, request: ReadFile, channel: Channel) -> None:
 @handles(ListFolder)
 def list_folder(worker: Worker, request: ListFolder, channel: Channel) -> list[Entry]:
     with read_files(worker.environment(request)) as root, explained(request.path):
-        found = archives.listing(root, request.path or ".")
+        if request.glob:
+            found = find_files(root, request.path, request.glob, request.limit)
+        else:
+            found = archives.listing(root, request.path or ".")
     return [
         Entry(path_text(name), _KINDS.get(stat.S_IFMT(status.st_mode), "other"), status.st_size)
         for name, status in sorted(found.items())
@@ -95,13 +96,13 @@ def write_file(worker: Worker, request: WriteFile, channel: Channel) -> Step:
 def edit_file(worker: Worker, request: EditFile, channel: Channel) -> Step:
     def contents(open_old: Callable[[], BinaryIO]) -> list[bytes]:
         with open_old() as file:
-            if os.fstat(file.fileno()).st_size > _MAX_EDIT:
+            if os.fstat(file.fileno()).st_size > LARGEST_FILE:
                 raise InvalidInput(
-                    f"{request.path} is larger than {size_text(_MAX_EDIT)}",
+                    f"{request.path} is larger than {size_text(LARGEST_FILE)}",
                     hint="Change it with a command.",
                 )
             old = file.read()
-        return [edited(request.path, old, request.search, request.replace, request.which_match)]
+        return [edited(request.path, old, request.edits)]
 
     return file_steps.rewrite(worker.environment(request), request, StepKind.EDIT, contents)
 

@@ -1,0 +1,114 @@
+"""Telling text from images and from other binary files."""
+
+import codecs
+import mimetypes
+import re
+import struct
+from contextlib import suppress
+from typing import Literal
+
+from msgspec import Struct
+
+SNIFFED_BYTES = 8000
+"""As in git, a file is binary if it has a NUL this near its start."""
+
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a.{0,8}[\x00\x80-\xff]",
+    "image/webp": rb"RIFF.{4}WEBPVP8",
+    "application/pdf": rb"%PDF-\d\.\d\s+%[\x80-\xff]",
+    "application/x-elf": rb"\x7fELF",
+    "application/gzip": rb"\x1f\x8b\x08",
+    "application/zip": rb"PK\x03\x04",
+    "application/vnd.sqlite3": rb"SQLite format 3\x00",
+}
+_UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+
+
+class FileView(Struct, frozen=True):
+    """A file as a reader should get it."""
+
+    kind: Literal["text", "image", "binary"]
+    """An `image` is a PNG, JPEG, GIF or WebP file that is not cut short."""
+    media_type: str
+    data: bytes
+    encoding: str | None = None
+    """Of text: `utf-8`, `utf-16-le` or `utf-16-be`. None if it is none of these."""
+    pixels: tuple[int, int] | None = None
+    """Of an image: its width and height."""
+
+    @property
+    def text(self) -> str:
+        """A byte that is not UTF-8 is written `\\xNN`, which an edit takes for that byte."""
+        return self.data.decode(self.encoding or "utf-8", errors="backslashreplace")
+
+
+def view_of(path: str, data: bytes) -> FileView:
+    for media_type, signature in _SIGNATURES.items():
+        if re.match(signature, data, re.DOTALL):
+            pixels = _pixels(media_type, data)
+            return FileView("image" if pixels else "binary", media_type, data, pixels=pixels)
+    if encoding := utf16_encoding(data):
+        return FileView("text", "text/plain", data, encoding)
+    if b"\0" in data[:SNIFFED_BYTES]:
+        named = mimetypes.guess_type(path)[0]
+        is_likely = named and not named.startswith("text/") and named not in _SIGNATURES
+        return FileView(
+            "binary", named if named and is_likely else "application/octet-stream", data
+        )
+    return FileView("text", "text/plain", data, "utf-8" if is_utf8(data) else None)
+
+
+def is_utf8(data: bytes) -> bool:
+    try:
+        return data.isascii() or bool(data.decode())
+    except UnicodeDecodeError:
+        return False
+
+
+def utf16_encoding(data: bytes) -> str | None:
+    """The codec of text that starts with a byte order mark. It keeps the mark."""
+    with suppress(KeyError, UnicodeDecodeError):
+        encoding = _UTF16[data[:2]]
+        return None if "\0" in data.decode(encoding) else encoding
+    return None
+
+
+def _pixels(media_type: str, data: bytes) -> tuple[int, int] | None:
+    """Only headers are read: no decoder runs outside on a file from inside."""
+    width = height = 0
+    with suppress(struct.error):
+        if media_type == "image/png" and data[12:16] == b"IHDR" and b"IEND" in data[-1024:]:
+            width, height = struct.unpack_from(">II", data, 16)
+        elif media_type == "image/gif" and b"\0;" in data[-1024:]:
+            width, height = struct.unpack_from("<HH", data, 6)
+        elif media_type == "image/jpeg":
+            width, height = _jpeg_pixels(data)
+        elif media_type == "image/webp" and struct.unpack_from("<I", data, 4)[0] + 8 <= len(data):
+            width, height = _webp_pixels(data)
+    return (width, height) if width and height else None
+
+
+def _jpeg_pixels(data: bytes) -> tuple[int, int]:
+    at = 2
+    for _ in range(10_000):
+        start, marker, length = struct.unpack_from(">BBH", data, at)
+        if start != 0xFF:
+            break
+        if marker in _JPEG_FRAMES:
+            height, width = struct.unpack_from(">HH", data, at + 5)
+            return (width, height) if data.find(b"\xff\xd9", at) > 0 else (0, 0)
+        at += 1 if marker == 0xFF else 2 + length
+    return 0, 0
+
+
+def _webp_pixels(data: bytes) -> tuple[int, int]:
+    if data[15:16] == b"L":
+        (bits,) = struct.unpack_from("<I", data, 21)
+        return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
+    if data[15:16] == b"X":
+        return int.from_bytes(data[24:27], "little") + 1, int.from_bytes(data[27:30], "little") + 1
+    width, height = struct.unpack_from("<HH", data, 26)
+    return width & 0x3FFF, height & 0x3FFF
