@@ -5,6 +5,7 @@ import random
 import shutil
 import stat
 import subprocess
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -42,12 +43,14 @@ class Workspace:
         self.folder = folder
         self.repo = Repo(folder / "now/workdir", *init_options)
         self.path = self.repo.path
+        self.repo.git("config", "core.checkStat", "minimal")
+        self.repo.git("config", "core.trustctime", "false")
         self.commit = self.repo.commit()
         self.histories = Histories(folder / "history", LayerStore(folder))
         self.history = self.histories.of("project")
         with build_pack(Repository.discover(self.path), ["HEAD"]) as pack:
             self.history.store.receive("base", self.commit, *pack)
-        self.seen = {}
+        self.seen = {path: facts for path, facts in listing(folder / "now") if "/.git" in path}
         (folder / "before").mkdir()
 
     def step(self, config=Config(), **options):  # noqa: B008
@@ -78,8 +81,15 @@ class Workspace:
         return [os.fsdecode(name) for name, _ in self.files()]
 
     def files_by_git(self):
-        self.repo.git("-c", "core.safecrlf=false", "add", "--all")
-        tree = self.repo.git("write-tree")
+        """What `git add -A` would give. The index stays as it is."""
+        index = self.folder / "index"
+        index.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            shutil.copy2(self.path / ".git/index", index)
+        options = {"cwd": self.path, "env": os.environ | {"GIT_INDEX_FILE": str(index)}}
+        git = ("git", "-c", "core.safecrlf=false", "-c", "core.splitIndex=false")
+        subprocess.run([*git, "add", "--all"], check=True, **options)
+        tree = subprocess.check_output([*git, "write-tree"], text=True, **options).strip()
         listed = subprocess.check_output(["git", "ls-tree", "-r", "-z", tree], cwd=self.path)
         return [entry.split(b"\t", 1)[::-1] for entry in listed.split(b"\0")[:-1]]
 
@@ -88,8 +98,8 @@ def listing(top):
     for folder, folders, files in os.walk(top):
         for name in sorted({*folders, *files}):
             status = os.lstat(path := os.path.join(folder, name))
-            if path == f"{top}/workdir/.git":
-                folders.remove(name)
+            if folder == f"{top}/workdir/.git" and name not in ("index", "info"):
+                folders[:] = [each for each in folders if each != name]
                 continue
             facts = None if stat.S_ISDIR(status.st_mode) else (status.st_mtime_ns, status.st_mode)
             yield os.path.relpath(path, top), facts
@@ -135,13 +145,34 @@ def change_something(root, rng, clock):
     if action == "link":
         path.symlink_to(rng.choice(["a", "nowhere"]))
     elif action == "write":
-        path.write_bytes(rng.choice(CONTENTS))
+        # Unique, since a step does not notice a file that was only touched.
+        path.write_bytes(b"%d" % next(clock) + rng.choice(CONTENTS))
         path.chmod(rng.choice([0o644, 0o755, 0o600, 0o654]))
     else:
         lines = rng.sample(IGNORES if action == "ignore" else ATTRIBUTES, rng.randrange(4))
-        path.write_text(rng.choice(["\n", "\r\n"]).join(lines))
+        path.write_text(rng.choice(["\n", "\r\n"]).join([f"#{next(clock)}", *lines]))
     # Distinct and in the past, so that git looks again at the changed files and at no others.
     os.utime(path, (moment := next(clock), moment), follow_symlinks=False)
+
+
+def use_git(root, rng):
+    """One of the commands that change the index. It may well fail."""
+    one, other = ("/".join(rng.choices(["a", "d", "build", "b.log"], k=k)) for k in (1, 2))
+    path = rng.choice([one, other, "."])
+    command = rng.choice(
+        [
+            ["add", "--all"],
+            ["add", "--force", path],
+            ["add", "--force", "--intent-to-add", path],
+            ["add", "--renormalize", "."],
+            ["rm", "-rf", "--cached", path],
+            ["mv", "-f", *rng.sample([one, other], 2)],
+            ["commit", "-m", "m"],
+            ["reset"],
+            ["update-index", rng.choice(["--index-version=4", "--split-index"])],
+        ]
+    )
+    subprocess.run(["git", *command], cwd=root, capture_output=True)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HUTCH_TEST_SEEDS", "8"))))
@@ -151,11 +182,53 @@ def test_a_commit_holds_what_git_add_would(home, tmp_path, seed):
     for _ in range(25):
         for _ in range(rng.randrange(1, 8)):
             change_something(space.path, rng, clock)
+        if rng.random() < 0.4:
+            use_git(space.path, rng)
         earlier, done = space.files(), space.step()
         assert space.files() == space.files_by_git()
         assert (done.commit is None) == (space.files() == earlier)
     space.history.store.work.run("fsck")
     space.histories.close()
+
+
+def test_an_index_that_git_did_not_write_adds_no_unsafe_path(workspace):
+    workspace.repo.write(".gitignore", "*.log\n")
+    workspace.repo.write("dd/a.log", "1")
+    workspace.repo.write("../a.log", "outside")
+    workspace.repo.git("add", "--force", "dd/a.log")
+    good, rng = (workspace.path / ".git/index").read_bytes(), random.Random(0)
+    damaged = [good[:size] for size in range(0, len(good), 9)]
+    damaged += [good.replace(b"dd/a.log", path) for path in (b"../a.log", b"./dd/./.", b"dd//.log")]
+    for at in rng.sample(range(len(good)), 20):
+        damaged.append(good[:at] + b"\xff" + good[at + 1 :])
+
+    for contents in damaged:
+        workspace.repo.write(".git/index", contents)
+        workspace.step()
+        assert set(workspace.names()) <= {".gitignore", "dd/a.log"}
+
+
+def test_the_branch_follows_git_inside(repo, project):
+    repo.write("a.log", "tracked\n")
+    repo.git("add", "--force", "a.log")
+    repo.commit()
+    env = project.create()
+
+    def changed(script):
+        assert env.run(script).exit_code == 0
+        return {each.path: each.change for each in env.changes().files}
+
+    assert changed("mkdir build; echo junk > build/x") == {"build/x": "added"}
+    assert changed("echo build/ >> .git/info/exclude") == {}
+    assert changed("git sparse-checkout set other; test ! -e src") == {}
+    assert changed("git sparse-checkout disable; git mv a.log b.log") == {
+        "a.log": "deleted",
+        "b.log": "added",
+    }
+    assert "build/x" in changed("mkdir -p build; echo x > build/x; git add -f build/x")
+    assert "build/x" not in changed("git rm --cached build/x")
+    env.merge(squash=True)
+    assert repo.git("show", "HEAD:b.log") == "tracked"
 
 
 def contents(view):

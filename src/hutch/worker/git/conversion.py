@@ -1,7 +1,7 @@
 """From a file's bytes to what git stores, as its attributes ask."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from hutch.worker.git.ignores import Attributes
 
@@ -18,7 +18,7 @@ class WrongEncoding(ValueError):
 
 
 def to_git(data: bytes, attributes: Attributes, stored: Callable[[], bytes]) -> bytes:
-    """`stored` gives the file's last committed version. May raise `WrongEncoding`."""
+    """`stored` gives the file's version in the index. May raise `WrongEncoding`."""
     if isinstance(encoding := attributes.get(b"working-tree-encoding"), bytes) and encoding:
         data = _as_utf8(data, encoding.decode(errors="replace").upper())
     if b"\r\n" in data and _is_text(data, attributes, stored):
@@ -26,6 +26,25 @@ def to_git(data: bytes, attributes: Attributes, stored: Callable[[], bytes]) -> 
     if attributes.get(b"ident") is True:
         data = _IDENT.sub(b"$Id$", data)
     return data
+
+
+def can_be_converted(data: bytes) -> bool:
+    """Whether any attribute for line ends or for `$Id$` could change these bytes."""
+    return b"\r\n" in data or b"$Id:" in data
+
+
+def possible_forms(data: bytes) -> Iterator[bytes]:
+    """What git may store for these bytes, under any attributes for line ends and for `$Id$`."""
+    for form in (data, data.replace(b"\r\n", b"\n")):
+        yield form
+        if b"$Id:" in form:
+            yield _IDENT.sub(b"$Id$", form)
+
+
+def converting(attributes: Attributes) -> list[bytes | bool | None]:
+    """The values of those attributes that decide what git stores."""
+    names = (b"text", b"crlf", b"eol", b"ident", b"filter", b"working-tree-encoding")
+    return [attributes.get(name) for name in names]
 
 
 def _as_utf8(data: bytes, encoding: str) -> bytes:

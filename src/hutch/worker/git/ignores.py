@@ -17,6 +17,7 @@ Attributes = dict[bytes, bytes | bool | None]
 Settings = list[tuple[bytes, bytes | bool | None]]
 
 IGNORE_FILE, ATTRIBUTES_FILE, EXCLUDE_FILE = b".gitignore", b".gitattributes", b".git/info/exclude"
+LOCAL_ATTRIBUTES_FILE = b".git/info/attributes"
 
 _ATTRIBUTE_LINE = re.compile(rb'\s*(?:"((?:\\.|[^"\\])*)"|(\S+))(.*)', re.DOTALL)
 _LONGEST_LINE = 2048
@@ -109,18 +110,17 @@ _attributes_file = lru_cache(maxsize=256)(AttributesFile)
 
 class AttributeRules:
     def __init__(self, read: Read) -> None:
-        self._file = lru_cache(maxsize=4096)(
-            lambda prefix: _attributes_file(read(prefix + ATTRIBUTES_FILE))
-        )
+        self._file = lru_cache(maxsize=4096)(lambda path: _attributes_file(read(path)))
 
     def of(self, path: bytes) -> Attributes:
         pending: Settings = []
-        for prefix in _prefixes(path):
-            for pattern, settings in self._file(prefix).rules:
+        files = [(prefix, self._file(prefix + ATTRIBUTES_FILE)) for prefix in _prefixes(path)]
+        for prefix, file in (*files, (b"", local := self._file(LOCAL_ATTRIBUTES_FILE))):
+            for pattern, settings in file.rules:
                 if pattern.fullmatch(path[len(prefix) :] + b"/"):
                     pending += settings
         found: Attributes = {}
-        macros = {b"binary": _BINARY} | self._file(b"").macros
+        macros = {b"binary": _BINARY} | files[0][1].macros | local.macros
         while pending:
             name, value = pending.pop()
             if name not in found:

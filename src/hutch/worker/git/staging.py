@@ -1,11 +1,17 @@
-"""What `git add -A` would do, worked out from a step's changes alone."""
+"""What `git add -A` would do, worked out from a step's changes alone.
+
+The branch holds each file that is in the environment's index or that no rule ignores. A step
+changes that set by writing files, by changing rules, or by changing the index.
+"""
 
 import os
+import re
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 
 from hutch.core.config import Config
@@ -14,8 +20,10 @@ from hutch.core.patterns import Patterns
 from hutch.core.record_format import LARGEST_FILE
 from hutch.core.records import MOST_LISTED, ChangeKind, FileChange, LeftOut, LeftOutReason
 from hutch.core.text import path_text, size_text
-from hutch.worker.git import ignores
+from hutch.errors import Damaged
+from hutch.worker.git import conversion, ignores
 from hutch.worker.git.conversion import WrongEncoding, to_git
+from hutch.worker.git.index import INDEX_FILE, Index, IndexEntry, read_index
 from hutch.worker.git.lfs import LONGEST_POINTER, LargeFiles, chunks_of, digest_in
 from hutch.worker.git.trees import (
     FILE,
@@ -96,9 +104,13 @@ class Staging:
         self._included = _patterns(config.files.include)
         self._secrets = [secret for secret in secrets if secret]
         self._write_blob, self._large_files = write_blob, large_files
-        self._ignores = ignores.Ignores(lambda path: self._rules_in(after, path))
-        self._attributes = ignores.AttributeRules(lambda path: self._rules_in(after, path))
+        self._read, self._read_before = (partial(rules_in, v, self._top) for v in (after, before))
+        self._ignores = ignores.Ignores(self._read)
+        self._attributes = ignores.AttributeRules(self._read)
         self._unignored_folders: list[bytes] = []
+        self._ignored_folders: list[bytes] = []
+        self._converted_folders: list[bytes] = []
+        self._has_new_index = False
         # The inner dictionaries serve as ordered sets of paths.
         self._left_out: dict[tuple[LeftOutReason, str], dict[bytes, None]] = defaultdict(dict)
         self._edits = 0
@@ -114,6 +126,12 @@ class Staging:
                 is_tracked = False
             if not is_tracked:
                 self.result.list_other(change.path, change.kind)
+        if self._has_new_index:
+            self._follow_index()
+        for folder in self._ignored_folders:
+            self._drop_ignored(folder)
+        for folder in self._converted_folders:
+            self._convert_again(folder)
         for folder in self._unignored_folders:
             self._add_untracked(folder)
         self._list_left_out()
@@ -121,9 +139,9 @@ class Staging:
 
     def _stage(self, path: bytes, change: Change) -> bool:
         """Apply one change to the tree. Returns whether git tracks the path."""
-        if path.endswith((ignores.IGNORE_FILE, ignores.EXCLUDE_FILE)):
-            self._check_ignore_rules(path)
+        self._check_rules(path)
         if path == b".git" or path.startswith(b".git/"):
+            self._has_new_index |= path == INDEX_FILE
             return False
         tracked = self._trees.find(self._tree, path)
         if change.kind == "deleted":
@@ -138,9 +156,10 @@ class Staging:
 
     def _add(self, path: bytes, tracked: Entry | None) -> bool:
         is_new = tracked is None or tracked.mode == FOLDER
-        if is_new and (self._ignores.covers(path) or self._included.matches(path)):
+        if is_new and (self._is_untracked_and_ignored(path) or self._included.matches(path)):
             return False
-        if (found := self._after.find(self._top + os.fsdecode(path))) is None:
+        found = self._after.find(self._top + os.fsdecode(path))
+        if found is None or stat.S_ISDIR(found.status.st_mode):
             return False
         try:
             self._check_path(path, found, tracked)
@@ -151,6 +170,20 @@ class Staging:
         if entry or tracked:
             self._set(path, entry)
         return entry is not None
+
+    @cached_property
+    def _index(self) -> Index | None:
+        """Read only when it matters. Without one, what is on the branch counts as tracked."""
+        return self._index_in(self._after)
+
+    def _index_in(self, view: View) -> Index | None:
+        return read_index(view, self._top + ".git", self._trees.objects.algorithm)
+
+    def _staged(self, path: bytes) -> IndexEntry | None:
+        return self._index.find(path) if self._index else None
+
+    def _is_untracked_and_ignored(self, path: bytes) -> bool:
+        return self._ignores.covers(path) and self._staged(path) is None
 
     def _check_path(self, path: bytes, found: Found, tracked: Entry | None) -> None:
         if ignores.is_reserved(path, is_link=stat.S_ISLNK(found.status.st_mode)):
@@ -186,14 +219,32 @@ class Staging:
         if is_lfs and data and not digest_in(data):
             return self._large_files.add(self._checked_for_secrets(chunks_of(found.source)))
         self._check_for_secrets(data)
+        staged = self._staged(path) if conversion.can_be_converted(data) else None
+        # Git does not convert a file again that it has in the index, even under new attributes.
+        if staged and staged.is_fresh(found) and (form := self._form_of(data, staged)):
+            return form
         try:
-            return to_git(data, attributes, lambda: self._stored(tracked))
+            return to_git(data, attributes, lambda: self._stored(path, data, tracked))
         except WrongEncoding as error:
             raise _CannotCommit(LeftOutReason.WRONG_ENCODING, error.expected) from None
 
-    def _stored(self, entry: Entry | None) -> bytes:
-        is_file = entry and entry.mode in (FILE, PROGRAM)
-        return self._trees.objects.read(entry.oid) if entry and is_file else b""
+    def _form_of(self, data: bytes, staged: IndexEntry) -> bytes | None:
+        """A staged blob, if it was made from these bytes. No other is taken on the index's word."""
+        name, forms = self._trees.objects.name, conversion.possible_forms(data)
+        return next((form for form in forms if name(b"blob", form) == staged.oid), None)
+
+    def _stored(self, path: bytes, data: bytes, tracked: Entry | None) -> bytes:
+        """The file's version in the index, or the branch's if that blob is only inside."""
+        staged, empty = self._staged(path), self._trees.objects.name(b"blob", b"")
+        if self._index and (staged is None or staged.oid == empty):
+            return b""
+        if staged and (form := self._form_of(data, staged)):
+            return form
+        for entry in (staged, tracked):
+            if entry and entry.mode in (FILE, PROGRAM):
+                with suppress(Damaged):
+                    return self._trees.objects.read(entry.oid)
+        return b""
 
     def _checked_for_secrets(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         overlap, tail = max(map(len, self._secrets), default=1), b""
@@ -207,8 +258,10 @@ class Staging:
             raise _CannotCommit(LeftOutReason.SECRET)
 
     def _remove(self, path: bytes, entry: Entry) -> None:
+        is_sparse = self._after.find(self._top + ".git/info/sparse-checkout") is not None
         for each, _ in self._trees.files(path, entry):
-            if not self._protected.matches(each):
+            is_skipped = is_sparse and self._index and self._index.skips(each)
+            if not (is_skipped or self._protected.matches(each)):
                 self._set(each, None)
 
     def _set(self, path: bytes, entry: Entry | None) -> None:
@@ -232,15 +285,85 @@ class Staging:
             listed += [LeftOut(path, reason, detail) for path in first]
             listed.append(LeftOut(last, reason, detail, unlisted=max(len(paths) - room, 0)))
 
-    def _check_ignore_rules(self, path: bytes) -> None:
-        """Fewer ignore rules can reveal files that the step did not touch."""
-        old, new = (
-            ignores.ignore_file(self._rules_in(v, path)) for v in (self._before, self._after)
-        )
-        if not new.ignores_all_of(old):
-            self._unignored_folders.append(
-                b"" if path == ignores.EXCLUDE_FILE else path.rpartition(b"/")[0]
-            )
+    def _check_rules(self, path: bytes) -> None:
+        """A change of rules reaches files that the step did not touch."""
+        folder, _, name = path.rpartition(b"/")
+        folder = b"" if folder == b".git/info" else folder
+        if name == ignores.IGNORE_FILE or path == ignores.EXCLUDE_FILE:
+            old, new = (ignores.ignore_file(read(path)) for read in (self._read_before, self._read))
+            if not new.ignores_all_of(old):
+                self._unignored_folders.append(folder)
+            if not old.ignores_all_of(new):
+                self._ignored_folders.append(folder)
+        elif name == ignores.ATTRIBUTES_FILE or path == ignores.LOCAL_ATTRIBUTES_FILE:
+            self._converted_folders.append(folder)
+
+    def _follow_index(self) -> None:
+        """Take what `git add -f`, `git rm --cached` and their like have changed."""
+        if self._index is None:
+            return
+        old, self._tree = self._index_in(self._before), self._editor.write()
+        for path in self._index.changed_paths(old):
+            staged, tracked = self._index.find(path), self._trees.find(self._tree, path)
+            if staged and staged.mode == SUBMODULE:
+                if not (old and (earlier := old.find(path)) and earlier.oid == staged.oid):
+                    self._move_submodule(path, staged.oid)
+            elif staged and not (tracked and tracked.oid == staged.oid):
+                self._add(path, tracked)
+            elif not staged and tracked and tracked.mode not in (FOLDER, SUBMODULE):
+                if self._ignores.covers(path):
+                    self._remove(path, tracked)
+                else:
+                    self._add(path, tracked)
+
+    def _move_submodule(self, path: bytes, commit: str) -> None:
+        """Any other nested repository stays as files, since nobody could fetch its commit."""
+        declared = rb'(?m)^\s*path\s*=\s*"?%b"?\s*$' % re.escape(path)
+        found = self._after.find(self._top + os.fsdecode(path))
+        is_folder = found is not None and stat.S_ISDIR(found.status.st_mode)
+        if not (is_folder and int(commit, 16) and re.search(declared, self._read(b".gitmodules"))):
+            return
+        assert found
+        try:
+            self._check_path(path, found, self._trees.find(self._tree, path))
+            self._check_for_secrets(path)
+        except _CannotCommit as error:
+            self._left_out[error.reason, error.detail][path] = None
+        else:
+            self._set(path, Entry(SUBMODULE, commit))
+
+    def _drop_ignored(self, folder: bytes) -> None:
+        old = ignores.Ignores(self._read_before)
+        for path, entry in self._unstaged_files(folder):
+            # A file that was ignored already, or that came with the rule, is tracked on purpose:
+            # a pull brings the user's files without telling the index.
+            is_newly_ignored = self._is_untracked_and_ignored(path) and not old.covers(path)
+            if is_newly_ignored and self._before.find(self._top + os.fsdecode(path)):
+                self._remove(path, entry)
+
+    def _convert_again(self, folder: bytes) -> None:
+        old = ignores.AttributeRules(self._read_before)
+        for path, entry in self._unstaged_files(folder):
+            before, after = (conversion.converting(it.of(path)) for it in (old, self._attributes))
+            if before != after:
+                self._add(path, entry)
+
+    def _unstaged_files(self, top: bytes) -> Iterator[tuple[bytes, Entry]]:
+        """The branch's files in a folder that the index lacks, or has with other contents."""
+        tree = self._editor.write()
+        entry = self._trees.find(tree, top) if top else Entry(FOLDER, tree)
+        if entry is None or self._index is None:
+            return
+        pending = [(top, entry)]
+        while pending:
+            path, entry = pending.pop()
+            if entry.mode == FOLDER:
+                if self._index.trees.get(path) != entry.oid:
+                    pending += ((join(path, n), each) for n, each in self._trees.entries(entry.oid))
+            elif entry.mode != SUBMODULE and not self._protected.matches(path):
+                staged = self._index.find(path)
+                if staged is None or staged.oid != entry.oid:
+                    yield path, entry
 
     def _add_untracked(self, top: bytes) -> None:
         tree = self._editor.write()
@@ -258,12 +381,14 @@ class Staging:
                 elif not self._ignores.covers(path, is_folder=True):
                     pending.append(path)
 
-    def _rules_in(self, view: View, path: bytes) -> bytes:
-        found = view.find(self._top + os.fsdecode(path))
-        if found is None or not stat.S_ISREG(found.status.st_mode):
-            return b""
-        with open(found.source, "rb") as file:
-            return file.read(min(found.status.st_size, _LARGEST_RULES))
+
+def rules_in(view: View, top: str, path: bytes) -> bytes:
+    """A file of rules in the workspace `top`; empty if there is none."""
+    found = view.find(top + os.fsdecode(path))
+    if found is None or not stat.S_ISREG(found.status.st_mode):
+        return b""
+    with open(found.source, "rb") as file:
+        return file.read(min(found.status.st_size, _LARGEST_RULES))
 
 
 def without_filled_folders(changes: Iterable[Change]) -> Iterator[Change]:
