@@ -9,6 +9,9 @@ from hutch.errors import UnmergedWork
 from hutch.sdk.changes import MergeResult
 from hutch.sdk.environment import Environment
 
+WORDS_BEFORE_DASHES = "hutch.words_before_dashes"
+"""In the context's `meta`: how many of the paths came before `--`."""
+
 hooks_option = click.option(
     "--hooks", is_flag=True, help="Run git's hooks. The agent may have edited tracked ones."
 )
@@ -27,6 +30,7 @@ class CommandWithPaths(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args and not ctx.resilient_parsing else len(args)
         rest = super().parse_args(ctx, args[:cut])
+        ctx.meta[WORDS_BEFORE_DASHES] = len(ctx.params["paths"] or ())
         ctx.params["paths"] = (*(ctx.params["paths"] or ()), *args[cut + 1 :])
         return rest
 

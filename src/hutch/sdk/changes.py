@@ -1,50 +1,37 @@
 """An environment's changes as content, for review or for an editor to write itself."""
 
-import os
-import posixpath
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import merge
 from hutch.client.git.merge import MergeResult as MergeResult
 from hutch.client.git.trees import (
-    EXECUTABLE_MODE,
     LINK_MODE,
     SUBMODULE_MODE,
     Difference,
+    Entry,
     differences,
     with_entries,
     without_changes_to,
 )
-from hutch.core.diffs import Edit, coloured, edits_between
+from hutch.core.autorun import autorun_files
+from hutch.core.diffs import Edit, edits_between
 from hutch.core.left_out import left_out_notes_by_step
 from hutch.core.patterns import Patterns
-from hutch.core.records import ChangeKind
-from hutch.core.text import path_text
+from hutch.core.text import one_line, path_text
 from hutch.errors import InvalidInput, NotFound
 from hutch.sdk.arguments import check_type
+from hutch.sdk.diffs import ChangedFile as ChangedFile
+from hutch.sdk.diffs import Diff
+from hutch.sdk.diffs import Paths as Paths
 from hutch.sdk.fetching import fetch_branch
 from hutch.wire.messages.git import ListLeftOut
 
-Paths = Iterable[str | os.PathLike[str]]
 
-
-class ChangedFile(Struct, frozen=True):
-    path: str
-    change: ChangeKind
-    is_executable: bool
-    is_link: bool
-    """If so, the contents are the link's target."""
-    changed_by_user: bool
-    """The user's file is not the one that was changed, so writing over it would lose an edit."""
-
-
-class Changes:
+class Changes(Diff):
     """What the user has not merged or applied yet, as a snapshot: what is shown is merged.
 
     Paths are relative to the repository's root. Where a method takes several, each is a file,
@@ -55,47 +42,19 @@ class Changes:
         self.env_id = env.id
         self._env = env
         self._branch = fetch_branch(env, step=step)
-        self._repository = env.project.repository
+        super().__init__(env.project.repository, self._pending_trees)
         self.root = self._repository.root
 
     def __repr__(self) -> str:
         return f"<Changes of {self.env_id}>"
 
-    @cached_property
-    def files(self) -> list[ChangedFile]:
-        branch = self._branch
-        user_edits = (
-            differences(self._repository, branch.working_base, branch.working_tree)
-            if self._changed
-            else {}
-        )
-        return [
-            ChangedFile(
-                path_text(path),
-                each.kind,
-                is_executable=each.new is not None and each.new.mode == EXECUTABLE_MODE,
-                is_link=each.new is not None and each.new.mode == LINK_MODE,
-                changed_by_user=path in user_edits and user_edits[path].new != each.new,
-            )
-            for path, each in self._changed.items()
-        ]
-
-    def files_in(self, paths: Paths | None) -> list[ChangedFile]:
-        """The entries of `files` that some paths choose."""
-        if paths is None:
-            return self.files
-        chosen = set(map(path_text, self._select(paths)))
-        return [file for file in self.files if file.path in chosen]
-
-    def diff(self, paths: Paths | None = None, *, stat: bool = False, color: bool = False) -> str:
-        """A unified diff. With `color` it is safe for a terminal; without, it is git's own."""
-        options = ("--stat=100", "--summary") if stat else ("--patch",)
-        text = self._diff_tree(paths, "--find-renames", *options).decode(errors="replace")
-        return coloured(text) if color else text
-
-    def patch(self, paths: Paths | None = None, *, binary: bool = True) -> bytes:
-        """The exact bytes for `git apply`."""
-        return self._diff_tree(paths, "--find-renames", "--binary" if binary else "--patch")
+    def to(self, other: "Changes") -> Diff:
+        """The difference from this environment's files to another's."""
+        if not isinstance(other, Changes):
+            raise InvalidInput(f"`other` is the result of `changes()`, not {type(other).__name__}")
+        old = self._branch.tree
+        new = other._visible(old, self._visible(old, other._branch.tree))
+        return Diff(self._repository, lambda: (old, new))
 
     def read(self, path: str) -> bytes:
         """A changed file, whole, as a checkout would write it."""
@@ -121,77 +80,61 @@ class Changes:
     def apply(self, paths: Paths | None = None, *, hooks: bool = False) -> MergeResult:
         """Write the changes to the user's files and stage them, without a commit."""
         chosen = None if paths is None else self._select(paths)
-        title = self._env.inspect().title
-        return self._noting_left_out(merge.apply(self._branch, chosen, title=title, hooks=hooks))
+        title, notes = self._env.inspect().title, self._left_out_notes()
+        return self._with_notes(merge.apply(self._branch, chosen, title=title, hooks=hooks), notes)
 
     def merge(
         self,
         *,
         squash: bool = False,
+        rebase: bool = False,
         message: str | None = None,
         hooks: bool = False,
         allow_markers: bool = False,
     ) -> MergeResult:
         """Commit the changes on the user's branch: a merge commit, or with `squash` a plain one.
 
-        Work that started from uncommitted changes is always squashed, which leaves those out.
+        With `rebase`, the agent's own commits follow the user's, and then what it left uncommitted.
+        Work is also squashed if its history holds what must not enter the user's.
         Markers that a sync's conflict left raise `Conflict`, unless `allow_markers` is set.
         """
         check_type("message", message, str | None)
+        if squash and rebase:
+            raise InvalidInput("a merge cannot both squash and rebase", hint="Choose one of them.")
+        notes = self._left_out_notes()
         result = merge.merge(
             self._branch,
             title=self._env.inspect().title,
             steps=self._env.steps(),
             message=message,
             squash=squash,
+            commits=[] if rebase else None,
             hooks=hooks,
             allow_markers=allow_markers,
         )
-        return self._noting_left_out(result)
+        return self._with_notes(result, notes)
 
-    @cached_property
-    def _changed(self) -> dict[str, Difference]:
-        return differences(self._repository, self._branch.working_base, self._visible_tree)
+    def _pending_trees(self) -> tuple[str, str]:
+        """Files that are pending are shown as they were written, before any clean filter."""
+        branch, old = self._branch, self._branch.working_base
+        cleaned = differences(self._repository, branch.tree, branch.stored_tree)
+        pending = differences(self._repository, old, branch.stored_tree) if cleaned else {}
+        written = {path: each.old for path, each in cleaned.items() if path in pending}
+        return old, self._visible(old, with_entries(self._repository, branch.stored_tree, written))
 
-    @cached_property
-    def _visible_tree(self) -> str:
-        """The branch's tree. An agent must not see the user's synced changes to hidden files."""
-        branch = self._branch
+    def _visible(self, old: str, new: str) -> str:
+        """An agent must not see the user's changes to hidden files."""
         if self._env.caller.is_person:
-            return branch.tree
+            return new
         hidden = Patterns(self._env.inspect().config.files.hidden)
-        return without_changes_to(self._repository, branch.working_base, branch.tree, hidden)
+        return without_changes_to(self._repository, old, new, hidden)
 
-    def _diff_tree(self, paths: Paths | None, *options: str) -> bytes:
-        old, new = self._branch.working_base, self._visible_tree
-        if paths is not None:
-            chosen = {p: self._changed[p].new for p in self._select(paths) & self._changed.keys()}
-            new = with_entries(self._repository, old, chosen)
-        command = (
-            "-c",
-            "core.quotePath=false",
-            "diff-tree",
-            "-r",
-            "--no-ext-diff",
-            "--no-textconv",
-        )
-        return self._repository.run(*command, *options, old, new, "--").stdout
+    def _user_edits(self) -> Collection[str]:
+        edits = differences(self._repository, self._trees()[0], self._branch.working_tree)
+        return {p for p, each in self._changed.items() if p in edits and edits[p].new != each.new}
 
-    def _select(self, paths: Paths) -> set[str]:
-        touched, chosen = self._branch.touched_paths(), set()
-        for given in (
-            paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
-        ):
-            wanted = self._relative(given)
-            found = {
-                path
-                for path in touched
-                if wanted in (".", path, path_text(path)) or path.startswith(f"{wanted}/")
-            } or {path for path in touched if fnmatchcase(path, wanted)}
-            if not found:
-                raise self._no_change_error(wanted)
-            chosen |= found
-        return chosen
+    def _selectable(self) -> Collection[str]:
+        return self._branch.touched_paths()
 
     def _changed_file(self, given: str) -> tuple[str, Difference]:
         wanted = self._relative(given)
@@ -202,11 +145,6 @@ class Changes:
                 return path, changed
         raise self._no_change_error(wanted)
 
-    def _relative(self, path: str | os.PathLike[str]) -> str:
-        if not isinstance(path, str | os.PathLike):
-            raise InvalidInput(f"a path is text, not {type(path).__name__}")
-        return posixpath.normpath(os.fspath(path).removeprefix(f"{self._repository.root}/"))
-
     def _no_change_error(self, path: str) -> NotFound:
         return NotFound(
             f"{self.env_id} has no change to {path_text(path)}",
@@ -216,10 +154,25 @@ class Changes:
     def _contents(self, path: str, mode: str, oid: str) -> bytes:
         if mode == SUBMODULE_MODE:
             return f"Subproject commit {oid}\n".encode()
+        if cleaned := self._branch.filters.clean({path: Entry(mode, oid)}).get(path):
+            oid = cleaned.oid
         how = ("blob",) if mode == LINK_MODE else ("--filters", f"--path={path}")
         return self._repository.run("cat-file", *how, oid).stdout
 
-    def _noting_left_out(self, result: MergeResult) -> MergeResult:
+    def _left_out_notes(self) -> list[str]:
+        """Asked before the hand-over, so that nothing can fail once it is done."""
         left_out = self._env.call(self._env.request(ListLeftOut))
-        notes = [*result.notes, *left_out_notes_by_step(left_out)]
-        return replace(result, notes=notes)
+        return list(left_out_notes_by_step(left_out))
+
+    def _with_notes(self, result: MergeResult, notes: Sequence[str]) -> MergeResult:
+        written = [each.path for each in result.files if each.change != "deleted"]
+        hooks = self._repository.settings.get("core.hookspath")
+        folder = hooks and self._relative(hooks)
+        by_kind = defaultdict(list)
+        for path, kind in (autorun := autorun_files(written, folder)).items():
+            by_kind[kind].append(path)
+        named = [
+            f"Runs on your machine or in CI, as {kind}: {one_line(', '.join(paths))}"
+            for kind, paths in by_kind.items()
+        ]
+        return replace(result, notes=[*result.notes, *named, *notes], autorun=list(autorun))

@@ -369,13 +369,14 @@ class Environment(Records):
         self,
         *,
         squash: bool = False,
+        rebase: bool = False,
         message: str | None = None,
         hooks: bool = False,
         allow_markers: bool = False,
     ) -> "MergeResult":
         """Commit the work on the user's current branch. Their uncommitted edits are kept."""
         return self.changes().merge(
-            squash=squash, message=message, hooks=hooks, allow_markers=allow_markers
+            squash=squash, rebase=rebase, message=message, hooks=hooks, allow_markers=allow_markers
         )
 
     def apply(self, paths: "Paths | None" = None, *, hooks: bool = False) -> "MergeResult":

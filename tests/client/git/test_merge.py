@@ -329,10 +329,10 @@ def test_hooks_run_when_asked_for(repo, env):
     assert "Checked: yes" in repo.git("log", "-1") and repo.read(".git/merged") == "1"
     hook(repo, "pre-merge-commit", "echo Not today; exit 1")
     env.write("a", "2")
+    before = state(repo)
     with pytest.raises(Error, match="Not today"):
         env.merge(hooks=True)
-    repo.git("commit", "--no-edit")
-    assert env.diff() == ""
+    assert state(repo) == before and "+2" in env.diff()
 
 
 def test_checkout_moves_forward_or_says_why_not(repo, env, cli):

@@ -9,6 +9,7 @@ from hutch.core.text import counted
 @click.command("merge")
 @optional_env_argument
 @click.option("--squash", is_flag=True, help="Make one ordinary commit of all the work.")
+@click.option("--rebase", is_flag=True, help="Keep the agent's own commits, on top of yours.")
 @click.option("-m", "--message", help="Use this commit message.")
 @delete_option
 @hooks_option
@@ -17,6 +18,7 @@ from hutch.core.text import counted
 def command(
     env: str | None,
     squash: bool,
+    rebase: bool,
     message: str | None,
     delete: bool,
     hooks: bool,
@@ -28,9 +30,11 @@ def command(
     Your uncommitted edits stay as they are. A conflict is left as an ordinary git conflict.
     ENV@N merges the work as it was after step N.
     """
+    if squash and rebase:
+        raise click.UsageError("give either --squash or --rebase")
     chosen, step = environment_and_step(env)
     result = chosen.changes(step).merge(
-        squash=squash, message=message, hooks=hooks, allow_markers=allow_markers
+        squash=squash, rebase=rebase, message=message, hooks=hooks, allow_markers=allow_markers
     )
     summary = f"{chosen.id} is already merged: there is nothing new."
     if result.commit:

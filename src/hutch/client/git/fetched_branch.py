@@ -1,28 +1,34 @@
-"""An environment's branch, and how much of it the user already has.
+"""An environment's branch, and how much of it the user has, as their repository is now.
 
-A merge shows in the history. A squash or an apply does not, so it is recorded in a commit under
-`applied_ref`, whose tree is what was applied. The next one then brings only what is newer.
+The environment's own work leads from `start` to `tree`. `base_for` moves the start forward, file
+by file, past what the user already has. What is pending leads from there to `tree`.
 """
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
-from hutch.client.git.refs import applied_ref, update_refs
+from hutch.client.git import receipts, upstream
+from hutch.client.git.file_merges import Version
+from hutch.client.git.filters import CleanFilters
 from hutch.client.git.repository import Repository
-from hutch.client.git.snapshots import snapshot, temporary_index
-from hutch.client.git.trees import differences, merge_trees, resolve_as_ours, tree_of, with_entries
+from hutch.client.git.taken import Contested, Past, committed_versions, taken_versions
+from hutch.client.git.trees import (
+    changes_in,
+    differences,
+    entries_at,
+    merge_commits,
+    merge_trees,
+    renames,
+    resolve_as_ours,
+    tree_of,
+    with_entries,
+)
+from hutch.client.git.upstream import StepCommit
+from hutch.client.git.working_files import staged_entries, with_working_files
 from hutch.core.environments import Base
 
-# These subjects are stored in users' repositories.
-_CLEAN, _CONFLICTED = "Taken", "Taken with conflicts"
-
-
-class _Applied(NamedTuple):
-    tree: str
-    before: str
-    """The user's commit at the time."""
-    is_clean: bool
+_MAX_OTHER_BRANCHES = 10
 
 
 class FetchedBranch:
@@ -33,106 +39,269 @@ class FetchedBranch:
     ) -> None:
         self.repository = repository
         self.env, self.base, self.tip, self.head = env, base, tip, head
+        self._bases: dict[str, str] = {}
 
-    def against_head(self) -> "FetchedBranch":
-        """The same branch, compared with the commit that is checked out now."""
-        return FetchedBranch(
-            self.repository, self.env, self.base, self.tip, self.repository.resolve("HEAD")
-        )
+    def against(self, head: str | None) -> "FetchedBranch":
+        """The same branch, compared with another commit."""
+        return FetchedBranch(self.repository, self.env, self.base, self.tip, head)
 
     @cached_property
     def tree(self) -> str:
         return tree_of(self.repository, self.tip)
 
+    # What the graph of commits says
+
     @cached_property
+    def _merge_bases(self) -> list[str]:
+        if self.head is None or self.head == self.base.commit:
+            return [self.head] if self.head else []
+        return self.repository.git("merge-base", "--all", self.head, self.tip, check=False).split()
+
+    @property
     def merge_base(self) -> str | None:
         """The newest commit that both sides have."""
-        if self.head is None or self.head == self.base.commit == self.tip:
-            return self.head
-        return self.repository.git("merge-base", self.head, self.tip, check=False) or None
+        return next(iter(self._merge_bases), None)
+
+    @cached_property
+    def steps(self) -> list[StepCommit]:
+        """The branch's commits that `head` lacks, oldest first."""
+        return upstream.step_commits(self.repository, self.tip, self.base.start, *self._merge_bases)
+
+    @property
+    def _origin(self) -> str:
+        """The commit that `steps` follow."""
+        return self.steps[0].parent if self.steps else self.tip
+
+    @cached_property
+    def upstream(self) -> list[str]:
+        """The user's commits that the environment started from or took in, oldest first."""
+        steps = upstream.step_commits(self.repository, self.tip, self.base.start)
+        return [self.base.commit, *(commit for step in steps for commit in step.synced)]
 
     @cached_property
     def includes_uncommitted(self) -> bool:
         """Whether merging the branch as it is would commit the user's unfinished work."""
-        dirty = self.base.dirty
-        return bool(
-            dirty and not (self.merge_base and self.repository.is_ancestor(dirty, self.merge_base))
-        )
+        return self._origin == self.base.dirty and not self._is_in_head(self._origin)
+
+    @cached_property
+    def dropped(self) -> list[str]:
+        """The user's commits that the branch holds, but that they have rewritten or given up."""
+        repository, base = self.repository, self.base
+        held = [commit for step in self.steps for commit in step.synced]
+        if self._origin == base.start and not self._is_in_head(base.commit):
+            is_empty = tree_of(repository, base.commit) == tree_of(repository, None)
+            if self.merge_base or not is_empty:
+                held.insert(0, base.commit)
+        return [
+            commit
+            for commit in held
+            if not (self._is_in_head(commit) or self._continues_steps(commit))
+            and upstream.was_dropped(repository, commit, base)
+        ]
+
+    def _is_in_head(self, commit: str) -> bool:
+        bases = self._merge_bases
+        return commit in bases or bool(bases and upstream.reaches(self.repository, bases, commit))
+
+    def _continues_steps(self, commit: str) -> bool:
+        steps = [step.commit for step in self.steps]
+        return upstream.continues_steps(self.repository, commit, self.base, steps)
 
     @cached_property
     def start(self) -> str:
         """The tree that the environment's own changes start from."""
-        repository, base = self.repository, self.base
-        if self.merge_base and not self.includes_uncommitted:
-            return tree_of(repository, self.merge_base)
-        if not self.merge_base or repository.is_ancestor(self.merge_base, base.commit):
-            return tree_of(repository, base.start)
-        commit, merge_base, dirty = (
-            tree_of(repository, c) for c in (base.commit, self.merge_base, base.start)
-        )
-        return resolve_as_ours(
-            repository, merge_trees(repository, commit, merge_base, dirty), merge_base
-        )
+        repository, bases = self.repository, self._merge_bases
+        if self.includes_uncommitted or self.dropped or not bases:
+            return self._users_share()
+        if len(bases) == 1:
+            return tree_of(repository, bases[0])
+        merged = merge_commits(repository, *bases[:2])
+        return resolve_as_ours(repository, merged, tree_of(repository, bases[0]))
+
+    def _users_share(self) -> str:
+        """The branch's tree as it would be had the environment only synced, and changed nothing."""
+        repository, share = self.repository, tree_of(self.repository, self._origin)
+        known = [self._origin]
+        for position, step in enumerate(self.steps):
+            for commit in step.synced:
+                is_kept = self._is_in_head(commit)
+                if not is_kept and self._continues_steps(commit):
+                    continue
+                theirs = tree_of(repository, commit)
+                if not is_kept:
+                    # Work that it had taken from the environment is pending again without it.
+                    earlier = FetchedBranch(repository, self.env, self.base, step.parent, commit)
+                    earlier.start, earlier.steps = share, self.steps[:position]
+                    undone = merge_trees(repository, earlier.base_for(theirs), share, theirs)
+                    ours = entries_at(repository, share, undone.conflicts)
+                    taken = differences(repository, share, earlier.base_for(theirs))
+                    ours |= entries_at(repository, undone.tree, taken.keys() - ours.keys())
+                    theirs = with_entries(repository, theirs, {p: ours[p] for p in taken})
+                common = repository.git("merge-base", commit, *known, check=False) or None
+                merged = merge_trees(repository, tree_of(repository, common), theirs, share)
+                merged_share = resolve_as_ours(repository, merged, theirs)
+                # A rebase inside leaves dropped commits out, and a merge keeps them.
+                own = differences(repository, share, step.parent)
+                off = differences(repository, merged_share, step.commit)
+                users = entries_at(repository, theirs, off.keys() - own.keys())
+                share = with_entries(
+                    repository, merged_share, {p: e for p, e in users.items() if e == off[p].new}
+                )
+                known.append(commit)
+        return share
+
+    # The user's clean filters
 
     @cached_property
-    def applied(self) -> _Applied | None:
-        """What was last applied or squashed, rebased onto the current start."""
-        layout = "--format=%(tree)%00%(parent)%00%(subject)"
-        if not (found := self.repository.git("for-each-ref", layout, applied_ref(self.env))):
-            return None
-        tree, parents, subject = found.split("\0")
-        start, before = parents.split()
-        if (old_start := tree_of(self.repository, start)) != self.start:
-            moved = merge_trees(self.repository, old_start, self.start, tree)
-            tree = resolve_as_ours(self.repository, moved, self.start)
-        return _Applied(tree, before, subject == _CLEAN) if tree != self.start else None
+    def filters(self) -> CleanFilters:
+        return CleanFilters(self.repository, self.start, self.tree)
 
-    def record_applied(self, tree: str, *, is_clean: bool) -> None:
+    @cached_property
+    def own_files(self) -> dict[str, Version]:
+        """The files that the environment changed, as it has them."""
+        changed = differences(self.repository, self.start, self.tree)
+        return {path: each.new for path, each in changed.items()}
+
+    @cached_property
+    def stored_tree(self) -> str:
+        """`tree`, after the user's clean filters."""
+        return with_entries(self.repository, self.tree, self.filters.clean(self.own_files))
+
+    @cached_property
+    def filtered_paths(self) -> list[str]:
+        """The paths that some step wrote without the clean filter that they should have."""
+        written = [path for path, versions in self._versions.items() if any(versions)]
+        return self.filters.filtered(written)
+
+    # What the content says
+
+    @cached_property
+    def _versions(self) -> dict[str, list[Version]]:
+        """What each file has been in the environment, newest first."""
+        repository, versions = self.repository, defaultdict(list)
+        own = {*self.own_files}
+        plain = [step.commit for step in reversed(self.steps) if not step.synced]
+        if len(self.steps) == len(plain) == 1 and self.start == tree_of(repository, self._origin):
+            return {path: [entry] for path, entry in self.own_files.items()}
+        for path, changed in changes_in(repository, plain):
+            versions[path].append(changed.new)
+        syncs = [f"{step.commit} {step.parent}" for step in reversed(self.steps) if step.synced]
+        own |= versions.keys()
+        for path, changed in changes_in(repository, syncs):
+            if path in own:
+                versions[path].append(changed.new)
+        newest = entries_at(repository, self.tree, own - self.own_files.keys()) | self.own_files
+        return {path: [*dict.fromkeys([newest[path], *versions[path]])] for path in own}
+
+    @cached_property
+    def _given(self) -> list[str]:
+        steps = {step.commit for step in self.steps}
+        return receipts.given_trees(self.repository, self.env, steps)
+
+    def base_for(self, ours: str) -> str:
+        """The base for a merge into `ours`: the start, plus the work that `ours` has already."""
+        if ours not in self._bases:
+            files = self._contested(ours)
+            taken = taken_versions(self.repository, files, lambda paths: self._past(paths, ours))
+            moved = {path: each for path, each in taken.items() if each != files[path].start}
+            self._bases[ours] = with_entries(self.repository, self.start, moved)
+        return self._bases[ours]
+
+    def _contested(self, ours: str) -> dict[str, Contested]:
         repository = self.repository
-        start = repository.internal_commit(self.start)
-        before = self.head or repository.internal_commit(
-            tree_of(repository, None), message="No commit"
-        )
-        commit = repository.internal_commit(
-            tree, start, before, message=_CLEAN if is_clean else _CONFLICTED
-        )
-        update_refs(repository, {applied_ref(self.env): commit})
+        changed = differences(repository, self.start, ours)
+        if not (paths := changed and changed.keys() & self._versions.keys()):
+            return {}
+        mine = {path: changed[path].new for path in paths}
+        if gone := [path for path in paths if mine[path] is None and self._versions[path][0]]:
+            moved = renames(repository, self.start, ours)
+            mine |= {path: changed[moved[path]].new for path in gone if path in moved}
+        filtered = set(self.filters.filtered(paths))
+        files = {}
+        for path in paths:
+            versions = self._versions[path]
+            if path in filtered:
+                versions = [self.filters.clean({path: each}).get(path, each) for each in versions]
+            files[path] = Contested(changed[path].old, mine[path], versions)
+        return self._without_coincidences(files)
+
+    def _without_coincidences(self, files: Mapping[str, Contested]) -> dict[str, Contested]:
+        """The user may have done by themselves what the environment did and then took back.
+
+        Undoing that for them needs evidence that they got it from the environment.
+        """
+        doubted = [p for p, f in files.items() if f.theirs[0] == f.start or None in f.theirs[1:]]
+        if not doubted:
+            return dict(files)
+        repository = self.repository
+        given = {each for t in self._given for each in entries_at(repository, t, doubted).items()}
+        if self.head:
+            squashes = receipts.naming(repository, self.env, self.head, f"^{self.tip}")
+            given |= {(path, each.new) for path, each in changes_in(repository, squashes)}
+        result = dict(files)
+        for path in doubted:
+            start, ours, (newest, *older) = files[path]
+            kept = [each for each in older if (path, each) in given or (each and newest != start)]
+            result[path] = Contested(start, ours, [newest, *kept])
+        return result
+
+    def _past(self, paths: Collection[str], ours: str) -> dict[str, Past]:
+        repository, head = self.repository, self.head
+        is_committed = ours == tree_of(repository, head)
+        staged = {} if is_committed else staged_entries(repository, paths)
+        committed: Mapping[str, Sequence[Version]] = {}
+        resolved: Mapping[str, Mapping[Version, Version]] = {}
+        if head:
+            committed = committed_versions(repository, head, self._merge_bases, paths)
+            if self._given:
+                resolved = receipts.reworked(repository, self.env, head, set(paths))
+        return {
+            path: Past(
+                [*([staged[path].entry] if path in staged else []), *committed.get(path, ())],
+                resolved.get(path, {}),
+            )
+            for path in paths
+        }
+
+    @cached_property
+    def head_base(self) -> str:
+        """The base for a merge into `head`."""
+        return self.base_for(tree_of(self.repository, self.head))
 
     def touched_paths(self) -> Collection[str]:
         """Every path that a merge or an apply of the branch could change."""
-        trees = {self.tree, self.applied.tree} if self.applied else {self.tree}
-        return {path for tree in trees for path in differences(self.repository, self.start, tree)}
+        if not self._given and tree_of(self.repository, self.head) == self.start:
+            return self.own_files.keys()
+        undone = self._versions.keys() - self.own_files.keys()
+        if undone:
+            trees = (self.head_base, *self._given)
+            undone &= {p for t in trees for p in differences(self.repository, self.start, t)}
+        return self.own_files.keys() | undone
 
     @cached_property
     def working_tree(self) -> str:
-        """A tree of the user's files as they are."""
-        with temporary_index(self.repository, copied=True) as index:
-            return snapshot(self.repository, index, self.touched_paths())
-
-    def base_for(self, ours: str) -> str:
-        """The base for a merge into `ours`: the start, plus the applied changes it still has."""
-        if self.applied is None:
-            return self.start
-        repository = self.repository
-        again = merge_trees(repository, self.start, ours, self.applied.tree)
-        undone = differences(repository, ours, again.tree).keys() - again.conflicts
-        if again.conflicts:
-            # A conflict means that the user built on it, unless the file is as it was before.
-            undone |= again.conflicts - differences(repository, self.applied.before, ours).keys()
-        changes = differences(repository, self.start, self.applied.tree)
-        return with_entries(
-            repository, self.applied.tree, {p: changes[p].old for p in undone & changes.keys()}
-        )
+        """The tree of `head`, with the user's files as they are wherever the branch has work."""
+        head = tree_of(self.repository, self.head)
+        return with_working_files(self.repository, head, self.touched_paths())
 
     @cached_property
     def working_base(self) -> str:
         """The base for a merge into the user's files as they are."""
-        return self.base_for(self.working_tree) if self.applied else self.start
+        return self.base_for(self.working_tree)
 
     def is_fully_applied(self) -> bool:
-        if self.tree in (self.start, tree_of(self.repository, self.base.start)):
+        """Whether the user's files, or one of their branches, hold all of the work."""
+        if self.tip == self.base.start or self.working_base == self.stored_tree:
             return True
-        if self.applied and self.applied.is_clean and self.applied.tree == self.tree:
-            return True
-        merged = merge_trees(self.repository, self.working_base, self.working_tree, self.tree)
-        return merged == (self.working_tree, [])
+        return any(each.head_base == each.stored_tree for each in self._likely_holders())
+
+    def _likely_holders(self) -> "list[FetchedBranch]":
+        """HEAD, the branch that the work was meant for, and the latest others."""
+        repository, name = self.repository, self.base.ref
+        heads = [repository.resolve(ref) for ref in (f"refs/heads/{name}", f"{name}@{{upstream}}")]
+        if self._given:
+            latest = ("--sort=-committerdate", f"--count={_MAX_OTHER_BRANCHES}")
+            heads += repository.refs(*latest, f"--no-contains={self.tip}", "refs/heads").values()
+        others = map(self.against, {head for head in heads if head and head != self.head})
+        # A branch that holds the steps themselves may be one that `checkout` made, which goes too.
+        return [self, *(each for each in others if each._origin == self._origin)]

@@ -4,23 +4,23 @@ The result is worked out in memory first, for the commit, the index and the file
 uncommitted edits stay where they are, staged or not, and if they are in the way nothing changes.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NoReturn
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from hutch.client.git import conflict_markers
+from hutch.client.git import conflict_markers, rebase, receipts
 from hutch.client.git.command import git_error
 from hutch.client.git.commit import (
     advance_head,
+    prepare_message,
     run_commit_hooks,
     run_post_merge_hook,
     squash_message,
     write_commit,
 )
 from hutch.client.git.fetched_branch import FetchedBranch
-from hutch.client.git.refs import branch_ref
+from hutch.client.git.refs import branch_ref, update_refs
 from hutch.client.git.repository import Repository
 from hutch.client.git.trees import (
     MergedTree,
@@ -28,10 +28,10 @@ from hutch.client.git.trees import (
     merge_trees,
     path_list,
     resolve_as_ours,
-    tree_of,
     with_entries,
 )
-from hutch.client.git.working_tree import Checkout, check_untracked, read_checkout, update_checkout
+from hutch.client.git.working_files import add_to_index
+from hutch.client.git.working_tree import Checkout, changing_checkout, check_untracked
 from hutch.core.records import FileChange, Step
 from hutch.core.text import one_line, path_text
 from hutch.errors import Conflict
@@ -44,6 +44,8 @@ class MergeResult(Struct, frozen=True):
     commit: str | None = None
     notes: list[str] = []
     """What the user should know, such as changes in the environment that git does not hold."""
+    autorun: list[str] = []
+    """Those of the files that run by themselves, such as hooks and agents' settings."""
 
 
 def merge(
@@ -53,22 +55,33 @@ def merge(
     steps: Iterable[Step],
     message: str | None,
     squash: bool,
+    commits: Sequence[str] | None,
     hooks: bool,
     allow_markers: bool,
 ) -> MergeResult:
-    """Commit the branch's changes on the user's current branch."""
+    """Commit the branch's changes on the user's current branch, as `commits` if they are given."""
     repository = branch.repository
-    with repository.locked("checkout"):
-        branch = branch.against_head()
-        base = branch.base_for(tree_of(repository, branch.head))
-        marked = conflict_markers.newly_marked(repository, base, branch.tree)
+    with changing_checkout(repository) as checkout:
+        branch = branch.against(checkout.commit)
+        result = rebase.merged_with_head(branch)
+        marked = conflict_markers.newly_marked(repository, branch.head_base, branch.stored_tree)
         if not allow_markers:
             conflict_markers.require_resolved(branch.env, marked, steps)
-        # A true merge would also commit the uncommitted work that the environment started from.
-        if squash := squash or branch.includes_uncommitted:
+        # A true merge would also commit all that the branch's history holds.
+        reason = None if squash or commits is not None else _reason_to_squash(branch)
+        if squash := bool(squash or reason or commits is not None or branch.includes_uncommitted):
             message = message or _squash_message(branch, title)
         message = message or f"Merge environment {branch.env}\n\n{one_line(title)}".strip()
-        return _noting_markers(_merge(branch, message, squash=squash, hooks=hooks), marked)
+        if result == (checkout.head, []):
+            return MergeResult()
+        if result.conflicts and commits is None:
+            _stop_at_conflict(branch, checkout, result, message, squash=squash, hooks=hooks)
+        line = None if commits is None else rebase.replay(branch, commits, message)
+        commit = _commit(branch, checkout, result.tree, message, line, squash=squash, hooks=hooks)
+    if hooks:
+        run_post_merge_hook(repository, squash=squash)
+    files = _file_changes(repository, checkout.head, result.tree)
+    return MergeResult(files, commit, [*filter(None, [reason]), *_marker_notes(files, marked)])
 
 
 def apply(
@@ -76,89 +89,105 @@ def apply(
 ) -> MergeResult:
     """Write and stage the branch's changes to `paths`, or all of them, without a commit."""
     repository = branch.repository
-    with repository.locked("checkout"):
-        result = _apply(branch.against_head(), paths, _squash_message(branch, title), hooks=hooks)
-    return _noting_markers(
-        result, conflict_markers.newly_marked(repository, branch.start, branch.tree)
-    )
-
-
-def _merge(branch: FetchedBranch, message: str, *, squash: bool, hooks: bool) -> MergeResult:
-    repository = branch.repository
-    with read_checkout(branch) as checkout:
-        base = branch.base_for(checkout.head)
-        result = merge_trees(repository, base, checkout.head, branch.tree)
-        is_done = squash or branch.applied or branch.tip in (branch.merge_base, branch.base.start)
-        if result == (checkout.head, []) and is_done:
-            return MergeResult()
-        if result.conflicts and squash:
-            _stop_at_squash_conflict(branch, checkout, base, branch.tree, result, message)
-        if result.conflicts:
-            _stop_at_merge_conflict(branch, checkout, result, message, hooks)
-        index, files = (
-            merge_trees(repository, checkout.head, ours, result.tree)
-            for ours in (checkout.staged, checkout.files)
-        )
-        if index.conflicts or files.conflicts:
-            raise _overlap_error(branch, {*index.conflicts, *files.conflicts})
-        check_untracked(branch, checkout.files, files.tree)
-        parents = [each for each in (branch.head, None if squash else branch.tip) if each]
-        # Commit before any file changes, in case signing fails, unless hooks must see the files.
-        commit = None if hooks else write_commit(repository, result.tree, parents, message)
-        update_checkout(repository, checkout, index.tree, files.tree)
-        branch.record_applied(branch.tree, is_clean=True)
-        if commit is None:
-            tree, message = run_commit_hooks(
-                repository, result.tree, parents, message, squash=squash
-            )
-            commit = write_commit(repository, tree, parents, message)
-        advance_head(repository, branch.head, commit, f"hutch merge {branch.env}")
-        if hooks:
-            run_post_merge_hook(repository, squash=squash)
-    return MergeResult(_file_changes(repository, checkout.head, result.tree), commit)
-
-
-def _apply(
-    branch: FetchedBranch, paths: Collection[str] | None, message: str, *, hooks: bool
-) -> MergeResult:
-    repository = branch.repository
-    with read_checkout(branch) as checkout:
-        base, wanted = branch.base_for(checkout.files), branch.tree
+    with changing_checkout(repository) as checkout:
+        branch = branch.against(checkout.commit)
+        base, wanted = branch.working_base, branch.stored_tree
+        changed = differences(repository, base, wanted)
         if paths is not None:
-            changed = differences(repository, base, wanted)
-            wanted = with_entries(
-                repository, base, {p: changed[p].new for p in paths if p in changed}
-            )
-        index, files = (
-            merge_trees(repository, base, ours, wanted)
-            for ours in (checkout.staged, checkout.files)
+            changed = {path: changed[path] for path in paths if path in changed}
+            wanted = with_entries(repository, base, {p: each.new for p, each in changed.items()})
+        branch.filters.require_clean({p: e for p, e in branch.own_files.items() if p in changed})
+        index = merge_trees(repository, base, checkout.staged, wanted)
+        old_files = checkout.files(
+            {*changed, *differences(repository, checkout.staged, index.tree)}
         )
+        files = merge_trees(repository, base, old_files, wanted)
         if files.conflicts and index.conflicts:
-            _stop_at_squash_conflict(branch, checkout, base, wanted, index, message)
+            _pick_into_conflict(
+                branch, checkout, base, wanted, index, _squash_message(branch, title)
+            )
         if files.conflicts:
             raise _overlap_error(branch, files.conflicts)
         staged = resolve_as_ours(repository, index, checkout.staged)
-        check_untracked(branch, checkout.files, files.tree)
-        update_checkout(repository, checkout, staged, files.tree)
-        branch.record_applied(wanted, is_clean=True)
-        if (staged, files.tree) == (checkout.staged, checkout.files):
-            return MergeResult()
-        if hooks:
-            run_post_merge_hook(repository, squash=True)
-    note = (
-        f"Not staged, since they build on uncommitted edits of yours: {path_list(index.conflicts)}"
-    )
-    return MergeResult(
-        _file_changes(repository, base, wanted), notes=[note] if index.conflicts else []
-    )
+        check_untracked(repository, branch.env, old_files, files.tree)
+        checkout.update(staged, old_files, files.tree)
+        with checkout.finishing():
+            update_refs(repository, receipts.receipt(repository, branch.env, branch.tip, wanted))
+    if (staged, files.tree) == (checkout.staged, old_files):
+        return MergeResult()
+    if branch.head:
+        receipts.note_staged(repository, branch.head, wanted, conflicts=False)
+    if hooks:
+        run_post_merge_hook(repository, squash=True)
+    applied = _file_changes(repository, base, wanted)
+    notes = _marker_notes(applied, conflict_markers.newly_marked(repository, base, wanted))
+    if index.conflicts:
+        unstaged = path_list(index.conflicts)
+        notes.insert(0, f"Not staged, since they build on uncommitted edits of yours: {unstaged}")
+    return MergeResult(applied, notes=notes)
 
 
-def _stop_at_merge_conflict(
-    branch: FetchedBranch, checkout: Checkout, result: MergedTree, message: str, hooks: bool
+def _reason_to_squash(branch: FetchedBranch) -> str | None:
+    if branch.dropped:
+        return (
+            f"The work was squashed, since {branch.env} builds on {branch.dropped[0][:10]},"
+            " which is no longer on your branch."
+        )
+    if paths := branch.filtered_paths:
+        return f"The work was squashed, since its steps hold unfiltered {path_list(paths)}"
+    return None
+
+
+def _commit(
+    branch: FetchedBranch,
+    checkout: Checkout,
+    tree: str,
+    message: str,
+    line: str | None,
+    *,
+    squash: bool,
+    hooks: bool,
+) -> str:
+    """Bring the checkout to `tree`, and its branch to a new commit or to the end of `line`."""
+    repository = branch.repository
+    old_files = checkout.files(differences(repository, checkout.head, tree))
+    index, files = (
+        merge_trees(repository, checkout.head, ours, tree) for ours in (checkout.staged, old_files)
+    )
+    if conflicts := {*index.conflicts, *files.conflicts}:
+        checkout.require_not_skipped(conflicts)
+        raise _overlap_error(branch, conflicts)
+    check_untracked(repository, branch.env, old_files, files.tree)
+    parents = [each for each in (branch.head, None if squash else branch.tip) if each]
+    # Commit before any file changes, in case signing fails, unless hooks must see the files.
+    commit = line or (None if hooks else write_commit(repository, tree, parents, message))
+    checkout.update(index.tree, old_files, files.tree)
+    if commit is None:
+        committed, message = run_commit_hooks(repository, tree, message, squash=squash)
+        restaged = differences(repository, tree, committed)
+        add_to_index(repository, checkout.index, {p: each.new for p, each in restaged.items()})
+        commit = write_commit(repository, committed, parents, message)
+    receipt = receipts.receipt(repository, branch.env, branch.tip, branch.stored_tree)
+    with checkout.finishing():
+        advance_head(repository, branch.head, commit, f"hutch merge {branch.env}", receipt)
+    return commit
+
+
+def _stop_at_conflict(
+    branch: FetchedBranch,
+    checkout: Checkout,
+    result: MergedTree,
+    message: str,
+    *,
+    squash: bool,
+    hooks: bool,
 ) -> NoReturn:
     """Let `git merge` run into the conflict, so that the user resolves it as they would any."""
     repository = branch.repository
-    check_untracked(branch, checkout.staged, result.tree)
+    if squash or branch.head_base != branch.start:  # Git would find another base.
+        base, wanted = branch.head_base, branch.stored_tree
+        _pick_into_conflict(branch, checkout, base, wanted, result, message, merging=not squash)
+    check_untracked(repository, branch.env, checkout.staged, result.tree)
     hint = "Resolve them and run `git commit`, or give up with `git merge --abort`."
     options = [
         "--no-ff",
@@ -167,58 +196,76 @@ def _stop_at_merge_conflict(
         "--allow-unrelated-histories",
         "--no-autostash",
     ]
-    if checkout.staged != checkout.head or _overlapping_edits(repository, checkout, result):
+    if _overlapping_edits(repository, checkout, result) or checkout.staged != checkout.head:
         options.append("--autostash")
         hint += " Either brings back your uncommitted edits, which git has stashed until then."
     # Merge by name, so that the conflict markers show the name and not a hash.
     is_current = repository.resolve(branch_ref(branch.env)) == branch.tip
     theirs = branch_ref(branch.env).removeprefix("refs/remotes/") if is_current else branch.tip
-    done = repository.run("merge", *options, "-m", message, theirs, hooks=hooks, check=False)
-    if not (repository.git_folder / "MERGE_HEAD").exists():
-        raise git_error(done.stderr)
-    raise Conflict(
-        f"{branch.env} conflicts with your commits in {path_list(result.conflicts)}", hint=hint
-    )
+    checkout.backup.save(_written_by(repository, checkout, result))
+    checkout.refresh()
+    with checkout.finishing():
+        command = ("merge", *options, "-m", message, theirs)
+        done = repository.run(*command, hooks=hooks, check=False, variables=checkout.index)
+        if not (repository.git_folder / "MERGE_HEAD").exists():
+            raise git_error(done.stderr)
+    prepare_message(repository, message)
+    raise _conflict_error(branch, result, hint)
 
 
-def _stop_at_squash_conflict(
+def _pick_into_conflict(
     branch: FetchedBranch,
     checkout: Checkout,
     base: str,
     wanted: str,
     result: MergedTree,
     message: str,
+    *,
+    merging: bool = False,
 ) -> NoReturn:
-    """The same for a squash or an apply, by way of `git cherry-pick`."""
+    """The same by way of `git cherry-pick`, which can be given any base."""
     repository = branch.repository
     if edits := _overlapping_edits(repository, checkout, result):
         raise _overlap_error(branch, edits)
     if checkout.staged != checkout.head:
         # Giving up on the conflict would throw them away too.
-        raise Conflict(
-            f"{branch.env} conflicts with your commits in {path_list(result.conflicts)}",
-            hint="Nothing was changed. Commit or unstage your staged edits, then try again.",
-        )
-    check_untracked(branch, checkout.staged, result.tree)
+        hint = "Nothing was changed. Commit or unstage your staged edits, then try again."
+        raise _conflict_error(branch, result, hint)
+    check_untracked(repository, branch.env, checkout.staged, result.tree)
     change = repository.internal_commit(wanted, repository.internal_commit(base), message=message)
-    done = repository.run("cherry-pick", "--no-commit", change, check=False)
-    if done.returncode > 1:
-        raise git_error(done.stderr)
-    branch.record_applied(wanted, is_clean=False)
-    raise Conflict(
-        f"{branch.env} conflicts with your commits in {path_list(result.conflicts)}",
-        hint="Resolve them, `git add` them and commit, or give up with `git reset --merge`.",
-    )
+    checkout.backup.save(_written_by(repository, checkout, result))
+    checkout.refresh()
+    with checkout.finishing():
+        update_refs(repository, receipts.receipt(repository, branch.env, branch.tip, wanted))
+        command = ("cherry-pick", "--no-commit", change)
+        done = repository.run(*command, check=False, variables=checkout.index)
+        if done.returncode > 1:
+            raise git_error(done.stderr)
+    prepare_message(repository, message)
+    if merging:
+        (repository.git_folder / "MERGE_HEAD").write_text(f"{branch.tip}\n")
+    elif branch.head:
+        receipts.note_staged(repository, branch.head, wanted, conflicts=True)
+    hint = "Resolve them, `git add` them and commit, or give up with `git reset --merge`."
+    raise _conflict_error(branch, result, hint)
+
+
+def _written_by(repository: Repository, checkout: Checkout, result: MergedTree) -> set[str]:
+    return {*differences(repository, checkout.staged, result.tree), *result.conflicts} - {"."}
 
 
 def _overlapping_edits(repository: Repository, checkout: Checkout, result: MergedTree) -> set[str]:
     """The files with uncommitted edits that a merge would write to."""
-    edits = {
-        path
-        for tree in (checkout.staged, checkout.files)
-        for path in differences(repository, checkout.head, tree)
-    }
-    return edits & {*differences(repository, checkout.staged, result.tree), *result.conflicts}
+    written = _written_by(repository, checkout, result)
+    unstaged = differences(repository, checkout.staged, checkout.files(written))
+    checkout.require_not_skipped(unstaged)
+    return written & {*differences(repository, checkout.head, checkout.staged), *unstaged}
+
+
+def _conflict_error(branch: FetchedBranch, result: MergedTree, hint: str) -> Conflict:
+    return Conflict(
+        f"{branch.env} conflicts with your commits in {path_list(result.conflicts)}", hint=hint
+    )
 
 
 def _overlap_error(branch: FetchedBranch, paths: Collection[str]) -> Conflict:
@@ -242,9 +289,7 @@ def _squash_message(branch: FetchedBranch, title: str) -> str:
     return squash_message(branch.env, title, subjects.split("\n"))
 
 
-def _noting_markers(result: MergeResult, marked: list[str]) -> MergeResult:
-    written = {each.path for each in result.files}
-    if not (marked := [path for path in marked if path_text(path) in written]):
-        return result
-    note = f"Conflict markers came along in {path_list(marked)}"
-    return replace(result, notes=[*result.notes, note])
+def _marker_notes(files: list[FileChange], marked: list[str]) -> list[str]:
+    written = {each.path for each in files}
+    marked = [path for path in marked if path_text(path) in written]
+    return [f"Conflict markers came along in {path_list(marked)}"] if marked else []

@@ -10,6 +10,13 @@ REMOTE = "hutch"
 BRANCHES = f"refs/remotes/{REMOTE}"
 RECORDS = "refs/hutch/records"
 ARCHIVE = "refs/hutch/kept"
+APPLIED = "refs/hutch/taken"
+
+WAIT_FOR_LOCKS = (
+    *("-c", "core.filesRefLockTimeout=5000"),
+    *("-c", "core.packedRefsTimeout=5000"),
+    *("-c", "reftable.lockTimeout=5000"),
+)
 
 
 def branch_ref(env: str) -> str:
@@ -21,14 +28,13 @@ def records_ref(env: str) -> str:
 
 
 def applied_ref(env: str) -> str:
-    """Records what the user has applied or squashed, since the history does not show that."""
-    return f"refs/hutch/taken/{check_name(env)}"
+    """Holds what the user was last given. `receipts` says what that is used for."""
+    return f"{APPLIED}/{check_name(env)}"
 
 
 def update_refs(repository: Repository, refs: Mapping[str, str | None]) -> None:
     """Set the refs in one transaction. None deletes a ref."""
     script = "".join(f"update {r} {oid}\n" if oid else f"delete {r}\n" for r, oid in refs.items())
-    wait_for_locks = ("-c", "core.filesRefLockTimeout=5000", "-c", "core.packedRefsTimeout=5000")
     repository.run(
-        *wait_for_locks, "update-ref", "--no-deref", "--stdin", input=os.fsencode(script)
+        *WAIT_FOR_LOCKS, "update-ref", "--no-deref", "--stdin", input=os.fsencode(script)
     )

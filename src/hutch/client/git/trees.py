@@ -2,12 +2,17 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Mapping
+import posixpath
+import re
+from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
+from io import BytesIO
+from itertools import accumulate
 from typing import NamedTuple
 
 from hutch.client.git.command import git_error
 from hutch.client.git.repository import Repository
-from hutch.client.git.snapshots import nul_terminated, temporary_index
+from hutch.client.git.snapshots import nul_terminated
 from hutch.core.patterns import Patterns
 from hutch.core.records import ChangeKind
 from hutch.core.text import one_line, path_text
@@ -15,6 +20,10 @@ from hutch.errors import Unavailable
 
 EXECUTABLE_MODE, LINK_MODE, SUBMODULE_MODE = "100755", "120000", "160000"
 
+_FOLDER_MODE = "40000"
+_KINDS = {_FOLDER_MODE: "tree", SUBMODULE_MODE: "commit"}
+_DIFF_TREE = ("diff-tree", "-r", "-z", "--ignore-submodules=none")
+_OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 _USAGE_ERROR = 129
 
 
@@ -41,36 +50,129 @@ class MergedTree(NamedTuple):
 def tree_of(repository: Repository, commit: str | None) -> str:
     """For None, the empty tree."""
     if commit is None:
-        return hashlib.new(repository.algorithm, b"tree 0\0").hexdigest()
+        return _tree_id(repository, b"")
+    return (_tree_of if _OBJECT_ID.fullmatch(commit) else _tree_of.__wrapped__)(repository, commit)
+
+
+@lru_cache(256)
+def _tree_of(repository: Repository, commit: str) -> str:
     return repository.git("rev-parse", "--verify", f"{commit}^{{tree}}")
 
 
 def differences(repository: Repository, old: str, new: str) -> dict[str, Difference]:
     if old == new:
         return {}
-    fields = repository.fields("diff-tree", "-r", "-z", "--ignore-submodules=none", old, new, "--")
-    found = {}
+    are_ids = _OBJECT_ID.fullmatch(old) and _OBJECT_ID.fullmatch(new)
+    return dict((_differences if are_ids else _differences.__wrapped__)(repository, old, new))
+
+
+@lru_cache(16)
+def _differences(repository: Repository, old: str, new: str) -> list[tuple[str, Difference]]:
+    return _parse_raw(repository.fields(*_DIFF_TREE, old, new, "--"))
+
+
+def changes_in(
+    repository: Repository, commits: Iterable[str], pathspecs: Iterable[str] = ()
+) -> list[tuple[str, Difference]]:
+    """What each commit changes, in order. A commit may be followed by the parent to compare."""
+    if not (lines := "".join(f"{commit}\n" for commit in commits)):
+        return []
+    options = ("--stdin", "--no-commit-id", "--root", "-m", "--", *pathspecs)
+    return _parse_raw(
+        repository.fields("--literal-pathspecs", *_DIFF_TREE, *options, input=lines.encode())
+    )
+
+
+def _parse_raw(fields: list[str]) -> list[tuple[str, Difference]]:
+    found = []
     for header, path in zip(fields[::2], fields[1::2], strict=True):
         old_mode, new_mode, old_oid, new_oid, _ = header.removeprefix(":").split()
-        found[path] = Difference(_entry(old_mode, old_oid), _entry(new_mode, new_oid))
+        found.append((path, Difference(_entry(old_mode, old_oid), _entry(new_mode, new_oid))))
     return found
 
 
+def renames(repository: Repository, old: str, new: str) -> dict[str, str]:
+    """The new name of each file that was renamed."""
+    options = ("--find-renames", "--diff-filter=R", "--name-status")
+    fields = repository.fields(*_DIFF_TREE, *options, old, new, "--")
+    return dict(zip(fields[1::3], fields[2::3], strict=True))
+
+
+def entries_at(
+    repository: Repository, tree: str, paths: Collection[str]
+) -> dict[str, Entry | None]:
+    """The file at each path, or None. Only the folders that hold them are read."""
+    folders = _read_folders(repository, tree, {posixpath.dirname(path) for path in paths})
+    found = {path: folders[posixpath.dirname(path)].get(posixpath.basename(path)) for path in paths}
+    return {p: each if each and each.mode != _FOLDER_MODE else None for p, each in found.items()}
+
+
 def with_entries(repository: Repository, tree: str, entries: Mapping[str, Entry | None]) -> str:
-    """A tree with other entries at some paths. None removes one."""
+    """A tree with other files at some paths. None removes one. Only their folders are rewritten."""
     if not entries:
         return tree
-    absent = Entry("0", "0" * len(tree))
-    script = (
-        "{} {}\t{}".format(*entry or absent, path)
-        for path, entry in sorted(entries.items(), key=lambda item: item[1] is not None)
-    )
-    with temporary_index(repository) as index:
-        repository.run("read-tree", tree, variables=index)
-        repository.run(
-            "update-index", "-z", "--index-info", input=nul_terminated(script), variables=index
+    names = {""}
+    for path in entries:
+        while (path := posixpath.dirname(path)) not in names:
+            names.add(path)
+    folders = _read_folders(repository, tree, names)
+    for path, entry in entries.items():
+        folder, name = posixpath.split(path)
+        if entry:
+            folders[folder][name] = entry
+        elif name in folders[folder] and folders[folder][name].mode != _FOLDER_MODE:
+            del folders[folder][name]
+    script = []
+    for path in sorted(names, key=len, reverse=True):
+        listing = sorted(folders[path].items(), key=_tree_order)
+        raw = (
+            os.fsencode(f"{mode} {name}\0") + bytes.fromhex(oid) for name, (mode, oid) in listing
         )
-        return repository.git("write-tree", "--missing-ok", variables=index)
+        oid = _tree_id(repository, b"".join(raw))
+        script += [*(f"{e.mode} {_KINDS.get(e.mode, 'blob')} {e.oid}\t{n}" for n, e in listing), ""]
+        folder, name = posixpath.split(path)
+        if path and listing and not entries.get(path):
+            folders[folder][name] = Entry(_FOLDER_MODE, oid)
+        elif path and name in folders[folder] and folders[folder][name].mode == _FOLDER_MODE:
+            del folders[folder][name]
+    written = repository.git("mktree", "-z", "--batch", "--missing", input=nul_terminated(script))
+    return written.split()[-1]
+
+
+def _tree_order(item: tuple[str, Entry]) -> bytes:
+    return os.fsencode(item[0]) + b"/" * (item[1].mode == _FOLDER_MODE)
+
+
+def _tree_id(repository: Repository, contents: bytes) -> str:
+    return hashlib.new(repository.algorithm, b"tree %d\0%s" % (len(contents), contents)).hexdigest()
+
+
+def _read_folders(
+    repository: Repository, tree: str, paths: Collection[str]
+) -> dict[str, dict[str, Entry]]:
+    """The entries of each folder. One that the tree lacks has none."""
+    folders: dict[str, dict[str, Entry]] = {path: {} for path in paths}
+    if not folders or tree == tree_of(repository, None):
+        return folders
+    # With a slash at its end, a name matches only a folder.
+    names = [f"{tree}:{path}/" if path else f"{tree}:" for path in folders]
+    output = BytesIO(
+        repository.run("cat-file", "--batch", "-z", input=nul_terminated(names)).stdout
+    )
+    id_size = hashlib.new(repository.algorithm).digest_size
+    for name, entries in zip(names, folders.values(), strict=True):
+        header = output.readline()
+        if header.startswith(f"{tree}:".encode()):  # Git repeats a name that it cannot find.
+            header += b"".join(output.readline() for _ in range(name.count("\n")))
+        if header.endswith((b" missing\n", b" submodule\n")):
+            continue
+        contents = output.read(int(header.split()[2]) + 1)
+        if header.split()[1] == b"tree":
+            for mode, file, oid in re.findall(
+                rb"(?s)0?(\d+) ([^\0]+)\0(.{%d})" % id_size, contents
+            ):
+                entries[os.fsdecode(file)] = Entry(mode.decode(), oid.hex())
+    return folders
 
 
 def without_changes_to(repository: Repository, old: str, new: str, patterns: Patterns) -> str:
@@ -118,5 +220,8 @@ def _entry(mode: str, oid: str) -> Entry | None:
 
 
 def path_list(paths: Collection[str]) -> str:
-    """The paths on one line, for a message."""
-    return one_line(", ".join(sorted(map(path_text, paths))), 300)
+    """The paths on one line, for a message. It counts those that do not fit."""
+    names = [one_line(name, 200) for name in sorted(map(path_text, paths))]
+    shown = max(1, sum(length <= 300 for length in accumulate(len(name) + 2 for name in names)))
+    rest = len(names) - shown
+    return ", ".join(names[:shown]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -1,18 +1,32 @@
-"""Reading and updating the user's index and files, for a merge that has been worked out."""
+"""Changing the user's index and files, for a merge that has been worked out: all, or nothing.
+
+Git's own lock on the index is held throughout, and the work is done on a copy of the index. The
+files that are replaced are kept until the end, so that they can be put back.
+"""
 
 import os
 import posixpath
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+import tempfile
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
 
-from hutch.client.git.fetched_branch import FetchedBranch
+from hutch.client.git.backup import Backup
+from hutch.client.git.command import GitFailed, git_error
 from hutch.client.git.repository import Repository
-from hutch.client.git.snapshots import snapshot, temporary_index
 from hutch.client.git.trees import SUBMODULE_MODE, differences, path_list, tree_of
-from hutch.errors import Conflict
+from hutch.client.git.working_files import (
+    add_files,
+    add_to_index,
+    existing_files,
+    staged_entries,
+    with_working_files,
+)
+from hutch.errors import Conflict, Error
+from hutch.util.signals import deferred_signals, masked_signals
 
 _IN_PROGRESS = {
     "MERGE_HEAD": "merge",
@@ -21,56 +35,159 @@ _IN_PROGRESS = {
     "rebase-merge": "rebase",
     "rebase-apply": "rebase",
 }
+_LOCK_SECONDS = 2
 
 
-class Checkout(NamedTuple):
-    """The user's checkout, as three trees."""
+class Checkout:
+    """The user's checkout, while no other git can change it."""
 
-    head: str
-    staged: str
-    files: str
-    files_index: dict[str, str]
-    """Variables for an index that matches `files`."""
+    def __init__(self, repository: Repository, scratch: Path, signals: list[int]) -> None:
+        self._repository, self._scratch, self._signals = repository, scratch, signals
+        self.backup = Backup(repository.root, scratch / "files")
+        self.is_finished = False
+        self.index = self._copy_index("index")
+        """The variables for the copy that becomes the index."""
+        self.commit = repository.resolve("HEAD")
+        self.head = tree_of(repository, self.commit)
+        done = repository.run("write-tree", "--missing-ok", variables=self.index, check=False)
+        if done.returncode and repository.git("ls-files", "--unmerged"):
+            raise Conflict(
+                "your checkout has unresolved conflicts", hint="`git status` lists them."
+            )
+        if done.returncode:
+            raise git_error(done.stderr)
+        self.staged = done.stdout.decode().strip()
+
+    def files(self, paths: Collection[str]) -> str:
+        """The staged tree, with the user's files as they are at some paths."""
+        return with_working_files(self._repository, self.staged, paths)
+
+    def update(self, index: str, old_files: str, new_files: str) -> None:
+        """Change only the files that differ. Git refuses if one was edited in the meantime."""
+        repository = self._repository
+        written = differences(repository, old_files, new_files)
+        staged = differences(repository, self.staged, index)
+        edits = differences(repository, self.staged, old_files)
+        self.require_not_skipped(written.keys() & edits.keys())
+        self.backup.save(written)
+        present = existing_files(repository, [path for path in written if written[path].old])
+        if staged == written:
+            add_files(repository, self.index, present)
+            repository.run("read-tree", "-m", "-u", self.staged, index, variables=self.index)
+        else:
+            files = self._copy_index("files-index")
+            add_to_index(repository, files, {path: each.new for path, each in edits.items()})
+            add_files(repository, files, present)
+            repository.run("read-tree", "-m", "-u", old_files, new_files, variables=files)
+            repository.run("read-tree", "-m", "-i", self.staged, index, variables=self.index)
+            self.refresh()
+            if repository.is_set("core.sparsecheckout"):
+                repository.run("sparse-checkout", "reapply", check=False, variables=self.index)
+        self.backup.note_written()
+
+    def refresh(self) -> None:
+        self._repository.run("update-index", "-q", "--refresh", check=False, variables=self.index)
+
+    def require_not_skipped(self, edited: Collection[str]) -> None:
+        """Git does not show the edits to such a file, and cannot stash them."""
+        flags = staged_entries(self._repository, edited)
+        for flag, paths in (
+            ("skip-worktree", [p for p, each in flags.items() if each.skips_worktree]),
+            ("assume-unchanged", [p for p, each in flags.items() if each.is_assumed_unchanged]),
+        ):
+            if paths:
+                raise Conflict(
+                    f"you have edits that {flag} hides from git in {path_list(paths)}",
+                    hint=f"Nothing was changed. Run `git update-index --no-{flag}` on each file,"
+                    " then try again.",
+                )
+
+    @contextmanager
+    def finishing(self) -> Iterator[None]:
+        """The last step, which cannot be interrupted. After it, the changes stay."""
+        if self._signals:
+            raise Error("the merge was interrupted", hint="Nothing was changed.")
+        with masked_signals():
+            yield
+            self.is_finished = True
+            with suppress(FileNotFoundError):
+                os.replace(self.index["GIT_INDEX_FILE"], self._repository.git_folder / "index")
+
+    def _copy_index(self, name: str) -> dict[str, str]:
+        with suppress(FileNotFoundError):
+            shutil.copy2(self._repository.git_folder / "index", self._scratch / name)
+        return {"GIT_INDEX_FILE": str(self._scratch / name)}
 
 
 @contextmanager
-def read_checkout(branch: FetchedBranch) -> Iterator[Checkout]:
-    """Raises if git is in the middle of another operation."""
-    repository = branch.repository
+def changing_checkout(repository: Repository) -> Iterator[Checkout]:
+    """Whatever ends the block before `finishing` has, the files are put back."""
+    checkout = None
+    try:
+        with (
+            repository.locked("checkout"),
+            deferred_signals() as signals,
+            _index_locked(repository),
+            tempfile.TemporaryDirectory(prefix="hutch-", dir=repository.git_folder) as scratch,
+        ):
+            _require_no_operation(repository)
+            checkout = Checkout(repository, Path(scratch), signals)
+            try:
+                yield checkout
+            except BaseException as error:
+                if not checkout.is_finished:
+                    _put_back(repository, checkout.backup, error)
+                raise
+    except (GitFailed, OSError) as error:
+        if checkout and checkout.is_finished:
+            raise
+        cause = error.message if isinstance(error, Error) else str(error)
+        hint = getattr(error, "hint", None) or "Nothing was changed. Mend that, then try again."
+        raise GitFailed(cause, hint=hint) from None
+
+
+def _put_back(repository: Repository, backup: Backup, error: BaseException) -> None:
+    folder = repository.git_folder / "hutch" / f"edited-{time.time_ns()}"
+    if (edited := backup.restore(folder)) and isinstance(error, Error):
+        note = f"What was written meanwhile to {path_list(edited)} is kept in {folder}."
+        error.hint = f"{error.hint or 'Nothing was changed.'} {note}"
+
+
+@contextmanager
+def _index_locked(repository: Repository) -> Iterator[None]:
+    lock, deadline = repository.git_folder / "index.lock", time.monotonic() + _LOCK_SECONDS
+    while True:
+        with suppress(FileExistsError):
+            lock.touch(exist_ok=False)
+            break
+        if time.monotonic() > deadline:
+            raise Conflict(
+                f"another git is at work in your checkout, and holds {lock}",
+                hint="Nothing was changed. Try again when it has finished."
+                " If no git is running, remove that file.",
+            )
+        time.sleep(0.02)
+    try:
+        yield
+    finally:
+        lock.unlink(missing_ok=True)
+
+
+def _require_no_operation(repository: Repository) -> None:
+    has_reftable = repository.settings.get("extensions.refstorage") == "reftable"
     for name, operation in _IN_PROGRESS.items():
-        if (repository.git_folder / name).exists():
+        if (repository.git_folder / name).exists() or (
+            has_reftable and name.endswith("_HEAD") and repository.resolve(name)
+        ):
             raise Conflict(
                 f"a {operation} is under way in your checkout",
                 hint=f"Finish it, or run `git {operation} --abort`.",
             )
-    if repository.git("ls-files", "--unmerged"):
-        raise Conflict("your checkout has unresolved conflicts", hint="`git status` lists them.")
-    staged = repository.git("write-tree", "--missing-ok")
-    with temporary_index(repository, copied=True) as index:
-        files = snapshot(repository, index, branch.touched_paths())
-        yield Checkout(tree_of(repository, branch.head), staged, files, index)
 
 
-def update_checkout(repository: Repository, checkout: Checkout, index: str, files: str) -> None:
-    """Change only the files that differ. Git refuses if one was edited in the meantime."""
-    refresh = ("update-index", "-q", "--refresh")
-    repository.run(*refresh, check=False)
-    if differences(repository, checkout.staged, index) == differences(
-        repository, checkout.files, files
-    ):
-        repository.run("read-tree", "-m", "-u", checkout.staged, index)
-        return
-    repository.run(*refresh, variables=checkout.files_index, check=False)
-    repository.run("read-tree", "-m", "-u", checkout.files, files, variables=checkout.files_index)
-    repository.run("read-tree", "-m", "-i", checkout.staged, index)
-    repository.run(*refresh, check=False)
-    if repository.is_set("core.sparsecheckout"):
-        repository.run("sparse-checkout", "reapply", check=False)
-
-
-def check_untracked(branch: FetchedBranch, old: str, new: str) -> None:
+def check_untracked(repository: Repository, env: str, old: str, new: str) -> None:
     """Git overwrites ignored files silently, and the branch can change what is ignored."""
-    root, changed = branch.repository.root, differences(branch.repository, old, new)
+    root, changed = repository.root, differences(repository, old, new)
     deleted = {path.casefold() for path, each in changed.items() if each.new is None}
     obstacles = {
         obstacle
@@ -83,7 +200,7 @@ def check_untracked(branch: FetchedBranch, old: str, new: str) -> None:
     }
     if obstacles:
         raise Conflict(
-            f"{branch.env} would overwrite files that git does not track: {path_list(obstacles)}",
+            f"{env} would overwrite files that git does not track: {path_list(obstacles)}",
             hint="Nothing was changed. Move them away, then try again.",
         )
 

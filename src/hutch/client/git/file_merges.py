@@ -1,0 +1,46 @@
+"""Three-way merges of single files, any number of them in one run of git."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from hutch.client.git.repository import Repository
+from hutch.client.git.trees import (
+    Entry,
+    entries_at,
+    merge_trees,
+    tree_of,
+    with_entries,
+)
+
+Version = Entry | None
+"""A file at some time. None means that it does not exist."""
+Triple = tuple[Version, Version, Version]
+"""The base, ours and theirs."""
+Outcome = Literal["contained", "clean", "conflict"]
+"""`contained` means that ours has all of their change already."""
+
+
+def outcomes(repository: Repository, triples: Iterable[Triple]) -> dict[Triple, Outcome]:
+    found: dict[Triple, Outcome] = {}
+    texts: dict[str, Triple] = {}
+    for triple in set(triples):
+        base, ours, theirs = triple
+        if theirs in (base, ours):
+            found[triple] = "contained"
+        elif base == ours:
+            found[triple] = "clean"
+        elif all(each and each.mode.startswith("100") for each in triple):
+            texts[str(len(texts))] = triple
+        else:
+            found[triple] = "conflict"
+    if texts:
+        empty = tree_of(repository, None)
+        sides = (
+            with_entries(repository, empty, {name: each[side] for name, each in texts.items()})
+            for side in range(3)
+        )
+        merged = merge_trees(repository, *sides)
+        for name, entry in entries_at(repository, merged.tree, texts).items():
+            found[texts[name]] = "contained" if entry == texts[name][1] else "clean"
+        found |= {texts[name]: "conflict" for name in merged.conflicts}
+    return found

@@ -1,0 +1,56 @@
+"""The user's commits that an environment holds, and whether the user still wants them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hutch.client.git.refs import REMOTE
+from hutch.client.git.repository import Repository
+from hutch.core.environments import Base
+
+
+class StepCommit(NamedTuple):
+    commit: str
+    parent: str
+    synced: list[str]
+    """The user's commits that it merged in."""
+
+
+def step_commits(repository: Repository, tip: str, *known: str) -> list[StepCommit]:
+    """The commits of an environment's branch that `known` lack, oldest first."""
+    if tip in known:
+        return []
+    listed = repository.git(
+        "rev-list", "--first-parent", "--parents", "--reverse", tip, "--not", *known, "--"
+    )
+    rows = (line.split() for line in listed.split("\n"))
+    return [StepCommit(row[0], row[1], row[2:]) for row in rows if len(row) > 1]
+
+
+def continues_steps(repository: Repository, commit: str, base: Base, steps: Sequence[str]) -> bool:
+    """Whether the user made this commit on top of the environment's, as after `checkout`."""
+    line = repository.git("rev-list", "--first-parent", commit, f"^{base.start}", "--").split()
+    return not set(steps).isdisjoint(line)
+
+
+def was_dropped(repository: Repository, commit: str, base: Base) -> bool:
+    """Whether a commit that HEAD lacks was rewritten or given up, and is not just elsewhere."""
+    if commit == base.commit and not repository.is_ancestor(
+        commit, repository.resolve(base.ref) or "HEAD"
+    ):
+        return True
+    for name in {repository.branch(), base.ref} - {None}:
+        ref = f"refs/heads/{name}"
+        before = repository.git("rev-list", "--walk-reflogs", ref, "--", check=False).split()
+        if (
+            before
+            and reaches(repository, before, commit)
+            and not reaches(repository, [ref], commit)
+        ):
+            return True
+    refs = ("--branches", "--tags", f"--exclude={REMOTE}/*", "--remotes")
+    return bool(repository.git("rev-list", "--max-count=1", commit, "--not", *refs, "--"))
+
+
+def reaches(repository: Repository, tips: Sequence[str], commit: str) -> bool:
+    revisions = "".join(f"^{tip}\n" for tip in tips).encode()
+    return not repository.git("rev-list", "--max-count=1", "--stdin", commit, "--", input=revisions)

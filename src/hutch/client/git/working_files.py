@@ -1,0 +1,100 @@
+"""Reading some of the user's files and index entries, at a cost that follows their number."""
+
+import os
+import stat
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import NamedTuple
+
+from hutch.client.git.file_merges import Version
+from hutch.client.git.repository import Repository
+from hutch.client.git.snapshots import nul_terminated, temporary_index
+from hutch.client.git.trees import SUBMODULE_MODE, Entry, entries_at, with_entries
+
+_MAX_PATHSPECS = 100
+
+
+class Staged(NamedTuple):
+    entry: Entry
+    skips_worktree: bool
+    is_assumed_unchanged: bool
+
+
+def staged_entries(
+    repository: Repository, paths: Collection[str], index: Mapping[str, str] = {}
+) -> dict[str, Staged]:
+    """The index's entries for those of the paths that it has without a conflict."""
+    if not (wanted := set(paths)):
+        return {}
+    pathspecs = wanted if len(wanted) <= _MAX_PATHSPECS else ()
+    listing = ("--literal-pathspecs", "ls-files", "-z", "-v", "--stage", "--", *pathspecs)
+    found = {}
+    for line in repository.fields(*listing, variables=index):
+        header, _, path = line.partition("\t")
+        if path in wanted and header.endswith(" 0"):
+            tag, mode, oid, _ = header.split()
+            found[path] = Staged(Entry(mode, oid), tag in "Ss", tag.islower())
+    return found
+
+
+def add_to_index(
+    repository: Repository, index: Mapping[str, str], files: Mapping[str, Version]
+) -> None:
+    """Set entries without looking at the files. None removes one."""
+    if not files:
+        return
+    absent = Entry("0", "0" * (64 if repository.algorithm == "sha256" else 40))
+    script = (
+        "{} {}\t{}".format(*entry or absent, path)
+        for path, entry in sorted(files.items(), key=lambda item: item[1] is not None)
+    )
+    command = ("update-index", "-z", "--index-info")
+    repository.run(*command, input=nul_terminated(script), variables=index)
+
+
+def add_files(repository: Repository, index: Mapping[str, str], paths: Collection[str]) -> None:
+    """Read these files into an index."""
+    if paths:
+        add = ("-c", "core.safecrlf=false", "update-index", "--add", "--replace", "-z", "--stdin")
+        repository.run(*add, input=nul_terminated(paths), variables=index)
+
+
+def with_working_files(repository: Repository, tree: str, paths: Collection[str]) -> str:
+    """A tree with the user's files at some paths, as they are now."""
+    known, present = entries_at(repository, tree, paths), existing_files(repository, paths)
+    # The index knows what the disk cannot: submodules, sparse files, and modes on some systems.
+    absent = [path for path in paths if path not in present]
+    has_modes = repository.settings.get("core.filemode") != "false"
+    is_sparse = repository.is_set("core.sparsecheckout")
+    unclear = [p for p in absent if known[p] or is_sparse or os.path.isdir(repository.root / p)]
+    staged = staged_entries(repository, unclear if has_modes else paths)
+    files: dict[str, Version] = dict.fromkeys(absent)
+    for path, (entry, skips_worktree, _) in staged.items():
+        if path in files and (skips_worktree or entry.mode == SUBMODULE_MODE):
+            files[path] = entry
+    if present:
+        with temporary_index(repository) as index:
+            seeds = {p: staged[p].entry if p in staged else known[p] for p in present}
+            add_to_index(repository, index, {p: each for p, each in seeds.items() if each})
+            add_files(repository, index, present)
+            files |= {p: e.entry for p, e in staged_entries(repository, present, index).items()}
+    return with_entries(repository, tree, {p: e for p, e in files.items() if e != known[p]})
+
+
+def existing_files(repository: Repository, paths: Collection[str]) -> set[str]:
+    """The paths that are a file or a link, and are not reached through a link."""
+
+    @cache
+    def is_direct(folder: str) -> bool:
+        return os.path.realpath(folder) == folder
+
+    def is_file(path: str) -> bool:
+        folder, name = os.path.split(full_path := os.path.join(repository.root, path))
+        try:
+            mode = os.lstat(full_path).st_mode
+        except OSError:
+            return False
+        is_named = name not in ("", ".", "..")
+        return is_named and is_direct(folder) and (stat.S_ISREG(mode) or stat.S_ISLNK(mode))
+
+    return set(filter(is_file, paths))
