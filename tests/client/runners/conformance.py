@@ -56,6 +56,14 @@ class Conformance(OnRunner):
             place.runner
         ]
 
+    def test_users(self, env):
+        made = env.run("cp /bin/busybox /tmp/x && chown 339315 /tmp/x && sudo -u nobody id -un")
+
+        assert made.stdout == "nobody\n"
+        assert "kept their owner" in made.step.notes[0]
+        assert env.run("grep NoNewPrivs /proc/self/status").stdout.split()[1] == "0"
+        assert "127.0.0.1" in env.run("nslookup app.localhost").stdout
+
     def test_a_step_is_one_round_trip(self, env, monkeypatch):
         sent, write = [], Transport.write_packed
         monkeypatch.setattr(Transport, "write_packed", lambda *a: [sent.append(a[1]), write(*a)])

@@ -1,3 +1,4 @@
+import hashlib
 import os
 import shutil
 
@@ -8,6 +9,7 @@ from hutch.client.images.resolve import provide_image
 from hutch.errors import Refused
 from hutch.sdk.project import context_of
 from hutch.wire.messages.images import ProvideHostImage
+from hutch.worker.images.packaged_defaults import packaged_defaults
 from hutch.worker.images.toolchains import Toolchains
 
 
@@ -64,7 +66,6 @@ def test_the_users_tools_run_and_their_data_is_absent(env, user, project):
     assert ran == ["3.9.1", "nvm", "rustup", "cpython-3.13", "tool", "app", "/root"]
     assert env.run(f"grep -rl private {user}").stdout == ""
     assert env.run(f"touch {user}/.rustup/toolchains/new").exit_code == 1
-    assert env.run("ls /etc/shadow /etc/ssh /etc/ssl/private /etc/machine-id").stdout == ""
 
 
 def test_the_projects_version_file_picks_the_interpreter(env, user, repo, project):
@@ -120,3 +121,26 @@ def test_other_runners_refuse_the_host_image_and_mounts_by_name(repo):
         provide_image(context_of(project), "docker", "host")
     with pytest.raises(Refused, match=r"mount of /data.*docker"):
         check_mounts(Config(mounts=(Mount(source="/data", to="/data"),)), "docker")
+
+
+def test_only_public_files_that_a_package_shipped_count_as_defaults(tmp_path):
+    names = ("same", "edited", "shut", "closed/same", "link", "gone", "dropped")
+    for name in (*names[:4], "dropped", "unlisted"):
+        note(tmp_path / "etc" / name, "edited" if name == "edited" else "shipped")
+    (tmp_path / "etc/shut").chmod(0o640)
+    (tmp_path / "etc/closed").chmod(0o750)
+    (tmp_path / "etc/link").symlink_to("same")
+    digest = hashlib.md5((tmp_path / "etc/same").read_bytes()).hexdigest()
+    lines = "".join(f" /etc/{name} {digest}\n" for name in names).removesuffix("\n")
+    assert list(packaged_defaults(tmp_path)) == []
+    note(tmp_path / "var/lib/dpkg/status", f"Package: a\nConffiles:\n{lines} obsolete\n")
+
+    assert [path for path, *_ in packaged_defaults(tmp_path)] == ["/etc/same"]
+
+
+def test_etc_has_no_account_key_or_login_of_this_machine(env):
+    private = "/etc/ssh/*key* /etc/ssl/private /etc/machine-id /etc/pip.conf /etc/npmrc /etc/apt"
+    assert env.run(f"ls -d {private} /etc/subuid /etc/gitconfig").stdout == ""
+    assert env.run("cut -d: -f2 /etc/shadow /etc/gshadow | sort -u").stdout == "*\n"
+    assert env.run("awk -F: '$3 > 99 && $3 < 65534' /etc/passwd").stdout == ""
+    assert env.run("test -s /etc/adduser.conf -a -s /etc/skel/.bashrc").exit_code == 0

@@ -19,9 +19,9 @@ TOUR = textwrap.dedent("""
     git mv src lib && git status --short
     python3 -c 'import os; os.rename("lib", "moved")'
     touch owned && chown 12:34 owned && stat -c %u:%g owned
-    grep -E '^(NoNewPrivs|Seccomp):' /proc/self/status | tr -d '\\t'
+    grep -E '^Seccomp:' /proc/self/status | tr -d '\\t'
 """)
-TOUR_PRINTS = "R  src/app.py -> lib/app.py\n12:34\nNoNewPrivs:1\nSeccomp:2\n"
+TOUR_PRINTS = "R  src/app.py -> lib/app.py\n12:34\nSeccomp:2\n"
 
 
 def test_a_container_shares_no_namespace_and_has_little_power(env):

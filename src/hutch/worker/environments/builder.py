@@ -20,7 +20,7 @@ from hutch.worker.environments.pending_step import PendingStep
 from hutch.worker.environments.read_only import protected_paths
 from hutch.worker.environments.resources import Resources
 from hutch.worker.environments.scaffold import scaffolded
-from hutch.worker.environments.users import find_user
+from hutch.worker.environments.users import find_user, with_account
 from hutch.worker.git.history import History
 from hutch.worker.layers.archives import extract_into
 from hutch.worker.layers.copier import merge
@@ -80,6 +80,7 @@ class Builder:
         stack = scaffolded(self._store, self._image, (config.workdir, *folders))
         caches = () if fresh else self._store.recall(self._cache_key) or ()
         stack = (*stack, *caches, *self._set_up(stack, caches, room, fresh, fills_caches))
+        stack = with_account(self._store, stack, config.user or self._image.user)
         self._user = find_user(config.user or self._image.user, self._store.view(stack))
         checkout = self._history.checkout(
             metadata.base, config, metadata.author, self._user.ids, self.progress

@@ -9,14 +9,13 @@ from hutch.errors import Refused
 from hutch.wire.messages.images import ExportedImage, ImageSettings
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.programs import variables_for
+from hutch.worker.environments.scaffold import is_scaffolding
 from hutch.worker.environments.transaction import (
     between_steps,
     flush,
 )
 from hutch.worker.environments.users import find_user
 from hutch.worker.images.export import export
-
-_FROM_THE_RUNTIME = ("etc/hostname", "etc/hosts", "etc/resolv.conf")
 
 
 def write_checkpoint(env: Environment, sink: IO[bytes]) -> ExportedImage:
@@ -33,7 +32,7 @@ def write_checkpoint(env: Environment, sink: IO[bytes]) -> ExportedImage:
 
     def is_private(path: str) -> bool:
         if not path.startswith(f"{workspace}/"):
-            return path in _FROM_THE_RUNTIME or path.partition("/")[0] == ".hutch"
+            return is_scaffolding(path, view)
         # The private repository borrows its objects, and may hold a secret in compressed form.
         inner = posixpath.relpath(path, workspace)
         return inner.partition("/")[0] == ".git" or included.matches(inner)

@@ -180,7 +180,7 @@ class Resources:
 
     def new_sandbox(self, stack: Stack, binds: list[Bind], room: int | None = None) -> Sandbox:
         """`room` is how many bytes its commands may write."""
-        sandbox = Sandbox(self.host.layers, stack, binds)
+        sandbox = Sandbox(self.host.layers, stack, binds, self.gateway.policy.activity.note)
         if room is not None:
             start_thread(quota.enforce, sandbox, room)
         return sandbox

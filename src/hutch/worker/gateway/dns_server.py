@@ -3,9 +3,10 @@
 import socket
 import threading
 from collections.abc import Callable
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv6Address
 
 from hutch.core.network import dns
+from hutch.core.network.addresses import is_loopback
 from hutch.core.records import NetworkAttempt
 from hutch.worker.gateway.namespace import FAKE_IP_RANGE
 from hutch.worker.gateway.upstream import Upstream
@@ -47,13 +48,17 @@ class DnsServer:
     def needs_lookup(self, question: dns.Question) -> bool:
         """Whether the answer depends on a real lookup, which can block."""
         name = question.name
-        if not name or not question.wants_address:
+        if not name or not question.wants_address or is_loopback(name):
             return False
         return not self._is_internal(name) and self._upstream.needs_lookup(name)
 
     def answer(self, question: dns.Question, *, look_up: bool = True) -> bytes:
         if not (name := question.name):
             return question.reply(dns.NO_SUCH_NAME)
+        if is_loopback(name) and question.wants_address:
+            return question.reply(dns.NO_ERROR, IPv4Address("127.0.0.1"))
+        if is_loopback(name) and question.wants_ipv6_address:
+            return question.reply(dns.NO_ERROR, IPv6Address("::1"))
         if not question.wants_address:
             return question.reply(dns.NO_ERROR)
         if look_up and self.needs_lookup(question):

@@ -55,6 +55,8 @@ class Namespace:
         with suppress(OSError):  # Some containers mount /proc/sys read-only.
             Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
         netlink.route_everything_to_loopback(OWN_ADDRESS)
+        with suppress(OSError):  # The kernel may have no IPv6.
+            netlink.offer_ipv6_loopback()
         self.listener = self._bind(socket.SOCK_STREAM)
         self.listener.listen(1024)
         self.dns_socket = self._bind(socket.SOCK_DGRAM)

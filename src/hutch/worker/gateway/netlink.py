@@ -7,10 +7,10 @@ import os
 import socket
 import struct
 from collections.abc import Sequence
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Address, IPv4Network, IPv6Address
 
 _HEADER = struct.Struct("=IHHII")
-_REQUEST, _ACK, _CREATE, _APPEND = 0x1, 0x4, 0x400, 0x800
+_REQUEST, _ACK, _REPLACE, _CREATE, _APPEND = 0x1, 0x4, 0x100, 0x400, 0x800
 _NETFILTER = 12
 _LOOPBACK = 1
 _NESTED = 0x8000
@@ -37,6 +37,27 @@ def route_everything_to_loopback(own: IPv4Address) -> None:
                 _message(new_route, _ACK | _CREATE, route),
             ],
         )
+
+
+def offer_ipv6_loopback() -> None:
+    """Make resolvers list ::1 for `localhost`, after 127.0.0.1. No IPv6 route leads anywhere.
+
+    With AI_ADDRCONFIG, glibc lists it only beside some other IPv6 address. It sorts a deprecated
+    address last, which suits the clients that try only the first.
+    """
+    new_address, no_detection, forever = 20, 0x2, 0xFFFFFFFF
+    header = struct.pack("=BBBBI", socket.AF_INET6, 128, no_detection, 0, _LOOPBACK)
+    deprecated = _attribute(6, struct.pack("=4I", 0, forever, 0, 0))
+    messages = [
+        _message(
+            new_address,
+            _ACK | _CREATE | _REPLACE,
+            header + _attribute(2, IPv6Address(address).packed) + deprecated,
+        )
+        for address in ("::1", "fe80::1")
+    ]
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as netlink:
+        _send_batch(netlink, messages)
 
 
 def redirect_output(exempt: Sequence[IPv4Network], to: IPv4Address, port: int) -> socket.socket:

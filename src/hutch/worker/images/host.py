@@ -10,11 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from hutch.wire.messages.images import ProvideHostImage
+from hutch.worker.images import sudo
+from hutch.worker.images.packaged_defaults import DPKG_STATUS, packaged_defaults
 from hutch.worker.images.store import SYSTEM_PATH, Image, ImageStore
 from hutch.worker.images.toolchains import HOME, Toolchains
 from hutch.worker.layers.store import LayerStore, Stack
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 """Increase it when this code would build a different image from the same machine."""
 
 # What programs need from /etc. Nothing here names a user, a host or a login.
@@ -24,8 +26,15 @@ _ETC_INCLUDED = re.compile(
     r"|terminfo|fonts|xml|java.*|maven|python[\d.]*|perl|php|R|texmf|chromium(\.d)?|vim|groff"
 )
 _ETC_EXCLUDED = re.compile(r"private|.*\.key|settings\.xml|.*\.password|entitlement|consumer|nssdb")
+# Packaged, but of no use here. The machine's PAM rules include files that no package holds,
+# and a login shell's files would undo PATH.
+_NOT_DEFAULTS = re.compile(r"/etc/(apt|dpkg|pam\.d|profile|profile\.d|sudo.*|cron.*|init\.d)(/.*)?")
 
-_FOLDERS = {"etc": 0o755, "home": 0o755, "run": 0o755, "var/tmp": 0o1777, "tmp": 0o1777}
+_FOLDERS = {
+    **dict.fromkeys(("etc/pam.d", "etc/skel", "home", "run", "var/log", "var/mail"), 0o755),
+    **dict.fromkeys(("run/lock", "var/tmp", "tmp"), 0o1777),
+}
+_LINKS = {"/etc/mtab": "/proc/self/mounts", "/var/run": "/run", "/var/lock": "/run/lock"}
 _OWN_PROGRAMS = "/.host/bin"
 _PACKAGE_MANAGERS = ("apt", "apt-get", "dnf", "yum", "apk", "pacman", "zypper")
 _NO_PACKAGES = """#!/bin/sh
@@ -34,10 +43,14 @@ echo 'Set one, such as image = "debian:12" in .hutch/config.toml or with environ
 exit 1
 """
 _OWN_FILES = {
-    "etc/passwd": f"root:x:0:0:root:{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
-    "etc/group": "root:x:0:\nnogroup:x:65534:\n",
+    # PAM uses this for every service that has no file of its own.
+    "etc/pam.d/other": "auth sufficient pam_rootok.so\nauth required pam_unix.so\n"
+    "account required pam_permit.so\nsession required pam_permit.so\n"
+    "password required pam_unix.so sha512\n",
     "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
 }
+_BASE_ACCOUNTS = Path("/usr/share/base-passwd")
+"""The users and groups that every Debian system starts with, which its programs expect."""
 _VARIABLES = {
     "HOME": HOME,
     "LANG": "C.UTF-8",
@@ -63,13 +76,15 @@ def provide_host_image(store: ImageStore, request: ProvideHostImage) -> Image:
         *SYSTEM_PATH.split(":"),
     ]
     env = _VARIABLES | tools.variables | {"PATH": ":".join(dict.fromkeys(search_path))}
-    id = f"host:{_digest(settings, programs, tools.binds, tools.links, env)}"
+    packages = _size_and_mtime(DPKG_STATUS)
+    id = f"host:{_digest(packages, settings, programs, tools.binds, tools.links, env)}"
     with store.layers.building(id):
         if image := store.find(id):
             store.touch(image)
             return image
         # The copies can be large, and seldom change, so they get a layer of their own.
         stack = _layer(store.layers, _digest(programs), lambda root: _copy_programs(root, tools))
+        stack += _layer(store.layers, _digest("defaults", packages), _copy_defaults)
         stack += _layer(
             store.layers,
             _digest(settings, tools.binds, tools.links),
@@ -112,6 +127,32 @@ def _copy_programs(root: Path, tools: Toolchains) -> None:
                 _copy_file(source, copy, status)
 
 
+def _copy_defaults(root: Path) -> None:
+    for path, contents, status in packaged_defaults():
+        if not (
+            _NOT_DEFAULTS.fullmatch(path) or any(map(_ETC_EXCLUDED.fullmatch, path.split("/")))
+        ):
+            (copy := _make_parents(root, path)).write_bytes(contents)
+            _copy_status(copy, status)
+
+
+def _write_accounts(etc: Path) -> None:
+    """None comes from the machine's own lists, and none has a password."""
+    users = [f"root:x:0:0:root:{HOME}:/bin/sh", "nobody:x:65534:65534::/:/bin/sh"]
+    groups = ["root:x:0:", "nogroup:x:65534:"]
+    for name, shadow, rest, lines in (
+        ("passwd", "shadow", "*:::::::", users),
+        ("group", "gshadow", "*::", groups),
+    ):
+        rows = {line.partition(":")[0]: line for line in lines}
+        with suppress(OSError):
+            for line in (_BASE_ACCOUNTS / f"{name}.master").read_text().splitlines():
+                rows.setdefault(line.partition(":")[0], line.replace(":*:", ":x:", 1))
+        (etc / name).write_text("".join(f"{line}\n" for line in rows.values()))
+        (etc / shadow).write_text("".join(f"{each}:{rest}\n" for each in rows))
+        (etc / shadow).chmod(0o600)
+
+
 def _build_skeleton(root: Path, tools: Toolchains, settings: list[str]) -> None:
     for folder in (*_FOLDERS, HOME, *tools.binds):
         _make_parents(root, folder).mkdir(exist_ok=True)
@@ -119,14 +160,16 @@ def _build_skeleton(root: Path, tools: Toolchains, settings: list[str]) -> None:
         (root / folder).chmod(mode)
     for name, text in _OWN_FILES.items():
         (root / name).write_text(text)
-    for manager in _PACKAGE_MANAGERS:
-        stub = _make_parents(root, f"{_OWN_PROGRAMS}/{manager}")
-        stub.write_text(_NO_PACKAGES)
-        stub.chmod(0o755)
+    _write_accounts(root / "etc")
+    scripts = dict.fromkeys(_PACKAGE_MANAGERS, _NO_PACKAGES) | {"sudo": sudo.FOR_HOST}
+    for name, text in scripts.items():
+        script = _make_parents(root, f"{_OWN_PROGRAMS}/{name}")
+        script.write_text(text)
+        script.chmod(0o755)
     for path in settings:
         _copy_public(path, _make_parents(root, path))
     # Last and deepest first, so that nothing is written through a link.
-    for path, target in sorted(tools.links.items(), reverse=True):
+    for path, target in sorted((_LINKS | tools.links).items(), reverse=True):
         with suppress(FileExistsError):
             _make_parents(root, path).symlink_to(target)
 
@@ -149,6 +192,10 @@ def _copy_public(source: str, copy: Path) -> None:
 
 def _copy_file(source: str, copy: Path, status: os.stat_result) -> None:
     shutil.copyfile(source, copy)
+    _copy_status(copy, status)
+
+
+def _copy_status(copy: Path, status: os.stat_result) -> None:
     copy.chmod(0o755 if status.st_mode & 0o111 else 0o644)
     os.utime(copy, ns=(status.st_mtime_ns, status.st_mtime_ns))
 

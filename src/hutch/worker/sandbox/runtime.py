@@ -52,6 +52,8 @@ class Isolation:
     """Whether a folder, given relative to the root, has a part that is not in the upper layer."""
     cgroups: Sequence[Path] = ()
     """The `cgroup.procs` file of each cgroup."""
+    note: Callable[[str], None] | None = None
+    """Adds a sentence to the step's result."""
 
 
 class ProcessLog(Protocol):

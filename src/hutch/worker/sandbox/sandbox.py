@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -22,7 +22,14 @@ _SHARED_INIT = ["/bin/sh", "-c", "while sleep 86400 || [ $? -gt 128 ]; do :; don
 
 
 class Sandbox:
-    def __init__(self, store: LayerStore, stack: Stack, binds: Sequence[Bind]) -> None:
+    def __init__(
+        self,
+        store: LayerStore,
+        stack: Stack,
+        binds: Sequence[Bind],
+        note: Callable[[str], None] | None = None,
+    ) -> None:
+        self._note = note
         self._store = store
         self.upper = store.make_draft()
         try:
@@ -143,7 +150,7 @@ class Sandbox:
         return job
 
     def _isolation(self, network: str, cgroups: Sequence[Path]) -> Isolation:
-        return Isolation(self.overlay.path, network, self._is_in_lower_layer, cgroups)
+        return Isolation(self.overlay.path, network, self._is_in_lower_layer, cgroups, self._note)
 
     def _is_in_lower_layer(self, path: str) -> bool:
         view = View([*map(self._store.path, self.overlay.stack), self.upper])

@@ -93,7 +93,9 @@ class OciRuntime:
     @cached_property
     def _filter(self) -> tuple[seccomp.Profile, dict[str, Any]]:
         notified = (*seccomp.RENAMES, *(seccomp.EXECS if self._records else ()))
-        rules = seccomp.profile(notified if self.has_listener else ())
+        rules = (
+            seccomp.profile(notified, self._id_count) if self.has_listener else seccomp.profile(())
+        )
         if not self.is_crun:
             return rules, {}
         annotations = {"run.oci.seccomp_bpf_data": seccomp.compiled(rules)}
@@ -112,7 +114,10 @@ class OciRuntime:
         bundle = PRIVATE / name
         argv = [*self._command, *verb, "--detach", "--pid-file", str(bundle / "pid")]
         supervisor = Supervisor(
-            isolation.is_in_lower_layer, wrappers + needs_decoding(program), program.rlimits
+            isolation.is_in_lower_layer,
+            wrappers + needs_decoding(program),
+            program.rlimits,
+            isolation.note,
         )
         with orphans.starting(), ExitStack() as theirs, ExitStack() as ours:
             if self.has_listener:

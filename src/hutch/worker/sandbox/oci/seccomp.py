@@ -13,6 +13,8 @@ from hutch.worker.system.linux import descriptor, memory_file
 
 RENAMES = ("rename", "renameat", "renameat2")
 EXECS = ("execve", "execveat")
+CHOWNS = {"chown": 1, "fchown": 1, "lchown": 1, "fchownat": 2}
+"""For each, which argument is the owner. The group follows it."""
 
 # Left out on purpose: mounts, namespaces, modules, keyrings, bpf, perf, io_uring, userfaultfd.
 _ALLOWED = """
@@ -52,25 +54,47 @@ _NEW_NAMESPACES = 0x7E020000
 _FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
 
 _ACTIONS = {"SCMP_ACT_ALLOW": 0x7FFF0000, "SCMP_ACT_NOTIFY": 0x7FC00000}
-_OPERATORS = {"SCMP_CMP_EQ": 4, "SCMP_CMP_MASKED_EQ": 7}
+_OPERATORS = {"SCMP_CMP_LT": 2, "SCMP_CMP_EQ": 4, "SCMP_CMP_GE": 5, "SCMP_CMP_MASKED_EQ": 7}
 
 Profile = dict[str, Any]
 
 
-def profile(notified: Sequence[str]) -> Profile:
-    """The filter in the words of the OCI specification."""
+def profile(notified: Sequence[str], id_count: int | None = None) -> Profile:
+    """The filter in the words of the OCI specification.
+
+    With `id_count`, a change of owner to an id from there up is notified too.
+    """
+    conditional = (*notified, *(CHOWNS if id_count else ()))
     allow = "SCMP_ACT_ALLOW"
     plain_clone = {"index": 0, "value": _NEW_NAMESPACES, "valueTwo": 0, "op": "SCMP_CMP_MASKED_EQ"}
     rules: list[dict[str, Any]] = [
-        {"names": [name for name in _ALLOWED.split() if name not in notified], "action": allow},
+        {"names": [name for name in _ALLOWED.split() if name not in conditional], "action": allow},
         {"names": ["clone"], "action": allow, "args": [plain_clone]},
     ]
     for family in _FAMILIES:
         argument = {"index": 0, "value": int(family), "op": "SCMP_CMP_EQ"}
         rules.append({"names": ["socket"], "action": allow, "args": [argument]})
+    if id_count:
+        rules += _owner_rules(id_count)
     if notified:
         rules.append({"names": list(notified), "action": "SCMP_ACT_NOTIFY"})
     return {"defaultAction": "SCMP_ACT_ERRNO", "defaultErrnoRet": errno.ENOSYS, "syscalls": rules}
+
+
+def _owner_rules(id_count: int) -> list[dict[str, Any]]:
+    cases = (("ALLOW", "LT", "LT"), ("NOTIFY", "LT", "GE"), ("NOTIFY", "GE"))
+    return [
+        {
+            "names": [name],
+            "action": f"SCMP_ACT_{action}",
+            "args": [
+                {"index": index, "value": id_count, "op": f"SCMP_CMP_{operator}"}
+                for index, operator in enumerate(operators, owner)
+            ],
+        }
+        for name, owner in CHOWNS.items()
+        for action, *operators in cases
+    ]
 
 
 class _Comparison(ctypes.Structure):

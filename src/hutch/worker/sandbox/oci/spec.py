@@ -9,10 +9,13 @@ from typing import Any
 from hutch.core.text import valid_text
 from hutch.worker.sandbox.runtime import HOSTNAME, Program, rows_and_columns
 
-# Docker's default less AUDIT_WRITE, MKNOD, NET_BIND_SERVICE, NET_RAW, SETFCAP and SETPCAP.
+# Docker's default less MKNOD. They count only in the container's own user namespace, which owns
+# neither its network nor its mounts. The network ones are here since the kernel refuses to start
+# a program whose file capabilities are outside the bounding set.
 _CAPABILITIES = [
-    f"CAP_{name}"
-    for name in "CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID SYS_CHROOT".split()  # noqa: SIM905
+    *("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_SYS_CHROOT"),
+    *("CAP_SETGID", "CAP_SETUID", "CAP_SETFCAP", "CAP_SETPCAP"),
+    *("CAP_AUDIT_WRITE", "CAP_NET_BIND_SERVICE", "CAP_NET_RAW"),
 ]
 _MASKED = ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list"]
 _READ_ONLY = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"]
@@ -68,7 +71,8 @@ def process_spec(program: Program) -> dict[str, Any]:
             "additionalGids": program.user.groups,
         },
         "capabilities": {"bounding": _CAPABILITIES, "effective": held, "permitted": held},
-        "noNewPrivileges": True,
+        # For `sudo`. A setuid program gains no more than root inside has, under the same filter.
+        "noNewPrivileges": False,
         # When memory runs out, the kernel should end a command and not the worker.
         "oomScoreAdj": 1000,
     }

@@ -1,7 +1,8 @@
 """Answering the seccomp notifications of one command and all that it starts.
 
-This is how processes are recorded and folders made renamable. Every call is let through, but for
-the renaming of a folder that holds a mount: after EXDEV, `mv` would move half of it.
+This is how processes are recorded, folders made renamable and impossible owners skipped. No bound
+rests on it. The one call that it refuses is the renaming of a folder that holds a mount: after
+EXDEV, `mv` would move half of it.
 """
 
 import errno
@@ -20,7 +21,7 @@ from functools import cache
 from hutch.core.records import MOST_LISTED, Process
 from hutch.errors import Error
 from hutch.worker.layers.root import Root
-from hutch.worker.sandbox.oci import seccomp
+from hutch.worker.sandbox.oci import owners, seccomp
 from hutch.worker.sandbox.oci.copy_up import make_renamable
 from hutch.worker.system.linux import descriptor
 
@@ -35,17 +36,23 @@ _MAX_WORDS, _MAX_BYTES = 256, 8192
 
 @cache
 def _names() -> dict[int, str]:
-    return {seccomp.number_of(name): name for name in (*seccomp.RENAMES, *seccomp.EXECS)}
+    names = (*seccomp.RENAMES, *seccomp.EXECS, *seccomp.CHOWNS)
+    return {seccomp.number_of(name): name for name in names}
 
 
 class Supervisor:
     def __init__(
-        self, is_in_lower_layer: Callable[[str], bool], wrappers: int, rlimits: dict[int, int]
+        self,
+        is_in_lower_layer: Callable[[str], bool],
+        wrappers: int,
+        rlimits: dict[int, int],
+        note: Callable[[str], None] | None = None,
     ) -> None:
         """The first `wrappers` programs are Hutch's own, and are not recorded."""
         self._is_in_lower_layer = is_in_lower_layer
         self._wrappers = wrappers
         self._rlimits = rlimits
+        self._note = note
         self._processes: list[Process] = []
         self._omitted = 0
         self._last: dict[int, list[str]] = {}
@@ -95,9 +102,13 @@ class Supervisor:
                 continue  # A signal took the call back.
             cookie, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
             self.limit(pid)
-            answer = _ANSWER.pack(cookie, 0, 0, _CONTINUE)
+            call, answer = _names()[number], _ANSWER.pack(cookie, 0, 0, _CONTINUE)
             try:
-                self._inspect(pid, _names()[number], arguments)
+                if call not in seccomp.CHOWNS:
+                    self._inspect(pid, call, arguments)
+                elif self._note and (reason := owners.reason_to_skip(pid, call, arguments)):
+                    self._note(reason)
+                    answer = _ANSWER.pack(cookie, 0, 0, 0)
             except (OSError, OverflowError, RecursionError, Error) as error:
                 if isinstance(error, OSError) and error.errno == errno.EBUSY:
                     answer = _ANSWER.pack(cookie, 0, -errno.EBUSY, 0)
