@@ -18,7 +18,7 @@ def test_environments_work_without_a_checkout(project, env):
         assert found.run("echo hi > a").step.actor_name == "far"
         assert (bare.has_checkout, bare.config(), found.ports()) == (False, Config(), {})
         for needs_checkout in (bare.create, found.diff, found.merge, found.sync, found.delete):
-            with pytest.raises(Unavailable, match="needs the checkout"):
+            with pytest.raises(Unavailable, match="needs the user's checkout"):
                 needs_checkout()
     assert env.read("a") == "hi\n"
 

@@ -20,6 +20,11 @@ _REASONS = {
 
 def left_out_notes(left_out: Iterable[LeftOut]) -> list[str]:
     """One sentence for each reason, which names the first few paths and counts the rest."""
+    return [_PREFIX + each for each in paths_by_reason(left_out)]
+
+
+def paths_by_reason(left_out: Iterable[LeftOut]) -> list[str]:
+    """Such as `a, b and 3 more (contains a secret)`."""
     groups: dict[str, list[LeftOut]] = defaultdict(list)
     for each in left_out:
         reason = _REASONS.get(each.reason, "{}").format(each.detail)
@@ -29,7 +34,7 @@ def left_out_notes(left_out: Iterable[LeftOut]) -> list[str]:
         paths = [each.path for each in group[:PATHS_PER_NOTE]]
         more = sum(1 + each.unlisted for each in group) - len(paths)
         rest = f" and {more:,} more" if more else ""
-        notes.append(f"{_PREFIX}{', '.join(paths)}{rest} ({reason})")
+        notes.append(f"{', '.join(paths)}{rest} ({reason})")
     return notes
 
 

@@ -8,7 +8,7 @@ from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.connection.project import ProjectContext, list_environments
 from hutch.client.git import archive
 from hutch.errors import Error, InvalidInput
-from hutch.sdk.deletion import delete, has_unmerged_work
+from hutch.sdk.deletion import delete_checked, losses_of
 
 
 class Pruned(Struct):
@@ -22,7 +22,7 @@ class Pruned(Struct):
 def prune(
     project: ProjectContext, before: timedelta, *, force: bool = False, dry_run: bool = False
 ) -> Pruned:
-    """Remove what has not changed for a time. Unmerged or running work needs `force`."""
+    """Remove what has not changed for a time. Work that would be lost needs `force`."""
     if not isinstance(before, timedelta):
         raise InvalidInput(f"`before` is a timedelta, not {type(before).__name__}")
     now, pruned = datetime.now(UTC), Pruned()
@@ -31,13 +31,12 @@ def prune(
             continue
         env = EnvironmentConnection(project, summary.id, summary.runner)
         try:
-            if not force and summary.running is not None:
-                pruned.spared[env.id] = "a command is running in it"
-            elif not force and has_unmerged_work(env):
-                pruned.spared[env.id] = "it has work that is not merged"
+            losses = None if force else losses_of(env)
+            if losses and losses.text:
+                pruned.spared[env.id] = f"it has {losses.text}"
             else:
                 if not dry_run:
-                    delete(env, force=True)
+                    delete_checked(env, losses.step if losses else None)
                 pruned.deleted.append(env.id)
         except Error as error:
             pruned.spared[env.id] = error.message

@@ -210,9 +210,17 @@ class WatchApp(App[None]):
     @work
     async def action_discard(self) -> None:
         env = self._selected_environment()
-        question = f"Discard {env.id}? Work that you have not merged is lost."
-        if await self.push_screen_wait(ConfirmDialog(question)):
-            await self._perform(lambda: env.delete(force=True), f"Discarded {env.id}.")
+        if not await self.push_screen_wait(ConfirmDialog(f"Discard {env.id}?")):
+            return
+        try:
+            await asyncio.to_thread(env.delete)
+        except Error as error:
+            question = printable(f"{error.message}. Discard it anyway?")
+            if await self.push_screen_wait(ConfirmDialog(question)):
+                await self._perform(lambda: env.delete(force=True), f"Discarded {env.id}.")
+        else:
+            self.notify(f"Discarded {env.id}.", markup=False)
+            self._stale.set()
 
     @work
     async def action_pause(self) -> None:

@@ -28,7 +28,7 @@ def _parse_age(_: click.Context, __: click.Parameter, text: str) -> timedelta:
     help="Delete what has not changed for this long, such as 24h, 3d, 2w or 1mo.",
 )
 @click.option("--dry-run", is_flag=True, help="List what would be deleted, and delete nothing.")
-@click.option("-f", "--force", is_flag=True, help="Also delete environments with unmerged work.")
+@click.option("-f", "--force", is_flag=True, help="Also delete those whose work would be lost.")
 @json_option
 def command(before: timedelta, dry_run: bool, force: bool, as_json: bool) -> None:
     """Delete old environments, and the old records of merged ones."""

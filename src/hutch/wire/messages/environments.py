@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from hutch.core.config import Config
 from hutch.core.environments import Base, Details, Identity, Summary
-from hutch.core.records import Caller, Step
+from hutch.core.records import Caller, LeftOut, Step
 from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest
 from hutch.wire.messages.network import Access
 
@@ -62,6 +62,10 @@ class ListEnvironments(Request[list[Summary]], frozen=True, kw_only=True):
     project: str
 
 
+class ListAllEnvironments(Request[dict[str, list[Summary]]], frozen=True):
+    """The environments of every project, by the project's id."""
+
+
 class Inspect(EnvironmentRequest[Details], frozen=True):
     """`env` may be an unambiguous prefix."""
 
@@ -70,8 +74,25 @@ class Retitle(EnvironmentRequest[Details], frozen=True, kw_only=True):
     title: str
 
 
-class Delete(EnvironmentRequest[None], frozen=True):
-    pass
+class Leftovers(Struct, frozen=True, kw_only=True):
+    step: int
+    """The last step that was looked at."""
+    running: list[str] = []
+    """The commands of the steps that are under way."""
+    has_run: bool = False
+    """A detached run is at work."""
+    repositories: list[str] = []
+    """The folders in the workspace that are repositories of their own."""
+    left_out: list[LeftOut] = []
+
+
+class ListLeftovers(EnvironmentRequest[Leftovers], frozen=True):
+    """What a deletion would lose that is neither on the branch nor in the .git inside."""
+
+
+class Delete(EnvironmentRequest[None], frozen=True, kw_only=True):
+    checked_step: int | None = None
+    """Refuse if a step is under way, or if one after this may have made new work."""
 
 
 class SetPaused(EnvironmentRequest[None], frozen=True, kw_only=True):

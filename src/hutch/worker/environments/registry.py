@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -151,9 +151,11 @@ class Registry:
         self.step_recorded(env, first_step)
         return env
 
-    def delete(self, env: Environment) -> None:
-        if not transaction.mark_deleted(env):
-            return
+    def delete(self, env: Environment, guard: AbstractContextManager[None] | None = None) -> None:
+        """`guard` may refuse the deletion, and is held until further steps are refused."""
+        with guard or nullcontext():
+            if not transaction.mark_deleted(env):
+                return
         held = env.held_layers()
         with transaction.unmounted(env):
             _remove_stored(env, env.id)

@@ -2,6 +2,8 @@
 
 import time
 
+from msgspec.structs import replace
+
 from hutch.core.environments import Details, Summary
 from hutch.core.notices import notice_text
 from hutch.core.records import Step, StepKind
@@ -13,7 +15,10 @@ from hutch.wire.messages.environments import (
     Delete,
     Fork,
     Inspect,
+    Leftovers,
+    ListAllEnvironments,
     ListEnvironments,
+    ListLeftovers,
     Reconfigure,
     Retitle,
     Rewind,
@@ -24,6 +29,7 @@ from hutch.wire.messages.environments import (
 )
 from hutch.worker.environments import lifecycle
 from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.leftovers import leftovers_of, unchanged_since
 from hutch.worker.environments.status import details_of, summary_of
 from hutch.worker.environments.transaction import (
     Mode,
@@ -32,7 +38,7 @@ from hutch.worker.environments.transaction import (
     flush,
 )
 from hutch.worker.handlers import handles
-from hutch.worker.runs.detached import stop_run
+from hutch.worker.runs.detached import run_state, stop_run
 from hutch.worker.worker import Worker
 
 _BATCH_SECONDS = 0.05
@@ -66,6 +72,17 @@ def list_environments(worker: Worker, request: ListEnvironments, channel: Channe
     return sorted((summary_of(env) for env in listed), key=lambda each: each.updated, reverse=True)
 
 
+@handles(ListAllEnvironments)
+def list_all_environments(
+    worker: Worker, request: ListAllEnvironments, channel: Channel
+) -> dict[str, list[Summary]]:
+    projects: dict[str, list[Summary]] = {}
+    for env in worker.environments.all():
+        if not env.metadata.temporary:
+            projects.setdefault(env.project, []).append(summary_of(env))
+    return projects
+
+
 @handles(Inspect)
 def inspect(worker: Worker, request: Inspect, channel: Channel) -> Details:
     return details_of(worker.environment(request))
@@ -78,10 +95,21 @@ def retitle(worker: Worker, request: Retitle, channel: Channel) -> Details:
     return details_of(env)
 
 
+@handles(ListLeftovers)
+def list_leftovers(worker: Worker, request: ListLeftovers, channel: Channel) -> Leftovers:
+    env = worker.environment(request)
+    return replace(leftovers_of(env), has_run=run_state(env) == "running")
+
+
 @handles(Delete)
 def delete(worker: Worker, request: Delete, channel: Channel) -> None:
-    stop_run(env := worker.environment(request))
-    worker.environments.delete(env)
+    env = worker.environment(request)
+    if request.checked_step is None:
+        stop_run(env)
+        worker.environments.delete(env)
+    else:
+        worker.environments.delete(env, unchanged_since(env, request.checked_step))
+        stop_run(env)  # One that started after the check.
 
 
 @handles(SetPaused)
