@@ -115,6 +115,8 @@ class StepDetails(TypedDict, total=False):
     """create, config, service: the id of the image."""
     image_name: str | None
     """config: the image's name as it was given."""
+    rebuilt: bool
+    """config: false if only variables changed, so that every file was kept. Absent means true."""
     setup: Sequence[str]
     """config: the new set-up commands."""
     variables: dict[str, str]

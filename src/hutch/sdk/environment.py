@@ -325,7 +325,10 @@ class Environment(Records):
         env: Mapping[str, str] | None = None,
         explanation: str = "",
     ) -> Step:
-        """Rebuild with another image, set-up or variables. The workspace and the bounds stay."""
+        """Change the image, the set-up or the variables. The bounds stay.
+
+        Another image or set-up is a rebuild, which keeps only the workspace.
+        """
         now = self.inspect()
         is_new_image = image is not None and image != now.config.image
         return self._call(

@@ -93,8 +93,8 @@ def config(
     context: ToolContext,
     config: Annotated[Settings, about("Each key given replaces its whole value.")],
 ) -> str:
-    """Rebuild the environment with another image, set-up or variables. The workspace is kept;
-    what commands installed outside it is not.
+    """Change the environment's image, set-up or variables. A new image or set-up rebuilds it: the
+    workspace is kept; what commands installed outside it is not. New variables keep everything.
     """
     variables = config.get("envs")
     step = context.env.configure(
@@ -103,8 +103,13 @@ def config(
         env=None if variables is None else read_variables(variables),
         explanation=context.explanation,
     )
+    outcome = (
+        "The environment is rebuilt. The workspace is kept; changes outside it are gone."
+        if step.details.get("rebuilt", True)
+        else "Later commands get the new variables. Every file and process is kept."
+    )
     report = (
-        "SUCCESS: The environment is rebuilt. The workspace is kept; changes outside it are gone.\n"
+        f"SUCCESS: {outcome}\n"
         "IMPORTANT: This config belongs to this environment alone.\n"
         f"Tell the user that `hutch config import {context.env.id}` keeps it for the project."
     )

@@ -54,6 +54,42 @@ def test_caches_are_filled_by_setup_and_not_by_agents(repo, project):
     assert second.read("/own") != first.read("/own")
 
 
+def test_a_cached_build_of_other_source_is_out_of_date(repo, project):
+    build = "test /target/built -nt README.md || { cp README.md /target/built; touch /rebuilt; }"
+    repo.configure(f'caches = ["/target"]\ninstall = ["mkdir -p /target", "{build}"]', trust=False)
+    repo.git("switch", "-c", "other")
+    repo.write("README.md", "other\n")
+    repo.commit()
+    repo.git("switch", "main")
+
+    def built_from(ref):
+        result = project.create(from_ref=ref).run("cat /target/built; test -e /rebuilt")
+        return result.stdout, result.exit_code == 0
+
+    main = repo.read("README.md")
+    assert [built_from(ref) for ref in ("main", "other", "main", "main", "other")] == [
+        (main, True),
+        ("other\n", True),
+        (main, True),
+        (main, False),
+        ("other\n", True),
+    ]
+
+
+def test_new_variables_keep_every_file_and_process(env):
+    env.configure(env={"OLD": "1"})
+    before = env.run("echo kept > /root/file").step
+    server = env.start("sleep 600")
+
+    step = env.configure(env={"NEW": "2"})
+
+    assert (step.details["rebuilt"], step.notes) == (False, ["No longer set: OLD."])
+    assert env.run("cat /root/file; echo $OLD,$NEW").stdout == "kept\n,2\n"
+    assert [each.name for each in env.processes() if each.status == "running"] == [server.name]
+    env.rewind(before.step)
+    assert env.run("echo $OLD,$NEW").stdout == "1,\n"
+
+
 def test_another_image_keeps_the_workspace_and_can_be_rewound(env, busybox_tar):
     env.configure(env={"KEPT": "yes"})
     before = env.run("echo work > notes; mkdir .venv; touch .venv/x /elsewhere; rm README.md").step

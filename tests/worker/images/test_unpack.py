@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hutch.errors import Damaged
+from hutch.wire.messages.images import ImageSettings
 from hutch.worker.images.blobs import receive_layer
 from hutch.worker.images.store import ImageStore
 from hutch.worker.layers.store import LayerStore
@@ -74,6 +75,24 @@ def test_modes_times_and_links_are_kept(store):
     assert (root / "same").samefile(root / "tmp/tool")
     assert os.readlink(root / "link") == "/tmp/tool"
     assert not os.path.lexists(root / "null")
+
+
+def test_a_hard_link_may_lead_to_a_lower_layer(store):
+    def add(*layers):
+        digests = [receive_layer(store, iter([each]), None) for each in layers]
+        store.add(digest(b"".join(layers)), "name", digests, ImageSettings())
+        return store.layers.view(store.find("name").layers)
+
+    lower = layer(folder("bin", mode=0o750), entry("bin/tool", b"old", mode=0o755), entry("other"))
+    links = hard_link("a", "bin/tool"), hard_link("b", "a"), hard_link("other", "./bin/tool")
+
+    view = add(lower, layer(*links))
+    assert len({view.find(path).status.st_ino for path in ("a", "b", "other", "bin/tool")}) == 1
+    assert (view.read("other"), view.find("bin").status.st_mode & 0o777) == (b"old", 0o750)
+    view = add(lower, layer(*links, entry("bin/tool", b"new"), entry("b", b"own")))
+    assert [view.read(path) for path in ("a", "b", "bin/tool")] == [b"old", b"own", b"new"]
+    with pytest.raises(Damaged, match="'a' is a hard link to 'bin/tool'"):
+        add(layer(*links))
 
 
 def test_whiteouts_hide_only_what_lower_layers_hold(store):
@@ -151,11 +170,10 @@ def test_no_entry_touches_anything_outside_its_layer(plan):
         gzip.compress(layer(entry("a", os.urandom(5000))))[:2000],
         zstandard.compress(layer(entry("a", os.urandom(5000))))[:2000],
         layer(entry("a", bytes(5000)))[:2000],
-        layer(hard_link("a", "missing")),
         layer(symlink("a", "a"), entry("a/b")),
         layer(entry("n" * 300)),
     ],
-    ids=["empty", "text", "cut-gzip", "cut-zstd", "cut-tar", "dangling", "loop", "long"],
+    ids=["empty", "text", "cut-gzip", "cut-zstd", "cut-tar", "loop", "long"],
 )
 def test_a_broken_archive_is_refused_and_leaves_nothing(store, data):
     with pytest.raises(Damaged):

@@ -15,6 +15,7 @@ from hutch.core.text import one_line
 from hutch.errors import Cancelled, SetupFailed
 from hutch.wire.channel import Channel
 from hutch.wire.messages.commands import Command
+from hutch.worker.environments.caches import Caches
 from hutch.worker.environments.journal import Metadata, Recipe
 from hutch.worker.environments.pending_step import PendingStep
 from hutch.worker.environments.read_only import protected_paths
@@ -23,12 +24,11 @@ from hutch.worker.environments.scaffold import scaffolded
 from hutch.worker.environments.users import find_user, with_account
 from hutch.worker.git.history import History
 from hutch.worker.layers.archives import extract_into
-from hutch.worker.layers.copier import merge
+from hutch.worker.layers.copier import extract
 from hutch.worker.layers.store import Stack
 from hutch.worker.sandbox.runtime import User
 from hutch.worker.sandbox.sandbox import Sandbox
 
-_MAX_CACHE_LAYERS = 4
 _SHOWN_OUTPUT = 4000
 _HINTS = {
     "setup": "`setup` runs before the source arrives: "
@@ -65,7 +65,7 @@ class Builder:
         self._config = metadata.config
         self._image = resources.host.images.get(recipe.image)
         self._store.retain(self._image.layers)
-        self._cache_key = f"caches {metadata.project} {recipe.image} {self._config.caches}"
+        self.caches = Caches(self._store, history, recipe.image, self._config)
         self._user = User()
 
     def progress(self, line: str) -> None:
@@ -78,7 +78,7 @@ class Builder:
         metadata, config = self.metadata, self._config
         folders = [mount.to for mount in config.mounts if Path(mount.source).is_dir()]
         stack = scaffolded(self._store, self._image, (config.workdir, *folders))
-        caches = () if fresh else self._store.recall(self._cache_key) or ()
+        caches = () if fresh else self.caches.recall()
         stack = (*stack, *caches, *self._set_up(stack, caches, room, fresh, fills_caches))
         stack = with_account(self._store, stack, config.user or self._image.user)
         self._user = find_user(config.user or self._image.user, self._store.view(stack))
@@ -87,12 +87,13 @@ class Builder:
         )
         protected = protected_paths(self._store.view(checkout.layers), config)
         self.metadata = replace(metadata, objects=str(checkout.objects), protected=protected)
-        self.recipe = replace(self.recipe, base_depth=len(stack) + len(checkout.layers))
-        return (*stack, *checkout.layers)
+        stack = self.caches.with_new_times((*stack, *checkout.layers), metadata.base.start)
+        self.recipe = replace(self.recipe, base_depth=len(stack))
+        return stack
 
     def workspace_of(self, layers: Stack) -> Stack:
         """What those layers changed in the workspace, as one layer."""
-        return self._extract(layers, [self._config.workdir])
+        return extract(self._store, layers, [self._config.workdir])
 
     def included_files(self, stack: Stack, archive: IO[bytes]) -> Stack:
         """A layer for the top of `stack`, with the `files.include` files of a tar archive."""
@@ -112,17 +113,6 @@ class Builder:
         changes = self._run(stack, "install", self._config.install, self._user, room)
         self._pending.attach_output()
         return changes
-
-    def fill_caches(self, layers: Stack) -> None:
-        """Keep what these layers wrote under `caches`, for the project's next environments."""
-        if not (self._config.caches and layers):
-            return
-        with self._store.building(self._cache_key):
-            stack = self._store.recall(self._cache_key) or ()
-            stack += self._extract(layers, self._config.caches)
-            if len(stack) > _MAX_CACHE_LAYERS:
-                stack = self._extract(stack, self._config.caches)
-            self._store.remember(self._cache_key, stack)
 
     def _set_up(
         self, stack: Stack, caches: Stack, room: int | None, fresh: bool, fills_caches: bool
@@ -147,7 +137,7 @@ class Builder:
             layers = (self._store.seal(changes),) if changes else ()
             self._store.remember(key, layers)
         if fills_caches:
-            self.fill_caches(layers)
+            self.caches.fill(layers)
         return layers
 
     def _mount(self, stack: Stack, room: int | None = None, *, protected: bool) -> Sandbox:
@@ -191,9 +181,3 @@ class Builder:
             lines = [f"the {phase} command `{line}` {cause}", output.text().rstrip()]
             lines += resources.gateway.policy.activity.drain().notes
             raise SetupFailed("\n".join(filter(None, lines)), hint=_HINTS[phase])
-
-    def _extract(self, layers: Stack, paths: Sequence[str]) -> Stack:
-        with self._store.draft() as draft:
-            only = [path.strip("/") for path in paths]
-            merge([self._store.path(layer) for layer in layers], draft, only)
-            return (self._store.seal(draft),) if any(draft.iterdir()) else ()

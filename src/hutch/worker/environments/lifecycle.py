@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from hutch.core.names import check_name
 from hutch.core.records import Step, StepKind
-from hutch.core.text import counted
+from hutch.core.text import counted, one_line
 from hutch.errors import AlreadyExists, Error, InvalidInput, Refused
 from hutch.wire.channel import Channel
 from hutch.wire.messages.commands import AddService
@@ -81,7 +81,7 @@ def create(registry: Registry, request: Create, channel: Channel) -> Environment
         # On an environment's branch, `install` may be running what an agent wrote.
         is_trusted = not request.temporary and not request.base.ref.startswith("hutch/")
         if env.state.own_layer and is_trusted:
-            builder.fill_caches((env.state.own_layer,))
+            builder.caches.fill((env.state.own_layer,), request.base.start)
         return registry.add(env, StepKind.CREATE)
 
 
@@ -156,18 +156,26 @@ def reconfigure(env: Environment, request: Reconfigure, channel: Channel) -> Ste
             setup=request.setup,
             variables=request.variables,
         )
+        rebuilds = (recipe.image, recipe.setup) != (env.recipe.image, env.recipe.setup)
+        if removed := sorted(env.recipe.variables.keys() - recipe.variables.keys()):
+            step.pending.notes.append(f"No longer set: {one_line(', '.join(removed), 300)}.")
         step.details.update(
             {
+                "rebuilt": rebuilds,
                 "image_name": request.image_name,
                 "image": request.image,
                 "setup": request.setup,
                 "variables": request.variables,
             }
         )
+        if not rebuilds:
+            with step.atomically():
+                return step.commit(onto=replace(env.state, recipe=env.add_recipe(recipe)))
         builder = Builder(env.resources, env.history, env.metadata, recipe, step.pending, channel)
         base = builder.build_base(env.disk_room())
         _stop_background_commands(env, step.pending)
         stack = (*base, *builder.workspace_of(env.state.layers[env.recipe.base_depth :]))
+        stack = builder.caches.with_new_times(stack, env.state.commit)
         transaction.start_services(env)
         changes = builder.install(stack, env.disk_room())
         index = add_built_recipe(env, builder)

@@ -29,13 +29,13 @@ def receive_layer(store: ImageStore, chunks: Iterator[bytes], expected: str | No
 
     with store.layers.draft() as draft:
         plain = _prefetched(_decompressed(io.BufferedReader(_ChunkReader(hashed()))))
-        unpack_layer(cast(IO[bytes], _ChunkReader(plain)), draft)
+        lower_links = unpack_layer(cast(IO[bytes], _ChunkReader(plain)), draft)
         for _ in plain:
             pass
         digest = f"{hasher.name}:{hasher.hexdigest()}"
         if expected not in (None, digest):
             raise Damaged(f"its digest is {digest}, not {expected}")
-        store.save_unpacked(digest, draft)
+        store.save_unpacked(digest, draft, lower_links)
     return digest
 
 

@@ -4,10 +4,12 @@ import os
 import stat
 import tarfile
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import IO
 
 from hutch.core.text import path_text
-from hutch.worker.images.unpack import WHITEOUT
+from hutch.worker.images.unpack import WHITEOUT, XATTR, is_portable
+from hutch.worker.layers.copier import extended_attributes
 from hutch.worker.layers.view import Found, View
 
 _KINDS = {
@@ -56,13 +58,18 @@ def _entry(path: str, found: Found) -> tarfile.TarInfo | None:
     entry.uid, entry.gid = status.st_uid, status.st_gid
     entry.size = status.st_size if entry.isreg() else 0
     entry.linkname = os.readlink(found.source) if entry.issym() else ""
+    entry.pax_headers = {
+        XATTR + name: os.fsdecode(value)
+        for name, value in extended_attributes(found.source).items()
+        if is_portable(name)
+    }
     return entry
 
 
 def _holds_secret(entry: tarfile.TarInfo, source: str, secrets: Sequence[bytes]) -> bool:
     if not secrets:
         return False
-    names = os.fsencode(f"{entry.name}\0{entry.linkname}")
+    names = os.fsencode("\0".join((entry.name, entry.linkname, *chain(*entry.pax_headers.items()))))
     if any(secret in names for secret in secrets):
         return True
     if entry.isreg():

@@ -1,7 +1,9 @@
 """The images that a worker holds: one small file each, which names layers."""
 
+import errno
 import os
 import re
+import stat
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -12,10 +14,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import asdict, replace
 
-from hutch.errors import InvalidInput, NotFound
+from hutch.errors import Damaged, InvalidInput, NotFound
 from hutch.util.files import write_atomically
 from hutch.wire.messages.images import ImageInfo, ImageSettings
+from hutch.worker.layers.copier import copy_files
 from hutch.worker.layers.store import LayerStore, Stack
+from hutch.worker.layers.view import Found
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -72,7 +76,14 @@ class ImageStore:
             if (layer := self.unpacked(digest)) is None:
                 raise NotFound(f"the worker lacks the layer {digest}", hint="Try again.")
             # overlayfs refuses a folder twice, and the top copy of a layer hides the rest.
-            stack = (*(each for each in stack if each not in layer), *layer)
+            links = self.layers.recall_details(f"blob {digest}", dict[str, str])
+            try:
+                linked = self._make_links(stack, layer, links) if links else ()
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                raise Damaged(f"the image's hard links cannot be made: {error.strerror}") from None
+            stack = (*(each for each in stack if each not in layer), *layer, *linked)
         settings = replace(settings, env={"PATH": SYSTEM_PATH} | settings.env)
         if self.find(id) is None:
             self.save(Image(id=id, layers=stack, **asdict(settings)))
@@ -82,10 +93,10 @@ class ImageStore:
     def unpacked(self, digest: str) -> Stack | None:
         return self.layers.recall(f"blob {digest}")
 
-    def save_unpacked(self, digest: str, draft: Path) -> None:
+    def save_unpacked(self, digest: str, draft: Path, lower_links: dict[str, str]) -> None:
         with self.layers.building(f"blob {digest}"):
             if self.unpacked(digest) is None:
-                self.layers.remember(f"blob {digest}", (self.layers.seal(draft),))
+                self.layers.remember(f"blob {digest}", (self.layers.seal(draft),), lower_links)
 
     def remove(self, id: str) -> None:
         """The next garbage collection removes its layers."""
@@ -106,6 +117,22 @@ class ImageStore:
             if not image.is_host
         ]
         return sorted(found, key=lambda info: info.added, reverse=True)
+
+    def _make_links(self, below: Stack, layer: Stack, links: dict[str, str]) -> Stack:
+        """One more layer, with the hard links that `layer` has to files `below` it."""
+        before, after = self.layers.view(below), self.layers.view((*below, *layer))
+        files: dict[str, Found] = {}
+        for path, target in links.items():
+            found = before.find(target)
+            if found is None or stat.S_ISDIR(found.status.st_mode):
+                raise Damaged(f"the image's {path!r} is a hard link to {target!r}, which it lacks")
+            if after.folders(os.path.dirname(path)) and not self.layers.view(layer).folders(path):
+                files[path] = found
+            if after.find(target) == found and target not in links:
+                files[target] = found
+        with self.layers.draft() as draft:
+            copy_files(after, files, draft)
+            return (self.layers.seal(draft),)
 
     def _all(self) -> Iterator[tuple[Image, float]]:
         for file in self._folder.glob("*.json"):

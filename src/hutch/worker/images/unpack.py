@@ -17,13 +17,16 @@ from hutch.worker.system.disk import remove_tree
 
 WHITEOUT = ".wh."
 _OPAQUE_MARK = ".wh..wh..opq"
-_XATTR = "SCHILY.xattr."
+XATTR = "SCHILY.xattr."
 _MAX_SYMLINKS = 40
 _CHUNK_SIZE = 1 << 20
 
 
-def unpack_layer(source: IO[bytes], root: Path) -> None:
-    """`source` is a plain tar archive that can seek forward. `root` is an empty folder."""
+def unpack_layer(source: IO[bytes], root: Path) -> dict[str, str]:
+    """`source` is a plain tar archive that can seek forward. `root` is an empty folder.
+
+    Returns the hard links to files of lower layers, which are not made: each path and its target.
+    """
     layer = _Layer(str(root))
     try:
         with tarfile.open(fileobj=source, mode="r:") as archive:
@@ -38,6 +41,7 @@ def unpack_layer(source: IO[bytes], root: Path) -> None:
         name = os.path.relpath(error.filename, root)
         raise Damaged(f"its entry {name!r} cannot be made: {error.strerror}") from None
     layer.finish()
+    return {path[1:]: target[1:] for path, target in layer.lower_links.items()}
 
 
 class _Layer:
@@ -45,6 +49,7 @@ class _Layer:
         self._root = root
         self._folders: dict[str, tarfile.TarInfo | None] = {"": None}
         self._whiteouts: list[tuple[str, str]] = []
+        self.lower_links: dict[str, str] = {}
 
     def add(self, entry: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
         folder, name = self._locate(entry.name)
@@ -54,6 +59,7 @@ class _Layer:
             self._whiteouts.append((folder, name))
             return
         path = f"{folder}/{name}"
+        self.lower_links.pop(path, None)
         if entry.isdir() and path in self._folders:
             self._folders[path] = entry
             return
@@ -90,8 +96,11 @@ class _Layer:
             _set_owner(real, entry)
             os.utime(real, (entry.mtime, entry.mtime), follow_symlinks=False)
         elif entry.islnk():
-            original = "/".join(self._locate(entry.linkname))
-            if original != path:
+            original = "/".join(self._locate(entry.linkname, make=False))
+            if not self._has(original):
+                self._remove(path)
+                self.lower_links[path] = self.lower_links.get(original, original)
+            elif original != path:
                 os.link(self._root + original, real, follow_symlinks=False)
         elif entry.isfifo():
             os.mkfifo(real)
@@ -104,7 +113,10 @@ class _Layer:
             finally:
                 os.close(file)
 
-    def _locate(self, name: str) -> tuple[str, str]:
+    def _has(self, path: str) -> bool:
+        return path.rpartition("/")[0] in self._folders and os.path.lexists(self._root + path)
+
+    def _locate(self, name: str, *, make: bool = True) -> tuple[str, str]:
         """An entry's real folder, made if need be, and its name there. `..` stops at the root."""
         folder, _, base = posixpath.normpath(f"/{name.lstrip('/')}").rpartition("/")
         if folder in self._folders:
@@ -124,6 +136,8 @@ class _Layer:
                 target = os.readlink(self._root + path)
                 folder = "" if target.startswith("/") else folder
                 pending += target.split("/")[::-1]
+            elif not make:
+                folder = path
             else:
                 os.mkdir(self._root + path, 0o755)
                 self._folders[folder := path] = None
@@ -154,12 +168,17 @@ def _set_attributes(file: str | int, entry: tarfile.TarInfo) -> None:
     _set_owner(file, entry)
     os.chmod(file, entry.mode & 0o7777)
     for header, value in entry.pax_headers.items():
-        name = header.removeprefix(_XATTR)
-        # overlayfs's own attributes would let an archive point a folder somewhere else.
-        if name != header and name.startswith("user.") and not name.startswith("user.overlay."):
+        name = header.removeprefix(XATTR)
+        if name != header and is_portable(name):
             with suppress(OSError):
                 os.setxattr(file, name, os.fsencode(value))
     os.utime(file, (entry.mtime, entry.mtime))
+
+
+def is_portable(attribute: str) -> bool:
+    """overlayfs's own attributes would let an archive point a folder somewhere else."""
+    is_users = attribute.startswith("user.") and not attribute.startswith("user.overlay.")
+    return is_users or attribute == "security.capability"
 
 
 def _set_owner(file: str | int, entry: tarfile.TarInfo) -> None:

@@ -4,12 +4,13 @@ import errno
 import fcntl
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from hutch.worker.layers.link_index import read_index, write_index
-from hutch.worker.layers.view import View, is_opaque, is_whiteout, make_opaque, make_whiteout
+from hutch.worker.layers.store import LayerStore, Stack
+from hutch.worker.layers.view import Found, View, is_opaque, is_whiteout, make_opaque, make_whiteout
 from hutch.worker.system.linux import descriptor
 
 _FICLONE = 0x40049409
@@ -146,6 +147,30 @@ def merge(
             for group in read_index(layer)
         ),
     )
+
+
+def copy_files(view: View, files: Mapping[str, Found], target: Path) -> list[str]:
+    """Fill an empty layer with these files of a stack. Returns the folders above them, in order."""
+    folders = sorted({str(above) for path in files for above in Path(path).parents[:-1]})
+    for path in folders:
+        os.mkdir(target / path)
+    copier, first_names = Copier(), dict[str, str]()
+    for path, (source, status) in files.items():
+        if (first := first_names.setdefault(source, path)) == path:
+            copier.copy(source, str(target / path), status)
+        else:
+            os.link(target / first, target / path, follow_symlinks=False)
+    for path in folders:
+        if found := view.find(path):
+            copy_attributes(found.source, str(target / path), found.status)
+    return folders
+
+
+def extract(store: LayerStore, layers: Stack, paths: Sequence[str]) -> Stack:
+    """What these layers hold at and below these absolute paths, as one layer or none."""
+    with store.draft() as draft:
+        merge([store.path(layer) for layer in layers], draft, [path.strip("/") for path in paths])
+        return (store.seal(draft),) if any(draft.iterdir()) else ()
 
 
 def _folder_parts(entries: list[os.DirEntry[str]]) -> tuple[list[str], bool]:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from hutch.worker.layers.copier import Copier, copy_attributes, extended_attributes
+from hutch.worker.layers.copier import copy_files, extended_attributes
 from hutch.worker.layers.link_index import MAX_BYTES, MAX_NAMES, read_index
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.view import Found, View, is_opaque
@@ -22,16 +22,9 @@ class LinkCopies:
     def __init__(self, store: LayerStore, stack: Stack, upper: Path) -> None:
         """Copy the stack's linked files, and the folders above them, into an empty `upper`."""
         self._upper = upper
-        view, copier = store.view(stack, cached=True), Copier()
+        view = store.view(stack, cached=True)
         files = dict(_linked_files(store, stack, view))
-        folders = sorted({str(above) for path in files for above in Path(path).parents[:-1]})
-        for path in folders:
-            os.mkdir(upper / path)
-        for path, (source, status) in files.items():
-            copier.copy(source, str(upper / path), status)
-        for path in folders:
-            if found := view.find(path):
-                copy_attributes(found.source, str(upper / path), found.status)
+        folders = copy_files(view, files, upper)
         self._unchanged = {path: self._signature(path) for path in (*files, *reversed(folders))}
         """Each path comes before the folder that holds it."""
 

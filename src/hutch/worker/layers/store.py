@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -31,6 +31,7 @@ from hutch.worker.layers.view import View
 from hutch.worker.system.disk import Size, remove_tree, tree_size
 
 Stack = tuple[str, ...]
+T = TypeVar("T")
 
 _CLEANUP_DELAY = 0.02
 
@@ -121,9 +122,18 @@ class LayerStore:
 
     # The cache
 
-    def remember(self, key: str, stack: Stack) -> None:
+    def remember(self, key: str, stack: Stack, details: object = None) -> None:
         """Cache a stack under a key that names everything it was made from."""
-        write_atomically(self._entry(key), msgspec.json.encode({"key": key, "stack": stack}))
+        entry = {"key": key, "stack": stack, "details": details}
+        write_atomically(self._entry(key), msgspec.json.encode(entry))
+
+    def recall_details(self, key: str, kind: type[T]) -> T | None:
+        """What was remembered along with a stack."""
+        try:
+            entry = msgspec.json.decode(self._entry(key).read_bytes())
+            return msgspec.convert(entry.get("details"), kind)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
 
     def recall(self, key: str) -> Stack | None:
         """A cached stack, unless it has been collected. The current lease holds it."""
