@@ -67,6 +67,39 @@ def sudo_tar():
     return cached("sudo.tar", make)
 
 
+def test_a_numeric_user_has_a_name_and_a_home(machine):
+    machine.create('user = "1000:1000"\ninstall = ["echo kept > ~/installed"]')
+    assert machine.lines("""
+        id; echo $USER $HOME $NPM_CONFIG_PREFIX; getent passwd 1000 | cut -d: -f6; cat ~/installed
+        mkdir -p ~/.local/bin; echo 'echo mine' > ~/.local/bin/tool; chmod +x ~/.local/bin/tool
+        tool; git status --short
+    """) == [
+        "uid=1000(user1000) gid=1000(user1000) groups=1000(user1000)",
+        "user1000 /home/user1000 /home/user1000/.local",
+        *("/home/user1000", "kept", "mine"),
+    ]
+    refused = machine.run("sudo id", check=False)
+    assert refused.stdout == "" and "--user root" in refused.stderr
+    assert "not permitted" in machine.run("chown 0 README.md", check=False).stderr
+    assert "chown" in machine.run("chown 339315 README.md", check=False).stderr
+
+
+@pytest.mark.parametrize(
+    ("user", "setup", "home"),
+    [
+        ("dev", "mkdir /home/dev; useradd dev", "/home/dev"),
+        ("dev", "useradd -d /srv/dev dev", "/srv/dev"),
+        ("dev", "useradd -d /etc dev", "/home/dev"),
+        ("_apt", "true", "/home/_apt"),
+        ("7000", "useradd user7000", "/home/user7000_"),
+    ],
+)
+def test_a_user_from_setup_has_a_home_of_its_own(repo, project, user, setup, home):
+    repo.configure(f'user = "{user}"\nsetup = ["{setup}"]', trust=False)
+    script = "touch ~/x && echo $HOME && getent passwd $(id -u) | cut -d: -f6; stat -c %u /etc"
+    assert project.create().run(script).stdout.split() == [home, home, "0"]
+
+
 def test_a_mounted_home_keeps_its_owner(repo, project, tmp_path):
     (folder := tmp_path / "mounted").mkdir()
     owner = folder.stat().st_uid
@@ -168,3 +201,14 @@ def test_sudo_makes_root_and_root_stays_in_bounds(machine, sudo_tar, tmp_path):
         ran = machine.run(script + "cat README.md /shared/file")
         assert (ran.stdout, site.connections) == ("# Sample\nshared\n", 0)
     assert "api.test" in ran.stderr and "sudo:" not in ran.stderr
+
+
+@pytest.mark.slow
+def test_postgres_runs_as_its_own_user_on_the_host_image(machine):
+    machine.create()
+    assert machine.lines(f"""
+        cd /tmp; export PATH={images.postgres_programs()}:$PATH PGDATA=/var/lib/postgresql/data
+        sudo -u postgres initdb --no-sync >&2; su postgres -c 'pg_ctl -l ~/log start' >&2
+        sudo -u postgres psql -Atc 'select user'; psql -h localhost -U postgres -Atc 'select 1'
+        su postgres -c 'pg_ctl stop -m immediate' >&2
+    """) == ["postgres", "1"]

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from hutch.core.config import Limits
 from hutch.errors import InvalidInput
 from hutch.wire.messages.commands import Command
+from hutch.worker.environments import users
 from hutch.worker.images.store import SYSTEM_PATH, Image
 from hutch.worker.sandbox.runtime import User
 
@@ -32,7 +33,7 @@ def variables_for(
 ) -> dict[str, str]:
     """`given` come from the gateway, and `own` from the config, which may refer to any before."""
     mode = {"TERM": "xterm-256color"} if interactive else _NON_INTERACTIVE
-    variables = {**_DEFAULTS, **mode, "HOME": user.home, "USER": user.name, **image.env}
+    variables = {**_DEFAULTS, **mode, **users.user_variables(image, user)}
     known = dict(variables)
     variables |= given
     for name, value in own.items():

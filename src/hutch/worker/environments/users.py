@@ -112,7 +112,8 @@ class _Accounts:
         changed = set()
         if not (account := next((row for row in self._users if row[0] == user.name), None)):
             ids = map(str, user.ids)
-            self._lines[_PASSWD].append([user.name, "*", *ids, "", user.home, "/bin/sh"])
+            shell = next((row[6] for row in self._users if row[6].endswith("sh")), "/bin/sh")
+            self._lines[_PASSWD].append([user.name, "*", *ids, "", user.home, shell])
             changed.add(_PASSWD)
         elif account[5] != user.home:
             account[5] = user.home

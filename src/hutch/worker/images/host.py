@@ -15,8 +15,9 @@ from hutch.worker.images.packaged_defaults import DPKG_STATUS, packaged_defaults
 from hutch.worker.images.store import SYSTEM_PATH, Image, ImageStore
 from hutch.worker.images.toolchains import HOME, Toolchains
 from hutch.worker.layers.store import LayerStore, Stack
+from hutch.worker.system.id_maps import container_id_count
 
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 """Increase it when this code would build a different image from the same machine."""
 
 # What programs need from /etc. Nothing here names a user, a host or a login.
@@ -51,6 +52,7 @@ _OWN_FILES = {
 }
 _BASE_ACCOUNTS = Path("/usr/share/base-passwd")
 """The users and groups that every Debian system starts with, which its programs expect."""
+_POSTGRES_PROGRAMS, _POSTGRES_ID = ("/usr/lib/postgresql", "/usr/bin/postgres"), 70
 _VARIABLES = {
     "HOME": HOME,
     "LANG": "C.UTF-8",
@@ -87,7 +89,7 @@ def provide_host_image(store: ImageStore, request: ProvideHostImage) -> Image:
         stack += _layer(store.layers, _digest("defaults", packages), _copy_defaults)
         stack += _layer(
             store.layers,
-            _digest(settings, tools.binds, tools.links),
+            _digest(packages, settings, tools.binds, tools.links),
             lambda root: _build_skeleton(root, tools, list(settings)),
         )
         image = Image(id=id, layers=stack, binds=tuple(tools.binds), env=env, command=("sh",))
@@ -136,10 +138,20 @@ def _copy_defaults(root: Path) -> None:
             _copy_status(copy, status)
 
 
-def _write_accounts(etc: Path) -> None:
+def _write_accounts(root: Path) -> None:
     """None comes from the machine's own lists, and none has a password."""
-    users = [f"root:x:0:0:root:{HOME}:/bin/sh", "nobody:x:65534:65534::/:/bin/sh"]
+    etc, shell = root / "etc", "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+    users = [f"root:x:0:0:root:{HOME}:{shell}", "nobody:x:65534:65534::/:/bin/sh"]
     groups = ["root:x:0:", "nogroup:x:65534:"]
+    if any(map(os.path.exists, _POSTGRES_PROGRAMS)):
+        # The server refuses root, and its package would have made all this.
+        users.append(f"postgres:x:{_POSTGRES_ID}:{_POSTGRES_ID}::/var/lib/postgresql:{shell}")
+        groups.append(f"postgres:x:{_POSTGRES_ID}:")
+        for folder, mode in (("var/lib/postgresql", 0o755), ("run/postgresql", 0o1777)):
+            (made := _make_parents(root, folder)).mkdir(exist_ok=True)
+            made.chmod(mode)
+            if container_id_count() > _POSTGRES_ID:
+                os.chown(made, _POSTGRES_ID, _POSTGRES_ID)
     for name, shadow, rest, lines in (
         ("passwd", "shadow", "*:::::::", users),
         ("group", "gshadow", "*::", groups),
@@ -160,7 +172,7 @@ def _build_skeleton(root: Path, tools: Toolchains, settings: list[str]) -> None:
         (root / folder).chmod(mode)
     for name, text in _OWN_FILES.items():
         (root / name).write_text(text)
-    _write_accounts(root / "etc")
+    _write_accounts(root)
     scripts = dict.fromkeys(_PACKAGE_MANAGERS, _NO_PACKAGES) | {"sudo": sudo.FOR_HOST}
     for name, text in scripts.items():
         script = _make_parents(root, f"{_OWN_PROGRAMS}/{name}")
