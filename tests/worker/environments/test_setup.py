@@ -76,6 +76,14 @@ def test_a_cached_build_of_other_source_is_out_of_date(repo, project):
     ]
 
 
+def test_the_folders_above_the_workspace_keep_their_owners_and_modes(repo, project):
+    repo.configure('workdir = "/tmp/dev/app"\nsetup = ["chown 7:8 /tmp/dev"]', trust=False)
+
+    result = project.create().run("stat -c '%a %u:%g' /tmp /tmp/dev; ls README.md")
+
+    assert result.stdout == "1777 0:0\n755 7:8\nREADME.md\n"
+
+
 def test_new_variables_keep_every_file_and_process(env):
     env.configure(env={"OLD": "1"})
     before = env.run("echo kept > /root/file").step

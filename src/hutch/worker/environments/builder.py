@@ -24,7 +24,7 @@ from hutch.worker.environments.scaffold import scaffolded
 from hutch.worker.environments.users import find_user, with_account
 from hutch.worker.git.history import History
 from hutch.worker.layers.archives import extract_into
-from hutch.worker.layers.copier import extract
+from hutch.worker.layers.copier import copy_attributes, extract
 from hutch.worker.layers.store import Stack
 from hutch.worker.sandbox.runtime import User
 from hutch.worker.sandbox.sandbox import Sandbox
@@ -87,7 +87,8 @@ class Builder:
         )
         protected = protected_paths(self._store.view(checkout.layers), config)
         self.metadata = replace(metadata, objects=str(checkout.objects), protected=protected)
-        stack = self.caches.with_new_times((*stack, *checkout.layers), metadata.base.start)
+        stack = (*stack, *checkout.layers, *self._folders_above_workspace(stack))
+        stack = self.caches.with_new_times(stack, metadata.base.start)
         self.recipe = replace(self.recipe, base_depth=len(stack))
         return stack
 
@@ -113,6 +114,18 @@ class Builder:
         changes = self._run(stack, "install", self._config.install, self._user, room)
         self._pending.attach_output()
         return changes
+
+    def _folders_above_workspace(self, stack: Stack) -> Stack:
+        """A layer with them as they are in `stack`, since the shared checkout has plain ones."""
+        above, view = Path(self._config.workdir.strip("/")).parents[:-1], self._store.view(stack)
+        if not above:
+            return ()
+        with self._store.draft() as draft:
+            (draft / above[0]).mkdir(parents=True)
+            for path in above:
+                if view.folders(str(path)) and (found := view.find(str(path))):
+                    copy_attributes(found.source, str(draft / path), found.status)
+            return (self._store.seal(draft),)
 
     def _set_up(
         self, stack: Stack, caches: Stack, room: int | None, fresh: bool, fills_caches: bool
