@@ -19,11 +19,6 @@ def test_a_failed_command_keeps_its_writes(env):
     assert env.read("note") == "draft\n"
 
 
-def test_what_a_command_leaves_running_is_ended(project, env):
-    assert env.run("sleep 6001 & setsid sleep 6001 & echo hi").stdout == "hi\n"
-    assert "sleep 6001" not in running_below(context_of(project).workers.status().pid)
-
-
 def test_steps_leave_no_zombies(own_home, project, env):
     for _ in range(10):
         env.run("true")

@@ -22,7 +22,7 @@ def test_setup_is_cached_by_its_inputs_and_install_sees_the_source(repo, project
 
 def test_a_failed_setup_names_the_command_and_leaves_nothing(repo, project):
     repo.configure('setup = ["cd src"]', trust=False)
-    with pytest.raises(SetupFailed, match=r"(?s)`cd src` failed.*can't cd.*`install`"):
+    with pytest.raises(SetupFailed, match=r"(?s)`cd src` failed.*cd: .*`install`"):
         project.create(name="failed")
     assert project.list() == []
     assert "hutch/failed" not in repo.git("branch", "-a")

@@ -11,22 +11,38 @@ from msgspec.structs import replace
 
 from hutch.core.environments import ProcessInfo
 from hutch.core.names import check_name
+from hutch.core.records import Caller, EndedBy
+from hutch.core.text import one_line
 from hutch.errors import AlreadyExists, NotFound
 from hutch.util.files import write_atomically
 from hutch.worker.sandbox.job import Job
 
 _MAX_LOG = 1 << 20
 _MAX_ENDED = 50
+_QUIET_SECONDS = 0.15
+
+
+class _News(msgspec.Struct, frozen=True):
+    """That a process has ended, until whoever started it has been told."""
+
+    text: str
+    for_person: bool
 
 
 class Process:
-    def __init__(self, folder: Path, info: ProcessInfo) -> None:
+    def __init__(self, folder: Path, info: ProcessInfo, *, by_person: bool = False) -> None:
         self.info = info
         self.job: Job | None = None
         self.wait: Callable[[], object] = lambda: None
         """Waits until the process has ended and its end is recorded."""
+        self.printed = 0
+        """How many bytes it has written since this worker started it."""
+        self._by_person = by_person
+        self._news: _News | None = None
+        self._is_other_side_told = False
         self._info_file = folder / f"{info.name}.json"
         self._log = folder / f"{info.name}.log"
+        self._news_file = folder / f"{info.name}.news"
         self._dropped = 0
         self._changed = threading.Condition()
 
@@ -34,8 +50,56 @@ class Process:
     def is_running(self) -> bool:
         return self.info.status == "running"
 
+    def load_news(self) -> None:
+        with suppress(OSError, msgspec.DecodeError):
+            self._news = msgspec.json.decode(self._news_file.read_bytes(), type=_News)
+
+    def take_news(self, caller: Caller) -> str | None:
+        """Each end is told once to agents and once to people, until its starter has heard."""
+        if self._news is None:
+            return None
+        with self._changed:
+            if (news := self._news) is None or self.is_running:
+                return None
+            if caller.is_person == news.for_person:
+                self._set_news(None)
+            elif self._is_other_side_told:
+                return None
+            self._is_other_side_told = True
+        return news.text
+
+    def expect_loss(self) -> None:
+        """Leave word for the case that the worker dies while this runs."""
+        self._set_news("was ended by a restart of the worker")
+
+    def _set_news(self, what: str | None) -> None:
+        self._news = None
+        with suppress(OSError):
+            if what is None:
+                self._news_file.unlink(missing_ok=True)
+                return
+            command = one_line(self.info.command, 60)
+            text = f"The background process {self.info.name} (`{command}`) {what}."
+            self._news = _News(text, self._by_person)
+            write_atomically(self._news_file, msgspec.json.encode(self._news))
+
+    def set_terminal(self, rows: int, columns: int) -> None:
+        with self._changed:
+            self.info = replace(self.info, terminal=(rows, columns))
+
+    def wait_for_answer(self, printed: int, seconds: float, is_wanted: Callable[[], bool]) -> None:
+        """Wait until it has printed more than that and gone quiet, or has ended."""
+        deadline = time.monotonic() + seconds
+        with self._changed:
+            while self.is_running and is_wanted() and (left := deadline - time.monotonic()) > 0:
+                if not self._changed.wait(min(left, _QUIET_SECONDS)):
+                    is_busy = self.job and self.job.is_busy()
+                    if self.printed > printed and not is_busy:
+                        return
+
     def write(self, data: bytes) -> None:
         with self._changed, suppress(OSError):  # A full disk loses the log, not the process.
+            self.printed += len(data)
             with self._log.open("ab") as log:
                 log.write(data)
                 size = log.tell()
@@ -63,14 +127,18 @@ class Process:
             if is_last:
                 return
 
-    def mark_ended(self, job: Job) -> None:
+    def mark_ended(self, job: Job, *, worker_is_stopping: bool = False) -> None:
         with self._changed:
+            if not self.is_running:
+                return
             is_stopped = job.ended_by is not None
             self.info = replace(
                 self.info, status="stopped" if is_stopped else "exited", exit_code=job.exit_code
             )
+            self.save()
+            if self.info.kind == "command" and not (is_stopped and worker_is_stopping):
+                self._set_news(_end_of(job))
             self._changed.notify_all()
-        self.save()
 
     def save(self) -> None:
         with suppress(OSError):
@@ -79,6 +147,19 @@ class Process:
     def remove_files(self) -> None:
         self._info_file.unlink(missing_ok=True)
         self._log.unlink(missing_ok=True)
+        self._news_file.unlink(missing_ok=True)
+
+
+def _end_of(job: Job) -> str | None:
+    """None if it was asked to stop, since the result of that call says so."""
+    if job.ended_by == EndedBy.STOP:
+        return None
+    if job.ended_by:
+        limit = "time" if job.ended_by == EndedBy.TIMEOUT else job.ended_by
+        return f"was ended by the {limit} limit"
+    if job.left_behind:
+        return f"has ended, and left `{one_line(' '.join(job.left_behind[0].argv), 60)}` running"
+    return "has ended" if job.exit_code is None else f"exited with status {job.exit_code}"
 
 
 class ProcessTable:
@@ -89,13 +170,19 @@ class ProcessTable:
             with suppress(msgspec.DecodeError):
                 info = msgspec.json.decode(path.read_bytes(), type=ProcessInfo)
                 info = replace(info, status="lost") if info.status == "running" else info
-                self._processes[info.name] = Process(folder, info)
+                process = self._processes[info.name] = Process(folder, info)
+                process.load_news()
 
     def all(self) -> list[Process]:
         return sorted(self._processes.values(), key=lambda process: process.info.started)
 
     def running(self) -> list[Process]:
         return [process for process in self.all() if process.is_running]
+
+    def take_news(self, caller: Caller) -> list[str]:
+        """A sentence for each process that has ended since the caller's last result."""
+        taken = (process.take_news(caller) for process in list(self._processes.values()))
+        return list(filter(None, taken))
 
     def get(self, name: str) -> Process:
         if name not in self._processes:
@@ -113,14 +200,18 @@ class ProcessTable:
         names = (f"{stem}-{number}" for number in range(1, len(self._processes) + 2))
         return next(name for name in names if name not in self._processes)
 
-    def add(self, info: ProcessInfo) -> Process:
+    def add(self, info: ProcessInfo, starter: Caller | None = None) -> Process:
+        """The `starter` is told of its end."""
         with suppress(OSError):  # The process runs already, and must be known on a full disk too.
             self._folder.mkdir(exist_ok=True)
         for old in [each for each in self.all() if not each.is_running][:-_MAX_ENDED]:
             self.remove(old)
-        process = self._processes[info.name] = Process(self._folder, info)
+        process = Process(self._folder, info, by_person=bool(starter and starter.is_person))
+        self._processes[info.name] = process
         process.remove_files()
         process.save()
+        if starter:
+            process.expect_loss()
         return process
 
     def remove(self, process: Process) -> None:

@@ -140,6 +140,7 @@ class Builder:
             config.mounts,
             config.secrets,
             config.network,
+            config.shell,
         )
         digest = hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()
         key = f"setup {self.metadata.project} {digest}"
@@ -175,8 +176,10 @@ class Builder:
             output.write(data)
             self._pending.transcript.write(stream, data)
 
-        command = Command(argv=["sh", "-c", line], text=line)
-        program = resources.program(command, self.recipe.image, user, self.recipe.variables)
+        command = Command(argv=[], script=line, text=line)
+        program = resources.program(
+            command, self.recipe.image, user, self.recipe.variables, root=sandbox.overlay.root
+        )
         job = resources.launch(sandbox, program, on_output)
         self._channel.on_close(lambda: job.kill(EndedBy.CANCEL))
         if seconds := self._config.limits.command_seconds:

@@ -68,6 +68,14 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
         )
 
 
+class ShellState(Struct, frozen=True, omit_defaults=True):
+    """How a persistent command starts, where that differs from a fresh one."""
+
+    folder: bytes = b""
+    variables: dict[str, bytes | None] = {}
+    """None is one that was unset. A name between NULs stands for that secret's value."""
+
+
 class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An environment's files, commit, service data and recipe: what a step builds on."""
 
@@ -76,6 +84,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Empty once the step has been thinned out."""
     services: dict[str, Stack] = {}
     recipe: int = 0
+    shell: ShellState = ShellState()
 
 
 class State(Snapshot, frozen=True, kw_only=True, omit_defaults=True):

@@ -12,6 +12,7 @@ from hutch.wire.messages.base import StepRequest
 
 MAX_ATTACHMENT = 1 << 20
 _MAX_EXCERPT = 8 << 10
+_UNREAD = (StepKind.MODEL, StepKind.MESSAGE, StepKind.TERMINAL)
 
 
 class Origin(NamedTuple):
@@ -42,6 +43,8 @@ class PendingStep:
     ) -> None:
         self.caller = origin.caller
         self.call_id = origin.call_id
+        self.has_reader = isinstance(origin, StepRequest) and kind not in _UNREAD
+        """Whether somebody waits for this step's result, and reads its notes."""
         self.details: StepDetails = {}
         self.record = Step(
             step=0,

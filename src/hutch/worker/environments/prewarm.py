@@ -41,10 +41,10 @@ class Prewarmer:
             env = self._next()
             # With every core at work, nothing is gained by starting early.
             busy = sum(each.live.foreground is not None for each in self._warm if each is not env)
-            if busy >= (os.cpu_count() or 1):
-                continue
             try:
-                self._prewarm(env)
+                if busy < (os.cpu_count() or 1):
+                    self._prewarm(env)
+                self._count(env)  # It may have kept its container, too.
             except Exception:
                 log.exception("%s could not be prewarmed", env.id)
 
@@ -59,12 +59,15 @@ class Prewarmer:
 
     def _prewarm(self, env: Environment) -> None:
         def is_wanted() -> bool:
-            return env.live.foreground is None and not (env.is_deleted or self._stopping.is_set())
+            is_idle = env.live.foreground is None and env.state.layers == state.layers
+            return is_idle and not (env.is_deleted or self._stopping.is_set())
 
         state, metadata = env.state, env.metadata
         if not (metadata.temporary or metadata.untrusted or metadata.config.limits.disk):
             with suppress(Error, OSError):  # The next step fails in the same way, and reports it.
                 env.resources.prewarm(metadata, state, is_wanted)
+
+    def _count(self, env: Environment) -> None:
         self._warm.pop(env, None)
         self._warm[env] = None
         self._warm = {each: None for each in self._warm if not each.is_deleted}

@@ -1,16 +1,22 @@
 """From a command to the program that a container runs: its user, variables and folder."""
 
+import os
 import posixpath
 import re
 import resource
+import stat
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 
 from hutch.core.config import Limits
-from hutch.errors import InvalidInput
+from hutch.errors import ConfigError, InvalidInput
 from hutch.wire.messages.commands import Command
-from hutch.worker.environments import users
+from hutch.worker.environments.users import user_variables
 from hutch.worker.images.store import SYSTEM_PATH, Image
-from hutch.worker.sandbox.runtime import User
+from hutch.worker.layers.root import Root
+from hutch.worker.sandbox.runtime import SHELL, Program, User
+from hutch.worker.system.linux import descriptor
 
 MAX_PROCESSES = 8192
 """For a container with no `limits.processes`, so that a fork bomb leaves the machine some."""
@@ -33,16 +39,20 @@ def variables_for(
 ) -> dict[str, str]:
     """`given` come from the gateway, and `own` from the config, which may refer to any before."""
     mode = {"TERM": "xterm-256color"} if interactive else _NON_INTERACTIVE
-    variables = {**_DEFAULTS, **mode, **users.user_variables(image, user)}
+    variables = {**_DEFAULTS, **mode, **user_variables(image, user)}
     known = dict(variables)
     variables |= given
     for name, value in own.items():
         value = _REFERENCE.sub(lambda found: _expanded(found, known), value)
         variables[name] = known[name] = value
+    check_names(variables)
+    return variables
+
+
+def check_names(variables: Mapping[str, str]) -> None:
     for name in variables:
         if not name or "=" in name or "\0" in name:
             raise InvalidInput(f"{name!r} cannot name a variable")
-    return variables
 
 
 def _expanded(reference: re.Match[str], known: Mapping[str, str]) -> str:
@@ -50,6 +60,69 @@ def _expanded(reference: re.Match[str], known: Mapping[str, str]) -> str:
     if fallback is not None:
         return known.get(braced) or fallback
     return known.get(braced or bare, reference[0]) if braced or bare else "$"
+
+
+def shell_for(configured: str | None, root: Root, variables: Mapping[str, str]) -> str:
+    """The shell that runs scripts."""
+    if configured is None:
+        return "bash" if find_program("bash", root, variables, "/") else "sh"
+    if not find_program(configured, root, variables, "/"):
+        raise ConfigError(
+            f"the environment has no shell {configured!r}",
+            hint="Install it in `setup`, or change `shell`.",
+        )
+    return configured
+
+
+def with_shell_found(program: Program, fresh: Program, root: Root) -> Program:
+    """A script still starts when its own PATH has lost the shell, which that of `fresh` has."""
+    *entrypoint, shell, flag, script = program.argv
+    if not find_program(shell, root, program.variables, program.cwd):
+        shell = find_program(shell, root, fresh.variables, "/") or shell
+    return replace(program, argv=[*entrypoint, shell, flag, script])
+
+
+def find_program(name: str, root: Root, variables: Mapping[str, str], cwd: str) -> str | None:
+    """The path that `execvp` would run."""
+    for path in _candidates(name, variables, cwd):
+        mode = _mode(root, path)
+        if mode and stat.S_ISREG(mode) and mode & 0o111:
+            return path
+    return None
+
+
+def or_complaint(program: Program, root: Root) -> Program:
+    """The program, or one that says why it cannot run in a shell's words and with its status."""
+    name, variables, cwd = program.argv[0], program.variables, program.cwd
+    if find_program(name, root, variables, cwd):
+        return program
+    paths = _candidates(name, variables, cwd)
+    if "\0" in name or any(map(_is_only_inside, paths)) or not _mode(root, SHELL):
+        return program
+    exists = name and any(_mode(root, path) for path in paths)
+    reason, status = ("Permission denied", 126) if exists else ("not found", 127)
+    script = f'printf "%s: {reason}\\n" "$0" >&2; exit {status}'
+    return replace(program, argv=[SHELL, "-c", script, name])
+
+
+def may_be_folder(root: Root, path: str) -> bool:
+    return _is_only_inside(path) or root.is_folder(path)
+
+
+def _is_only_inside(path: str) -> bool:
+    """The runtime mounts these, so the worker does not see their files."""
+    return path.startswith(("/dev/", "/proc/"))
+
+
+def _candidates(name: str, variables: Mapping[str, str], cwd: str) -> list[str]:
+    folders = [""] if "/" in name else variables.get("PATH", "/bin:/usr/bin").split(":")
+    return [posixpath.join(cwd, folder, name) for folder in folders]
+
+
+def _mode(root: Root, path: str) -> int | None:
+    with suppress(OSError, InvalidInput), descriptor(root.open(path, os.O_PATH)) as file:
+        return os.fstat(file).st_mode
+    return None
 
 
 def argv_for(command: Command, image: Image) -> list[str]:
@@ -65,12 +138,12 @@ def argv_for(command: Command, image: Image) -> list[str]:
     return argv
 
 
-def folder_for(command: Command, workdir: str) -> str:
-    return posixpath.normpath(posixpath.join(workdir, command.cwd or "."))
+def folder_for(command: Command, start: str) -> str:
+    return posixpath.normpath(posixpath.join(start, command.cwd or "."))
 
 
 def rlimits_for(limits: Limits) -> dict[int, int]:
-    # Two more, for the init and the process that keeps a shared container open.
+    # Two more, for the command's init and the container's first process.
     processes = limits.processes + 2 if limits.processes else MAX_PROCESSES
     rlimits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_NPROC: processes}
     return rlimits | {resource.RLIMIT_FSIZE: limits.disk + (1 << 20)} if limits.disk else rlimits

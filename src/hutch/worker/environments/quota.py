@@ -52,15 +52,14 @@ def enforce(sandbox: Sandbox, room: int) -> None:
 def _unlinked_size(sandbox: Sandbox) -> int:
     """The disk held by files that are open and have no name."""
     sizes = {}
-    for path in _descriptors([job.pid for job in sandbox.jobs]):
+    for path in _descriptors(sandbox.roots):
         with suppress(OSError):
             if (status := os.stat(path)).st_nlink == 0:
                 sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
     return sum(sizes.values())
 
 
-def _descriptors(pids: list[int]) -> Iterator[str]:
-    for pid in pids:
-        pids += process_tree.children(pid)
+def _descriptors(roots: list[int]) -> Iterator[str]:
+    for pid in process_tree.tree(roots):
         with suppress(OSError):
             yield from (f"/proc/{pid}/fd/{name}" for name in os.listdir(f"/proc/{pid}/fd"))

@@ -73,6 +73,7 @@ class StepWriter:
                 layers=onto.layers,
                 services=services,
                 recipe=onto.recipe,
+                shell=onto.shell,
                 step=pending.record.step,
                 time=datetime.now(UTC),
                 record=record,

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from hutch.core.config import Config
 from hutch.core.streams import Stream
 from hutch.errors import NotFound
@@ -20,6 +22,7 @@ from hutch.worker.images.store import ImageStore
 from hutch.worker.layers.overlay import Bind
 from hutch.worker.layers.root import Root
 from hutch.worker.layers.store import LayerStore, Stack
+from hutch.worker.sandbox.container import Container
 from hutch.worker.sandbox.job import Job, Sink
 from hutch.worker.sandbox.runtime import Program, Runtime, User
 from hutch.worker.sandbox.sandbox import Sandbox
@@ -66,7 +69,7 @@ class Resources:
         self._references = 0
         """Steps that are using the sandbox, or have yet to record what they did in it."""
         self._spare: Sandbox | None = None
-        """Mounted ahead of the next step, usually with a warm container."""
+        """Kept from the last step or mounted ahead of the next, usually with an idle container."""
         self._lock = threading.RLock()
         """Separate from the environment's locks, so that no file step waits for `prewarm`."""
         self._network: Network | None = None
@@ -116,13 +119,31 @@ class Resources:
         """Keep the sandbox open until a matching `release` or `roll_back`."""
         self._references += 1
 
-    def release(self) -> Path | None:
-        """Returns a draft with the changes that no step has recorded yet."""
+    def release(self, *, may_keep: bool = False) -> Path | None:
+        """Returns a draft with the changes that no step has recorded yet. Call `settle` next.
+
+        `may_keep` says that another command is likely to follow.
+        """
         self._references -= 1
         if self._references or self.sandbox is None:
             return self.capture()
+        # With these, a step's layer can differ from what its command wrote.
+        files, limits = self._config.files, self._config.limits
+        if may_keep and not (files.read_only or limits.disk) and self.sandbox.is_worth_keeping():
+            return self.capture(thorough=True)
         sandbox, self.sandbox = self.sandbox, None
         return sandbox.close()
+
+    def settle(self, stack: Stack | None) -> None:
+        """If `release` kept the sandbox, make it the spare for the `stack` that was recorded."""
+        if self._references or self.sandbox is None:
+            return
+        with self._lock:
+            self._spare, self.sandbox = self.sandbox, None
+            if stack:
+                self._spare.stack = stack
+            else:
+                self.drop_spare()
 
     def roll_back(self) -> None:
         """Release the sandbox for a step that failed. Its changes stay if others still use it."""
@@ -142,7 +163,7 @@ class Resources:
         """The workspace, if the sandbox is open or the spare has this stack mounted."""
         with try_locks(self._lock) as is_free:
             spare = self._spare if is_free else None
-            is_current = spare and spare.overlay.stack == stack
+            is_current = spare and spare.stack == stack and not spare.overlay.has_stale_binds()
             sandbox = self.sandbox or (spare if is_current else None)
             return sandbox.overlay.root.at(self._config.workdir) if sandbox else None
 
@@ -158,9 +179,7 @@ class Resources:
             recipe, user = metadata.recipes[snapshot.recipe], self.user(metadata, snapshot)
             spare = self._spare_for(metadata, snapshot, None)
             like = self.program(Command(argv=["sh"], text=""), recipe.image, user, recipe.variables)
-            spare.prewarm(
-                self.host.runtime(), like, self.network.namespace, self.cgroup.procs_files
-            )
+            self.container(spare, like)
 
     def drop_spare(self) -> None:
         with self._lock:
@@ -169,12 +188,13 @@ class Resources:
                 spare.abandon()
 
     def _spare_for(self, metadata: Metadata, snapshot: Snapshot, room: int | None) -> Sandbox:
-        if self._spare is None or self._spare.overlay.stack != snapshot.layers:
+        spare = self._spare
+        if spare is None or spare.stack != snapshot.layers or spare.overlay.has_stale_binds():
             self.drop_spare()
             binds = self.binds(metadata, metadata.recipes[snapshot.recipe].image)
-            self._spare = self.new_sandbox(snapshot.layers, binds, room)
+            spare = self._spare = self.new_sandbox(snapshot.layers, binds, room)
         self._last_used = time.monotonic()
-        return self._spare
+        return spare
 
     # Containers, for steps, builds and services
 
@@ -204,15 +224,26 @@ class Resources:
         user: User,
         variables: Mapping[str, str],
         *,
+        root: Root | None = None,
         terminal: WindowSize | None = None,
         has_input: bool = False,
     ) -> Program:
+        """A command with a `script` needs the `root` in which to look for its shell."""
         image, given = self.host.images.get(image_id), self.gateway.variables()
-        use_shell = terminal and not command.argv
+        variables = programs.variables_for(
+            image, user, given, variables, interactive=bool(terminal)
+        )
+        if command.script is not None and not command.argv:
+            assert root, "a script's shell depends on the files"
+            shell = programs.shell_for(self._config.shell, root, variables)
+            command = replace(command, argv=[shell, "-c", command.script])
+        if terminal and not command.argv:
+            argv = [self._config.shell] if self._config.shell else programs.BEST_SHELL
+        else:
+            argv = programs.argv_for(command, image)
         return Program(
-            programs.BEST_SHELL if use_shell else programs.argv_for(command, image),
-            programs.variables_for(image, user, given, variables, interactive=bool(terminal))
-            | command.variables,
+            argv,
+            variables | command.variables,
             programs.folder_for(command, self._config.workdir),
             user,
             terminal,
@@ -220,26 +251,40 @@ class Resources:
             programs.rlimits_for(self._config.limits),
         )
 
-    def launch(
-        self,
-        sandbox: Sandbox,
-        program: Program,
-        sink: Sink,
-        *,
-        shared: bool = False,
-        network: Network | None = None,
+    def container(self, sandbox: Sandbox, like: Program) -> Container | None:
+        """The container that the environment's commands share. None in an image with no shell."""
+        namespace = self.network.namespace
+        return sandbox.container(self.host.runtime(), like, namespace, self.cgroup.procs_files)
+
+    def launch_shared(
+        self, sandbox: Sandbox, program: Program, sink: Sink, *, is_brief: bool
     ) -> Job:
-        """Start a program in a container of its own, or in the sandbox's `shared` one."""
-        if not sandbox.overlay.root.is_folder(program.cwd):
+        """Start a step's command, where what it leaves behind lives on."""
+        container = self.container(sandbox, program)
+        if container is None:
+            return self.launch(sandbox, program, sink)
+        program = self._checked(sandbox, program)
+        return container.run(program, self._scrubbed(sink), is_brief=is_brief)
+
+    def launch(
+        self, sandbox: Sandbox, program: Program, sink: Sink, *, network: Network | None = None
+    ) -> Job:
+        """Start a program in a container of its own."""
+        return sandbox.run_alone(
+            self.host.runtime(),
+            self._checked(sandbox, program),
+            (network or self.network).namespace,
+            self.cgroup.procs_files,
+            self._scrubbed(sink),
+        )
+
+    def _checked(self, sandbox: Sandbox, program: Program) -> Program:
+        if not programs.may_be_folder(sandbox.overlay.root, program.cwd):
             if program.cwd != self._config.workdir:
                 raise NotFound(f"there is no folder {program.cwd} in the environment")
             with sandbox.overlay.root.at("/", program.user.ids) as root:
                 root.make_folders(program.cwd)
-        run = sandbox.run_shared if shared else sandbox.run_alone
-        namespace = (network or self.network).namespace
-        return run(
-            self.host.runtime(), program, namespace, self.cgroup.procs_files, self._scrubbed(sink)
-        )
+        return programs.or_complaint(program, sandbox.overlay.root)
 
     def _scrubbed(self, sink: Sink) -> Sink:
         scrubber = self.gateway.policy.scrubber

@@ -14,8 +14,8 @@ The rules of a step
 3. **Prepare.** What running commands have written is recorded first, as a step of their own, and
    services that are not running are started.
 4. **Mount.** The file system is mounted when the step first needs it. Steps that overlap share one
-   mount, and the last of them closes it. A command's call is noted on disk before the command
-   starts, so that no retry starts it again.
+   mount, and the last of them closes it or keeps it for the next command. A command's call is
+   noted on disk before the command starts, so that no retry starts it again.
 5. **Commit.** The changes are sealed as a layer, committed to git and described in a record. Then
    one line is appended to the journal, and from that moment the step exists. The refs, the budget
    and the watchers follow.
@@ -160,15 +160,16 @@ class Transaction:
                 self._files = overlay.root.at(workdir, owner)
         return self._files
 
-    def launch(self, make_program: Callable[[], Program], sink: Sink, *, foreground: bool) -> Job:
-        """Start the step's command. Any but a `foreground` one runs in the shared container."""
+    def launch(
+        self, make_program: Callable[[Sandbox], Program], sink: Sink, *, foreground: bool
+    ) -> Job:
+        """Start the step's command."""
         env = self._env
         with env.locks.state:
-            program, sandbox = make_program(), self._mount()
+            program = make_program(sandbox := self._mount())
             env.calls.note_started(self.pending.call_id)
-            shared = not foreground or bool(sandbox.jobs)
-            job = self._job = env.resources.launch(sandbox, program, sink, shared=shared)
-            env.live.jobs[job] = self.pending
+            job = env.resources.launch_shared(sandbox, program, sink, is_brief=foreground)
+            env.live.jobs[job], self._job = self.pending, job
         if foreground:
             self._enter_foreground()
             env.changed()
@@ -188,6 +189,15 @@ class Transaction:
             self._job, self._sandbox, self._has_detached = None, None, True
         return successor
 
+    def share(self, orphan: Job, pending: PendingStep) -> "Transaction":
+        """A new transaction that keeps this mount open for a process that was left behind."""
+        successor = Transaction(self._env, pending)
+        with self._env.locks.state:
+            self._env.resources.acquire()
+            self._env.live.jobs[orphan] = pending
+            successor._job, successor._sandbox = orphan, self._sandbox
+        return successor
+
     def commit(self, changes: Path | None = None, *, onto: Snapshot | None = None) -> Step:
         """Record the step, with the changes made in its mount or else with the draft `changes`.
 
@@ -195,28 +205,12 @@ class Transaction:
         """
         env, pending, used_files = self._env, self.pending, self._close_files()
         with env.layers.lease(), env.locks.state:
-            if self._job:
-                del env.live.jobs[self._job]
-                self._job = None
-            if self._sandbox:
-                self._sandbox = None
-                changes = env.resources.release()
-            elif self._has_detached:
-                changes = env.resources.capture()
-            if env.is_deleted:
-                if changes:
-                    env.layers.discard(changes)
-                raise deleted_error(env.id)
-            if onto and onto.layers != env.state.layers and env.resources.sandbox:
-                raise Refused(f"a terminal was opened in {env.id}", hint="Leave it and try again.")
-            state = env.state = env.writer.write(
-                pending,
-                changes,
-                metadata=env.metadata,
-                onto=onto or env.state,
-                previous=env.state,
-                room=env.disk_room() if changes else None,
-            )
+            stack = None
+            try:
+                state = env.state = self._write(changes, onto)
+                stack = state.layers
+            finally:
+                env.resources.settle(stack)
             env.calls.note_recorded(state)
             if state.has_notice:
                 env.notices.append(state.step)
@@ -238,7 +232,8 @@ class Transaction:
                 env.calls.note_failed(self.pending.call_id)
                 if job := self._job:
                     self._job = None
-                    job.kill(EndedBy.STOP)
+                    for each in (job, *job.left_behind):
+                        each.kill(EndedBy.STOP)
                     del env.live.jobs[job]
                 if self._sandbox:
                     self._sandbox = None
@@ -249,6 +244,33 @@ class Transaction:
                 if used_files or self.record.kind == StepKind.COMMAND:
                     env.changed()
 
+    def _write(self, changes: Path | None, onto: Snapshot | None) -> State:
+        env, pending, job = self._env, self.pending, self._job
+        if job:
+            del env.live.jobs[job]
+            self._job = None
+        if self._sandbox:
+            self._sandbox = None
+            changes = env.resources.release(may_keep=bool(job) and self._is_foreground)
+        elif self._has_detached:
+            changes = env.resources.capture()
+        if env.is_deleted:
+            if changes:
+                env.layers.discard(changes)
+            raise deleted_error(env.id)
+        if onto and onto.layers != env.state.layers and env.resources.sandbox:
+            raise Refused(f"a terminal was opened in {env.id}", hint="Leave it and try again.")
+        if pending.has_reader:
+            pending.notes.extend(env.processes.take_news(pending.caller))
+        return env.writer.write(
+            pending,
+            changes,
+            metadata=env.metadata,
+            onto=onto or env.state,
+            previous=env.state,
+            room=env.disk_room() if changes else None,
+        )
+
     def _mount(self) -> Sandbox:
         env = self._env
         if self._sandbox is None:
@@ -257,6 +279,11 @@ class Transaction:
             if (sandbox := env.resources.sandbox) is None:
                 _reclaim_disk(env)
                 sandbox = env.resources.open_sandbox(env.metadata, env.state, env.disk_room())
+            elif sandbox.overlay.has_stale_binds():
+                self.pending.notes.append(
+                    "A file in `mounts` was replaced on the user's machine. The environment "
+                    "has the old one until all its background processes have ended."
+                )
             env.resources.acquire()
             self._sandbox = sandbox
         return self._sandbox
@@ -355,7 +382,9 @@ def flush(env: Environment, *, thorough: bool = False) -> None:
     with try_locks(env.locks.step) as is_free:
         if is_free:
             with env.locks.state:
-                if changes := env.resources.capture(thorough=thorough):
+                sandbox = env.resources.sandbox
+                is_due = sandbox and (thorough or sandbox.may_have_changes())
+                if is_due and (changes := env.resources.capture(thorough=thorough)):
                     Transaction(env, _on_behalf_of(list(env.live.jobs.values()))).commit(changes)
 
 
@@ -489,6 +518,7 @@ def mark_deleted(env: Environment) -> bool:
 def rewrite_journal(env: Environment, states: list[State], present: State | None = None) -> None:
     """Replace the journal. The last state becomes the present one, unless `present` is given."""
     with env.locks.state:
+        env.resources.drop_spare()  # It may be mounted on the layers of an earlier step.
         env.journal.rewrite(states)
         env.state = present or states[-1]
 

@@ -17,6 +17,7 @@ from hutch.wire.messages.commands import (
     ReadPartialOutput,
     RecordModelTurn,
     Run,
+    SendInput,
     Start,
     Stop,
 )
@@ -38,6 +39,11 @@ def run(worker: Worker, request: Run, channel: Channel) -> Step:
 @handles(Start)
 def start(worker: Worker, request: Start, channel: Channel) -> Step:
     return commands.start(worker.environment(request), request, worker.stopping)
+
+
+@handles(SendInput)
+def send_input(worker: Worker, request: SendInput, channel: Channel) -> ProcessInfo:
+    return commands.send_input(worker.environment(request), request, channel)
 
 
 @handles(AddService)

@@ -3,9 +3,13 @@
 inotify says which folders to scan, and a comparison with the last scan says what to copy.
 """
 
+import hashlib
 import os
 import stat
 import struct
+import time
+from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,10 +19,14 @@ from hutch.worker.layers.view import is_opaque, is_whiteout, make_opaque, make_w
 from hutch.worker.system import linux
 
 _EVENT = struct.Struct("iIII")
-_MODIFY, _OVERFLOW = 0x2, 0x4000
+_MODIFY, _OVERFLOW, _WATCH_REMOVED = 0x2, 0x4000, 0x8000
 _WATCHED = 0xFCE | 0x02000000  # Every event that a change causes; and follow no link.
+_TICK_NANOSECONDS = 20_000_000
+"""A file that changed this recently can change again and keep its times."""
+_MAX_RECENT_BYTES = 1 << 20
 
 Signature = tuple[int, ...]
+"""A file's inode number and status, and a digest of its contents if those could miss a write."""
 
 
 @dataclass(eq=False)
@@ -40,16 +48,33 @@ class _Folder:
             folder = folder.parent
 
 
+@dataclass
+class _Capture:
+    layer: Path
+    thorough: bool
+    moves: bool
+    mapped: Collection[str]
+    copier: Copier = field(default_factory=Copier)
+    folders: dict[str, tuple[os.stat_result, bool]] = field(default_factory=dict)
+    """Those that were visited, and whether their own attributes changed."""
+    taken: set[str] = field(default_factory=set)
+    missing_names: Counter[int] = field(default_factory=Counter)
+    """For each inode that was taken, how many of its hard links were not."""
+
+
 class Tracker:
     def __init__(self, upper: Path) -> None:
         self._upper = str(upper)
         self._top = _Folder(None)
         self._watches: dict[int, _Folder] = {}
+        self._mapped: Collection[str] = ()
         self._scan_all = False
         self._undo_log: list[tuple[_Folder, dict[str, _Folder | Signature], Signature]] = []
         self._inotify: int | None = None
-        with suppress(OSError):
-            self._inotify = linux.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+        # Earlier kernels report a write through an overlay to no watcher of its upper folder.
+        if linux.kernel_version() >= (6, 5):
+            with suppress(OSError):
+                self._inotify = linux.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
 
     def close(self) -> None:
         if self._inotify is not None:
@@ -66,68 +91,133 @@ class Tracker:
         self._read_events()
         return self._scan_all or self._top.stale or bool(self._top.stale_below)
 
-    def capture(self, layer: Path, *, thorough: bool = False) -> None:
+    def capture(self, layer: Path, *, thorough: bool = False, mapped: Collection[str] = ()) -> None:
         """Fill `layer` with what changed since the last capture. Writers must be frozen.
 
-        A write through a memory map raises no event, and only a `thorough` scan finds it.
+        A write through a memory map raises no event, and often changes no time. So the files that
+        are `mapped` for writing, given as `/path`, are compared by their contents next time.
         """
         self._read_events()
-        thorough, self._scan_all = thorough or self._scan_all, False
-        self._undo_log = []
-        copier = Copier()
+        for path in (*self._mapped, *mapped):
+            self._mark_folder_of(path)
+        self._mapped = mapped
+        self._fill(_Capture(layer, thorough or self._scan_all, False, mapped))
+
+    def move_changes(self, layer: Path) -> None:
+        """The last capture, after unmounting. It moves files out of the upper folder."""
+        self._read_events()
+        self._fill(_Capture(layer, True, True, ()))
+
+    def _fill(self, capture: _Capture) -> None:
+        self._scan_all, self._undo_log = False, []
+        self._scan(capture)
+        # A layer must hold all names of a file, but only the folder of one raises an event.
+        if not capture.moves and (inodes := set(+capture.missing_names)):
+            self._forget_names(inodes, capture.taken)
+            capture.thorough = False
+            self._scan(capture)
+        for path in sorted(capture.folders, key=len, reverse=True):
+            status, changed = capture.folders[path]
+            if changed or os.listdir(f"{capture.layer}{path}"):
+                copy_attributes(self._upper + path, f"{capture.layer}{path}", status)
+            else:
+                os.rmdir(f"{capture.layer}{path}")
+
+    def _scan(self, capture: _Capture) -> None:
         pending = [(self._top, "")]
-        made: list[tuple[str, os.stat_result, bool]] = []
         while pending:
             folder, path = pending.pop()
             below = {each for each in folder.stale_below if folder.entries.get(each.name) is each}
-            if folder.stale or thorough:
-                below |= self._compare(folder, path, f"{layer}{path}", copier, thorough)
+            if folder.stale or capture.thorough:
+                below |= self._compare(folder, path, capture)
             folder.stale, folder.stale_below = False, set()
             for child in below:
                 if folder.entries.get(child.name) is child:
                     where = f"{path}/{child.name}"
-                    os.makedirs(f"{layer}{where}", exist_ok=True)
-                    status = os.lstat(self._upper + where)
-                    changed = child.attributes != _attributes(status)
-                    self._undo_log.append((child, child.entries, child.attributes))
-                    child.attributes = _attributes(status)
-                    made.append((where, status, changed))
+                    if where not in capture.folders:
+                        with suppress(FileExistsError):
+                            os.mkdir(f"{capture.layer}{where}")
+                        status = os.lstat(self._upper + where)
+                        capture.folders[where] = status, child.attributes != _attributes(status)
+                        self._undo_log.append((child, child.entries, child.attributes))
+                        child.attributes = _attributes(status)
                     pending.append((child, where))
-        for where, status, changed in reversed(made):
-            if changed or os.listdir(f"{layer}{where}"):
-                copy_attributes(self._upper + where, f"{layer}{where}", status)
-            else:
-                os.rmdir(f"{layer}{where}")
 
-    def _compare(
-        self, folder: _Folder, path: str, target: str, copier: Copier, thorough: bool
-    ) -> set[_Folder]:
-        """Copy one folder's changed files, and return the folders in it that need a scan."""
-        self._watch(folder, self._upper + path)
+    def _compare(self, folder: _Folder, path: str, capture: _Capture) -> set[_Folder]:
+        """Take one folder's changed files, and return the folders in it that need a scan."""
+        if not capture.moves:
+            self._watch(folder, self._upper + path)
         self._undo_log.append((folder, folder.entries, folder.attributes))
         before, folder.entries = dict(folder.entries), {}
         below = set()
         with os.scandir(self._upper + path) as listing:
-            for entry in listing:
-                status, old = entry.stat(follow_symlinks=False), before.pop(entry.name, None)
-                destination = f"{target}/{entry.name}"
-                if not stat.S_ISDIR(status.st_mode):
-                    folder.entries[entry.name] = signature = _signature(status)
-                    if signature != old:
-                        copier.copy(entry.path, destination, status)
-                    continue
-                identity = status.st_ino, is_opaque(entry.path)
-                if not isinstance(old, _Folder) or old.identity != identity:
+            entries = [(entry, entry.stat(follow_symlinks=False)) for entry in listing]
+        for entry, status in entries:
+            old, where = before.pop(entry.name, None), f"{path}/{entry.name}"
+            if not stat.S_ISDIR(status.st_mode):
+                folder.entries[entry.name] = self._compare_file(where, status, old, capture)
+                continue
+            identity = status.st_ino, is_opaque(entry.path)
+            if not isinstance(old, _Folder) or old.identity != identity:
+                destination = f"{capture.layer}{where}"
+                if capture.moves:
+                    os.rename(entry.path, destination)
+                else:
                     os.mkdir(destination)
-                    if old is not None or is_opaque(entry.path):
-                        make_opaque(destination)
-                    old = _Folder(folder, identity, name=entry.name)
-                folder.entries[entry.name] = old
-                if thorough or old.attributes != _attributes(status):
-                    below.add(old)
+                if old is not None or identity[1]:
+                    make_opaque(destination)
+                if capture.moves:
+                    continue
+                old = _Folder(folder, identity, name=entry.name)
+            folder.entries[entry.name] = old
+            if capture.thorough or old.attributes != _attributes(status):
+                below.add(old)
         for name in before:
-            make_whiteout(f"{target}/{name}")
+            make_whiteout(f"{capture.layer}{path}/{name}")
         return below
+
+    def _compare_file(
+        self, path: str, status: os.stat_result, old: _Folder | Signature | None, capture: _Capture
+    ) -> Signature:
+        """Take anything but a folder, if it changed. Returns its new signature."""
+        source, signature = self._upper + path, _signature(status)
+        is_same = isinstance(old, tuple) and old[: len(signature)] == signature
+        old_digest = old[len(signature) :] if isinstance(old, tuple) and is_same else ()
+        is_unsure = (
+            stat.S_ISREG(status.st_mode)
+            and not capture.moves
+            and (path in capture.mapped or _is_recent(status))
+        )
+        digest = (_digest(source),) if is_unsure or old_digest else ()
+        if (not is_same or old_digest not in ((), digest)) and path not in capture.taken:
+            capture.taken.add(path)
+            if capture.moves and not is_whiteout(status):
+                os.rename(source, f"{capture.layer}{path}")
+            else:
+                capture.copier.copy(source, f"{capture.layer}{path}", status)
+            if status.st_nlink > 1 and not is_whiteout(status):
+                missing = capture.missing_names.get(status.st_ino, status.st_nlink)
+                capture.missing_names[status.st_ino] = missing - 1
+        return signature + digest if is_unsure else signature
+
+    def _forget_names(self, inodes: set[int], taken: set[str]) -> None:
+        """Make the next scan take every name of these files."""
+        pending = [(self._top, "")]
+        for folder, path in pending:
+            for name, entry in folder.entries.items():
+                if isinstance(entry, _Folder):
+                    pending.append((entry, f"{path}/{name}"))
+                elif entry and entry[0] in inodes and f"{path}/{name}" not in taken:
+                    folder.entries[name] = ()
+                    folder.mark()
+
+    def _mark_folder_of(self, path: str) -> None:
+        folder = self._top
+        for name in path.split("/")[1:-1]:
+            if not isinstance(entry := folder.entries.get(name), _Folder):
+                return
+            folder = entry
+        folder.mark()
 
     def _watch(self, folder: _Folder, path: str) -> None:
         if self._inotify is not None:
@@ -148,7 +238,9 @@ class Tracker:
                     watch, mask, _, length = _EVENT.unpack_from(events, offset)
                     offset += _EVENT.size + length
                     self._scan_all |= bool(mask & _OVERFLOW)
-                    if folder := self._watches.get(watch):
+                    if mask & _WATCH_REMOVED:
+                        self._watches.pop(watch, None)
+                    elif folder := self._watches.get(watch):
                         folder.mark()
                         name = os.fsdecode(events[offset - length : offset].rstrip(b"\0"))
                         # Two writes within one tick of the clock leave the same signature.
@@ -159,8 +251,29 @@ class Tracker:
 def _signature(status: os.stat_result) -> Signature:
     if is_whiteout(status):
         return (0,)  # Whiteouts share one inode, whose times move with each new one.
-    return status.st_ino, status.st_size, status.st_ctime_ns, *_attributes(status)
+    return status.st_ino, status.st_nlink, status.st_size, *_attributes(status)
 
 
 def _attributes(status: os.stat_result) -> Signature:
-    return status.st_mode, status.st_uid, status.st_gid, status.st_mtime_ns
+    return status.st_mode, status.st_uid, status.st_gid, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _is_recent(status: os.stat_result) -> bool:
+    is_small = status.st_size <= _MAX_RECENT_BYTES
+    return is_small and time.time_ns() - status.st_ctime_ns < _TICK_NANOSECONDS
+
+
+def _digest(path: str) -> int:
+    """Holes are skipped, since a database may map a huge file that is mostly empty."""
+    digest, position = hashlib.sha256(), 0
+    with linux.descriptor(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
+        while True:
+            try:
+                position = os.lseek(file, position, os.SEEK_DATA)
+            except OSError:
+                break
+            if not (piece := os.pread(file, 1 << 17, position)):
+                break
+            digest.update(position.to_bytes(8) + piece)
+            position += len(piece)
+    return int.from_bytes(digest.digest())

@@ -13,6 +13,7 @@ from hutch.core.streams import Stream
 from hutch.wire.messages.commands import WindowSize
 
 HOSTNAME = "hutch"
+SHELL = "/bin/sh"
 INIT = "/.hutch/init"
 """Where a container's file system must hold `Runtime.init`."""
 
@@ -39,6 +40,8 @@ class Program:
     terminal: WindowSize | None = None
     has_input: bool = False
     rlimits: dict[int, int] = field(default_factory=dict)
+    has_input_socket: bool = False
+    """Its standard input is a socket, on which it can answer."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,9 @@ class Isolation:
 class ProcessLog(Protocol):
     def drain(self) -> tuple[list[Process], int]:
         """The processes started since the last call, and how many more there were."""
+
+    def skip_next(self) -> None:
+        """The next program that starts is Hutch's own, and is not recorded."""
 
 
 @dataclass

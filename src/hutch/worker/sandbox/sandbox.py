@@ -1,24 +1,24 @@
 """One mounted file system, and the containers that run on it."""
 
 import os
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Self
 
 from hutch.core.records import EndedBy
-from hutch.worker.images.store import SYSTEM_PATH
+from hutch.util.threads import run_in_pool
 from hutch.worker.layers.overlay import Bind, Overlay
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.tracker import Tracker
 from hutch.worker.layers.view import View
-from hutch.worker.sandbox.job import Job, Sink
-from hutch.worker.sandbox.runtime import Isolation, Program, Runtime
-from hutch.worker.sandbox.warm_container import WarmContainer
+from hutch.worker.sandbox.container import Container
+from hutch.worker.sandbox.job import Child, Job, Sink
+from hutch.worker.sandbox.runtime import SHELL, Isolation, Program, Runtime
 from hutch.worker.system import process_tree
 
-# A shell collects orphans while it waits for a child, and being PID 1, it cannot be killed.
-_SHARED_INIT = ["/bin/sh", "-c", "while sleep 86400 || [ $? -gt 128 ]; do :; done", "hutch"]
+_SMALL_ENTRIES, _SMALL_BYTES = 128, 1 << 20
+"""Up to here, copying a step's changes is quicker than starting the next container."""
 
 
 class Sandbox:
@@ -38,11 +38,11 @@ class Sandbox:
             store.discard(self.upper)
             raise
         self.is_open = True
-        self._jobs: set[Job] = set()
-        self._shared_init: Job | None = None
-        self._warm: WarmContainer | None = None
+        self.stack = stack
+        """The layers that have the same files, as of the last step."""
+        self._alone: set[Job] = set()
+        self._container: Container | None = None
         self._tracker: Tracker | None = None
-        self._exec_lock = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -53,55 +53,62 @@ class Sandbox:
 
     @property
     def jobs(self) -> list[Job]:
-        return [job for job in list(self._jobs) if not job.exited.is_set()]
+        jobs = [*self._alone, *(container.jobs if (container := self._container) else ())]
+        return [job for job in jobs if not job.exited.is_set()]
 
-    def prewarm(
-        self, runtime: Runtime, template: Program, network: str, cgroups: Sequence[Path]
-    ) -> None:
-        """Start the container that `run_alone` will need for a program like `template`."""
-        self._warm = self._warm or WarmContainer(
-            runtime, template, self._isolation(network, cgroups)
-        )
+    @property
+    def roots(self) -> list[int]:
+        """Every process that can write to the mount is one of these, or below one."""
+        alone = [job.pid for job in list(self._alone) if not job.exited.is_set()]
+        return [*alone, *(container.roots if (container := self._container) else ())]
+
+    def container(
+        self, runtime: Runtime, like: Program, network: str, cgroups: Sequence[Path]
+    ) -> Container | None:
+        """The container that commands share, started if need be. None in an image with no shell."""
+        if self._container and not self._container.is_alive:
+            self._container.close()
+            self._container = None
+        if self._container is None and self._has_shell():
+            self._container = Container(runtime, like, self._isolation(network, cgroups))
+        return self._container
 
     def run_alone(
         self, runtime: Runtime, program: Program, network: str, cgroups: Sequence[Path], sink: Sink
     ) -> Job:
         """Run in a fresh container, which ends with the command and kills what it left running."""
-        warm, self._warm = self._warm, None
-        if warm and (job := warm.begin(program, sink)):
-            return self._track(job)
         started = runtime.run(runtime.under_init(program), self._isolation(network, cgroups))
-        return self._track(Job(started, sink, lambda: runtime.delete(started.container)))
+        job = Child(started, sink, lambda _: runtime.delete(started.container))
+        self._alone = {job, *(each for each in self._alone if not each.exited.is_set())}
+        job.watch()
+        return job
 
-    def run_shared(
-        self, runtime: Runtime, program: Program, network: str, cgroups: Sequence[Path], sink: Sink
-    ) -> Job:
-        """Run in the container that background commands share, where `ps` and `kill` reach them."""
-        isolation = self._isolation(network, cgroups)
-        with self._exec_lock:
-            if self._shared_init is None or self._shared_init.exit_code is not None:
-                first = runtime.run(Program(_SHARED_INIT, {"PATH": SYSTEM_PATH}), isolation)
-                self._shared_init = Job(
-                    first, lambda *_: None, lambda: runtime.delete(first.container)
-                )
-            shared_init = self._shared_init
-            started = runtime.exec(shared_init.container, runtime.under_init(program), isolation)
-        # Each command's init holds its orphans, so whatever the shared one inherits is left over.
-        return self._track(Job(started, sink, lambda: process_tree.kill_strays(shared_init.pid)))
+    def is_worth_keeping(self) -> bool:
+        """Whether the next command is quicker for finding this mount and its container."""
+        if not (self._container and self._container.is_fresh):
+            return False
+        folders, entries, size = [str(self.upper)], 0, 0
+        for folder in folders:
+            with os.scandir(folder) as listing:
+                for entry in listing:
+                    entries += 1
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    else:
+                        size += entry.stat(follow_symlinks=False).st_size
+                    if entries > _SMALL_ENTRIES or size > _SMALL_BYTES or len(entry.path) > 2048:
+                        return False
+        return True
+
+    def may_have_changes(self) -> bool:
+        """A quick look, which misses writes through a memory map."""
+        return self._tracker is None or self._tracker.may_have_changes()
 
     def capture(self, *, thorough: bool = False) -> Path | None:
         """A draft with what changed since the last capture, while the mount stays in use."""
-        self._tracker = self._tracker or Tracker(self.upper)
-        if not (self._tracker.may_have_changes() or thorough):
-            return None
-        draft = self._store.make_draft()
-        try:
-            with process_tree.frozen(job.pid for job in self.jobs):
-                self._tracker.capture(draft, thorough=thorough)
-        except BaseException:
-            self._store.discard(draft)
-            self.undo_capture()
-            raise
+        tracker = self._tracker = self._tracker or Tracker(self.upper)
+        with self._new_draft() as draft, self._frozen() as pids:
+            tracker.capture(draft, thorough=thorough, mapped=process_tree.mapped_files(pids))
         return self._unless_empty(draft)
 
     def undo_capture(self) -> None:
@@ -115,22 +122,51 @@ class Sandbox:
         if self._tracker is None:
             return self._unless_empty(self.upper)
         try:
-            return self.capture(thorough=True)
+            with self._new_draft() as draft:
+                self._tracker.move_changes(draft)
+            return self._unless_empty(draft)
         finally:
             self._release()
 
     def abandon(self) -> None:
+        if self._container and self._container.is_fresh:
+            # It runs nothing, so nobody need wait for its end.
+            container, self._container = self._container, None
+            run_in_pool(container.close)
         self._shut_down()
         self._release()
 
     def _shut_down(self) -> None:
         self.is_open = False
-        if self._warm:
-            self._warm.discard()
-        for job in [*self.jobs, *filter(None, [self._shared_init])]:
+        for job in list(self._alone):
             job.kill(EndedBy.STOP)
             job.exited.wait()
+        if self._container:
+            self._container.close()
         self.overlay.close()
+
+    @contextmanager
+    def _new_draft(self) -> Iterator[Path]:
+        draft = self._store.make_draft()
+        try:
+            yield draft
+        except BaseException:
+            self._store.discard(draft)
+            self.undo_capture()
+            raise
+
+    @contextmanager
+    def _frozen(self) -> Iterator[list[int]]:
+        held = self._container.held() if self._container else nullcontext()
+        with held, process_tree.frozen(self.roots) as pids:
+            yield pids
+
+    def _has_shell(self) -> bool:
+        try:
+            os.close(self.overlay.root.open(SHELL, os.O_PATH))
+        except OSError:
+            return False
+        return True
 
     def _release(self) -> None:
         if self._tracker:
@@ -144,10 +180,6 @@ class Sandbox:
                 return draft
         self._store.discard(draft)
         return None
-
-    def _track(self, job: Job) -> Job:
-        self._jobs = {*self.jobs, job}
-        return job
 
     def _isolation(self, network: str, cgroups: Sequence[Path]) -> Isolation:
         return Isolation(self.overlay.path, network, self._is_in_lower_layer, cgroups, self._note)

@@ -1,7 +1,9 @@
 """The system calls that Python's `os` lacks, or lacks when built for an old C library."""
 
 import ctypes
+import fcntl
 import os
+import re
 import struct
 import time
 from collections.abc import Callable, Iterator
@@ -26,8 +28,10 @@ _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _ATTR_RDONLY, _ATTR_NOSUID, _ATTR_NODEV, _ATTR_IDMAP = 1, 2, 4, 0x100000
 
 # Calls added since Linux 5.1 have one number on every architecture.
-_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
+_PIDFD_OPEN = 434
 _OPEN_TREE, _MOVE_MOUNT, _OPENAT2, _MOUNT_SETATTR = 428, 429, 437, 442
+
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -40,6 +44,11 @@ def call(name: str, *arguments: object, about: str | Path | None = None) -> int:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code), os.fspath(about or name))
     return result
+
+
+def kernel_version() -> tuple[int, ...]:
+    """The major and the minor number."""
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 
 def unshare(flags: int) -> None:
@@ -137,8 +146,15 @@ def process_handle(pid: int) -> int:
     return call("syscall", _PIDFD_OPEN, pid, 0)
 
 
-def signal_process(handle: int, number: int) -> None:
-    call("syscall", _PIDFD_SEND_SIGNAL, handle, number, None, 0)
+def exit_status(handle: int) -> int | None:
+    """The wait status of a process that its parent has collected. None before Linux 6.15."""
+    answer = bytearray(struct.pack("Q56x", _PIDFD_INFO_EXIT))
+    try:
+        fcntl.ioctl(handle, _PIDFD_GET_INFO, answer)
+    except OSError:
+        return None
+    known, status = struct.unpack("Q52xi", answer)
+    return int(status) if known & _PIDFD_INFO_EXIT else None
 
 
 def write_all(file: int, data: bytes) -> None:

@@ -1,19 +1,33 @@
-"""Finding, freezing and ending the processes below one."""
+"""Finding, freezing and ending the processes below one, all from outside their container."""
 
 import os
+import re
 import signal
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
+from hutch.worker.system.linux import descriptor
+
 _FREEZING_SECONDS = 2.0
+_SPINNING_SECONDS = 0.0005
+_WRITABLE_MAP = re.compile(rb"^\S+ .w.s \S+ \S+ \d+ +(/.*)$", re.MULTILINE)
 
 
 def children(pid: int) -> list[int]:
-    found: list[int] = []
-    for thread in _threads(pid):
-        with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb", 0) as listing:
-            found += map(int, listing.read().split())
+    """Each thread's children are in the order in which it got them."""
+    return [
+        int(child)
+        for thread in _threads(pid)
+        for child in _read(f"/proc/{pid}/task/{thread}/children").split()
+    ]
+
+
+def tree(roots: Iterable[int]) -> list[int]:
+    """These processes, and all below them."""
+    found = list(roots)
+    for pid in found:
+        found += children(pid)
     return found
 
 
@@ -22,51 +36,114 @@ def send(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
-def kill_strays(pid: int) -> None:
-    """End the orphans that a container's first process has inherited, and all below them."""
-    deadline = time.monotonic() + _FREEZING_SECONDS
-    while time.monotonic() < deadline:
-        strays = [each for each in children(pid) if _is_stray(each, pid)]
-        if not strays:
-            return
-        for each in strays:
-            strays += children(each)
-            send(each, signal.SIGKILL)
-        time.sleep(0.001)
+def send_to_group(root: int, number: int) -> None:
+    """Signal a process, and those below it that are in its process group."""
+    group = _group(root)
+    for pid in tree([root]):
+        if _group(pid) == group:
+            send(pid, number)
+
+
+def kill(roots: Iterable[int]) -> None:
+    """End whole trees. They are stopped first, so that none escapes by forking."""
+    doomed = _freeze(list(roots), [])
+    for pid in reversed(doomed):
+        send(pid, signal.SIGKILL)
+    for _ in polling(_FREEZING_SECONDS):
+        if not (doomed := [pid for pid in doomed if is_alive(pid)]):
+            break
 
 
 @contextmanager
-def frozen(roots: Iterable[int]) -> Iterator[None]:
+def frozen(roots: Iterable[int]) -> Iterator[list[int]]:
     """Stop whole trees. Parents stop first and go on last, so that no shell sees a stopped job."""
-    stopped = []
-    deadline = time.monotonic() + _FREEZING_SECONDS
+    stopped: list[int] = []
     try:
-        generation = list(roots)
-        while generation:
-            running = [pid for pid in generation if _state(pid) not in "TtZ"]
-            for pid in running:
-                send(pid, signal.SIGSTOP)
-            stopped += running
-            while running and time.monotonic() < deadline:
-                if running := [pid for pid in running if not _is_stopped(pid)]:
-                    time.sleep(0.0001)
-            generation = [child for pid in generation for child in children(pid)]
-        yield
+        yield _freeze(list(roots), stopped)
     finally:
         for pid in reversed(stopped):
             send(pid, signal.SIGCONT)
 
 
-def _is_stray(pid: int, session: int) -> bool:
-    try:
-        return os.getsid(pid) != session and _state(pid) != "Z"
-    except ProcessLookupError:
-        return False
+def polling(seconds: float) -> Iterator[None]:
+    """Yields at once, and then again and again until the time is up."""
+    began = time.monotonic()
+    yield
+    while (waited := time.monotonic() - began) < seconds:
+        if waited < _SPINNING_SECONDS:
+            os.sched_yield()
+        else:
+            time.sleep(min(waited / 4, 0.005))
+        yield
 
 
-def _is_stopped(pid: int) -> bool:
-    # A thread in state D, such as the parent of a vfork, stops before it runs anything new.
-    return all(_state(pid, thread) in "TtZD" for thread in _threads(pid))
+def is_alive(pid: int) -> bool:
+    return any(_state(pid, thread) not in "ZX" for thread in _threads(pid))
+
+
+def is_busy(pid: int) -> bool:
+    return _state(pid, str(pid)) in "RD"
+
+
+def arguments(pid: int) -> list[str]:
+    words = _read(f"/proc/{pid}/cmdline").rstrip(b"\0")[:4096].split(b"\0")
+    return [word.decode(errors="backslashreplace") for word in words]
+
+
+def inner_id(pid: int) -> int | None:
+    """The id by which a process is known in its container."""
+    found = re.search(rb"^NSpid:\t\d+\t(\d+)", _read(f"/proc/{pid}/status"), re.MULTILINE)
+    return int(found[1]) if found else None
+
+
+def standard_input(pid: int) -> str | None:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/fd/0")
+    return None
+
+
+def mapped_files(pids: Iterable[int]) -> set[str]:
+    """The files that these processes can change by writing to memory, by their paths inside."""
+    return {
+        os.fsdecode(path.replace(b"\\012", b"\n"))
+        for maps in (_read(f"/proc/{pid}/maps") for pid in pids)
+        if b"w-s " in maps or b"wxs " in maps
+        for path in _WRITABLE_MAP.findall(maps)
+    }
+
+
+def _freeze(roots: list[int], stopped: list[int]) -> list[int]:
+    """Returns every process of the trees, and adds to `stopped` those that were running."""
+    found: dict[int, None] = {}
+    deadline = time.monotonic() + _FREEZING_SECONDS
+    generation = roots
+    while generation:
+        found |= dict.fromkeys(generation)
+        running = [pid for pid in generation if not _is_in(pid, "TtZX")]
+        stopped += running
+        for pid in running:
+            send(pid, signal.SIGSTOP)
+        for _ in polling(deadline - time.monotonic()):
+            # A thread in state D, such as the parent of a vfork, stops before it runs anything new.
+            if not (running := [pid for pid in running if not _is_in(pid, "TtZXD")]):
+                break
+        # A process that ended meanwhile has left its children to one that was listed before.
+        generation = _new_children(generation, found) or _new_children(found, found)
+    return list(found)
+
+
+def _new_children(parents: Iterable[int], known: dict[int, None]) -> list[int]:
+    return [child for pid in parents for child in children(pid) if child not in known]
+
+
+def _group(pid: int) -> int | None:
+    with suppress(ProcessLookupError):
+        return os.getpgid(pid)
+    return None
+
+
+def _is_in(pid: int, states: str) -> bool:
+    return all(_state(pid, thread) in states for thread in _threads(pid))
 
 
 def _threads(pid: int) -> list[str]:
@@ -76,9 +153,17 @@ def _threads(pid: int) -> list[str]:
         return []
 
 
-def _state(pid: int, thread: str | None = None) -> str:
+def _state(pid: int, thread: str) -> str:
+    return _read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2][:1].decode() or "X"
+
+
+def _read(path: str) -> bytes:
+    """Empty once the process is gone."""
+    pieces = []
     try:
-        with open(f"/proc/{pid}/task/{thread or pid}/stat", "rb", 0) as status:
-            return chr(status.read(512).rpartition(b") ")[2][0])
-    except (OSError, IndexError):
-        return "Z"
+        with descriptor(os.open(path, os.O_RDONLY)) as file:
+            while piece := os.read(file, 1 << 16):
+                pieces.append(piece)
+    except OSError:
+        pass
+    return b"".join(pieces)

@@ -102,7 +102,7 @@ class OciRuntime:
         # crun reads the rules only to learn that there is a listener. Were the annotation
         # ignored, these would allow nothing.
         flags = ["SECCOMP_FILTER_FLAG_SPEC_ALLOW"]
-        if self.has_listener and _has_killable_waits():
+        if self.has_listener and linux.kernel_version() >= (5, 19):
             flags.append("SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV")
         return rules | {"syscalls": rules["syscalls"][-1:], "flags": flags}, annotations
 
@@ -137,6 +137,10 @@ class OciRuntime:
 
             (output, stdout), (errors, stderr) = pipe(0), pipe(0)
             stdin, input = pipe(1) if program.has_input else (subprocess.DEVNULL, None)
+            if program.has_input_socket:
+                stdin, input = (end.detach() for end in socket.socketpair())
+                theirs.callback(os.close, stdin)
+                ours.callback(os.close, input)
             argv = [*_cgroup_wrapper(isolation.cgroups), *argv, name]
             status = self._call(argv, (stdin, stdout, stderr), isolation.network)
             if status:
@@ -199,8 +203,3 @@ def _cgroup_wrapper(cgroups: Sequence[Path]) -> list[str]:
         return []
     script = 'until [ "$1" = -- ]; do echo 0 >"$1" || exit; shift; done; shift; exec "$@"'
     return ["/bin/sh", "-c", script, "sh", *map(str, cgroups), "--"]
-
-
-def _has_killable_waits() -> bool:
-    major, minor = os.uname().release.split(".")[:2]
-    return (int(major), int("".join(itertools.takewhile(str.isdigit, minor)))) >= (5, 19)

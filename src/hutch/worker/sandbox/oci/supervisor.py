@@ -70,6 +70,10 @@ class Supervisor:
                 held = resource.prlimit(pid, kind)[1]
                 resource.prlimit(pid, kind, (most if held < 0 else min(most, held),) * 2)
 
+    def skip_next(self) -> None:
+        with self._lock:
+            self._wrappers += 1
+
     def drain(self) -> tuple[list[Process], int]:
         with self._lock:
             drained = self._processes, self._omitted

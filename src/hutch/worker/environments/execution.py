@@ -1,0 +1,261 @@
+"""A command while it runs: its input, its output, its limits, and what it leaves behind."""
+
+import logging
+import shlex
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from hutch.core.environments import ProcessInfo
+from hutch.core.output import HeadAndTail
+from hutch.core.records import EndedBy, Step, StepKind
+from hutch.core.streams import Stream
+from hutch.core.text import one_line, size_text
+from hutch.errors import Error, InvalidInput
+from hutch.util.threads import start_thread
+from hutch.wire.channel import Channel
+from hutch.wire.encoding import decode
+from hutch.wire.messages.commands import Run, Start, WindowSize
+from hutch.worker.environments.background import Process
+from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.invocation import Invocation
+from hutch.worker.environments.pending_step import MAX_ATTACHMENT, Origin, PendingStep
+from hutch.worker.environments.transaction import Transaction, admit, between_steps
+from hutch.worker.sandbox.job import Job, Orphan
+
+TIMED_OUT = 124
+
+log = logging.getLogger(__name__)
+
+
+class Execution:
+    job: Job
+
+    def __init__(self, env: Environment, step: Transaction, stopping: threading.Event) -> None:
+        """`stopping` is set when the worker is exiting. Call `launch` next."""
+        self._env = env
+        self._step = step
+        self._stopping = stopping
+        self._input = HeadAndTail(MAX_ATTACHMENT)
+        self._invocation: Invocation | None = None
+        self._channel: Channel | None = None
+        self._process: Process | None = None
+        self._logs: list[Process] = []
+        """The processes that share the command's output: itself, and those that it left behind."""
+        self._is_recorded = False
+        self._output_lock = threading.Lock()
+        """Held while the output is switched from the caller to a process's log."""
+        self._memory_kills = env.resources.cgroup.memory_kills()
+
+    def launch(self, request: Run | Start, channel: Channel | None, *, foreground: bool) -> None:
+        env, command = self._env, request.command
+        if command.timeout is not None and not command.timeout > 0:
+            raise InvalidInput("a timeout is a number of seconds above 0")
+        self._channel = channel
+        limits = [(command.timeout, EndedBy.TIMEOUT)]
+        if not (isinstance(request, Run) and request.terminal and request.caller.is_person):
+            limits.append((admit(env, request.caller), EndedBy.BUDGET))
+        if foreground:
+            limits.append((env.metadata.config.limits.command_seconds, EndedBy.TIMEOUT))
+        invocation = Invocation(env, self._step.pending, request, foreground=foreground)
+        try:
+            self.job = self._step.launch(invocation.program, self._on_output, foreground=foreground)
+        except BaseException:
+            invocation.close()
+            raise
+        self._invocation = invocation
+        if given := [(seconds, reason) for seconds, reason in limits if seconds is not None]:
+            self.job.kill_after(*min(given))
+
+    def attach(self, channel: Channel, *, is_terminal: bool) -> None:
+        """Take input from a call, and end the command if the call is cancelled."""
+
+        def on_close() -> None:
+            self._env.live.readers.discard(channel)
+            if self._channel and is_terminal:
+                self.job.stop(EndedBy.CANCEL, signal.SIGHUP)
+            elif self._channel:
+                self.job.kill(EndedBy.CANCEL)
+
+        if self.job.takes_input:
+            start_thread(self.job.feed, self._read_input(channel, is_terminal))
+        self._env.live.readers.add(channel)
+        channel.on_close(on_close)
+
+    def finish(self) -> Step:
+        """Wait for the command to end, and commit its step."""
+        env, job, step = self._env, self.job, self._step
+        job.finished.wait()
+        with step.atomically():
+            record, onto = step.record, None
+            record.exit_code, record.ended_by = job.exit_code, job.ended_by
+            record.peak_memory = job.peak_memory
+            self._take_processes(record)
+            try:
+                if self._invocation and not self._process:
+                    onto = replace(env.state, shell=self._invocation.next_shell_state(job))
+            finally:
+                if self._invocation:
+                    self._invocation.close()
+            with self._output_lock:
+                step.pending.attach_output()
+                self._channel, self._is_recorded = None, True
+                if not env.is_deleted:
+                    self._follow_orphans()
+            step.pending.attach("stdin", self._input)
+            if not env.is_deleted:
+                self._explain_end(step.pending)
+            return step.commit(onto=onto)
+
+    def leave_running(
+        self, name: str, ports: tuple[int, ...] = (), terminal: WindowSize | None = None
+    ) -> Step:
+        """Record the start now, and the end whenever it comes."""
+        env, first = self._env, self._step
+        text = first.record.command or ""
+        size = (terminal.rows, terminal.columns) if terminal else None
+        last = PendingStep(Origin(first.pending.caller), StepKind.BACKGROUND, text)
+        last.transcript = first.pending.transcript
+        last.details["ended"] = first.details["name"] = name
+        if ports:
+            first.details["ports"] = ports
+        if size:
+            first.details["terminal"] = size
+        with first.atomically():
+            with self._output_lock:
+                process = self._add_process(
+                    replace(_info(env, name, text), ports=ports, terminal=size)
+                )
+                for kept in last.transcript.streams.values():
+                    process.write(kept.getvalue())
+                first.pending.attach_output()
+                self._channel = None
+            self._step = first.detach(last)
+            self._take_processes(first.record)
+            if self._invocation:
+                self._invocation.note_folder(env.state.shell)
+            start_thread(self._wait_in_background, process)
+            try:
+                return first.commit()
+            except BaseException:
+                self.job.kill(EndedBy.STOP)  # The caller is told that the start failed.
+                raise
+
+    def _add_process(self, info: ProcessInfo) -> Process:
+        process = self._process = self._env.processes.add(info, self._step.pending.caller)
+        process.job, process.wait = self.job, lambda: self._record_end(process)
+        self._logs[:] = [*(each for each in self._logs if each.is_running), process]
+        return process
+
+    def _follow_orphans(self) -> None:
+        """List what the command left behind as background processes, which keep the mount open."""
+        followed = [self._follow(orphan) for orphan in self.job.left_behind]
+        if followed:
+            pending = self._step.pending
+            pending.details["left_running"] = [info.name for info in followed]
+            listed = ", ".join(
+                f"{info.name} (pid {info.pid}, `{one_line(info.command, 60)}`)" for info in followed
+            )
+            pending.notes.append(f"Left running in the background: {listed}.")
+
+    def _follow(self, orphan: Orphan) -> ProcessInfo:
+        env, text = self._env, shlex.join(orphan.argv)
+        name = env.processes.free_name(None, orphan.argv[0])
+        last = PendingStep(Origin(self._step.pending.caller), StepKind.BACKGROUND, text)
+        last.details["ended"] = name
+        heir = Execution(env, self._step.share(orphan, last), self._stopping)
+        heir.job, heir._logs, heir._output_lock = orphan, self._logs, self._output_lock
+        ports = self._process.info.ports if self._process else ()
+        process = heir._add_process(
+            replace(_info(env, name, text), ports=ports, pid=orphan.inner_id)
+        )
+        start_thread(heir._wait_in_background, process)
+        if self._stopping.is_set():
+            orphan.stop(EndedBy.STOP)
+        return process.info
+
+    def _record_end(self, process: Process) -> None:
+        """Wait for a background command to end, and record that unless it is recorded already."""
+        self.job.finished.wait()
+        with between_steps(self._env):
+            if self._step.has_job:
+                self._mark_ended(process)
+                try:
+                    self.finish()
+                finally:
+                    self._step.close()
+
+    def _wait_in_background(self, process: Process) -> None:
+        self.job.finished.wait()
+        self._mark_ended(process)
+        self._env.changed()
+        try:
+            self._record_end(process)
+        except Exception:
+            if not self._env.is_deleted:
+                log.exception("the end of a background command was not recorded")
+
+    def _mark_ended(self, process: Process) -> None:
+        process.mark_ended(self.job, worker_is_stopping=self._stopping.is_set())
+
+    def _on_output(self, stream: Stream, data: bytes) -> None:
+        with self._output_lock:
+            if not self._is_recorded:
+                self._step.pending.transcript.write(stream, data)
+            channel = self._channel
+            for process in self._logs:
+                process.write(data)
+        if channel:
+            with suppress(Error):
+                channel.send(data, stream)
+
+    def _read_input(self, channel: Channel, is_terminal: bool) -> Iterator[bytes | WindowSize]:
+        try:
+            for stream, data in channel:
+                if stream is Stream.ITEM:
+                    yield decode(data, WindowSize)
+                    continue
+                if not is_terminal:  # What is typed at a terminal may be a password.
+                    self._input.write(data)
+                yield data
+        except Error:
+            if self._channel and not is_terminal:
+                # The command must not take the end of half its input for the end of all of it.
+                self.job.kill(EndedBy.CANCEL)
+                self.job.exited.wait()
+
+    def _take_processes(self, record: Step) -> None:
+        record.processes, omitted = self.job.process_log.drain()
+        if self._invocation:
+            self._invocation.restore_argv(record.processes)
+        if omitted:
+            record.omitted["processes"] = omitted
+
+    def _explain_end(self, pending: PendingStep) -> None:
+        record, notes, limits = pending.record, pending.notes, self._env.metadata.config.limits
+        if record.ended_by == EndedBy.TIMEOUT:
+            record.exit_code = TIMED_OUT
+            if (most := limits.command_seconds) and most < (pending.details.get("timeout") or 0):
+                notes.append(f"`limits.command_seconds` ends any command after {most:g} s.")
+        elif record.ended_by == EndedBy.STOP and self._stopping.is_set():
+            notes.append("The command was ended because its worker stopped.")
+        elif record.ended_by == EndedBy.BUDGET:
+            notes.append("The command was ended because the budget is spent.")
+        elif self._env.resources.cgroup.memory_kills() > self._memory_kills:
+            record.ended_by = EndedBy.MEMORY if record.exit_code else None
+            limit = size_text(limits.memory or 0)
+            notes.append(f"A process was killed for going past the memory limit of {limit}.")
+        # The kernel keeps no count of the forks that RLIMIT_NPROC refused, so this is a guess.
+        elif record.exit_code and limits.processes and "fork" in record.output:
+            notes.append(f"The environment is limited to {limits.processes} processes.")
+
+
+def _info(env: Environment, name: str, text: str) -> ProcessInfo:
+    command = env.policy.scrubber.record(text)
+    return ProcessInfo(
+        name=name, kind="command", command=command, status="running", started=datetime.now(UTC)
+    )

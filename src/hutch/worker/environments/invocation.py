@@ -1,0 +1,156 @@
+"""How one step's command starts: its shell, user, folder and variables, and the record of those."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+
+import msgspec
+
+from hutch.core.exact_command import ATTACHMENT, ExactCommand
+from hutch.core.records import Process
+from hutch.core.text import path_text, size_text, valid_text
+from hutch.errors import ConfigError, Error, InvalidInput
+from hutch.wire.messages.commands import Run, Start
+from hutch.worker.environments import persistence, programs, users
+from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.journal import ShellState
+from hutch.worker.environments.pending_step import PendingStep
+from hutch.worker.layers.root import Root
+from hutch.worker.sandbox.job import Job
+from hutch.worker.sandbox.launcher import NO_FOLDER
+from hutch.worker.sandbox.runtime import Program, User
+from hutch.worker.sandbox.sandbox import Sandbox
+
+
+class Invocation:
+    def __init__(
+        self, env: Environment, pending: PendingStep, request: Run | Start, *, foreground: bool
+    ) -> None:
+        self._env = env
+        self._pending = pending
+        self._request = request
+        self._command = request.command
+        # What another user's shell exports, such as its PATH, would not suit the next command.
+        self._reports = foreground and request.command.persistent and not request.command.user
+        self._state = ShellState()
+        self._base: dict[str, str] = {}
+        self._argv: list[str] = []
+        self._report: persistence.Report | None = None
+
+    def program(self, sandbox: Sandbox) -> Program:
+        env, command, root = self._env, self._command, sandbox.overlay.root
+        resources, recipe = env.resources, env.recipe
+        fresh = resources.program(
+            msgspec.structs.replace(command, variables={}),
+            recipe.image,
+            self._user(root),
+            recipe.variables,
+            root=root,
+            terminal=self._request.terminal,
+            has_input=isinstance(self._request, Run) and self._request.has_input,
+        )
+        self._base = fresh.variables
+        program = self._resumed(fresh, root) if command.persistent else fresh
+        program = replace(program, variables=program.variables | command.variables)
+        programs.check_names(command.variables)
+        argv = command.argv
+        if command.script is not None and not argv:
+            argv = program.argv[-3:]
+            if program.variables.get("PATH") != fresh.variables.get("PATH"):
+                program = programs.with_shell_found(program, fresh, root)
+        self._describe(argv, program.cwd)
+        self._argv = program.argv
+        self._reports = self._reports and persistence.is_script(program.argv)
+        if self._reports and (container := resources.container(sandbox, program)):
+            with suppress(OSError, Error):  # A command can fill or spoil /dev.
+                self._report = persistence.Report(container, program)
+                return self._report.program
+        return program
+
+    def next_shell_state(self, job: Job) -> ShellState:
+        """What the next persistent command starts with. Call it once this one has ended."""
+        state = self._reported_state(job) if self._reports else self._env.state.shell
+        self.note_folder(state)
+        return state
+
+    def note_folder(self, state: ShellState) -> None:
+        if self._command.persistent and state.folder:
+            self._pending.details["folder"] = valid_text(os.fsdecode(state.folder))
+
+    def restore_argv(self, processes: list[Process]) -> None:
+        """Show the script as it was given, without the words that ask for its report."""
+        if self._report and processes and self._report.program.argv != self._argv:
+            added = self._report.program.argv[2].removesuffix(self._argv[2])
+            processes[0] = Process([word.removeprefix(added) for word in processes[0].argv])
+
+    def close(self) -> None:
+        if self._report:
+            self._report.close()
+
+    def _user(self, root: Root) -> User:
+        env = self._env
+        if not self._command.user:
+            user = env.resources.user(env.metadata, env.state)
+            # An earlier release made environments whose user has no home.
+            name = env.metadata.config.user or env.image.user
+            return users.provide_user(name, root) if user.home == "/" else user
+        try:
+            return users.provide_user(self._command.user, root)
+        except ConfigError as error:
+            raise InvalidInput(error.message, hint=error.hint) from None
+
+    def _resumed(self, fresh: Program, root: Root) -> Program:
+        state, workdir = self._env.state.shell, self._env.metadata.config.workdir
+        folder = os.fsdecode(state.folder) or workdir
+        if state.folder and not programs.may_be_folder(root, folder):
+            self._pending.notes.append(
+                f"The folder {path_text(folder)} is gone, so the command started from {workdir}."
+            )
+            state, folder = ShellState(b"", state.variables), workdir
+        self._state = state
+        cwd = programs.folder_for(self._command, folder)
+        # PWD keeps the name by which the folder was reached, if that was through a link.
+        variables = persistence.applied(state, fresh.variables) | {"PWD": cwd}
+        return replace(fresh, cwd=cwd, variables=variables)
+
+    def _reported_state(self, job: Job) -> ShellState:
+        env, old, notes = self._env, self._state, self._pending.notes
+        if job.ended_by or env.is_deleted:
+            return old
+        hidden = env.policy.scrubber.secrets()
+        new = self._report.next_state(old, self._base, hidden) if self._report else None
+        if new is None:
+            if job.exit_code == NO_FOLDER:  # Or no command could ever leave a forbidden folder.
+                return ShellState(b"", old.variables)
+            notes.append(
+                "Any change of folder or variables was not kept, because the shell was killed, "
+                "ran `exec` or set its own EXIT trap."
+            )
+            return old
+        if persistence.size_of(new) > persistence.MAX_KEPT_BYTES:
+            most = size_text(persistence.MAX_KEPT_BYTES)
+            notes.append(f"The exported variables were not kept, because they take over {most}.")
+            new = ShellState(new.folder[:4096], old.variables)
+        is_home = new.folder == os.fsencode(env.metadata.config.workdir)
+        return ShellState(b"", new.variables) if is_home else new
+
+    def _describe(self, argv: list[str], folder: str) -> None:
+        """Kept variables are left out: they may hold secrets, and a replay makes them again."""
+        command, pending = self._command, self._pending
+        cwd = folder if self._state.folder else command.cwd
+        shown, exact = ExactCommand(argv, cwd, command.variables).for_record()
+        pending.record.argv, details = shown.argv, pending.details
+        if exact:
+            pending.attachments[ATTACHMENT] = exact
+        if shown.variables:
+            details["variables"] = shown.variables
+        if shown.cwd:
+            details["cwd"] = shown.cwd
+        if command.timeout:
+            details["timeout"] = command.timeout
+        if command.use_entrypoint:
+            details["use_entrypoint"] = True
+        if command.user:
+            details["user"] = command.user
+        if command.persistent:
+            details["persistent"] = True

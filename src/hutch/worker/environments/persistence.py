@@ -1,0 +1,154 @@
+"""The folder and exported variables that persistent commands keep, with no shell running.
+
+A script's shell writes them out as it exits. That is the script's own word, and decides nothing but
+how the next persistent command starts.
+"""
+
+import os
+import posixpath
+import re
+import secrets
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+from hutch.worker.environments.journal import ShellState
+from hutch.worker.sandbox.container import Container
+from hutch.worker.sandbox.launcher import SHELL_VARIABLE
+from hutch.worker.sandbox.runtime import Program
+from hutch.worker.system.linux import write_all
+
+MAX_KEPT_BYTES = 100 << 10
+_MAX_REPORT_BYTES = 2 << 20
+
+_WITH_KNOWN_QUOTING = ("ash", "bash", "dash", "sh")
+_POSIX_SHELLS = (*_WITH_KNOWN_QUOTING, "ksh", "mksh", "zsh")
+_PIECE = re.compile(
+    rb"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\$'((?:[^'\\]|\\.)*)'|\\(.)|([^\s'"\\])""", re.DOTALL
+)
+_EXPORT = re.compile(
+    rb"^(?:export|declare -\w+) (\w+)=(?!\()((?:%b)*)$" % _PIECE.pattern, re.DOTALL | re.MULTILINE
+)
+_LETTERS = dict(zip(b"abEefnrtv", b"\a\b\x1b\x1b\f\n\r\t\v", strict=True))
+
+
+def is_script(argv: list[str]) -> bool:
+    """Whether a shell that can report its state runs it."""
+    return len(argv) == 3 and argv[1] == "-c" and posixpath.basename(argv[0]) in _POSIX_SHELLS
+
+
+def applied(state: ShellState, base: Mapping[str, str]) -> dict[str, str]:
+    """The variables that a persistent command starts with."""
+    variables = dict(base)
+    for name, value in state.variables.items():
+        if value is None:
+            variables.pop(name, None)
+        else:
+            pieces = os.fsdecode(value).split("\0")
+            pieces[1::2] = (base.get(secret, "") for secret in pieces[1::2])
+            variables[name] = "".join(pieces)
+    return variables
+
+
+class Report:
+    """A file in the container's /dev, which sets a trap in the shell and takes what that writes."""
+
+    def __init__(self, container: Container, program: Program) -> None:
+        self._started = program
+        shell, _, script = program.argv
+        self._lists_exports = posixpath.basename(shell) in _WITH_KNOWN_QUOTING
+        path = f"/dev/.hutch-{secrets.token_hex(4)}"
+        listing = "export -p" if self._lists_exports else "/usr/bin/env -0"
+        report = f'set +ex; command pwd; printf "\\0"; {listing}; printf "\\0\\0"'
+        start_up = f"trap '{{ {report}; }} 2>/dev/null >|{path}' EXIT"
+        # With BASH_ENV, bash runs the very script that it was given, and its messages show that.
+        is_bash = posixpath.basename(shell) == "bash"
+        if is_bash and not {"BASH_ENV", "POSIXLY_CORRECT"} & program.variables.keys():
+            self.program = replace(program, variables=program.variables | {"BASH_ENV": path})
+            start_up += "; unset BASH_ENV"
+        else:
+            self.program = replace(program, argv=[shell, "-c", f". {path}; {script}"])
+        with ExitStack() as undo:
+            root = undo.enter_context(container.root())
+            self._file = root.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode=0o600)
+            undo.callback(os.close, self._file)
+            folder, name = undo.enter_context(root.parent(path))
+            undo.callback(_remove, folder, name)
+            os.fchown(self._file, *program.user.ids)
+            write_all(self._file, f"{start_up}\n".encode())
+            self.close = undo.pop_all().close
+
+    def next_state(
+        self, old: ShellState, base: Mapping[str, str], hidden: Collection[bytes]
+    ) -> ShellState | None:
+        """`old` with what the script changed. None if the shell did not report.
+
+        `base` are the variables of a fresh command. Those with a `hidden` value are secrets.
+        """
+        folder, _, listing = os.pread(self._file, _MAX_REPORT_BYTES, 0).partition(b"\0")
+        if not listing.endswith(b"\0\0"):
+            return None
+        started, variables = self._started.variables, dict(old.variables)
+        ended = dict(_exports(listing) if self._lists_exports else _assignments(listing))
+        for name in sorted({*started, *ended}):
+            value = ended.get(name)
+            if value == started.get(name) or not _is_kept(name):
+                continue
+            if value == base.get(name):
+                variables.pop(name, None)
+            else:
+                variables[name] = None if value is None else _without_secrets(value, base, hidden)
+        folder = folder.removesuffix(b"\n")
+        has_moved = folder.startswith(b"/") and folder != os.fsencode(self._started.cwd)
+        return ShellState(folder if has_moved else old.folder, variables)
+
+
+def size_of(state: ShellState) -> int:
+    sizes = (len(name) + len(value or b"") for name, value in state.variables.items())
+    return len(state.folder) + sum(sizes)
+
+
+def _is_kept(name: str) -> bool:
+    is_plain = name.isascii() and name.isidentifier()
+    return is_plain and name != "PWD" and not SHELL_VARIABLE.fullmatch(name)
+
+
+def _without_secrets(value: str, base: Mapping[str, str], hidden: Collection[bytes]) -> bytes:
+    """Each secret is replaced with its name between NULs, so that the journal never holds it."""
+    names = {held: name for name, held in base.items() if hidden and os.fsencode(held) in hidden}
+    if names:
+        pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+        value = re.sub(pattern, lambda found: f"\0{names[found[0]]}\0", value)
+    return os.fsencode(value)
+
+
+def _assignments(listing: bytes) -> Iterator[tuple[str, str]]:
+    for entry in os.fsdecode(listing).split("\0"):
+        name, _, value = entry.partition("=")
+        yield name, value
+
+
+def _exports(listing: bytes) -> Iterator[tuple[str, str]]:
+    """Read the output of `export -p`, which needs no program of the image."""
+    for found in _EXPORT.finditer(listing):
+        value = _PIECE.sub(_unquoted, found[2])
+        yield found[1].decode(), os.fsdecode(value.replace(b"\0", b""))
+
+
+def _unquoted(piece: re.Match[bytes]) -> bytes:
+    single, double, dollar, escaped, bare = piece.groups()
+    if double is not None:
+        return re.sub(rb'\\([$`"\\])', rb"\1", double)
+    if dollar is not None:
+        return re.sub(rb"\\([0-3][0-7]{2}|.)", _unescaped, dollar)
+    return single or escaped or bare or b""
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    code = escape[1]
+    return bytes([int(code, 8) if len(code) == 3 else _LETTERS.get(code[0], code[0])])
+
+
+def _remove(folder: int, name: str) -> None:
+    with suppress(OSError):
+        os.unlink(name, dir_fd=folder)
