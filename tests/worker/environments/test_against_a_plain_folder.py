@@ -1,8 +1,15 @@
-"""Random steps, with a plain folder and plain git as the model."""
+"""Random steps, with a plain folder and plain git as the model.
 
+`HUTCH_TEST_SEQUENCES=5000@200` runs 5,000 sequences, from the seed 200 on.
+"""
+
+import ast
 import itertools
+import os
+import random
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,6 +18,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from hutch.errors import Error
 from hutch.sdk.store import Store
+from tests.support import file_operations
+from tests.support.file_operations import apply, describe
 
 names = st.sampled_from(["a", "b", "c d", "skip"])
 paths = st.lists(names, min_size=1, max_size=3).map(lambda parts: f"'{'/'.join(parts)}'")
@@ -127,4 +136,169 @@ def test_an_environment_behaves_like_a_plain_folder(own_home, repo, project, tmp
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(Steps, settings=quick)
+    assert Store().check() == []
+
+
+COUNT, _, FIRST_SEED = os.environ.get("HUTCH_TEST_SEQUENCES", "200").partition("@")
+SEEDS = range(int(FIRST_SEED or 0), int(FIRST_SEED or 0) + int(COUNT))
+BATCH = 50
+TOP = "top"
+CHECKOUT = [("put", "top/a/b/c", "checkout"), ("put", "top/b/a", "too")]
+FURNISHING = [
+    [("put", "top/c/a", "1"), ("put", "top/c/b", "2"), ("put", "top/a/a", "linked")],
+    [("link", "top/a/a", "top/b/b"), ("setxattr", "top/c", "x"), ("setxattr", "top/c/a", "y")],
+    [("age", f"top/{path}", 5) for path in ("a", "a/a", "a/b", "b", "c", "c/a", "c/b")],
+]
+
+
+class Sequence:
+    """The same random operations on an environment and on the current folder."""
+
+    def __init__(self, seed, env):
+        self.seed, self.env, self.random = seed, env, random.Random(seed)
+        self.done = [*CHECKOUT, *itertools.chain(*FURNISHING)]
+        self.past = {env.inspect().step: self.done}
+        """The operations that lead to each step."""
+        self.story = []
+
+    def go_on(self):
+        self.rebuild_folder()
+        actions = [self.run, self.use_file_tool, self.go_back, self.fork, self.deepen, self.start]
+        for action in self.random.choices(actions, [10, 3, 3, 1, 2, 1], k=3):
+            self.story.append(action.__name__)
+            action()
+
+    def rebuild_folder(self):
+        apply([("remove", TOP), *self.done])
+
+    def path(self, exists=0.8):
+        if self.random.random() < exists and (present := sorted(describe(TOP))[1:]):
+            return self.random.choice(present)
+        return "/".join([TOP, *self.random.choices("abc", k=self.random.randint(1, 3))])
+
+    def operation(self):
+        choose, text = self.random.choice, str(self.random.randrange(100))
+        old, new = self.path(), self.path(exists=0.2)
+        return choose(
+            [
+                *[("put", new, text), ("append", old, text), ("remove", old)] * 2,
+                *[("rename", old, new), ("link", old, new)] * 2,
+                *[("age", old, self.random.randrange(file_operations.OLD))] * 2,
+                (choose(["replace", "write_mapped"]), old, text),
+                (choose(["renew", "rmdir", "removexattr"]), old),
+                (choose(["mkdir", "mkdir", "mkfifo"]), new),
+                ("symlink", new, choose(["a", "b/c", "nowhere"])),
+                ("truncate", old, choose([0, 1, 9])),
+                ("setxattr", old, text),
+                ("chmod", old, choose([0o700, 0o755, 0o2775])),
+                (
+                    "chown",
+                    old,
+                    *([choose([0, 7]), choose([0, 8])] if os.getuid() == 0 else [-1] * 2),
+                ),
+            ]
+        )
+
+    def run(self, count=None):
+        before, operations, errors = describe(TOP), [], []
+        for _ in range(self.random.randint(1, 8) if count is None else count):
+            operations.append(self.operation())
+            errors += apply(operations[-1:])
+        self.story.append(operations)
+        result = run_operations(self.env, operations)
+        assert result.exit_code == 0, f"{result.stderr}\n{self}"
+        seen_before, seen_errors, seen_after = ast.literal_eval(result.stdout)
+        self.compare(seen_before, before, "before")
+        assert seen_errors == errors, str(self)
+        self.compare(seen_after, describe(TOP), "after")
+        self.note(result.step, operations)
+
+    def compare(self, inside, outside, when):
+        differences = [
+            f"{path}\n  inside:  {inside.get(path)}\n  outside: {outside.get(path)}"
+            for path in sorted({*inside, *outside})
+            if inside.get(path) != outside.get(path)
+        ]
+        if differences:
+            pytest.fail("\n".join([f"{when} the last command of {self}", *differences]))
+
+    def use_file_tool(self):
+        path = self.path()
+        operation = self.random.choice([("put", path, "tool"), ("remove", path)])
+        tool = self.env.write if operation[0] == "put" else self.env.delete_file
+        self.story.append(operation)
+        if apply([operation]) == [0]:
+            self.note(tool(*operation[1:]), [operation])
+        else:
+            with pytest.raises(Error):
+                tool(*operation[1:])
+
+    def go_back(self):
+        step = self.random.choice(list(self.past))
+        self.story.append(step)
+        self.done = self.past[step]
+        self.rebuild_folder()
+        if self.random.random() < 0.5:
+            self.note(self.env.rewind(step), [])
+        else:
+            self.past = {number: done for number, done in self.past.items() if number <= step}
+            self.fork(step)
+
+    def fork(self, step=None):
+        parent, self.env = self.env, self.env.fork(step)
+        parent.delete(force=True)
+
+    def deepen(self):
+        """Enough steps for layers to be merged."""
+        for number in range(10):
+            self.env.write("/workdir/skip", str(number))
+
+    def start(self):
+        """Layers are then copied from a mount that stays in use."""
+        self.env.start(["sleep", "600"])
+
+    def note(self, step, operations):
+        self.past[step.step] = self.done = [*self.done, *operations]
+
+    def __str__(self):
+        return f"HUTCH_TEST_SEQUENCES=1@{self.seed}: {self.story}"
+
+
+def run_operations(env, operations):
+    return env.run(["python3", "-IS", "operations.py", TOP, repr(operations)])
+
+
+@pytest.mark.parametrize("first", SEEDS[::BATCH])
+def test_no_sequence_differs_from_a_plain_folder(
+    own_home, repo, project, cli, tmp_path, monkeypatch, request, first
+):
+    """The sequences of a batch take turns, so that they share each restart and collection."""
+    for _, path, text in CHECKOUT:
+        repo.write(path, text)
+    repo.write("operations.py", Path(file_operations.__file__).read_text())
+    repo.write(".gitignore", "skip\n")
+    repo.commit()
+    monkeypatch.chdir(tmp_path)
+    umask = os.umask(0o022)
+    request.addfinalizer(lambda: os.umask(umask))
+    template = project.create()
+    for operations in FURNISHING:
+        run_operations(template, operations)
+    for number in range(7):  # The first merge is then two steps away.
+        template.write("skip", str(number))
+    seeds = range(first, min(first + BATCH, SEEDS.stop))
+    sequences = [Sequence(seed, template.fork()) for seed in seeds]
+    template.delete(force=True)
+
+    for sequence in sequences:
+        sequence.go_on()
+    cli("worker", "stop")
+    for sequence in sequences:
+        sequence.go_on()
+    Store().collect(thin=True)
+    for sequence in sequences:
+        sequence.rebuild_folder()
+        sequence.env.stop()
+        sequence.run(count=0)
+
     assert Store().check() == []

@@ -1,9 +1,14 @@
 def test_links_stay_linked_and_are_stored_only_when_they_change(env):
     env.run("mkdir -p d/e; echo 1 > x; ln x d/e/y; ln x /tmp/z")
+    env = env.fork()  # With a mount of its own, in which the links are in a lower layer.
     assert env.run("echo 2 >> x; cat d/e/y").stdout == "1\n2\n"
 
+    env = env.fork()
     step = env.run("cat x /tmp/z; echo > other").step
     assert ([change.path for change in step.files], step.other_files) == (["other"], [])
+
+    step = env.run("mkdir /many; cd /many; touch $(seq 2000)").step  # Ends the mount.
+    assert not [change for change in step.other_files if not change.path.startswith("/many")]
 
     for number in range(30):  # Enough for the layer with the links to be merged.
         env.write("other", str(number))
@@ -19,7 +24,10 @@ def test_links_stay_linked_and_are_stored_only_when_they_change(env):
 def test_many_links_are_not_copied_and_leave_room_for_others(env):
     env.run("echo 1 > x; ln x y")
     env.run("mkdir /cache; cd /cache; touch $(seq 100); cp -al /cache /installed")
+    env = env.fork()
 
     result = env.run("echo 2 >> x; cat y; stat -c %h /installed/7")
 
     assert (result.stdout, result.step.other_files) == ("1\n2\n2\n", [])
+    (note,) = env.run("echo changed > /installed/7; echo 3 >> x").step.notes
+    assert "other hard links, which did not change with them: /installed/7. " in note

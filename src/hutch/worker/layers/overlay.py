@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from hutch.core.text import one_line, path_text
 from hutch.errors import ConfigError, InvalidInput, Refused, Unavailable
 from hutch.worker.layers.link_copies import LinkCopies
 from hutch.worker.layers.link_index import index_links
@@ -62,15 +63,31 @@ class Overlay:
             for bind in binds:
                 self._attach(bind, can_write=upper is not None)
             self._undo = undo.pop_all()
+        self._is_mounted = True
 
     def close(self) -> None:
+        if self._links and self._is_mounted:
+            self._links.check()  # For the last time, since files may now be moved out of `upper`.
+        self._is_mounted = False
         self._undo.close()
 
-    def finish_draft(self, draft: Path) -> None:
-        """Call it on the upper folder, or on each copy of its changes, before that is sealed."""
-        if self._links:
-            self._links.drop_unchanged(draft)
+    def finish_draft(self, draft: Path) -> str | None:
+        """Call it on the upper folder, or on each copy of its changes, before that is sealed.
+
+        Returns a note for the step, if there is anything to say.
+        """
+        assert self._links, "the overlay has no upper folder"
+        if self._is_mounted:
+            self._links.check()
+        self._links.drop_unchanged(draft)
         index_links(draft)
+        if not (paths := self._links.separated(draft)):
+            return None
+        names = one_line(", ".join(path_text(f"/{path}") for path in paths[:20]), 300)
+        return (
+            f"These files had other hard links, which did not change with them: {names}. "
+            "Use `ln -f` to link them again."
+        )
 
     def has_stale_binds(self) -> bool:
         """A bind holds on to its file, even once an editor has renamed another into its place."""

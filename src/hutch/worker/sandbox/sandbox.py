@@ -174,7 +174,8 @@ class Sandbox:
         self._store.discard(self.upper)
 
     def _unless_empty(self, draft: Path) -> Path | None:
-        self.overlay.finish_draft(draft)
+        if (note := self.overlay.finish_draft(draft)) and self._note:
+            self._note(note)
         with os.scandir(draft) as entries:
             if any(entries):
                 return draft
