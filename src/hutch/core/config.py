@@ -94,6 +94,11 @@ class Files(Section, frozen=True, kw_only=True):
     """Patterns of ignored files to copy into the environment. They are never committed."""
 
 
+class Git(Section, frozen=True, kw_only=True):
+    refs: tuple[str, ...] = ()
+    """Patterns of more branches to show inside, such as `release/*`."""
+
+
 class Mount(Section, frozen=True, kw_only=True):
     # In a loaded config this is absolute, with its links resolved.
     source: str = field(name="from")
@@ -195,6 +200,8 @@ class Config(Section, frozen=True, kw_only=True):
     """What an environment can reach."""
     files: Files = field(default_factory=Files)
     """Which of the project's files an environment can read and change."""
+    git: Git = Git()
+    """What the repository inside is shown of yours."""
     mounts: tuple[Mount, ...] = ()
     """Paths of your machine that appear in the environment. They need the `local` runner."""
     secrets: dict[_VariableName, Secret] = {}

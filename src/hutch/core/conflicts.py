@@ -1,10 +1,16 @@
-"""Naming the files that are in conflict."""
+"""Describing a sync, and the files that are in conflict."""
 
 from collections.abc import Sequence
 
+from hutch.core.records import Step
 from hutch.core.text import counted, one_line
 
 _MOST_NAMED = 20
+
+
+def sync_summary(step: Step, env: str) -> str:
+    files = counted(len(step.files) + step.omitted.get("files", 0), "file")
+    return f"Step {step.step} brought {step.details['ref']} into {env}: {files} changed."
 
 
 def conflict_list(unmarked: Sequence[str], marked: Sequence[str]) -> str:

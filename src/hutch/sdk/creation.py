@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from hutch.client.config import check_mounts
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.connection.project import ProjectContext, ids_in_use
+from hutch.client.git.origin import update_origin
 from hutch.client.git.snapshots import dirty_base
 from hutch.client.git.transfer import send_base
 from hutch.client.host.access import resolve_access
@@ -15,6 +16,7 @@ from hutch.core.environments import Base
 from hutch.core.names import check_name
 from hutch.sdk.files import send_archive
 from hutch.wire.messages.environments import Create
+from hutch.wire.messages.git import SharedBranches
 
 
 def create_environment(
@@ -67,6 +69,8 @@ def create_environment(
     # Connect only now: an idle worker may have exited while images and secrets were fetched.
     worker = project.workers.connection(runner)
     send_base(repository, worker, base, project.progress)
+    if not config.files.hidden:
+        update_origin(repository, worker, SharedBranches(base.ref, config.git.refs))
     with worker.open(request) as call:
         if included:
             send_archive(call, {path: project.root / path for path in included}, recursive=False)

@@ -24,6 +24,7 @@ from hutch.records.reader import Records, check_range
 from hutch.sdk import files
 from hutch.sdk.arguments import check_type
 from hutch.sdk.commands import Result, make_command, run_command
+from hutch.sdk.origin import share_before
 from hutch.wire.connection import Call
 from hutch.wire.messages.base import EnvironmentRequest, Reply
 from hutch.wire.messages.commands import AddService, ListProcesses, ReadLogs, Start, Stop
@@ -149,6 +150,7 @@ class Environment(Records):
         line = make_command(
             command, shell=shell, use_entrypoint=use_entrypoint, env=env, cwd=cwd, timeout=timeout
         )
+        share_before(self._connection, line.text)
         step = self._call(Start, command=line, name=name, ports=ports, explanation=explanation)
         return self._process(step.details["name"])
 
@@ -395,15 +397,18 @@ class Environment(Records):
         tip = fetch_tips(self._connection).commit
         return check_out(self._context.repository, self.id, tip, branch, hooks=hooks)
 
-    def sync(self, ref: str | None = None, *, explanation: str = "") -> list[Step]:
+    def sync(
+        self, ref: str | None = None, *, rebase: bool = False, explanation: str = ""
+    ) -> list[Step]:
         """Bring in the user's newer commits: a step for each ref that has some.
 
         By default they come from the environment's checkouts and from the branch it started from.
-        A conflict stays in the files as markers, and in the step's `details["conflicts"]`.
+        It is a git merge inside, or with `rebase` a rebase. A conflict stops it there, and is
+        listed in the step's `details["conflicts"]`.
         """
         from hutch.sdk.sync import sync
 
-        return sync(self._connection, ref, explanation)
+        return sync(self._connection, ref, explanation, rebase=rebase)
 
     def has_unmerged_work(self) -> bool:
         """Whether deleting the environment would lose changes to the project's files."""

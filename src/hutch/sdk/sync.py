@@ -2,18 +2,21 @@
 
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git.sync import default_refs, merge_user_commit
-from hutch.client.git.transfer import send_commit
+from hutch.client.git.transfer import send_commit, send_history
 from hutch.core.records import Step
 from hutch.core.text import path_text
 from hutch.errors import Conflict, NotFound
 from hutch.sdk.arguments import check_type
 from hutch.sdk.fetching import fetch_branch, fetch_tips
+from hutch.sdk.origin import share_refs
 from hutch.wire.messages.git import Sync
 
 _ATTEMPTS = 5
 
 
-def sync(env: EnvironmentConnection, ref: str | None, explanation: str) -> list[Step]:
+def sync(
+    env: EnvironmentConnection, ref: str | None, explanation: str, *, rebase: bool
+) -> list[Step]:
     check_type("ref", ref, str | None)
     repository = env.project.repository
     if ref is not None and repository.resolve(ref) is None:
@@ -22,10 +25,17 @@ def sync(env: EnvironmentConnection, ref: str | None, explanation: str) -> list[
             hint="Give a branch, a tag or a commit's id.",
         )
     refs = [ref] if ref else default_refs(repository, env.id, env.inspect().base)
-    return [step for each in refs if (step := _sync_ref(env, each, explanation))]
+    share_refs(env)
+    steps = []
+    for each in refs:
+        if step := _sync_ref(env, each, explanation, rebase):
+            steps.append(step)
+            if step.details["conflicts"]:
+                break
+    return steps
 
 
-def _sync_ref(env: EnvironmentConnection, ref: str, explanation: str) -> Step | None:
+def _sync_ref(env: EnvironmentConnection, ref: str, explanation: str, rebase: bool) -> Step | None:
     """None if the environment has the ref's commits already."""
     repository = env.project.repository
     for _ in range(_ATTEMPTS):
@@ -33,7 +43,8 @@ def _sync_ref(env: EnvironmentConnection, ref: str, explanation: str) -> Step | 
         if branch.head is None or branch.head == branch.merge_base:
             return None
         result = merge_user_commit(branch, ref)
-        merged = repository.internal_commit(result.tree, branch.tip, branch.head)
+        merged = repository.internal_commit(result.tree, branch.tip, branch.head, *result.versions)
+        send_history(repository, env.worker, branch.head)
         send_commit(repository, env.worker, merged, known=[branch.tip], user_commit=branch.head)
         request = env.request(
             Sync,
@@ -42,6 +53,9 @@ def _sync_ref(env: EnvironmentConnection, ref: str, explanation: str) -> Step | 
             theirs=branch.head,
             merged=merged,
             conflicts=[path_text(path) for path in result.conflicts],
+            stages=result.stages,
+            is_branch=repository.resolve(f"refs/heads/{ref}") == branch.head,
+            rebase=rebase,
             explanation=explanation,
         )
         # The worker answers None if the branch has moved since it was fetched.

@@ -15,6 +15,7 @@ from hutch.client.connection.environment import EnvironmentConnection
 from hutch.core.records import Step
 from hutch.core.streams import Stream
 from hutch.errors import Error
+from hutch.sdk.origin import share_refs
 from hutch.util.threads import start_thread
 from hutch.wire.connection import Call
 from hutch.wire.messages.commands import Command, Run, WindowSize
@@ -29,6 +30,7 @@ def attach(env: EnvironmentConnection, command: Command, *, explanation: str = "
     variables = {"TERM": os.environ.get("TERM") or "xterm"}
     if not command.argv:
         variables["PS1"] = f"({env.id}) $PWD \\$ "
+    share_refs(env)
     request = env.request(
         Run,
         command=replace(command, variables=variables | command.variables),

@@ -1,8 +1,9 @@
-"""Tools that show an environment's work."""
+"""Tools that show an environment's work, and bring the user's into it."""
 
 from collections.abc import Sequence
 from typing import Annotated
 
+from hutch.core.conflicts import sync_summary
 from hutch.tools.change_pages import Format, pages_of
 from hutch.tools.definition import about, tool
 from hutch.tools.descriptions import as_json
@@ -18,9 +19,27 @@ def log(
 
 
 @tool("diff", subject="review", read_only=True)
-def diff(context: ToolContext) -> str:
+def diff(
+    context: ToolContext,
+    paths: Annotated[Sequence[str], about("Only these files, folders or globs.")] = (),
+    stat: Annotated[bool, about("Only count the changed lines of each file.")] = False,
+) -> str:
     """The environment's changes that the user has not taken yet, as a unified diff."""
-    return context.env.diff() or "No changes."
+    return context.env.changes().diff(paths or None, stat=stat) or "No changes."
+
+
+@tool("sync")
+def sync(
+    context: ToolContext,
+    rebase: Annotated[bool, about("Rebase your commits onto theirs instead of merging.")] = False,
+) -> str:
+    """Bring the user's newer commits in, as a git merge. Uncommitted work is committed first.
+    Resolve any conflict as you would in git: the user cannot take the work until then.
+    """
+    lines = []
+    for step in context.env.sync(rebase=rebase, explanation=context.explanation):
+        lines += [sync_summary(step, context.env.id), *step.notes]
+    return "\n".join(lines) or "Already up to date."
 
 
 @tool("changes", subject="review", read_only=True)

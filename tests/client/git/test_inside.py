@@ -6,6 +6,7 @@ from hutch.errors import Conflict, Refused
 from hutch.sdk.environment import connection_of
 from hutch.sdk.fetching import fetch_branch, own_commits, require_resolved
 from hutch.wire.messages.git import ListPrivateWork
+from tests.support.repos import Repo, fill
 
 
 def sh(env, script):
@@ -66,3 +67,176 @@ def test_work_that_only_git_holds_is_listed(env):
         check_resolved(env)
     env.write("README.md", "t\n")
     check_resolved(env)
+
+
+def changed(env):
+    return [each.path for each in env.changes().files]
+
+
+def test_it_is_a_clone_of_what_the_user_shares(repo, project):
+    repo.git("tag", "v1", "-m", "One")
+    repo.configure('[git]\nrefs = ["release/*"]')
+    repo.git("tag", "light")
+    repo.git("branch", "release/1")
+    repo.git("switch", "-qc", "private")
+    repo.write("private", "1")
+    secret = repo.commit()
+    repo.git("tag", "private-tag", "-m", "Private")
+    repo.git("switch", "-qc", "feature", "main")
+    repo.write("feature", "1")
+    repo.commit()
+    env = project.create()
+    refs = "git for-each-ref --format='%(refname:lstrip=2)'"
+    branches = ["feature", "main", "release/1"]
+    expected = [*branches, "origin/HEAD", *(f"origin/{each}" for each in branches), "light", "v1"]
+
+    assert sh(env, refs).split() == expected
+    assert sh(env, "git status -sb") == "## feature...origin/feature\n"
+    diffs = "git diff --name-only main...HEAD; git diff --name-only origin/main...HEAD"
+    assert sh(env, f"{diffs}; git describe").split() == ["feature"] * 2 + [repo.git("describe")]
+
+    repo.git("switch", "-q", "main")
+    repo.write("newer", "1")
+    newer = repo.commit()
+    repo.git("tag", "v2", "-m", "Two")
+    fork = env.fork()
+    assert sh(fork, f"git fetch -q; {refs}").split() == [*expected, "v2"]
+    assert sh(fork, "git fsck --no-dangling; git rev-parse origin/main").strip() == newer
+    assert fork.run(f"git cat-file -e {secret}").exit_code
+    for push in ("git push", "git push origin HEAD:main", "git switch -qc new; git push"):
+        pushed = env.run(push)
+        assert pushed.exit_code and "hutch merge" in pushed.stderr
+
+
+def test_the_branch_follows_a_rebase_or_a_merge_inside(repo, env):
+    sh(env, "echo agent > README.md; git commit -qam Own")
+    repo.write("README.md", "user\n")
+    repo.write("newer", "1")
+    repo.commit()
+
+    for verb in ("merge", "rebase"):
+        sh(env, f"git fetch -q; ! git {verb} origin/main")
+        assert changed(env) == ["README.md"]
+        with pytest.raises(Conflict, match="markers"):
+            check_resolved(env)
+        sh(env, f"git {verb} --abort")
+        assert changed(env) == ["README.md"]
+        assert repo.git("merge-base", "main", f"hutch/{env.id}") == repo.git("rev-parse", "main~")
+
+    sh(env, "git rebase -X theirs origin/main")
+    assert own_subjects(repo, env) == ["Own"]
+    assert [each.path for each in env.merge().files] == ["README.md"]
+    assert (repo.read("README.md"), repo.read("newer")) == ("agent\n", "1")
+
+
+@pytest.mark.parametrize("hidden", ["", 'hidden = ["*.pem"]'])
+def test_sync_is_a_merge_or_a_rebase_inside(repo, project, hidden):
+    repo.configure(f"[files]\n{hidden}", trust=False)
+    env = project.create("Own work")
+    repo.write("g", "1\n")
+    repo.write("key.pem", "hunter22")
+    repo.commit()
+    env.sync()
+    assert sh(env, "git fetch -q; git restore g; git status -sb") == "## main...origin/main\n"
+
+    sh(env, "echo agent > README.md; git commit -qam First; echo 1 > second")
+    repo.write("README.md", "user\n")
+    repo.write("g", "2\n")
+    repo.write("key.pem", "hunter33")
+    repo.commit()
+    for rebase, side in ((False, "theirs"), (True, "ours")):
+        (step,) = env.sync(rebase=rebase)
+        assert step.details["conflicts"] == ["README.md"]
+        sh(env, f"git {'rebase' if rebase else 'merge'} --abort")
+        assert sh(env, "git status -s; cat README.md g second") == "agent\n1\n1\n"
+        assert changed(env) == ["README.md", "second"]
+
+        env.sync(rebase=rebase)
+        assert "UU README.md" in sh(env, "git status -s")
+        assert sh(env, f"git checkout -q --{side} README.md; cat README.md g") == "user\n2\n"
+        if not rebase:
+            sh(env, "git reset -q --hard")
+
+    with pytest.raises(Conflict, match="rebase"):
+        check_resolved(env)
+    sh(env, "echo both > README.md; git add -u; GIT_EDITOR=true git rebase --continue")
+    assert sh(env, "git status -sb; git fsck --no-dangling") == "## main...origin/main [ahead 2]\n"
+    assert own_subjects(repo, env) == ["First", "Own work"]
+    assert ("hunter" in sh(env, "git cat-file --batch-all-objects --batch | cat -v")) != bool(
+        hidden
+    )
+    assert [each.path for each in env.merge().files] == ["README.md", "second"]
+    assert (repo.read("README.md"), repo.read("key.pem")) == ("both\n", "hunter33")
+
+
+def test_conflicts_without_markers_stay_open_until_a_side_is_chosen(repo, project):
+    def write_all(text):
+        for number in range(200):
+            repo.write(f"a{number}", text)
+        repo.write("z.bin", f"\0{text}")
+
+    write_all("old\n")
+    repo.commit()
+    env = project.create()
+    sh(env, r"for f in a* README.md; do echo agent > $f; done; printf '\0agent' > z.bin")
+    write_all("user\n")
+    repo.git("rm", "-q", "README.md")
+    repo.commit()
+
+    (step,) = env.sync()
+
+    assert "202 files: README.md (no markers), z.bin (no markers), a0," in step.notes[0]
+    assert "and 182 more" in step.notes[0] and len(step.details["conflicts"]) == 202
+    sh(env, "for f in a*; do echo both > $f; done")
+    repo.write("newer", "1")
+    repo.commit()
+    for refused in (lambda: check_resolved(env), env.sync):
+        with pytest.raises(Conflict, match=r"2 files: README\.md"):
+            refused()
+
+    sh(env, "git checkout --theirs z.bin; git add README.md; echo 1 > later")
+    env.sync()
+    check_resolved(env)
+    assert sh(env, "git status -s; git show --format= --name-only HEAD^") == "later\n"
+    assert {"later", "README.md", "a0"} <= {*changed(env)} and "z.bin" not in changed(env)
+
+
+def test_a_rebase_leaves_out_a_commit_that_the_user_amended(repo, project):
+    repo.write("oops", "1")
+    repo.write("kept", "1")
+    repo.commit()
+    env = project.create()
+    env.write("own", "1")
+    repo.git("rm", "-q", "oops")
+    repo.git("commit", "-q", "--amend", "--no-edit")
+
+    env.sync(rebase=True)
+
+    assert sh(env, "git status -s; ls").split() == ["README.md", "kept", "own", "src"]
+    assert changed(env) == ["own"]
+
+
+def test_submodules_work_and_follow_the_users_commits(repo, project, tmp_path):
+    library = fill(Repo(tmp_path / "library"))
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", str(library.path), "lib")
+    repo.commit()
+    env = project.create()
+
+    def bump(text):
+        repo.write("lib/README.md", text)
+        identity = ("-c", "user.name=A", "-c", "user.email=a@example.com")
+        repo.git("-C", "lib", *identity, "commit", "-qam", text)
+        repo.commit()
+
+    look = "git submodule -q update --init; git status -s; git -C lib log -1 --format=%s"
+    first = env.run(f"set -e; {look}; git submodule status | cut -c1")
+    assert (first.stdout, first.step.notes) == ("Start\n \n", [])
+    bump("Second")
+    env.sync()
+    assert sh(env, f"git status -s; cat lib/README.md; {look}") == "SecondSecond\n"
+    bump("Between")
+    bump("Third")
+    assert sh(env, f"git pull -q; {look}") == "Third\n"
+    assert (changed(env), private_work(env)) == ([], [])
+    sh(env, "git -C lib commit -q --allow-empty -m Inside")
+    assert private_work(env) == ["commits in the submodule lib"]

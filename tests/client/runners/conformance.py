@@ -88,6 +88,21 @@ class Conformance(OnRunner):
         env.merge()
         assert repo.read("src/app.py") == "print('changed')\n"
 
+    def test_sync_needs_no_git_in_the_image(self, env, repo):
+        env.write("README.md", "agent\n")
+        repo.write("other", "1")
+        repo.git("tag", "v1", "-m", "One", repo.commit())
+        assert env.sync(rebase=True)[0].details["conflicts"] == []
+        assert "refs/tags/v1" in env.run("head /.hutch/objects/origin/*").stdout
+
+        repo.write("README.md", "user\n")
+        commit = repo.commit()
+        assert env.sync()[0].details["conflicts"] == ["README.md"]
+        assert env.read(".git/MERGE_HEAD").strip() == commit
+        env.write("README.md", "both\n")
+        env.merge()
+        assert repo.read("README.md") == "both\n"
+
     def test_fork_and_rewind(self, env):
         first = env.run("echo one >/opt-file; echo one >file").step.step
         env.run("echo two >/opt-file; echo two >file")

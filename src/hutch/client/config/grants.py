@@ -37,6 +37,8 @@ def _access_lines(config: Config, root: Path) -> Iterator[str]:
         yield f"mounts: {mount.source} at {mount.to}, {access}"
     for glob in config.files.include:
         yield f"files.include: copies in {glob}"
+    for glob in config.git.refs:
+        yield f"git.refs: shows the branches {glob}"
     for name, secret in config.secrets.items():
         hosts = ", ".join(secret.hosts)
         access = f"sent to {hosts}" if hosts else "readable inside"

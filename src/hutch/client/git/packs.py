@@ -1,7 +1,7 @@
 """Choosing, packing and sending the objects that a worker lacks."""
 
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -21,15 +21,6 @@ class Pack(NamedTuple):
     index_size: int
     chunks: Iterator[bytes]
     """The index, then the pack. Rebuilding the index would take longer than the rest."""
-
-
-class HistoryDepth(NamedTuple):
-    """How much of a commit's history is sent."""
-
-    shallow: list[str]
-    """The commits that are sent without their parents, as in a shallow clone."""
-    commits: Collection[str] | None = None
-    """Every commit that is sent, if that is fewer than the repository has."""
 
 
 @contextmanager
@@ -66,29 +57,25 @@ def shallow_commits(repository: Repository) -> list[str]:
     return path.read_text().split() if path.exists() else []
 
 
-def history_depth(repository: Repository, commit: str) -> HistoryDepth:
-    """All of the history, except in a partial clone, which would have to download it, and in a
-    huge repository, where packing it takes minutes.
+def is_partial_clone(repository: Repository) -> bool:
+    return any(key.endswith((".promisor", ".partialclone")) for key in repository.settings)
+
+
+def history_boundary(repository: Repository, commit: str) -> list[str]:
+    """The commits that are sent without their parents, as in a shallow clone.
+
+    All of the history is sent, except in a partial clone, which would have to download it, and in
+    a huge repository, where packing it takes minutes.
     """
-    if any(key.endswith((".promisor", ".partialclone")) for key in repository.settings):
-        return HistoryDepth([commit], {commit})
+    if is_partial_clone(repository):
+        return [commit]
     packs = (repository.common_folder / "objects/pack").glob("*.pack")
     if sum(pack.stat().st_size for pack in packs) <= _MAX_FULL_HISTORY_BYTES:
-        return HistoryDepth(shallow_commits(repository))
+        return shallow_commits(repository)
     listed = repository.git("rev-list", "--parents", f"--max-count={_RECENT_COMMITS}", commit, "--")
     recent = {each: parents for each, *parents in map(str.split, listed.split("\n"))}
     shallow = [each for each, parents in recent.items() if not recent.keys() >= {*parents}]
-    return HistoryDepth(shallow + shallow_commits(repository), recent)
-
-
-def nearest_tag(repository: Repository, commit: str, depth: HistoryDepth) -> dict[str, str]:
-    """The tag to send along, since build tools take a version from `git describe`."""
-    name = repository.git("describe", "--tags", "--abbrev=0", commit, check=False)
-    ref = f"refs/tags/{name}"
-    if not name or (depth.commits and repository.resolve(ref) not in depth.commits):
-        return {}
-    oid = repository.refs(ref).get(ref)
-    return {name: oid} if oid and name.isascii() else {}
+    return shallow + shallow_commits(repository)
 
 
 def missing_revisions(

@@ -1,10 +1,10 @@
-"""Sending a worker the files of submodules, which a commit only points to."""
+"""Sending a worker the commits of submodules, which a commit only points to."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
 
-from hutch.client.git.packs import send_pack
+from hutch.client.git.packs import history_boundary, missing_revisions, send_pack
 from hutch.client.git.repository import Repository
 from hutch.core.streams import Progress
 from hutch.core.text import path_text
@@ -25,7 +25,7 @@ def send_submodules(
             break
         tried |= untried
         for path in untried:
-            _send_submodule(repository, connection, path, missing.submodules[path])
+            _send_submodule(repository, connection, path, missing)
     for path in missing.submodules:
         progress(
             f"The submodule {path_text(path)} stays empty, since its commit is not on this machine."
@@ -35,12 +35,17 @@ def send_submodules(
 
 
 def _send_submodule(
-    repository: Repository, connection: Connection, path: bytes, commit: str
+    repository: Repository, connection: Connection, path: bytes, missing: MissingContent
 ) -> None:
-    source = repository_holding(repository, path)
+    source, commit = repository_holding(repository, path), missing.submodules[path]
     if tree := source.git("rev-parse", "--verify", "--quiet", f"{commit}^{{tree}}", check=False):
-        request = SendPack(project=repository.id, namespace="submodule", tip=tree, gitlink=commit)
-        send_pack(source, connection, request, [tree])
+        shallow = history_boundary(source, commit)
+        request = SendPack(
+            project=repository.id, namespace="submodule", tip=tree, gitlink=commit, shallow=shallow
+        )
+        send_pack(
+            source, connection, request, missing_revisions(source, [commit], shallow, missing.held)
+        )
 
 
 def repository_holding(repository: Repository, path: bytes) -> Repository:

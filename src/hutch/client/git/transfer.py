@@ -25,7 +25,14 @@ from hutch.core.environments import Base
 from hutch.core.streams import Progress
 from hutch.errors import Damaged, Error
 from hutch.wire.connection import Call, Connection
-from hutch.wire.messages.git import FetchPack, NegotiateUpload, OwnCommitIds, SendPack, Tips
+from hutch.wire.messages.git import (
+    FetchPack,
+    KnownCommits,
+    NegotiateUpload,
+    OwnCommitIds,
+    SendPack,
+    Tips,
+)
 
 _UNPACK_LIMIT = 100
 """As with git's `transfer.unpackLimit`, a pack of up to so many objects is stored loose."""
@@ -45,23 +52,23 @@ def send_base(
     if not held.has_commit:
         if progress and not held.bases:
             progress("Sending the repository's history")
-        depth = packs.history_depth(repository, base.commit)
-        tags = packs.nearest_tag(repository, base.commit, depth)
-        request = SendPack(
-            project=repository.id,
-            namespace="base",
-            tip=base.commit,
-            shallow=depth.shallow,
-            tags=tags,
-        )
-        revisions = packs.missing_revisions(
-            repository, [base.commit, *tags.values()], depth.shallow, held
-        )
-        packs.send_pack(repository, connection, request, revisions)
+        send_history(repository, connection, base.commit, held)
     if base.dirty and not held.has_dirty:
         request = SendPack(project=repository.id, namespace="work", tip=base.dirty)
         packs.send_pack(repository, connection, request, [base.dirty, f"^{base.commit}"])
-    _send_submodules_and_lfs(repository, connection, base.start, progress)
+    send_submodules_and_lfs(repository, connection, base.start, progress)
+
+
+def send_history(
+    repository: Repository, connection: Connection, commit: str, held: KnownCommits | None = None
+) -> None:
+    """Send one of the user's commits, which environments may then read with its history."""
+    held = held or connection.call(NegotiateUpload(project=repository.id, commit=commit))
+    if not held.has_commit:
+        shallow = packs.history_boundary(repository, commit)
+        request = SendPack(project=repository.id, namespace="base", tip=commit, shallow=shallow)
+        revisions = packs.missing_revisions(repository, [commit], shallow, held)
+        packs.send_pack(repository, connection, request, revisions)
 
 
 def send_commit(
@@ -79,7 +86,7 @@ def send_commit(
     held = connection.call(NegotiateUpload(project=repository.id, commit=commit, dirty=commit))
     if not held.has_dirty:
         shallow = (
-            packs.history_depth(repository, user_commit).shallow
+            packs.history_boundary(repository, user_commit)
             if user_commit
             else packs.shallow_commits(repository)
         )
@@ -88,7 +95,7 @@ def send_commit(
             repository, [commit, *(f"^{each}" for each in known)], shallow, held
         )
         packs.send_pack(repository, connection, request, revisions)
-    _send_submodules_and_lfs(repository, connection, commit, None)
+    send_submodules_and_lfs(repository, connection, commit, None)
 
 
 def fetch(
@@ -177,7 +184,7 @@ def _excludes(repository: Repository) -> bytes:
     return b"\n".join(texts)
 
 
-def _send_submodules_and_lfs(
+def send_submodules_and_lfs(
     repository: Repository, connection: Connection, commit: str, progress: Progress | None
 ) -> None:
     markers = (repository.root / ".gitmodules", repository.common_folder / "lfs")

@@ -11,8 +11,10 @@ environment is a container with a git branch of its own: what you change there r
 checkout only when they take it.
 
 - Start a task with `environment_create`, and follow the `instructions` that it returns.
-- Every change is committed for you. Do not commit, switch branches or edit `.git` yourself; \
-`git status`, `git diff` and `git log` work.
+- Every change is recorded for you, so you need not commit. Git works as in any clone, and the \
+user can keep the commits that you make. Do not push. The user gets the files as you leave them, \
+so leave no work in a stash or on another branch.
+- `environment_sync` brings in the user's newer commits. Resolve its conflicts before you finish.
 - Give each step a short `explanation`. The user reads it in the log.
 - If a result says that something is refused, paused or over budget, tell the user. Only they can \
 change that, so do not look for a way around it.

@@ -12,7 +12,7 @@ ObjectId = Annotated[str, Meta(pattern=r"\A(?:[0-9a-f]{40}|[0-9a-f]{64})\Z")]
 """Checked when decoded, since these end up in git's arguments and in file names."""
 
 RefNamespace = Literal["base", "work", "submodule"]
-"""Where sent objects go. Environments can read the objects of `base`, and no others."""
+"""Where sent objects go. Environments can read the objects of `base` and `submodule`."""
 
 
 class KnownCommits(Struct, frozen=True, kw_only=True):
@@ -39,12 +39,43 @@ class SendPack(Request[None], frozen=True, kw_only=True):
 
     project: str
     namespace: RefNamespace
-    tip: ObjectId
+    tip: ObjectId | None
+    """None for objects that need no ref, such as those of tags."""
     index_size: int = 0
     gitlink: ObjectId | None = None
     """For a submodule: the commit whose tree `tip` is."""
     shallow: list[ObjectId] = []
-    tags: dict[str, ObjectId] = {}
+
+
+class SharedBranches(Struct, frozen=True):
+    """Which of the user's branches an environment is shown, besides the default one."""
+
+    own: str
+    globs: tuple[str, ...]
+
+
+class Tag(Struct, frozen=True, array_like=True):
+    oid: ObjectId
+    target: ObjectId
+
+
+class CheckOrigin(Request[bool], frozen=True, kw_only=True):
+    """Whether the remote `origin` inside was made from refs with this stamp."""
+
+    project: str
+    shown: SharedBranches
+    stamp: str
+
+
+class UpdateOrigin(Request[list[Tag]], frozen=True, kw_only=True):
+    """The branches are uploaded already. The answer lists tags to upload before asking again."""
+
+    project: str
+    shown: SharedBranches
+    stamp: str
+    branches: dict[str, ObjectId]
+    """The default branch comes first."""
+    tags: dict[str, Tag]
 
 
 class MissingContent(Struct, frozen=True):
@@ -52,6 +83,8 @@ class MissingContent(Struct, frozen=True):
 
     submodules: dict[bytes, ObjectId]
     large_files: dict[bytes, ObjectId]
+    held: KnownCommits
+    """The commits of submodules that need not be sent again."""
 
 
 class ListMissingContent(Request[MissingContent], frozen=True, kw_only=True):
@@ -156,3 +189,9 @@ class Sync(StepRequest[Step | None], frozen=True, kw_only=True):
     theirs: ObjectId
     merged: ObjectId
     conflicts: list[str] = []
+    stages: bytes = b""
+    """The versions of the files in conflict, as `git ls-files --unmerged -z` lists them."""
+    is_branch: bool = False
+    """Whether `ref` is a branch, and so has a name under `origin/` inside."""
+    rebase: bool = False
+    """Rebase instead. Only the hidden files are then taken from `merged`."""

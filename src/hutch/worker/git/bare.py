@@ -3,7 +3,7 @@
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Self
@@ -114,6 +114,12 @@ class BareRepository:
         finally:
             os.close(descriptor)
 
+    def held(self, oids: Collection[str]) -> dict[str, str]:
+        """Those of the objects that the repository has, each with its type."""
+        query = ("cat-file", "--batch-check=%(objectname) %(objecttype)", "--buffer")
+        answers = self.run(*query, input=lines(oids)).decode().splitlines() if oids else []
+        return {oid: kind for oid, kind in map(str.split, answers) if kind != "missing"}
+
     def add_pack(self, index_size: int, chunks: Iterable[bytes]) -> None:
         """Store a pack, given as its index followed by the pack itself. Not thread-safe."""
         # Not `replacing`: the final names come from the contents.
@@ -179,7 +185,7 @@ class BareRepository:
 
 
 def lines(items: Iterable[str]) -> bytes:
-    return "".join(f"{item}\n" for item in items).encode()
+    return "".join(f"{item}\n" for item in items).encode(errors="surrogateescape")
 
 
 def _failure(stderr: bytes) -> Error:

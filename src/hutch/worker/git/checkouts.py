@@ -16,7 +16,7 @@ from hutch.core.environments import Base, Identity
 from hutch.util.files import write_atomically
 from hutch.worker.git.ignores import ATTRIBUTES_FILE
 from hutch.worker.git.lfs import smudge_filter
-from hutch.worker.git.private_git import write_private_git
+from hutch.worker.git.private_git import origin_of, write_private_git, write_submodules
 from hutch.worker.git.store import Store
 from hutch.worker.git.trees import SUBMODULE
 from hutch.worker.layers.store import LayerStore, Stack
@@ -64,11 +64,17 @@ class Checkouts:
         family = _digest(
             store.folder.name, config.workdir, owner, hidden, self._missing_uploads(base)
         )
-        key = "checkout " + _digest(family, base, author, store.excludes)
+        origin = origin_of(store, base, config)
+        shared = (
+            b"" if hidden else origin.path.encode() + hashlib.sha256(origin.contents()).digest()
+        )
+        key = "checkout " + _digest(family, base, author, store.excludes, shared)
         with self._layers.building(key):
             if (stack := self._layers.recall(key)) is None:
                 # An older checkout may show, under another name, a file that is hidden now.
                 family = _digest(family, store.visible_trees.hidden(tree, hidden))
+                # No difference of files removes a submodule's repository, or adds one.
+                family = _digest(family, self._submodule_paths(tree))
                 head = self._head(base, tree, hidden, author)
                 visible = self.visible_tree(tree, hidden)
                 nearest, below = self._nearest(family, visible)
@@ -78,7 +84,11 @@ class Checkouts:
                     workspace = layer / config.workdir.strip("/")
                     self._write_files(workspace, config, nearest, below, visible, head)
                     previous_head = nearest.head if nearest else None
-                    write_private_git(store, workspace / ".git", base, head, previous_head, author)
+                    git_folder = workspace / ".git"
+                    write_private_git(store, git_folder, base, config, head, previous_head, author)
+                    if not hidden:
+                        previous = previous_head and store.objects.tree_of(previous_head)
+                        write_submodules(store, workspace, tree, previous, author)
                     if owner != (0, 0):
                         _chown_tree(workspace, owner)
                     stack = (*below, self._layers.seal(layer))
@@ -93,7 +103,7 @@ class Checkouts:
 
     def visible_tree(self, tree: str, hidden: tuple[str, ...]) -> str:
         """The tree of the files that an environment sees."""
-        if (self._store.work.folder / "refs/submodule").exists():
+        if self._store.has_submodules:
             tree = self._store.visible_trees.with_submodules(tree)
         return self._store.visible_trees.without_hidden(tree, hidden)
 
@@ -119,6 +129,22 @@ class Checkouts:
         if paths:
             checkout = ("checkout-index", "-u", "-z", "--stdin")
             self._git(workspace, index, *checkout, input=b"".join(paths))
+
+    def write_update(
+        self, old: str, new: str, hidden: tuple[str, ...], workspace: Path, index: Path
+    ) -> None:
+        """Write the visible files that differ, and make `index` that of the new tree."""
+        self.write_difference(
+            self.visible_tree(old, hidden), self.visible_tree(new, hidden), workspace, index
+        )
+        tracked = self._store.visible_trees.without_hidden(new, hidden)
+        self._git(workspace, index, "read-tree", "--reset", "-i", tracked)
+
+    def _submodule_paths(self, tree: str) -> list[bytes]:
+        submodules = (
+            self._store.visible_trees.submodules(tree) if self._store.has_submodules else ()
+        )
+        return [path for path, _, _ in submodules]
 
     def _write_files(
         self,
@@ -150,9 +176,7 @@ class Checkouts:
     def _missing_uploads(self, base: Base) -> object:
         """Part of the cache key: uploading a submodule or an LFS file changes the checkout."""
         store = self._store
-        if not (
-            store.large_files.folder.exists() or (store.work.folder / "refs/submodule").exists()
-        ):
+        if not (store.large_files.folder.exists() or store.has_submodules):
             return None
         missing = store.missing_content(base.start)
         return sorted(missing.submodules), sorted(missing.large_files)

@@ -6,6 +6,7 @@ import shutil
 import stat
 from collections import defaultdict
 from functools import partial
+from pathlib import Path
 
 from hutch.core.text import path_text
 from hutch.errors import Error
@@ -33,13 +34,30 @@ def parse_stages(listing: bytes) -> Stages:
     return stages
 
 
+def write_stages(repository: BareRepository, index: Path, stages: Stages) -> None:
+    """Put the conflicts into an index, in place of the files' entries."""
+    script = []
+    for path, versions in stages.items():
+        absent = b"0" * len(next(iter(versions.values())).oid)
+        script.append(b"0 %b\t%b\0" % (absent, path))
+        for stage, (mode, oid) in versions.items():
+            script.append(b"%b %b %d\t%b\0" % (mode, oid.encode(), stage, path))
+    if script:
+        command, variables = ("update-index", "-z", "--index-info"), {"GIT_INDEX_FILE": str(index)}
+        repository.run(*command, input=b"".join(script), variables=variables)
+
+
+def has_markers(contents: bytes) -> bool:
+    return bool(_MARKER.search(contents))
+
+
 def open_conflicts(clone: Clone, tree: str) -> OpenConflicts:
     """`tree` holds the environment's files as they are."""
     git = clone.git
     todo = git.read("rebase-merge/git-rebase-todo").split("\n")
     has_more = any(line.strip() and not line.startswith("#") for line in todo)
     is_unfinished = has_more or git.read("rebase-apply/next") != git.read("rebase-apply/last")
-    marked, unmarked = still_open(clone, tree, _unmerged(clone))
+    marked, unmarked = still_open(clone, tree, unmerged(clone))
     return OpenConflicts(marked=marked, unmarked=unmarked, is_rebasing=is_unfinished)
 
 
@@ -59,7 +77,7 @@ def still_open(clone: Clone, tree: str, stages: Stages) -> tuple[list[str], list
         if (entry := find(path)) is None:
             continue
         data = contents(entry)
-        if _MARKER.search(data):
+        if has_markers(data):
             marked.append(path_text(path))
         elif entry == versions.get(2, versions.get(3)) and (
             {2, 3} - versions.keys()
@@ -77,7 +95,7 @@ def _is_binary(clone: Clone, oid: str) -> bool:
     return objects.has(oid) and b"\0" in objects.read(oid)[:_BINARY_PROBE]
 
 
-def _unmerged(clone: Clone) -> Stages:
+def unmerged(clone: Clone) -> Stages:
     git = clone.git
     index, original = git.find("index"), clone.original.find("index")
     if index is None or (original and index.source == original.source):

@@ -33,7 +33,7 @@ class History:
         self.store = Store(folder, layers.inode_pool)
         self._objects, self._trees = self.store.objects, self.store.trees
         self._layers = layers
-        self._checkouts = Checkouts(self.store, layers)
+        self.checkouts = Checkouts(self.store, layers)
 
     def checkout(
         self,
@@ -44,7 +44,7 @@ class History:
         progress: Callable[[str], object],
     ) -> Checkout:
         """The initial workspace. Environments with the same base and settings share it."""
-        return self._checkouts.get_or_create(base, config, author, owner, progress)
+        return self.checkouts.get_or_create(base, config, author, owner, progress)
 
     def commit(
         self,
@@ -197,19 +197,17 @@ class History:
     ) -> None:
         """Fill a draft layer with the difference of two commits."""
         old, new = (
-            self._checkouts.visible_tree(self._objects.tree_of(c), hidden) for c in (since, until)
+            self.checkouts.visible_tree(self._objects.tree_of(c), hidden) for c in (since, until)
         )
         with self._layers.draft() as scratch:
-            self._checkouts.write_difference(
-                old, new, layer / workdir.strip("/"), scratch / "index"
-            )
+            self.checkouts.write_difference(old, new, layer / workdir.strip("/"), scratch / "index")
 
     def changed_paths(
         self, since: str, until: str, hidden: tuple[str, ...]
     ) -> Iterator[tuple[str, bool]]:
         """Each visible file that differs, and whether `until` has it."""
         old, new = (
-            self._checkouts.visible_tree(self._objects.tree_of(c), hidden) for c in (since, until)
+            self.checkouts.visible_tree(self._objects.tree_of(c), hidden) for c in (since, until)
         )
         for path, _, entry in self._trees.changed_files(old, new):
             yield os.fsdecode(path), entry is not None

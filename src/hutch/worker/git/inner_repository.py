@@ -17,6 +17,7 @@ from pathlib import Path
 from hutch.errors import Error, Refused
 from hutch.worker.git.bare import BareRepository, lines
 from hutch.worker.git.lfs import chunks_of
+from hutch.worker.git.origin import is_ref_name
 from hutch.worker.git.private_git import BORROWED_OBJECTS
 from hutch.worker.git.store import Store
 from hutch.worker.layers.view import Found, View
@@ -55,7 +56,7 @@ class InnerRepository:
     def head_ref(self) -> str | None:
         """The current branch's full name."""
         found = re.fullmatch(r"ref: (refs/[^\0\n]{1,1000})\n?", self.read("HEAD"))
-        return found[1] if found else None
+        return found[1] if found and is_ref_name(found[1]) else None
 
     @cached_property
     def head(self) -> str | None:
@@ -135,9 +136,7 @@ class Quarantine:
     def verified(self, tips: Iterable[str], known: Iterable[str]) -> BareRepository:
         """A repository with these commits, hashed anew and checked as a server checks a push."""
         repository = self._create("verified")
-        query = ("cat-file", "--batch-check=%(objectname)")
-        answers = repository.run(*query, input=lines(known)).decode().splitlines()
-        held = [f"^{oid}" for oid in answers if " " not in oid]
+        held = [f"^{oid}" for oid in repository.held(list(known))]
         tips = list(tips)
         with _explained():
             with repository.stream_to("index-pack", "--stdin", "--strict") as sink:

@@ -40,16 +40,22 @@ class OwnCommits:
             if not quarantine.commits([head], clone.user_commits):
                 return
             repository = quarantine.verified([head], clone.user_commits)
-            own = commits_between(repository, [head], clone.user_commits)
-            joins = {parent for parents in own.values() for parent in parents} - own.keys()
-            self._too_large = _too_large(repository, head, joins)
-            with closing(Objects(repository, clone.layers.inode_pool)) as objects:
-                trees = Trees(objects)
-                for commit, parents in own.items():
-                    self._check(trees, commit, parents)
+            joins = self.check(repository)
             # Where files are hidden, the user has never seen the commits that these build on.
             known = () if clone.config.files.hidden else joins
             yield from repository.pack([head, *(f"^{commit}" for commit in known)])
+
+    def check(self, repository: BareRepository) -> set[str]:
+        """Check the commits in a verified repository. Returns the user's that they build on."""
+        clone, heads = self._clone, self._clone.git.heads[:1]
+        own = commits_between(repository, heads, clone.user_commits)
+        joins = {parent for parents in own.values() for parent in parents} - own.keys()
+        self._too_large = _too_large(repository, heads[0], joins) if own else set()
+        with closing(Objects(repository, clone.layers.inode_pool)) as objects:
+            trees = Trees(objects)
+            for commit, parents in own.items():
+                self._check(trees, commit, parents)
+        return joins
 
     def _check(self, trees: Trees, commit: str, parents: list[str]) -> None:
         objects = trees.objects
@@ -101,5 +107,5 @@ def _too_large(repository: BareRepository, head: str, known: set[str]) -> set[st
 def _refusal(commit: str, fault: str) -> Refused:
     return Refused(
         f"the commit {commit[:12]}, made inside the environment, {fault}",
-        hint="Nothing was changed. Rewrite that commit inside, or take the work with --squash.",
+        hint="Nothing was changed. Rewrite that commit inside, or leave out --rebase or --commits.",
     )

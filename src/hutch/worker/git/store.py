@@ -5,10 +5,9 @@ has it as an alternate, and holds what they may not read: branches, records and 
 """
 
 import os
-import re
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -29,7 +28,6 @@ _UPLOAD_LEASE_SECONDS = 3600
 
 The upload and the creation are separate calls, and the client may never make the second.
 """
-_PLAIN_TAG = re.compile(r"\w[\w+-]*(?:\.[\w+-]+)*(?<!\.lock)", re.ASCII)
 
 
 class Store:
@@ -106,33 +104,55 @@ class Store:
     def receive(
         self,
         namespace: RefNamespace,
-        tip: str,
+        tip: str | None,
         index_size: int,
         chunks: Iterable[bytes],
         *,
         gitlink: str | None = None,
         shallow: Sequence[str] = (),
-        tags: Mapping[str, str] = {},
     ) -> None:
-        self.prepare(tip)
-        repository = self.base if namespace == "base" else self.work
+        if tip:
+            self.prepare(tip)
+        repository = self.work if namespace == "work" else self.base
         with self.receiving:
             repository.add_pack(index_size, chunks)
+            if tip is None:
+                return
             self.objects.read(tip)
-            for each in {repository, self.work}:
-                self._mark_shallow(each, shallow)
-            repository.set_ref(f"refs/{namespace}/{gitlink or tip}", tip)
-            for name, oid in tags.items():
-                if _PLAIN_TAG.fullmatch(name):
-                    self.base.set_ref(f"refs/described/{tip}/{name}", oid)
+            if namespace == "submodule":
+                boundary = {*self.submodule_shallow, *self.base.held(shallow)}
+                write_atomically(self.folder / "submodule-shallow", lines(sorted(boundary)))
+            else:
+                for each in {repository, self.work}:
+                    self._mark_shallow(each, shallow)
+            holder = self.base if namespace == "base" else self.work
+            holder.set_ref(f"refs/{namespace}/{gitlink or tip}", tip)
+
+    @property
+    def has_submodules(self) -> bool:
+        return (self.work.folder / "refs/submodule").exists()
+
+    @property
+    def submodule_shallow(self) -> list[str]:
+        """Apart from `shallow`, so that a shallow submodule does not make its parent look so."""
+        return _contents(self.folder / "submodule-shallow").decode().split()
 
     def missing_content(self, commit: str) -> MissingContent:
         """The submodules and Git LFS files of a commit that have not been uploaded."""
         tree = self.objects.tree_of(commit)
         large_files = self.visible_trees.large_files(self.visible_trees.with_submodules(tree))
+        submodules = {
+            path: oid
+            for path, oid, files in self.visible_trees.submodules(tree)
+            if not (files and self.objects.has(oid))
+        }
+        uploaded = self.base.held(_names(self.work.folder / "refs/submodule") if submodules else [])
         return MissingContent(
-            {path: oid for path, oid, held in self.visible_trees.submodules(tree) if not held},
+            submodules,
             {path: oid for path, oid in large_files.items() if not self.large_files.has(oid)},
+            KnownCommits(
+                has_commit=False, has_dirty=False, bases=[*uploaded], shallow=self.submodule_shallow
+            ),
         )
 
     def revisions(self, wanted: Iterable[str], known: Iterable[str]) -> list[str]:

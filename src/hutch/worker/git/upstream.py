@@ -26,6 +26,12 @@ class Ancestry(NamedTuple):
     """The tree that the step's changes are applied to."""
 
 
+class Merge(NamedTuple):
+    commit: str
+    ours: str
+    theirs: str
+
+
 def follow_head(tip: str, before: Clone, after: Clone) -> Ancestry | None:
     """None if the step's commit simply follows `tip`."""
     old, new = before.git.heads, after.git.heads
@@ -35,7 +41,7 @@ def follow_head(tip: str, before: Clone, after: Clone) -> Ancestry | None:
     try:
         now, parent = _user_commits(after), tip
         then = cache(lambda: _user_commits(before))
-        for ours, theirs in _merges(store, tip, after.base.start):
+        for _, ours, theirs in merges_on(store, tip, after.base.start):
             # A merge that the repository inside never had, as in a pulled branch, stays.
             if _reaches(store, now, theirs) or not _reaches(store, then(), theirs):
                 break
@@ -64,12 +70,11 @@ def _user_commits(clone: Clone) -> list[str]:
     ]
 
 
-def _merges(store: Store, commit: str, start: str) -> Iterator[tuple[str, str]]:
-    """The two parents of each merge on the branch, newest first."""
+def merges_on(store: Store, commit: str, start: str) -> Iterator[Merge]:
+    """The merges on a branch, newest first."""
     listing = ("rev-list", "--first-parent", "--merges", "--parents", commit, f"^{start}")
     for line in store.work.run(*listing).decode().splitlines():
-        _, ours, theirs, *_ = line.split()
-        yield ours, theirs
+        yield Merge(*line.split()[:3])
 
 
 def _reaches(store: Store, tips: list[str], commit: str) -> bool:

@@ -6,6 +6,7 @@ from hutch.core.records import LeftOut
 from hutch.errors import NotFound
 from hutch.wire.channel import Channel
 from hutch.wire.messages.git import (
+    CheckOrigin,
     FetchLargeFile,
     FetchOwnCommits,
     FetchPack,
@@ -23,13 +24,16 @@ from hutch.wire.messages.git import (
     ReadSteps,
     SendLargeFile,
     SendPack,
+    Tag,
     Tips,
+    UpdateOrigin,
 )
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.journal import State
 from hutch.worker.environments.transaction import flush
 from hutch.worker.git.clone import Clone
 from hutch.worker.git.conflicts import open_conflicts
+from hutch.worker.git.origin import Origin
 from hutch.worker.git.own_commits import OwnCommits
 from hutch.worker.handlers import handles
 from hutch.worker.worker import Worker
@@ -53,8 +57,19 @@ def send_pack(worker: Worker, request: SendPack, channel: Channel) -> None:
         channel.chunks(),
         gitlink=request.gitlink,
         shallow=request.shallow,
-        tags=request.tags,
     )
+
+
+@handles(CheckOrigin)
+def check_origin(worker: Worker, request: CheckOrigin, channel: Channel) -> bool:
+    store = worker.histories.of(request.project).store
+    return Origin(store, request.shown).is_current(request.stamp)
+
+
+@handles(UpdateOrigin)
+def update_origin(worker: Worker, request: UpdateOrigin, channel: Channel) -> list[Tag]:
+    store = worker.histories.of(request.project).store
+    return Origin(store, request.shown).update(request.stamp, request.branches, request.tags)
 
 
 @handles(ListMissingContent)

@@ -1,0 +1,86 @@
+"""Showing environments the user's branches and tags, as their remote `origin`."""
+
+import hashlib
+import os
+from contextlib import suppress
+from fnmatch import fnmatchcase
+
+from hutch.client.git import packs
+from hutch.client.git.repository import Repository
+from hutch.client.git.transfer import send_history
+from hutch.wire.connection import Connection
+from hutch.wire.messages.git import CheckOrigin, SendPack, SharedBranches, Tag, UpdateOrigin
+
+_LOCAL, _REMOTE = "refs/heads/", "refs/remotes/origin/"
+
+
+def update_origin(
+    repository: Repository, connection: Connection, shown: SharedBranches
+) -> dict[str, str]:
+    """Returns the branches' commits. If no ref has changed, that is empty and no git has run."""
+    stamp = _stamp(repository)
+    if connection.call(CheckOrigin(project=repository.id, shown=shown, stamp=stamp)):
+        return {}
+    branches = _branches(repository, shown)
+    for commit in dict.fromkeys(branches.values()):
+        send_history(repository, connection, commit)
+    request = UpdateOrigin(
+        project=repository.id, shown=shown, stamp=stamp, branches=branches, tags=_tags(repository)
+    )
+    if missing := connection.call(request):
+        revisions = [each for tag in missing for each in (tag.oid, f"^{tag.target}")]
+        upload = SendPack(project=repository.id, namespace="base", tip=None)
+        packs.send_pack(repository, connection, upload, revisions)
+        connection.call(request)
+    return branches
+
+
+def _stamp(repository: Repository) -> str:
+    """Changes whenever a branch or a tag does: git replaces a ref's file by renaming another."""
+    top, parts = repository.common_folder, []
+    pending = [
+        f"{top}/{name}" for name in (_LOCAL, _REMOTE, "refs/tags", "reftable", "packed-refs")
+    ]
+    while pending:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = os.stat(path := pending.pop())
+            parts.append(f"{status.st_ino} {status.st_mtime_ns} {status.st_size}")
+            with os.scandir(path) as listing:
+                for entry in listing:
+                    parts.append(str(entry.inode()))
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(entry.path)
+    return hashlib.sha256(" ".join(parts).encode()).hexdigest()
+
+
+def _branches(repository: Repository, shown: SharedBranches) -> dict[str, str]:
+    """The default branch comes first. One that the user has not checked out is their origin's."""
+    layout = "--format=%(refname) %(objectname) %(symref)"
+    listed = repository.git("for-each-ref", layout, _LOCAL, _REMOTE).split("\n")
+    commits: dict[str, str] = {}
+    defaults = ["main", "master", repository.settings.get("init.defaultbranch", "trunk")]
+    for ref, commit, target in (line.split(" ") for line in listed if line):
+        if ref == f"{_REMOTE}HEAD":
+            defaults.insert(0, target.removeprefix(_REMOTE))
+        elif _is_text(ref):
+            commits.setdefault(
+                ref.removeprefix(_LOCAL if ref.startswith(_LOCAL) else _REMOTE), commit
+            )
+    names = [*[name for name in defaults if name in commits][:1], shown.own]
+    if packs.is_partial_clone(repository):
+        names = [shown.own]  # Another branch's files would have to be downloaded.
+    names += (name for name in commits if any(fnmatchcase(name, glob) for glob in shown.globs))
+    return {name: commits[name] for name in names if name in commits}
+
+
+def _tags(repository: Repository) -> dict[str, Tag]:
+    tags: dict[str, Tag] = {}
+    for line in repository.git("show-ref", "--tags", "--dereference", check=False).split("\n"):
+        oid, _, ref = line.partition(" refs/tags/")
+        if (name := ref.removesuffix("^{}")) and _is_text(name):
+            tags[name] = Tag(tags[name].oid if name in tags else oid, oid)
+    return tags
+
+
+def _is_text(name: str) -> bool:
+    return name.isascii() or name.isprintable()
