@@ -5,7 +5,6 @@ import os
 import click
 
 from hutch.cli.output import inform, print_json, warn
-from hutch.errors import UnmergedWork
 from hutch.sdk.changes import MergeResult
 from hutch.sdk.environment import Environment
 
@@ -51,11 +50,5 @@ def finish_merge(
         for note in result.notes:
             warn(note)
     if delete:
-        try:
-            env.delete()
-        except UnmergedWork:
-            raise UnmergedWork(
-                f"{env.id} was not deleted, since it has work that you have not merged or applied",
-                hint=f"`hutch delete {env.id} --force` gives that up.",
-            ) from None
+        env.delete()
         inform(f"Deleted {env.id}.")

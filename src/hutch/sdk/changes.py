@@ -27,7 +27,7 @@ from hutch.sdk.arguments import check_type
 from hutch.sdk.diffs import ChangedFile as ChangedFile
 from hutch.sdk.diffs import Diff
 from hutch.sdk.diffs import Paths as Paths
-from hutch.sdk.fetching import fetch_branch
+from hutch.sdk.fetching import fetch_branch, own_commits, require_resolved
 from hutch.wire.messages.git import ListLeftOut
 
 
@@ -80,6 +80,7 @@ class Changes(Diff):
     def apply(self, paths: Paths | None = None, *, hooks: bool = False) -> MergeResult:
         """Write the changes to the user's files and stage them, without a commit."""
         chosen = None if paths is None else self._select(paths)
+        require_resolved(self._env, self._branch, allow_markers=False, applying=True)
         title, notes = self._env.inspect().title, self._left_out_notes()
         return self._with_notes(merge.apply(self._branch, chosen, title=title, hooks=hooks), notes)
 
@@ -101,6 +102,7 @@ class Changes(Diff):
         check_type("message", message, str | None)
         if squash and rebase:
             raise InvalidInput("a merge cannot both squash and rebase", hint="Choose one of them.")
+        require_resolved(self._env, self._branch, allow_markers=allow_markers)
         notes = self._left_out_notes()
         result = merge.merge(
             self._branch,
@@ -108,7 +110,7 @@ class Changes(Diff):
             steps=self._env.steps(),
             message=message,
             squash=squash,
-            commits=[] if rebase else None,
+            commits=own_commits(self._env, self._branch) if rebase else None,
             hooks=hooks,
             allow_markers=allow_markers,
         )
@@ -154,9 +156,8 @@ class Changes(Diff):
     def _contents(self, path: str, mode: str, oid: str) -> bytes:
         if mode == SUBMODULE_MODE:
             return f"Subproject commit {oid}\n".encode()
-        if cleaned := self._branch.filters.clean({path: Entry(mode, oid)}).get(path):
-            oid = cleaned.oid
-        how = ("blob",) if mode == LINK_MODE else ("--filters", f"--path={path}")
+        is_as_written = mode == LINK_MODE or self._branch.filters.clean({path: Entry(mode, oid)})
+        how = ("blob",) if is_as_written else ("--filters", f"--path={path}")
         return self._repository.run("cat-file", *how, oid).stdout
 
     def _left_out_notes(self) -> list[str]:
@@ -166,7 +167,11 @@ class Changes(Diff):
 
     def _with_notes(self, result: MergeResult, notes: Sequence[str]) -> MergeResult:
         written = [each.path for each in result.files if each.change != "deleted"]
-        hooks = self._repository.settings.get("core.hookspath")
+        if not written:
+            return replace(result, notes=[*result.notes, *notes])
+        # Without `hooks`, git would answer with the setting that turns them off.
+        setting = ("config", "--type=path", "core.hooksPath")
+        hooks = self._repository.git(*setting, hooks=True, check=False)
         folder = hooks and self._relative(hooks)
         by_kind = defaultdict(list)
         for path, kind in (autorun := autorun_files(written, folder)).items():

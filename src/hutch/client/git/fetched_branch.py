@@ -19,6 +19,7 @@ from hutch.client.git.trees import (
     entries_at,
     merge_commits,
     merge_trees,
+    read_trees_of,
     renames,
     resolve_as_ours,
     tree_of,
@@ -53,6 +54,7 @@ class FetchedBranch:
 
     @cached_property
     def _merge_bases(self) -> list[str]:
+        read_trees_of(self.repository, filter(None, (self.tip, self.head, self.base.commit)))
         if self.head is None or self.head == self.base.commit:
             return [self.head] if self.head else []
         return self.repository.git("merge-base", "--all", self.head, self.tip, check=False).split()
@@ -270,8 +272,12 @@ class FetchedBranch:
 
     def touched_paths(self) -> Collection[str]:
         """Every path that a merge or an apply of the branch could change."""
-        if not self._given and tree_of(self.repository, self.head) == self.start:
-            return self.own_files.keys()
+        if (
+            len(self.steps) > 1
+            and tree_of(self.repository, self.head) == self.start
+            and not self._given
+        ):
+            return self.own_files.keys()  # Saves reading every step.
         undone = self._versions.keys() - self.own_files.keys()
         if undone:
             trees = (self.head_base, *self._given)

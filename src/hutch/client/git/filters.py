@@ -127,5 +127,10 @@ class CleanFilters:
         }
 
     def _is_set_up(self, name: str | None) -> bool:
-        settings = self._repository.settings
-        return any(settings.get(f"filter.{name}.{key}") for key in ("clean", "process"))
+        return any(self._commands.get(f"filter.{name}.{key}") for key in ("clean", "process"))
+
+    @cached_property
+    def _commands(self) -> dict[str, str]:
+        """Read afresh: a filter that was set up a moment ago must not be missed."""
+        listed = self._repository.fields("config", "-z", "--get-regexp", "^filter[.]", check=False)
+        return {key: value for key, _, value in (each.partition("\n") for each in listed)}

@@ -283,6 +283,9 @@ def _file_changes(repository: Repository, old: str, new: str) -> list[FileChange
 
 
 def _squash_message(branch: FetchedBranch, title: str) -> str:
+    if branch.filtered_paths:
+        # A step's subject can be the command that wrote a file which is stored encrypted.
+        return squash_message(branch.env, title, [])
     known = [f"^{commit}" for commit in (branch.base.start, branch.merge_base) if commit]
     listing = ("rev-list", "--reverse", "--first-parent", "--no-merges", "--no-commit-header")
     subjects = branch.repository.git(*listing, "--format=%s", branch.tip, *known, "--")

@@ -25,6 +25,10 @@ _KINDS = {_FOLDER_MODE: "tree", SUBMODULE_MODE: "commit"}
 _DIFF_TREE = ("diff-tree", "-r", "-z", "--ignore-submodules=none")
 _OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 _USAGE_ERROR = 129
+_MAX_REMEMBERED = 1000
+
+_trees: dict[str, str] = {}
+"""The tree of a commit, which its id fixes for good."""
 
 
 class Entry(NamedTuple):
@@ -51,12 +55,26 @@ def tree_of(repository: Repository, commit: str | None) -> str:
     """For None, the empty tree."""
     if commit is None:
         return _tree_id(repository, b"")
-    return (_tree_of if _OBJECT_ID.fullmatch(commit) else _tree_of.__wrapped__)(repository, commit)
+    if tree := _trees.get(commit):
+        return tree
+    tree = repository.git("rev-parse", "--verify", f"{commit}^{{tree}}")
+    if _OBJECT_ID.fullmatch(commit):
+        _remember_trees({commit: tree})
+    return tree
 
 
-@lru_cache(256)
-def _tree_of(repository: Repository, commit: str) -> str:
-    return repository.git("rev-parse", "--verify", f"{commit}^{{tree}}")
+def read_trees_of(repository: Repository, commits: Iterable[str]) -> None:
+    """Prepare `tree_of` for several commits' ids, with one run of git."""
+    if unknown := [each for each in set(commits) if each not in _trees]:
+        done = repository.run("rev-parse", *(f"{each}^{{tree}}" for each in unknown), check=False)
+        if not done.returncode:
+            _remember_trees(dict(zip(unknown, done.stdout.decode().split(), strict=True)))
+
+
+def _remember_trees(trees: Mapping[str, str]) -> None:
+    if len(_trees) > _MAX_REMEMBERED:
+        _trees.clear()
+    _trees.update(trees)
 
 
 def differences(repository: Repository, old: str, new: str) -> dict[str, Difference]:

@@ -1,15 +1,17 @@
 """Reading some of the user's files and index entries, at a cost that follows their number."""
 
+import hashlib
 import os
 import stat
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 from hutch.client.git.file_merges import Version
 from hutch.client.git.repository import Repository
 from hutch.client.git.snapshots import nul_terminated, temporary_index
-from hutch.client.git.trees import SUBMODULE_MODE, Entry, entries_at, with_entries
+from hutch.client.git.trees import EXECUTABLE_MODE, SUBMODULE_MODE, Entry, entries_at, with_entries
 
 _MAX_PATHSPECS = 100
 
@@ -72,6 +74,7 @@ def with_working_files(repository: Repository, tree: str, paths: Collection[str]
     for path, (entry, skips_worktree, _) in staged.items():
         if path in files and (skips_worktree or entry.mode == SUBMODULE_MODE):
             files[path] = entry
+    present = {path for path in present if not _is_exactly(repository, path, known[path])}
     if present:
         with temporary_index(repository) as index:
             seeds = {p: staged[p].entry if p in staged else known[p] for p in present}
@@ -79,6 +82,18 @@ def with_working_files(repository: Repository, tree: str, paths: Collection[str]
             add_files(repository, index, present)
             files |= {p: e.entry for p, e in staged_entries(repository, present, index).items()}
     return with_entries(repository, tree, {p: e for p, e in files.items() if e != known[p]})
+
+
+def _is_exactly(repository: Repository, path: str, entry: Version) -> bool:
+    """Whether a file has the very bytes and mode of an entry, which saves asking git."""
+    status = os.lstat(file := repository.root / path)
+    mode = EXECUTABLE_MODE if status.st_mode & stat.S_IXUSR else "100644"
+    if not (entry and entry.mode == mode and stat.S_ISREG(status.st_mode)):
+        return False
+    digest = hashlib.new(repository.algorithm, b"blob %d\0" % status.st_size)
+    with suppress(OSError), file.open("rb") as contents:
+        hashlib.file_digest(contents, lambda: digest)
+    return digest.hexdigest() == entry.oid
 
 
 def existing_files(repository: Repository, paths: Collection[str]) -> set[str]:

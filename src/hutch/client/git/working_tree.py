@@ -17,6 +17,7 @@ from pathlib import Path
 from hutch.client.git.backup import Backup
 from hutch.client.git.command import GitFailed, git_error
 from hutch.client.git.repository import Repository
+from hutch.client.git.snapshots import nul_terminated
 from hutch.client.git.trees import SUBMODULE_MODE, differences, path_list, tree_of
 from hutch.client.git.working_files import (
     add_files,
@@ -45,7 +46,7 @@ class Checkout:
         self._repository, self._scratch, self._signals = repository, scratch, signals
         self.backup = Backup(repository.root, scratch / "files")
         self.is_finished = False
-        self.index = self._copy_index("index")
+        self.index = self._copy_index(repository.git_folder / "index", "index")
         """The variables for the copy that becomes the index."""
         self.commit = repository.resolve("HEAD")
         self.head = tree_of(repository, self.commit)
@@ -71,11 +72,15 @@ class Checkout:
         self.require_not_skipped(written.keys() & edits.keys())
         self.backup.save(written)
         present = existing_files(repository, [path for path in written if written[path].old])
+        # Git neither reads nor replaces a file with one of these flags, so they are off meanwhile.
+        flagged = _flagged(repository, present)
+        for flag, paths in flagged.items():
+            self._set_flag(f"--no-{flag}", paths)
         if staged == written:
             add_files(repository, self.index, present)
             repository.run("read-tree", "-m", "-u", self.staged, index, variables=self.index)
         else:
-            files = self._copy_index("files-index")
+            files = self._copy_index(self._scratch / "index", "files-index")
             add_to_index(repository, files, {path: each.new for path, each in edits.items()})
             add_files(repository, files, present)
             repository.run("read-tree", "-m", "-u", old_files, new_files, variables=files)
@@ -83,24 +88,25 @@ class Checkout:
             self.refresh()
             if repository.is_set("core.sparsecheckout"):
                 repository.run("sparse-checkout", "reapply", check=False, variables=self.index)
+        for flag, paths in flagged.items():
+            self._set_flag(f"--{flag}", [p for p in paths if p not in staged or staged[p].new])
         self.backup.note_written()
+
+    def _set_flag(self, option: str, paths: Collection[str]) -> None:
+        command = ("update-index", option, "-z", "--stdin")
+        self._repository.run(*command, input=nul_terminated(paths), variables=self.index)
 
     def refresh(self) -> None:
         self._repository.run("update-index", "-q", "--refresh", check=False, variables=self.index)
 
     def require_not_skipped(self, edited: Collection[str]) -> None:
         """Git does not show the edits to such a file, and cannot stash them."""
-        flags = staged_entries(self._repository, edited)
-        for flag, paths in (
-            ("skip-worktree", [p for p, each in flags.items() if each.skips_worktree]),
-            ("assume-unchanged", [p for p, each in flags.items() if each.is_assumed_unchanged]),
-        ):
-            if paths:
-                raise Conflict(
-                    f"you have edits that {flag} hides from git in {path_list(paths)}",
-                    hint=f"Nothing was changed. Run `git update-index --no-{flag}` on each file,"
-                    " then try again.",
-                )
+        for flag, paths in _flagged(self._repository, edited).items():
+            raise Conflict(
+                f"you have edits that {flag} hides from git in {path_list(paths)}",
+                hint=f"Nothing was changed. Run `git update-index --no-{flag}` on each file,"
+                " then try again.",
+            )
 
     @contextmanager
     def finishing(self) -> Iterator[None]:
@@ -113,9 +119,9 @@ class Checkout:
             with suppress(FileNotFoundError):
                 os.replace(self.index["GIT_INDEX_FILE"], self._repository.git_folder / "index")
 
-    def _copy_index(self, name: str) -> dict[str, str]:
+    def _copy_index(self, source: Path, name: str) -> dict[str, str]:
         with suppress(FileNotFoundError):
-            shutil.copy2(self._repository.git_folder / "index", self._scratch / name)
+            shutil.copy2(source, self._scratch / name)
         return {"GIT_INDEX_FILE": str(self._scratch / name)}
 
 
@@ -144,6 +150,16 @@ def changing_checkout(repository: Repository) -> Iterator[Checkout]:
         cause = error.message if isinstance(error, Error) else str(error)
         hint = getattr(error, "hint", None) or "Nothing was changed. Mend that, then try again."
         raise GitFailed(cause, hint=hint) from None
+
+
+def _flagged(repository: Repository, paths: Collection[str]) -> dict[str, list[str]]:
+    """Those of the paths that git is told not to look at, by the name of the flag."""
+    entries = staged_entries(repository, paths).items()
+    flagged = {
+        "skip-worktree": [path for path, each in entries if each.skips_worktree],
+        "assume-unchanged": [path for path, each in entries if each.is_assumed_unchanged],
+    }
+    return {flag: found for flag, found in flagged.items() if found}
 
 
 def _put_back(repository: Repository, backup: Backup, error: BaseException) -> None:
