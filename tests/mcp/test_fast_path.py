@@ -12,6 +12,7 @@ from hutch.mcp.fast_path import FastPath
 from tests.support import eventually
 from tests.support.commands import HUTCH
 from tests.support.mcp_client import connect
+from tests.support.pictures import PNG
 from tests.support.repos import Repo
 
 CLIENT = {"name": "test", "version": "1"}
@@ -68,13 +69,14 @@ def raw(repo, env, version):
 
 @pytest.mark.parametrize("version", ["2025-06-18", "2026-07-28"])
 def test_its_replies_are_the_sdks(repo, env, version):
-    env.write("odd", b"caf\xc3\xa9 \xff \x00 \xe2\x80\xa8\n")
-    calls = [("file_read", {"target_file": name}) for name in ("odd", "missing", 7)]
+    env.write("odd", b"caf\xc3\xa9 \xff \x01 \xe2\x80\xa8\n")
+    env.write("image", PNG)
+    calls = [("file_read", {"target_file": name}) for name in ("odd", "image", "missing", 7)]
     with raw(repo, env, version) as client:
         client.call("file_list", path=".")  # Takes the news of that write.
         expected = [client.through_the_sdk(tool, **given) for tool, given in [*calls, ("x", {})]]
         assert [client.call(tool, **given) for tool, given in [*calls, ("x", {})]] == expected
-        assert [each["result"]["isError"] for each in expected] == [False, True, True, True]
+        assert [each["result"]["isError"] for each in expected] == [False, False, True, True, True]
 
         client.ask("tools/call", name=7)
         assert client.receive()["error"]["code"] == -32602

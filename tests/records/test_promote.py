@@ -59,6 +59,40 @@ def test_each_line_keeps_the_shell_that_it_ran_in():
     ]
 
 
+def kept(number, script, *, details=None, **fields):
+    details = {"persistent": True} | (details or {})
+    return step(number, script, argv=["/bin/bash", "-c", script], details=details, **fields)
+
+
+def test_a_line_gets_what_earlier_commands_kept():
+    api = {"cwd": "/workdir/api"}
+    six = ["/workdir/api/.venv/six.py"]
+
+    assert proposed(
+        kept(1, "cd api && source .venv/bin/activate; export A=1"),
+        kept(2, "source missing", exit_code=1, details=api),
+        kept(3, "apt-get install -y jq", added=JQ, details=api),
+        kept(4, "pip install six", added=six, details=api),
+        kept(5, "deactivate; unset A; cd ..", details=api),
+        step(6, "touch /opt/a", added=["/opt/a"]),
+        kept(7, "touch /opt/{b,c}", added=["/opt/b"]),
+    ) == [
+        "setup: export A=1 && apt-get install -y jq",
+        "install: cd api && . .venv/bin/activate && cd /workdir && export A=1 && cd /workdir/api"
+        " && pip install six",
+        "install: touch /opt/a",
+        "install: bash -c 'export A=1 && unset A && touch /opt/{b,c}'",
+    ]
+
+
+def test_a_line_keeps_its_user_or_is_left_out():
+    assert proposed(
+        kept(1, "touch /opt/a", added=["/opt/a"], details={"user": "root"}),
+        kept(2, "touch ~/b", added=["/home/dev/b"], details={"user": "dev"}),
+        kept(3, "touch /srv/c", added=["/srv/c"], details={"user": "1234"}),
+    ) == ["setup: touch /opt/a", "setup: su dev -s /bin/sh -c 'touch ~/b'"]
+
+
 def test_output_into_the_projects_files_is_work_and_no_set_up():
     script = "pip install six && pip freeze > ./requirements.txt; echo a >>notes; echo b >/etc/b"
     files = [FileChange("requirements.txt", "modified"), FileChange("notes", "added")]

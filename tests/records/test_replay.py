@@ -7,7 +7,7 @@ from hutch.core.config import Config, Mount, Secret
 from hutch.core.records import NetworkAttempt, Process, Query
 from hutch.errors import NotFound, Untrusted
 from hutch.records.effects import download_hosts, outside_writes
-from hutch.records.replay.initial_state import authorized_config
+from hutch.records.replay.initial_state import authorized_config, with_recorded_shell
 from hutch.sdk.environment import connection_of
 from tests.support import eventually
 from tests.support.commands import HUTCH, run_command
@@ -241,3 +241,53 @@ def test_a_secret_that_is_also_a_word_of_the_config_does_not_stop_a_replay(proje
     env.replay(name="again")
 
     assert project.get("again").read("length") == "14\n"
+
+
+def test_a_step_gets_the_shell_folder_variables_and_user_that_it_had(env, project):
+    show = 'echo "${BASH_VERSION:+bash},$PWD,$A,$(id -un)" >>/etc/seen'
+    env.run("install -m 666 /dev/null /etc/seen; cd src; export A=kept", persistent=True)
+    env.run(show, persistent=True, user="nobody")
+    env.run(show, shell="dash")
+    env.start("read -r line; echo $line >/etc/typed", name="asks", tty=True)
+    env.send_input("asks", "by hand\n")
+    eventually(lambda: env.log()[-1].details.get("ended") == "asks")
+    env.run(f"cd ..; {show}", persistent=True)
+
+    result = env.replay(name="again")
+
+    assert result.first_difference is None, result
+    assert project.get("again").run("cat /etc/seen /etc/typed").stdout.splitlines() == [
+        "bash,/workdir/src,kept,nobody",
+        ",/workdir,,root",
+        "bash,/workdir,kept,root",
+        "by hand",
+    ]
+
+
+def test_a_process_left_running_is_stopped_where_it_was(env):
+    (name,) = env.run("sleep 600 >/dev/null 2>&1 & echo $! >/tmp/pid").left_running
+    env.run("kill -0 $(cat /tmp/pid)")
+    env.stop(name)
+    assert env.run("kill -0 $(cat /tmp/pid)").exit_code == 1
+
+    assert env.replay().first_difference is None
+
+
+def test_a_set_up_that_ran_in_sh_does_so_again():
+    config = Config(install=("make",))
+
+    def shell(*programs):
+        creation = step(0, processes=[Process([each, "-c", "make"]) for each in programs])
+        return with_recorded_shell(config, creation).shell
+
+    assert (shell("sh"), shell("bash", "sh"), shell()) == ("sh", None, None)
+
+
+def test_a_difference_is_found_whatever_the_files_name(env):
+    env.run(["sh", "-c", 'date +%N | tee "$0" /etc/"$0" "$1"', os.fsdecode(b"caf\xe9"), r"\xe8"])
+
+    (step,) = env.replay().steps
+
+    assert step.differences == [
+        rf"{name} differs" for name in (r"/etc/caf\xe9", r"\xe8", r"caf\xe9")
+    ]

@@ -137,5 +137,5 @@ def test_other_text_is_refused_by_name(env, cli, args, named):
 
 
 def test_a_surrogate_that_stands_for_no_byte_is_refused(env):
-    with pytest.raises(InvalidInput, match=r"`command\.argv` is not valid UTF-8"):
+    with pytest.raises(InvalidInput, match=r"`command\.script` is not valid UTF-8"):
         env.run("echo \ud800")

@@ -15,7 +15,7 @@ from hutch.wire.messages.environments import Fork, Inspect
 from hutch.wire.messages.files import Search, WriteFile
 from hutch.wire.messages.worker import GetStatus
 from hutch.worker import admission
-from hutch.worker.environments import search as searching
+from hutch.worker.environments.grep import grep
 from hutch.worker.policy.activity import Recorder
 from hutch.worker.sandbox.oci.supervisor import Supervisor
 from tests.support import eventually
@@ -141,8 +141,8 @@ def test_hosts_and_processes_past_the_limit_of_a_record_are_counted():
     assert (len(activity.network), activity.omitted) == (MOST_LISTED, {"network": 5})
 
 
-def test_a_search_that_takes_too_long_is_ended(tmp_path, monkeypatch):
-    monkeypatch.setattr(searching, "_TIMEOUT_SECONDS", 0.05)
+def test_a_search_that_takes_too_long_is_ended(tmp_path):
+    request = Search(project="p", env="e", pattern="(a+)+$")
     (tmp_path / "slow").write_text(f"{'a' * 18}b\n" * 200_000)
     with pytest.raises(Error, match="took more than"):
-        searching._grep(Search(project="p", env="e", pattern="(a+)+$"), str(tmp_path), ".")
+        grep(request, str(tmp_path), ["."], deadline=0)

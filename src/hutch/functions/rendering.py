@@ -76,7 +76,8 @@ def status_text(result: Result) -> str:
     status = f"exit code {result.exit_code}" if result.exit_code else ""
     if result.step.ended_by:
         status += f" (ended by {result.step.ended_by})"
-    return _lines(status.strip(), *result.step.notes)
+    folder = f"the next persistent command starts in {result.folder}" if result.folder else ""
+    return _lines(status.strip(), *result.step.notes, folder)
 
 
 def preview(value: Any) -> str:

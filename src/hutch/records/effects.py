@@ -89,9 +89,14 @@ def steps_in_effect(steps: Iterable[Step]) -> list[Step]:
     return [step for step in reversed(chain) if step.kind != StepKind.REWIND]
 
 
-def is_rebuild(step: Step) -> bool:
-    """A change of image, set-up or variables. Only the workspace is kept."""
+def is_reconfiguration(step: Step) -> bool:
+    """A change of image, set-up or variables."""
     return step.kind == StepKind.CONFIG and "image" in step.details
+
+
+def is_rebuild(step: Step) -> bool:
+    """A reconfiguration that kept only the workspace."""
+    return is_reconfiguration(step) and step.details.get("rebuilt", True)
 
 
 def has_secrets(config: Config) -> bool:

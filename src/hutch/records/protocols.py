@@ -40,7 +40,9 @@ class EnvironmentLike(Protocol):
         explanation: str,
         env: Mapping[str, str] | None,
         cwd: str | None,
-        shell: str,
+        user: str | None,
+        shell: str | None,
+        persistent: bool,
         use_entrypoint: bool,
     ) -> CommandResult: ...
 
@@ -54,7 +56,9 @@ class EnvironmentLike(Protocol):
         explanation: str,
         env: Mapping[str, str] | None,
         cwd: str | None,
-        shell: str,
+        user: str | None,
+        shell: str | None,
+        persistent: bool,
         use_entrypoint: bool,
     ) -> object: ...
 

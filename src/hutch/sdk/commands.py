@@ -13,9 +13,11 @@ from hutch.errors import Error, InvalidInput
 from hutch.sdk.origin import share_before
 from hutch.util.threads import start_thread
 from hutch.wire.connection import Call
-from hutch.wire.messages.commands import Command, Run
+from hutch.wire.messages.commands import Command, Run, WindowSize
 
 KEPT_OUTPUT = 16 << 20
+TERMINAL_SIZE = WindowSize(rows=40, columns=120)
+"""Of a background command, until someone attaches to it."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,16 @@ class Result:
         """The name under which a command that outlasted `patience` goes on."""
         return self.step.details.get("name")
 
+    @property
+    def folder(self) -> str | None:
+        """After a persistent command: where the next one starts, unless that is the workspace."""
+        return self.step.details.get("folder")
+
+    @property
+    def left_running(self) -> list[str]:
+        """The names of the processes that the command started and that live on."""
+        return list(self.step.details.get("left_running", ()))
+
 
 class Cancellable(Protocol):
     """A call to a worker that is under way. Leaving its `with` block cancels it."""
@@ -54,25 +66,32 @@ class Cancellable(Protocol):
 def make_command(
     command: str | Sequence[str],
     *,
-    shell: str = "sh",
+    shell: str | None = None,
     use_entrypoint: bool = False,
     env: Mapping[str, str] | None = None,
     cwd: str | None = None,
+    user: str | None = None,
+    persistent: bool = False,
     timeout: float | None = None,
 ) -> Command:
-    """Text is a script for `shell`; a list is a program and its arguments."""
+    """Text is a script, for `shell` or the environment's; a list is a program and its arguments."""
+    script = None
     if isinstance(command, str):
-        argv, text = [shell, "-c", command] if command else [], command
+        argv, text = [shell, "-c", command] if command and shell else [], command
+        script = None if argv else command or None
     elif isinstance(command, Sequence) and all(isinstance(word, str) for word in command):
         argv, text = list(command), shlex.join(command)
     else:
         raise InvalidInput("a command is a script as text, or a list of words")
     return Command(
         argv=argv,
+        script=script,
         text=text,
         use_entrypoint=use_entrypoint,
         variables=dict(env or {}),
         cwd=cwd,
+        user=user,
+        persistent=persistent,
         timeout=timeout,
     )
 
@@ -141,7 +160,7 @@ class _Input:
         """What reading the input raised, for the caller's thread to raise again."""
         self._chunks: Iterable[object]
         if isinstance(input, str):
-            self._chunks = [_encoded(input)]
+            self._chunks = [encoded_input(input)]
         elif isinstance(input, bytes | bytearray | memoryview):
             self._chunks = [input]
         elif isinstance(input, list | tuple):
@@ -166,7 +185,7 @@ class _Input:
             call.end()
 
 
-def _encoded(text: str) -> bytes:
+def encoded_input(text: str) -> bytes:
     try:
         return text.encode(errors="surrogateescape")
     except UnicodeEncodeError:

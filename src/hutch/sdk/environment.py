@@ -23,7 +23,7 @@ from hutch.errors import InvalidInput
 from hutch.records.reader import Records, check_range
 from hutch.sdk import files
 from hutch.sdk.arguments import check_type
-from hutch.sdk.commands import Result, make_command, run_command
+from hutch.sdk.commands import TERMINAL_SIZE, Result, make_command, run_command
 from hutch.sdk.origin import share_before
 from hutch.wire.connection import Call
 from hutch.wire.messages.base import EnvironmentRequest, Reply
@@ -102,7 +102,9 @@ class Environment(Records):
         input: str | bytes | Iterable[bytes] | None = None,
         env: Mapping[str, str] | None = None,
         cwd: str | None = None,
-        shell: str = "sh",
+        user: str | None = None,
+        shell: str | None = None,
+        persistent: bool = False,
         use_entrypoint: bool = False,
         patience: float | None = None,
         shared: bool = False,
@@ -110,6 +112,9 @@ class Environment(Records):
         on_start: Callable[[Call[Step]], object] | None = None,
     ) -> Result:
         """Run a command as one step. A failure is a result, and keeps what it wrote.
+
+        `env`, `cwd` and `user` are for this command alone. A `persistent` one starts from the
+        folder and exported variables that the last such command left, and keeps its own.
 
         After `patience` seconds the command goes on in the background. With `shared`, other steps
         may run meanwhile. `on_start` is given the call, whose `cancel` ends the command. If
@@ -123,6 +128,8 @@ class Environment(Records):
                 use_entrypoint=use_entrypoint,
                 env=env,
                 cwd=cwd,
+                user=user,
+                persistent=persistent,
                 timeout=timeout,
             ),
             input=input,
@@ -143,15 +150,40 @@ class Environment(Records):
         explanation: str = "",
         env: Mapping[str, str] | None = None,
         cwd: str | None = None,
-        shell: str = "sh",
+        user: str | None = None,
+        shell: str | None = None,
+        persistent: bool = False,
+        tty: bool = False,
         use_entrypoint: bool = False,
+        on_step: Callable[[Step], object] | None = None,
     ) -> ProcessInfo:
-        """Run a command in the background. It sees later edits, and its writes are recorded."""
+        """Run a command in the background. It sees later edits, and its writes are recorded.
+
+        A `persistent` one starts from the kept folder and variables, and does not change them.
+        With `tty` it gets a terminal, for `send_input`, `screen` and `attach`. `on_step` is given
+        the record of the start.
+        """
         line = make_command(
-            command, shell=shell, use_entrypoint=use_entrypoint, env=env, cwd=cwd, timeout=timeout
+            command,
+            shell=shell,
+            use_entrypoint=use_entrypoint,
+            env=env,
+            cwd=cwd,
+            user=user,
+            persistent=persistent,
+            timeout=timeout,
         )
         share_before(self._connection, line.text)
-        step = self._call(Start, command=line, name=name, ports=ports, explanation=explanation)
+        step = self._call(
+            Start,
+            command=line,
+            name=name,
+            ports=ports,
+            terminal=TERMINAL_SIZE if tty else None,
+            explanation=explanation,
+        )
+        if on_step:
+            on_step(step)
         return self._process(step.details["name"])
 
     def add_service(
@@ -175,7 +207,7 @@ class Environment(Records):
         return self._process(name)
 
     def processes(self) -> list[ProcessInfo]:
-        """Background commands and services, the ended ones too."""
+        """Background commands, processes left running, and services. The ended ones too."""
         return self._call(ListProcesses)
 
     def logs(self, name: str) -> str:
@@ -189,6 +221,27 @@ class Environment(Records):
         request = self._connection.request(ReadLogs, name=name, follow=follow, seconds=seconds)
         with self._connection.worker.open(request) as call:
             yield from call.chunks()
+
+    def send_input(self, name: str, text: str | bytes, *, wait: float = 0) -> ProcessInfo:
+        """Type at the terminal of a background command. In text, a newline is the Enter key.
+
+        Waits up to `wait` seconds for the program to answer and go quiet. Input is not recorded.
+        """
+        from hutch.sdk.interactive import send_input
+
+        return send_input(self._connection, name, text, wait=wait)
+
+    def screen(self, name: str, *, scrollback: int = 0) -> str:
+        """What a background command's terminal shows, below up to `scrollback` earlier lines."""
+        from hutch.sdk.interactive import read_screen
+
+        return read_screen(self._connection, name, scrollback)
+
+    def attach(self, name: str) -> ProcessInfo:
+        """Join a background command's terminal with this process's, until it ends or Ctrl-]."""
+        from hutch.sdk.interactive import join
+
+        return join(self._connection, name)
 
     def stop(self, name: str | None = None, *, explanation: str = "") -> list[ProcessInfo]:
         """Stop one process, or all of them."""

@@ -20,7 +20,7 @@ from hutch.util.threads import start_thread
 from hutch.wire.connection import Call
 from hutch.wire.messages.commands import Command, Run, WindowSize
 
-_STDIN, _STDOUT = 0, 1
+STDIN, STDOUT = 0, 1
 _END_OF_INPUT = b"\x04"
 _RESIZED, _HANG_UP, _DONE = b"r", b"h", b"d"
 
@@ -28,13 +28,13 @@ _RESIZED, _HANG_UP, _DONE = b"r", b"h", b"d"
 def attach(env: EnvironmentConnection, command: Command, *, explanation: str = "") -> Step:
     """Run a command on a PTY inside. Keys, Ctrl-C too, go to it until it ends."""
     variables = {"TERM": os.environ.get("TERM") or "xterm"}
-    if not command.argv:
+    if not (command.argv or command.script):
         variables["PS1"] = f"({env.id}) $PWD \\$ "
     share_refs(env)
     request = env.request(
         Run,
         command=replace(command, variables=variables | command.variables),
-        terminal=_size(),
+        terminal=window_size(),
         has_input=True,
         explanation=explanation,
     )
@@ -42,7 +42,7 @@ def attach(env: EnvironmentConnection, command: Command, *, explanation: str = "
 
     def handle(call: Call[Step]) -> Step:
         nonlocal started
-        with ExitStack() as stack, open(_STDOUT, "wb", closefd=False) as screen:
+        with ExitStack() as stack, open(STDOUT, "wb", closefd=False) as screen:
             for stream, data in call:
                 if stream is Stream.PROGRESS:
                     env.project.progress(data.decode(errors="replace"))
@@ -51,15 +51,15 @@ def attach(env: EnvironmentConnection, command: Command, *, explanation: str = "
                     screen.flush()
                 elif not started:
                     started = True
-                    stack.enter_context(_raw_mode())
+                    stack.enter_context(raw_mode())
                     stack.enter_context(_forwarding_input(call))
         return call.result()
 
     return env.exchange(request, handle, repeatable=lambda: not started)
 
 
-def _size() -> WindowSize:
-    for descriptor in (_STDIN, _STDOUT):
+def window_size() -> WindowSize:
+    for descriptor in (STDIN, STDOUT):
         with suppress(OSError):
             columns, rows = os.get_terminal_size(descriptor)
             if columns and rows:
@@ -68,17 +68,17 @@ def _size() -> WindowSize:
 
 
 @contextmanager
-def _raw_mode() -> Iterator[None]:
-    if not os.isatty(_STDIN):
+def raw_mode() -> Iterator[None]:
+    if not os.isatty(STDIN):
         yield
         return
-    before = termios.tcgetattr(_STDIN)
-    tty.setraw(_STDIN, termios.TCSANOW)  # The default would drop keys that were typed ahead.
+    before = termios.tcgetattr(STDIN)
+    tty.setraw(STDIN, termios.TCSANOW)  # The default would drop keys that were typed ahead.
     try:
         yield
     finally:
         with suppress(termios.error):  # The terminal may be gone.
-            termios.tcsetattr(_STDIN, termios.TCSADRAIN, before)
+            termios.tcsetattr(STDIN, termios.TCSADRAIN, before)
 
 
 @contextmanager
@@ -88,8 +88,8 @@ def _forwarding_input(call: Call[Step]) -> Iterator[None]:
     sender = start_thread(_forward, call, events)
     try:
         with (
-            _signal_handler(signal.SIGWINCH, lambda: os.write(wake, _RESIZED)),
-            _signal_handler(signal.SIGTERM, lambda: os.write(wake, _HANG_UP)),
+            signal_handler(signal.SIGWINCH, lambda: os.write(wake, _RESIZED)),
+            signal_handler(signal.SIGTERM, lambda: os.write(wake, _HANG_UP)),
         ):
             os.write(wake, _RESIZED)  # It may have changed while the container started.
             yield
@@ -101,17 +101,17 @@ def _forwarding_input(call: Call[Step]) -> Iterator[None]:
 
 
 def _forward(call: Call[Step], events: int) -> None:
-    sources = [events, _STDIN]
+    sources = [events, STDIN]
     with suppress(Error, OSError):
         while True:
-            ready = select.select(sources, [], [], None if _STDIN in sources else 0.2)[0]
+            ready = select.select(sources, [], [], None if STDIN in sources else 0.2)[0]
             if not ready:
                 # Repeated, since a terminal drops it when a program changes the mode.
                 call.send(_END_OF_INPUT)
             elif events in ready:
                 event = os.read(events, 1)
                 if event == _RESIZED:
-                    call.send_item(_size())
+                    call.send_item(window_size())
                 elif event == _HANG_UP:
                     call.cancel()
                 else:
@@ -119,20 +119,20 @@ def _forward(call: Call[Step], events: int) -> None:
             elif keys := _read_keys(call):
                 call.send(keys)
             else:
-                sources.remove(_STDIN)
+                sources.remove(STDIN)
 
 
 def _read_keys(call: Call[Step]) -> bytes:
     """Cancels the command if the input cannot be read, since it would wait for ever."""
     try:
-        return os.read(_STDIN, 65536)
+        return os.read(STDIN, 65536)
     except OSError:
         call.cancel()
         raise
 
 
 @contextmanager
-def _signal_handler(number: signal.Signals, handler: Callable[[], object]) -> Iterator[None]:
+def signal_handler(number: signal.Signals, handler: Callable[[], object]) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return

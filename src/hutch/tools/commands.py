@@ -2,16 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import Annotated, Literal
+from contextlib import ExitStack, suppress
+from typing import Annotated, Any, Literal
 
 from hutch.core.config import Service
 from hutch.core.environments import ProcessInfo
 from hutch.core.output import HeadAndTail
-from hutch.core.records import EndedBy
+from hutch.core.records import EndedBy, Step
 from hutch.core.streams import Stream
 from hutch.core.text import one_line
-from hutch.errors import InvalidInput
+from hutch.errors import Error, InvalidInput
 from hutch.sdk.commands import KEPT_OUTPUT, Result
 from hutch.tools.definition import Port, about, tool
 from hutch.tools.descriptions import (
@@ -26,6 +26,8 @@ from hutch.tools.session import ToolContext
 
 _MAX_LOG_BYTES = 4 << 20
 _MAX_WAIT_SECONDS = 600.0
+_ANSWER_SECONDS = 5.0
+_SCROLLBACK = 2000
 _END_REASONS: dict[str, str] = {
     EndedBy.TIMEOUT: "The command timed out",
     EndedBy.CANCEL: "The command was cancelled",
@@ -39,7 +41,7 @@ _END_REASONS: dict[str, str] = {
 def run_cmd(
     context: ToolContext,
     command: Annotated[str, about("A script. Empty runs the image's default command.")] = "",
-    shell: Annotated[str, about("What runs the script. Default: sh.")] = "sh",
+    shell: Annotated[str, about("What runs the script. Default: bash if there is one.")] = "",
     background: Annotated[bool, about("Keep it running: for servers and watchers.")] = False,
     use_entrypoint: Annotated[bool, about("Go through the image's entrypoint.")] = False,
     ports: Annotated[
@@ -48,27 +50,29 @@ def run_cmd(
     timeout: Annotated[
         float, about("Seconds until it is killed. 0 is no limit.", ge=0, le=1e9)
     ] = 0,
+    cwd: Annotated[str, about("A folder, for this command only.")] = "",
+    env: Annotated[dict[str, str] | None, about("Variables, for this command only.")] = None,
+    user: Annotated[str, about("A user, such as root, for this command only.")] = "",
+    tty: Annotated[
+        bool, about("Start it in the background on a terminal: for debuggers, editors and prompts.")
+    ] = False,
 ) -> str:
-    """Run a command in the workspace. Files persist everywhere; the working folder, shell
-    variables and processes started with & do not. Background commands see later edits and are
-    reached on localhost.
+    """Run a command. As in a shell, the folder and exported variables carry over to the next one,
+    and processes started with & keep running. Background commands see later edits and are reached
+    on localhost.
     """
-    shell = shell or "sh"
-    if background:
-        process = context.env.start(
-            command,
-            ports=ports,
-            timeout=timeout or None,
-            shell=shell,
-            use_entrypoint=use_entrypoint,
-            explanation=context.explanation,
-        )
-        return (
-            f"Started in the background as {process.name}. "
-            f"Endpoints are {as_json(endpoints(context.env, 'localhost', ports))}\n"
-            "Use environment_internal yourself, and give host_external to the user. "
-            "environment_processes reads its output or stops it."
-        )
+    options: dict[str, Any] = {
+        "timeout": timeout or None,
+        "shell": shell or None,
+        "use_entrypoint": use_entrypoint,
+        "cwd": cwd or None,
+        "env": env,
+        "user": user or None,
+        "persistent": True,
+        "explanation": context.explanation,
+    }
+    if background or tty:
+        return _start(context, command, ports, tty, options)
 
     sizes: Counter[Stream] = Counter()
 
@@ -80,20 +84,48 @@ def run_cmd(
     with ExitStack() as stack:
         result = context.env.run(
             command,
-            timeout=timeout or None,
-            shell=shell,
-            use_entrypoint=use_entrypoint,
-            explanation=context.explanation,
             patience=context.invocation.patience,
             on_output=on_output,
             on_start=lambda call: stack.enter_context(context.invocation.on_cancel(call.cancel)),
+            **options,
         )
     output = [result.stdout, result.stderr and f"stderr: {result.stderr}"]
     printed = "\n".join(part.removesuffix("\n") for part in output if part)
-    footer = with_notes(_outcome(context, result), result.step)
+    footer = _outcome(context, result)
+    if result.folder:
+        footer += (
+            f"\nThe current folder is {one_line(result.folder)}. "
+            f"The file tools' relative paths still start in {context.opened.workdir}."
+        )
+    footer = with_notes(footer, result.step)
     if dropped := sum(max(0, size - KEPT_OUTPUT) for size in sizes.values()):
         footer += f"\nNote: {dropped:,} bytes of output were dropped, and cannot be paged."
     return f"{printed}\n\n{footer}" if printed else footer
+
+
+def _start(
+    context: ToolContext, command: str, ports: Sequence[int], tty: bool, options: dict[str, Any]
+) -> str:
+    env = context.env
+    steps: list[Step] = []
+    process = env.start(command, ports=ports, tty=tty, on_step=steps.append, **options)
+    text = f"Started in the background as {process.name}."
+    if ports or not tty:
+        text += (
+            f" Endpoints are {as_json(endpoints(env, 'localhost', ports))}\n"
+            "Use environment_internal yourself, and give host_external to the user. "
+            "environment_processes reads its output or stops it."
+        )
+    if (folder := steps[0].details.get("cwd")) and folder != context.opened.workdir:
+        text += f"\nIt runs in {one_line(folder)}."
+    if tty:
+        with suppress(Error):  # It may have ended already, which the status says.
+            env.send_input(process.name, "", wait=_longest(context, _ANSWER_SECONDS))
+        text = (
+            f"{_report(context, process.name)}\n{text} "
+            'To type at it, call environment_processes with action="input".'
+        )
+    return with_notes(text, steps[0])
 
 
 def _outcome(context: ToolContext, result: Result) -> str:
@@ -114,35 +146,64 @@ def _outcome(context: ToolContext, result: Result) -> str:
 def processes(
     context: ToolContext,
     action: Annotated[
-        Literal["list", "logs", "wait", "stop"],
-        about("Default: list. wait gives the output once the process ends or time is up."),
+        Literal["list", "logs", "wait", "input", "stop"],
+        about(
+            "Default: list. wait gives the output once the process ends or time is up. "
+            "input types at a tty command, and gives its screen; logs also gives what scrolled off."
+        ),
     ] = "list",
     name: Annotated[str, about("The process. Needed by all but list.")] = "",
-    seconds: Annotated[float, about("The longest that wait takes.", ge=0)] = 0,
+    seconds: Annotated[float, about("The longest that wait or input takes.", ge=0)] = 0,
+    text: Annotated[
+        str, about("For input. A newline is Enter; U+0003 is Ctrl-C, U+0004 Ctrl-D, U+001B Esc.")
+    ] = "",
 ) -> str:
-    """Look after background commands and services."""
+    """Look after background commands, processes that commands left running, and services."""
     env = context.env
+    if text and action != "input":
+        raise InvalidInput('`text` goes with action="input"')
     if action == "list":
         return "\n".join(map(_status_line, env.processes())) or "Nothing has run in the background."
     if not name:
         raise InvalidInput(f"{action} needs a process's name", hint='action="list" shows them.')
-    output = HeadAndTail(_MAX_LOG_BYTES)
     if action == "stop":
-        env.stop(name, explanation=context.explanation)
-    else:
-        longest = min(
-            seconds or _MAX_WAIT_SECONDS, context.invocation.patience or _MAX_WAIT_SECONDS
-        )
-        for chunk in env.stream_logs(name, follow=action == "wait", seconds=longest):
-            output.write(chunk)
-    states = [_status_line(process) for process in env.processes() if process.name == name]
-    return "\n\n".join(filter(None, [output.text().removesuffix("\n"), *states]))
+        return "\n".join(map(_status_line, env.stop(name, explanation=context.explanation)))
+    if action == "input":
+        env.send_input(name, text, wait=_longest(context, seconds or _ANSWER_SECONDS))
+        return _report(context, name)
+    has_terminal = any(each.terminal for each in env.processes() if each.name == name)
+    # A program at a terminal is more likely to wait for input than to end.
+    longest = _longest(context, seconds or (_ANSWER_SECONDS if has_terminal else _MAX_WAIT_SECONDS))
+    output = HeadAndTail(_MAX_LOG_BYTES)
+    for chunk in env.stream_logs(name, follow=action == "wait", seconds=longest):
+        output.write(chunk)
+    if has_terminal:
+        return _report(context, name, scrollback=_SCROLLBACK if action == "logs" else 0)
+    return _with_status(context, name, output.text().removesuffix("\n"))
+
+
+def _longest(context: ToolContext, seconds: float) -> float:
+    return min(seconds, context.invocation.patience or _MAX_WAIT_SECONDS)
+
+
+def _report(context: ToolContext, name: str, scrollback: int = 0) -> str:
+    """The screen of a command that has a terminal, and its status."""
+    return _with_status(context, name, context.env.screen(name, scrollback=scrollback))
+
+
+def _with_status(context: ToolContext, name: str, output: str) -> str:
+    states = [_status_line(each) for each in context.env.processes() if each.name == name]
+    return "\n\n".join(filter(None, [output, *states]))
 
 
 def _status_line(process: ProcessInfo) -> str:
     status: str = process.status
-    if process.status == "exited":
+    if process.status == "exited" and process.exit_code is not None:
         status += f" with exit code {process.exit_code}"
+    if process.status == "running" and process.pid:
+        status += f", pid {process.pid}"
+    if process.status == "running" and process.terminal:
+        status += ", tty"
     if process.ports:
         status += f", ports {', '.join(map(str, process.ports))}"
     return f"{process.name} ({status}): {one_line(process.command, 200)}"

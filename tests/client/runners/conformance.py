@@ -10,6 +10,7 @@ from hutch.wire.frames import HEADER, Kind
 from hutch.wire.transport import Transport
 from tests.support import eventually
 from tests.support.commands import HUTCH
+from tests.support.pictures import PNG
 from tests.support.releases import earlier_release
 from tests.support.sites import Site
 from tests.support.terminals import Terminal
@@ -132,6 +133,40 @@ class Conformance(OnRunner):
             assert terminal.wait() == 0
 
         assert env.read("size") == "31 97\n"
+
+    def test_a_folder_variables_and_processes_are_kept(self, env):
+        script = "cd src; export A=kept; sleep 600 >/dev/null 2>&1 & echo $! >/tmp/pid"
+        (name,) = env.run(script, persistent=True).left_running
+        show = 'echo "$PWD,$A,$(id -u)"; kill -0 "$(cat /tmp/pid)"'
+
+        assert env.fork().run(show, persistent=True).stdout == "/workdir/src,kept,0\n"
+        assert env.run(show, user="1234", cwd="/tmp", env={"A": "a"}).stdout == "/tmp,a,1234\n"
+        assert env.run(show).exit_code == 0
+        env.stop(name)
+        assert env.run(show).exit_code == 1
+
+    def test_an_interactive_program(self, env, repo):
+        env.start('while read -r line; do eval "$line"; done', name="loop", tty=True)
+
+        env.send_input("loop", "echo $((6 * 7))\n")
+
+        eventually(lambda: env.screen("loop").endswith("\n42"))
+        with Terminal([HUTCH, "attach", env.id, "loop"], repo.path, 31, 97) as terminal:
+            terminal.expect("42")
+            terminal.type("stty size; exit 7\r")
+            terminal.expect("31 97")
+            assert terminal.wait() == 7
+
+    def test_file_tools(self, env):
+        env.write("src/a.txt", b"one\r\ntwo\r\n")
+        env.write("src/a.png", PNG)
+
+        env.edit_many("src/a.txt", [("one", "1"), ("two", "2\n3")])
+
+        assert env.read_bytes("src/a.txt") == b"1\r\n2\r\n3\r\n"
+        assert env.view("src/a.png").pixels == (3, 2)
+        assert [each.name for each in env.list_files(glob="a.*")] == ["src/a.png", "src/a.txt"]
+        assert [(m.before, m.after) for m in env.search("^2", context=1)] == [(["1"], ["3"])]
 
     def test_network_bound_and_secrets(self, place, project, configure, monkeypatch):
         monkeypatch.setenv("BOUND", "the-bound-secret")

@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 import hutch.worker
+from hutch.core.editing import Edit
 from hutch.core.records import Caller, ModelTurn
 from hutch.errors import InvalidInput, Paused
 from hutch.sdk.commands import make_command
@@ -30,7 +31,7 @@ def test_a_pause_refuses_every_step_of_an_agent_but_notes(env):
         (Run, {"command": make_command("touch ran")}),
         (Run, {"command": make_command("touch ran"), "shared": True}),
         (Start, {"command": make_command("touch ran")}),
-        (EditFile, {"path": "README.md", "search": "Sample", "replace": ""}),
+        (EditFile, {"path": "README.md", "edits": [Edit("Sample", "")]}),
         (DeleteFile, {"path": "README.md"}),
         (Rewind, {"step": 0}),
         (Fork, {}),

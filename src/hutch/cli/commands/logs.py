@@ -1,4 +1,5 @@
 import codecs
+from collections.abc import Iterable
 
 import click
 import msgspec
@@ -12,11 +13,18 @@ from hutch.core.text import without_escapes
 @env_argument
 @click.argument("name")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the process ends.")
+@click.option("--screen", is_flag=True, help="Print what its terminal shows now.")
 @json_option
-def command(env: str, name: str, follow: bool, as_json: bool) -> None:
+def command(env: str, name: str, follow: bool, screen: bool, as_json: bool) -> None:
     """Print the output of a background command or a service."""
+    if follow and screen:
+        raise click.UsageError("--screen prints once. To keep watching, use `hutch attach`.")
     chosen = environment(env)
-    texts = codecs.iterdecode(chosen.stream_logs(name, follow=follow), "utf-8", errors="replace")
+    texts: Iterable[str] = (
+        [f"{chosen.screen(name)}\n"]
+        if screen
+        else codecs.iterdecode(chosen.stream_logs(name, follow=follow), "utf-8", errors="replace")
+    )
     if as_json:
         output = "".join(texts)
         process = next(each for each in chosen.processes() if each.name == name)

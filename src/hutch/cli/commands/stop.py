@@ -12,7 +12,8 @@ from hutch.cli.output import inform, print_json
 def command(env: str, name: str | None, explanation: str, as_json: bool) -> None:
     """Stop one process in an environment, or all of them.
 
-    Files that they wrote are kept. Services start again with the next command.
+    NAME is from `hutch ps`. Files that they wrote are kept. Services start again with the next
+    command.
     """
     chosen = environment(env)
     processes = chosen.stop(name, explanation=explanation)

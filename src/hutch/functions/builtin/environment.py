@@ -59,7 +59,12 @@ def _delete(context: Context, subject: Environment, **given: Any) -> None:
     subject.delete(**given)
 
 
-register_method("object", Environment.run, "timeout explanation input env cwd shell", wrapper=_run)
+register_method(
+    "object",
+    Environment.run,
+    "timeout explanation input env cwd user shell persistent",
+    wrapper=_run,
+)
 register_method("object", Environment.read, "step")
 register_method("object", Environment.write, "explanation")
 register_method("object", Environment.edit, "which_match replace_all explanation")
@@ -69,7 +74,7 @@ register_method("object", Environment.search, "path glob ignore_case context lim
 register_method(
     "object",
     Environment.start,
-    "name ports timeout explanation env cwd shell",
+    "name ports timeout explanation env cwd user shell persistent tty",
     wrapper=_start,
     returns="Service",
 )
@@ -82,6 +87,7 @@ register_method(
 )
 register_method("object", Environment.processes)
 register_method("object", Environment.logs)
+register_method("object", Environment.screen, "scrollback")
 register_method("object", Environment.stop, "name explanation")
 register_method("object", Environment.ports)
 register_method("object", Environment.configure, "image setup env explanation", wrapper=_configure)
@@ -107,6 +113,13 @@ def edit_many(
     except msgspec.ValidationError as error:
         raise InvalidInput(f"wrong argument `edits`: {error}") from None
     return env.edit_many(path, wanted, explanation=explanation)
+
+
+@register("object")
+def send_input(env: Environment, name: str, text: str, enter: bool = True, wait: float = 5) -> str:
+    """Type a line at a background command's terminal, and return its screen."""
+    env.send_input(name, text + "\n" * enter, wait=wait)
+    return env.screen(name)
 
 
 @register("object")

@@ -80,6 +80,19 @@ def logs(service: Service) -> str:
 
 
 @register("object")
+def screen(service: Service, scrollback: int = 0) -> str:
+    """What the terminal of a command that was started with `tty` shows."""
+    return service.env.screen(service.name, scrollback=scrollback)
+
+
+@register("object")
+def send_input(service: Service, text: str, enter: bool = True, wait: float = 5) -> str:
+    """Type a line at the command's terminal, and return its screen."""
+    service.env.send_input(service.name, text + "\n" * enter, wait=wait)
+    return screen(service)
+
+
+@register("object")
 def stop(service: Service) -> Service:
     """Stop the service."""
     service.env.stop(service.name)

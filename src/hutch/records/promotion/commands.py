@@ -1,11 +1,13 @@
 """A step's command as lines of a set-up, each of which gets a shell of its own."""
 
+import posixpath
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from hutch.core.records import Step
-from hutch.records.packages import PackageCall, package_call
+from hutch.records.packages import SYSTEM_MANAGERS, PackageCall, package_call
+from hutch.records.promotion.shell_state import Setter, portable, replayed, script_of
 from hutch.records.scripts import normalized_command, simple_commands, split_script
 
 _SHELL_SETTERS = frozenset({".", "cd", "export", "set", "source", "umask", "unset"})
@@ -40,25 +42,46 @@ _INSPECTS_OR_BUILDS = frozenset(
 )
 _REDIRECTION = re.compile(r">>?\s*(?:\./)?([^\s;&|<>]+)")
 _PAGER = re.compile(r"(\s+2>&1)?\s*\|\s*(tail|head)(\s+-?\w+)*$")
+_DIFFERS_IN_BASH = re.compile(
+    r"""[\[{(\\] | &> | \|& | <<< | \$' | \+= | \s==\s | \bpipefail\b | \becho\s+-[neE]
+    | \$(BASH|RANDOM|E?UID|OSTYPE|HOSTNAME|SECONDS|PIPESTATUS)
+    | \b(declare|disown|let|mapfile|popd|pushd|read|readarray|shopt|source|time)\b
+    | (^|[;&|]\s*)\.\s+(?!\S*(/activate|/env|profile)\b)""",
+    re.VERBOSE | re.MULTILINE,
+)
+"""What may mean something else to `sh`, such as a file that is sourced."""
 
 
-def commands_of(step: Step, workdir: str) -> list[str]:
+def commands_of(step: Step, workdir: str, kept: Sequence[Setter] = ()) -> list[str]:
     """The parts of a command step that may have changed the system."""
     variables = [f"{name}={value}" for name, value in step.details.get("variables", {}).items()]
-    setters = [f"export {shlex.join(variables)}"] if variables else []
-    if cwd := step.details.get("cwd"):
-        setters.append(f"cd {shlex.quote(cwd)}")
+    own = [f"export {shlex.join(variables)}"] if variables else []
+    inherited = [*replayed(kept, workdir), *own]
+    if (cwd := step.details.get("cwd", workdir)) != workdir:
+        inherited.append(f"cd {shlex.quote(cwd)}")
+    # System packages are installed before the source arrives, so they take nothing from it.
+    exported = [*(each.command for each in kept if not each.reads_files), *own]
+    setters: list[str] = []
     found = []
     for part in _parts(step.argv or []):
         words = simple_commands(part)
         if len(words) != 1 or words[0][0] not in _SHELL_SETTERS:
             # A pipe into `tail` would hide that an install failed.
-            bare = _PAGER.sub("", part)
-            found.append(" && ".join([*setters, bare if sole_package_call(bare) else part]))
-        elif words[0] != ["cd", workdir] or any(each.startswith("cd ") for each in setters):
-            setters.append(re.sub(r"^source\b", ".", part))
+            call = sole_package_call(bare := _PAGER.sub("", part))
+            start = exported if call and is_system_call(call) else inherited
+            found.append(" && ".join([*start, *setters, bare if call else part]))
+        elif words[0] != ["cd", workdir] or any(
+            each.startswith("cd ") for each in (*inherited, *setters)
+        ):
+            setters.append(portable(part))
     tracked = {each.path for each in step.files}
-    return [each for each in found if not _only_inspects_or_builds(each, tracked)] or found
+    wanted = [each for each in found if not _only_inspects_or_builds(each, tracked)] or found
+    return [_in_its_shell(each, step.argv or []) for each in wanted]
+
+
+def is_system_call(call: PackageCall) -> bool:
+    """Whether a system's package manager is called, and not on a file."""
+    return call.manager in SYSTEM_MANAGERS and not any("/" in each for each in call.packages)
 
 
 def installs_among_processes(step: Step) -> list[str]:
@@ -79,14 +102,27 @@ def sole_package_call(command: str) -> PackageCall | None:
 
 
 def _parts(argv: list[str]) -> list[str]:
-    if len(argv) != 3 or argv[1] != "-c" or not argv[0].endswith("sh"):
+    if (script := script_of(argv)) is None:
         return [shlex.join(argv)]
-    parts = split_script(argv[2])
-    # Another shell's script means the same to `sh` only if it is that simple.
+    parts = split_script(script)
+    if posixpath.basename(argv[0]) in ("sh", "bash"):
+        return parts
+    # Another shell's script means the same to these two only if it is that simple.
     is_plain = all(
         sole_package_call(_PAGER.sub("", it)) or _only_inspects_or_builds(it) for it in parts
     )
-    return parts if is_plain or argv[0] in ("sh", "/bin/sh") else [shlex.join(argv)]
+    return parts if is_plain else [shlex.join(argv)]
+
+
+def _in_its_shell(line: str, argv: list[str]) -> str:
+    """A set-up may run in sh or in bash, so a line names its shell where that could matter."""
+    shell = posixpath.basename(argv[0]) if script_of(argv) else None
+    unquoted = re.sub(r"""'[^']*'|"[^"$`\\]*\"""", "'", line)
+    prints_escapes = "echo" in line and "\\" in line
+    needs_bash = shell == "bash" and _DIFFERS_IN_BASH.search(unquoted)
+    if shell in ("sh", "bash") and (prints_escapes or needs_bash):
+        return shlex.join([shell, "-c", line])
+    return line
 
 
 def _programs(command: str) -> list[list[str]]:

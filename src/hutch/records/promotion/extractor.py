@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from hutch.core.config import Config
 from hutch.core.records import FileChange, Step, StepKind
+from hutch.core.scrubbing import MASK
 from hutch.core.summaries import has_failed, headline
 from hutch.records.effects import (
     has_secrets,
@@ -23,8 +24,10 @@ from hutch.records.packages import SYSTEM_MANAGERS, PackageCall, package_call, p
 from hutch.records.promotion.commands import (
     commands_of,
     installs_among_processes,
+    is_system_call,
     sole_package_call,
 )
+from hutch.records.promotion.shell_state import KeptState, kept_states
 from hutch.records.scripts import simple_commands
 
 _LONGEST_FILE = 4096
@@ -37,6 +40,7 @@ _NEVER_SETUP = (
     StepKind.SYNC,
 )
 _DEPENDENCY_FOLDER = re.compile(r"/(\.?venv|site-packages|node_modules|vendor|\.bundle)/")
+_ROOT = ("root", "0", "0:0", "root:root")
 _NEEDS_THE_PROJECT = frozenset({"bundle", "cmake", "gradle", "make", "mvn", "ninja", "poetry"})
 
 
@@ -63,6 +67,10 @@ class SetupExtractor:
         self.left_out: list[SkippedStep] = []
         self.expected: list[str] = []
         """Files that the proposed steps made and that are still there."""
+        self.unclear: set[int] = set()
+        """Steps that may have set variables that the lines had, and now lack."""
+        self._kept: dict[int, KeptState] = {}
+        self._install_user = config.user or "root"
         self._workdir = config.workdir
         self._has_secrets = has_secrets(config)
         self._entries = entries
@@ -70,6 +78,7 @@ class SetupExtractor:
 
     def extract(self, log: Sequence[Step]) -> None:
         surviving = steps_in_effect(log)
+        self._kept = dict(kept_states(surviving, self._workdir))
         numbers = {step.step for step in surviving}
         rebuilt = max((step.step for step in surviving if is_rebuild(step)), default=0)
         last_changes = {c.path: c.change for step in surviving for c in self._system_changes(step)}
@@ -115,7 +124,7 @@ class SetupExtractor:
 
     def _propose(self, step: Step, remaining: list[str]) -> None:
         if step.kind == StepKind.COMMAND and step.argv:
-            commands = commands_of(step, self._workdir)
+            commands = self._commands_of(step)
         elif step.kind == StepKind.TERMINAL:
             commands = installs_among_processes(step)
         else:
@@ -127,13 +136,17 @@ class SetupExtractor:
         for command in commands:
             self._add(step, command)
 
+    def _commands_of(self, step: Step) -> list[str]:
+        setters, unclear = self._kept.get(step.step, KeptState())
+        masked = [each for each in setters if self._has_secrets and MASK.decode() in each.command]
+        self.unclear.update(unclear, (each.step for each in masked))
+        return commands_of(step, self._workdir, [each for each in setters if each not in masked])
+
     def _propose_partial(self, step: Step, remaining: list[str]) -> None:
         """Of `apt-get install gcc && make`, the first half may have worked."""
         worked = [
             command
-            for command in (
-                commands_of(step, self._workdir) if step.kind == StepKind.COMMAND else []
-            )
+            for command in (self._commands_of(step) if step.kind == StepKind.COMMAND else [])
             if (call := sole_package_call(command)) and _was_installed(call, remaining)
         ]
         installed = any(
@@ -149,7 +162,16 @@ class SetupExtractor:
             return
         if self.lines and self.lines[-1].command == command:
             return
-        self.lines.append(SetupLine(self._stage(step, command, call), command, step.step))
+        stage = self._stage(step, command, call)
+        runs_as = "root" if stage == "setup" else self._install_user
+        user = step.details.get("user", runs_as)
+        if user != runs_as and not (user in _ROOT and runs_as in _ROOT):
+            if runs_as not in _ROOT or not re.fullmatch(r"[A-Za-z_][\w.-]*", user):
+                reason = f"it ran as {user}, and `{stage}` runs as {runs_as}"
+                self.left_out.append(SkippedStep(step.step, f"$ {command}", reason))
+                return
+            command = shlex.join(["su", user, "-s", "/bin/sh", "-c", command])
+        self.lines.append(SetupLine(stage, command, step.step))
 
     def _cancel_installs(self, step: Step, removal: PackageCall) -> bool:
         """Take removed packages out of earlier lines. True if that does the whole removal."""
@@ -178,7 +200,7 @@ class SetupExtractor:
     def _stage(
         self, step: Step, command: str, call: PackageCall | None
     ) -> Literal["setup", "install"]:
-        if call and call.manager in SYSTEM_MANAGERS and not any("/" in p for p in call.packages):
+        if call and is_system_call(call):
             return "setup"
         # A line may depend on an earlier one, so their order is kept.
         follows = any(line.stage == "install" for line in self.lines)

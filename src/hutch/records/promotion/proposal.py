@@ -125,6 +125,9 @@ def propose(env: EnvironmentLike, create: CreateEnvironment) -> Proposal:
         if needed
         else []
     )
+    if lines and extractor.unclear:
+        steps = short_list([str(step) for step in sorted(extractor.unclear)], 5)
+        notes.append(f"the lines lack any variables that these steps exported: {steps}")
     config = replace(current, **changes)
     return Proposal(
         env, lines, extractor.left_out, notes, changes, config, extractor.expected, create

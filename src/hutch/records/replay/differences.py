@@ -6,6 +6,7 @@ from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import transfer
 from hutch.core import summaries
 from hutch.core.records import MOST_LISTED, Step
+from hutch.core.text import path_from_text, path_text
 from hutch.errors import NotFound
 from hutch.records.effects import significant_changes
 from hutch.records.reader import commit_of
@@ -77,10 +78,17 @@ def of_paths(
 def fingerprints(
     env: EnvironmentConnection, paths: list[str], step: int | None = None
 ) -> list[str | None]:
-    """Asks in batches, since a step can change more files than one request holds."""
-    batches = (paths[at : at + MOST_LISTED] for at in range(0, len(paths), MOST_LISTED))
+    """Asks in batches, since a step can change more files than one request holds.
+
+    `paths` are as records show them, where `\\xNN` is a byte or those four characters.
+    """
+    names = list({name: None for path in paths for name in (path, path_from_text(path))})
+    batches = (names[at : at + MOST_LISTED] for at in range(0, len(names), MOST_LISTED))
     requests = (env.request(Fingerprint, paths=batch, step=step) for batch in batches)
-    return [digest for request in requests for digest in env.call(request)]
+    digests = (digest for request in requests for digest in env.call(request))
+    found = dict(zip(names, digests, strict=True))
+    pairs = ((found[path], found[path_from_text(path)]) for path in paths)
+    return [f"{spelled} {exact}" if spelled or exact else None for spelled, exact in pairs]
 
 
 def _unequal(
@@ -106,4 +114,4 @@ def _of_commits(copy: EnvironmentConnection, then: Step, now: Step) -> list[str]
     transfer.fetch(repository, copy.worker, copy.id)
     names = repository.git("diff-tree", "-r", "-z", "--name-only", commit_of(then), commit_of(now))
     touched = {each.path for each in then.files}
-    return [f"{name} differs" for name in names.split("\0") if name in touched]
+    return [f"{name} differs" for name in map(path_text, names.split("\0")) if name in touched]

@@ -12,6 +12,7 @@ from hutch.client.git.command import run_git
 from hutch.client.git.trees import LINK_MODE, SUBMODULE_MODE
 from hutch.core.records import Step, StepKind
 from hutch.core.summaries import headline, is_cut, short_list
+from hutch.core.text import path_from_text
 from hutch.errors import Error, NotFound
 from hutch.records.effects import significant_changes
 from hutch.records.protocols import EnvironmentLike
@@ -51,16 +52,17 @@ def merged_files(
     merged: dict[str, bytes] = {}
     conflicts = []
     for each in step.files:
-        ours = _read(copy, each.path)
-        base = _recorded(source, each.path, step.step - 1, f"{commit_of(step)}^")
-        theirs = _recorded(source, each.path, step.step, commit_of(step))
-        if ours in (base, theirs):
-            continue
-        both = None if ours is None or theirs is None else _merge(ours, base or b"", theirs)
-        if both is None:
-            conflicts.append(f"{each.path} conflicts with the newer commit")
-        else:
-            merged[each.path] = both
+        for path in {each.path, path_from_text(each.path)}:
+            ours = _read(copy, path)
+            base = _recorded(source, path, step.step - 1, f"{commit_of(step)}^")
+            theirs = _recorded(source, path, step.step, commit_of(step))
+            if ours in (base, theirs):
+                continue
+            both = None if ours is None or theirs is None else _merge(ours, base or b"", theirs)
+            if both is None:
+                conflicts.append(f"{each.path} conflicts with the newer commit")
+            else:
+                merged[path] = both
     return merged, conflicts
 
 
@@ -72,7 +74,7 @@ def _from_records(
     explanation: str,
 ) -> str | None:
     """Without the step's layer, as after a pull, there is only its commit."""
-    removed = [each.path for each in step.other_files if each.change == "deleted"]
+    removed = [path_from_text(each.path) for each in step.other_files if each.change == "deleted"]
     files: list[tuple[str, str, bytes]] = []
     for name, mode, blob in _committed(source, step):
         if not int(mode):

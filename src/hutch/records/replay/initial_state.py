@@ -29,6 +29,13 @@ def initial_config(creation: Step, now: Config | None = None) -> Config:
         ) from None
 
 
+def with_recorded_shell(config: Config, creation: Step) -> Config:
+    """Earlier releases ran `setup` and `install` in sh, even where there was bash."""
+    lines = {*config.setup, *config.install}
+    ran = (each.argv[0] for each in creation.processes if lines.intersection(each.argv[2:]))
+    return replace(config, shell="sh") if not config.shell and next(ran, None) == "sh" else config
+
+
 def _unmasked(recorded: object, now: object) -> object:
     if isinstance(recorded, dict) and isinstance(now, dict):
         return {key: _unmasked(each, now.get(key)) for key, each in recorded.items()}

@@ -1,5 +1,6 @@
 """Replaying recorded steps, one by one, in another environment."""
 
+import posixpath
 import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
@@ -18,7 +19,7 @@ from hutch.records.effects import (
     download_hosts,
     has_secrets,
     is_masked,
-    is_rebuild,
+    is_reconfiguration,
     outside_writes,
     significant_changes,
 )
@@ -73,10 +74,18 @@ class Replayer:
         self._interactive = [
             step for step in log if step.kind == StepKind.TERMINAL or _is_agent(step)
         ]
+        self._while_typing = {
+            part.step
+            for start in log
+            if "terminal" in start.details
+            for part in self._steps_while_running(start)
+        }
         self._copy_steps = {0: 0}
         """For each recorded step, the copy's step with the same state."""
         self._background: dict[str, Step] = {}
-        """The copy's background commands, with the records of their start."""
+        """What runs in the copy, by its recorded name, with the record of its start."""
+        self._renamed: dict[str, str] = {}
+        """The copy's names for processes that were left running, which the worker chooses."""
 
     def run(self) -> Iterator[ReplayedStep]:
         for before, step in pairwise(self._log):
@@ -114,9 +123,10 @@ class Replayer:
             self._end_background(step, details["ended"], result)
         elif step.kind in (StepKind.FORK, StepKind.PULL) or "stopped" in details:
             running = {each.name for each in copy.processes() if each.status == "running"}
-            for name in running.intersection(details.get("stopped", self._background)):
-                copy.stop(name, explanation=explanation)
+            for name in list(details.get("stopped", self._background)):
                 self._background.pop(name, None)
+                if (own_name := self._renamed.pop(name, name)) in running:
+                    copy.stop(own_name, explanation=explanation)
             result.how = "skipped"
         elif step.kind == StepKind.REWIND:
             copy.rewind(self._copy_steps[details["step"]], explanation=explanation)
@@ -125,7 +135,7 @@ class Replayer:
             image = self._image(service.image, details["image"])
             fields = {"name": details["name"], "service": service, "image": image}
             connection.call(connection.request(AddService, explanation=explanation, **fields))
-        elif is_rebuild(step):
+        elif is_reconfiguration(step):
             request = connection.request(
                 Reconfigure,
                 image_name=details["image_name"],
@@ -154,6 +164,8 @@ class Replayer:
             return "it was cut short from outside"
         if _is_agent(step):
             return "it is an agent, which would not do the same twice"
+        if "terminal" in step.details:
+            return "what was typed at its terminal is not recorded"
         if summaries.is_cut(step, "stdin"):
             return "its input was too long to keep"
         if has_secrets(self._config) and is_masked(
@@ -170,24 +182,36 @@ class Replayer:
     def _steps_while_running(self, step: Step) -> Iterator[Step]:
         """What a background command does is recorded with whichever step comes next."""
         yield step
-        if name := step.details.get("name"):
-            for later in self._log[step.step + 1 :]:
-                yield later
-                if later.details.get("ended") == name:
-                    return
+        names = {*step.details.get("left_running", ()), step.details.get("name", "")} - {""}
+        for later in self._log[step.step + 1 :] if names else ():
+            yield later
+            if (ended := later.details.get("ended")) in names:
+                names = names - {ended} | {*later.details.get("left_running", ())}
+            if not names:
+                return
+
+    def _follow_left_running(self, start: Step, then: Step, now: Step) -> None:
+        names = (each.details.get("left_running", ()) for each in (then, now))
+        for name, own_name in zip(*names, strict=False):
+            self._background[name], self._renamed[name] = start, own_name
 
     def _run_command(
         self, step: Step, copy: EnvironmentLike, explanation: str, result: ReplayedStep
     ) -> None:
         argv, cwd, variables = exact_command(step, self._source._connection.attachment)
         details = step.details
+        if details.get("persistent"):
+            # The copy's kept folder is stale after a step that was not run again.
+            cwd = posixpath.join(self._workdir, cwd) if cwd else self._workdir
         is_script = (step.argv or [])[1:] == ["-c", step.command]
         command = argv[2] if is_script else argv
         options: dict[str, Any] = {
-            "shell": argv[0] if is_script else "sh",
+            "shell": argv[0] if is_script else None,
             "use_entrypoint": details.get("use_entrypoint", False),
             "env": variables,
             "cwd": cwd,
+            "user": details.get("user"),
+            "persistent": details.get("persistent", False),
             "timeout": details.get("timeout"),
             "explanation": explanation,
         }
@@ -212,10 +236,11 @@ class Replayer:
             result.differences += found
             result.notes += [note] if note else []
         result.output = now.output if result.differences else ""
+        self._follow_left_running(step, step, now)
 
     def _end_background(self, step: Step, name: str, result: ReplayedStep) -> None:
         """Stop a background command that was stopped, and wait for one that ended by itself."""
-        start = self._background.pop(name)
+        start, name = self._background.pop(name), self._renamed.pop(name, name)
         if step.ended_by != EndedBy.STOP:
             took = (step.started - start.started).total_seconds() + step.seconds
             for _ in self._copy.stream_logs(name, seconds=_LONGEST_WAIT + 3 * max(took, 0)):
@@ -225,14 +250,18 @@ class Replayer:
             self._copy.stop(name)
         # Its last writes are on record only once its end is.
         since, deadline = self._copy_steps[start.step], time.monotonic() + _LONGEST_WAIT
-        while time.monotonic() < deadline and not any(
-            each.details.get("ended") == name for each in self._copy._connection.steps(since)
-        ):
+        while time.monotonic() < deadline:
+            steps = self._copy._connection.steps(since)
+            if ends := [each for each in steps if each.details.get("ended") == name]:
+                self._follow_left_running(start, step, ends[-1])
+                break
             time.sleep(0.02)
         if step.ended_by:
             return
         result.exit_code = process.exit_code
-        if process.exit_code != step.exit_code:
+        # The status of a process that was left running is not always known.
+        is_unknown = process.status != "running" and None in (process.exit_code, step.exit_code)
+        if process.status == "running" or (process.exit_code != step.exit_code and not is_unknown):
             now = "still running" if process.exit_code is None else f"exit code {process.exit_code}"
             result.differences.append(f"{now}, but then {summaries.outcome(step)}")
         elif not (self._background or self._on_other_commit):
@@ -259,6 +288,7 @@ class Replayer:
         return (
             step.kind == StepKind.BACKGROUND
             and bool(self._background)
+            and step.step not in self._while_typing
             and not any(
                 each.step > step.step and each.started <= step.started for each in self._interactive
             )

@@ -13,7 +13,12 @@ from hutch.core.config import Config
 from hutch.core.records import Step
 from hutch.errors import Error
 from hutch.records.protocols import CreateEnvironment, EnvironmentLike
-from hutch.records.replay.initial_state import authorized_config, changed_tools, initial_config
+from hutch.records.replay.initial_state import (
+    authorized_config,
+    changed_tools,
+    initial_config,
+    with_recorded_shell,
+)
 from hutch.records.replay.replayer import Confirm, ReplayedStep, Replayer
 
 
@@ -44,7 +49,7 @@ def replay(
     project, log, details = env.project, list(env.steps(last=last)), env.inspect()
     transfer.fetch(project.repository, env.worker, env.id)
     result = Replay()
-    first = initial_config(log[0], details.config)
+    first = with_recorded_shell(initial_config(log[0], details.config), log[0])
     config = _with_confirmed_mounts(authorized_config(env, first), confirm, result.notes)
     base = details.base if on_ref is None else project.repository.base(on_ref)
     if on_ref is not None and details.base.dirty:
