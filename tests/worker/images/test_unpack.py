@@ -1,8 +1,10 @@
 import bz2
 import gzip
+import io
 import lzma
 import os
 import stat
+import struct
 import tarfile
 import tempfile
 from pathlib import Path
@@ -15,6 +17,7 @@ from hypothesis import strategies as st
 from hutch.errors import Damaged
 from hutch.wire.messages.images import ImageSettings
 from hutch.worker.images.blobs import receive_layer
+from hutch.worker.images.export import export
 from hutch.worker.images.store import ImageStore
 from hutch.worker.layers.store import LayerStore
 from hutch.worker.layers.view import View
@@ -93,6 +96,25 @@ def test_a_hard_link_may_lead_to_a_lower_layer(store):
     assert [view.read(path) for path in ("a", "b", "bin/tool")] == [b"old", b"own", b"new"]
     with pytest.raises(Damaged, match="'a' is a hard link to 'bin/tool'"):
         add(layer(*links))
+
+
+def test_attributes_survive_an_export(store, tmp_path):
+    attributes = {"user.binary": b"\xff\0\n"}
+    if os.getuid() == 0:
+        attributes["security.capability"] = struct.pack("<5I", 0x02000001, 1 << 10, 0, 0, 0)
+    (tool := tmp_path / "source/tool").parent.mkdir()
+    tool.touch()
+    for name, value in attributes.items():
+        os.setxattr(tool, name, value)
+
+    def exported(*secrets):
+        export(
+            View([tool.parent]), sink := io.BytesIO(), is_private=lambda _: False, secrets=secrets
+        )
+        return unpack(store, sink.getvalue()) / "tool"
+
+    assert {name: os.getxattr(exported(), name) for name in attributes} == attributes
+    assert not exported(b"\xff\0").exists()
 
 
 def test_whiteouts_hide_only_what_lower_layers_hold(store):
