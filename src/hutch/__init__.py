@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from hutch.sdk.changes import Changes as Changes
     from hutch.sdk.commands import Result as Result
     from hutch.sdk.environment import Environment as Environment
+    from hutch.sdk.listing import list_all as list_all
     from hutch.sdk.project import Project as Project
     from hutch.sdk.project import open as open
     from hutch.sdk.runners import Runners as Runners
@@ -57,6 +58,7 @@ _MODULES = {
     "deps": "hutch.functions.authoring",
     "detach": "hutch.agent.detach",
     "function": "hutch.functions.authoring",
+    "list_all": "hutch.sdk.listing",
     "open": "hutch.sdk.project",
     "run_agent": "hutch.agent.inside",
     "run_each": "hutch.agent.attempts",

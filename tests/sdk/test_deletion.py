@@ -54,8 +54,7 @@ def test_all_that_only_the_environment_has_is_named_until_it_is_gone(project, en
     names = ["the branch side", "stash", "nest/", ".venv/clone/", "model.bin", "src/app.py"]
 
     assert all(name in refusal(env) for name in [*names, "not merged"])
-    assert cli("merge", env.id, "-d", check=False).returncode == 1
-    refused = cli("delete", env.id, check=False)
+    refused = cli("merge", env.id, "-d", check=False)
     spared = project.prune(timedelta(0)).spared[env.id]
     for said in (refused.stderr, spared):
         assert all(name in said for name in names) and "not merged" not in said

@@ -1,11 +1,14 @@
+import os
+
 import pytest
 from markdown_it import MarkdownIt
 
 from hutch.core.records import ModelTurn
-from hutch.errors import AlreadyExists, InvalidInput
+from hutch.errors import AlreadyExists, InvalidInput, Refused
 from hutch.sdk.activity import record_model_turn
 from tests.support.forges import GitHub, GitLab
 from tests.support.sample_records import CONTROLS, HOSTILE
+from tests.support.tools import tool
 
 
 @pytest.mark.slow
@@ -40,6 +43,73 @@ def test_the_real_program_opens_and_updates_a_request(kind, repo, remote, projec
     assert done.stdout == f"{forge.url}\n" and "the check there fails" in done.stderr
     assert len(forge.requests) == 1 and "**failed**: `there`" in request["description"]
     assert remote.git("diff", "--name-only", "main", "hutch-e") == "b.txt"
+
+    remote.git("update-ref", "refs/heads/main", "hutch-e")
+    repo.git("pull", "--quiet", "origin", "main")
+    forge.merged.append(forge.requests.pop())
+    env.run("echo c > c.txt; git add c.txt; git commit -m 'Add c'")
+    for text in ("First", "Second"):
+        env.run(f"echo {text} > c.txt; git commit -m {text} c.txt")
+        cli("pr", "e", "--commits", "--no-checks", "--body", text, env=forge.variables)
+        assert [each["description"] for each in forge.requests] == [text]
+    assert "**failed**: `there`" in request["description"]
+    assert remote.git("log", "--format=%s", "main..hutch-e") == "Second\nFirst\nAdd c"
+    assert remote.git("diff", "--name-only", "main...hutch-e") == "c.txt"
+    env.delete(force=True)
+    assert repo.git("for-each-ref", "refs/hutch/proposed") == ""
+
+
+@pytest.mark.slow
+def test_an_ssh_alias_is_resolved_and_a_configured_hook_runs_only_if_asked(
+    repo, remote, env, cli, site, tmp_path
+):
+    forge, ran = GitHub(site, repo.path.with_name("forge")), tmp_path / "ran"
+    (tmp_path / "ssh").write_text("Host work\n  HostName github.localhost\n")
+    repo.git("config", "core.sshCommand", f"ssh -F {tmp_path}/ssh")
+    repo.git("remote", "set-url", "origin", "work:team/sample.git")
+    repo.git("config", f"url.{remote.path}.insteadOf", "work:team/sample.git")
+    env.write("a.txt", "a")
+    repo.git("config", "hook.a=b.command", f"touch {ran} #")
+    for event in ("pre-push", "reference-transaction", "post-index-change"):
+        repo.git("config", "--add", "hook.a=b.event", event)
+    variables = forge.variables | {"PATH": f"{tool('git').parent}:{os.environ['PATH']}"}
+
+    assert cli("pr", env.id, env=variables).stdout == f"{forge.url}\n"
+    assert not ran.exists()
+    assert {seen.headers["host"] for seen in site.seen} == {"api.github.localhost"}
+    cli("pr", env.id, "--hooks", "--title", "Other", env=variables)
+    assert ran.exists()
+
+
+def test_the_description_has_no_message_and_no_step_that_changed_nothing(env):
+    env.run("true", explanation="Look around")
+    env.say("Keep this between us")
+    env.write("a.txt", "a", explanation="Add the file")
+
+    description = env.pull_request(dry_run=True).description
+
+    assert "Add the file" in description
+    assert not any(text in description for text in ("between us", "true", "Look around"))
+    with pytest.raises(InvalidInput, match="64 KB"):
+        env.pull_request(dry_run=True, body="x" * 70_000)
+
+
+def test_what_lacks_a_clean_filter_is_neither_pushed_nor_checked_out(repo, remote, project):
+    repo.git("config", "filter.rot.clean", "tr a-z n-za-m")
+    repo.git("config", "filter.rot.smudge", "tr a-z n-za-m")
+    repo.write(".gitattributes", "*.key filter=rot\n")
+    repo.commit()
+    env = project.create()
+    env.run("echo plain > a.key; git add a.key; git commit -m Key; echo more > b")
+
+    for refused in (env.push, env.checkout):
+        with pytest.raises(Refused, match=r"a\.key"):
+            refused()
+    for commits in (False, True):
+        request = env.pull_request(dry_run=True, commits=commits)
+        tip = request.commit
+        assert "plain" not in request.description + repo.git("log", tip)
+        assert repo.git("cat-file", "blob", f"{tip}{'^' * commits}:a.key") == "cynva"
 
 
 def test_text_from_inside_is_only_ever_code(online, site):

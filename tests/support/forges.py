@@ -12,7 +12,7 @@ class GitHub:
     """`gh` speaks plain HTTP to github.localhost, and the site is its proxy."""
 
     def __init__(self, site, folder):
-        self.requests = []
+        self.requests, self.merged = [], []
         self.address = "http://github.localhost/team/sample.git"
         self.url = "http://github.localhost/team/sample/pull/1"
         program("gh")
@@ -33,15 +33,23 @@ class GitHub:
             self.requests.append(_request(given, "title", "body", "headRefName", "baseRefName"))
             data = {"createPullRequest": {"pullRequest": {"id": "P1", "url": self.url}}}
         elif "updatePullRequest" in query:
-            self.requests[0] |= {"title": given["title"], "description": given["body"]}
+            (self.requests or self.merged)[0] |= {
+                "title": given["title"],
+                "description": given["body"],
+            }
             data = {"updatePullRequest": {}}
         elif "pullRequests(" in query:
+            variables = asked["variables"]
+            only_open = ["OPEN"] in (variables.get("state"), variables.get("states"))
             nodes = [
-                {"id": "P1", "number": 1, "url": self.url, "state": "OPEN"}
+                {"id": "P1", "number": 1, "url": self.url}
+                | {"state": "OPEN" if each in self.requests else "MERGED"}
                 | {"headRefName": each["branch"], "baseRefName": each["base"]}
-                for each in self.requests
+                for each in self.requests + self.merged * (not only_open)
             ]
             data = {"repository": {"pullRequests": {"nodes": nodes}}}
+        elif "PullRequestByNumber" in query:
+            data = {"repository": {"pullRequest": {"id": "P1", "number": 1, "url": self.url}}}
         elif "RepositoryInfo" in query:
             found = {"id": "R1", "name": "sample", "owner": {"login": "team"}}
             found |= {"defaultBranchRef": {"name": "main"}, "viewerPermission": "WRITE"}
@@ -53,7 +61,7 @@ class GitHub:
 
 class GitLab:
     def __init__(self, site, folder):
-        self.requests = []
+        self.requests, self.merged = [], []
         self.address = "http://gitlab.test/team/sample.git"
         self.url = "http://gitlab.test/team/sample/-/merge_requests/1"
         folder.mkdir()
@@ -76,9 +84,13 @@ class GitLab:
             keys = ("title", "description", "source_branch", "target_branch")
             self.requests.append(_request(given, *keys))
         elif seen.method == "PUT":
-            self.requests[0] |= {key: given[key] for key in ("title", "description")}
+            (self.requests or self.merged)[0] |= {
+                key: given[key] for key in ("title", "description")
+            }
         elif path.endswith("/merge_requests"):
-            request = [request | {"source_branch": each["branch"]} for each in self.requests]
+            listed = self.requests + self.merged * ("state=opened" not in seen.target)
+            request |= {"references": {"full": "team/sample!1"}}
+            request = [request | {"source_branch": each["branch"]} for each in listed]
         elif "/merge_requests/" not in path:
             request = {"id": 1, "default_branch": "main", "merge_requests_enabled": True}
             request |= {"path_with_namespace": "team/sample", "http_url_to_repo": self.address}

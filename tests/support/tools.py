@@ -16,6 +16,7 @@ NPM = {
 }
 CONDA = {
     "actionlint": ["actionlint=1.7"],
+    "git": ["git=2.56"],
     "glab": ["glab=1.91.0"],
     "kubectl": [
         "kubernetes-client=1.34",

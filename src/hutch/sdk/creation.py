@@ -39,7 +39,9 @@ def create_environment(
     repository = project.repository
     config = config or project.config()
     config = replace(config, image=image or config.image, runner=runner or config.runner)
-    base = base or (dirty_base(repository, from_ref) if dirty else repository.base(from_ref))
+    if base is None and dirty:
+        base = dirty_base(repository, from_ref, project.progress)
+    base = base or repository.base(from_ref)
     if name is not None:
         check_name(name)
     runner = project.workers.place(config.runner)

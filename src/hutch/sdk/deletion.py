@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import archive, branches, transfer
-from hutch.client.git.refs import applied_ref, branch_ref
+from hutch.client.git.refs import applied_ref, branch_ref, proposed_refs, update_refs
 from hutch.core.left_out import paths_by_reason
 from hutch.core.summaries import short_list
 from hutch.core.text import one_line
@@ -75,7 +75,7 @@ def delete_checked(env: EnvironmentConnection, checked_step: int | None) -> None
         env.save_secret_sources(None)
         return
     repository = env.project.repository
-    refs = repository.refs(branch_ref(env.id), applied_ref(env.id))
+    refs = repository.refs(branch_ref(env.id), applied_ref(env.id), proposed_refs(env.id))
     tip = refs.get(branch_ref(env.id))
     was_merged = applied_ref(env.id) in refs or (
         tip
@@ -88,6 +88,8 @@ def delete_checked(env: EnvironmentConnection, checked_step: int | None) -> None
             archive.archive_records(repository, env.id, fetch_tips(env))
     _delete_on_worker(env, checked_step)
     transfer.delete_refs(repository, env.id)
+    if proposed := [ref for ref in refs if ref.startswith(f"{proposed_refs(env.id)}/")]:
+        update_refs(repository, dict.fromkeys(proposed))
     for name in branches.delete_tracking_branches(repository, env.id, tip) if tip else ():
         env.project.progress(f"The branch {name} stays: it is in use or has commits of yours.")
     env.save_secret_sources(None)

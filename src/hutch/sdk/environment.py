@@ -406,7 +406,10 @@ class Environment(Records):
         return checkpoint(self._connection, destination)
 
     def delete(self, *, force: bool = False) -> None:
-        """Remove the environment. The records of merged work stay until they are pruned."""
+        """Remove the environment. The records of merged work stay until they are pruned.
+
+        Without `force`, `UnmergedWork` names whatever would be lost, and nothing is removed.
+        """
         from hutch.sdk.deletion import delete
 
         delete(self._connection, force=force)
@@ -441,14 +444,20 @@ class Environment(Records):
         """Stage the work, or chosen paths of it, in the user's checkout."""
         return self.changes().apply(paths, hooks=hooks)
 
-    def checkout(self, branch: str | None = None, *, hooks: bool = False) -> str:
-        """Switch the user's checkout to a branch with the work. Returns the branch's name."""
-        from hutch.client.git.branches import check_out
-        from hutch.sdk.fetching import fetch_tips
+    def checkout(
+        self,
+        branch: str | None = None,
+        *,
+        worktree: str | os.PathLike[str] | None = None,
+        hooks: bool = False,
+    ) -> str:
+        """Switch the user's checkout to a branch with the work. Returns the branch's name.
 
-        check_type("branch", branch, str | None)
-        tip = fetch_tips(self._connection).commit
-        return check_out(self._context.repository, self.id, tip, branch, hooks=hooks)
+        With `worktree`, a linked worktree in that folder is switched instead, and added if need be.
+        """
+        from hutch.sdk.checkout import checkout
+
+        return checkout(self._connection, branch, worktree, hooks)
 
     def sync(
         self, ref: str | None = None, *, rebase: bool = False, explanation: str = ""
@@ -561,6 +570,8 @@ class Environment(Records):
         self,
         *,
         title: str | None = None,
+        body: str | None = None,
+        commits: bool = False,
         base: str | None = None,
         branch: str | None = None,
         remote: str | None = None,
@@ -571,12 +582,28 @@ class Environment(Records):
         hooks: bool = False,
         allow_markers: bool = False,
     ) -> "PullRequest":
-        """Push the work as one commit, and open or update a request with `gh` or `glab`."""
-        from hutch.sharing.pull_requests import prepare, submit
+        """Push the work, and open or update a request with `gh` or `glab`.
 
+        The work is one commit, or with `commits` the agent's own. `body` replaces the description.
+        """
+        from hutch.sdk.fetching import own_commits, require_resolved
+        from hutch.sharing.pull_requests import fetch_work, prepare, submit
+
+        check_type("body", body, str | None)
         env = self._connection
-        request = prepare(env, title, base, branch, self.check if checks else None, allow_markers)
-        return request if dry_run else submit(env, request, remote, program, draft, hooks)
+        work = fetch_work(env)
+        require_resolved(env, work, allow_markers=allow_markers)
+        request = prepare(
+            env,
+            work,
+            own_commits(env, work) if commits else None,
+            title=title,
+            body=body,
+            base=base,
+            branch=branch,
+            run_checks=self.check if checks else None,
+        )
+        return request if dry_run else submit(env, work, request, remote, program, draft, hooks)
 
     # Oversight
 

@@ -22,7 +22,8 @@ _LONGEST_BLOCK = 3000
 
 def describe(details: Details, log: Sequence[Step], checks: Sequence[Check] | None) -> str:
     """`checks` is None if they were not run."""
-    steps = steps_in_effect(log)
+    # What the user says to the agent is private.
+    steps = [step for step in steps_in_effect(log) if step.kind != StepKind.MESSAGE]
     actors = dict.fromkeys(summaries.actor_label(step) for step in steps[1:] if step.actor)
     made = f"Made in the Hutch environment {_code(details.id)}"
     if actors:
@@ -32,16 +33,10 @@ def describe(details: Details, log: Sequence[Step], checks: Sequence[Check] | No
     prompts = [step.model.prompt for step in steps if step.model and step.model.prompt]
     if prompts:
         sections += ["## The task", _block(prompts[0])]
-    sections += ["## What was done", _rows([_row(step) for step in steps if _is_work(step)])]
+    sections += ["## What was done", _rows([_row(step) for step in steps[1:] if step.commit])]
     sections += ["## Checks", _checks(checks)]
     sections += ["## Hosts contacted", _hosts(log)]
     return "\n\n".join(sections) + "\n"
-
-
-def _is_work(step: Step) -> bool:
-    return step.kind not in (StepKind.CREATE, StepKind.MODEL) and bool(
-        step.command or step.explanation
-    )
 
 
 def _row(step: Step) -> str:

@@ -1,108 +1,101 @@
-"""Opening a pull request with the user's own `gh` or `glab`."""
+"""Pushing an environment's work as a branch, and proposing it in a pull request."""
 
-import re
-import shutil
-import subprocess
 from collections.abc import Callable
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from hutch.client.connection.environment import EnvironmentConnection
-from hutch.client.git import conflict_markers, transfer
-from hutch.client.git.commit import (
-    squash_message,
-    write_commit,
-)
+from hutch.client.git import rebase, transfer
+from hutch.client.git.commit import squash_message, write_commit
 from hutch.client.git.fetched_branch import FetchedBranch
+from hutch.client.git.refs import proposed_refs, update_refs
 from hutch.client.git.repository import Repository
-from hutch.client.git.trees import merge_trees, tree_of
+from hutch.client.git.trees import tree_of
 from hutch.core.checks import Check
-from hutch.core.summaries import short_list
 from hutch.core.text import counted, one_line
-from hutch.errors import AlreadyExists, Conflict, Error, InvalidInput, Unavailable
+from hutch.errors import AlreadyExists, InvalidInput
 from hutch.records.effects import steps_in_effect
 from hutch.sharing.description import describe
+from hutch.sharing.forges import Forge
+from hutch.sharing.forges import PullRequest as PullRequest
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
 from hutch.sharing.trust import require_trusted
-from hutch.wire.messages.git import Tips
 
 _TRAILER = "Hutch-Environment"
-_ADDRESS = re.compile(r"(?:\w+://)(?:[^/@]*@)?([^/:]+)|[^/@]+@([^/:]+):")
-_REQUEST_URL = re.compile(r"https?://\S+/(?:pull|merge_requests)/\d+")
+_LONGEST_BODY = 65_536
+"""In bytes, which keeps it within GitHub's limit and within that of one argument."""
 
 
-class PullRequest(Struct, frozen=True, kw_only=True):
-    title: str
-    description: str
-    branch: str
-    base: str | None
-    """None is the forge's default branch."""
-    commit: str
-    notes: list[str] = []
-    url: str | None = None
+def fetch_work(env: EnvironmentConnection) -> FetchedBranch:
+    """The environment's branch, compared with the commit that a request would stand on."""
+    require_trusted(env)
+    repository = env.project.repository
+    tips = transfer.fetch(repository, env.worker, env.id, flush=True)
+    base = tips.base
+    onto = repository.resolve(base.ref) or base.commit
+    local = FetchedBranch(repository, env.id, base, tips.commit, onto)
+    newest = local
+    upstream = repository.resolve(f"{base.ref}@{{upstream}}")
+    if upstream and upstream != onto and repository.is_ancestor(onto, upstream):
+        newest = local.against(upstream)
+    # On an older commit, the request would repeat what was merged, or what the user gave up.
+    if newest.head_base != newest.start or newest.dropped:
+        return newest
+    return newest.against(newest.merge_base or base.commit)
 
 
 def prepare(
     env: EnvironmentConnection,
+    work: FetchedBranch,
+    commits: list[str] | None,
+    *,
     title: str | None,
+    body: str | None,
     base: str | None,
     branch: str | None,
     run_checks: Callable[[], list[Check]] | None,
-    allow_markers: bool,
 ) -> PullRequest:
-    """Make the one commit and the description. Nothing is sent."""
-    require_trusted(env)
+    """Make the commits and the description. Nothing is sent.
+
+    `commits` are the agent's own, to be kept. With None, all the work becomes one commit.
+    """
     repository = env.project.repository
     branch = branch or f"hutch-{env.id}"
     for name in filter(None, (branch, base)):
         if repository.run("check-ref-format", f"refs/heads/{name}", check=False).returncode:
             raise InvalidInput(f"{name!r} cannot name a branch", hint="See `git check-ref-format`.")
-    tips = transfer.fetch(repository, env.worker, env.id, flush=True)
-    details, log = env.inspect(), list(env.steps())
-    parent, tree = _own_work(repository, env.id, tips)
-    if not allow_markers:
-        conflict_markers.require_resolved(
-            env.id, conflict_markers.newly_marked(repository, parent, tree), log
+    if body and ("\0" in body or len(body.encode(errors="replace")) > _LONGEST_BODY):
+        raise InvalidInput("a description is text of at most 64 KB, with no null character")
+    tree = rebase.own_tree(work)
+    if tree == tree_of(repository, work.head):
+        raise InvalidInput(
+            f"{env.id} has no changes that {work.base.ref} lacks", hint=f"See `hutch log {env.id}`."
         )
+    details, log = env.inspect(), list(env.steps())
     results = run_checks() if run_checks else None
     notes = [f"the check {each.name} fails" for each in results or () if not each.passed]
     title = one_line(title or details.title or f"Take the work of {env.id}", 200)
-    subjects = [
-        step.explanation or step.command or "" for step in steps_in_effect(log) if step.commit
-    ]
-    commit = write_commit(repository, tree, [parent], squash_message(env.id, title, subjects))
+    if work.filtered_paths:
+        # A command can spell out the contents of a file that the filter encrypts.
+        log = [replace(step, command=None, argv=None) for step in log]
+    steps = [] if commits else steps_in_effect(log)
+    subjects = [step.explanation or step.command or "" for step in steps if step.commit]
+    message = squash_message(env.id, title, subjects)
+    commit = rebase.replay(work, commits, message) if commits else None
+    assert work.head
     return PullRequest(
         title=title,
-        description=describe(details, log, results),
+        description=describe(details, log, results) if body is None else body,
         branch=branch,
-        base=base or tips.base.ref,
-        commit=commit,
+        base=base or work.base.ref,
+        commit=commit or write_commit(repository, tree, [work.head], message),
         notes=notes,
     )
 
 
-def _own_work(repository: Repository, env: str, tips: Tips) -> tuple[str, str]:
-    """The user's commit that the work is based on, and its tree with the work and nothing else."""
-    onto = repository.resolve(tips.base.ref) or tips.base.commit
-    parent = repository.git("merge-base", onto, tips.commit, check=False) or tips.base.commit
-    work = FetchedBranch(repository, env, tips.base, tips.commit, parent)
-    before = tree_of(repository, parent)
-    merged = merge_trees(repository, work.start, before, work.tree)
-    if merged.conflicts:
-        raise Conflict(
-            f"{env} builds on your uncommitted changes to {short_list(list(merged.conflicts), 5)}",
-            hint=f"Commit those, and run `hutch sync {env}`.",
-        )
-    if merged.tree == before:
-        raise InvalidInput(
-            f"{env} has no changes that {tips.base.ref} lacks", hint=f"See `hutch log {env}`."
-        )
-    return parent, merged.tree
-
-
 def submit(
     env: EnvironmentConnection,
+    work: FetchedBranch,
     request: PullRequest,
     remote: str | None,
     program: str | None,
@@ -111,8 +104,7 @@ def submit(
 ) -> PullRequest:
     repository = env.project.repository
     remote = choose_remote(repository, remote)
-    address = without_login(repository.settings.get(f"remote.{remote}.url", remote))
-    forge = _Forge(repository, _program_for(address, program), address)
+    forge = Forge(repository, remote, program)
     base = (request.base or "").removeprefix(f"{remote}/")
     if base == request.branch:
         raise InvalidInput(f"{base} cannot be merged into itself", hint="Name another --branch.")
@@ -121,7 +113,7 @@ def submit(
     if base not in heads:
         notes.append(f"the remote has no branch {base}, so the request is against its default one")
     elif repository.resolve(heads[base]):
-        ahead = int(repository.git("rev-list", "--count", f"{heads[base]}..{request.commit}^"))
+        ahead = int(repository.git("rev-list", "--count", f"{heads[base]}..{work.head}"))
         if ahead:
             notes.append(f"the request also holds {counted(ahead, 'commit')} that {base} lacks")
     if request.branch in heads:
@@ -131,76 +123,12 @@ def submit(
     ref = f"refs/heads/{request.branch}"
     lease = f"--force-with-lease={ref}:{heads.get(request.branch, '')}"
     refspec = f"{request.commit}:{ref}"
+    # The agent's own commits have no trailer by which a later call could know them.
+    update_refs(repository, {f"{proposed_refs(env.id)}/{request.commit}": request.commit})
     repository.run("push", "--no-follow-tags", lease, "--", remote, refspec, hooks=hooks)
     request = replace(request, base=base if base in heads else None, notes=notes)
     url = forge.update(request) if request.branch in heads else None
     return replace(request, url=url or forge.create(request, draft))
-
-
-class _Forge:
-    """Values are joined to their flags, so that none is taken for a flag."""
-
-    def __init__(self, repository: Repository, program: str, address: str) -> None:
-        self._root = repository.root
-        self._program = program
-        self._where = [f"--repo={address}"] if _ADDRESS.match(address) else []
-
-    def create(self, request: PullRequest, draft: bool) -> str:
-        if self._program == "gh":
-            words = ["pr", "create", f"--head={request.branch}"]
-            words += [f"--base={request.base}"] if request.base else []
-        else:
-            words = ["mr", "create", "--yes", f"--source-branch={request.branch}"]
-            words += [f"--target-branch={request.base}"] if request.base else []
-        done = self._run([*words, *(["--draft"] if draft else [])], request)
-        if done.returncode and "already exists" in done.stderr and _REQUEST_URL.search(done.stderr):
-            request.notes.append("the branch is updated, but the description could not be")
-            return _url_in(done.stderr)
-        if done.returncode:
-            raise Error(
-                f"{request.branch} is pushed, but {self._program} opened no request: "
-                + (done.stderr or done.stdout).strip(),
-                hint=f"Check `{self._program} auth status`, then run this again.",
-            )
-        return _url_in(done.stdout)
-
-    def update(self, request: PullRequest) -> str | None:
-        """None if the branch has no request yet."""
-        verb = ["pr", "edit"] if self._program == "gh" else ["mr", "update"]
-        done = self._run([*verb, request.branch], request)
-        return None if done.returncode else _url_in(done.stdout)
-
-    def _run(self, words: list[str], request: PullRequest) -> subprocess.CompletedProcess[str]:
-        flag = "--body" if self._program == "gh" else "--description"
-        texts = [f"--title={request.title}", f"{flag}={request.description}"]
-        return subprocess.run(
-            [self._program, *words, *self._where, *texts],
-            cwd=self._root,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-
-
-def _url_in(output: str) -> str:
-    return found[0] if (found := _REQUEST_URL.search(output)) else output.strip()
-
-
-def _program_for(address: str, chosen: str | None) -> str:
-    found = _ADDRESS.match(address)
-    host = (found[1] or found[2]) if found else ""
-    named = [each for forge, each in (("github", "gh"), ("gitlab", "glab")) if forge in host]
-    if chosen not in (None, "gh", "glab"):
-        raise InvalidInput(f"{chosen!r} is neither gh nor glab")
-    candidates = [chosen] if chosen else named or ["gh", "glab"]
-    for program in candidates:
-        if shutil.which(program):
-            return program
-    raise Unavailable(
-        f"a pull request needs {' or '.join(candidates)}, which is not installed",
-        hint="Install it and log in. `hutch pr --dry-run` prints the description without it.",
-    )
 
 
 def _heads(repository: Repository, remote: str, *names: str) -> dict[str, str]:
@@ -213,7 +141,8 @@ def _require_ours(repository: Repository, remote: str, branch: str, tip: str, en
     """Only a commit that an earlier `hutch pr` of this environment pushed may be replaced."""
     shown = ("show", "--no-patch", "--no-show-signature", "--format=%B", tip)
     message = repository.git(*shown, check=False)
-    if not message.rstrip().endswith(f"{_TRAILER}: {env}"):
+    has_trailer = message.rstrip().endswith(f"{_TRAILER}: {env}")
+    if not (has_trailer or repository.refs(f"{proposed_refs(env)}/{tip}")):
         raise AlreadyExists(
             f"the branch {branch} on {without_login(remote)} has commits from elsewhere",
             hint="Name another with --branch.",

@@ -8,7 +8,9 @@ from msgspec import Struct
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import transfer
 from hutch.client.git.command import GitFailed
-from hutch.errors import Conflict
+from hutch.client.git.fetched_branch import FetchedBranch
+from hutch.client.git.trees import path_list
+from hutch.errors import Conflict, Refused
 from hutch.sharing.manifest import MANIFEST_FILE, Manifest, shared_refs
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
 from hutch.sharing.trust import require_trusted
@@ -34,6 +36,13 @@ def push(
     remote = choose_remote(repository, remote)
     image = checkpoint() if checkpoint else None
     tips = transfer.fetch(repository, env.worker, env.id, flush=True)
+    work = FetchedBranch(repository, env.id, tips.base, tips.commit, tips.base.commit)
+    if work.filtered_paths:
+        raise Refused(
+            f"the steps of {env.id} hold {path_list(work.filtered_paths)} without your clean"
+            " filter, so they were not pushed",
+            hint="`hutch pr` and `hutch merge` run the filter.",
+        )
     details = env.inspect()
     manifest = Manifest(
         title=details.title,

@@ -12,6 +12,11 @@ def state_folder() -> Path:
     return platformdirs.user_data_path("hutch")
 
 
+def project_link(home: Path, project: str) -> Path:
+    """A symbolic link to the checkout in which a project was last used."""
+    return home / "link/projects" / project
+
+
 def config_folder() -> Path:
     import platformdirs
 

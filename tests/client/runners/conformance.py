@@ -104,6 +104,16 @@ class Conformance(OnRunner):
         env.merge()
         assert repo.read("README.md") == "both\n"
 
+    def test_deleting_names_what_would_be_lost(self, env, cli):
+        env.write("nest/.git/HEAD", "ref: refs/heads/main\n")
+
+        assert "the nested repository nest/" in cli("delete", env.id, check=False).stderr
+        listed = {each["id"]: each["runner"] for each in cli("list", "--all", "--json").json()}
+        assert listed[env.id] == env.runner
+
+        env.delete_file("nest")
+        env.fork().delete()
+
     def test_fork_and_rewind(self, env):
         first = env.run("echo one >/opt-file; echo one >file").step.step
         env.run("echo two >/opt-file; echo two >file")

@@ -9,6 +9,8 @@ from hutch.core.text import printable
 @click.command("pr")
 @env_argument
 @click.option("--title", help="Use this title instead of the environment's.")
+@click.option("--body", metavar="TEXT", help="Use this description instead of the summary.")
+@click.option("--commits", is_flag=True, help="Push the agent's own commits instead of one.")
 @click.option(
     "--base",
     metavar="BRANCH",
@@ -31,6 +33,8 @@ from hutch.core.text import printable
 def command(
     env: str,
     title: str | None,
+    body: str | None,
+    commits: bool,
     base: str | None,
     branch: str | None,
     remote: str | None,
@@ -42,13 +46,15 @@ def command(
     allow_markers: bool,
     as_json: bool,
 ) -> None:
-    """Push the work as one commit, and open a pull request with gh or glab.
+    """Push the work to a branch, and open a pull request with gh or glab.
 
     The description says what was done, how the checks went and which hosts were contacted. Running
-    it again updates the branch and the description.
+    it again updates the branch and the description, or opens a new request if the last is closed.
     """
     request = environment(env).pull_request(
         title=title,
+        body=body,
+        commits=commits,
         base=base,
         branch=branch,
         remote=remote,

@@ -1,11 +1,13 @@
 """The local branches that `checkout` makes."""
 
+import os
+from pathlib import Path
 from typing import NamedTuple
 
 from hutch.client.git.refs import REMOTE, branch_ref
 from hutch.client.git.repository import Repository
 from hutch.core.text import counted
-from hutch.errors import Conflict, InvalidInput
+from hutch.errors import AlreadyExists, Conflict, InvalidInput
 
 
 class Branch(NamedTuple):
@@ -30,13 +32,47 @@ def check_out(repository: Repository, env: str, tip: str, name: str | None, *, h
         return _switch(repository, env, tip, name, hooks)
 
 
-def _switch(repository: Repository, env: str, tip: str, name: str | None, hooks: bool) -> str:
+def check_out_in_worktree(
+    repository: Repository, env: str, tip: str, name: str | None, folder: Path, *, hooks: bool
+) -> str:
+    """The same in a linked worktree, which is added unless the folder is one already."""
+    folder = folder.expanduser().resolve()
+    with repository.locked("checkout"):
+        known = Repository.discover(folder) if (folder / ".git").exists() else None
+        if known and known.common_folder == repository.common_folder:
+            return _switch(known, env, tip, name, hooks)
+        if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+            raise AlreadyExists(
+                f"{folder} is neither an empty folder nor a worktree of this repository",
+                hint="Name a new folder.",
+            )
+        name = _name_for(repository, env, name, folder)
+        start = repository.resolve(f"refs/heads/{name}") or tip
+        repository.run("worktree", "add", "--quiet", "--detach", "--", str(folder), start)
+        return _switch(Repository.discover(folder), env, tip, name, hooks)
+
+
+def _name_for(repository: Repository, env: str, name: str | None, worktree: Path) -> str:
+    """The branch to check out there, if it can be."""
     if name is None:
         known = [branch.name for branch in tracking_branches(repository, env)]
         name = known[0] if len(known) == 1 else f"{REMOTE}-{env}"
     ref = f"refs/heads/{name}"
     if name.startswith("-") or repository.run("check-ref-format", ref, check=False).returncode:
         raise InvalidInput(f"{name!r} cannot name a branch")
+    listed = repository.git("for-each-ref", "--format=%(refname) %(worktreepath)", ref)
+    if (other := listed.removeprefix(f"{ref} ")) not in ("", listed, str(worktree)):
+        if not os.path.exists(other):
+            hint = "That folder is gone: run `git worktree prune`, and try again."
+        else:
+            hint = "Give that folder as --worktree to update it, or name another --branch."
+        raise AlreadyExists(f"the branch {name} is checked out in {other}", hint=hint)
+    return name
+
+
+def _switch(repository: Repository, env: str, tip: str, name: str | None, hooks: bool) -> str:
+    name = _name_for(repository, env, name, repository.root)
+    ref = f"refs/heads/{name}"
     switch = ("switch", "--quiet", "--no-guess", "--no-overwrite-ignore")
     if (commit := repository.resolve(ref)) is None:
         repository.run(*switch, "--no-track", "--create", name, tip, hooks=hooks)

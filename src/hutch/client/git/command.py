@@ -14,7 +14,12 @@ _LOCATION_VARIABLES = frozenset(
     f"GIT_{name}"
     for name in ("DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "OBJECT_DIRECTORY", "PREFIX")
 )
-_SETTINGS = ("-c", "core.fsmonitor=false", "-c", "submodule.recurse=false")
+_SETTINGS = (
+    *("-c", "core.fsmonitor=false"),
+    *("-c", "submodule.recurse=false"),
+    *("-c", "reftable.lockTimeout=5000"),
+)
+_FALSE = "HUTCH_GIT_FALSE"
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
 
 
@@ -53,6 +58,7 @@ def start_git(
 ) -> subprocess.Popen[bytes]:
     """Start git with pipes, for data of any size."""
     env = {name: value for name, value in os.environ.items() if name not in _LOCATION_VARIABLES}
+    env[_FALSE] = "false"
     argv = ["git", "-C", str(folder), *_SETTINGS, *(() if hooks else _NO_HOOKS), *args]
     try:
         return subprocess.Popen(
@@ -62,6 +68,11 @@ def start_git(
         raise Unavailable("git is not installed", hint="Install git 2.38 or newer.") from None
     except ValueError:
         raise InvalidInput("a name or a path holds a null character") from None
+
+
+def turn_off(key: str) -> str:
+    """An option that sets a key to false. Unlike `-c`, it takes a key with an equals sign."""
+    return f"--config-env={key}={_FALSE}"
 
 
 def git_version() -> str:

@@ -32,6 +32,11 @@ def applied_ref(env: str) -> str:
     return f"{APPLIED}/{check_name(env)}"
 
 
+def proposed_refs(env: str) -> str:
+    """The folder with a ref for each commit that `pr` has pushed."""
+    return f"refs/hutch/proposed/{check_name(env)}"
+
+
 def update_refs(repository: Repository, refs: Mapping[str, str | None]) -> None:
     """Set the refs in one transaction. None deletes a ref."""
     script = "".join(f"update {r} {oid}\n" if oid else f"delete {r}\n" for r, oid in refs.items())

@@ -1,7 +1,6 @@
 """The user's repository. No command here runs a hook unless it is asked to."""
 
 import fcntl
-import hashlib
 import os
 import re
 import subprocess
@@ -12,13 +11,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from hutch.client.git.command import git_error, run_git, start_git
+from hutch.client.git import project_id
+from hutch.client.git.command import git_error, run_git, start_git, turn_off
 from hutch.core.config import Files
 from hutch.core.environments import Base, Identity
 from hutch.errors import Error, InvalidInput, NotFound, Unavailable
-from hutch.util.files import write_atomically
 
 _SETTINGS_SECONDS = 1
+# These change no ref and no index, so they need not wait for the config to be read.
+_NEVER_RUN_HOOKS = frozenset(
+    (
+        *("cat-file", "config", "diff-tree", "for-each-ref", "hash-object", "merge-base"),
+        *("mktree", "rev-list", "rev-parse", "unpack-objects"),
+    )
+)
 
 
 class Repository:
@@ -52,21 +58,15 @@ class Repository:
 
     @cached_property
     def id(self) -> str:
-        """Shared by linked worktrees. It follows a repository that is moved, but not a copy."""
-        with suppress(OSError, ValueError):
-            saved, inode, path = (self.common_folder / "hutch/id").read_bytes().split(b"\n", 2)
-            if self._inode_and_path[0] == inode or self._inode_and_path[1] == path:
-                return re.sub(r"[^\w-]", "", saved.decode(), flags=re.ASCII)
-        folder = (
-            self.common_folder.parent if self.common_folder.name == ".git" else self.common_folder
-        )
-        name = re.sub(r"[^A-Za-z0-9]+", "-", folder.name).strip("-")[:24] or "repository"
-        digest = hashlib.sha256(b"\n".join((*self._inode_and_path, self.algorithm.encode())))
-        return f"{name}-{digest.hexdigest()[:12]}"
-
-    @cached_property
-    def _inode_and_path(self) -> tuple[bytes, bytes]:
-        return b"%d" % self.common_folder.stat().st_ino, bytes(self.common_folder)
+        """Shared by linked worktrees. It follows a move, and a copy whose original is gone."""
+        folder, algorithm = self.common_folder, self.algorithm
+        if saved := project_id.saved_id(folder, algorithm):
+            return saved
+        with suppress(OSError), self.locked("id"):
+            chosen = project_id.saved_id(folder, algorithm) or project_id.new_id(folder, algorithm)
+            project_id.save_id(folder, chosen)
+            return chosen
+        return project_id.derived_id(folder, algorithm)  # The repository cannot be written.
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
@@ -77,10 +77,7 @@ class Repository:
             yield
 
     def save_id(self) -> None:
-        path = self.common_folder / "hutch/id"
-        text = b"\n".join((self.id.encode(), *self._inode_and_path))
-        if not path.exists() or path.read_bytes() != text:
-            write_atomically(path, text, parents=True)
+        project_id.save_id(self.common_folder, self.id)
 
     def run(
         self,
@@ -90,6 +87,7 @@ class Repository:
         hooks: bool = False,
         variables: Mapping[str, str] = {},
     ) -> subprocess.CompletedProcess[bytes]:
+        args = args if hooks else self._without_configured_hooks(args)
         return run_git(
             *args, folder=self.root, input=input, check=check, hooks=hooks, variables=variables
         )
@@ -104,7 +102,15 @@ class Repository:
 
     def start(self, *args: str, **options: Any) -> subprocess.Popen[bytes]:
         """A command with pipes, for data of any size."""
+        args = args if options.get("hooks") else self._without_configured_hooks(args)
         return start_git(*args, folder=self.root, **options)
+
+    def _without_configured_hooks(self, args: tuple[str, ...]) -> tuple[str, ...]:
+        """Since git 2.54 the config can define hooks, which `core.hooksPath` does not affect."""
+        if args[0] in _NEVER_RUN_HOOKS:
+            return args
+        events = (key for key in self.settings if re.fullmatch(r"hook\..*\.event", key))
+        return (*(turn_off(key.removesuffix("event") + "enabled") for key in events), *args)
 
     @property
     def settings(self) -> dict[str, str]:

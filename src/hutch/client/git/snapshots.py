@@ -10,6 +10,8 @@ from pathlib import Path
 from hutch.client.git.repository import Repository
 from hutch.core.environments import Base
 from hutch.core.record_format import LARGEST_FILE
+from hutch.core.streams import Progress
+from hutch.core.summaries import short_list
 from hutch.core.text import path_text, size_text
 from hutch.errors import Error, InvalidInput
 
@@ -32,16 +34,7 @@ def nul_terminated(paths: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
 
-def snapshot(repository: Repository, index: dict[str, str], untracked: Iterable[str]) -> str:
-    """The tree of the user's tracked files and of some others, by way of a copy of the index."""
-    repository.run(*_NO_CRLF_CHECK, "add", "--update", variables=index)
-    if present := nul_terminated(path for path in untracked if _is_file(repository, path)):
-        add = ("update-index", "--add", "--replace", "-z", "--stdin")
-        repository.run(*_NO_CRLF_CHECK, *add, input=present, variables=index)
-    return repository.git("write-tree", "--missing-ok", variables=index)
-
-
-def dirty_base(repository: Repository, ref: str) -> Base:
+def dirty_base(repository: Repository, ref: str, progress: Progress) -> Base:
     """Where an environment would start if the user's uncommitted work came along."""
     base = repository.base(ref)
     if ref != "HEAD" and repository.resolve(ref) != repository.resolve("HEAD"):
@@ -49,12 +42,19 @@ def dirty_base(repository: Repository, ref: str) -> Base:
             f"uncommitted work belongs to the current checkout, not to {ref}",
             hint="Leave out either --dirty or --from.",
         )
-    return Base(base.ref, base.commit, _commit_uncommitted(repository, base.commit))
+    return Base(base.ref, base.commit, _commit_uncommitted(repository, base.commit, progress))
 
 
-def _commit_uncommitted(repository: Repository, head: str) -> str | None:
+def _commit_uncommitted(repository: Repository, head: str, progress: Progress) -> str | None:
     """A child of `head` with all that `git add -A` would stage, if there is anything."""
-    for path in repository.fields("ls-files", "-z", "--others", "--exclude-standard"):
+    untracked = repository.fields("ls-files", "-z", "--others", "--exclude-standard")
+    # Git lists a nested repository as a folder. It would fail on it, or add none of its files.
+    if nested := [path for path in untracked if path.endswith("/")]:
+        progress(
+            f"Not brought along: {short_list([*map(path_text, nested)], 10)}"
+            " (a repository of its own). `hutch cp` can copy it in."
+        )
+    for path in untracked:
         if (repository.root / path).lstat().st_size > LARGEST_FILE and not _is_lfs(
             repository, path
         ):
@@ -63,7 +63,9 @@ def _commit_uncommitted(repository: Repository, head: str) -> str | None:
                 hint="Ignore it in .gitignore. `files.include` can still copy it in.",
             )
     with temporary_index(repository, copied=True) as index:
-        repository.run(*_NO_CRLF_CHECK, "add", "--all", "--sparse", variables=index)
+        add = ("add", "--all", "--sparse", "--pathspec-from-file=-", "--pathspec-file-nul")
+        paths = nul_terminated(f":(exclude,literal){path}" for path in nested)
+        repository.run(*_NO_CRLF_CHECK, *add, input=paths, variables=index)
         tree = repository.git("write-tree", variables=index)
     old, when = repository.git(
         "log", "-1", "--no-show-signature", "--format=%T %ct", head, "--"
@@ -75,10 +77,3 @@ def _commit_uncommitted(repository: Repository, head: str) -> str | None:
 
 def _is_lfs(repository: Repository, path: str) -> bool:
     return repository.fields("check-attr", "-z", "filter", "--", path)[-1] == "lfs"
-
-
-def _is_file(repository: Repository, path: str) -> bool:
-    """A file or a link, and not one that is reached through a link."""
-    folder, name = os.path.split(full_path := os.path.join(repository.root, path))
-    is_direct = os.path.realpath(folder) == folder and name not in ("", ".", "..")
-    return is_direct and (os.path.islink(full_path) or os.path.isfile(full_path))

@@ -15,6 +15,7 @@ from hutch.errors import Damaged, Disconnected, Error, Refused, Unavailable
 from hutch.util.files import replacing
 from hutch.util.sockets import connect_to
 from hutch.util.threads import start_thread
+from hutch.util.user_dirs import project_link
 from hutch.wire.connection import Connection
 from hutch.wire.messages.base import Reply, Request
 from hutch.wire.release import listen_as_this_release, peer_is_this_release
@@ -38,12 +39,12 @@ class Link:
         """Tell the link which repository gets a project's branches."""
         if self.root_of(project) != root:
             self._make_folder()
-            with replacing(self.folder / "projects" / project) as temporary:
+            with replacing(project_link(self.home, project)) as temporary:
                 temporary.symlink_to(root)
 
     def root_of(self, project: str) -> Path | None:
         with suppress(OSError, ValueError):
-            return None if "/" in project else (self.folder / "projects" / project).readlink()
+            return None if "/" in project else project_link(self.home, project).readlink()
         return None
 
     def start(self) -> None:

@@ -1,0 +1,32 @@
+"""Putting an environment's work on a local branch."""
+
+import os
+from pathlib import Path
+
+from hutch.client.connection.environment import EnvironmentConnection
+from hutch.client.git.branches import check_out, check_out_in_worktree
+from hutch.client.git.trees import path_list
+from hutch.errors import InvalidInput, Refused
+from hutch.sdk.arguments import check_type
+from hutch.sdk.fetching import fetch_branch
+
+
+def checkout(
+    env: EnvironmentConnection,
+    name: str | None,
+    worktree: str | os.PathLike[str] | None,
+    hooks: bool,
+) -> str:
+    check_type("branch", name, str | None)
+    if not isinstance(worktree, str | os.PathLike | None) or worktree == "":
+        raise InvalidInput(f"a worktree is the path of a folder, not {worktree!r}")
+    repository, branch = env.project.repository, fetch_branch(env)
+    if branch.filtered_paths:
+        raise Refused(
+            f"the steps of {env.id} hold {path_list(branch.filtered_paths)} without your clean"
+            " filter, so they must not become a branch of yours",
+            hint="`hutch merge` and `hutch apply` run the filter.",
+        )
+    if worktree is None:
+        return check_out(repository, env.id, branch.tip, name, hooks=hooks)
+    return check_out_in_worktree(repository, env.id, branch.tip, name, Path(worktree), hooks=hooks)
