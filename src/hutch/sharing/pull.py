@@ -185,7 +185,7 @@ def _action(step: Step) -> str:
     """What a replay does, which need not be what the record's `command` says."""
     details = msgspec.json.encode(step.details).decode() if step.details else ""
     if step.kind in (StepKind.COMMAND, StepKind.BACKGROUND) and step.argv is not None:
-        is_script = len(step.argv) == 3 and step.argv[:2] == ["sh", "-c"]
+        is_script = len(step.argv) == 3 and step.argv[:2] in (["sh", "-c"], ["bash", "-c"])
         is_plain = step.details.keys() <= {"timeout"}
         command = step.argv[2] if is_script else shlex.join(step.argv)
         return f"{command} {'' if is_plain else details}"

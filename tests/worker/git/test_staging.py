@@ -208,6 +208,21 @@ def test_an_index_that_git_did_not_write_adds_no_unsafe_path(workspace):
         assert set(workspace.names()) <= {".gitignore", "dd/a.log"}
 
 
+def test_a_submodule_follows_the_index_and_another_repository_stays_as_files(workspace):
+    library = Repo(workspace.path / "library")
+    for nested in (library, Repo(workspace.path / "nest")):
+        nested.write("a", "1")
+        nested.commit()
+    workspace.repo.write(".gitmodules", '[submodule "library"]\n\tpath = library\n')
+
+    for _ in range(2):
+        commit = library.commit()
+        workspace.repo.git("add", "--all")
+        workspace.step()
+        assert workspace.names() == [".gitmodules", "library", "nest/a"]
+        assert dict(workspace.files())[b"library"] == f"160000 commit {commit}".encode()
+
+
 def test_the_branch_follows_git_inside(repo, project):
     repo.write("a.log", "tracked\n")
     repo.git("add", "--force", "a.log")
