@@ -65,6 +65,13 @@ class Conformance(OnRunner):
         assert env.run("grep NoNewPrivs /proc/self/status").stdout.split()[1] == "0"
         assert "127.0.0.1" in env.run("nslookup app.localhost").stdout
 
+    def test_links_and_new_variables(self, env):
+        env.run("echo 1 >/etc/x; ln /etc/x /etc/y")
+        fork = env.fork()
+        fork.configure(env={"NEW": "2"})
+
+        assert fork.run("echo $NEW >>/etc/x; cat /etc/y").stdout == "1\n2\n"
+
     def test_a_step_is_one_round_trip(self, env, monkeypatch):
         sent, write = [], Transport.write_packed
         monkeypatch.setattr(Transport, "write_packed", lambda *a: [sent.append(a[1]), write(*a)])
