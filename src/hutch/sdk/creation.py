@@ -39,6 +39,7 @@ def create_environment(
     repository = project.repository
     config = config or project.config()
     config = replace(config, image=image or config.image, runner=runner or config.runner)
+    is_own_base = base is None
     if base is None and dirty:
         base = dirty_base(repository, from_ref, project.progress)
     base = base or repository.base(from_ref)
@@ -72,7 +73,9 @@ def create_environment(
     worker = project.workers.connection(runner)
     send_base(repository, worker, base, project.progress)
     if not config.files.hidden:
-        update_origin(repository, worker, SharedBranches(base.ref, config.git.refs))
+        update_origin(
+            repository, worker, SharedBranches(base.ref, config.git.refs), create=is_own_base
+        )
     with worker.open(request) as call:
         if included:
             send_archive(call, {path: project.root / path for path in included}, recursive=False)

@@ -5,8 +5,9 @@ from msgspec.structs import replace
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import conflict_markers, transfer
 from hutch.client.git.fetched_branch import FetchedBranch
-from hutch.client.git.trees import tree_of, without_changes_to
+from hutch.client.git.trees import differences, tree_of, without_changes_to
 from hutch.core.patterns import Patterns
+from hutch.core.text import path_text
 from hutch.errors import NotFound
 from hutch.sdk.arguments import check_type
 from hutch.wire.messages.git import FetchOwnCommits, ListConflicts, Tips
@@ -48,6 +49,10 @@ def require_resolved(
     conflicts = env.call(env.request(ListConflicts, commit=branch.tip))
     if allow_markers or applying:
         conflicts = replace(conflicts, marked=[])
+    elif conflicts.marked:
+        # The user may have applied a file with its markers, and resolved it in their checkout.
+        pending = {*map(path_text, differences(branch.repository, branch.head_base, branch.tree))}
+        conflicts = replace(conflicts, marked=[p for p in conflicts.marked if p in pending])
     conflict_markers.require_none_open(env.id, conflicts)
 
 

@@ -1,5 +1,8 @@
 """The repository inside an environment: what it holds, and what leaves it."""
 
+import random
+import subprocess
+
 import pytest
 
 from hutch.errors import Conflict, Refused
@@ -190,7 +193,7 @@ def test_conflicts_without_markers_stay_open_until_a_side_is_chosen(repo, projec
     sh(env, "for f in a*; do echo both > $f; done")
     repo.write("newer", "1")
     repo.commit()
-    for refused in (lambda: check_resolved(env), env.sync):
+    for refused in (lambda: env.merge(squash=True), env.apply, env.sync):
         with pytest.raises(Conflict, match=r"2 files: README\.md"):
             refused()
 
@@ -240,3 +243,79 @@ def test_submodules_work_and_follow_the_users_commits(repo, project, tmp_path):
     assert (changed(env), private_work(env)) == ([], [])
     sh(env, "git -C lib commit -q --allow-empty -m Inside")
     assert private_work(env) == ["commits in the submodule lib"]
+
+
+def test_a_secret_leaves_in_no_commit_and_is_not_overwritten(repo, project, monkeypatch):
+    monkeypatch.setenv("KEY", "hunter22")
+    repo.configure('[secrets.KEY]\nfrom = "env://KEY"')
+    repo.write("draft", "1")
+    env = project.create(dirty=True)
+
+    as_hutch = "--author='Hutch <hutch@localhost>'"
+    for script, fault in (
+        ("git commit -q --allow-empty -m $KEY", "a secret in its message"),
+        ("echo $KEY > a; git add a; git commit -qm A; git rm -q a; git commit -qm B", "holds a"),
+        (f"echo $KEY > a; git add a; git commit -qm A {as_hutch}", "holds a secret"),
+    ):
+        sh(env, f"git tag -f start; {script}")
+        with pytest.raises(Refused, match=fault):
+            own_subjects(repo, env)
+        sh(env, "git reset -q --hard start")
+
+    sh(env, "echo $KEY > README.md")
+    repo.write("README.md", "user\n")
+    repo.commit()
+    with pytest.raises(Conflict, match=r"not in git: README\.md"):
+        env.sync()
+
+
+def test_a_merge_that_only_the_files_have_is_not_taken_for_work(repo, env):
+    sh(env, "echo 1 > own; git add own; git commit -qm Own; cp -a .git /tmp/git")
+    repo.write("first", "1")
+    repo.commit()
+    env.sync()
+    # Earlier releases synced the files and the branch, and left the repository inside alone.
+    env.run("rm -rf .git")
+    sh(env, "cp -a /tmp/git .git")
+    repo.write("first", "2")
+    repo.commit()
+
+    assert env.sync(rebase=True)[0].details["conflicts"] == []
+    assert (own_subjects(repo, env), changed(env)) == (["Own"], ["own"])
+
+
+def test_git_inside_gives_what_a_second_clone_gives(repo, project, tmp_path):
+    rng, env = random.Random(1), project.create("Work")
+    repo.git("clone", "-q", str(repo.path), str(tmp_path / "clone"))
+
+    def plain(script):
+        identity = "git config user.name A; git config user.email a@example.com"
+        argv = ["bash", "-c", f"{identity}; {script}"]
+        return subprocess.run(argv, cwd=tmp_path / "clone", capture_output=True, text=True).stdout
+
+    commit = "git add -A; git commit -qm Work"
+    finish = "git add -A; GIT_EDITOR=true git {0} --continue"
+    look = "git status -s; grep -v '^[<>]' ?; git log --no-merges --format=%s origin/main..HEAD"
+    for number in range(8):
+        repo.write(rng.choice("abcd"), f"user {number}\n")
+        repo.commit(f"User {number}")
+        edit = f"echo own {number} > {rng.choice('abef')}"
+        script = rng.choice([edit, f"{edit}; {commit}", "git fetch -q"])
+        env.run(script), plain(script)
+        verb = rng.choice(["merge", "rebase"])
+        script = f"{commit}; git fetch -q; GIT_EDITOR=true git {verb} origin/main"
+        env.sync(rebase=verb == "rebase") if rng.random() < 0.6 else env.run(script)
+        plain(script)
+        while "UU" in (seen := plain(look)) or "AA" in seen:
+            assert env.run(look).stdout == seen
+            with pytest.raises(Conflict):
+                check_resolved(env)
+            take = f"git checkout --{rng.choice(['ours', 'theirs'])} .; {finish.format(verb)}"
+            script = rng.choice([take, take, f"git {verb} --abort"])
+            env.run(script), plain(script)
+        assert env.run(look).stdout == seen
+        check_resolved(env)
+        merge_base = repo.git("merge-base", "main", f"hutch/{env.id}")
+        assert merge_base == plain("git merge-base HEAD origin/main").strip()
+        pending = repo.git("diff", "--name-only", f"main...hutch/{env.id}")
+        assert pending.split() == plain("git diff --name-only origin/main...HEAD").split()

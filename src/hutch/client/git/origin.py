@@ -15,11 +15,15 @@ _LOCAL, _REMOTE = "refs/heads/", "refs/remotes/origin/"
 
 
 def update_origin(
-    repository: Repository, connection: Connection, shown: SharedBranches
+    repository: Repository, connection: Connection, shown: SharedBranches, *, create: bool = False
 ) -> dict[str, str]:
-    """Returns the branches' commits. If no ref has changed, that is empty and no git has run."""
+    """Returns the branches' commits. If no ref has changed, that is empty and no git has run.
+
+    Without `create`, no further branch is shared: a pulled environment can name any as its own.
+    """
     stamp = _stamp(repository)
-    if connection.call(CheckOrigin(project=repository.id, shown=shown, stamp=stamp)):
+    state = connection.call(CheckOrigin(project=repository.id, shown=shown, stamp=stamp))
+    if state == "current" or (state == "absent" and not create):
         return {}
     branches = _branches(repository, shown)
     for commit in dict.fromkeys(branches.values()):

@@ -59,7 +59,7 @@ class Tag(Struct, frozen=True, array_like=True):
     target: ObjectId
 
 
-class CheckOrigin(Request[bool], frozen=True, kw_only=True):
+class CheckOrigin(Request[Literal["absent", "stale", "current"]], frozen=True, kw_only=True):
     """Whether the remote `origin` inside was made from refs with this stamp."""
 
     project: str

@@ -36,6 +36,11 @@ def leftovers_of(env: Environment) -> Leftovers:
     return env.policy.scrubber.record(found)
 
 
+def left_out_of(env: Environment) -> list[LeftOut]:
+    """The changes that the branch lacks, as of the last step."""
+    return _Workspace(env).search()[1]
+
+
 def steps_under_way(env: Environment) -> list[str]:
     """Commands and terminals that somebody waits for. Background commands are not among them."""
     background = {each.job for each in env.processes.all()}

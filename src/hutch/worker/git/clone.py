@@ -50,6 +50,13 @@ class Clone:
             tips = {commit: commit for commit in self.store.all_bases()}
         return tips | {self.original.head or self.base.start: self.base.commit}
 
+    def was_written(self, path: str) -> bool:
+        """Whether the workspace has a file there that is not the checkout's."""
+        found, first = (
+            git.view.find(f"{self.workdir}/{path}") for git in (self.git, self.original)
+        )
+        return found is not None and (first is None or found.source != first.source)
+
     @contextmanager
     def quarantine(self) -> Iterator[Quarantine]:
         with self.layers.draft() as folder:

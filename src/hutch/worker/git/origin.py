@@ -43,6 +43,9 @@ class Origin:
         self._file = store.base.objects / self.path
         self._stamp_file = store.folder / "origin" / name
 
+    def exists(self) -> bool:
+        return self._file.exists()
+
     def contents(self) -> bytes:
         with suppress(FileNotFoundError):
             return self._file.read_bytes()

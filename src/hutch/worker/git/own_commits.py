@@ -62,16 +62,22 @@ class OwnCommits:
         text = objects.read(commit)
         if self._has_secret(text):
             raise _refusal(commit, "has a secret in its message")
-        if len(parents) > 1 or (self._clone.base.dirty and _UNCOMMITTED_WORK in text):
+        if len(parents) > 1:
             return
+        store, dirty = self._clone.store, self._clone.base.dirty
+        users = store.objects.tree_of(dirty) if dirty and _UNCOMMITTED_WORK in text else None
         if not parents:
             raise _refusal(commit, "starts a history that is unrelated to the user's")
         for change in trees.changed_files(objects.tree_of(parents[0]), objects.tree_of(commit)):
+            # Anybody can write that mark, so it excuses only what the user's work really has.
+            if users and store.trees.find(users, change.path) == change.new:
+                continue
             if self._has_secret(change.path):
                 raise _refusal(commit, "has a secret in a file's name")
             if fault := self._fault(objects, change):
                 raise _refusal(commit, f"changes {one_line(path_text(change.path), 200)}, {fault}")
-        self.commits.append(commit)
+        if not users:
+            self.commits.append(commit)
 
     def _fault(self, objects: Objects, change: Difference) -> str | None:
         path, old, new = change

@@ -20,7 +20,7 @@ from hutch.worker.git.objects import Objects
 from hutch.worker.git.origin import bundle, is_ref_name
 from hutch.worker.git.own_commits import OwnCommits
 from hutch.worker.git.private_git import PRIVATE_ORIGIN
-from hutch.worker.git.trees import FILE, PROGRAM, SUBMODULE, TreeEditor
+from hutch.worker.git.trees import FILE, PROGRAM, SUBMODULE, TreeEditor, Trees
 from hutch.worker.git.upstream import merges_on
 
 _REBASE_STATE = ("rebase-merge/*", "REBASE_HEAD", "MERGE_MSG", "AUTO_MERGE")
@@ -75,10 +75,39 @@ class Synchronizer:
         if merging:
             message = self._git.read("MERGE_MSG").partition("\n")[0] or "Merge"
             head = self._commit(self._resolved_merge(tree), [head, *merging], message)
+        else:
+            head = self._catch_up(head)
         if tree == self._objects.tree_of(head):
             return head
         self._outcome.has_committed = True
         return self._commit(tree, [head], self._title or "Work in progress")
+
+    def _catch_up(self, head: str) -> str:
+        """Merge the commit of the user's that only the files have, so it is not taken for work.
+
+        That is so in a pulled environment, and after a sync by an earlier release.
+        """
+        store, scratch = self._store, self._scratch
+        merge = next(merges_on(store, self._request.ours, self._clone.base.start), None)
+        if merge is None or not scratch.held([merge.theirs]) or self._has(head, merge.theirs):
+            return head
+        with scratch.start("merge-base", head, merge.theirs) as git:
+            common = git.communicate()[0].decode().strip()
+        if not common:
+            return head
+        self._joins = [*(each for each in self._joins if each != common), merge.theirs]
+        if common == head:
+            return merge.theirs
+        trees, tree_of = Trees(self._objects), self._objects.tree_of
+        editor = TreeEditor(trees, tree_of(head))
+        for path, old, new in trees.changed_files(tree_of(common), tree_of(merge.theirs)):
+            if trees.find(tree_of(head), path) == old:
+                editor.set(path, new)
+        parents = [head, merge.theirs]
+        return self._objects.write_commit(editor.write(), parents, self._author, "Merge")
+
+    def _has(self, tip: str, commit: str) -> bool:
+        return not self._scratch.run("rev-list", "-1", commit, f"^{tip}")
 
     def _resolved_merge(self, tree: str) -> str:
         """The tree of the merge under way, without later work, which a rebase would drop."""
@@ -112,8 +141,7 @@ class Synchronizer:
         request, outcome = self._request, self._outcome
         tree, message = self._visible(request.merged), f"Merge {request.ref}"
         if not request.conflicts:
-            is_behind = not self._scratch.run("rev-list", "-1", ours, f"^{theirs}")
-            if is_behind and tree == self._objects.tree_of(theirs):
+            if self._has(theirs, ours) and tree == self._objects.tree_of(theirs):
                 return theirs
             return self._commit(tree, [ours, theirs], message)
         outcome.stages = parse_stages(request.stages)

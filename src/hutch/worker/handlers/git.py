@@ -61,9 +61,11 @@ def send_pack(worker: Worker, request: SendPack, channel: Channel) -> None:
 
 
 @handles(CheckOrigin)
-def check_origin(worker: Worker, request: CheckOrigin, channel: Channel) -> bool:
-    store = worker.histories.of(request.project).store
-    return Origin(store, request.shown).is_current(request.stamp)
+def check_origin(worker: Worker, request: CheckOrigin, channel: Channel) -> str:
+    origin = Origin(worker.histories.of(request.project).store, request.shown)
+    if origin.is_current(request.stamp):
+        return "current"
+    return "stale" if origin.exists() else "absent"
 
 
 @handles(UpdateOrigin)

@@ -14,6 +14,7 @@ from hutch.errors import Conflict, Error, NotFound, Refused
 from hutch.wire.channel import Channel
 from hutch.wire.messages.git import OpenConflicts, Sync
 from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.leftovers import left_out_of
 from hutch.worker.environments.transaction import Mode, Transaction, begin
 from hutch.worker.git.clone import Clone
 from hutch.worker.git.conflicts import open_conflicts, parse_stages, still_open, write_stages
@@ -51,6 +52,7 @@ def sync(worker: Worker, request: Sync, channel: Channel) -> Step | None:
             outcome = Outcome(objects.tree_of(request.merged), parse_stages(request.stages))
         _describe(step, clone, request, outcome)
         merged = objects.write_commit(outcome.tree, [request.ours], env.metadata.author, command)
+        _require_nothing_lost(env, clone, request.ours, merged)
         _write(env, step.files, clone, request.ours, merged, outcome)
         step.pending.tree_from, step.pending.extra_parents = merged, [request.theirs]
         return step.commit()
@@ -77,6 +79,20 @@ def _require_ready(env: Environment, clone: Clone, request: Sync) -> None:
         raise Refused(
             f"{env.id} has hidden files and started from uncommitted work, so it cannot be rebased",
             hint="Sync without --rebase.",
+        )
+
+
+def _require_nothing_lost(env: Environment, clone: Clone, old: str, new: str) -> None:
+    """As git does for local changes, refuse to overwrite what was left out of the branch."""
+    paths = {
+        path_text(path)
+        for path, _ in env.history.changed_paths(old, new, clone.config.files.hidden)
+        if clone.was_written(path)
+    }
+    if paths and (lost := [each.path for each in left_out_of(env) if each.path in paths]):
+        raise Conflict(
+            f"sync would overwrite changes that are not in git: {one_line(', '.join(lost), 300)}",
+            hint="Move or restore those files inside, then sync again.",
         )
 
 
