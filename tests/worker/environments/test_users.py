@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from hutch.errors import InvalidInput
 from tests.support import images
 from tests.support.cache import cached, run
 from tests.support.sites import Site
@@ -68,15 +69,19 @@ def sudo_tar():
 
 
 def test_a_numeric_user_has_a_name_and_a_home(machine):
-    machine.create('user = "1000:1000"\ninstall = ["echo kept > ~/installed"]')
+    machine.create("""
+        user = "1000:1000"
+        setup = ['d=$(python3 -m site --user-site); mkdir -p $d; echo "print(1)" > $d/early.py']
+        install = ["echo kept > ~/installed"]
+    """)
     assert machine.lines("""
         id; echo $USER $HOME $NPM_CONFIG_PREFIX; getent passwd 1000 | cut -d: -f6; cat ~/installed
         mkdir -p ~/.local/bin; echo 'echo mine' > ~/.local/bin/tool; chmod +x ~/.local/bin/tool
-        tool; git status --short
+        tool; python3 -m early; git status --short
     """) == [
         "uid=1000(user1000) gid=1000(user1000) groups=1000(user1000)",
         "user1000 /home/user1000 /home/user1000/.local",
-        *("/home/user1000", "kept", "mine"),
+        *("/home/user1000", "kept", "mine", "1"),
     ]
     refused = machine.run("sudo id", check=False)
     assert refused.stdout == "" and "--user root" in refused.stderr
@@ -128,6 +133,7 @@ def test_root_on_the_host_image(machine):
         getcap /tmp/grep; su alice -c '/tmp/grep CapEff /proc/self/status'
         su alice -c 'sudo id -u' 2>/dev/null || echo refused
     """) == ["/tmp/grep cap_net_bind_service=ep", "CapEff:\t0000000000000400", "refused"]
+    assert "nosuid" in machine.run("findmnt -no OPTIONS -T /usr/bin/su").stdout
 
     unpacked = machine.run("""
         set -e; cd /tmp; echo text > large; echo text > small
@@ -203,12 +209,53 @@ def test_sudo_makes_root_and_root_stays_in_bounds(machine, sudo_tar, tmp_path):
     assert "api.test" in ran.stderr and "sudo:" not in ran.stderr
 
 
+def test_a_home_that_holds_the_workspace_is_the_users(repo, project):
+    repo.configure('user = "1000"\nworkdir = "/home/user1000/code/app"')
+    assert project.create().run("touch ../../x && stat -c %u /home").stdout == "0\n"
+
+
+def test_a_user_for_one_command(env):
+    who = "echo $(id -un) $USER $HOME $(id -Gn); touch ~/x"
+    assert env.run(who, user="4321:4321").stdout == "user4321 user4321 /home/user4321 user4321\n"
+    assert env.run(who).stdout == "root root /root root\n"
+    made = env.run("useradd -G users dev").step
+    assert env.run(who, user="dev").stdout == "dev dev /home/dev dev users\n"
+    assert env.run("id -un", user="dev").step.files == []
+    env.rewind(made.step - 1)
+    for unknown in ("dev", "0:none", "70000", "a\nb"):
+        with pytest.raises(InvalidInput):
+            env.run("true", user=unknown)
+    assert env.fork().run("ls ~", user="user4321").stdout == "x\n"
+
+
 @pytest.mark.slow
-def test_postgres_runs_as_its_own_user_on_the_host_image(machine):
+def test_daemons_of_several_users_outlive_their_commands(machine):
     machine.create()
-    assert machine.lines(f"""
-        cd /tmp; export PATH={images.postgres_programs()}:$PATH PGDATA=/var/lib/postgresql/data
-        sudo -u postgres initdb --no-sync >&2; su postgres -c 'pg_ctl -l ~/log start' >&2
-        sudo -u postgres psql -Atc 'select user'; psql -h localhost -U postgres -Atc 'select 1'
-        su postgres -c 'pg_ctl stop -m immediate' >&2
-    """) == ["postgres", "1"]
+    postgres = f"PATH={images.postgres_programs()}:$PATH PGDATA=/var/lib/postgresql/data"
+    machine.lines(f"""
+        cd /tmp; export {postgres}
+        sudo -u postgres initdb --no-sync; su postgres -c 'pg_ctl -l ~/log start'
+        tmux new -d 'read word; tty > /tmp/$word; sleep 600'; ssh-agent -a /tmp/agent
+    """)
+    assert machine.lines("""
+        cd /tmp; sudo -u postgres psql -Atc 'select user'
+        psql -h localhost -U postgres -Atc 'select 1'
+        tmux send-keys typed Enter; until [ -s typed ]; do sleep 0.05; done; cut -c-8 typed
+        ssh-keygen -qt ed25519 -N '' -f key; SSH_AUTH_SOCK=agent ssh-add -q key && echo added
+    """) == ["postgres", "1", "/dev/pts", "added"]
+    listed = machine.repo.cli("ps", machine.id).stdout
+    assert all(name in listed for name in ("postgres", "tmux", "ssh-agent"))
+    machine.repo.cli("stop", machine.id)
+    assert machine.lines("pgrep 'postgres|tmux|ssh-agent' || echo none") == ["none"]
+
+
+def test_users_and_owners_on_runc(own_home, monkeypatch, project):
+    monkeypatch.setenv("HUTCH_RUNTIME", "runc")
+    env = project.create()
+    made = env.run("""
+        set -e; cd /tmp; cp /usr/bin/id .; chown 339315 id; chown 0:0 id; chmod u+s id
+        cp /usr/bin/true .; setcap cap_net_raw=ep true; setsid sleep 600 &
+    """)
+    assert made.exit_code == 0 and any("kept their owner" in note for note in made.step.notes)
+    ran = env.run("/tmp/true && /tmp/id -u; id -un; pgrep -cf '^sleep 600'", user="1000")
+    assert ran.stdout.split() == ["0", "user1000", "1"]

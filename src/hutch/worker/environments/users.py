@@ -49,6 +49,7 @@ def provide_user(name: str, root: Root) -> User:
                 _claim_home(root, user)
             for path, text in accounts.changes_for(user).items():
                 root.write(path, [os.fsencode(text)])
+            host.share_roots_packages(root, user.home, user.ids)
     return user
 
 

@@ -14,7 +14,9 @@ from hutch.worker.images import sudo
 from hutch.worker.images.packaged_defaults import DPKG_STATUS, packaged_defaults
 from hutch.worker.images.store import SYSTEM_PATH, Image, ImageStore
 from hutch.worker.images.toolchains import HOME, Toolchains
+from hutch.worker.layers.root import FOLDER, Root
 from hutch.worker.layers.store import LayerStore, Stack
+from hutch.worker.system import linux
 from hutch.worker.system.id_maps import container_id_count
 
 _FORMAT_VERSION = 3
@@ -106,6 +108,21 @@ def at_home(variables: dict[str, str], home: str) -> dict[str, str]:
         search_path.append(folder)
     path = ":".join(dict.fromkeys(search_path))
     return variables | {"PATH": path, "NPM_CONFIG_PREFIX": os.path.join(home, ".local")}
+
+
+def share_roots_packages(root: Root, home: str, owner: tuple[int, int]) -> None:
+    """Let another user's Python find what `setup` installed, which pip put in root's home."""
+    if not (root.is_folder(_OWN_PROGRAMS) and root.is_folder(f"{HOME}/.local/lib")):
+        return
+    # This fails for a home that is mounted from the machine, which is to stay as it is.
+    os.close(root.open(home, FOLDER, linux.RESOLVE_NO_XDEV))
+    with linux.descriptor(root.open(f"{HOME}/.local/lib", FOLDER)) as folder:
+        versions = [name for name in os.listdir(folder) if re.fullmatch(r"python[\d.]+t?", name)]
+    with root.at(home, owner) as own:
+        for site in (f".local/lib/{version}/site-packages" for version in versions):
+            if not own.is_folder(site):
+                line = f"import site; site.addsitedir('{HOME}/{site}')\n"
+                own.write(f"{site}/hutch-setup.pth", [line.encode()])
 
 
 def _layer(layers: LayerStore, digest: str, fill: Callable[[Path], None]) -> Stack:
