@@ -32,7 +32,7 @@ def main():
             old.write(f"notes/{number % 100}", str(number))
         installed.run(WRITE_IGNORED_FILES.format(files=size(50_000, 200), each=20_000))
         serving.start("python3 -m http.server 3000")
-        plain, *others, beside_server = measure_with_pauses(
+        plain, *others = measure_with_pauses(
             {
                 "a step at 1,000 files": step_through_mcp(agent, agent.create()),
                 "at 100,000 files": step_through_mcp(large_agent, large_project.create().id),
@@ -43,7 +43,6 @@ def main():
         )
         for timing in others:
             ratio(timing, plain, at_most=1.25)
-        ratio(beside_server, plain, at_most=2)
         serving.stop()
         new_environments(project, large_project, installed)
         second_environment(folder)

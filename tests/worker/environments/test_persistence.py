@@ -1,0 +1,111 @@
+"""Scripts' shells, and the folder and variables that persistent commands keep."""
+
+import os
+import shlex
+import subprocess
+
+import pytest
+
+from hutch.errors import ConfigError
+from hutch.sdk.project import context_of
+from hutch.worker.environments.journal import Journal
+
+VALUES = ["", "a b", "it's", '"$x`\\', "one\nexport B='two'\n", "\t\x1b\x01é", "\udcff", "(a)"]
+
+
+def kept(env, script, **options):
+    return env.run(script, persistent=True, **options)
+
+
+def test_scripts_run_in_bash_and_fail_in_its_words(env):
+    for script in ("set -o pipefail; false | true", "nope", "if", "set -eux; echo $#$0; exit 3"):
+        plain = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=False)
+        for result in (env.run(script), kept(env, script)):
+            assert (result.exit_code, result.stdout) == (plain.returncode, plain.stdout)
+            assert result.stderr == plain.stderr
+            assert result.step.argv == result.step.processes[0].argv == ["bash", "-c", script]
+
+
+def test_the_config_names_the_shell(repo, project):
+    repo.configure('shell = "dash"')
+    env = project.create()
+    step = kept(env, "cd src").step
+    assert step.argv == step.processes[0].argv == ["dash", "-c", "cd src"]
+    assert kept(env, "pwd").stdout == "/workdir/src\n"
+    repo.configure('shell = "nope"')
+    with pytest.raises(ConfigError, match="no shell 'nope'"):
+        project.create().run("true")
+
+
+def test_every_shell_keeps_any_value(env):
+    env.run("ln -s /bin/bash /tmp/ksh")  # Its `export -p` is not read.
+    for shell in ("bash", "sh", "/tmp/ksh"):
+        exports = (shlex.quote(f"V{n}={value}{shell}") for n, value in enumerate(VALUES))
+        kept(env, f"export {' '.join(exports)}", shell=shell)
+        names = " ".join(f'"$V{n}"' for n in range(len(VALUES)))
+        kept(env, f"printf '%s\\0' {names} $B > /tmp/out")
+        expected = b"".join(os.fsencode(f"{value}{shell}\0") for value in VALUES)
+        assert bytes.fromhex(env.run("od -An -v -tx1 /tmp/out").stdout) == expected
+
+
+def test_the_state_goes_through_fork_rewind_and_restart(own_home, project, env):
+    look = 'echo "$PWD ${A-} ${PAGER-unset}"'
+    first = kept(env, "cd src; export A=1; unset PAGER; exit 3").step
+    assert first.details["folder"] == "/workdir/src" and first.exit_code == 3
+    assert env.run(look).stdout == "/workdir  cat\n"
+    env.write("between", "")
+    assert "folder" not in kept(env, "cd ..; export A=2").step.details
+    assert kept(env.fork(first.step), look).stdout == "/workdir/src 1 unset\n"
+    env.rewind(first.step)
+    context_of(project).workers.stop()
+    assert kept(env, look).stdout == "/workdir/src 1 unset\n"
+
+
+def test_what_is_given_for_one_command_is_not_kept(env):
+    kept(env, "cd src; export A=1")
+    assert kept(env, "echo $PWD $A $B", cwd="..", env={"A": "2", "B": "3"}).stdout == (
+        "/workdir 2 3\n"
+    )
+    assert kept(env, "id -un; cd /; export A=4", user="nobody").stdout == "nobody\n"
+    assert kept(env, "echo $PWD $A $B $USER").stdout == "/workdir/src 1 root\n"
+
+
+def test_no_state_locks_the_next_command_out(env):
+    kept(env, "mkdir gone; cd gone; export PATH=/nowhere")
+    env.run("rmdir gone")
+    result = kept(env, "echo $PWD $PATH; export PATH=/usr/bin:/bin")
+    assert result.stdout == "/workdir /nowhere\n" and "is gone" in result.step.notes[0]
+    for script in ("export BIG=$(seq 100000)", "trap : EXIT; export BIG=1"):
+        assert "not kept" in kept(env, script).step.notes[0]
+    assert kept(env, "cd src; export BIG=1; sleep 600", timeout=0.3).timed_out
+    assert kept(env, "echo $PWD $BIG; ls -A /dev | grep -c hutch").stdout == "/workdir\n1\n"
+
+
+def test_kept_values_stay_out_of_records_and_secrets_out_of_the_journal(
+    own_home, repo, project, monkeypatch
+):
+    monkeypatch.setenv("THE_TOKEN", "secret-value-1234")
+    repo.configure('[secrets]\nTOKEN = "env://THE_TOKEN"')
+    project.trust()
+    env = project.create()
+    kept(env, 'export HEADER="Bearer $TOKEN" OWN=$(echo nekot-nwo | rev)')
+    assert kept(env, 'test "$HEADER $OWN" = "Bearer $TOKEN $(echo nekot-nwo | rev)"').exit_code == 0
+    assert "own-token" not in repr(env.log())
+    (journal,) = own_home.glob(f"**/{env.id}/steps.jsonl")
+    state = Journal(journal.parent).read()[-1].shell
+    assert state.variables["HEADER"] == b"Bearer \0TOKEN\0"
+
+
+def test_an_image_with_only_busybox(repo, project, busybox_tar):
+    repo.configure(f'image = "rootfs:{busybox_tar}"')
+    env = project.create()
+    step = kept(env, 'cd src; export A="it\'s"; sleep 600 &').step
+    (name,) = step.details["left_running"]
+    assert step.argv[0] == "sh"
+    assert kept(env, 'echo $PWD "$A"; pidof sleep').stdout.split() == [
+        *("/workdir/src", "it's", str(env.processes()[0].pid))
+    ]
+    assert [each.status for each in env.stop(name)] == ["stopped"]
+    env.run(["/bin/busybox", "rm", "/bin/sh"])
+    env.write("remount", "")
+    assert env.run(["/bin/busybox", "echo", "still"]).stdout == "still\n"
