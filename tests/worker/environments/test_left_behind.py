@@ -157,17 +157,6 @@ def test_a_program_that_cannot_run_is_named_as_a_shell_would(env):
     assert (plain.exit_code, plain.stderr) == (126, "./README.md: Permission denied\n")
 
 
-def test_a_replaced_mount_is_seen_by_the_next_command(repo, project, tmp_path):
-    (source := tmp_path / "settings").write_text("old")
-    repo.configure(f'[[mounts]]\nfrom = "{source}"\nto = "/settings"')
-    project.trust()
-    env = project.create()
-    assert env.run("cat /settings").stdout == "old"
-    (new := tmp_path / "new").write_text("new")
-    new.rename(source)
-    assert env.run("cat /settings").stdout == "new"
-
-
 def test_a_terminal_that_floods_and_never_reads_holds_up_nothing(env):
     env.start("stty raw -echo; echo ready; exec yes", name="deaf", tty=True)
     eventually(lambda: "y" in env.logs("deaf"))

@@ -34,7 +34,8 @@ class Invocation:
         self._reports = foreground and request.command.persistent and not request.command.user
         self._state = ShellState()
         self._base: dict[str, str] = {}
-        self._argv: list[str] = []
+        self._given: list[str] = []
+        self._started: list[str] = []
         self._report: persistence.Report | None = None
 
     def program(self, sandbox: Sandbox) -> Program:
@@ -53,18 +54,24 @@ class Invocation:
         program = self._resumed(fresh, root) if command.persistent else fresh
         program = replace(program, variables=program.variables | command.variables)
         programs.check_names(command.variables)
-        argv = command.argv
-        if command.script is not None and not argv:
-            argv = program.argv[-3:]
-            if program.variables.get("PATH") != fresh.variables.get("PATH"):
-                program = programs.with_shell_found(program, fresh, root)
-        self._describe(argv, program.cwd)
-        self._argv = program.argv
-        self._reports = self._reports and persistence.is_script(program.argv)
+        is_chosen_here = command.script is not None and not command.argv
+        self._describe(program.argv[-3:] if is_chosen_here else command.argv, program.cwd)
+        self._given = self._started = program.argv
+        if not persistence.is_script(program.argv):
+            self._reports = False
+            return program
         if self._reports and (container := resources.container(sandbox, program)):
             with suppress(OSError, Error):  # A command can fill or spoil /dev.
                 self._report = persistence.Report(container, program)
-                return self._report.program
+                program = self._report.program
+        # By its path, since a script may have changed PATH, and each try along it stops for the
+        # record of processes. The last word keeps `$0` as it was.
+        shell, _, script = program.argv
+        searched = (fresh.variables | command.variables, fresh.variables)
+        paths = (programs.find_program(shell, root, each, program.cwd) for each in searched)
+        if path := next(filter(None, paths), None):
+            program = replace(program, argv=[path, "-c", script, shell])
+        self._started = program.argv
         return program
 
     def next_shell_state(self, job: Job) -> ShellState:
@@ -78,10 +85,12 @@ class Invocation:
             self._pending.details["folder"] = valid_text(os.fsdecode(state.folder))
 
     def restore_argv(self, processes: list[Process]) -> None:
-        """Show the script as it was given, without the words that ask for its report."""
-        if self._report and processes and self._report.program.argv != self._argv:
-            added = self._report.program.argv[2].removesuffix(self._argv[2])
-            processes[0] = Process([word.removeprefix(added) for word in processes[0].argv])
+        """Show the script's shell as it was asked for, without what was added here."""
+        started, self._started = self._started, self._given
+        if started != self._given and processes and processes[0].argv[:2] == started[:2]:
+            added = started[2].removesuffix(self._given[2])
+            script = [word.removeprefix(added) for word in processes[0].argv[2:3]]
+            processes[0] = Process([*self._given[:2], *script])
 
     def close(self) -> None:
         if self._report:
@@ -93,7 +102,8 @@ class Invocation:
             user = env.resources.user(env.metadata, env.state)
             # An earlier release made environments whose user has no home.
             name = env.metadata.config.user or env.image.user
-            return users.provide_user(name, root) if user.home == "/" else user
+            has_home = user.name == "root" or (user.home != "/" and root.is_folder(user.home))
+            return user if has_home else users.provide_user(name, root)
         try:
             return users.provide_user(self._command.user, root)
         except ConfigError as error:

@@ -74,14 +74,6 @@ def shell_for(configured: str | None, root: Root, variables: Mapping[str, str]) 
     return configured
 
 
-def with_shell_found(program: Program, fresh: Program, root: Root) -> Program:
-    """A script still starts when its own PATH has lost the shell, which that of `fresh` has."""
-    *entrypoint, shell, flag, script = program.argv
-    if not find_program(shell, root, program.variables, program.cwd):
-        shell = find_program(shell, root, fresh.variables, "/") or shell
-    return replace(program, argv=[*entrypoint, shell, flag, script])
-
-
 def find_program(name: str, root: Root, variables: Mapping[str, str], cwd: str) -> str | None:
     """The path that `execvp` would run."""
     for path in _candidates(name, variables, cwd):
