@@ -96,6 +96,11 @@ def test_whoever_started_a_background_command_hears_of_its_end_once(env):
         (note,) = each.run("true").step.notes
         assert "web" in note and "exited with status 7" in note
         assert each.run("true").step.notes == []
+    (name,) = agent.run("sleep 600 &").left_running
+    assert name in env.fork().log()[-1].notes[0]
+    env.stop()
+    assert env.run("true").step.notes == []
+    assert "stopped by the user" in agent.run("true").step.notes[0]
 
 
 @pytest.mark.parametrize("by_killing", [True, False])
@@ -136,7 +141,7 @@ def test_commands_in_a_row_start_afresh_and_record_only_their_own(env):
     look = "umask; pwd; env | sort; ls /proc/self/fd; grep -E 'Sig(Ign|Blk)' /proc/self/status"
     variables = {"A": "it's $HOME\n", "PS1": "x"}
     from_runtime = env.run(look, env=variables, input="").stdout
-    env.run("umask 077; cd src; export B=1; echo 1 > one; echo 1 > same")
+    env.run("echo 1 > one; echo 1 > same; umask 077; cd src; export B=1")
     assert env.run(look, env=variables).stdout == from_runtime
     assert [each.path for each in env.run("echo 2 > same").step.files] == ["same"]
     large = env.run("rm one; mkdir many; cd many; seq 200 | xargs touch; ln ../same link").step

@@ -13,7 +13,7 @@ from hutch.worker.environments.journal import Journal
 VALUES = ["", "a b", "it's", '"$x`\\', "one\nexport B='two'\n", "\t\x1b\x01é", "\udcff", "(a)"]
 
 
-def kept(env, script, **options):
+def kept(env, script, /, **options):
     return env.run(script, persistent=True, **options)
 
 
@@ -70,6 +70,12 @@ def test_what_is_given_for_one_command_is_not_kept(env):
     assert kept(env, "echo $PWD $A $B $USER").stdout == "/workdir/src 1 root\n"
 
 
+def test_a_change_of_the_config_wins_over_a_kept_variable(env):
+    kept(env, "export A=kept B=kept")
+    env.configure(env={"A": "configured"})
+    assert kept(env, "echo $A $B").stdout == "configured kept\n"
+
+
 def test_no_state_locks_the_next_command_out(env):
     kept(env, "mkdir gone; cd gone; export PATH=/nowhere")
     env.run("rmdir gone")
@@ -85,8 +91,7 @@ def test_kept_values_stay_out_of_records_and_secrets_out_of_the_journal(
     own_home, repo, project, monkeypatch
 ):
     monkeypatch.setenv("THE_TOKEN", "secret-value-1234")
-    repo.configure('[secrets]\nTOKEN = "env://THE_TOKEN"')
-    project.trust()
+    repo.configure('[secrets.TOKEN]\nfrom = "env://THE_TOKEN"')
     env = project.create()
     kept(env, 'export HEADER="Bearer $TOKEN" OWN=$(echo nekot-nwo | rev)')
     assert kept(env, 'test "$HEADER $OWN" = "Bearer $TOKEN $(echo nekot-nwo | rev)"').exit_code == 0

@@ -72,6 +72,12 @@ class Process:
         """Leave word for the case that the worker dies while this runs."""
         self._set_news("was ended by a restart of the worker")
 
+    def note_stop_by_person(self) -> None:
+        with self._changed:
+            if self.info.kind == "command" and not self._by_person:
+                self._set_news("was stopped by the user")
+                self._is_other_side_told = True
+
     def _set_news(self, what: str | None) -> None:
         self._news = None
         with suppress(OSError):

@@ -13,7 +13,7 @@ from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.execution import Execution
 from hutch.worker.environments.status import summary_of
 from hutch.worker.environments.transaction import Mode, admit, begin, between_steps
-from hutch.worker.sandbox.job import Job
+from hutch.worker.sandbox.job import Job, stop_together
 
 MAX_TERMINAL_SIDE = 1000
 _QUIET_START_SECONDS = 0.05
@@ -83,13 +83,18 @@ def stop(env: Environment, request: Stop) -> list[ProcessInfo]:
     else:
         chosen, jobs = [env.processes.get(request.name)], {}
     # Before waiting for the step that is under way, which may be one of these.
-    for job, pending in jobs.items():
-        if request.caller.is_person or pending.record.kind != StepKind.TERMINAL:
-            job.stop(EndedBy.STOP)
     running = [each for each in chosen if each.is_running]
-    _signal(running)
+    is_person = request.caller.is_person
+    others = [
+        job for job, step in jobs.items() if is_person or step.record.kind != StepKind.TERMINAL
+    ]
+    stop_together({*others, *_jobs_of(running)}, EndedBy.STOP)
     with between_steps(env):
         end_processes(running)
+        if request.name is None:
+            end_background_commands(env)
+        for process in running if is_person else ():
+            process.note_stop_by_person()
         if names := [each.info.name for each in running if each.info.kind == "service"]:
             text = f"stop {' '.join(names)}"
             with begin(env, Mode.UNCONDITIONAL, request, StepKind.SERVICE, text) as step:
@@ -101,17 +106,21 @@ def stop(env: Environment, request: Stop) -> list[ProcessInfo]:
     return [each.info for each in chosen]
 
 
+def end_background_commands(env: Environment) -> None:
+    """Call it between steps. One that has just ended by itself may have left others."""
+    while unrecorded := [each for each in env.processes.all() if each.job in env.live.jobs]:
+        end_processes(unrecorded)
+
+
 def end_processes(processes: list[Process]) -> None:
     """End processes, and wait until what they leave is recorded."""
-    _signal(processes)
+    stop_together(_jobs_of(processes), EndedBy.STOP)
     for process in processes:
         process.wait()
 
 
-def _signal(processes: list[Process]) -> None:
-    for process in processes:
-        if process.job:
-            process.job.stop(EndedBy.STOP)
+def _jobs_of(processes: list[Process]) -> list[Job]:
+    return [process.job for process in processes if process.job]
 
 
 def check_ports(env: Environment, ports: tuple[int, ...]) -> None:

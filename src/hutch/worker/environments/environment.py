@@ -184,9 +184,7 @@ class Environment:
 
     def held_layers(self) -> set[str]:
         """Every layer that the environment needs, for any of its steps."""
-        held = self.state.all_layers() | self.services.layers()
-        if sandbox := self.resources.sandbox:
-            held.update(sandbox.overlay.stack)
+        held = self.state.all_layers() | self.services.layers() | self.resources.mounted_layers()
         with suppress(FileNotFoundError):
             held.update(*(state.all_layers() for state in self.journal.read()))
         return held

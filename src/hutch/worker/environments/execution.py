@@ -4,6 +4,7 @@ import logging
 import shlex
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -47,6 +48,7 @@ class Execution:
         self._logs: list[Process] = []
         """The processes that share the command's output: itself, and those that it left behind."""
         self._is_recorded = False
+        self._budget_ends: float | None = None
         self._output_lock = threading.Lock()
         """Held while the output is switched from the caller to a process's log."""
         self._memory_kills = env.resources.cgroup.memory_kills()
@@ -58,7 +60,8 @@ class Execution:
         self._channel = channel
         limits = [(command.timeout, EndedBy.TIMEOUT)]
         if not (isinstance(request, Run) and request.terminal and request.caller.is_person):
-            limits.append((admit(env, request.caller), EndedBy.BUDGET))
+            limits.append((left := admit(env, request.caller), EndedBy.BUDGET))
+            self._budget_ends = None if left is None else time.monotonic() + left
         if foreground:
             limits.append((env.metadata.config.limits.command_seconds, EndedBy.TIMEOUT))
         invocation = Invocation(env, self._step.pending, request, foreground=foreground)
@@ -176,6 +179,9 @@ class Execution:
         start_thread(heir._wait_in_background, process)
         if self._stopping.is_set():
             orphan.stop(EndedBy.STOP)
+        elif self._budget_ends is not None:
+            heir._budget_ends = self._budget_ends
+            orphan.kill_after(self._budget_ends - time.monotonic(), EndedBy.BUDGET)
         return process.info
 
     def _record_end(self, process: Process) -> None:

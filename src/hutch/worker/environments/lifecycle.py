@@ -14,7 +14,8 @@ from hutch.wire.channel import Channel
 from hutch.wire.messages.commands import AddService
 from hutch.wire.messages.environments import Create, Fork, Reconfigure, Rewind
 from hutch.wire.messages.records import Adopt
-from hutch.worker.environments import commands, transaction
+from hutch.worker.environments import commands, persistence, transaction
+from hutch.worker.environments.background import Process
 from hutch.worker.environments.builder import Builder
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.journal import Metadata, Recipe, Snapshot, State, deleted_error
@@ -103,6 +104,10 @@ def fork(registry: Registry, parent: Environment, request: Fork) -> Environment:
         )
         pending = PendingStep(request, StepKind.FORK, f"fork {origin}")
         pending.details["parent"] = origin
+        if names := [each.info.name for each in _background_commands(parent)]:
+            pending.notes.append(
+                f"These run in {parent.id} and not in the fork: {', '.join(names)}."
+            )
         earlier = [*(each for each in parent.journal.read() if each.step < state.step), state]
         env = _add_fork(registry, parent, metadata, pending, earlier, request.taken)
     _try_to_start_services(env)
@@ -168,9 +173,11 @@ def reconfigure(env: Environment, request: Reconfigure, channel: Channel) -> Ste
                 "variables": request.variables,
             }
         )
+        shell = persistence.after_change(env.state.shell, env.recipe, recipe)
         if not rebuilds:
             with step.atomically():
-                return step.commit(onto=replace(env.state, recipe=env.add_recipe(recipe)))
+                index = env.add_recipe(recipe)
+                return step.commit(onto=replace(env.state, recipe=index, shell=shell))
         builder = Builder(env.resources, env.history, env.metadata, recipe, step.pending, channel)
         base = builder.build_base(env.disk_room())
         _stop_background_commands(env, step.pending)
@@ -179,7 +186,9 @@ def reconfigure(env: Environment, request: Reconfigure, channel: Channel) -> Ste
         transaction.start_services(env)
         changes = builder.install(stack, env.disk_room())
         index = add_built_recipe(env, builder)
-        return step.commit(changes, onto=replace(env.state, layers=stack, recipe=index))
+        return step.commit(
+            changes, onto=replace(env.state, layers=stack, recipe=index, shell=shell)
+        )
 
 
 def add_service(env: Environment, request: AddService) -> Step:
@@ -246,16 +255,20 @@ def _try_to_start_services(env: Environment) -> None:
         transaction.start_services(env)
 
 
+def _background_commands(env: Environment) -> list[Process]:
+    return [each for each in env.processes.running() if each.info.kind == "command"]
+
+
 def _stop_background_commands(env: Environment, pending: PendingStep) -> None:
     """End what runs on the file system that is about to be replaced, and record its writes."""
-    running = [each for each in env.processes.running() if each.info.kind == "command"]
+    running = _background_commands(env)
     background = {each.job for each in env.processes.all()}
     if any(job not in background for job in list(env.live.jobs)):
         raise Refused(
             f"a terminal or an agent is running inside {env.id}",
             hint="Leave it first, or fork the environment instead.",
         )
-    commands.end_processes([each for each in env.processes.all() if each.job in env.live.jobs])
+    commands.end_background_commands(env)
     if running:
         names = ", ".join(each.info.name for each in running)
         pending.notes.append(f"Stopped {counted(len(running), 'background command')}: {names}.")

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-from hutch.worker.environments.journal import ShellState
+from hutch.worker.environments.journal import Recipe, ShellState
 from hutch.worker.sandbox.container import Container
 from hutch.worker.sandbox.launcher import SHELL_VARIABLE
 from hutch.worker.sandbox.runtime import Program
@@ -48,6 +48,16 @@ def applied(state: ShellState, base: Mapping[str, str]) -> dict[str, str]:
             pieces[1::2] = (base.get(secret, "") for secret in pieces[1::2])
             variables[name] = "".join(pieces)
     return variables
+
+
+def after_change(state: ShellState, old: Recipe, new: Recipe) -> ShellState:
+    """A kept variable must not hide a new value from the config, or a new image's."""
+    kept = {
+        name: value
+        for name, value in state.variables.items()
+        if old.image == new.image and old.variables.get(name) == new.variables.get(name)
+    }
+    return ShellState(state.folder, kept)
 
 
 class Report:

@@ -23,6 +23,7 @@ from hutch.worker.environments.services import Services
 from hutch.worker.gateway.environment_gateway import EnvironmentGateway
 from hutch.worker.gateway.gateway import Gateway
 from hutch.worker.git.history import Histories
+from hutch.worker.sandbox.job import stop_together
 from hutch.worker.system.deferred import defer
 from hutch.worker.system.disk import remove_tree
 
@@ -267,5 +268,4 @@ def _remove_stored(parts: Components | Environment, id: str) -> None:
 def _stop_agents_over_budget(env: Environment) -> None:
     jobs = [job for job, step in list(env.live.jobs.items()) if not step.caller.is_person]
     if jobs and env.policy.status.current() == "over budget":
-        for job in jobs:
-            job.stop(EndedBy.BUDGET)
+        stop_together(jobs, EndedBy.BUDGET)

@@ -139,10 +139,9 @@ class Resources:
         if self._references or self.sandbox is None:
             return
         with self._lock:
+            self.sandbox.stack = stack or ()
             self._spare, self.sandbox = self.sandbox, None
-            if stack:
-                self._spare.stack = stack
-            else:
+            if not stack:
                 self.drop_spare()
 
     def roll_back(self) -> None:
@@ -158,6 +157,12 @@ class Resources:
     def undo_capture(self) -> None:
         if self.sandbox:
             self.sandbox.undo_capture()
+
+    def mounted_layers(self) -> set[str]:
+        """A mount that was kept stands on the stack of an earlier step."""
+        # In this order and the sandbox again, since one becomes the other at any time.
+        mounts = filter(None, (self.sandbox, self._spare, self.sandbox))
+        return {layer for each in mounts for layer in each.overlay.stack}
 
     def mounted_root(self, stack: Stack) -> Root | None:
         """The workspace, if the sandbox is open or the spare has this stack mounted."""

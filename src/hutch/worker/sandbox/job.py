@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
 from hutch.core.records import EndedBy
@@ -67,6 +67,12 @@ class Job(ABC):
 
     def watch(self) -> None:
         run_in_pool(self._monitor)
+
+    def mark(self, reason: EndedBy) -> None:
+        """Give the reason for a signal that is about to come."""
+        with self._lock:
+            if not self._has_ended:
+                self.ended_by = self.ended_by or reason
 
     def kill(self, reason: EndedBy) -> None:
         self._signal(signal.SIGKILL, reason)
@@ -226,6 +232,14 @@ class Orphan(Job):
         if (status := linux.exit_status(self._ending)) is not None:
             self.exit_code = shell_status(status)
         os.close(self._ending)
+
+
+def stop_together(jobs: Collection[Job], reason: EndedBy) -> None:
+    """All are marked first, so that nothing which they leave behind is taken for another's."""
+    for job in jobs:
+        job.mark(reason)
+    for job in jobs:
+        job.stop(reason)
 
 
 def shell_status(wait_status: int) -> int:
