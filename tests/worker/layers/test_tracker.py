@@ -14,7 +14,12 @@ from hutch.worker.layers.view import View
 
 def contents(layers):
     view = View(layers)
-    return {path: (found.status.st_mode, view.read(path)) for path, found in view.walk()}
+    found = sorted(view.walk())
+    first_names = {each.status.st_ino: path for path, each in reversed(found)}
+    return {
+        path: (each.status.st_mode, view.read(path), first_names[each.status.st_ino])
+        for path, each in found
+    }
 
 
 def disturb(folder, choose):
@@ -29,6 +34,7 @@ def disturb(folder, choose):
                 lambda: path().mkdir(parents=True),
                 lambda: path().rename(path()),
                 lambda: path().unlink(),
+                lambda: os.link(path(), path()),
                 lambda: shutil.rmtree(path()),
                 lambda: os.chmod(path(), choose.choice([0o700, 0o755])),
             ]
@@ -50,6 +56,13 @@ def test_captures_add_up_to_the_folder(seed, tmp_path):
             continue
         layers.append(layer)
         assert contents(layers) == contents([upper])
+    for _ in range(12):
+        disturb(upper, choose)
+    expected = contents([upper])
+    (layer := tmp_path / "last").mkdir()
+    tracker.move_changes(layer)
+    layers.append(layer)
+    assert contents(layers) == expected
     tracker.close()
     (merged := tmp_path / "merged").mkdir()
     merge(layers[5:], merged)

@@ -24,10 +24,10 @@ _MAX_REPORT_BYTES = 2 << 20
 _WITH_KNOWN_QUOTING = ("ash", "bash", "dash", "sh")
 _POSIX_SHELLS = (*_WITH_KNOWN_QUOTING, "ksh", "mksh", "zsh")
 _PIECE = re.compile(
-    rb"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\$'((?:[^'\\]|\\.)*)'|\\(.)|([^\s'"\\])""", re.DOTALL
+    rb"""'([^']*)'|"((?:[^"\\]++|\\.)*+)"|\$'((?:[^'\\]++|\\.)*+)'|\\(.)|([^\s'"\\])""", re.DOTALL
 )
 _EXPORT = re.compile(
-    rb"^(?:export|declare -\w+) (\w+)=(?!\()((?:%b)*)$" % _PIECE.pattern, re.DOTALL | re.MULTILINE
+    rb"^(?:export|declare -\w+) (\w+)=(?!\()((?:%b)*+)$" % _PIECE.pattern, re.DOTALL | re.MULTILINE
 )
 _LETTERS = dict(zip(b"abEefnrtv", b"\a\b\x1b\x1b\f\n\r\t\v", strict=True))
 
@@ -148,7 +148,7 @@ def _exports(listing: bytes) -> Iterator[tuple[str, str]]:
 def _unquoted(piece: re.Match[bytes]) -> bytes:
     single, double, dollar, escaped, bare = piece.groups()
     if double is not None:
-        return re.sub(rb'\\([$`"\\])', rb"\1", double)
+        return re.sub(rb'\\([$`"\\])', rb"\1", double) if b"\\" in double else double
     if dollar is not None:
         return re.sub(rb"\\([0-3][0-7]{2}|.)", _unescaped, dollar)
     return single or escaped or bare or b""
