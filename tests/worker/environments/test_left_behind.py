@@ -162,6 +162,13 @@ def test_a_program_that_cannot_run_is_named_as_a_shell_would(env):
     assert (plain.exit_code, plain.stderr) == (126, "./README.md: Permission denied\n")
 
 
+def test_an_interactive_shell_is_stopped_by_hanging_up(env):
+    env.start(["bash", "--norc"], name="shell", tty=True)
+    env.send_input("shell", "echo $((6 * 7))\n")
+    eventually(lambda: "42" in env.logs("shell"))
+    assert [each.exit_code for each in env.stop("shell")] == [128 + signal.SIGHUP]
+
+
 def test_a_terminal_that_floods_and_never_reads_holds_up_nothing(env):
     env.start("stty raw -echo; echo ready; exec yes", name="deaf", tty=True)
     eventually(lambda: "y" in env.logs("deaf"))

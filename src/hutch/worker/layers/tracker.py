@@ -26,7 +26,7 @@ _TICK_NANOSECONDS = 20_000_000
 _MAX_RECENT_BYTES = 1 << 20
 
 Signature = tuple[int, ...]
-"""A file's inode number and status, and a digest of its contents if those could miss a write."""
+"""A file's inode, link count and status, and a digest of its contents if those may miss a write."""
 
 
 @dataclass(eq=False)
@@ -60,6 +60,16 @@ class _Capture:
     taken: set[str] = field(default_factory=set)
     missing_names: Counter[int] = field(default_factory=Counter)
     """For each inode that was taken, how many of its hard links were not."""
+    unlinked: set[int] = field(default_factory=set)
+    """The inodes that lost one of several names, through which they may have been written."""
+
+    def note_gone(self, old: "_Folder | Signature | None") -> None:
+        pending = [old]
+        for each in pending:
+            if isinstance(each, _Folder):
+                pending += each.entries.values()
+            elif each and len(each) > 1 and each[1] > 1:
+                self.unlinked.add(each[0])
 
 
 class Tracker:
@@ -112,7 +122,7 @@ class Tracker:
         self._scan_all, self._undo_log = False, []
         self._scan(capture)
         # A layer must hold all names of a file, but only the folder of one raises an event.
-        if not capture.moves and (inodes := set(+capture.missing_names)):
+        if not capture.moves and (inodes := {*+capture.missing_names, *capture.unlinked}):
             self._forget_names(inodes, capture.taken)
             capture.thorough = False
             self._scan(capture)
@@ -159,6 +169,7 @@ class Tracker:
                 continue
             identity = status.st_ino, is_opaque(entry.path)
             if not isinstance(old, _Folder) or old.identity != identity:
+                capture.note_gone(old)
                 destination = f"{capture.layer}{where}"
                 if capture.moves:
                     os.rename(entry.path, destination)
@@ -172,7 +183,8 @@ class Tracker:
             folder.entries[entry.name] = old
             if capture.thorough or old.attributes != _attributes(status):
                 below.add(old)
-        for name in before:
+        for name, old in before.items():
+            capture.note_gone(old)
             make_whiteout(f"{capture.layer}{path}/{name}")
         return below
 
@@ -191,6 +203,8 @@ class Tracker:
         digest = (_digest(source),) if is_unsure or old_digest else ()
         if (not is_same or old_digest not in ((), digest)) and path not in capture.taken:
             capture.taken.add(path)
+            if isinstance(old, _Folder) or (old and old[0] != status.st_ino):
+                capture.note_gone(old)
             if capture.moves and not is_whiteout(status):
                 os.rename(source, f"{capture.layer}{path}")
             else:
@@ -208,7 +222,7 @@ class Tracker:
                 if isinstance(entry, _Folder):
                     pending.append((entry, f"{path}/{name}"))
                 elif entry and entry[0] in inodes and f"{path}/{name}" not in taken:
-                    folder.entries[name] = ()
+                    folder.entries[name] = entry[:2]
                     folder.mark()
 
     def _mark_folder_of(self, path: str) -> None:
@@ -244,8 +258,8 @@ class Tracker:
                         folder.mark()
                         name = os.fsdecode(events[offset - length : offset].rstrip(b"\0"))
                         # Two writes within one tick of the clock leave the same signature.
-                        if mask & _MODIFY and isinstance(folder.entries.get(name), tuple):
-                            folder.entries[name] = ()
+                        if mask & _MODIFY and isinstance(old := folder.entries.get(name), tuple):
+                            folder.entries[name] = old[:2]
 
 
 def _signature(status: os.stat_result) -> Signature:

@@ -20,6 +20,7 @@ Sink = Callable[[Stream, bytes], object]
 CleanUp = Callable[["Job"], object]
 
 _GRACE_SECONDS = 5.0
+_HANG_UP_SECONDS = 0.5
 _REAPING_SECONDS = 0.05
 _READ_BYTES = 1 << 16
 _MAX_PIPE_BYTES = 1 << 20
@@ -49,6 +50,7 @@ class Job(ABC):
         """And its output has been passed on, which a slow reader may hold up."""
         self._outputs = started.outputs
         self._input = started.input
+        self._has_terminal = started.input is not None and os.isatty(started.input)
         self._ending = ending
         self._sink = sink
         self._clean_up = clean_up
@@ -80,6 +82,11 @@ class Job(ABC):
     def stop(self, reason: EndedBy, number: int = signal.SIGTERM) -> None:
         """Send a signal, and SIGKILL after a grace period."""
         self._signal(number, reason)
+        if self._has_terminal and number != signal.SIGHUP:
+            # An interactive shell ignores SIGTERM.
+            hang_up = threading.Timer(_HANG_UP_SECONDS, self._signal, [signal.SIGHUP, reason])
+            hang_up.daemon = True
+            hang_up.start()
         self.kill_after(_GRACE_SECONDS, reason)
 
     def kill_after(self, seconds: float, reason: EndedBy) -> None:
