@@ -213,6 +213,12 @@ def test_each_fixed_tool_is_a_function_of_every_scope(scoped, env):
     assert {renamed.get(each, each) for each in tools - {"functions", "call", "more"}} <= names
 
 
+def test_only_a_wider_scope_chooses_the_ref_to_sync(scoped):
+    assert scoped().call("sync") == scoped(stdlib=True).call("sync", {"ref": "main"}) == []
+    with pytest.raises(Refused, match="stdlib"):
+        scoped().call("sync", {"ref": "main"})
+
+
 def test_functions_are_listed_with_their_schemas(cli):
     (run,) = [each for each in cli("functions", "--json").json() if each["name"] == "run"]
 

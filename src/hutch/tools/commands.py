@@ -123,7 +123,7 @@ def _start(
             env.send_input(process.name, "", wait=_longest(context, _ANSWER_SECONDS))
         text = (
             f"{_report(context, process.name)}\n{text} "
-            'To type at it, call environment_processes with action="input".'
+            'While it runs, environment_processes with action="input" types at it.'
         )
     return with_notes(text, steps[0])
 

@@ -1,8 +1,10 @@
 """Reviewing an environment's work."""
 
 from hutch.core.checks import Check
+from hutch.core.records import Step
 from hutch.errors import Error, NotFound
 from hutch.functions.builtin.registration import register, register_method
+from hutch.functions.function import Context
 from hutch.sdk.changes import ChangedFile, Changes
 from hutch.sdk.environment import Environment
 
@@ -11,7 +13,21 @@ register_method("object", Environment.log_text, "patch first")
 register_method("object", Environment.diff, "stat")
 register_method("object", Environment.changes)
 register_method("object", Changes.read, on="Changes")
-register_method("stdlib", Environment.sync, "ref explanation")
+register_method("stdlib", Environment.sync, "ref rebase explanation")
+
+
+@register("object")
+def sync(
+    context: Context,
+    env: Environment,
+    ref: str | None = None,
+    rebase: bool = False,
+    explanation: str = "",
+) -> list[Step]:
+    """Bring in the user's newer commits. Naming a ref needs the `stdlib` layer."""
+    if ref is not None:
+        context.scope.require("stdlib", "`sync` from a ref")
+    return env.sync(ref, rebase=rebase, explanation=explanation)
 
 
 @register("object")
