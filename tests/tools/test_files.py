@@ -110,9 +110,9 @@ def test_edits_keep_line_ends_and_encodings(call, project):
         assert "not UTF-8" in error
     assert env.read_bytes("latin") == "café = 2\nnaïve\n".encode("latin-1")
 
-    assert "é = 1" in call("file_read", target_file="wide")
-    call("file_edit", target_file="wide", search_text="é = 1", replace_text="è\nb")
-    assert env.read_bytes("wide") == "è\r\nb\r\n".encode("utf-16")
+    assert "iconv -f UTF-16" in call("file_read", target_file="wide")
+    error = call.error("file_edit", target_file="wide", search_text="1", replace_text="22")
+    assert "iconv -f UTF-16" in error and env.read_bytes("wide") == "é = 1\r\n".encode("utf-16")
 
 
 def test_several_edits_are_all_made_or_none(call, project):

@@ -8,7 +8,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from hutch.core.file_views import is_utf8, utf16_encoding
+from hutch.core.file_views import UTF16_HINT, UTF16_MARKS, is_utf8
 from hutch.core.text import path_from_text, size_text
 from hutch.errors import Error, InvalidInput, NotFound
 
@@ -37,8 +37,10 @@ def edited(path: str, contents: bytes, edits: Sequence[Edit]) -> bytes:
     """Each edit sees the result of those before it."""
     if not edits:
         raise InvalidInput("there is no edit to make")
-    if encoding := utf16_encoding(contents):
-        return edited(path, contents.decode(encoding).encode(), edits).decode().encode(encoding)
+    if contents.startswith(UTF16_MARKS):
+        raise InvalidInput(
+            f"{path} starts with UTF-16's byte order mark, and cannot be edited", hint=UTF16_HINT
+        )
     for number, edit in enumerate(edits, 1):
         try:
             contents = _apply(path, contents, edit)

@@ -11,6 +11,8 @@ from msgspec import Struct
 
 SNIFFED_BYTES = 8000
 """As in git, a file is binary if it has a NUL this near its start."""
+UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+UTF16_HINT = "Convert it with a command: `iconv -f UTF-16 -t UTF-8`."
 
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
@@ -23,7 +25,6 @@ _SIGNATURES = {
     "application/zip": rb"PK\x03\x04",
     "application/vnd.sqlite3": rb"SQLite format 3\x00",
 }
-_UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 
@@ -34,15 +35,14 @@ class FileView(Struct, frozen=True):
     """An `image` is a PNG, JPEG, GIF or WebP file that is not cut short."""
     media_type: str
     data: bytes
-    encoding: str | None = None
-    """Of text: `utf-8`, `utf-16-le` or `utf-16-be`. None if it is none of these."""
+    is_utf8: bool = False
     pixels: tuple[int, int] | None = None
     """Of an image: its width and height."""
 
     @property
     def text(self) -> str:
         """A byte that is not UTF-8 is written `\\xNN`, which an edit takes for that byte."""
-        return self.data.decode(self.encoding or "utf-8", errors="backslashreplace")
+        return self.data.decode(errors="backslashreplace")
 
 
 def view_of(path: str, data: bytes) -> FileView:
@@ -50,15 +50,13 @@ def view_of(path: str, data: bytes) -> FileView:
         if re.match(signature, data, re.DOTALL):
             pixels = _pixels(media_type, data)
             return FileView("image" if pixels else "binary", media_type, data, pixels=pixels)
-    if encoding := utf16_encoding(data):
-        return FileView("text", "text/plain", data, encoding)
-    if b"\0" in data[:SNIFFED_BYTES]:
+    if b"\0" in data[:SNIFFED_BYTES] or data.startswith(UTF16_MARKS):
         named = mimetypes.guess_type(path)[0]
         is_likely = named and not named.startswith("text/") and named not in _SIGNATURES
         return FileView(
             "binary", named if named and is_likely else "application/octet-stream", data
         )
-    return FileView("text", "text/plain", data, "utf-8" if is_utf8(data) else None)
+    return FileView("text", "text/plain", data, is_utf8(data))
 
 
 def is_utf8(data: bytes) -> bool:
@@ -66,14 +64,6 @@ def is_utf8(data: bytes) -> bool:
         return data.isascii() or bool(data.decode())
     except UnicodeDecodeError:
         return False
-
-
-def utf16_encoding(data: bytes) -> str | None:
-    """The codec of text that starts with a byte order mark. It keeps the mark."""
-    with suppress(KeyError, UnicodeDecodeError):
-        encoding = _UTF16[data[:2]]
-        return None if "\0" in data.decode(encoding) else encoding
-    return None
 
 
 def _pixels(media_type: str, data: bytes) -> tuple[int, int] | None:

@@ -106,11 +106,7 @@ def trace(env: EnvironmentConnection, path: str, last: int | None) -> Origin:
 
 
 def _since_rebuild(steps: list[Step], path: str, workdir: str) -> list[Step]:
-    rebuilds = [
-        at
-        for at, step in enumerate(steps)
-        if is_rebuild(step) and step.details.get("rebuilt", True)
-    ]
+    rebuilds = [at for at, step in enumerate(steps) if is_rebuild(step)]
     return steps if is_within(path, workdir) or not rebuilds else steps[rebuilds[-1] :]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated, NotRequired, TypedDict
 
 from hutch.core.editing import Edit
-from hutch.core.file_views import FileView
+from hutch.core.file_views import UTF16_HINT, UTF16_MARKS, FileView
 from hutch.core.records import Step
 from hutch.core.text import counted, size_text, valid_text
 from hutch.errors import InvalidInput
@@ -50,10 +50,8 @@ def file_read(
     if view.kind != "text":
         return _not_text(valid_text(target_file), view)
     text = _page_of_lines(target_file, view, first, last)
-    if view.encoding == "utf-8":
+    if view.is_utf8:
         return text
-    if view.encoding:
-        return f"{text}\n[This file is {view.encoding.upper()}. environment_file_edit keeps that.]"
     return (
         f"{text}\n[This file is not UTF-8. Each \\xNN stands for one byte, also in "
         "environment_file_edit. environment_file_write would not keep those bytes.]"
@@ -61,6 +59,8 @@ def file_read(
 
 
 def _not_text(path: str, view: FileView) -> str | WithImage:
+    if view.data.startswith(UTF16_MARKS):
+        return f"{path} starts with UTF-16's byte order mark, and cannot be shown. {UTF16_HINT}"
     facts = f"{view.media_type}, {size_text(len(view.data))}"
     if not view.pixels:
         return f"{path} is a binary file ({facts}), and cannot be shown. Inspect it with a command."
@@ -74,7 +74,7 @@ def _not_text(path: str, view: FileView) -> str | WithImage:
 
 
 def _page_of_lines(path: str, view: FileView, first: int, last: int | None) -> str:
-    data = view.data if view.encoding == "utf-8" else view.text.encode()
+    data = view.data if view.is_utf8 else view.text.encode()
     shown = bytearray()
     number, rest = 0, None
     for number, line in enumerate(io.BytesIO(data), 1):
@@ -135,7 +135,7 @@ def file_edit(
         Sequence[Replacement], about("Instead of the above: several edits, in order, all or none.")
     ] = (),
 ) -> str:
-    """Replace text in a file. Its line ends and encoding are kept."""
+    """Replace text in a file. Its line ends and all other bytes are kept."""
     if edits and (search_text or replace_text or which_match):
         raise InvalidInput(
             "`edits` takes the place of `search_text`, `replace_text` and `which_match`",
