@@ -10,7 +10,7 @@ from hutch.core.output import HeadAndTail
 from hutch.core.records import EndedBy, Step
 from hutch.core.streams import Stream
 from hutch.errors import Error, InvalidInput
-from hutch.sdk.origin import share_before
+from hutch.sdk.origin import share_refs
 from hutch.util.threads import start_thread
 from hutch.wire.connection import Call
 from hutch.wire.messages.commands import Command, Run, WindowSize
@@ -108,7 +108,7 @@ def run_command(
     on_start: Callable[[Call[Step]], object] | None,
 ) -> Result:
     stdin = None if input is None else _Input(input)
-    share_before(env, command.text)
+    share_refs(env)
     request = env.request(
         Run,
         command=command,

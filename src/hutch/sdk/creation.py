@@ -6,6 +6,7 @@ from hutch.client.config import check_mounts
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.connection.project import ProjectContext, ids_in_use
 from hutch.client.git.origin import update_origin
+from hutch.client.git.ref_stamps import remember_shared, take_stamp
 from hutch.client.git.snapshots import dirty_base
 from hutch.client.git.transfer import send_base
 from hutch.client.host.access import resolve_access
@@ -72,14 +73,14 @@ def create_environment(
     # Connect only now: an idle worker may have exited while images and secrets were fetched.
     worker = project.workers.connection(runner)
     send_base(repository, worker, base, project.progress)
+    stamp, shown = take_stamp(repository), SharedBranches(base.ref, config.git.refs)
     if not config.files.hidden:
-        update_origin(
-            repository, worker, SharedBranches(base.ref, config.git.refs), create=is_own_base
-        )
+        update_origin(repository, worker, shown, stamp, create=is_own_base)
     with worker.open(request) as call:
         if included:
             send_archive(call, {path: project.root / path for path in included}, recursive=False)
         details = call.result(project.progress)
     env = EnvironmentConnection(project, details.id, runner)
+    remember_shared(repository, env.id, stamp)
     env.save_secret_sources(sources)
     return env

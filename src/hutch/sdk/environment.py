@@ -24,7 +24,7 @@ from hutch.records.reader import Records, check_range
 from hutch.sdk import files
 from hutch.sdk.arguments import check_type
 from hutch.sdk.commands import TERMINAL_SIZE, Result, make_command, run_command
-from hutch.sdk.origin import share_before
+from hutch.sdk.origin import share_refs
 from hutch.wire.connection import Call
 from hutch.wire.messages.base import EnvironmentRequest, Reply
 from hutch.wire.messages.commands import AddService, ListProcesses, ReadLogs, Start, Stop
@@ -173,7 +173,7 @@ class Environment(Records):
             persistent=persistent,
             timeout=timeout,
         )
-        share_before(self._connection, line.text)
+        share_refs(self._connection)
         step = self._call(
             Start,
             command=line,

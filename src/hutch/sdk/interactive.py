@@ -13,6 +13,7 @@ from hutch.core.environments import ProcessInfo
 from hutch.errors import Error, InvalidInput
 from hutch.sdk.arguments import check_type
 from hutch.sdk.commands import encoded_input
+from hutch.sdk.origin import share_refs
 from hutch.sdk.terminal import STDIN, STDOUT, raw_mode, signal_handler, window_size
 from hutch.util.threads import start_thread
 from hutch.wire.connection import Call
@@ -43,6 +44,7 @@ def send_input(
         text = encoded_input(text).replace(b"\r\n", b"\r").replace(b"\n", b"\r")
     elif not isinstance(text, bytes):
         raise InvalidInput(f"input is text or bytes, not {type(text).__name__}")
+    share_refs(env)
     request = env.request(SendInput, name=name, caller=env.caller, data=text, size=size, wait=wait)
     return env.exchange(request, Call.result, repeatable=lambda: False)
 

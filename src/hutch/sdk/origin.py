@@ -1,27 +1,27 @@
 """Keeping the remote `origin` inside an environment current with the user's repository."""
 
-import re
-
 from hutch.client.connection.environment import EnvironmentConnection
-from hutch.wire.messages.git import SharedBranches
-
-_MAY_FETCH = re.compile(r"fetch|pull|remote")
-
-
-def share_before(env: EnvironmentConnection, command: str) -> None:
-    """Update `origin` if the command may read it. Most commands cost nothing here."""
-    if "git" in command and _MAY_FETCH.search(command):
-        share_refs(env)
+from hutch.client.git.command import GitFailed
+from hutch.client.git.ref_stamps import is_shared, remember_shared, take_stamp
 
 
 def share_refs(env: EnvironmentConnection) -> None:
-    from hutch.client.git.origin import update_origin
-    from hutch.client.git.transfer import send_submodules_and_lfs
-
-    # A detached run has no checkout, and with hidden files there is no history to fetch.
-    if not env.project.has_checkout or (details := env.inspect()).config.files.hidden:
+    """Call it before anything runs inside. Unless a ref has changed, it makes no call."""
+    if not env.project.has_checkout or is_shared(repository := env.project.repository, env.id):
         return
-    repository = env.project.repository
-    shown = SharedBranches(details.base.ref, details.config.git.refs)
-    if commit := update_origin(repository, env.worker, shown).get(shown.own):
-        send_submodules_and_lfs(repository, env.worker, commit, None)
+    stamp = take_stamp(repository)
+    details = env.inspect()
+    if not details.config.files.hidden:  # Otherwise there is no history to fetch.
+        from hutch.client.git.origin import update_origin
+        from hutch.client.git.transfer import send_submodules_and_lfs
+        from hutch.wire.messages.git import SharedBranches
+
+        shown = SharedBranches(details.base.ref, details.config.git.refs)
+        try:
+            if commit := update_origin(repository, env.worker, shown, stamp).get(shown.own):
+                send_submodules_and_lfs(repository, env.worker, commit, None)
+        except (GitFailed, OSError) as error:
+            # A fault in the user's repository must not stop commands that may not need it.
+            env.project.progress(f"Note: `git fetch` inside lacks your newest commits: {error}")
+            return
+    remember_shared(repository, env.id, stamp)

@@ -52,7 +52,7 @@ def attach(env: EnvironmentConnection, command: Command, *, explanation: str = "
                 elif not started:
                     started = True
                     stack.enter_context(raw_mode())
-                    stack.enter_context(_forwarding_input(call))
+                    stack.enter_context(_forwarding_input(env, call))
         return call.result()
 
     return env.exchange(request, handle, repeatable=lambda: not started)
@@ -82,10 +82,10 @@ def raw_mode() -> Iterator[None]:
 
 
 @contextmanager
-def _forwarding_input(call: Call[Step]) -> Iterator[None]:
+def _forwarding_input(env: EnvironmentConnection, call: Call[Step]) -> Iterator[None]:
     # A signal handler must not take the call's locks, so it only wakes the thread that sends.
     events, wake = os.pipe()
-    sender = start_thread(_forward, call, events)
+    sender = start_thread(_forward, env, call, events)
     try:
         with (
             signal_handler(signal.SIGWINCH, lambda: os.write(wake, _RESIZED)),
@@ -100,7 +100,7 @@ def _forwarding_input(call: Call[Step]) -> Iterator[None]:
         os.close(events)
 
 
-def _forward(call: Call[Step], events: int) -> None:
+def _forward(env: EnvironmentConnection, call: Call[Step], events: int) -> None:
     sources = [events, STDIN]
     with suppress(Error, OSError):
         while True:
@@ -117,6 +117,9 @@ def _forward(call: Call[Step], events: int) -> None:
                 else:
                     return
             elif keys := _read_keys(call):
+                if b"\r" in keys or b"\n" in keys:
+                    with suppress(Error):
+                        share_refs(env)
                 call.send(keys)
             else:
                 sources.remove(STDIN)

@@ -102,10 +102,13 @@ def test_it_is_a_clone_of_what_the_user_shares(repo, project):
     repo.write("newer", "1")
     newer = repo.commit()
     repo.git("tag", "v2", "-m", "Two")
+    env.write("update", "git fetch -q")
     fork = env.fork()
-    assert sh(fork, f"git fetch -q; {refs}").split() == [*expected, "v2"]
+    assert sh(fork, f"sh update; {refs}").split() == [*expected, "v2"]
     assert sh(fork, "git fsck --no-dangling; git rev-parse origin/main").strip() == newer
     assert fork.run(f"git cat-file -e {secret}").exit_code
+    repo.git("branch", "-f", "release/1", newer)
+    assert sh(fork, "sh update; git rev-parse origin/release/1").strip() == newer
     for push in ("git push", "git push origin HEAD:main", "git switch -qc new; git push"):
         pushed = env.run(push)
         assert pushed.exit_code and "hutch merge" in pushed.stderr

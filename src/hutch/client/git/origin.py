@@ -1,11 +1,10 @@
 """Showing environments the user's branches and tags, as their remote `origin`."""
 
 import hashlib
-import os
-from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from hutch.client.git import packs
+from hutch.client.git.ref_stamps import Stamp
 from hutch.client.git.repository import Repository
 from hutch.client.git.transfer import send_history
 from hutch.wire.connection import Connection
@@ -15,13 +14,18 @@ _LOCAL, _REMOTE = "refs/heads/", "refs/remotes/origin/"
 
 
 def update_origin(
-    repository: Repository, connection: Connection, shown: SharedBranches, *, create: bool = False
+    repository: Repository,
+    connection: Connection,
+    shown: SharedBranches,
+    refs: Stamp,
+    *,
+    create: bool = False,
 ) -> dict[str, str]:
-    """Returns the branches' commits. If no ref has changed, that is empty and no git has run.
+    """Returns the branches' commits. If the worker knows the stamp `refs`, that is empty.
 
     Without `create`, no further branch is shared: a pulled environment can name any as its own.
     """
-    stamp = _stamp(repository)
+    stamp = hashlib.sha256(repr(refs).encode()).hexdigest()
     state = connection.call(CheckOrigin(project=repository.id, shown=shown, stamp=stamp))
     if state == "current" or (state == "absent" and not create):
         return {}
@@ -37,24 +41,6 @@ def update_origin(
         packs.send_pack(repository, connection, upload, revisions)
         connection.call(request)
     return branches
-
-
-def _stamp(repository: Repository) -> str:
-    """Changes whenever a branch or a tag does: git replaces a ref's file by renaming another."""
-    top, parts = repository.common_folder, []
-    pending = [
-        f"{top}/{name}" for name in (_LOCAL, _REMOTE, "refs/tags", "reftable", "packed-refs")
-    ]
-    while pending:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            status = os.stat(path := pending.pop())
-            parts.append(f"{status.st_ino} {status.st_mtime_ns} {status.st_size}")
-            with os.scandir(path) as listing:
-                for entry in listing:
-                    parts.append(str(entry.inode()))
-                    if entry.is_dir(follow_symlinks=False):
-                        pending.append(entry.path)
-    return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
 
 def _branches(repository: Repository, shown: SharedBranches) -> dict[str, str]:
