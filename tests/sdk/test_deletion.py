@@ -8,6 +8,7 @@ import pytest
 from hutch.errors import Disconnected, NotFound, UnmergedWork
 from hutch.sdk import deletion
 from hutch.wire.connection import Call
+from tests.support.repos import small_repo
 
 
 def test_a_deletion_whose_reply_is_lost_succeeds(project, env, monkeypatch):
@@ -117,4 +118,25 @@ def test_a_step_between_the_check_and_the_deletion_keeps_the_environment(env, mo
     assert "changed while it was checked" in refusal(env)
     env.merge()
     assert "changed while it was checked" in refusal(env)
+    env.delete()
+
+
+def test_submodules_and_a_sync_leave_nothing_to_lose(repo, project, tmp_path):
+    library = small_repo(tmp_path / "library")
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", str(library.path), "library")
+    repo.commit()
+    env = project.create()
+    assert env.run("git submodule update --init && git -C library status").exit_code == 0
+    env.run("mkdir build; echo junk > build/x")
+    repo.write(".gitignore", "build/\n")
+    repo.write("build/kept", "mine")
+    repo.git("add", "--force", "build/kept")
+    repo.commit()
+
+    env.sync()
+
+    # The sync committed the file inside, so git tracks it in spite of the new rule.
+    assert [each.path for each in env.changes().files] == ["build/x"]
+    env.run("git rm --cached build/x")
+    assert env.diff() == ""
     env.delete()

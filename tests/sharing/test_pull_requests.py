@@ -95,9 +95,9 @@ def test_the_description_has_no_message_and_no_step_that_changed_nothing(env):
 
 
 def test_what_lacks_a_clean_filter_is_neither_pushed_nor_checked_out(repo, remote, project):
-    repo.git("config", "filter.rot.clean", "tr a-z n-za-m")
-    repo.git("config", "filter.rot.smudge", "tr a-z n-za-m")
-    repo.write(".gitattributes", "*.key filter=rot\n")
+    repo.git("config", "filter.crypt.clean", "tr a-z n-za-m")
+    repo.git("config", "filter.crypt.smudge", "tr a-z n-za-m")
+    repo.write(".gitattributes", "*.key filter=crypt\n")
     repo.commit()
     env = project.create()
     env.run("echo plain > a.key; git add a.key; git commit -m Key; echo more > b")
@@ -110,6 +110,13 @@ def test_what_lacks_a_clean_filter_is_neither_pushed_nor_checked_out(repo, remot
         tip = request.commit
         assert "plain" not in request.description + repo.git("log", tip)
         assert repo.git("cat-file", "blob", f"{tip}{'^' * commits}:a.key") == "cynva"
+
+    repo.git("config", "filter.tidy.clean", "cat")
+    repo.write(".gitattributes", "*.key filter=tidy\n")
+    repo.commit()
+    project.progress = (said := []).append
+    env.checkout()
+    assert said == ["The branch's commits hold a.key without your clean filter."]
 
 
 def test_text_from_inside_is_only_ever_code(online, site):

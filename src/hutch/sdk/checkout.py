@@ -21,12 +21,15 @@ def checkout(
     if not isinstance(worktree, str | os.PathLike | None) or worktree == "":
         raise InvalidInput(f"a worktree is the path of a folder, not {worktree!r}")
     repository, branch = env.project.repository, fetch_branch(env)
-    if branch.filtered_paths:
+    if encrypted := branch.filters.encrypted(branch.filtered_paths):
         raise Refused(
-            f"the steps of {env.id} hold {path_list(branch.filtered_paths)} without your clean"
-            " filter, so they must not become a branch of yours",
-            hint="`hutch merge` and `hutch apply` run the filter.",
+            f"the steps of {env.id} hold {path_list(encrypted)} unencrypted,"
+            " so they must not become a branch of yours",
+            hint="`hutch merge` and `hutch apply` run your filter.",
         )
+    if branch.filtered_paths:
+        paths = path_list(branch.filtered_paths)
+        env.project.progress(f"The branch's commits hold {paths} without your clean filter.")
     if worktree is None:
         return check_out(repository, env.id, branch.tip, name, hooks=hooks)
     return check_out_in_worktree(repository, env.id, branch.tip, name, Path(worktree), hooks=hooks)

@@ -40,6 +40,10 @@ class CleanFilters:
             )
         return [path for path in paths if self._names[path]]
 
+    def encrypted(self, paths: Collection[str]) -> list[str]:
+        """Those whose filter encrypts, to judge by its name."""
+        return [p for p in self.filtered(paths) if _ENCRYPTING.search(self._names[p] or "")]
+
     def clean(self, files: Mapping[str, Version]) -> dict[str, Version]:
         """The files that a filter changes, as git stores them. Failures are left out."""
         changed: dict[str, Version] = {}
