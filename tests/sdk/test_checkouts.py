@@ -73,6 +73,12 @@ def test_a_worktree_is_added_and_then_moved_forward(repo, env, cli, tmp_path):
     assert not (tmp_path / "other").exists()
     assert env.checkout("other", worktree=tmp_path / "other") == "other"
 
+    repo.path.rename(tmp_path / "moved")
+    moved, again = Repo(tmp_path / "moved"), ("checkout", env.id, "--worktree", str(tree))
+    assert "git worktree repair" in moved.cli(*again, check=False).stderr
+    moved.git("worktree", "repair", str(tree))
+    moved.cli(*again, "--branch", f"hutch-{env.id}")
+
 
 def test_a_nested_repository_is_named_when_uncommitted_work_comes_along(repo, project):
     Repo(repo.path / "nest [1]").write("x", "")

@@ -8,7 +8,7 @@ import pytest
 from hutch.errors import Disconnected, NotFound, UnmergedWork
 from hutch.sdk import deletion
 from hutch.wire.connection import Call
-from tests.support.repos import small_repo
+from tests.support.repos import Repo, small_repo
 
 
 def test_a_deletion_whose_reply_is_lost_succeeds(project, env, monkeypatch):
@@ -139,4 +139,15 @@ def test_submodules_and_a_sync_leave_nothing_to_lose(repo, project, tmp_path):
     assert [each.path for each in env.changes().files] == ["build/x"]
     env.run("git rm --cached build/x")
     assert env.diff() == ""
+
+    inner = Repo(repo.path / "library")
+    inner.write("README.md", "Newer")
+    inner.git("rm", "src/app.py")
+    inner.commit()
+    repo.commit()
+    pulled = env.run("git commit -qm Untrack && git pull -q --no-rebase && git submodule update")
+    assert (pulled.exit_code, pulled.step.left_out) == (0, [])
+    env.run("echo mine > library/README.md")
+    assert "library/README.md (inside the submodule" in refusal(env)
+    env.run("git -C library checkout .")
     env.delete()

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import shlex
 import subprocess
 import time
 from collections.abc import Iterator, Mapping
@@ -217,6 +218,12 @@ def _discovery_error(location: Path, stderr: str) -> Error:
     # Git's message may be in the user's language, so the folders are checked too.
     folders = (location, *location.parents)
     has_git_folder = any((each / name).exists() for each in folders for name in (".git", "HEAD"))
+    top = next((each for each in folders if (each / ".git").exists()), None)
+    if top and (top / ".git").is_file() and "not a git repository" in stderr:
+        return NotFound(
+            f"{top} is a worktree of a repository that was moved or deleted",
+            hint=f"In the moved repository, run `git worktree repair {shlex.quote(str(top))}`.",
+        )
     if not has_git_folder or "not a git repository" in stderr:
         return NotFound(f"{location} is not in a git repository; go to one, or run `git init`")
     if "work tree" in stderr:

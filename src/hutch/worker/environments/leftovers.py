@@ -126,8 +126,9 @@ class _Workspace:
         for known in self._recorded.values():
             where = self._top + path_from_text(known.path)
             is_in_submodule = known.reason == LeftOutReason.IN_SUBMODULE
-            if is_in_submodule and self._base.find(where) and not self._now.find(where):
-                lost.append(known)
+            if is_in_submodule and not self._now.find(where):
+                name = os.fsencode(path_from_text(known.path))
+                lost += [known] if self._trees.find(self._with_submodules, name) else []
         return sorted(repositories)[:MOST_LISTED], lost[:MOST_LISTED]
 
     def _own_files(self) -> Iterator[tuple[str, Found]]:
@@ -168,6 +169,10 @@ class _Workspace:
             return self._env.view(0)
         return None
 
+    @cached_property
+    def _with_submodules(self) -> str:
+        return self._env.history.store.visible_trees.with_submodules(self._tree)
+
     def _is_in_submodule(self, path: str) -> bool:
         while path and (entry := self._tracked(path)) is None:
             path = path.rpartition("/")[0]
@@ -179,6 +184,8 @@ class _Workspace:
     def _is_lost(self, path: str, found: Found, known: LeftOut | None) -> bool:
         """A file that was left out may have been mended, put back or ignored since."""
         name, tracked = os.fsencode(path), self._tracked(path)
+        if known and known.reason == LeftOutReason.IN_SUBMODULE:
+            tracked = self._trees.find(self._with_submodules, name)
         if tracked and tracked.mode != FOLDER:
             return known is not None and not self._is_committed(name, found, tracked)
         if self._ignores.covers(name):

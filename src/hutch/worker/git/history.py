@@ -80,6 +80,7 @@ class History:
                 secrets,
                 write_blob,
                 self.store.large_files,
+                self.store.visible_trees.with_submodules,
             )
             new = staging.stage(changes)
         result = staging.result

@@ -95,6 +95,7 @@ class Staging:
         secrets: Sequence[bytes],
         write_blob: Callable[[bytes], str],
         large_files: LargeFiles,
+        with_submodules: Callable[[str], str],
     ) -> None:
         self.result = Committed()
         self._trees, self._tree, self._editor = trees, tree, TreeEditor(trees, tree)
@@ -103,6 +104,7 @@ class Staging:
         self._protected = _patterns(config.files.hidden + config.files.read_only)
         self._included = _patterns(config.files.include)
         self._secrets = [secret for secret in secrets if secret]
+        self._with_submodules = with_submodules
         self._write_blob, self._large_files = write_blob, large_files
         self._read, self._read_before = (partial(rules_in, v, self._top) for v in (after, before))
         self._ignores = ignores.Ignores(self._read)
@@ -134,8 +136,10 @@ class Staging:
             self._convert_again(folder)
         for folder in self._unignored_folders:
             self._add_untracked(folder)
+        tree = self._editor.write()
+        self._excuse_submodule_updates(tree)
         self._list_left_out()
-        return self._editor.write()
+        return tree
 
     def _stage(self, path: bytes, change: Change) -> bool:
         """Apply one change to the tree. Returns whether git tracks the path."""
@@ -270,11 +274,43 @@ class Staging:
         if self._edits % _EDITS_PER_WRITE == 0:
             self._editor.write()
 
-    def _submodule_around(self, path: bytes) -> bytes | None:
+    def _submodule_around(self, path: bytes, tree: str | None = None) -> bytes | None:
         while path := path.rpartition(b"/")[0]:
-            if entry := self._trees.find(self._tree, path):
+            if entry := self._trees.find(tree or self._tree, path):
                 return path if entry.mode == SUBMODULE else None
         return None
+
+    def _excuse_submodule_updates(self, tree: str) -> None:
+        """`git submodule update` writes what the branch stands for already, so nothing is lost."""
+        for (reason, detail), paths in list(self._left_out.items()):
+            if reason == LeftOutReason.IN_SUBMODULE:
+                whole = self._with_submodules(tree)
+                excused = [p for p in paths if self._is_as_in(whole, p)]
+            elif reason == LeftOutReason.RESERVED_NAME:
+                folders = {p: p.removesuffix(b"/.git") for p in paths if p.endswith(b"/.git")}
+                entries = {p: self._trees.find(tree, folder) for p, folder in folders.items()}
+                excused = [p for p, entry in entries.items() if entry and entry.mode == SUBMODULE]
+            else:
+                continue
+            for path in excused:
+                del paths[path]
+            if not paths:
+                del self._left_out[reason, detail]
+
+    def _is_as_in(self, tree: str, path: bytes) -> bool:
+        """Whether a path is as a tree has it, in which the known submodules are filled in."""
+        entry, found = self._trees.find(tree, path), self._after.find(self._top + os.fsdecode(path))
+        if found is None:
+            return entry is None and self._submodule_around(path, tree) is None
+        if entry is None or found.status.st_size > LARGEST_FILE:
+            return False
+        if stat.S_ISLNK(mode := found.status.st_mode):
+            data, kind = os.fsencode(os.readlink(found.source)), LINK
+        else:
+            data = self._after.read(self._top + os.fsdecode(path)) or b""
+            kind = PROGRAM if mode & 0o100 else FILE
+        names = (self._trees.objects.name(b"blob", it) for it in conversion.possible_forms(data))
+        return entry.mode == kind and entry.oid in names
 
     def _list_left_out(self) -> None:
         """Every reason keeps the paths that its note names, even when the list is full."""
