@@ -129,6 +129,26 @@ def test_a_command_that_signals_every_process_costs_only_itself(env):
     assert env.fork().read("kept") == "kill -STOP -1\n"
 
 
+@pytest.mark.parametrize(
+    ("config", "script", "told"),
+    [
+        ("[budget]\nminutes = 0.05", "(sleep 6017 &)", "budget"),
+        ('[limits]\ndisk = "10M"', "for n in 1 2 3; do head -c 8M /dev/zero >/$n; done", "disk"),
+        pytest.param(
+            '[limits]\nmemory = "64M"', "tail /dev/zero", "memory", marks=pytest.mark.root
+        ),
+    ],
+)
+def test_it_is_held_to_the_bounds(repo, project, config, script, told):
+    repo.configure(config)
+    env = project.create()
+    agent = env.acting_as(Caller("agent"))
+    rest = "" if told == "memory" else "; sleep 6017"
+    assert agent.run(f"(sleep 0.5; {script}{rest}) &").left_running
+    eventually(lambda: any(step.ended_by == told for step in env.log()))
+    assert not running(env) and "sleep 6017" not in on_machine(project)
+
+
 def test_writes_through_a_memory_map_are_recorded(env):
     name = env.start(["python3", "-c", WRITE_THROUGH_MAP]).name
     for letter in "abc":
@@ -163,6 +183,7 @@ def test_a_program_that_cannot_run_is_named_as_a_shell_would(env):
 
 
 def test_an_interactive_shell_is_stopped_by_hanging_up(env):
+    env.run("rm /dev/ptmx; sleep 600 &")
     env.start(["bash", "--norc"], name="shell", tty=True)
     env.send_input("shell", "echo $((6 * 7))\n")
     eventually(lambda: "42" in env.logs("shell"))

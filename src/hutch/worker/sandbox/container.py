@@ -83,6 +83,8 @@ class Container:
                 job = self._launch(program, line, sink)
             else:
                 self._share()
+                if program.terminal:
+                    self._restore_terminal_device()
                 started = self._runtime.exec(self._name, program, self._isolation)
                 job = Child(started, sink, self._clean_up)
             self._jobs.add(job)
@@ -123,6 +125,11 @@ class Container:
         job = Launched(launcher, sink, self._clean_up, lambda: self._take_back(launcher))
         launcher.send(line)
         return job
+
+    def _restore_terminal_device(self) -> None:
+        """The runtime opens it, and an earlier command may have removed it."""
+        with suppress(OSError), self.root() as root, root.parent("/dev/ptmx") as (folder, name):
+            os.symlink("pts/ptmx", name, dir_fd=folder)
 
     def _share(self) -> None:
         if self._idle is self._first:
