@@ -47,6 +47,7 @@ def diff_and_merge(repo, project):
         env.write(path, "changed\n")
     repo.write("counter", "moved on")
     head, branch = repo.commit(), f"hutch/{env.id}"
+    env.diff()  # Fetches the branch, which git then reads too.
     diffs = {"diff": env.diff, "git diff": lambda: repo.git("diff", f"HEAD...{branch}")}
     ratio(*measure(diffs, rounds=15), at_most=2)
 

@@ -1,7 +1,6 @@
 """An environment's changes as content, for review or for an editor to write itself."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -17,11 +16,10 @@ from hutch.client.git.trees import (
     with_entries,
     without_changes_to,
 )
-from hutch.core.autorun import autorun_files
 from hutch.core.diffs import Edit, edits_between
 from hutch.core.left_out import left_out_notes_by_step
 from hutch.core.patterns import Patterns
-from hutch.core.text import one_line, path_text
+from hutch.core.text import path_text
 from hutch.errors import InvalidInput, NotFound
 from hutch.sdk.arguments import check_type
 from hutch.sdk.diffs import ChangedFile as ChangedFile
@@ -82,7 +80,8 @@ class Changes(Diff):
         chosen = None if paths is None else self._select(paths)
         require_resolved(self._env, self._branch, allow_markers=False, applying=True)
         title, notes = self._env.inspect().title, self._left_out_notes()
-        return self._with_notes(merge.apply(self._branch, chosen, title=title, hooks=hooks), notes)
+        result = merge.apply(self._branch, chosen, title=title, hooks=hooks)
+        return replace(result, notes=[*result.notes, *notes])
 
     def merge(
         self,
@@ -114,7 +113,7 @@ class Changes(Diff):
             hooks=hooks,
             allow_markers=allow_markers,
         )
-        return self._with_notes(result, notes)
+        return replace(result, notes=[*result.notes, *notes])
 
     def _pending_trees(self) -> tuple[str, str]:
         """Files that are pending are shown as they were written, before any clean filter."""
@@ -164,20 +163,3 @@ class Changes(Diff):
         """Asked before the hand-over, so that nothing can fail once it is done."""
         left_out = self._env.call(self._env.request(ListLeftOut))
         return list(left_out_notes_by_step(left_out))
-
-    def _with_notes(self, result: MergeResult, notes: Sequence[str]) -> MergeResult:
-        written = [each.path for each in result.files if each.change != "deleted"]
-        if not written:
-            return replace(result, notes=[*result.notes, *notes])
-        # Without `hooks`, git would answer with the setting that turns them off.
-        setting = ("config", "--type=path", "core.hooksPath")
-        hooks = self._repository.git(*setting, hooks=True, check=False)
-        folder = hooks and self._relative(hooks)
-        by_kind = defaultdict(list)
-        for path, kind in (autorun := autorun_files(written, folder)).items():
-            by_kind[kind].append(path)
-        named = [
-            f"Runs on your machine or in CI, as {kind}: {one_line(', '.join(paths))}"
-            for kind, paths in by_kind.items()
-        ]
-        return replace(result, notes=[*result.notes, *named, *notes], autorun=list(autorun))

@@ -201,6 +201,9 @@ def test_files_that_run_by_themselves_are_named(repo, env, cli):
     assert env.apply().autorun == running
     said = cli("merge", "a").stderr
     assert all(path in said for path in running) and "hooks.py" not in said
+    env.run("echo a > .envrc; echo a > f")
+    commit(repo, "f", "mine\n")
+    assert ".envrc" in cli("merge", "a", check=False).stderr
 
 
 def test_two_attempts_are_compared(repo, project, env, cli):
@@ -268,6 +271,26 @@ def test_an_interrupted_hand_over_changes_nothing(repo, meanwhile, command, numb
 
     assert process.returncode != 0 and state(repo) == before
     assert not [*(repo.path / ".git").glob("index.lock"), *(repo.path / ".git").glob("hutch-*")]
+
+
+def test_a_full_disk_changes_nothing(repo, env, tmp_path):
+    """The checkout's files are on a small disk of their own, which fills halfway through."""
+    env.run("echo a > f; rm g; mkdir d; yes | head -c 900000 > d/large; echo a > oops.txt")
+    (small := tmp_path / "small").mkdir()
+    script = f"""
+        mount -t tmpfs -o size=600k tmpfs {small}
+        git worktree add -q -b there {small}/tree
+        cd {small}/tree
+        for command in merge apply; do
+            {sys.executable} -m hutch $command a 2>&1 && exit 1
+            test -z "$(git status --porcelain; git diff main)" && test ! -e d || exit 2
+        done
+    """
+    private = ("unshare", "--mount", *["--map-current-user", "--keep-caps"] * bool(os.getuid()))
+    done = subprocess.run([*private, "sh", "-ec", script], cwd=repo.path, capture_output=True)
+
+    assert done.returncode == 0, done
+    assert done.stdout.count(b"Nothing was changed") == 2 and b"d/large" in done.stdout
 
 
 def test_what_is_written_while_a_hook_fails_is_kept(repo, env):

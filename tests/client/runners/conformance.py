@@ -96,6 +96,18 @@ class Conformance(OnRunner):
         env.merge()
         assert repo.read("src/app.py") == "print('changed')\n"
 
+    def test_merge_keeps_the_commit_that_a_sync_made_inside(self, env, repo):
+        env.retitle("First part")
+        env.write("first", "1")
+        repo.write("other", "1")
+        head = repo.commit()
+        env.sync(rebase=True)
+        env.write("second", "2")
+
+        env.merge(rebase=True, message="The rest")
+
+        assert repo.git("log", "--format=%s", f"{head}..") == "The rest\nFirst part"
+
     def test_sync_needs_no_git_in_the_image(self, env, repo):
         env.write("README.md", "agent\n")
         repo.write("other", "1")

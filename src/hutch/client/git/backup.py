@@ -3,7 +3,8 @@
 import os
 import posixpath
 import shutil
-from collections.abc import Iterable
+import stat
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
@@ -18,15 +19,12 @@ class Backup:
         self._new_folders: set[str] = set()
         self._written: dict[str, tuple[int, int] | None] = {}
 
-    def save(self, paths: Iterable[str]) -> None:
+    def save(self, paths: Collection[str]) -> None:
         self._folder.mkdir(exist_ok=True)
-        for path in paths:
-            self._new_folders.update(
-                each
-                for each in accumulate(path.split("/"), posixpath.join)
-                if not self._is_folder(each)
-            )
-            copy = self._folder / str(len(self._files)) if self._identity(path) else None
+        folders = self._folders(paths)
+        for path, identity in self._identities(paths).items():
+            self._new_folders.update(p for p in _with_parents(path) if p not in folders)
+            copy = self._folder / str(len(self._files)) if identity else None
             if copy:
                 try:
                     os.link(self._root / path, copy, follow_symlinks=False)
@@ -36,38 +34,53 @@ class Backup:
 
     def note_written(self) -> None:
         """From now on, a change to one of the files is somebody else's."""
-        self._written = {path: self._identity(path) for path in self._files}
+        self._written = self._identities(self._files)
 
     def restore(self, aside: Path) -> list[str]:
         """Returns the files that somebody else changed meanwhile, which are moved to `aside`."""
-        edited = [p for p, was in self._written.items() if self._identity(p) not in (was, None)]
-        for path in edited:
-            (aside / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(self._root / path, aside / path)
-        for path in self._files:
-            if self._identity(path):
+        edited = []
+        for path, identity in self._identities(self._files).items():
+            if identity and identity != self._written.get(path, identity):
+                (aside / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(self._root / path, aside / path)
+                edited.append(path)
+            elif identity:
                 (self._root / path).unlink()
-        for path in sorted(self._new_folders, reverse=True):
-            if self._is_folder(path):
-                with suppress(OSError):
-                    (self._root / path).rmdir()
+        for path in sorted(self._new_folders & self._folders(self._new_folders), reverse=True):
+            with suppress(OSError):
+                (self._root / path).rmdir()
         for path, copy in self._files.items():
             if copy:
                 (self._root / path).parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(copy, self._root / path)
         return edited
 
-    def _is_folder(self, path: str) -> bool:
-        """A folder that is not reached through a link, which could lead out of the checkout."""
-        parts = accumulate(path.split("/"), posixpath.join) if path else ()
-        return all(os.path.isdir(p := self._root / each) and not p.is_symlink() for each in parts)
+    def _folders(self, paths: Collection[str]) -> set[str]:
+        """The folders among the paths and their parents, unless reached through a link."""
+        folders = {""}
+        for path in sorted({each for given in paths for each in _with_parents(given)}):
+            status = self._status(path) if posixpath.dirname(path) in folders else None
+            if status and stat.S_ISDIR(status.st_mode):
+                folders.add(path)
+        return folders
 
-    def _identity(self, path: str) -> tuple[int, int] | None:
+    def _identities(self, paths: Collection[str]) -> dict[str, tuple[int, int] | None]:
         """None unless there is a file or a link."""
-        if not self._is_folder(posixpath.dirname(path)) or self._is_folder(path):
-            return None
+        folders = self._folders({posixpath.dirname(path) for path in paths})
+        found = {p: self._status(p) if posixpath.dirname(p) in folders else None for p in paths}
+        return {
+            path: (each.st_ino, each.st_mtime_ns)
+            if each and not stat.S_ISDIR(each.st_mode)
+            else None
+            for path, each in found.items()
+        }
+
+    def _status(self, path: str) -> os.stat_result | None:
         try:
-            status = os.lstat(self._root / path)
+            return os.lstat(f"{self._root}/{path}")
         except OSError:
             return None
-        return status.st_ino, status.st_mtime_ns
+
+
+def _with_parents(path: str) -> Iterable[str]:
+    return accumulate(path.split("/"), posixpath.join)

@@ -10,6 +10,7 @@ from typing import NoReturn
 from msgspec import Struct
 
 from hutch.client.git import conflict_markers, rebase, receipts
+from hutch.client.git.autorun import autorun_between
 from hutch.client.git.command import git_error
 from hutch.client.git.commit import (
     advance_head,
@@ -81,7 +82,9 @@ def merge(
     if hooks:
         run_post_merge_hook(repository, squash=squash)
     files = _file_changes(repository, checkout.head, result.tree)
-    return MergeResult(files, commit, [*filter(None, [reason]), *_marker_notes(files, marked)])
+    autorun = autorun_between(repository, checkout.head, result.tree)
+    notes = [*filter(None, [reason]), *_marker_notes(files, marked), *autorun.notes]
+    return MergeResult(files, commit, notes, autorun.paths)
 
 
 def apply(
@@ -124,7 +127,8 @@ def apply(
     if index.conflicts:
         unstaged = path_list(index.conflicts)
         notes.insert(0, f"Not staged, since they build on uncommitted edits of yours: {unstaged}")
-    return MergeResult(applied, notes=notes)
+    autorun = autorun_between(repository, base, wanted)
+    return MergeResult(applied, None, [*notes, *autorun.notes], autorun.paths)
 
 
 def _reason_to_squash(branch: FetchedBranch) -> str | None:
@@ -210,7 +214,9 @@ def _stop_at_conflict(
         if not (repository.git_folder / "MERGE_HEAD").exists():
             raise git_error(done.stderr)
     prepare_message(repository, message)
-    raise _conflict_error(branch, result, hint)
+    raise _conflict_error(
+        branch, result, hint, *autorun_between(repository, checkout.head, result.tree).notes
+    )
 
 
 def _pick_into_conflict(
@@ -247,7 +253,9 @@ def _pick_into_conflict(
     elif branch.head:
         receipts.note_staged(repository, branch.head, wanted, conflicts=True)
     hint = "Resolve them, `git add` them and commit, or give up with `git reset --merge`."
-    raise _conflict_error(branch, result, hint)
+    raise _conflict_error(
+        branch, result, hint, *autorun_between(repository, checkout.head, result.tree).notes
+    )
 
 
 def _written_by(repository: Repository, checkout: Checkout, result: MergedTree) -> set[str]:
@@ -262,9 +270,10 @@ def _overlapping_edits(repository: Repository, checkout: Checkout, result: Merge
     return written & {*differences(repository, checkout.head, checkout.staged), *unstaged}
 
 
-def _conflict_error(branch: FetchedBranch, result: MergedTree, hint: str) -> Conflict:
+def _conflict_error(branch: FetchedBranch, result: MergedTree, *hints: str) -> Conflict:
     return Conflict(
-        f"{branch.env} conflicts with your commits in {path_list(result.conflicts)}", hint=hint
+        f"{branch.env} conflicts with your commits in {path_list(result.conflicts)}",
+        hint="\n".join(hints),
     )
 
 

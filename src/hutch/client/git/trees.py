@@ -23,6 +23,8 @@ EXECUTABLE_MODE, LINK_MODE, SUBMODULE_MODE = "100755", "120000", "160000"
 _FOLDER_MODE = "40000"
 _KINDS = {_FOLDER_MODE: "tree", SUBMODULE_MODE: "commit"}
 _DIFF_TREE = ("diff-tree", "-r", "-z", "--ignore-submodules=none")
+_NO_INDEX = {"GIT_INDEX_FILE": ""}
+"""Git reads the index even to compare two trees, which takes longer than comparing them."""
 _OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 _USAGE_ERROR = 129
 _MAX_REMEMBERED = 1000
@@ -86,7 +88,7 @@ def differences(repository: Repository, old: str, new: str) -> dict[str, Differe
 
 @lru_cache(16)
 def _differences(repository: Repository, old: str, new: str) -> list[tuple[str, Difference]]:
-    return _parse_raw(repository.fields(*_DIFF_TREE, old, new, "--"))
+    return _parse_raw(repository.fields(*_DIFF_TREE, old, new, "--", variables=_NO_INDEX))
 
 
 def changes_in(
@@ -97,7 +99,9 @@ def changes_in(
         return []
     options = ("--stdin", "--no-commit-id", "--root", "-m", "--", *pathspecs)
     return _parse_raw(
-        repository.fields("--literal-pathspecs", *_DIFF_TREE, *options, input=lines.encode())
+        repository.fields(
+            "--literal-pathspecs", *_DIFF_TREE, *options, input=lines.encode(), variables=_NO_INDEX
+        )
     )
 
 
