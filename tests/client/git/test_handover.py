@@ -13,6 +13,7 @@ from hutch.client.git.trees import Entry, entries_at, with_entries
 from hutch.errors import Conflict, Error, InvalidInput
 from tests.client.git.test_merge import LINES, hook, state
 from tests.support import eventually
+from tests.support.repos import small_repo
 
 
 @pytest.fixture
@@ -142,6 +143,45 @@ def test_rebase_keeps_the_agents_commits(repo, env, cli):
     with pytest.raises(InvalidInput):
         env.merge(rebase=True, squash=True)
     assert state(repo) == before
+
+
+def test_rebase_does_not_fold_the_users_commits_into_the_agents(repo, project):
+    repo.git("switch", "-qc", "feat")
+    commit(repo, "feat", "")
+    env = project.create(name="a")
+    env.run("echo 1 > one; git add -A; git commit -qm One")
+    repo.git("switch", "-q", "main")
+    moved = commit(repo, "moved", "")
+    repo.git("switch", "-q", "feat")
+    env.run("git fetch -q; git rebase -q origin/main")
+
+    with pytest.raises(Conflict, match=f"git merge {moved[:10]}"):
+        env.merge(rebase=True)
+    repo.git("merge", "-q", "--no-edit", moved)
+    head = repo.git("rev-parse", "HEAD")
+    env.merge(rebase=True)
+
+    assert repo.git("log", "--format=%s", "--name-only", f"{head}..").split() == ["One", "one"]
+
+
+def test_a_submodule_commit_that_exists_only_inside_is_refused(repo, project, tmp_path):
+    library = small_repo(tmp_path / "library")
+    commit(library, "second", "")
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", str(library.path), "sub")
+    repo.commit()
+    env = project.create()
+    env.run("cd sub; echo e > second; git commit -qam Inner; cd ..; git commit -qam Bump")
+    before = state(repo)
+
+    for take in (env.merge, env.apply, lambda: env.pull_request(dry_run=True)):
+        with pytest.raises(Conflict, match="moves the submodule sub to a commit that you do not"):
+            take()
+    assert state(repo) == before
+
+    env.run("git -C sub reset -q --hard HEAD~2; git commit -qam Back")
+    env.merge(squash=True)
+    assert repo.git("rev-parse", "HEAD:sub") == library.git("rev-parse", "HEAD~")
+    assert env.diff() == ""
 
 
 def test_git_crypt_encrypts_what_comes_from_inside(repo, project):

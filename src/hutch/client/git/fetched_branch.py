@@ -86,20 +86,32 @@ class FetchedBranch:
         return self._origin == self.base.dirty and not self._is_in_head(self._origin)
 
     @cached_property
-    def dropped(self) -> list[str]:
-        """The user's commits that the branch holds, but that they have rewritten or given up."""
+    def _foreign(self) -> list[str]:
+        """The user's commits that the branch holds and `head` lacks."""
         repository, base = self.repository, self.base
         held = [commit for step in self.steps for commit in step.synced]
         if self._origin == base.start and not self._is_in_head(base.commit):
             is_empty = tree_of(repository, base.commit) == tree_of(repository, None)
             if self.merge_base or not is_empty:
                 held.insert(0, base.commit)
+        return [commit for commit in held if not self._is_in_head(commit)]
+
+    @cached_property
+    def dropped(self) -> list[str]:
+        """Those of them that the user has rewritten or given up."""
         return [
             commit
-            for commit in held
-            if not (self._is_in_head(commit) or self._continues_steps(commit))
-            and upstream.was_dropped(repository, commit, base)
+            for commit in self._foreign
+            if not self._continues_steps(commit)
+            and upstream.was_dropped(self.repository, commit, self.base)
         ]
+
+    @property
+    def carried(self) -> list[str]:
+        """Those of them that come with the work, such as the commits of another branch."""
+        if self.includes_uncommitted or self.dropped:
+            return [commit for commit in self._foreign if self._continues_steps(commit)]
+        return self._foreign
 
     def _is_in_head(self, commit: str) -> bool:
         bases = self._merge_bases

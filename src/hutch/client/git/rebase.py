@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from hutch.client.git import gitlinks
 from hutch.client.git.commit import write_commit
 from hutch.client.git.fetched_branch import FetchedBranch
 from hutch.client.git.file_merges import Version
@@ -37,8 +38,11 @@ class _Pick(NamedTuple):
 def merged_with_head(branch: FetchedBranch) -> MergedTree:
     """The pending work, after the user's clean filters, merged into `head`."""
     branch.filters.require_clean(branch.own_files)
-    head = tree_of(branch.repository, branch.head)
-    return merge_trees(branch.repository, branch.head_base, head, branch.stored_tree)
+    repository, head = branch.repository, tree_of(branch.repository, branch.head)
+    merged = merge_trees(repository, branch.head_base, head, branch.stored_tree)
+    pending = differences(repository, branch.head_base, branch.stored_tree)
+    gitlinks.require_known(repository, branch.env, pending)
+    return merged
 
 
 def own_tree(branch: FetchedBranch) -> str:
@@ -68,6 +72,13 @@ def replay(branch: FetchedBranch, commits: Sequence[str], message: str) -> str |
     tip, tree = branch.head, tree_of(repository, branch.head)
     if final == tree:
         return tip
+    if carried := branch.carried:
+        # They are not among the agent's commits, so they would be folded into the last one.
+        raise Conflict(
+            f"{branch.env} builds on {carried[-1][:10]}, a commit of yours that this branch lacks",
+            hint=f"Nothing was changed. Run `git merge {carried[-1][:10]}` on this branch first,"
+            f" or a plain `hutch merge {branch.env}`, which brings your commits as they are.",
+        )
     picks = _pending_picks(branch, commits)
     last_use = {path: number for number, pick in enumerate(picks) for path in pick.changes}
     held: dict[str, Version] = {}
