@@ -18,6 +18,8 @@ def test_a_result_has_both_streams_and_the_status(serve, project):
     assert text.startswith("out \ufffd\nstderr: err\n\n")
     assert "exit code 3" in text and "/workdir" in text and f"hutch/{name}" in text
     assert "exit code" not in agent.call("run_cmd", name, command="test -e kept")
+    assert agent.call("run_cmd", name, command="true") == f"Step 3: no new commit on hutch/{name}."
+    assert "Endpoints" not in agent.call("run_cmd", name, command="true", background=True)
     step = project.get(name).step(1)
     assert (step.actor, step.actor_name, step.explanation) == ("agent", "some-agent", "Try it")
 

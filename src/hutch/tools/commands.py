@@ -110,12 +110,13 @@ def _start(
     steps: list[Step] = []
     process = env.start(command, ports=ports, tty=tty, on_step=steps.append, **options)
     text = f"Started in the background as {process.name}."
-    if ports or not tty:
+    if ports:
         text += (
             f" Endpoints are {as_json(endpoints(env, 'localhost', ports))}\n"
-            "Use environment_internal yourself, and give host_external to the user. "
-            "environment_processes reads its output or stops it."
+            "Use environment_internal yourself, and give host_external to the user."
         )
+    if not tty:
+        text += " environment_processes reads its output or stops it."
     if (folder := steps[0].details.get("cwd")) and folder != context.opened.workdir:
         text += f"\nIt runs in {one_line(folder)}."
     if tty:
@@ -136,6 +137,8 @@ def _outcome(context: ToolContext, result: Result) -> str:
         )
     workdir = context.opened.workdir
     recorded = f"Step {result.step.step}: changes in {workdir} are on {branch(context.env)}."
+    if not result.step.commit:
+        recorded = f"Step {result.step.step}: no new commit on {branch(context.env)}."
     if not result.exit_code and not result.step.ended_by:
         return recorded
     reason = _END_REASONS.get(result.step.ended_by or "", "The command failed")
