@@ -65,6 +65,15 @@ def test_work_that_only_git_holds_is_listed(env):
     sh(env, "echo s > README.md; git stash push -qm idea; git pack-refs --all")
     assert private_work(env) == ["the stash stash@{0} On main: idea", "the branch x"]
 
+    other = env.fork()
+    sh(other, "git tag -m Kept kept x; git branch -qD x; git worktree add -q --detach /tmp/wt")
+    sh(other, "echo 1 | tee new > README.md; git add -A; git restore --source=HEAD README.md")
+    assert private_work(other)[1:] == [
+        "the tag kept",
+        "the worktree wt",
+        "the staged version of README.md",
+    ]
+
     sh(env, "echo t > README.md; git commit -qam t; ! git stash pop")
     with pytest.raises(Conflict, match=r"markers in 1 file: README\.md"):
         check_resolved(env)

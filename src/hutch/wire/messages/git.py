@@ -142,7 +142,7 @@ class ListLeftOut(EnvironmentRequest[dict[int, list[LeftOut]]], frozen=True):
 
 class PrivateWork(Struct, frozen=True):
     kind: str
-    """`stash`, `branch`, or `submodule` for one with commits or a stash."""
+    """Such as `stash`, `branch` or `worktree`; `submodule` for one with commits or a stash."""
     name: str
 
     @property

@@ -1,18 +1,23 @@
 """What the repository inside an environment holds, in terms of the user's commits."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 from hutch.core.config import Config
 from hutch.core.environments import Base
 from hutch.core.text import one_line, path_text
+from hutch.errors import Error
 from hutch.wire.messages.git import PrivateWork
+from hutch.worker.git.bare import lines
 from hutch.worker.git.inner_repository import InnerRepository, Quarantine
 from hutch.worker.git.store import Store
+from hutch.worker.git.trees import SUBMODULE
 from hutch.worker.layers.store import LayerStore, Stack
 
 _MOST_NAMED = 1000
+_NOT_OWN_WORK = ("refs/stash", "refs/remotes/")
+"""Stashes are listed by themselves, and a remote has its own commits."""
 
 
 class Clone:
@@ -68,17 +73,48 @@ class Clone:
         reached = [*tips, *(parent for parents in own.values() for parent in parents)]
         return [commit for commit in dict.fromkeys(reached) if commit not in own]
 
-    def private_work(self) -> list[PrivateWork]:
-        """Work in git that the files do not show, and that the branch therefore lacks."""
-        found = [*_stashes(self.git), *self._side_branches(), *self._submodule_work()]
-        return found[:_MOST_NAMED]
+    def private_work(self, tree: str) -> list[PrivateWork]:
+        """Work in git that the files do not show. `tree` is the branch's, and holds those."""
+        worktrees = _named("worktree", sorted(self.git.view.list(f"{self.git.folder}/worktrees")))
+        found = [*_stashes(self.git), *self._side_refs(), *worktrees, *self._only_staged(tree)]
+        return [*found, *self._submodule_work()][:_MOST_NAMED]
 
-    def _side_branches(self) -> Iterator[PrivateWork]:
-        untouched = {*self.git.heads, *self.original.branches().values()}
-        if tips := {name: oid for name, oid in self.git.branches().items() if oid not in untouched}:
-            with self.quarantine() as objects:
-                apart = objects.commits(tips.values(), [*self.git.heads, *self.user_commits])
-            yield from _named("branch", (name for name, oid in tips.items() if oid in apart))
+    def _side_refs(self) -> Iterator[PrivateWork]:
+        untouched = {*self.git.heads, *self.original.refs().values()}
+        tips = {
+            ref: oid
+            for ref, oid in self.git.refs().items()
+            if oid not in untouched and not ref.startswith(_NOT_OWN_WORK)
+        }
+        if not tips:
+            return
+        with self.quarantine() as objects:
+            apart = objects.commits(tips.values(), [*self.git.heads, *self.user_commits])
+            query = lines(f"{oid}^{{commit}}" for oid in tips.values())
+            peeled = objects.unverified.run("cat-file", "--batch-check=%(objectname)", input=query)
+        for ref, commit in zip(tips, peeled.decode().splitlines(), strict=True):
+            if commit in apart:
+                folder, _, name = ref.removeprefix("refs/").partition("/")
+                kind = {"heads": "branch", "tags": "tag"}.get(folder)
+                yield from _named(kind or "ref", [name if kind else ref])
+
+    def _only_staged(self, tree: str) -> Iterator[PrivateWork]:
+        """Versions in the index that are neither committed nor in the files."""
+        index, first = self.git.find("index"), self.original.find("index")
+        if not (index and self.git.head and self.git.is_clone):
+            return
+        if first and first.source == index.source:
+            return
+        fields = []
+        options = ("--cached", "-z", "--diff-filter=AMT", "--ita-invisible-in-index")
+        with self.quarantine() as objects, suppress(Error):  # Git inside cannot read it either.
+            self.git.copy_index(objects.unverified.folder)
+            fields = objects.unverified.run("diff-index", *options, self.git.head).split(b"\0")
+        for header, path in zip(fields[::2], fields[1::2], strict=False):
+            _, mode, _, oid, _ = header.split()
+            entry = self.store.trees.find(tree, path)
+            if mode != SUBMODULE and (entry is None or entry.oid != oid.decode()):
+                yield from _named("staged version of", [path_text(path)])
 
     def _submodule_work(self) -> Iterator[PrivateWork]:
         git, top = self.git, f"{self.git.folder}/modules"

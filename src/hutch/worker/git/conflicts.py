@@ -1,9 +1,6 @@
 """Finding the conflicts that are still open inside an environment."""
 
-import os
 import re
-import shutil
-import stat
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -103,10 +100,7 @@ def unmerged(clone: Clone) -> Stages:
     with clone.layers.draft() as folder:
         scratch = BareRepository(folder)
         scratch.create(clone.store.objects.algorithm)
-        for name, found in git.view.list(git.folder).items():
-            is_index = name == "index" or name.startswith("sharedindex.")
-            if is_index and stat.S_ISREG(found.status.st_mode):
-                shutil.copyfile(found.source, os.path.join(folder, name))
+        git.copy_index(folder)
         try:
             return parse_stages(scratch.run("ls-files", "--unmerged", "-z"))
         except Error:

@@ -7,6 +7,7 @@ hook or alternate from inside is read.
 
 import os
 import re
+import shutil
 import stat
 import zlib
 from collections.abc import Iterable, Iterator
@@ -80,15 +81,17 @@ class InnerRepository:
             return text if self._is_id(text) else None
         return None
 
-    def branches(self) -> dict[str, str]:
-        top = f"{self.folder}/refs/heads"
-        refs = {path.removeprefix(f"{self.folder}/") for path, _ in self.view.walk(top)}
-        refs.update(ref for ref in self._packed_refs if ref.startswith("refs/heads/"))
-        return {
-            ref.removeprefix("refs/heads/"): oid
-            for ref in sorted(refs)
-            if (oid := self.resolve(ref))
-        }
+    def refs(self) -> dict[str, str]:
+        walked = self.view.walk(f"{self.folder}/refs")
+        loose = (path.removeprefix(f"{self.folder}/") for path, _ in walked)
+        found = self._packed_refs | {ref: self.resolve(ref) or "" for ref in loose}
+        return {ref: oid for ref, oid in sorted(found.items()) if self._is_id(oid)}
+
+    def copy_index(self, folder: Path) -> None:
+        for name, found in self.view.list(self.folder).items():
+            is_index = name == "index" or name.startswith("sharedindex.")
+            if is_index and stat.S_ISREG(found.status.st_mode):
+                shutil.copyfile(found.source, folder / name)
 
     def loose_parents(self, commit: str) -> list[str] | None:
         """None unless the commit is a loose object."""

@@ -127,7 +127,8 @@ def list_private_work(
     worker: Worker, request: ListPrivateWork, channel: Channel
 ) -> list[PrivateWork]:
     env = worker.environment(request)
-    return clone_in(env, env.state_at(None)).private_work()
+    state = env.state_at(None)
+    return clone_in(env, state).private_work(env.history.store.objects.tree_of(state.commit))
 
 
 def clone_in(env: Environment, state: State) -> Clone:
