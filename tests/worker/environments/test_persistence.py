@@ -61,6 +61,20 @@ def test_the_state_goes_through_fork_rewind_and_restart(own_home, project, env):
     assert kept(env, look).stdout == "/workdir/src 1 unset\n"
 
 
+def test_a_virtual_environment_is_left_in_a_later_command(env):
+    before = env.run("echo $PATH").stdout
+    kept(env, "python3 -m venv --without-pip /tmp/v; source /tmp/v/bin/activate")
+    assert kept(env, "command -v python").stdout == "/tmp/v/bin/python\n"
+    assert kept(env, "deactivate").exit_code == 0
+    assert kept(env, "echo $PATH$VIRTUAL_ENV; type -t deactivate").stdout == before
+
+
+def test_git_opens_no_editor_but_the_configured_one(env):
+    assert (
+        env.run("git var GIT_EDITOR; git -c core.editor=own var GIT_EDITOR").stdout == "true\nown\n"
+    )
+
+
 def test_what_is_given_for_one_command_is_not_kept(env):
     kept(env, "cd src; export A=1")
     assert kept(env, "echo $PWD $A $B", cwd="..", env={"A": "2", "B": "3"}).stdout == (

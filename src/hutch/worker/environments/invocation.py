@@ -62,7 +62,7 @@ class Invocation:
             return program
         if self._reports and (container := resources.container(sandbox, program)):
             with suppress(OSError, Error):  # A command can fill or spoil /dev.
-                self._report = persistence.Report(container, program)
+                self._report = persistence.Report(container, program, self._state, self._base)
                 program = self._report.program
         # By its path, since a script may have changed PATH, and each try along it stops for the
         # record of processes. The last word keeps `$0` as it was.
@@ -116,7 +116,7 @@ class Invocation:
             self._pending.notes.append(
                 f"The folder {path_text(folder)} is gone, so the command started from {workdir}."
             )
-            state, folder = ShellState(b"", state.variables), workdir
+            state, folder = msgspec.structs.replace(state, folder=b""), workdir
         self._state = state
         cwd = programs.folder_for(self._command, folder)
         # PWD keeps the name by which the folder was reached, if that was through a link.
@@ -128,10 +128,10 @@ class Invocation:
         if job.ended_by or env.is_deleted:
             return old
         hidden = env.policy.scrubber.secrets()
-        new = self._report.next_state(old, self._base, hidden) if self._report else None
+        new = self._report.next_state(hidden) if self._report else None
         if new is None:
             if job.exit_code == NO_FOLDER:  # Or no command could ever leave a forbidden folder.
-                return ShellState(b"", old.variables)
+                return msgspec.structs.replace(old, folder=b"")
             notes.append(
                 "Any change of folder or variables was not kept, because the shell was killed, "
                 "ran `exec` or set its own EXIT trap."
@@ -140,9 +140,13 @@ class Invocation:
         if persistence.size_of(new) > persistence.MAX_KEPT_BYTES:
             most = size_text(persistence.MAX_KEPT_BYTES)
             notes.append(f"The exported variables were not kept, because they take over {most}.")
-            new = ShellState(new.folder[:4096], old.variables)
+            new = ShellState(new.folder[:4096], old.variables, new.definitions)
+        if len(new.definitions) > persistence.MAX_DEFINITIONS_BYTES:
+            most = size_text(persistence.MAX_DEFINITIONS_BYTES)
+            notes.append(f"The shell's functions were not kept, because they take over {most}.")
+            new = ShellState(new.folder, new.variables, old.definitions)
         is_home = new.folder == os.fsencode(env.metadata.config.workdir)
-        return ShellState(b"", new.variables) if is_home else new
+        return msgspec.structs.replace(new, folder=b"") if is_home else new
 
     def _describe(self, argv: list[str], folder: str) -> None:
         """Kept variables are left out: they may hold secrets, and a replay makes them again."""

@@ -74,6 +74,8 @@ class ShellState(Struct, frozen=True, omit_defaults=True):
     folder: bytes = b""
     variables: dict[str, bytes | None] = {}
     """None is one that was unset. A name between NULs stands for that secret's value."""
+    definitions: bytes = b""
+    """Bash's functions, such as the `deactivate` of a virtual environment, as a script."""
 
 
 class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):

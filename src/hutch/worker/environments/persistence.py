@@ -8,6 +8,7 @@ import os
 import posixpath
 import re
 import secrets
+import shlex
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -19,7 +20,10 @@ from hutch.worker.sandbox.runtime import Program
 from hutch.worker.system.linux import write_all
 
 MAX_KEPT_BYTES = 100 << 10
+MAX_DEFINITIONS_BYTES = 16 << 10
 _MAX_REPORT_BYTES = 2 << 20
+# `deactivate` puts back what `activate` saved in these variables, which are not exported.
+_LIST_DEFINITIONS = 'set +a; declare -f; for _ in "${!_OLD_VIRTUAL_@}"; do declare -p "$_"; done'
 
 _WITH_KNOWN_QUOTING = ("ash", "bash", "dash", "sh")
 _POSIX_SHELLS = (*_WITH_KNOWN_QUOTING, "ksh", "mksh", "zsh")
@@ -44,9 +48,7 @@ def applied(state: ShellState, base: Mapping[str, str]) -> dict[str, str]:
         if value is None:
             variables.pop(name, None)
         else:
-            pieces = os.fsdecode(value).split("\0")
-            pieces[1::2] = (base.get(secret, "") for secret in pieces[1::2])
-            variables[name] = "".join(pieces)
+            variables[name] = _with_secrets(value, base)
     return variables
 
 
@@ -57,22 +59,30 @@ def after_change(state: ShellState, old: Recipe, new: Recipe) -> ShellState:
         for name, value in state.variables.items()
         if old.image == new.image and old.variables.get(name) == new.variables.get(name)
     }
-    return ShellState(state.folder, kept)
+    return ShellState(state.folder, kept, state.definitions if old.image == new.image else b"")
 
 
 class Report:
     """A file in the container's /dev, which sets a trap in the shell and takes what that writes."""
 
-    def __init__(self, container: Container, program: Program) -> None:
+    def __init__(
+        self, container: Container, program: Program, old: ShellState, base: Mapping[str, str]
+    ) -> None:
+        """`base` are the variables of a fresh command."""
+        self._old, self._base = old, base
         self._started = program
         shell, _, script = program.argv
         self._lists_exports = posixpath.basename(shell) in _WITH_KNOWN_QUOTING
         path = f"/dev/.hutch-{secrets.token_hex(4)}"
         listing = "export -p" if self._lists_exports else "/usr/bin/env -0"
-        report = f'set +ex; command pwd; printf "\\0"; {listing}; printf "\\0\\0"'
-        start_up = f"trap '{{ {report}; }} 2>/dev/null >|{path}' EXIT"
+        is_bash = self._is_bash = posixpath.basename(shell) == "bash"
+        parts = ("command pwd", _LIST_DEFINITIONS if is_bash else ":", listing, ":")
+        report = "".join(f'{part}; printf "\\0"; ' for part in parts)
+        start_up = f"trap '{{ set +eux; {report}}} 2>/dev/null >|{path}' EXIT"
+        if is_bash and old.definitions:
+            definitions = shlex.quote(_with_secrets(old.definitions, base))
+            start_up += f"; shopt -s extglob; eval {definitions} 2>/dev/null; shopt -u extglob"
         # With BASH_ENV, bash runs the very script that it was given, and its messages show that.
-        is_bash = posixpath.basename(shell) == "bash"
         if is_bash and not {"BASH_ENV", "POSIXLY_CORRECT"} & program.variables.keys():
             self.program = replace(program, variables=program.variables | {"BASH_ENV": path})
             start_up += "; unset BASH_ENV"
@@ -85,17 +95,17 @@ class Report:
             folder, name = undo.enter_context(root.parent(path))
             undo.callback(_remove, folder, name)
             os.fchown(self._file, *program.user.ids)
-            write_all(self._file, f"{start_up}\n".encode())
+            write_all(self._file, os.fsencode(f"{start_up}\n"))
             self.close = undo.pop_all().close
 
-    def next_state(
-        self, old: ShellState, base: Mapping[str, str], hidden: Collection[bytes]
-    ) -> ShellState | None:
-        """`old` with what the script changed. None if the shell did not report.
+    def next_state(self, hidden: Collection[bytes]) -> ShellState | None:
+        """The state with the script's changes, or None if the shell did not report.
 
-        `base` are the variables of a fresh command. Those with a `hidden` value are secrets.
+        Variables with a `hidden` value are secrets.
         """
-        folder, _, listing = os.pread(self._file, _MAX_REPORT_BYTES, 0).partition(b"\0")
+        old, base = self._old, self._base
+        folder, _, rest = os.pread(self._file, _MAX_REPORT_BYTES, 0).partition(b"\0")
+        listed, _, listing = rest.partition(b"\0")
         if not listing.endswith(b"\0\0"):
             return None
         started, variables = self._started.variables, dict(old.variables)
@@ -110,7 +120,10 @@ class Report:
                 variables[name] = None if value is None else _without_secrets(value, base, hidden)
         folder = folder.removesuffix(b"\n")
         has_moved = folder.startswith(b"/") and folder != os.fsencode(self._started.cwd)
-        return ShellState(folder if has_moved else old.folder, variables)
+        definitions = old.definitions
+        if self._is_bash:
+            definitions = _without_secrets(os.fsdecode(listed), base, hidden)
+        return ShellState(folder if has_moved else old.folder, variables, definitions)
 
 
 def size_of(state: ShellState) -> int:
@@ -121,6 +134,12 @@ def size_of(state: ShellState) -> int:
 def _is_kept(name: str) -> bool:
     is_plain = name.isascii() and name.isidentifier()
     return is_plain and name != "PWD" and not SHELL_VARIABLE.fullmatch(name)
+
+
+def _with_secrets(value: bytes, base: Mapping[str, str]) -> str:
+    pieces = os.fsdecode(value).split("\0")
+    pieces[1::2] = (base.get(secret, "") for secret in pieces[1::2])
+    return "".join(pieces)
 
 
 def _without_secrets(value: str, base: Mapping[str, str], hidden: Collection[bytes]) -> bytes:

@@ -26,7 +26,7 @@ BEST_SHELL = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh
 _DEFAULTS = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
 _NON_INTERACTIVE = {
     "DEBIAN_FRONTEND": "noninteractive",
-    "GIT_EDITOR": "true",
+    "EDITOR": "true",  # Not GIT_EDITOR, which would override `core.editor`.
     "GIT_PAGER": "cat",
     "GIT_TERMINAL_PROMPT": "0",
     "PAGER": "cat",
