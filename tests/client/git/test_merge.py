@@ -312,7 +312,13 @@ def test_nothing_planted_inside_runs_outside(repo, project, cli, tmp_path):
         "do git config $k ./plant; done; cp .git/config .GIT; cp plant nested"
     )
 
-    for command in (["diff"], ["checkout"], ["checkout", "-b", "main"], ["merge"], ["delete"]):
+    for command in (
+        ["diff"],
+        ["checkout"],
+        ["checkout", "-b", "main"],
+        ["merge"],
+        ["delete", "--force"],
+    ):
         cli(command[0], env.id, *command[1:])
 
     assert not proof.exists()
