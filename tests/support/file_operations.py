@@ -3,6 +3,7 @@
 It imports little, because it is started for every step.
 """
 
+import errno
 import mmap
 import os
 import stat
@@ -52,6 +53,16 @@ def renew(path):
     os.mkdir(path)
 
 
+def rename(path, new):
+    try:
+        os.rename(path, new)
+    except OSError as error:
+        # ext4 changes this time when it takes back the whiteout that overlayfs asked for.
+        if error.errno == errno.ENOTEMPTY:
+            os.utime(os.path.dirname(path))
+        raise
+
+
 def chmod(path, mode):
     os.chmod(path, mode if os.path.isdir(path) else mode & 0o777)
 
@@ -60,7 +71,7 @@ OPERATIONS = {
     **{each.__name__: each for each in (put, append, replace, write_mapped, remove, renew, chmod)},
     "mkdir": os.makedirs,
     "rmdir": os.rmdir,
-    "rename": os.rename,
+    "rename": rename,
     "truncate": os.truncate,
     "mkfifo": os.mkfifo,
     "chown": os.lchown,
