@@ -55,6 +55,8 @@ def test_one_from_another_branch_and_without_a_note_keeps_its_start(repo, cli, p
 
     details = project.get("plain-otter").inspect()
     assert (details.title, details.base_commit) == ("No note", start)
+    repo.git("update-ref", "-d", "refs/remotes/container-use/plain-otter")
+    assert "src/app.py" in [each.path for each in project.get("plain-otter").changes().files]
 
 
 def test_secrets_need_a_yes_and_one_failure_stops_no_other(cli, project, leave):

@@ -11,7 +11,8 @@ from hutch.client.config.container_use import from_container_use
 from hutch.client.config.grants import grants
 from hutch.client.config.readers import BadValue, path_name
 from hutch.client.config.sources import Source
-from hutch.client.git.transfer import fetch, send_commit
+from hutch.client.git.transfer import fetch, send_commit, send_history
+from hutch.client.git.upstream import MIGRATION
 from hutch.core.config import Config
 from hutch.core.environments import Base
 from hutch.errors import ConfigError, Error
@@ -80,6 +81,7 @@ class ContainerUseEnvironment:
         env = self.project.create(self.title, name=self.id, config=self.config(image), base=base)
         connection = connection_of(env)
         try:
+            send_history(repository, connection.worker, self.tip)
             send_commit(repository, connection.worker, self.tip, [base.commit])
             request = connection.request(
                 Sync,
@@ -87,7 +89,7 @@ class ContainerUseEnvironment:
                 ours=env.inspect().commit,
                 theirs=self.tip,
                 merged=self.tip,
-                explanation=f"Bring over the work from {REMOTE}",
+                explanation=MIGRATION,
             )
             if connection.call(request) is None:
                 raise Error(f"{self.id} changed while it was brought over", hint="Try again.")

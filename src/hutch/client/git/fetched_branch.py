@@ -102,7 +102,7 @@ class FetchedBranch:
         return [
             commit
             for commit in self._foreign
-            if not self._continues_steps(commit)
+            if not self._is_work(commit)
             and upstream.was_dropped(self.repository, commit, self.base)
         ]
 
@@ -110,14 +110,18 @@ class FetchedBranch:
     def carried(self) -> list[str]:
         """Those of them that come with the work, such as the commits of another branch."""
         if self.includes_uncommitted or self.dropped:
-            return [commit for commit in self._foreign if self._continues_steps(commit)]
+            return [commit for commit in self._foreign if self._is_work(commit)]
         return self._foreign
 
     def _is_in_head(self, commit: str) -> bool:
         bases = self._merge_bases
         return commit in bases or bool(bases and upstream.reaches(self.repository, bases, commit))
 
-    def _continues_steps(self, commit: str) -> bool:
+    def _is_work(self, commit: str) -> bool:
+        """Whether a commit that was merged in is part of the work."""
+        merges = (step.commit for step in self.steps if commit in step.synced)
+        if any(upstream.is_migration(self.repository, each) for each in merges):
+            return True
         steps = [step.commit for step in self.steps]
         return upstream.continues_steps(self.repository, commit, self.base, steps)
 
@@ -139,7 +143,7 @@ class FetchedBranch:
         for position, step in enumerate(self.steps):
             for commit in step.synced:
                 is_kept = self._is_in_head(commit)
-                if not is_kept and self._continues_steps(commit):
+                if not is_kept and self._is_work(commit):
                     continue
                 theirs = tree_of(repository, commit)
                 if not is_kept:

@@ -7,6 +7,9 @@ from hutch.client.git.refs import REMOTE
 from hutch.client.git.repository import Repository
 from hutch.core.environments import Base
 
+MIGRATION = "Bring over the work from container-use"
+"""The subject of a step that merges an agent's commits, and not the user's. It is stored."""
+
 
 class StepCommit(NamedTuple):
     commit: str
@@ -30,6 +33,11 @@ def continues_steps(repository: Repository, commit: str, base: Base, steps: Sequ
     """Whether the user made this commit on top of the environment's, as after `checkout`."""
     line = repository.git("rev-list", "--first-parent", commit, f"^{base.start}", "--").split()
     return not set(steps).isdisjoint(line)
+
+
+def is_migration(repository: Repository, step: str) -> bool:
+    subject = ("rev-list", "--no-walk", "--no-commit-header", "--format=%s")
+    return repository.git(*subject, step, "--") == MIGRATION
 
 
 def was_dropped(repository: Repository, commit: str, base: Base) -> bool:
