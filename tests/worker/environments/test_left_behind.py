@@ -146,7 +146,7 @@ def test_it_is_held_to_the_bounds(repo, project, config, script, told):
     rest = "" if told == "memory" else "; sleep 6017"
     assert agent.run(f"(sleep 0.5; {script}{rest}) &").left_running
     eventually(lambda: any(step.ended_by == told for step in env.log()))
-    assert not running(env) and "sleep 6017" not in on_machine(project)
+    eventually(lambda: not running(env) and "sleep 6017" not in on_machine(project))
 
 
 def test_writes_through_a_memory_map_are_recorded(env):

@@ -160,7 +160,7 @@ def test_an_ordinary_user_without_cgroups_is_told_or_held(ordinary_user):
 def test_the_disk_limit_holds_and_deleting_makes_room(repo, project):
     env = limited(repo, project, 'disk = "10M"')
     for flood in (
-        "n=0; while head -c 1M /dev/zero > /f$((n+=1)); do sleep 0.01; done",
+        "n=0; while head -c 1M /dev/zero > /f$n; do n=$((n + 1)); sleep 0.01; done",
         "exec 3>/f 4>/g; rm /f /g; for n in 3 4; do head -c 9M /dev/zero >&$n; done; sleep 600",
     ):
         step = env.run(flood, timeout=60).step
