@@ -8,8 +8,8 @@ from tests.support.scripted_model import Call
 
 # Pages whose first example needs only a git repository.
 SELF_CONTAINED = [
-    *("agents", "bounds", "cli", "configuration", "container-use", "functions", "images", "live"),
-    *("python", "records", "review", "secrets", "security", "shell", "storage"),
+    *("agents", "bounds", "cli", "configuration", "container-use", "functions", "git", "images"),
+    *("live", "python", "records", "review", "secrets", "security", "shell", "storage"),
 ]
 # Pages that have a test of their own below.
 WITH_OWN_TEST = ["ci", "databases", "models", "tutorial"]

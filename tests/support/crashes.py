@@ -32,11 +32,15 @@ class Ledger:
         self._number += 1
         return self._number, f"echo {self._number} >> tracked; echo {self._number} >> /untracked"
 
-    def step(self):
+    def step(self, more=""):
         number, script = self.script()
         with suppress(Error):
-            if self.env.run(script).exit_code == 0:
+            if self.env.run(script + more).exit_code == 0:
                 self.acknowledged.append(number)
+
+    def large_step(self):
+        """One after which the mount is closed, and not kept for the next."""
+        self.step("; head -c 2M /dev/zero > /large")
 
     def edit(self):
         """One that would show if it ran twice."""

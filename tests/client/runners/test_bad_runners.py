@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from hutch.client.git.ref_stamps import remember_shared, take_stamp
 from hutch.client.runners.bundle import DESCRIBE
 from hutch.client.runners.catalog import RunnerCatalog, RunnerSettings
 from hutch.core.runner_names import runner_of
 from hutch.errors import InvalidInput
+from hutch.sdk.project import context_of
 from hutch.wire.messages.base import PROTOCOL
 from tests.support import eventually
 
@@ -155,6 +157,8 @@ def test_a_worker_gets_no_secret_and_moves_no_other_ref(
     main = repo.git("rev-parse", "main")
     heard = tmp_path / "heard"
     fake_ssh(f"exec {FALSE_WORKER} {project.id} {heard} {PROTOCOL}")
+    repository = context_of(project).repository
+    remember_shared(repository, "false", take_stamp(repository))  # So that `Run` comes first.
 
     assert cli("exec", "false", "--", "true", check=False).returncode == 125
 

@@ -7,7 +7,7 @@ from tests.support.commands import run_hutch
 
 
 def stack_of(home, env):
-    (journal,) = home.glob(f"worker/environments/*/{env.id}/steps.jsonl")
+    journal = home / "worker/environments" / env.project.id / env.id / "steps.jsonl"
     names = msgspec.json.decode(journal.read_bytes().splitlines()[-1])["layers"]
     return [home / "worker/layers" / name for name in names]
 

@@ -27,7 +27,8 @@ RENAMES = "rename,renameat,renameat2"
         (RENAMES, Ledger.step),
         (RENAMES, Ledger.edit),
         ("write,pwrite64", Ledger.step),
-        ("umount2", Ledger.step),
+        (RENAMES, Ledger.large_step),
+        ("umount2", Ledger.large_step),
     ],
 )
 def test_a_kill_at_each_write_point(own_home, project, call, work):
