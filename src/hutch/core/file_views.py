@@ -50,13 +50,17 @@ def view_of(path: str, data: bytes) -> FileView:
         if re.match(signature, data, re.DOTALL):
             pixels = _pixels(media_type, data)
             return FileView("image" if pixels else "binary", media_type, data, pixels=pixels)
-    if b"\0" in data[:SNIFFED_BYTES] or data.startswith(UTF16_MARKS):
+    if is_binary(data) or data.startswith(UTF16_MARKS):
         named = mimetypes.guess_type(path)[0]
         is_likely = named and not named.startswith("text/") and named not in _SIGNATURES
         return FileView(
             "binary", named if named and is_likely else "application/octet-stream", data
         )
     return FileView("text", "text/plain", data, is_utf8(data))
+
+
+def is_binary(data: bytes) -> bool:
+    return b"\0" in data[:SNIFFED_BYTES]
 
 
 def is_utf8(data: bytes) -> bool:

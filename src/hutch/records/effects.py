@@ -8,7 +8,7 @@ from hutch.core.records import FileChange, NetworkAttempt, Step, StepKind
 from hutch.core.scrubbing import MASK
 from hutch.core.summaries import address, is_cut, short_list
 from hutch.records.packages import package_call
-from hutch.records.scripts import normalized_command, simple_commands
+from hutch.records.scripts import normalized_command, script_of, simple_commands
 
 # Scratch space, caches, logs and locks: their contents hold times, ids and arbitrary orderings.
 _VOLATILE = re.compile(
@@ -173,8 +173,8 @@ def _is_read(attempt: NetworkAttempt) -> bool:
 
 def _calls(step: Step) -> list[list[str]]:
     argv = step.argv or []
-    if len(argv) == 3 and argv[0].endswith("sh") and argv[1] == "-c":
-        return simple_commands(argv[2])
+    if (script := script_of(argv)) is not None:
+        return simple_commands(script)
     return [words] if (words := normalized_command(argv)) else []
 
 

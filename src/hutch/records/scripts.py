@@ -12,6 +12,10 @@ _COMPOUND = re.compile(r"(pushd|trap|eval|exec|if|for|while|until|case|\{)(\s|$)
 _PREFIX = re.compile(r"sudo|env|time|nice|\w+=.*", re.DOTALL)
 
 
+def script_of(argv: list[str]) -> str | None:
+    return argv[2] if len(argv) == 3 and argv[1] == "-c" and argv[0].endswith("sh") else None
+
+
 def split_script(script: str) -> list[str]:
     """The commands of a script, if they simply follow one another; else the whole script."""
     parts = [""]

@@ -8,6 +8,7 @@ from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import rebase, transfer
 from hutch.client.git.commit import squash_message, write_commit
 from hutch.client.git.fetched_branch import FetchedBranch
+from hutch.client.git.receipts import TRAILER
 from hutch.client.git.refs import proposed_refs, update_refs
 from hutch.client.git.repository import Repository
 from hutch.client.git.trees import tree_of
@@ -21,7 +22,6 @@ from hutch.sharing.forges import PullRequest as PullRequest
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
 from hutch.sharing.trust import require_trusted
 
-_TRAILER = "Hutch-Environment"
 _LONGEST_BODY = 65_536
 """In bytes, which keeps it within GitHub's limit and within that of one argument."""
 
@@ -141,7 +141,7 @@ def _require_ours(repository: Repository, remote: str, branch: str, tip: str, en
     """Only a commit that an earlier `hutch pr` of this environment pushed may be replaced."""
     shown = ("show", "--no-patch", "--no-show-signature", "--format=%B", tip)
     message = repository.git(*shown, check=False)
-    has_trailer = message.rstrip().endswith(f"{_TRAILER}: {env}")
+    has_trailer = message.rstrip().endswith(f"{TRAILER}: {env}")
     if not (has_trailer or repository.refs(f"{proposed_refs(env)}/{tip}")):
         raise AlreadyExists(
             f"the branch {branch} on {without_login(remote)} has commits from elsewhere",

@@ -3,7 +3,7 @@
 The oracle is a second clone. It holds the agent's edits alone, as ordinary commits, and treats
 every hand-over as a true merge, so git itself knows what is pending there.
 
-HUTCH_TEST_SEQUENCES=COUNT or COUNT:FIRST_SEED chooses the sequences.
+HUTCH_TEST_SEQUENCES=COUNT or COUNT@FIRST_SEED chooses the sequences.
 """
 
 import os
@@ -15,7 +15,7 @@ import pytest
 
 from hutch.errors import Conflict
 
-COUNT, _, FIRST = os.environ.get("HUTCH_TEST_SEQUENCES", "200").partition(":")
+COUNT, _, FIRST = os.environ.get("HUTCH_TEST_SEQUENCES", "200").partition("@")
 SEEDS = range(int(FIRST or 0), int(FIRST or 0) + int(COUNT))
 BATCH = 25
 

@@ -15,7 +15,6 @@ APPLIED = "refs/hutch/taken"
 WAIT_FOR_LOCKS = (
     *("-c", "core.filesRefLockTimeout=5000"),
     *("-c", "core.packedRefsTimeout=5000"),
-    *("-c", "reftable.lockTimeout=5000"),
 )
 
 

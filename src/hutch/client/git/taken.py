@@ -9,12 +9,10 @@ from typing import NamedTuple
 
 from hutch.client.git.file_merges import Version, outcomes
 from hutch.client.git.repository import Repository
-from hutch.client.git.trees import changes_in
+from hutch.client.git.trees import as_pathspecs, changes_in
 
 _MAX_MERGED = 12
 """So many versions of a file are merged on each side. Older ones count only if they are equal."""
-_MAX_PATHSPECS = 100
-"""Git compares every path with every pathspec, so beyond this it is faster to give none."""
 
 
 class Contested(NamedTuple):
@@ -62,7 +60,7 @@ def committed_versions(
     repository: Repository, head: str, known: Iterable[str], paths: Collection[str]
 ) -> dict[str, list[Version]]:
     """Each file's versions in the commits of `head` that `known` lack, newest first."""
-    pathspecs = list(paths) if len(paths) <= _MAX_PATHSPECS else []
+    pathspecs = as_pathspecs(paths)
     listing = ("--literal-pathspecs", "rev-list", "--topo-order", head, "--not", *known)
     commits = repository.git(*listing, "--", *pathspecs).split()
     versions: dict[str, list[Version]] = {path: [] for path in paths}

@@ -27,6 +27,7 @@ _NO_INDEX = {"GIT_INDEX_FILE": ""}
 """Git reads the index even to compare two trees, which takes longer than comparing them."""
 _OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 _USAGE_ERROR = 129
+_MAX_PATHSPECS = 100
 _MAX_REMEMBERED = 1000
 
 _trees: dict[str, str] = {}
@@ -89,6 +90,11 @@ def differences(repository: Repository, old: str, new: str) -> dict[str, Differe
 @lru_cache(16)
 def _differences(repository: Repository, old: str, new: str) -> list[tuple[str, Difference]]:
     return _parse_raw(repository.fields(*_DIFF_TREE, old, new, "--", variables=_NO_INDEX))
+
+
+def as_pathspecs(paths: Collection[str]) -> list[str]:
+    """Git compares every path with every pathspec, so for many it is faster to give none."""
+    return list(paths) if len(paths) <= _MAX_PATHSPECS else []
 
 
 def changes_in(

@@ -11,9 +11,14 @@ from typing import NamedTuple
 from hutch.client.git.file_merges import Version
 from hutch.client.git.repository import Repository
 from hutch.client.git.snapshots import nul_terminated, temporary_index
-from hutch.client.git.trees import EXECUTABLE_MODE, SUBMODULE_MODE, Entry, entries_at, with_entries
-
-_MAX_PATHSPECS = 100
+from hutch.client.git.trees import (
+    EXECUTABLE_MODE,
+    SUBMODULE_MODE,
+    Entry,
+    as_pathspecs,
+    entries_at,
+    with_entries,
+)
 
 
 class Staged(NamedTuple):
@@ -28,7 +33,7 @@ def staged_entries(
     """The index's entries for those of the paths that it has without a conflict."""
     if not (wanted := set(paths)):
         return {}
-    pathspecs = wanted if len(wanted) <= _MAX_PATHSPECS else ()
+    pathspecs = as_pathspecs(wanted)
     listing = ("--literal-pathspecs", "ls-files", "-z", "-v", "--stage", "--", *pathspecs)
     found = {}
     for line in repository.fields(*listing, variables=index):

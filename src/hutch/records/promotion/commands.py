@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 
 from hutch.core.records import Step
 from hutch.records.packages import SYSTEM_MANAGERS, PackageCall, package_call
-from hutch.records.promotion.shell_state import Setter, portable, replayed, script_of
-from hutch.records.scripts import normalized_command, simple_commands, split_script
+from hutch.records.promotion.shell_state import Setter, portable, replayed
+from hutch.records.scripts import normalized_command, script_of, simple_commands, split_script
 
 _SHELL_SETTERS = frozenset({".", "cd", "export", "set", "source", "umask", "unset"})
 _INSPECTS_OR_BUILDS = frozenset(

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hutch.core.records import Step, StepKind
-from hutch.records.scripts import simple_commands, split_script
+from hutch.records.scripts import script_of, simple_commands, split_script
 
 _VARIABLE_SETTERS = frozenset({".", "source", "export", "unset", "deactivate"})
 _UNCLEAR_SETTERS = _VARIABLE_SETTERS | {"eval", "declare"}
@@ -42,10 +42,6 @@ def kept_states(steps: Iterable[Step], workdir: str) -> Iterator[tuple[int, Kept
             is_lost = step.ended_by or step.details.keys() & {"name", "user"}
             if step.kind == StepKind.COMMAND and not is_lost:
                 state = _after(state, step, workdir)
-
-
-def script_of(argv: list[str]) -> str | None:
-    return argv[2] if len(argv) == 3 and argv[1] == "-c" and argv[0].endswith("sh") else None
 
 
 def portable(setter: str) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from hutch.core.file_views import SNIFFED_BYTES
+from hutch.core.file_views import SNIFFED_BYTES, is_binary
 from hutch.core.globs import Glob, escaped
 from hutch.core.text import path_text
 from hutch.errors import Error, InvalidInput
@@ -184,7 +184,7 @@ def _pieces(
         if not stat.S_ISREG(status.st_mode):
             continue
         with suppress(Error, OSError), root.reader(path) as file:
-            if b"\0" in file.read(SNIFFED_BYTES):
+            if is_binary(file.read(SNIFFED_BYTES)):
                 continue
             file.seek(lines := 0)
             while data := file.read(_BATCH_BYTES) + file.readline(_BATCH_BYTES):

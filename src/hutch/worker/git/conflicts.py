@@ -5,6 +5,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
+from hutch.core.file_views import is_binary
 from hutch.core.text import path_text
 from hutch.errors import Error
 from hutch.wire.messages.git import OpenConflicts
@@ -17,8 +18,6 @@ Stages = dict[bytes, dict[int, Entry]]
 """For each path in conflict, its versions: 1 is the common ancestor's, 2 ours and 3 theirs."""
 
 _MARKER = re.compile(rb"^(?:<{7,}|>{7,}) ", re.MULTILINE)
-_BINARY_PROBE = 8000
-"""Git takes a file for binary if so many of its first bytes hold a zero."""
 
 
 def parse_stages(listing: bytes) -> Stages:
@@ -80,16 +79,16 @@ def still_open(clone: Clone, tree: str, stages: Stages) -> tuple[list[str], list
             {2, 3} - versions.keys()
             or any(each.mode not in (FILE, PROGRAM) for each in versions.values())
             or attributes.of(path).get(b"merge") in (False, b"binary")
-            or b"\0" in data[:_BINARY_PROBE]
-            or any(_is_binary(clone, each.oid) for each in versions.values())
+            or is_binary(data)
+            or any(_is_binary_blob(clone, each.oid) for each in versions.values())
         ):
             unmarked.append(path_text(path))
     return marked, unmarked
 
 
-def _is_binary(clone: Clone, oid: str) -> bool:
+def _is_binary_blob(clone: Clone, oid: str) -> bool:
     objects = clone.store.objects
-    return objects.has(oid) and b"\0" in objects.read(oid)[:_BINARY_PROBE]
+    return objects.has(oid) and is_binary(objects.read(oid))
 
 
 def unmerged(clone: Clone) -> Stages:
