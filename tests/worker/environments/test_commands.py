@@ -96,7 +96,7 @@ def test_short_lived_processes_and_peak_memory_are_recorded(env):
     step = env.run("/bin/true one; python3 -c 'b = b\"x\" * (80 << 20)'").step
     assert ["/bin/true", "one"] in [process.argv for process in step.processes]
     assert 80 << 20 < step.peak_memory < 200 << 20
-    assert env.run("true").step.peak_memory < 20 << 20
+    assert env.run("true").step.peak_memory is None
 
 
 def test_writers_at_once_are_all_kept_in_order(env):

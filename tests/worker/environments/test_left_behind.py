@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from hutch.core.records import Caller
-from hutch.errors import Refused
+from hutch.errors import Paused, Refused
 from hutch.sdk.project import context_of
 from hutch.worker.sandbox.container import MAX_ORPHANS
 from tests.support import eventually
@@ -147,6 +147,23 @@ def test_it_is_held_to_the_bounds(repo, project, config, script, told):
     assert agent.run(f"(sleep 0.5; {script}{rest}) &").left_running
     eventually(lambda: any(step.ended_by == told for step in env.log()))
     eventually(lambda: not running(env) and "sleep 6017" not in on_machine(project))
+
+
+def test_it_runs_on_during_a_pause_and_its_work_is_kept(env):
+    agent = env.acting_as(Caller("agent"))
+    script = "(until test -e /tmp/go; do sleep 0.05; done; echo late > late) &"
+    (name,) = agent.run(script).step.details["left_running"]
+    env.pause()
+    with pytest.raises(Paused):
+        agent.run("true")
+    assert running(env) and env.inspect().status == "paused"
+
+    env.run("touch /tmp/go")
+    eventually(lambda: any(step.details.get("ended") == name for step in env.log()))
+
+    assert env.fork().read("late") == "late\n" and env.inspect().status == "paused"
+    env.resume()
+    assert name in " ".join(agent.run("true").step.notes)
 
 
 def test_writes_through_a_memory_map_are_recorded(env):

@@ -80,7 +80,10 @@ def test_what_is_given_for_one_command_is_not_kept(env):
     assert kept(env, "echo $PWD $A $B", cwd="..", env={"A": "2", "B": "3"}).stdout == (
         "/workdir 2 3\n"
     )
-    assert kept(env, "id -un; cd /; export A=4", user="nobody").stdout == "nobody\n"
+    for change in ("cd /", "export A=4", ":"):
+        result = kept(env, f"id -un; {change}", user="nobody")
+        assert result.stdout == "nobody\n"
+        assert ["ran with `user`" in each for each in result.step.notes] == [True] * (change != ":")
     assert kept(env, "echo $PWD $A $B $USER").stdout == "/workdir/src 1 root\n"
 
 
@@ -127,4 +130,9 @@ def test_an_image_with_only_busybox(repo, project, busybox_tar):
     assert [each.status for each in env.stop(name)] == ["stopped"]
     env.run(["/bin/busybox", "rm", "/bin/sh"])
     env.write("remount", "")
-    assert env.run(["/bin/busybox", "echo", "still"]).stdout == "still\n"
+    result = env.run(["/bin/busybox", "echo", "still"])
+    assert (result.stdout, result.step.notes) == ("still\n", [])
+    daemon = "sleep 600 & until pidof sleep; do :; done"
+    (note,) = env.run(["/bin/busybox", "sh", "-c", daemon]).step.notes
+    assert note.startswith("Ended with the command: sleep. ")
+    assert env.run(["/bin/busybox", "sh", "-c", "sleep 0.01 & wait"]).step.notes == []

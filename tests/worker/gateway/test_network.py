@@ -301,7 +301,10 @@ def test_lock_turns_what_was_used_into_the_list(repo, project, web, cli):
     )
     project.create()
     env = project.create()  # Its set-up comes from the cache.
-    env.run(f"curl -s {web.url('api.test')} {web.url('other.test')}")
+    env.run(f"curl -s {web.url('other.test')}")
+    # A process that was left behind counts too, before any step has recorded what it did.
+    env.run(f"(sleep 0.3; curl -s {web.url('api.test')}; sleep 600) &")
+    eventually(lambda: any(each.host == "api.test" for _, each in env.network_log()))
     log = cli("network", "log", env.id).stdout
     assert "allowed" in log and "refused: no rule allows it" in log
 
@@ -309,6 +312,7 @@ def test_lock_turns_what_was_used_into_the_list(repo, project, web, cli):
     assert cli("network", "lock", env.id).stdout.split() == rules
     assert tomllib.loads(repo.read(".hutch/config.toml"))["network"]["allow"] == rules
     assert project.create().run(f"curl -s {web.url('api.test')}").exit_code == 0
+    env.stop()
 
 
 FUZZ = """

@@ -10,6 +10,7 @@ import pytest
 from hutch.worker.layers.copier import merge
 from hutch.worker.layers.tracker import Tracker
 from hutch.worker.layers.view import View
+from hutch.worker.system import linux
 
 
 def contents(layers):
@@ -41,8 +42,10 @@ def disturb(folder, choose):
         )()
 
 
+@pytest.mark.parametrize("has_events", [True, False])
 @pytest.mark.parametrize("seed", range(20))
-def test_captures_add_up_to_the_folder(seed, tmp_path):
+def test_captures_add_up_to_the_folder(seed, has_events, tmp_path, monkeypatch):
+    monkeypatch.setattr(linux, "kernel_version", lambda: (6, 5) if has_events else (6, 4))
     choose, layers = random.Random(seed), []
     (upper := tmp_path / "upper").mkdir()
     tracker = Tracker(upper)
@@ -56,6 +59,7 @@ def test_captures_add_up_to_the_folder(seed, tmp_path):
             continue
         layers.append(layer)
         assert contents(layers) == contents([upper])
+        assert has_events or tracker.may_have_changes()
     for _ in range(12):
         disturb(upper, choose)
     expected = contents([upper])

@@ -109,6 +109,7 @@ def test_the_tour_as_an_ordinary_user(ordinary_user):
 
 def test_with_one_id_commands_run_and_doctor_says_what_is_lost(ordinary_user):
     repo = ordinary_user.repo()
+    repo.configure("limits.processes = 50", trust=False)
     programs = repo.path.parent / "bin"
     links = [shutil.which("git", path="/usr/bin")]
     ordinary_user.run(["sh", "-c", f"mkdir {programs}; ln -s {' '.join(links)} {programs}"])

@@ -1,6 +1,7 @@
 import os
 import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -155,6 +156,25 @@ def test_an_ordinary_user_without_cgroups_is_told_or_held(ordinary_user):
     else:
         hog = ["python3", "-c", "b'x' * (256 << 20)"]
         assert repo.cli("exec", created.stdout.strip(), "--", *hog, check=False).returncode == 137
+
+
+@pytest.mark.parametrize("runtime", ["crun", "runc"])
+def test_without_cgroups_the_processes_of_all_users_count_together(ordinary_user, runtime):
+    repo = ordinary_user.repo()
+    repo.configure('limits.processes = 40\nfiles.read_only = ["README.md"]', trust=False)
+    variables = {"HUTCH_HOME": str(repo.path.parent / "state"), "HUTCH_RUNTIME": runtime}
+    cli = partial(repo.cli, env=variables)
+    script = FORK_UNTIL_REFUSED.replace("HOLD", "0").replace("500", "60")
+    script = script.replace("os.fork() or", "os.fork() or os.setuid(count + 1) or")
+    try:
+        for env in [cli("create").stdout.strip() for _ in range(2)]:  # Each has its own count.
+            cli("exec", env, "--background", "--", "sleep", "600")
+            cli("exec", env, "-c", "! umount README.md && ! touch README.md && ! ip link del lo")
+            assert 25 < int(cli("exec", env, "--", "python3", "-c", script).stdout) <= 40
+        cli("stop", env)
+        cli("exec", env, "-c", "seq 15 | xargs -P15 -IN sleep 0.1")
+    finally:
+        cli("worker", "stop")
 
 
 def test_the_disk_limit_holds_and_deleting_makes_room(repo, project):

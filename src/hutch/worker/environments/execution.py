@@ -27,6 +27,7 @@ from hutch.worker.environments.invocation import Invocation
 from hutch.worker.environments.pending_step import MAX_ATTACHMENT, Origin, PendingStep
 from hutch.worker.environments.transaction import Transaction, admit, between_steps
 from hutch.worker.sandbox.job import Job, Orphan
+from hutch.worker.sandbox.launcher import MAX_PEAK_BYTES
 
 TIMED_OUT = 124
 
@@ -96,7 +97,8 @@ class Execution:
         with step.atomically():
             record, onto = step.record, None
             record.exit_code, record.ended_by = job.exit_code, job.ended_by
-            record.peak_memory = job.peak_memory
+            if (job.peak_memory or 0) > MAX_PEAK_BYTES:  # A smaller one may be another command's.
+                record.peak_memory = job.peak_memory
             self._take_processes(record)
             try:
                 if self._invocation and not self._process:

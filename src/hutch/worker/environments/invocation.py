@@ -30,8 +30,7 @@ class Invocation:
         self._pending = pending
         self._request = request
         self._command = request.command
-        # What another user's shell exports, such as its PATH, would not suit the next command.
-        self._reports = foreground and request.command.persistent and not request.command.user
+        self._reports = foreground and request.command.persistent
         self._state = ShellState()
         self._base: dict[str, str] = {}
         self._given: list[str] = []
@@ -129,6 +128,14 @@ class Invocation:
             return old
         hidden = env.policy.scrubber.secrets()
         new = self._report.next_state(hidden) if self._report else None
+        if self._command.user:
+            # What another user's shell exports, such as its PATH, would not suit the next command.
+            if new and (new.folder, new.variables) != (old.folder, old.variables):
+                notes.append(
+                    "The change of folder or variables was not kept, because the command ran with "
+                    "`user`. Make it in a command without `user`."
+                )
+            return env.state.shell
         if new is None:
             if job.exit_code == NO_FOLDER:  # Or no command could ever leave a forbidden folder.
                 return msgspec.structs.replace(old, folder=b"")

@@ -16,6 +16,7 @@ from hutch.worker.environments.users import user_variables
 from hutch.worker.images.store import SYSTEM_PATH, Image
 from hutch.worker.layers.root import Root
 from hutch.worker.sandbox.runtime import SHELL, Program, User
+from hutch.worker.system.cgroups import OWN_PROCESSES
 from hutch.worker.system.linux import descriptor
 
 MAX_PROCESSES = 8192
@@ -135,7 +136,6 @@ def folder_for(command: Command, start: str) -> str:
 
 
 def rlimits_for(limits: Limits) -> dict[int, int]:
-    # Two more, for the command's init and the container's first process.
-    processes = limits.processes + 2 if limits.processes else MAX_PROCESSES
+    processes = limits.processes + OWN_PROCESSES if limits.processes else MAX_PROCESSES
     rlimits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_NPROC: processes}
     return rlimits | {resource.RLIMIT_FSIZE: limits.disk + (1 << 20)} if limits.disk else rlimits

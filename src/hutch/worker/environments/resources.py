@@ -259,7 +259,7 @@ class Resources:
     def container(self, sandbox: Sandbox, like: Program) -> Container | None:
         """The container that the environment's commands share. None in an image with no shell."""
         namespace = self.network.namespace
-        return sandbox.container(self.host.runtime(), like, namespace, self.cgroup.procs_files)
+        return sandbox.container(self.host.runtime(), like, namespace, self.cgroup)
 
     def launch_shared(
         self, sandbox: Sandbox, program: Program, sink: Sink, *, is_brief: bool
@@ -279,7 +279,7 @@ class Resources:
             self.host.runtime(),
             self._checked(sandbox, program),
             (network or self.network).namespace,
-            self.cgroup.procs_files,
+            self.cgroup,
             self._scrubbed(sink),
         )
 

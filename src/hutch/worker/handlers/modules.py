@@ -56,7 +56,7 @@ def run_python(worker: Worker, request: RunPython, channel: Channel) -> int:
         Sandbox(worker.layers, _bare_root(worker.layers), binds) as sandbox,
     ):
         namespace = f"/proc/{os.getpid()}/fd/{network}"
-        job = sandbox.run_alone(runtime, program, namespace, cgroup.procs_files, send)
+        job = sandbox.run_alone(runtime, program, namespace, cgroup, send)
         channel.on_close(lambda: job.kill(EndedBy.CANCEL))
         start_thread(job.feed, receive())
         job.finished.wait()

@@ -27,7 +27,7 @@ NO_FOLDER = 126
 
 _MAX_LINE_BYTES = 64 << 10
 """What the socket is sure to take at once."""
-_MAX_PEAK_BYTES = 16 << 20
+MAX_PEAK_BYTES = 16 << 20
 """The kernel reports the peak of all commands so far, so a larger one would hide the next's."""
 _ANSWER_SECONDS = 2.0
 _STOPPING_SECONDS = 0.1
@@ -141,7 +141,7 @@ class Launched(Job):
 
     @property
     def leaves_launcher_clean(self) -> bool:
-        is_small = self.peak_memory is not None and self.peak_memory <= _MAX_PEAK_BYTES
+        is_small = self.peak_memory is not None and self.peak_memory <= MAX_PEAK_BYTES
         is_plain_end = self.ended_by is None and self.exit_code != NO_FOLDER
         return is_small and is_plain_end and self.launcher.exit_code is None
 

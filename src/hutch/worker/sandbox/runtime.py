@@ -57,11 +57,18 @@ class Isolation:
     """The `cgroup.procs` file of each cgroup."""
     note: Callable[[str], None] | None = None
     """Adds a sentence to the step's result."""
+    user_namespace: str | None = None
+    """The path of one to join. Without it, the container gets its own."""
+    lists_survivors: bool = False
+    """Whether `ProcessLog.survivors` is wanted, which slows some system calls."""
 
 
 class ProcessLog(Protocol):
     def drain(self) -> tuple[list[Process], int]:
         """The processes started since the last call, and how many more there were."""
+
+    def survivors(self) -> list[str]:
+        """The programs that were still running when the container's init ended."""
 
     def skip_next(self) -> None:
         """The next program that starts is Hutch's own, and is not recorded."""

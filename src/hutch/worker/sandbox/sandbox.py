@@ -3,10 +3,12 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from hutch.core.records import EndedBy
+from hutch.core.text import one_line
 from hutch.util.threads import run_in_pool
 from hutch.worker.layers.overlay import Bind, Overlay
 from hutch.worker.layers.store import LayerStore, Stack
@@ -16,6 +18,7 @@ from hutch.worker.sandbox.container import Container
 from hutch.worker.sandbox.job import Child, Job, Sink
 from hutch.worker.sandbox.runtime import SHELL, Isolation, Program, Runtime
 from hutch.worker.system import process_tree
+from hutch.worker.system.cgroups import Cgroup
 
 _SMALL_ENTRIES, _SMALL_BYTES = 128, 1 << 20
 """Up to here, copying a step's changes is quicker than starting the next container."""
@@ -63,22 +66,35 @@ class Sandbox:
         return [*alone, *(container.roots if (container := self._container) else ())]
 
     def container(
-        self, runtime: Runtime, like: Program, network: str, cgroups: Sequence[Path]
+        self, runtime: Runtime, like: Program, network: str, cgroup: Cgroup
     ) -> Container | None:
         """The container that commands share, started if need be. None in an image with no shell."""
         if self._container and not self._container.is_alive:
             self._container.close()
             self._container = None
         if self._container is None and self._has_shell():
-            self._container = Container(runtime, like, self._isolation(network, cgroups))
+            self._container = Container(runtime, like, self._isolation(network, cgroup))
         return self._container
 
     def run_alone(
-        self, runtime: Runtime, program: Program, network: str, cgroups: Sequence[Path], sink: Sink
+        self, runtime: Runtime, program: Program, network: str, cgroup: Cgroup, sink: Sink
     ) -> Job:
         """Run in a fresh container, which ends with the command and kills what it left running."""
-        started = runtime.run(runtime.under_init(program), self._isolation(network, cgroups))
-        job = Child(started, sink, lambda _: runtime.delete(started.container))
+        isolation = self._isolation(network, cgroup)
+        if self._note and not self._has_shell():
+            isolation = replace(isolation, lists_survivors=True)
+        started = runtime.run(runtime.under_init(program), isolation)
+
+        def clean_up(job: Job) -> None:
+            runtime.delete(started.container)
+            if self._note and not job.ended_by and (names := job.process_log.survivors()):
+                self._note(
+                    f"Ended with the command: {one_line(', '.join(names), 200)}. A process can "
+                    f"outlive its command only in an image with {SHELL}. Start it as a background "
+                    "command instead."
+                )
+
+        job = Child(started, sink, clean_up)
         self._alone = {job, *(each for each in self._alone if not each.exited.is_set())}
         job.watch()
         return job
@@ -182,8 +198,15 @@ class Sandbox:
         self._store.discard(draft)
         return None
 
-    def _isolation(self, network: str, cgroups: Sequence[Path]) -> Isolation:
-        return Isolation(self.overlay.path, network, self._is_in_lower_layer, cgroups, self._note)
+    def _isolation(self, network: str, cgroup: Cgroup) -> Isolation:
+        return Isolation(
+            self.overlay.path,
+            network,
+            self._is_in_lower_layer,
+            cgroup.procs_files,
+            self._note,
+            cgroup.user_namespace,
+        )
 
     def _is_in_lower_layer(self, path: str) -> bool:
         view = View([*map(self._store.path, self.overlay.stack), self.upper])

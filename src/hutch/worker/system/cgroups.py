@@ -8,10 +8,16 @@ from pathlib import Path
 
 from hutch.core.config import Limits
 from hutch.errors import Unavailable
+from hutch.worker.system import linux
+from hutch.worker.system.id_maps import has_many_ids
 from hutch.worker.system.mounts import CGROUPS
+from hutch.worker.system.user_namespaces import limited_namespace
+
+OWN_PROCESSES = 2
+"""A command's init, and the container's first process."""
 
 _PERIOD = 100_000
-_KEYS = {"memory": "memory", "cpu": "cpus"}
+_KEYS = {"memory": "memory", "cpu": "cpus", "pids": "processes"}
 
 
 class Cgroup:
@@ -20,17 +26,22 @@ class Cgroup:
     def __init__(self, limits: Limits, owner: str) -> None:
         self._folders: dict[Path, Path] = {}
         self._memory: Path | None = None
+        self._users: int | None = None
         name = f"hutch-{owner}-{secrets.token_hex(4)}"
         try:
             for controller, wanted in (("memory", limits.memory), ("cpu", limits.cpus)):
                 if wanted is not None:
                     self._limit(controller, name, limits)
+            if limits.processes is not None:
+                self._limit_processes(limits.processes, name, limits)
         except BaseException:
             self.close()
             raise
-        # Where there is no cgroup for it, RLIMIT_NPROC holds each container to the limit.
-        if limits.processes is not None and parent_for("pids"):
-            self._limit("pids", name, limits)
+
+    @property
+    def user_namespace(self) -> str | None:
+        """The path of one that the containers must join, where no cgroup limits their processes."""
+        return None if self._users is None else f"/proc/{os.getpid()}/fd/{self._users}"
 
     @property
     def procs_files(self) -> list[Path]:
@@ -44,6 +55,9 @@ class Cgroup:
         return 0
 
     def close(self) -> None:
+        users, self._users = self._users, None
+        if users is not None:
+            os.close(users)
         for folder in self._folders.values():
             for _ in range(100):
                 with suppress(OSError):
@@ -51,6 +65,13 @@ class Cgroup:
                 if not folder.exists():
                     break
                 time.sleep(0.01)
+
+    def _limit_processes(self, most: int, name: str, limits: Limits) -> None:
+        # An earlier kernel counts only for each user, which is no bound where there are several.
+        if parent_for("pids") or (linux.kernel_version() < (5, 14) and has_many_ids()):
+            self._limit("pids", name, limits)
+        else:
+            self._users = limited_namespace(most + OWN_PROCESSES)
 
     def _limit(self, controller: str, name: str, limits: Limits) -> None:
         parent = parent_for(controller)

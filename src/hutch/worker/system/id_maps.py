@@ -28,6 +28,11 @@ def container_id_count() -> int:
     return min(CONTAINER_IDS, *counts)
 
 
+def container_map(count: int) -> IdMap:
+    # A range may not span two of the parent's, and an ordinary user's own id stands alone.
+    return [(0, 0, 1), (1, 1, count - 1)] if count > 1 else [(0, 0, 1)]
+
+
 def has_many_ids() -> bool:
     return container_id_count() > 1
 

@@ -5,12 +5,12 @@ id-mapped mount opens one to them, and only the machine's root can make such a m
 """
 
 import os
-import signal
 import socket
 import threading
 
 from hutch.worker.system import linux
-from hutch.worker.system.id_maps import CONTAINER_IDS, ROOTS_RANGE, write_map
+from hutch.worker.system.id_maps import CONTAINER_IDS, ROOTS_RANGE
+from hutch.worker.system.user_namespaces import new_namespace
 
 
 class ParentProcess:
@@ -48,17 +48,5 @@ def serve_mounts(stream: socket.socket) -> None:
 
 
 def _namespace_for(uid: int, gid: int) -> int:
-    if not (child := os.fork()):
-        try:
-            linux.unshare(linux.CLONE_NEWUSER)
-            signal.raise_signal(signal.SIGSTOP)
-        finally:
-            os._exit(0)
-    os.waitpid(child, os.WUNTRACED)
-    try:
-        for kind, owner in (("uid", uid), ("gid", gid)):
-            write_map(child, kind, [(owner, ROOTS_RANGE, 1 if owner else CONTAINER_IDS)])
-        return os.open(f"/proc/{child}/ns/user", os.O_RDONLY)
-    finally:
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
+    uids, gids = ([(owner, ROOTS_RANGE, 1 if owner else CONTAINER_IDS)] for owner in (uid, gid))
+    return new_namespace(uids, gids)

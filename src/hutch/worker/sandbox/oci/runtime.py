@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,7 @@ class OciRuntime:
         mode = "--cgroup-manager=disabled" if self.is_crun else "--rootless=true"
         self._command = [run_from or program, "--root", str(_STATE), mode]
         self._records = os.environ.get("HUTCH_RECORD_PROCESSES") != "0"
+        self._filter = cache(self._make_filter)
 
     def under_init(self, program: Program) -> Program:
         init = [INIT, "-s", "-g", "--"] if self.init else ["/bin/sh", "-c", '"$@"; exit', "sh"]
@@ -65,8 +66,9 @@ class OciRuntime:
         bundle.mkdir(0o711)
         try:
             network = isolation.network if self.is_crun else None
-            spec = container_spec(program, isolation.root, network, self._id_count)
-            rules, spec["annotations"] = self._filter
+            users = isolation.user_namespace
+            spec = container_spec(program, isolation.root, network, self._id_count, users)
+            rules, spec["annotations"] = self._filter(isolation.lists_survivors)
             listener = {"listenerPath": str(bundle / "listener")} if self.has_listener else {}
             spec["linux"]["seccomp"] = rules | listener
             (bundle / "config.json").write_bytes(msgspec.json.encode(spec))
@@ -90,12 +92,12 @@ class OciRuntime:
         remove_tree(_STATE / container)
         remove_tree(PRIVATE / container)
 
-    @cached_property
-    def _filter(self) -> tuple[seccomp.Profile, dict[str, Any]]:
+    def _make_filter(self, with_waits: bool) -> tuple[seccomp.Profile, dict[str, Any]]:
         notified = (*seccomp.RENAMES, *(seccomp.EXECS if self._records else ()))
-        rules = (
-            seccomp.profile(notified, self._id_count) if self.has_listener else seccomp.profile(())
-        )
+        if self.has_listener:
+            rules = seccomp.profile(notified, self._id_count, with_waits=with_waits)
+        else:
+            rules = seccomp.profile(())
         if not self.is_crun:
             return rules, {}
         annotations = {"run.oci.seccomp_bpf_data": seccomp.compiled(rules)}

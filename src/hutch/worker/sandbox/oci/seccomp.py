@@ -13,6 +13,7 @@ from hutch.worker.system.linux import descriptor, memory_file
 
 RENAMES = ("rename", "renameat", "renameat2")
 EXECS = ("execve", "execveat")
+WAIT = "wait4"
 CHOWNS = {"chown": 1, "fchown": 1, "lchown": 1, "fchownat": 2}
 """For each, which argument is the owner. The group follows it."""
 
@@ -54,17 +55,26 @@ _NEW_NAMESPACES = 0x7E020000
 _FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
 
 _ACTIONS = {"SCMP_ACT_ALLOW": 0x7FFF0000, "SCMP_ACT_NOTIFY": 0x7FC00000}
-_OPERATORS = {"SCMP_CMP_LT": 2, "SCMP_CMP_EQ": 4, "SCMP_CMP_GE": 5, "SCMP_CMP_MASKED_EQ": 7}
+_OPERATORS = {
+    "SCMP_CMP_NE": 1,
+    "SCMP_CMP_LT": 2,
+    "SCMP_CMP_EQ": 4,
+    "SCMP_CMP_GE": 5,
+    "SCMP_CMP_MASKED_EQ": 7,
+}
 
 Profile = dict[str, Any]
 
 
-def profile(notified: Sequence[str], id_count: int | None = None) -> Profile:
+def profile(
+    notified: Sequence[str], id_count: int | None = None, *, with_waits: bool = False
+) -> Profile:
     """The filter in the words of the OCI specification.
 
-    With `id_count`, a change of owner to an id from there up is notified too.
+    With `id_count`, a change of owner to an id from there up is notified too. `with_waits` adds the
+    call with which an init collects its children.
     """
-    conditional = (*notified, *(CHOWNS if id_count else ()))
+    conditional = (*notified, *(CHOWNS if id_count else ()), *([WAIT] if with_waits else ()))
     allow = "SCMP_ACT_ALLOW"
     plain_clone = {"index": 0, "value": _NEW_NAMESPACES, "valueTwo": 0, "op": "SCMP_CMP_MASKED_EQ"}
     rules: list[dict[str, Any]] = [
@@ -76,6 +86,10 @@ def profile(notified: Sequence[str], id_count: int | None = None) -> Profile:
         rules.append({"names": ["socket"], "action": allow, "args": [argument]})
     if id_count:
         rules += _owner_rules(id_count)
+    if with_waits:
+        for action, operator in ((allow, "SCMP_CMP_NE"), ("SCMP_ACT_NOTIFY", "SCMP_CMP_EQ")):
+            argument = {"index": 2, "value": os.WNOHANG, "op": operator}
+            rules.append({"names": [WAIT], "action": action, "args": [argument]})
     if notified:
         rules.append({"names": list(notified), "action": "SCMP_ACT_NOTIFY"})
     return {"defaultAction": "SCMP_ACT_ERRNO", "defaultErrnoRet": errno.ENOSYS, "syscalls": rules}

@@ -8,6 +8,7 @@ from typing import Any
 
 from hutch.core.text import valid_text
 from hutch.worker.sandbox.runtime import HOSTNAME, Program, rows_and_columns
+from hutch.worker.system.id_maps import container_map
 
 # Docker's default less MKNOD. They count only in the container's own user namespace, which owns
 # neither its network nor its mounts. The network ones are here since the kernel refuses to start
@@ -79,13 +80,13 @@ def process_spec(program: Program) -> dict[str, Any]:
 
 
 def container_spec(
-    program: Program, root: Path, network: str | None, id_count: int
+    program: Program, root: Path, network: str | None, id_count: int, users: str | None = None
 ) -> dict[str, Any]:
-    """Everything but the seccomp filter."""
-    ids = [{"containerID": 0, "hostID": 0, "size": id_count}]
-    if id_count > 1:
-        # A range may not span two of the parent's, and an ordinary user's own id stands alone.
-        ids = [{**ids[0], "size": 1}, {"containerID": 1, "hostID": 1, "size": id_count - 1}]
+    """Everything but the seccomp filter. `network` and `users` are namespaces to join."""
+    ids = [
+        {"containerID": inside, "hostID": outside, "size": size}
+        for inside, outside, size in container_map(id_count)
+    ]
     terminals = ["nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620"]
     return {
         "ociVersion": "1.0.2",
@@ -101,7 +102,8 @@ def container_spec(
         "linux": {
             "namespaces": [
                 *([{"type": "network", "path": network}] if network else []),
-                *({"type": kind} for kind in ("user", "pid", "mount", "ipc", "uts")),
+                {"type": "user", **({"path": users} if users else {})},
+                *({"type": kind} for kind in ("pid", "mount", "ipc", "uts")),
             ],
             "uidMappings": ids,
             "gidMappings": ids,

@@ -23,6 +23,7 @@ from hutch.errors import Error
 from hutch.worker.layers.root import Root
 from hutch.worker.sandbox.oci import owners, seccomp
 from hutch.worker.sandbox.oci.copy_up import make_renamable
+from hutch.worker.system import process_tree
 from hutch.worker.system.linux import descriptor
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
@@ -36,7 +37,7 @@ _MAX_WORDS, _MAX_BYTES = 256, 8192
 
 @cache
 def _names() -> dict[int, str]:
-    names = (*seccomp.RENAMES, *seccomp.EXECS, *seccomp.CHOWNS)
+    names = (*seccomp.RENAMES, *seccomp.EXECS, *seccomp.CHOWNS, seccomp.WAIT)
     return {seccomp.number_of(name): name for name in names}
 
 
@@ -55,6 +56,7 @@ class Supervisor:
         self._note = note
         self._processes: list[Process] = []
         self._omitted = 0
+        self._survivors: list[str] = []
         self._last: dict[int, list[str]] = {}
         self._lock = threading.Lock()
 
@@ -79,6 +81,9 @@ class Supervisor:
             drained = self._processes, self._omitted
             self._processes, self._omitted = [], 0
         return drained
+
+    def survivors(self) -> list[str]:
+        return self._survivors
 
     def serve(self, handover: socket.socket) -> None:
         """Take the listener that the runtime brings, and answer until its processes are gone."""
@@ -108,7 +113,9 @@ class Supervisor:
             self.limit(pid)
             call, answer = _names()[number], _ANSWER.pack(cookie, 0, 0, _CONTINUE)
             try:
-                if call not in seccomp.CHOWNS:
+                if call == seccomp.WAIT:
+                    self._list_children(pid)
+                elif call not in seccomp.CHOWNS:
                     self._inspect(pid, call, arguments)
                 elif self._note and (reason := owners.reason_to_skip(pid, call, arguments)):
                     self._note(reason)
@@ -118,6 +125,12 @@ class Supervisor:
                     answer = _ANSWER.pack(cookie, 0, -errno.EBUSY, 0)
             with suppress(OSError):
                 fcntl.ioctl(listener, _SEND, bytearray(answer))
+
+    def _list_children(self, pid: int) -> None:
+        """An init waits once more after its command has ended. Then the kernel kills the rest."""
+        if process_tree.inner_id(pid) == 1:
+            alive = filter(process_tree.is_alive, process_tree.children(pid))
+            self._survivors = [process_tree.arguments(each)[0] for each in alive]
 
     def _inspect(self, pid: int, call: str, arguments: list[int]) -> None:
         with descriptor(os.open(f"/proc/{pid}/mem", os.O_RDONLY)) as memory:
