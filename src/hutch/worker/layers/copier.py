@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hutch.worker.layers.link_index import read_index, write_index
+from hutch.worker.layers.link_marks import mark
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.view import Found, View, is_opaque, is_whiteout, make_opaque, make_whiteout
 from hutch.worker.system.linux import descriptor
@@ -129,6 +130,8 @@ def merge(
                     copier.copy(top.path, destination, status)
                     if status.st_nlink > 1:
                         linked.add(top.path)
+                        if stat.S_ISREG(status.st_mode):
+                            mark(destination)
             elif whole or any(each.startswith(f"{path}/") for each in only or ()):
                 parts, hides_lower = _folder_parts(entries)
                 os.mkdir(destination)

@@ -8,14 +8,17 @@ and those that have not changed are left out of the layers that are made from it
 import os
 import posixpath
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from hutch.worker.layers.copier import copy_files, extended_attributes
 from hutch.worker.layers.link_index import MAX_BYTES, MAX_NAMES, read_index
+from hutch.worker.layers.link_marks import is_marked
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.view import Found, View, is_opaque
+
+Entry = os.DirEntry[str]
 
 
 class LinkCopies:
@@ -50,20 +53,46 @@ class LinkCopies:
                     os.utime(folder, ns=(above.st_atime_ns, above.st_mtime_ns))
 
     def separated(self, draft: Path) -> list[str]:
-        """The changed files that have left links behind which were not copied. Each comes once."""
-        below, found, pending = self._store.view(self._stack, cached=True), [], [""]
-        while pending:
-            # A path may be too long, for which the step is refused.
-            with suppress(OSError), os.scandir(f"{draft}/{(folder := pending.pop())}") as listing:
-                for entry in listing:
-                    path = folder + entry.name
-                    if entry.is_dir(follow_symlinks=False):
-                        if below.folders(path) and not is_opaque(entry.path):
-                            pending.append(f"{path}/")
-                    elif path not in self._accounted_for and _left_links(entry, below.find(path)):
-                        found.append(path)
-        self._accounted_for.update(found)
+        """The files that were copied up without their other names. Each comes once."""
+        below = self._store.view(self._stack, cached=True)
+        copies: dict[tuple[int, int], list[tuple[str, Found]]] = {}
+        may_have_moved = False
+        for path, new, old in self._over_links(draft, below):
+            if not new.is_file(follow_symlinks=False):
+                may_have_moved |= is_marked(old.source)
+            elif self._is_copy(path, new) if is_marked(old.source) else new.stat().st_nlink == 1:
+                copies.setdefault((old.status.st_ino, new.inode()), []).append((path, old))
+        found = [
+            path
+            for names in copies.values()
+            for path, old in names
+            if len(names) < old.status.st_nlink
+        ]
+        if may_have_moved:
+            found += (
+                path
+                for path, new in _files(draft, lambda *_: True)
+                if not below.find(path) and self._is_copy(path, new)
+            )
+        self._accounted_for.update(found := [p for p in found if p not in self._accounted_for])
         return sorted(found)
+
+    def _over_links(self, draft: Path, below: View) -> Iterator[tuple[str, Entry, Found]]:
+        """What the draft has in place of linked files that were not copied, with the old file."""
+
+        def is_merged(path: str, folder: Entry) -> bool:
+            return bool(below.folders(path)) and not is_opaque(folder.path)
+
+        for path, new in _files(draft, is_merged):
+            old = None if path in self._accounted_for else below.find(path)
+            if old and old.status.st_nlink > 1 and stat.S_ISREG(old.status.st_mode):
+                yield path, new, old
+
+    def _is_copy(self, path: str, new: Entry) -> bool:
+        # A draft's own copy of a file that is still in the upper folder lacks the mark.
+        original = View([self._upper]).find(path)
+        source = original.source if original else new.path
+        return new.is_file(follow_symlinks=False) and is_marked(source)
 
     def _signature(self, path: str) -> object:
         if (found := View([self._upper]).find(path)) is None:
@@ -78,10 +107,17 @@ class LinkCopies:
         )
 
 
-def _left_links(new: os.DirEntry[str], old: Found | None) -> bool:
-    if old is None or old.status.st_nlink == 1 or not stat.S_ISREG(old.status.st_mode):
-        return False
-    return new.is_file(follow_symlinks=False) and new.stat().st_nlink == 1
+def _files(draft: Path, enters: Callable[[str, Entry], bool]) -> Iterator[tuple[str, Entry]]:
+    pending = [""]
+    while pending:
+        # A path may be too long, for which the step is refused.
+        with suppress(OSError), os.scandir(f"{draft}/{(folder := pending.pop())}") as listing:
+            for entry in listing:
+                path = folder + entry.name
+                if not entry.is_dir(follow_symlinks=False):
+                    yield path, entry
+                elif enters(path, entry):
+                    pending.append(f"{path}/")
 
 
 def _linked_files(store: LayerStore, stack: Stack, view: View) -> Iterator[tuple[str, Found]]:

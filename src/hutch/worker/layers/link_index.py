@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from hutch.worker.layers.link_marks import mark
+
 MAX_NAMES = 64
 MAX_BYTES = 1 << 20
 """Every mount copies the listed files, so there are only this many, and this large in all."""
@@ -40,7 +42,7 @@ def write_index(layer: Path, groups: Iterable[Group]) -> None:
 
 
 def index_links(draft: Path) -> None:
-    """List a draft's links, unless it has as many as a package manager makes to its cache."""
+    """Mark a draft's links, and list them unless they are as many as a package manager makes."""
     first_names: dict[int, str] = {}
     groups: dict[int, Group] = {}
     pending = [""]
@@ -55,8 +57,10 @@ def index_links(draft: Path) -> None:
                         first = first_names.setdefault(entry.inode(), path)
                         if first != path:
                             groups.setdefault(entry.inode(), [first]).append(path)
-            if len(groups) > MAX_NAMES:
-                return
+        for group in groups.values():
+            mark(f"{draft}/{group[0]}")
+        if len(groups) > MAX_NAMES:
+            return
         small = [g for g in groups.values() if os.lstat(f"{draft}/{g[0]}").st_size <= MAX_BYTES]
         if sum(map(len, small)) <= MAX_NAMES:
             write_index(draft, small)

@@ -80,12 +80,13 @@ class Overlay:
         if self._is_mounted:
             self._links.check()
         self._links.drop_unchanged(draft)
+        paths = self._links.separated(draft)  # First, since the next line marks the new links.
         index_links(draft)
-        if not (paths := self._links.separated(draft)):
+        if not paths:
             return None
         names = one_line(", ".join(path_text(f"/{path}") for path in paths[:20]), 300)
         return (
-            f"These files had other hard links, which did not change with them: {names}. "
+            f"These files were separated from their other hard links: {names}. "
             "Use `ln -f` to link them again."
         )
 
