@@ -41,7 +41,7 @@ def limited_namespace(processes: int) -> int:
     with ours:
         with theirs:
             argv = [sys.executable, "-P", "-m", __name__, str(processes)]
-            done = subprocess.run(argv, stdin=theirs, stderr=subprocess.PIPE, cwd="/")
+            done = subprocess.run(argv, stdin=theirs.fileno(), stderr=subprocess.PIPE, cwd="/")
         _, namespaces, _, _ = socket.recv_fds(ours, 1, 1)
     if not namespaces:
         reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
