@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from hutch.errors import Conflict, Refused
+from hutch.errors import Conflict, NotFound, Refused
 from hutch.sdk.environment import connection_of
 from hutch.sdk.fetching import fetch_branch, own_commits, require_resolved
 from hutch.wire.messages.git import ListPrivateWork
@@ -331,3 +331,56 @@ def test_git_inside_gives_what_a_second_clone_gives(repo, project, tmp_path):
         assert merge_base == plain("git merge-base HEAD origin/main").strip()
         pending = repo.git("diff", "--name-only", f"main...hutch/{env.id}")
         assert pending.split() == plain("git diff --name-only origin/main...HEAD").split()
+
+
+def test_a_thinned_step_hands_over_no_conflict(repo, env):
+    sh(env, r"printf '\0agent' > z.bin; git add .; git commit -qm Own")
+    repo.write("z.bin", "\0user")
+    repo.commit()
+    (opened,) = env.sync()
+    still_open, _ = env.write("other", "1"), env.write("other", "2")
+    resolved = env.write("z.bin", "\0both")
+    for number in range(20):
+        env.write("later", str(number))
+    repo.cli("gc", "--thin")
+
+    for step in (opened, still_open):
+        changes = env.changes(step=step.step)
+        for take in (changes.merge, changes.apply):
+            with pytest.raises(Conflict, match=f"open conflict .* at step {step.step}"):
+                take()
+    with pytest.raises(NotFound, match="no longer kept"):
+        env.changes(step=resolved.step).merge(rebase=True)
+    env.changes(step=resolved.step).merge()
+    assert repo.read("z.bin") == "\0both"
+
+
+def test_no_pointer_to_a_commit_that_only_the_environment_has_is_taken(repo, project, tmp_path):
+    library = fill(Repo(tmp_path / "library"))
+    first, second = library.git("rev-parse", "HEAD"), library.commit()
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", str(library.path), "lib")
+    repo.git("-C", "lib", "checkout", "-q", first)
+    repo.commit()
+    repo.git("-C", "lib", "checkout", "-q", second)
+    repo.commit()
+    env = project.create()
+    repo.git("submodule", "deinit", "lib")
+
+    sh(env, "git -C lib commit -q --allow-empty -m Inside; git commit -qam Bump")
+    for take in (env.merge, env.apply):
+        with pytest.raises(Conflict, match="submodule lib"):
+            take()
+    sh(env, f"git -C lib checkout -q {first}; git commit -qam Back")
+    with pytest.raises(Conflict, match="submodule lib"):
+        env.merge(rebase=True)
+    env.merge(squash=True)
+    assert repo.git("rev-parse", "HEAD:lib") == first
+
+    published = library.commit()
+    sh(env, "mkdir new; git config -f .gitmodules submodule.new.path new")
+    sh(env, f"git update-index --add --cacheinfo 160000,{published},new")
+    with pytest.raises(Conflict, match="submodule new"):
+        env.merge(squash=True)
+    repo.git("fetch", "-q", str(library.path), published)
+    env.merge(squash=True)
+    assert repo.git("rev-parse", "HEAD:new") == published

@@ -84,9 +84,6 @@ def merge(
     files = _file_changes(repository, checkout.head, result.tree)
     autorun = autorun_between(repository, checkout.head, result.tree)
     notes = [*filter(None, [reason]), *_marker_notes(files, marked), *autorun.notes]
-    notes += gitlinks.unchecked_notes(
-        repository, differences(repository, checkout.head, result.tree)
-    )
     return MergeResult(files, commit, notes, autorun.paths)
 
 
@@ -103,7 +100,7 @@ def apply(
             changed = {path: changed[path] for path in paths if path in changed}
             wanted = with_entries(repository, base, {p: each.new for p, each in changed.items()})
         branch.filters.require_clean({p: e for p, e in branch.own_files.items() if p in changed})
-        gitlinks.require_known(repository, branch.env, changed)
+        gitlinks.require_known(branch, changed)
         index = merge_trees(repository, base, checkout.staged, wanted)
         old_files = checkout.files(
             {*changed, *differences(repository, checkout.staged, index.tree)}
@@ -131,7 +128,6 @@ def apply(
     if index.conflicts:
         unstaged = path_list(index.conflicts)
         notes.insert(0, f"Not staged, since they build on uncommitted edits of yours: {unstaged}")
-    notes += gitlinks.unchecked_notes(repository, changed)
     autorun = autorun_between(repository, base, wanted)
     return MergeResult(applied, None, [*notes, *autorun.notes], autorun.paths)
 

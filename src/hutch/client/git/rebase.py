@@ -41,7 +41,7 @@ def merged_with_head(branch: FetchedBranch) -> MergedTree:
     repository, head = branch.repository, tree_of(branch.repository, branch.head)
     merged = merge_trees(repository, branch.head_base, head, branch.stored_tree)
     pending = differences(repository, branch.head_base, branch.stored_tree)
-    gitlinks.require_known(repository, branch.env, pending)
+    gitlinks.require_known(branch, pending)
     return merged
 
 
@@ -83,6 +83,7 @@ def replay(branch: FetchedBranch, commits: Sequence[str], message: str) -> str |
     last_use = {path: number for number, pick in enumerate(picks) for path in pick.changes}
     held: dict[str, Version] = {}
     for number, pick in enumerate(picks):
+        gitlinks.require_known(branch, pick.changes)
         old = {path: held.pop(path, each.old) for path, each in pick.changes.items()}
         new = {path: each.new for path, each in pick.changes.items()}
         # On the start, which has the files under their old names, git can follow renames.

@@ -87,6 +87,8 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     services: dict[str, Stack] = {}
     recipe: int = 0
     shell: ShellState = ShellState()
+    has_conflicts: bool = False
+    """Whether git inside has a conflict open. Only the layers tell which, and they may go."""
 
 
 class State(Snapshot, frozen=True, kw_only=True, omit_defaults=True):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from hutch.core.records import EndedBy, Step, StepKind
 from hutch.core.text import one_line, path_text, size_text
 from hutch.errors import Error, InvalidInput
+from hutch.wire.messages.git import OpenConflicts
 from hutch.worker.environments import quota
 from hutch.worker.environments.journal import Journal, Metadata, Snapshot, State
 from hutch.worker.environments.pending_step import PendingStep
@@ -18,6 +19,7 @@ from hutch.worker.environments.read_only import undo_violations
 from hutch.worker.environments.resources import Resources
 from hutch.worker.environments.services import Services
 from hutch.worker.git.clone import Clone
+from hutch.worker.git.conflicts import may_conflict, open_conflicts
 from hutch.worker.git.history import History
 from hutch.worker.git.staging import Committed
 from hutch.worker.git.upstream import follow_head
@@ -74,6 +76,7 @@ class StepWriter:
                 services=services,
                 recipe=onto.recipe,
                 shell=onto.shell,
+                has_conflicts=onto.has_conflicts,
                 step=pending.record.step,
                 time=datetime.now(UTC),
                 record=record,
@@ -119,7 +122,7 @@ class StepWriter:
                 Clone(self._history.store, store, each, recipe.base_depth, metadata.base, config)
                 for each in (onto.layers, stack)
             )
-            may_move_head = not is_sync and os.path.lexists(changes / new.git.folder)
+            touches_git = os.path.lexists(changes / new.git.folder)
             committed = self._history.commit(
                 onto.commit,
                 before,
@@ -131,8 +134,14 @@ class StepWriter:
                 secrets=scrubber.secrets(),
                 extra_parents=pending.extra_parents,
                 tree_from=pending.tree_from,
-                ancestry=follow_head(onto.commit, old, new) if may_move_head else None,
+                ancestry=follow_head(onto.commit, old, new)
+                if touches_git and not is_sync
+                else None,
             )
+            commit, has_conflicts = committed.commit or onto.commit, False
+            if onto.has_conflicts or (touches_git and may_conflict(new, commit != onto.commit)):
+                tree = self._history.store.objects.tree_of(commit)
+                has_conflicts = open_conflicts(new, tree) != OpenConflicts()
         except BaseException as error:
             store.discard(changes)
             if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
@@ -142,7 +151,7 @@ class StepWriter:
                 ) from None
             raise
         add_commit(pending.record, committed)
-        return replace(onto, layers=stack, commit=committed.commit or onto.commit)
+        return replace(onto, layers=stack, commit=commit, has_conflicts=has_conflicts)
 
     def _write_record(self, pending: PendingStep, previous: State | None) -> str:
         """Returns the commit of the records. No ref points to it yet."""

@@ -47,6 +47,11 @@ def has_markers(contents: bytes) -> bool:
     return bool(_MARKER.search(contents))
 
 
+def may_conflict(clone: Clone, has_changed_files: bool) -> bool:
+    """After git has run. It spares `git status`, `git add` and `git commit` a look at the index."""
+    return has_changed_files or clone.git.is_rebasing or bool(clone.git.find("MERGE_MSG"))
+
+
 def open_conflicts(clone: Clone, tree: str) -> OpenConflicts:
     """`tree` holds the environment's files as they are."""
     git = clone.git

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from hutch.core.records import LeftOut
-from hutch.errors import NotFound
+from hutch.errors import Conflict, NotFound
 from hutch.wire.channel import Channel
 from hutch.wire.messages.git import (
     CheckOrigin,
@@ -108,8 +108,12 @@ def fetch_pack(worker: Worker, request: FetchPack, channel: Channel) -> Tips:
 def fetch_own_commits(worker: Worker, request: FetchOwnCommits, channel: Channel) -> OwnCommitIds:
     env = worker.environment(request)
     env.gateway.require_access()
-    clone = clone_in(env, _last_state_at(env, request.commit))
-    own = OwnCommits(clone, env.policy.scrubber.secrets())
+    if not (state := _last_state_at(env, request.commit)).layers:
+        raise NotFound(
+            f"the commits that {env.id} had inside at that step are no longer kept",
+            hint="Take a later step, or only its files: leave out --rebase or --commits.",
+        )
+    own = OwnCommits(clone_in(env, state), env.policy.scrubber.secrets())
     for chunk in own.pack():
         channel.send(chunk)
     return OwnCommitIds(own.commits, own.large_files)
@@ -119,6 +123,11 @@ def fetch_own_commits(worker: Worker, request: FetchOwnCommits, channel: Channel
 def list_conflicts(worker: Worker, request: ListConflicts, channel: Channel) -> OpenConflicts:
     env = worker.environment(request)
     state = _last_state_at(env, request.commit)
+    if state.has_conflicts and not state.layers:
+        raise Conflict(
+            f"{env.id} had an open conflict or an unfinished rebase at step {state.step}",
+            hint=f"Nothing was changed. Take an earlier or a later step of `hutch log {env.id}`.",
+        )
     return open_conflicts(clone_in(env, state), env.history.store.objects.tree_of(state.commit))
 
 
@@ -147,7 +156,7 @@ def _last_state_at(env: Environment, commit: str) -> State:
     for state in reversed(env.journal.read()):
         if state.commit == commit:
             return state if env.layers.retain(state.layers) else state.thinned()
-    return replace(state.thinned(), commit=commit)
+    return replace(state.thinned(), commit=commit, has_conflicts=False)
 
 
 @handles(FetchLargeFile)
