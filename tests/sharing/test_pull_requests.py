@@ -119,6 +119,15 @@ def test_what_lacks_a_clean_filter_is_neither_pushed_nor_checked_out(repo, remot
     assert said == ["The branch's commits hold a.key without your clean filter."]
 
 
+def test_the_files_that_run_by_themselves_are_named(repo, project):
+    env = project.create()
+    env.run("mkdir -p .github/workflows; touch .github/workflows/ci.yml .envrc plain")
+
+    assert sorted(env.pull_request(dry_run=True).autorun) == [".envrc", ".github/workflows/ci.yml"]
+    said = repo.cli("pr", env.id, "--dry-run").stderr
+    assert "Runs on your machine or in CI" in said and ".envrc" in said
+
+
 def test_text_from_inside_is_only_ever_code(online, site):
     record_model_turn(online, ModelTurn(prompt=HOSTILE))
     online.write(HOSTILE.replace("/", "")[:60], "x", explanation=HOSTILE)

@@ -10,6 +10,7 @@ from hutch.core.config import Config
 MOST_PORTS = 100
 
 Status = Literal["working", "idle", "finished", "paused", "blocked", "over budget"]
+Work = Literal["empty", "pending", "conflict", "merged"]
 
 
 class Identity(Struct, frozen=True):
@@ -37,6 +38,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     status: Status
     base_ref: str
     base_commit: str
+    dirty_commit: str | None = None
+    """Holds the user's uncommitted work, if it was brought along."""
     runner: str = ""
     """Filled in by the client: a worker does not know how it was reached."""
     created: datetime

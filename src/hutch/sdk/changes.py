@@ -1,11 +1,12 @@
 """An environment's changes as content, for review or for an editor to write itself."""
 
 from collections.abc import Collection
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from hutch.client.connection.environment import EnvironmentConnection
-from hutch.client.git import merge
+from hutch.client.git import merge, plain_work
 from hutch.client.git.merge import MergeResult as MergeResult
 from hutch.client.git.trees import (
     LINK_MODE,
@@ -115,8 +116,29 @@ class Changes(Diff):
         )
         return replace(result, notes=[*result.notes, *notes])
 
+    @cached_property
+    def _line(self) -> plain_work.Line | None:
+        tip, base, head = self._branch.tip, self._branch.base, self._branch.head
+        return plain_work.read_lines(self._repository, {tip: base}, head).get(tip) if head else None
+
+    @cached_property
+    def _plain(self) -> tuple[str, str] | None:
+        return self._line and plain_work.pending_between(self._repository, self._line)
+
+    def _diff_tree(self, paths: Paths | None, *options: str) -> bytes:
+        # Once the trees are known they stay, so that every view shows the same changes.
+        is_open = paths is None and "_plain" not in vars(self) and self._env.caller.is_person
+        if is_open and (line := self._line):
+            text = plain_work.untaken_diff(self._repository, line, *options)
+            if text is not None:
+                self._plain = line.origin, line.tip
+                return text
+        return super()._diff_tree(paths, *options)
+
     def _pending_trees(self) -> tuple[str, str]:
         """Files that are pending are shown as they were written, before any clean filter."""
+        if self._plain:
+            return self._plain[0], self._visible(*self._plain)
         branch, old = self._branch, self._branch.working_base
         cleaned = differences(self._repository, branch.tree, branch.stored_tree)
         pending = differences(self._repository, old, branch.stored_tree) if cleaned else {}
@@ -131,6 +153,8 @@ class Changes(Diff):
         return without_changes_to(self._repository, old, new, hidden)
 
     def _user_edits(self) -> Collection[str]:
+        if self._plain:
+            return ()
         edits = differences(self._repository, self._trees()[0], self._branch.working_tree)
         return {p for p, each in self._changed.items() if p in edits and edits[p].new != each.new}
 

@@ -12,7 +12,14 @@ from itertools import accumulate
 from msgspec import Struct
 
 from hutch.client.git.repository import Repository
-from hutch.client.git.trees import EXECUTABLE_MODE, LINK_MODE, Difference, differences, with_entries
+from hutch.client.git.trees import (
+    EXECUTABLE_MODE,
+    LINK_MODE,
+    Difference,
+    diff_text,
+    differences,
+    with_entries,
+)
 from hutch.core.diffs import coloured
 from hutch.core.records import ChangeKind
 from hutch.core.text import path_text
@@ -64,12 +71,12 @@ class Diff:
     def diff(self, paths: Paths | None = None, *, stat: bool = False, color: bool = False) -> str:
         """A unified diff. With `color` it is safe for a terminal; without, it is git's own."""
         options = ("--stat=100", "--summary") if stat else ("--patch",)
-        text = self._diff_tree(paths, "--find-renames", *options).decode(errors="replace")
+        text = self._diff_tree(paths, *options).decode(errors="replace")
         return coloured(text) if color else text
 
     def patch(self, paths: Paths | None = None, *, binary: bool = True) -> bytes:
         """The exact bytes for `git apply`."""
-        return self._diff_tree(paths, "--find-renames", "--binary" if binary else "--patch")
+        return self._diff_tree(paths, "--binary" if binary else "--patch")
 
     @cached_property
     def _changed(self) -> dict[str, Difference]:
@@ -86,15 +93,7 @@ class Diff:
         if paths is not None:
             chosen = {p: self._changed[p].new for p in self._select(paths) & self._changed.keys()}
             new = with_entries(self._repository, old, chosen)
-        command = (
-            "-c",
-            "core.quotePath=false",
-            "diff-tree",
-            "-r",
-            "--no-ext-diff",
-            "--no-textconv",
-        )
-        return self._repository.run(*command, *options, old, new, "--").stdout
+        return diff_text(self._repository, *options, old, new, "--")
 
     def _select(self, paths: Paths) -> set[str]:
         selectable, chosen = self._selectable(), set[str]()

@@ -21,6 +21,7 @@ from hutch.wire.connection import Connection
 from hutch.wire.messages.environments import ListEnvironments
 
 if TYPE_CHECKING:
+    from hutch.sdk.listing import Listed
     from hutch.sdk.prune import Pruned
 
 
@@ -160,6 +161,12 @@ class Project:
         """Every environment on every runner, most recently updated first."""
         found, self.unreachable = list_environments(self._context)
         return found
+
+    def list_work(self) -> "builtins.list[Listed]":
+        """The same as `list`, with the state of each one's work in the checkout as it is now."""
+        from hutch.sdk.listing import with_work
+
+        return with_work(self._context, self.list())
 
     def get(self, name: str) -> Environment:
         """The environment with this id or unambiguous prefix."""

@@ -31,6 +31,8 @@ class PullRequest(Struct, frozen=True, kw_only=True):
     commit: str
     notes: list[str] = []
     url: str | None = None
+    autorun: list[str] = []
+    """The changed files that run by themselves, such as hooks and CI files."""
 
 
 class Forge:

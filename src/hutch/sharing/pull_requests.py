@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import rebase, transfer
+from hutch.client.git.autorun import autorun_between
 from hutch.client.git.commit import squash_message, write_commit
 from hutch.client.git.fetched_branch import FetchedBranch
 from hutch.client.git.receipts import TRAILER
@@ -74,6 +75,7 @@ def prepare(
     details, log = env.inspect(), list(env.steps())
     results = run_checks() if run_checks else None
     notes = [f"the check {each.name} fails" for each in results or () if not each.passed]
+    autorun = autorun_between(repository, tree_of(repository, work.head), tree)
     title = one_line(title or details.title or f"Take the work of {env.id}", 200)
     if work.filtered_paths:
         # A command can spell out the contents of a file that the filter encrypts.
@@ -89,7 +91,8 @@ def prepare(
         branch=branch,
         base=base or work.base.ref,
         commit=commit or write_commit(repository, tree, [work.head], message),
-        notes=notes,
+        notes=[*notes, *autorun.notes],
+        autorun=autorun.paths,
     )
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import pytest
 
 from hutch.errors import Conflict
+from tests.client.git.test_plain_work import without_fast_paths
 
 COUNT, _, FIRST = os.environ.get("HUTCH_TEST_SEQUENCES", "200").partition("@")
 SEEDS = range(int(FIRST or 0), int(FIRST or 0) + int(COUNT))
@@ -55,7 +56,7 @@ class Sequence:
         self.synced = None
         sh(oracle, f"git reset -q --hard {root}")
         self.commit(f"git reset -q --hard {root}; {edit('h', next(self.texts))}")
-        self.env = project.create(temporary=True)
+        self.env = project.create()
 
     def run(self):
         self.agent_edits()
@@ -92,7 +93,15 @@ class Sequence:
         return tree, rest[0] != "--", set(rest) - {"--"}
 
     def compare(self):
-        _, _, files = self.expected()
+        _, conflicts, files = self.expected()
+        diff = self.env.diff()
+        with without_fast_paths():
+            assert diff == self.env.diff()
+        (listed,) = self.env.project.list_work()
+        if files:
+            assert listed.work == ("conflict" if conflicts else "pending")
+        else:
+            assert listed.work in ("merged", "empty")
         assert {each.path for each in self.env.changes().files} == files
         assert self.env.has_unmerged_work() == bool(files)
 

@@ -8,7 +8,7 @@ from hutch.cli.output import inform, print_json, print_table, time_ago, warn
 from hutch.core.environments import Summary
 from hutch.core.text import one_line
 from hutch.errors import Error
-from hutch.sdk.listing import Located, list_all
+from hutch.sdk.listing import Listed, Located, list_all
 
 _TITLE_WIDTH = 40
 
@@ -27,7 +27,8 @@ def command(everywhere: bool, quiet: bool, no_trunc: bool, as_json: bool) -> Non
         summaries, unreachable = listing.environments, listing.unreachable
     else:
         project = current_project()
-        summaries, unreachable = project.list(), project.unreachable
+        summaries = project.list() if quiet and not as_json else project.list_work()
+        unreachable = project.unreachable
     if "local" in unreachable and not summaries:
         raise unreachable["local"]
     for runner, error in unreachable.items():
@@ -41,13 +42,14 @@ def command(everywhere: bool, quiet: bool, no_trunc: bool, as_json: bool) -> Non
         inform("No environments. `hutch create` makes one.")
     else:
         has_runners = any(each.runner != "local" for each in summaries)
-        columns = [*range(5), *[5] * has_runners, *[6] * everywhere]
+        columns = [*range(6), *[6] * has_runners, *[7] * everywhere]
         width = 0 if no_trunc else _TITLE_WIDTH
         rows = (
             (
                 each.id,
                 one_line(each.title, width),
                 each.status,
+                (each.work or "") if isinstance(each, Listed) else "",
                 time_ago(each.created),
                 time_ago(each.updated),
                 each.runner,
@@ -55,7 +57,7 @@ def command(everywhere: bool, quiet: bool, no_trunc: bool, as_json: bool) -> Non
             )
             for each in summaries
         )
-        header = ("ID", "TITLE", "STATUS", "CREATED", "UPDATED", "RUNNER", "REPOSITORY")
+        header = ("ID", "TITLE", "STATUS", "WORK", "CREATED", "UPDATED", "RUNNER", "REPOSITORY")
         pick = itemgetter(*columns)
         print_table(pick(header), map(pick, rows))
         for each in summaries:

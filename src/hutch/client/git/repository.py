@@ -12,18 +12,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from hutch.client.git import project_id
+from hutch.client.git import project_id, ref_files
 from hutch.client.git.command import git_error, run_git, start_git, turn_off
 from hutch.core.config import Files
 from hutch.core.environments import Base, Identity
 from hutch.errors import Error, InvalidInput, NotFound, Unavailable
 
 _SETTINGS_SECONDS = 1
+_COMMAND = re.compile("[a-z][a-z0-9-]*")
+"""Neither an option before the command nor the setting that follows `-c` has this form."""
 # These change no ref and no index, so they need not wait for the config to be read.
 _NEVER_RUN_HOOKS = frozenset(
     (
         *("cat-file", "config", "diff-tree", "for-each-ref", "hash-object", "merge-base"),
-        *("mktree", "rev-list", "rev-parse", "unpack-objects"),
+        *("log", "mktree", "rev-list", "rev-parse", "unpack-objects"),
     )
 )
 
@@ -108,7 +110,7 @@ class Repository:
 
     def _without_configured_hooks(self, args: tuple[str, ...]) -> tuple[str, ...]:
         """Since git 2.54 the config can define hooks, which `core.hooksPath` does not affect."""
-        if args[0] in _NEVER_RUN_HOOKS:
+        if next((word for word in args if _COMMAND.fullmatch(word)), None) in _NEVER_RUN_HOOKS:
             return args
         events = (key for key in self.settings if re.fullmatch(r"hook\..*\.event", key))
         return (*(turn_off(key.removesuffix("event") + "enabled") for key in events), *args)
@@ -141,6 +143,8 @@ class Repository:
         """The commit that a ref names."""
         if "\0" in ref:
             return None
+        if ref == "HEAD" and (commit := ref_files.read_head(self.git_folder, self.common_folder)):
+            return commit
         verify = ("rev-parse", "--verify", "--quiet", "--end-of-options")
         return self.git(*verify, f"{ref}^{{commit}}", check=False) or None
 
@@ -154,6 +158,8 @@ class Repository:
         return self.git("symbolic-ref", "--quiet", "--short", "HEAD", check=False) or None
 
     def refs(self, *patterns: str) -> dict[str, str]:
+        if found := ref_files.read_refs(self.common_folder, patterns):
+            return found
         listed = self.git("for-each-ref", "--format=%(refname) %(objectname)", *patterns)
         return dict(line.split(" ") for line in listed.split("\n") if line)
 
@@ -164,7 +170,7 @@ class Repository:
         """The commit that an environment would start from."""
         if not isinstance(ref, str):
             raise InvalidInput(f"a ref is text, not {type(ref).__name__}")
-        commit = (ref == "HEAD" and self._loose_head()) or self.resolve(ref)
+        commit = self.resolve(ref)
         if commit is None and ref not in ("HEAD", self.branch()):
             raise NotFound(
                 f"{ref!r} is not a commit in this repository",
@@ -175,15 +181,6 @@ class Repository:
             self.git("mktree"), message="Start from an empty repository"
         )
         return Base(name, commit)
-
-    def _loose_head(self) -> str | None:
-        """The current branch's commit if it is a loose ref, which saves starting git."""
-        with suppress(OSError, UnicodeError):
-            head = (self.git_folder / "HEAD").read_text().strip()
-            if head.startswith("ref: refs/heads/"):
-                commit = (self.common_folder / head.removeprefix("ref: ")).read_text().strip()
-                return commit if re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", commit) else None
-        return None
 
     def internal_commit(
         self, tree: str, *parents: str, message: str = "Bookkeeping", when: int = 0

@@ -23,7 +23,7 @@ EXECUTABLE_MODE, LINK_MODE, SUBMODULE_MODE = "100755", "120000", "160000"
 _FOLDER_MODE = "40000"
 _KINDS = {_FOLDER_MODE: "tree", SUBMODULE_MODE: "commit"}
 _DIFF_TREE = ("diff-tree", "-r", "-z", "--ignore-submodules=none")
-_NO_INDEX = {"GIT_INDEX_FILE": ""}
+NO_INDEX = {"GIT_INDEX_FILE": ""}
 """Git reads the index even to compare two trees, which takes longer than comparing them."""
 _OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 _USAGE_ERROR = 129
@@ -89,7 +89,15 @@ def differences(repository: Repository, old: str, new: str) -> dict[str, Differe
 
 @lru_cache(16)
 def _differences(repository: Repository, old: str, new: str) -> list[tuple[str, Difference]]:
-    return _parse_raw(repository.fields(*_DIFF_TREE, old, new, "--", variables=_NO_INDEX))
+    return _parse_raw(repository.fields(*_DIFF_TREE, old, new, "--", variables=NO_INDEX))
+
+
+def diff_text(repository: Repository, *arguments: str, input: bytes = b"") -> bytes:
+    """What `git diff-tree` prints for a reader, with renames. No program of the user's runs."""
+    command = ("-c", "core.quotePath=false", "diff-tree", "-r", "--find-renames")
+    options = ("--no-ext-diff", "--no-textconv", *arguments)
+    variables = NO_INDEX | {"GIT_LITERAL_PATHSPECS": "1"}
+    return repository.run(*command, *options, input=input, variables=variables).stdout
 
 
 def as_pathspecs(paths: Collection[str]) -> list[str]:
@@ -106,17 +114,19 @@ def changes_in(
     options = ("--stdin", "--no-commit-id", "--root", "-m", "--", *pathspecs)
     return _parse_raw(
         repository.fields(
-            "--literal-pathspecs", *_DIFF_TREE, *options, input=lines.encode(), variables=_NO_INDEX
+            "--literal-pathspecs", *_DIFF_TREE, *options, input=lines.encode(), variables=NO_INDEX
         )
     )
 
 
 def _parse_raw(fields: list[str]) -> list[tuple[str, Difference]]:
-    found = []
-    for header, path in zip(fields[::2], fields[1::2], strict=True):
-        old_mode, new_mode, old_oid, new_oid, _ = header.removeprefix(":").split()
-        found.append((path, Difference(_entry(old_mode, old_oid), _entry(new_mode, new_oid))))
-    return found
+    return list(zip(fields[1::2], map(parse_difference, fields[::2]), strict=True))
+
+
+def parse_difference(header: str) -> Difference:
+    """What precedes a path in git's raw format."""
+    old_mode, new_mode, old_oid, new_oid, _ = header.removeprefix(":").split()
+    return Difference(_entry(old_mode, old_oid), _entry(new_mode, new_oid))
 
 
 def renames(repository: Repository, old: str, new: str) -> dict[str, str]:

@@ -20,6 +20,8 @@ from hutch.client.git.trees import (
     with_entries,
 )
 
+_CHUNK = 1 << 18
+
 
 class Staged(NamedTuple):
     entry: Entry
@@ -89,15 +91,27 @@ def with_working_files(repository: Repository, tree: str, paths: Collection[str]
     return with_entries(repository, tree, {p: e for p, e in files.items() if e != known[p]})
 
 
+def are_exactly(repository: Repository, files: Mapping[str, Version]) -> bool:
+    """Whether the user's files are these, byte for byte. At a path with None there is nothing."""
+    present = existing_files(repository, [path for path, entry in files.items() if entry])
+    return all(
+        path in present and _is_exactly(repository, path, entry)
+        if entry
+        else not os.path.lexists(f"{repository.root}/{path}")
+        for path, entry in files.items()
+    )
+
+
 def _is_exactly(repository: Repository, path: str, entry: Version) -> bool:
     """Whether a file has the very bytes and mode of an entry, which saves asking git."""
-    status = os.lstat(file := repository.root / path)
+    status = os.lstat(file := f"{repository.root}/{path}")
     mode = EXECUTABLE_MODE if status.st_mode & stat.S_IXUSR else "100644"
     if not (entry and entry.mode == mode and stat.S_ISREG(status.st_mode)):
         return False
     digest = hashlib.new(repository.algorithm, b"blob %d\0" % status.st_size)
-    with suppress(OSError), file.open("rb") as contents:
-        hashlib.file_digest(contents, lambda: digest)
+    with suppress(OSError), open(file, "rb", buffering=0) as contents:
+        while chunk := contents.read(min(status.st_size + 1, _CHUNK)):
+            digest.update(chunk)
     return digest.hexdigest() == entry.oid
 
 

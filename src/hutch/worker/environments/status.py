@@ -34,6 +34,7 @@ def summary_of(env: Environment) -> Summary:
         status=status_of(env),
         base_ref=metadata.base.ref,
         base_commit=metadata.base.commit,
+        dirty_commit=metadata.base.dirty,
         created=metadata.created,
         updated=state.time,
         step=state.step,
