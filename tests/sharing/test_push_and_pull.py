@@ -87,11 +87,12 @@ def test_the_last_step_before_a_pull_is_replayed_from_its_record(env, colleague)
 def test_a_checkpoint_brings_what_no_replay_could(project, colleague, busybox_tar, registry):
     env = project.create(image=f"rootfs:{busybox_tar}")
     env.run("head -c 20 /dev/urandom | tee /etc/random random.log > random; rm README.md")
+    env.run("echo '*.late' >> .gitignore; cp random random.late")
     env.push(checkpoint=f"{registry}/shared:one")
 
     pulled = trusted(colleague, env.id)
 
-    for path in ("/etc/random", "random.log", "random"):
+    for path in ("/etc/random", "random.log", "random", "random.late"):
         assert pulled.read_bytes(path) == env.read_bytes(path)
     assert pulled.run("test -e README.md").exit_code == 1
 

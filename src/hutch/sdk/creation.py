@@ -35,8 +35,9 @@ def create_environment(
     image_id: str | None = None,
     fresh: bool = False,
     temporary: bool = False,
+    keeps_strays: bool = False,
 ) -> EnvironmentConnection:
-    """`Project.create` describes the arguments."""
+    """`Project.create` describes the arguments, and `Create` describes `keeps_strays`."""
     repository = project.repository
     config = config or project.config()
     config = replace(config, image=image or config.image, runner=runner or config.runner)
@@ -67,6 +68,7 @@ def create_environment(
         has_files=bool(included),
         fresh=fresh,
         temporary=temporary,
+        keeps_strays=keeps_strays,
         caller=project.caller,
         explanation=explanation,
     )

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from hutch.core.config import Config
+from hutch.core.environments import Base
 from hutch.core.names import pick_name
 from hutch.errors import NotFound
 from hutch.records.reader import Records
@@ -31,10 +33,28 @@ def find_records(project: Project, name: str) -> Records:
 
 def awaiting_trust(project: Project) -> "list[PulledEnvironment]":
     """The pulled environments that the user has not trusted yet."""
+    from hutch.sdk.creation import create_environment
+    from hutch.sdk.environment import Environment
     from hutch.sharing.pull import PulledEnvironment
     from hutch.sharing.trust import has_pending_trust, read_pending_trust
 
     if not has_pending_trust(context_of(project)):
         return []
+
+    def restore(config: Config, base: Base, image: str) -> Environment:
+        made = create_environment(
+            context_of(project),
+            config=config,
+            base=base,
+            image_id=image,
+            temporary=True,
+            keeps_strays=True,
+        )
+        return Environment(project, made.id, made.runner)
+
     found = ((env, read_pending_trust(env._connection)) for env in project.environments())
-    return [PulledEnvironment(env, pending, project.create) for env, pending in found if pending]
+    return [
+        PulledEnvironment(env, pending, project.create, restore)
+        for env, pending in found
+        if pending
+    ]

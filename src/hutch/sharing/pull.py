@@ -6,7 +6,7 @@ A pull makes one that can be read and merged but runs nothing: the workspace wit
 
 import posixpath
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import msgspec
@@ -87,6 +87,8 @@ class PulledEnvironment:
     env: EnvironmentLike
     pending: PendingTrust
     create: CreateEnvironment
+    restore: Callable[[Config, Base, str], EnvironmentLike]
+    """Makes a temporary environment from a checkpoint, with all of that one's workspace."""
 
     @property
     def id(self) -> str:
@@ -129,7 +131,7 @@ class PulledEnvironment:
         except Error as error:
             project.progress(f"Replaying, as the checkpoint cannot be had: {error.message}")
             return None
-        return self._create(self._localized(self._checkpoint_config()), image)
+        return self.restore(self._localized(self._checkpoint_config()), _base(manifest), image)
 
     def _by_replay(self) -> EnvironmentLike:
         project, log = self._project, self._log()

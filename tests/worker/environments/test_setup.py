@@ -125,3 +125,33 @@ def test_commands_and_file_tools_run_as_the_configured_user(repo, project, busyb
     script = "echo more >> README.md; echo $HOME > /dev/stdout; stat -c %u:%g new/file; touch /x"
     result = env.run(script)
     assert (result.stdout, result.exit_code) == ("/home/builder\n1234:99\n", 1)
+
+
+def test_the_workspace_has_only_what_the_branch_has_or_ignores(
+    repo, project, busybox_tar, tmp_path
+):
+    repo.write(".gitignore", "deps/\n")
+    setup = "cd /workdir; echo > from-setup; mkdir venv; echo '*' > venv/.gitignore; echo > venv/x"
+    repo.configure(f'setup = ["{setup}"]')
+    old = project.create(image=f"rootfs:{busybox_tar}")
+    old.run("""
+        mkdir -p deps new/deep mixed/deps rules; echo changed > README.md; rm /etc/passwd /etc/group
+        touch a.txt src/b deps/x new/deep/x mixed/x mixed/deps/x rules/x; rm -r /root
+        echo x > rules/.gitignore
+    """)
+
+    env = project.create(image=old.checkpoint(f"oci:{tmp_path}/out"))
+
+    tracked = repo.git("ls-files").split()
+    files = env.run("find . -type f ! -path './.git/*' | cut -c3-").stdout.split()
+    assert sorted(files) == sorted(
+        [*tracked, "deps/x", "mixed/deps/x", "venv/.gitignore", "venv/x"]
+    )
+    assert env.read("README.md") == repo.read("README.md") and not env.changes().files
+    (note,) = env.log()[0].notes
+    assert "left out: a.txt, from-setup, mixed/x, new, rules, src/b. " in note
+    assert [each.path for each in env.run("mkdir new; touch a.txt new/x").step.files] == [
+        "a.txt",
+        "new/x",
+    ]
+    assert env.run("id -un; id -gn; touch ~/x && ls new").stdout == "root\nroot\nx\n"

@@ -31,6 +31,8 @@ class Create(Request[Details], frozen=True, kw_only=True):
     """Run the set-up even if its result is cached."""
     temporary: bool = False
     """Unlisted, and deleted when the worker next starts."""
+    keeps_strays: bool = False
+    """Keep the image's files in the workspace, even those that the base neither has nor ignores."""
     caller: Caller = Caller()
     explanation: str = ""
 

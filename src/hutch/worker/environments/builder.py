@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from hutch.core.output import HeadAndTail
 from hutch.core.records import MOST_LISTED, EndedBy
 from hutch.core.streams import Stream
-from hutch.core.text import one_line
+from hutch.core.text import one_line, path_text
 from hutch.errors import Cancelled, SetupFailed
 from hutch.wire.channel import Channel
 from hutch.wire.messages.commands import Command
@@ -21,6 +21,7 @@ from hutch.worker.environments.pending_step import PendingStep
 from hutch.worker.environments.read_only import protected_paths
 from hutch.worker.environments.resources import Resources
 from hutch.worker.environments.scaffold import scaffolded
+from hutch.worker.environments.stray_files import without_strays
 from hutch.worker.environments.users import find_user, with_account
 from hutch.worker.git.history import History
 from hutch.worker.layers.archives import extract_into
@@ -72,7 +73,12 @@ class Builder:
         self._channel.send(line.encode(errors="replace"), Stream.PROGRESS)
 
     def build_base(
-        self, room: int | None, *, fresh: bool = False, fills_caches: bool = False
+        self,
+        room: int | None,
+        *,
+        fresh: bool = False,
+        fills_caches: bool = False,
+        keeps_strays: bool = False,
     ) -> Stack:
         """The base layers, which environments share: image, caches, set-up and checkout."""
         metadata, config = self.metadata, self._config
@@ -87,7 +93,8 @@ class Builder:
         )
         protected = protected_paths(self._store.view(checkout.layers), config)
         self.metadata = replace(metadata, objects=str(checkout.objects), protected=protected)
-        stack = (*stack, *checkout.layers, *self._folders_above_workspace(stack))
+        workspace = (*checkout.layers, *self._folders_above_workspace(stack))
+        stack = (*stack, *workspace) if keeps_strays else self._without_strays(stack, workspace)
         stack = self.caches.with_new_times(stack, metadata.base.start)
         self.recipe = replace(self.recipe, base_depth=len(stack))
         return stack
@@ -114,6 +121,19 @@ class Builder:
         changes = self._run(stack, "install", self._config.install, self._user, room)
         self._pending.attach_output()
         return changes
+
+    def _without_strays(self, below: Stack, workspace: Stack) -> Stack:
+        stack, hidden = without_strays(self._store, below, workspace, self._config)
+        if hidden:
+            names = one_line(", ".join(map(path_text, hidden[:20])), 300)
+            note = (
+                f"The image or `setup` put files in {self._config.workdir} that the branch does "
+                f"not have, and they were left out: {names}. To keep one, commit it, list it in "
+                ".gitignore or make it in `install`."
+            )
+            self._pending.notes.append(note)
+            self.progress(note)
+        return stack
 
     def _folders_above_workspace(self, stack: Stack) -> Stack:
         """A layer with them as they are in `stack`, since the shared checkout has plain ones."""

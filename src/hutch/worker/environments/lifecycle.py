@@ -62,7 +62,10 @@ def create(registry: Registry, request: Create, channel: Channel) -> Environment
         )
         builder = Builder(resources, parts.history, metadata, recipe, pending, channel)
         base = builder.build_base(
-            quota.limit, fresh=request.fresh, fills_caches=not request.temporary
+            quota.limit,
+            fresh=request.fresh,
+            fills_caches=not request.temporary,
+            keeps_strays=request.keeps_strays,
         )
         included = builder.included_files(base, channel.reader()) if request.has_files else ()
         stack, room = (*base, *included), quota.room({*included})

@@ -32,6 +32,8 @@ _KEPT_BY_SUDO = " ".join(
     (*BUNDLE_VARIABLES, "APT_CONFIG", "DEBIAN_FRONTEND", "NPM_CONFIG_GLOBALCONFIG", "PIP_INDEX_URL")
 )
 _IF_MISSING = {
+    "etc/passwd": ("root:x:0:0:root:/root:/bin/sh\n", 0o644),
+    "etc/group": ("root:x:0:\n", 0o644),
     # Without it, glibc gives only the first of localhost's two addresses.
     "etc/host.conf": ("multi on\n", 0o644),
     # A machine keeps its mirrors and certificates in files, so they apply under `sudo` too.
@@ -41,7 +43,7 @@ _IF_MISSING = {
 
 def scaffolded(store: LayerStore, image: Image, folders: tuple[str, ...] = ()) -> Stack:
     """The image's layers and one more, so that mounting changes nothing in a step."""
-    wanted = ("/proc", "/dev", "/sys", "/tmp", "/etc", OBJECTS, GATEWAY, TOOLS, *folders)
+    wanted = ("/proc", "/dev", "/sys", "/tmp", "/etc", "/root", OBJECTS, GATEWAY, TOOLS, *folders)
     key = f"scaffold {image.layers} {wanted} {_FILES} {_IF_MISSING} {sudo.FOR_IMAGES}"
     with store.building(key):
         if not (layer := store.recall(key)):
