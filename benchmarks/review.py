@@ -1,8 +1,12 @@
-"""Creation, a step, diff and merge in a repository with many files, commits and refs."""
+"""Creation, a step, diff and merge in a repository with many files, commits and refs, and list."""
+
+import itertools
+from functools import partial
 
 import hutch
-from benchmarks.harness import measure, measure_with_pauses, ratio, repository, scratch, size
+from benchmarks.harness import measure, measure_with_pauses, pause, ratio, repository, scratch, size
 from benchmarks.steps import SCRIPT
+from tests.support.repos import Repo
 
 FILES = [f"d000/d00/f{number:06}.txt" for number in range(10)]
 
@@ -40,17 +44,73 @@ def creation_and_steps(small, large):
     ratio(large_step, step, at_most=1.25)
 
 
+def diffs(repo, env, branch):
+    """No call repeats another: each follows a new step, and a new commit of the user's."""
+    numbers, other = itertools.count(), Repo(repo.path.with_name("other"))
+    (other.path / ".git/objects/info/alternates").write_text(f"{repo.path}/.git/objects\n")
+    other.git("update-ref", "HEAD", repo.git("rev-parse", "HEAD"))
+    other.git("fetch", "--quiet", str(repo.path), f"refs/remotes/{branch}:refs/heads/work")
+
+    def step():
+        env.write(FILES[0], f"{next(numbers)}\n")
+
+    def fetched_step_and_commit():
+        step()
+        env.changes()  # Fetches, as the link does within a second. Git needs that too.
+        repo.write("counter", str(next(numbers)))
+        repo.git("commit", "--quiet", "--message=Count", "counter")
+        pause()
+
+    def commit_elsewhere():
+        blob = other.git("hash-object", "-w", "--stdin", input=f"{next(numbers)}\n")
+        lines = ["commit refs/heads/work", "committer Test <test@example.com> now", "data 0"]
+        lines += ["from refs/heads/work^0", f"M 100644 {blob} {FILES[0]}", ""]
+        other.git("fast-import", "--quiet", "--date-format=now", input="\n".join(lines))
+
+    def fetch_and_diff():
+        fetch = ("fetch", "--quiet", "--no-tags", "--no-auto-gc", str(other.path))
+        repo.git(*fetch, "work:refs/remotes/other/work")
+        repo.git("diff", "HEAD...other/work")
+
+    cases = {"diff": env.diff, "git diff": lambda: repo.git("diff", f"HEAD...{branch}")}
+    before = dict.fromkeys(cases, fetched_step_and_commit)
+    ratio(*measure(cases, rounds=15, before=before), at_most=2)
+
+    cases = {"diff of a step that is not fetched": env.diff, "git fetch + git diff": fetch_and_diff}
+    before = dict(zip(cases, (step, commit_elsewhere), strict=True))
+    ratio(*measure(cases, rounds=15, before=before), at_most=2)
+
+
+def listings(folder):
+    """Each environment has work. After a commit, no earlier result can be used."""
+    repos = [repository(folder / f"list-{count}", 20) for count in (5, 200)]
+    for repo, count in zip(repos, (size(5, 1), size(200, 2)), strict=True):
+        with hutch.open(repo.path) as project:
+            for number in range(count):
+                project.create().write(FILES[number % len(FILES)], f"{number}\n")
+            project.list_work()
+    for when, prepare in (("", lambda repo: None), (" after a commit", Repo.commit)):
+        named = dict(zip((f"list of 5{when}", f"list of 200{when}"), repos, strict=True))
+        few, many = measure(
+            {name: partial(repo.cli, "list") for name, repo in named.items()},
+            before={name: partial(prepare, repo) for name, repo in named.items()},
+            rounds=7,
+        )
+        ratio(many, few, at_most=2)
+
+
 def diff_and_merge(repo, project):
     """Through the SDK, which leaves out the program's start."""
     env = project.create()
     for path in FILES:
         env.write(path, "changed\n")
     repo.write("counter", "moved on")
-    head, branch = repo.commit(), f"hutch/{env.id}"
-    env.diff()  # Fetches the branch, which git then reads too.
-    diffs = {"diff": env.diff, "git diff": lambda: repo.git("diff", f"HEAD...{branch}")}
-    ratio(*measure(diffs, rounds=15), at_most=2)
+    repo.commit()
+    env.changes()
+    branch = f"hutch/{env.id}"
+    diffs(repo, env, branch)
 
+    head = repo.git("rev-parse", "HEAD")
     merges = {"merge": env.merge, "git merge": lambda: repo.git("merge", "-qm", "Merge", branch)}
     undo = dict.fromkeys(merges, lambda: repo.git("reset", "--quiet", "--hard", head))
     ratio(*measure(merges, rounds=7, warmup=1, before=undo), at_most=2)
@@ -65,3 +125,4 @@ def main():
         with hutch.open(small.path) as small_project, hutch.open(large.path) as project:
             creation_and_steps(small_project, project)
             diff_and_merge(large, project)
+        listings(folder)

@@ -6,7 +6,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from hutch.client.connection.environment import EnvironmentConnection
-from hutch.client.git import merge, plain_work
+from hutch.client.git import loose_diff, merge, plain_work
 from hutch.client.git.merge import MergeResult as MergeResult
 from hutch.client.git.trees import (
     LINK_MODE,
@@ -128,6 +128,11 @@ class Changes(Diff):
     def _diff_tree(self, paths: Paths | None, *options: str) -> bytes:
         # Once the trees are known they stay, so that every view shows the same changes.
         is_open = paths is None and "_plain" not in vars(self) and self._env.caller.is_person
+        if is_open and "--summary" not in options:  # A summary would name folders too.
+            text = loose_diff.untaken_patch(self._branch, *options)
+            if text is not None:
+                self._plain = self._branch.base.commit, self._branch.tip
+                return text
         if is_open and (line := self._line):
             text = plain_work.untaken_diff(self._repository, line, *options)
             if text is not None:

@@ -16,8 +16,8 @@ from hutch.client.git.trees import (
     EXECUTABLE_MODE,
     LINK_MODE,
     Difference,
-    diff_text,
     differences,
+    run_diff,
     with_entries,
 )
 from hutch.core.diffs import coloured
@@ -93,7 +93,7 @@ class Diff:
         if paths is not None:
             chosen = {p: self._changed[p].new for p in self._select(paths) & self._changed.keys()}
             new = with_entries(self._repository, old, chosen)
-        return diff_text(self._repository, *options, old, new, "--")
+        return run_diff(self._repository, *options, old, new, "--").stdout
 
     def _select(self, paths: Paths) -> set[str]:
         selectable, chosen = self._selectable(), set[str]()

@@ -13,6 +13,7 @@ from hutch.client.connection.workers import Workers
 from hutch.client.git import transfer
 from hutch.client.git.refs import BRANCHES, branch_ref
 from hutch.client.git.repository import Repository
+from hutch.client.git.trees import is_object_id
 from hutch.client.git.work_states import Tip, work_states
 from hutch.core.environments import Base, Summary, Work
 from hutch.core.text import path_text
@@ -84,7 +85,9 @@ def _states(
             if tip.commit not in (tip.base.start, fetched.get(branch_ref(each.id))):
                 now = transfer.fetch(repository, connect(each.runner), each.id)
                 tip = Tip(now.commit, now.base)
-            tips[each.id] = tip
+            # A worker's words must not reach git as options.
+            if is_object_id(tip.base.commit) and is_object_id(tip.base.start):
+                tips[each.id] = tip
     return work_states(repository, tips)
 
 

@@ -6,14 +6,19 @@ from unittest.mock import patch
 
 import pytest
 
-from hutch.client.git import plain_work, work_states
+from hutch.client.git import loose_diff, plain_work, work_states
 from hutch.client.git.repository import Repository
 
 WORK = "echo a >>f; mkdir -p dir/sub; echo n >'dir/sub/[n]*'; mv old/x moved; chmod +x g"
 USER = {
     "nothing": ("pending", ":"),
     "other files": ("pending", "echo u >u; git add u; git commit -qm u"),
-    "packed": ("pending", "echo u >u; git add u; git commit -qm u; git gc -q"),
+    "beside": ("pending", "mkdir dir; echo u >dir/u; git add dir; git commit -qm u"),
+    "named": (
+        "pending",
+        "echo t >undone; git add undone; git commit -qm t -m 'Hutch-Environment: a'",
+    ),
+    "a coincidence": ("pending", "echo t >undone; git add undone; git commit -qm t"),
     "detached": ("pending", "git checkout -q --detach"),
     "log settings": ("pending", "git config log.decorate full; git config diff.renames copies"),
     "an edit": ("pending", "echo u >>f"),
@@ -31,6 +36,7 @@ USER = {
     "squashed": ("merged", "git merge -q --squash hutch/a; git commit -qm s"),
     "staged": ("merged", "git merge -q --squash hutch/a"),
     "amended": ("pending", "echo u >u; git add u; git commit -q --amend -m u"),
+    "packed": ("pending", "echo u >u; git add u; git commit -qm u; git gc -q"),
 }
 
 
@@ -38,6 +44,7 @@ USER = {
 def without_fast_paths():
     with (
         patch.object(plain_work, "read_lines", return_value={}),
+        patch.object(loose_diff, "untaken_patch", return_value=None),
         patch.object(work_states, "_read", return_value={}),
     ):
         yield
@@ -57,7 +64,7 @@ def env(repo, project):
     env = project.create(name="a")
     for script in (WORK, "echo t >undone", "rm undone; echo h >h"):
         env.run(script)
-    env.changes()
+    env.diff()
     return env
 
 
@@ -81,11 +88,15 @@ def test_the_fast_paths_agree_with_the_general_one(repo, env):
 
 
 def test_a_plain_diff_starts_git_once(repo, env):
-    for move in (lambda: None, repo.commit, lambda: (repo.write("u", "u"), repo.commit())):
+    for move in (lambda: None, lambda: (repo.write("old/u", "u"), repo.commit())):
         move()
         with git_runs() as runs:
             assert "+a" in env.diff()
-        assert len(runs) <= 2
+        assert len(runs) == 1
+    repo.git("gc", "--quiet")
+    with git_runs() as runs:
+        assert "+a" in env.diff()
+    assert len(runs) == 2
 
 
 def test_a_listing_starts_git_as_often_for_many_as_for_one(repo, project, env):

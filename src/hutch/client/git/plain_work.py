@@ -17,8 +17,8 @@ from hutch.client.git.trees import (
     Difference,
     as_pathspecs,
     changes_in,
-    diff_text,
     parse_difference,
+    run_diff,
     with_entries,
 )
 from hutch.client.git.working_files import are_exactly
@@ -27,7 +27,7 @@ from hutch.core.environments import Base
 _MAX_STEPS = 500
 """Ends the walk where HEAD lacks much of the history that a branch starts from."""
 _FILTER = re.compile(rb"filter\.(?!lfs\.[a-z]+$).*\.(clean|process)")
-_REPORT_SETTINGS = {
+REPORT_SETTINGS = {
     "GIT_TRACE2_EVENT": "2",
     "GIT_TRACE2_CONFIG_PARAMS": "filter.*,core.repositoryformatversion",
 }
@@ -58,17 +58,17 @@ class _Commit(NamedTuple):
 
 def read_lines(repository: Repository, bases: Mapping[str, Base], head: str) -> dict[str, Line]:
     """The line that leads to each of these tips, if there is one and the checkout is plain."""
-    if not bases or (repository.git_folder / "info/sparse-checkout").exists():
+    if not bases or may_be_sparse(repository):
         return {}
     limit = _MAX_STEPS * len(bases)
     done = repository.run(
         *(*_LOG, f"--max-count={limit}", "--"),
         input="".join(f"{each}\n" for each in (*bases, f"^{head}")).encode(),
-        variables=NO_INDEX | _REPORT_SETTINGS,
+        variables=NO_INDEX | REPORT_SETTINGS,
         check=False,
     )
     commits = {} if done.returncode else _parse_log(os.fsdecode(done.stdout))
-    if done.returncode or len(commits) == limit or _may_have_filters(done.stderr):
+    if done.returncode or len(commits) == limit or may_have_filters(done.stderr):
         return {}
     lines = (_line_to(head, tip, base, commits) for tip, base in bases.items())
     return {line.tip: line for line in lines if line}
@@ -89,7 +89,7 @@ def untaken_diff(repository: Repository, line: Line, *options: str) -> bytes | N
     # Git repeats a line that names no commit.
     script = f"{line.head} {line.origin}\n" * has_moved + f"-\n{line.tip} {line.origin}\n"
     arguments = (*options, "--stdin", "--no-commit-id", "--", *pathspecs)
-    output = diff_text(repository, *arguments, input=script.encode())
+    output = run_diff(repository, *arguments, input=script.encode()).stdout
     return output[2:] if output.startswith(b"-\n") else None
 
 
@@ -134,7 +134,12 @@ def _folders(paths: Collection[str]) -> set[str]:
     return {path[: slash.start()] for path in paths for slash in re.finditer("/", path)}
 
 
-def _may_have_filters(trace: bytes) -> bool:
+def may_be_sparse(repository: Repository) -> bool:
+    """If so, a file that is missing may be in the index."""
+    return (repository.git_folder / "info/sparse-checkout").exists()
+
+
+def may_have_filters(trace: bytes) -> bool:
     """Any repository has `core.repositoryformatversion`. Without it, git reported nothing."""
     names = re.findall(rb'"param":"(.*?)"[,}]', trace)
     return b"core.repositoryformatversion" not in names or any(map(_FILTER.fullmatch, names))

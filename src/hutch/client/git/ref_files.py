@@ -32,17 +32,35 @@ def read_refs(common_folder: Path, names: Collection[str]) -> dict[str, str] | N
     return found
 
 
+def read_loose_folder(common_folder: Path, folder: str) -> dict[str, str] | None:
+    """The refs in a folder of refs, unless some are packed."""
+    with suppress(OSError):
+        names = []
+        with suppress(FileNotFoundError):
+            names = [f"{folder}/{name}" for name in os.listdir(common_folder / folder)]
+        if not ((common_folder / "reftable").exists() or _packed(common_folder, f" {folder}/")):
+            return read_refs(common_folder, names)
+    return None
+
+
 def _read_ref(common_folder: Path, name: str) -> str | None:
     """In git's own order, since it packs a ref before it removes the loose file."""
     with suppress(OSError, ValueError):
         with suppress(FileNotFoundError):
             return _object_id(_contents(f"{common_folder}/{name}"))
-        with (
-            open(f"{common_folder}/packed-refs", "rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as packed,
-        ):
-            if (end := packed.find(os.fsencode(f" {name}\n"))) > 0:
-                return _object_id(packed[packed.rfind(b"\n", 0, end) + 1 : end])
+        return _packed(common_folder, f" {name}\n")
+    return None
+
+
+def _packed(common_folder: Path, text: str) -> str | None:
+    """The id on the first line of `packed-refs` that goes on with this text."""
+    with (
+        suppress(FileNotFoundError, ValueError),  # An empty file cannot be mapped.
+        open(f"{common_folder}/packed-refs", "rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as packed,
+    ):
+        if (end := packed.find(os.fsencode(text))) > 0:
+            return _object_id(packed[packed.rfind(b"\n", 0, end) + 1 : end])
     return None
 
 

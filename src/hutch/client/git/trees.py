@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from io import BytesIO
 from itertools import accumulate
+from subprocess import CompletedProcess
 from typing import NamedTuple
 
 from hutch.client.git.command import git_error
@@ -20,12 +21,12 @@ from hutch.errors import Unavailable
 
 EXECUTABLE_MODE, LINK_MODE, SUBMODULE_MODE = "100755", "120000", "160000"
 
-_FOLDER_MODE = "40000"
-_KINDS = {_FOLDER_MODE: "tree", SUBMODULE_MODE: "commit"}
+FOLDER_MODE = "40000"
+_KINDS = {FOLDER_MODE: "tree", SUBMODULE_MODE: "commit"}
 _DIFF_TREE = ("diff-tree", "-r", "-z", "--ignore-submodules=none")
 NO_INDEX = {"GIT_INDEX_FILE": ""}
 """Git reads the index even to compare two trees, which takes longer than comparing them."""
-_OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
+is_object_id = re.compile("[0-9a-f]{40}|[0-9a-f]{64}").fullmatch
 _USAGE_ERROR = 129
 _MAX_PATHSPECS = 100
 _MAX_REMEMBERED = 1000
@@ -61,7 +62,7 @@ def tree_of(repository: Repository, commit: str | None) -> str:
     if tree := _trees.get(commit):
         return tree
     tree = repository.git("rev-parse", "--verify", f"{commit}^{{tree}}")
-    if _OBJECT_ID.fullmatch(commit):
+    if is_object_id(commit):
         _remember_trees({commit: tree})
     return tree
 
@@ -83,7 +84,7 @@ def _remember_trees(trees: Mapping[str, str]) -> None:
 def differences(repository: Repository, old: str, new: str) -> dict[str, Difference]:
     if old == new:
         return {}
-    are_ids = _OBJECT_ID.fullmatch(old) and _OBJECT_ID.fullmatch(new)
+    are_ids = is_object_id(old) and is_object_id(new)
     return dict((_differences if are_ids else _differences.__wrapped__)(repository, old, new))
 
 
@@ -92,12 +93,18 @@ def _differences(repository: Repository, old: str, new: str) -> list[tuple[str, 
     return _parse_raw(repository.fields(*_DIFF_TREE, old, new, "--", variables=NO_INDEX))
 
 
-def diff_text(repository: Repository, *arguments: str, input: bytes = b"") -> bytes:
-    """What `git diff-tree` prints for a reader, with renames. No program of the user's runs."""
+def run_diff(
+    repository: Repository,
+    *arguments: str,
+    input: bytes = b"",
+    variables: Mapping[str, str] = {},
+    check: bool = True,
+) -> CompletedProcess[bytes]:
+    """`git diff-tree` for a reader, with renames. No program of the user's runs."""
     command = ("-c", "core.quotePath=false", "diff-tree", "-r", "--find-renames")
     options = ("--no-ext-diff", "--no-textconv", *arguments)
-    variables = NO_INDEX | {"GIT_LITERAL_PATHSPECS": "1"}
-    return repository.run(*command, *options, input=input, variables=variables).stdout
+    variables = {**NO_INDEX, **variables, "GIT_LITERAL_PATHSPECS": "1"}
+    return repository.run(*command, *options, input=input, variables=variables, check=check)
 
 
 def as_pathspecs(paths: Collection[str]) -> list[str]:
@@ -142,7 +149,7 @@ def entries_at(
     """The file at each path, or None. Only the folders that hold them are read."""
     folders = _read_folders(repository, tree, {posixpath.dirname(path) for path in paths})
     found = {path: folders[posixpath.dirname(path)].get(posixpath.basename(path)) for path in paths}
-    return {p: each if each and each.mode != _FOLDER_MODE else None for p, each in found.items()}
+    return {p: each if each and each.mode != FOLDER_MODE else None for p, each in found.items()}
 
 
 def with_entries(repository: Repository, tree: str, entries: Mapping[str, Entry | None]) -> str:
@@ -158,7 +165,7 @@ def with_entries(repository: Repository, tree: str, entries: Mapping[str, Entry 
         folder, name = posixpath.split(path)
         if entry:
             folders[folder][name] = entry
-        elif name in folders[folder] and folders[folder][name].mode != _FOLDER_MODE:
+        elif name in folders[folder] and folders[folder][name].mode != FOLDER_MODE:
             del folders[folder][name]
     script = []
     for path in sorted(names, key=len, reverse=True):
@@ -170,15 +177,15 @@ def with_entries(repository: Repository, tree: str, entries: Mapping[str, Entry 
         script += [*(f"{e.mode} {_KINDS.get(e.mode, 'blob')} {e.oid}\t{n}" for n, e in listing), ""]
         folder, name = posixpath.split(path)
         if path and listing and not entries.get(path):
-            folders[folder][name] = Entry(_FOLDER_MODE, oid)
-        elif path and name in folders[folder] and folders[folder][name].mode == _FOLDER_MODE:
+            folders[folder][name] = Entry(FOLDER_MODE, oid)
+        elif path and name in folders[folder] and folders[folder][name].mode == FOLDER_MODE:
             del folders[folder][name]
     written = repository.git("mktree", "-z", "--batch", "--missing", input=nul_terminated(script))
     return written.split()[-1]
 
 
 def _tree_order(item: tuple[str, Entry]) -> bytes:
-    return os.fsencode(item[0]) + b"/" * (item[1].mode == _FOLDER_MODE)
+    return os.fsencode(item[0]) + b"/" * (item[1].mode == FOLDER_MODE)
 
 
 def _tree_id(repository: Repository, contents: bytes) -> str:
@@ -197,7 +204,6 @@ def _read_folders(
     output = BytesIO(
         repository.run("cat-file", "--batch", "-z", input=nul_terminated(names)).stdout
     )
-    id_size = hashlib.new(repository.algorithm).digest_size
     for name, entries in zip(names, folders.values(), strict=True):
         header = output.readline()
         if header.startswith(f"{tree}:".encode()):  # Git repeats a name that it cannot find.
@@ -206,11 +212,14 @@ def _read_folders(
             continue
         contents = output.read(int(header.split()[2]) + 1)
         if header.split()[1] == b"tree":
-            for mode, file, oid in re.findall(
-                rb"(?s)0?(\d+) ([^\0]+)\0(.{%d})" % id_size, contents
-            ):
-                entries[os.fsdecode(file)] = Entry(mode.decode(), oid.hex())
+            entries |= parse_tree(repository, contents)
     return folders
+
+
+def parse_tree(repository: Repository, contents: bytes) -> dict[str, Entry]:
+    id_size = hashlib.new(repository.algorithm).digest_size
+    found = re.findall(rb"(?s)0?(\d+) ([^\0]+)\0(.{%d})" % id_size, contents)
+    return {os.fsdecode(name): Entry(mode.decode(), oid.hex()) for mode, name, oid in found}
 
 
 def without_changes_to(repository: Repository, old: str, new: str, patterns: Patterns) -> str:
