@@ -77,12 +77,13 @@ def create_environment(
     send_base(repository, worker, base, project.progress)
     stamp, shown = take_stamp(repository), SharedBranches(base.ref, config.git.refs)
     if not config.files.hidden:
-        update_origin(repository, worker, shown, stamp, create=is_own_base)
+        update_origin(repository, worker, shown, stamp, start=base.commit if is_own_base else None)
     with worker.open(request) as call:
         if included:
             send_archive(call, {path: project.root / path for path in included}, recursive=False)
         details = call.result(project.progress)
     env = EnvironmentConnection(project, details.id, runner)
-    remember_shared(repository, env.id, stamp)
+    if not config.files.hidden:
+        remember_shared(repository, env.id, stamp)
     env.save_secret_sources(sources)
     return env

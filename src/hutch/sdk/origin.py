@@ -9,19 +9,21 @@ def share_refs(env: EnvironmentConnection) -> None:
     """Call it before anything runs inside. Unless a ref has changed, it makes no call."""
     if not env.project.has_checkout or is_shared(repository := env.project.repository, env.id):
         return
+    from hutch.client.git.origin import update_origin
+    from hutch.client.git.transfer import send_history
+    from hutch.wire.messages.git import AdvanceOrigin, SharedBranches
+
     stamp = take_stamp(repository)
     details = env.inspect()
-    if not details.config.files.hidden:  # Otherwise there is no history to fetch.
-        from hutch.client.git.origin import update_origin
-        from hutch.client.git.transfer import send_submodules_and_lfs
-        from hutch.wire.messages.git import SharedBranches
-
-        shown = SharedBranches(details.base.ref, details.config.git.refs)
-        try:
-            if commit := update_origin(repository, env.worker, shown, stamp).get(shown.own):
-                send_submodules_and_lfs(repository, env.worker, commit, None)
-        except (GitFailed, OSError) as error:
-            # A fault in the user's repository must not stop commands that may not need it.
-            env.project.progress(f"Note: `git fetch` inside lacks your newest commits: {error}")
-            return
+    base, config = details.base, details.config
+    try:
+        if not config.files.hidden:
+            update_origin(repository, env.worker, SharedBranches(base.ref, config.git.refs), stamp)
+        elif not base.dirty and (commit := repository.resolve(f"refs/heads/{base.ref}")):
+            send_history(repository, env.worker, commit)
+            env.call(env.request(AdvanceOrigin, commit=commit))
+    except (GitFailed, OSError) as error:
+        # A fault in the user's repository must not stop commands that may not need it.
+        env.project.progress(f"Note: `git fetch` inside lacks your newest commits: {error}")
+        return
     remember_shared(repository, env.id, stamp)

@@ -1,6 +1,7 @@
 """The repository inside an environment: what it holds, and what leaves it."""
 
 import random
+import re
 import subprocess
 
 import pytest
@@ -59,6 +60,13 @@ def test_commits_made_inside_are_fetched_unless_they_break_a_bound(repo, project
 
 def test_work_that_only_git_holds_is_listed(env):
     sh(env, "git branch same; git commit -q --allow-empty -m Own; git branch own")
+    assert private_work(env) == []
+
+    commit = "git commit -q --allow-empty"
+    sh(env, f"git switch -qd; {commit} -m Old; {commit} --amend -m Lost; git switch -q main")
+    lost = sh(env, "git rev-parse HEAD@{1}")[:10]
+    assert private_work(env) == [f"the detached commit {lost} (commit (amend): Lost)"]
+    sh(env, f"git merge -q {lost}")
     assert private_work(env) == []
 
     sh(env, "git switch -qc x; echo w > README.md; git commit -qam w; git switch -q -")
@@ -384,3 +392,60 @@ def test_no_pointer_to_a_commit_that_only_the_environment_has_is_taken(repo, pro
     repo.git("fetch", "-q", str(library.path), published)
     env.merge(squash=True)
     assert repo.git("rev-parse", "HEAD:new") == published
+
+
+def test_what_was_sent_for_one_environment_is_not_readable_in_another(repo, project):
+    def branch(name):
+        repo.git("switch", "-qc", name, "main")
+        repo.write(name, f"hunter-{name}")
+        repo.commit()
+        repo.git("tag", f"tag-{name}", "-m", f"hunter-{name}")
+
+    def seen(env):
+        objects = sh(
+            env, "git fetch -q; git fsck; git cat-file --batch-all-objects --batch | cat -v"
+        )
+        return {*re.findall(r"hunter-(\w+)", objects)}
+
+    branch("synced")
+    branch("private")
+    private = project.create()
+    repo.git("switch", "-q", "main")
+    repo.write("draft", "hunter-dirty")
+    sibling = project.create(dirty=True)
+    env = project.create()
+    sibling.write("own", "hunter-step")
+    sibling.sync("synced")
+    assert seen(sibling) == {"dirty", "step", "synced"}
+    assert (seen(private), seen(env)) == ({"private"}, set())
+
+    # The worker has this file already, from a branch that the environment is not shown.
+    env.write("copy", "hunter-private")
+    repo.commit()
+    env.sync(rebase=True)
+    assert (seen(env), changed(env)) == ({"private", "dirty"}, ["copy"])
+
+
+def test_fetch_brings_the_users_commits_without_hidden_files(repo, project):
+    repo.write("key.pem", "hunter22")
+    repo.configure('[files]\nhidden = ["*.pem"]', trust=False)
+    env = project.create()
+    sh(env, "echo 1 > own; git add own; git commit -qm Own")
+    for number, pull in enumerate(("git pull -q --rebase", "git pull -q --no-rebase")):
+        repo.write("key.pem", f"hunter{number}")
+        repo.write("newer", str(number))
+        repo.commit("hunter")
+        assert sh(env, f"{pull}; git fsck --no-dangling; cat newer") == str(number)
+        assert (changed(env), env.sync()) == (["own"], [])
+    assert "hunter" not in sh(env, "git cat-file --batch-all-objects --batch | cat -v")
+    env.merge(rebase=True)
+    assert (repo.git("log", "-1", "--format=%s"), repo.read("key.pem")) == ("Own", "hunter1")
+
+    repo.write("draft", "1")
+    fetched = project.create(dirty=True).run("git fetch")
+    assert fetched.exit_code and "hutch sync" in fetched.stderr
+    draft = repo.git("hash-object", repo.write("draft", "first draft"))
+    project.create(dirty=True)
+    repo.write("draft", "second draft")
+    for dirty in (True, False):
+        sh(project.create(dirty=dirty), f"git fsck; if git cat-file -e {draft}; then false; fi")

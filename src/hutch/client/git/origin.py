@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from hutch.client.git import packs
 from hutch.client.git.ref_stamps import Stamp
 from hutch.client.git.repository import Repository
-from hutch.client.git.transfer import send_history
+from hutch.client.git.transfer import send_history, send_submodules_and_lfs
 from hutch.wire.connection import Connection
 from hutch.wire.messages.git import CheckOrigin, SendPack, SharedBranches, Tag, UpdateOrigin
 
@@ -19,32 +19,42 @@ def update_origin(
     shown: SharedBranches,
     refs: Stamp,
     *,
-    create: bool = False,
-) -> dict[str, str]:
-    """Returns the branches' commits. If the worker knows the stamp `refs`, that is empty.
+    start: str | None = None,
+) -> None:
+    """This does nothing if the worker knows the stamp `refs`.
 
-    Without `create`, no further branch is shared: a pulled environment can name any as its own.
+    `start` is the commit of a new environment. Without it, no further branch is shared: a pulled
+    environment can name any as its own.
     """
     stamp = hashlib.sha256(repr(refs).encode()).hexdigest()
-    state = connection.call(CheckOrigin(project=repository.id, shown=shown, stamp=stamp))
-    if state == "current" or (state == "absent" and not create):
-        return {}
-    branches = _branches(repository, shown)
+    state = connection.call(
+        CheckOrigin(project=repository.id, shown=shown, stamp=stamp, start=start)
+    )
+    if state == "current" or (state == "absent" and not start):
+        return
+    branches, has_default = _branches(repository, shown)
     for commit in dict.fromkeys(branches.values()):
         send_history(repository, connection, commit)
+    if not start and shown.own in branches:
+        send_submodules_and_lfs(repository, connection, branches[shown.own], None)
     request = UpdateOrigin(
-        project=repository.id, shown=shown, stamp=stamp, branches=branches, tags=_tags(repository)
+        project=repository.id,
+        shown=shown,
+        stamp=stamp,
+        branches=branches,
+        has_default=has_default,
+        start=start,
+        tags=_tags(repository),
     )
     if missing := connection.call(request):
         revisions = [each for tag in missing for each in (tag.oid, f"^{tag.target}")]
         upload = SendPack(project=repository.id, namespace="base", tip=None)
         packs.send_pack(repository, connection, upload, revisions)
         connection.call(request)
-    return branches
 
 
-def _branches(repository: Repository, shown: SharedBranches) -> dict[str, str]:
-    """The default branch comes first. One that the user has not checked out is their origin's."""
+def _branches(repository: Repository, shown: SharedBranches) -> tuple[dict[str, str], bool]:
+    """Also whether the first is the default branch. One that is not local is `origin`'s."""
     layout = "--format=%(refname) %(objectname) %(symref)"
     listed = repository.git("for-each-ref", layout, _LOCAL, _REMOTE).split("\n")
     commits: dict[str, str] = {}
@@ -56,11 +66,12 @@ def _branches(repository: Repository, shown: SharedBranches) -> dict[str, str]:
             commits.setdefault(
                 ref.removeprefix(_LOCAL if ref.startswith(_LOCAL) else _REMOTE), commit
             )
-    names = [*[name for name in defaults if name in commits][:1], shown.own]
+    default = [name for name in defaults if name in commits][:1]
     if packs.is_partial_clone(repository):
-        names = [shown.own]  # Another branch's files would have to be downloaded.
+        default = []  # Another branch's files would have to be downloaded.
+    names = [*default, shown.own]
     names += (name for name in commits if any(fnmatchcase(name, glob) for glob in shown.globs))
-    return {name: commits[name] for name in names if name in commits}
+    return {name: commits[name] for name in names if name in commits}, bool(default)
 
 
 def _tags(repository: Repository) -> dict[str, Tag]:

@@ -12,7 +12,7 @@ ObjectId = Annotated[str, Meta(pattern=r"\A(?:[0-9a-f]{40}|[0-9a-f]{64})\Z")]
 """Checked when decoded, since these end up in git's arguments and in file names."""
 
 RefNamespace = Literal["base", "work", "submodule"]
-"""Where sent objects go. Environments can read the objects of `base` and `submodule`."""
+"""Where sent objects go. Those of `base` and `submodule` can be shown to environments."""
 
 
 class KnownCommits(Struct, frozen=True, kw_only=True):
@@ -65,6 +65,8 @@ class CheckOrigin(Request[Literal["absent", "stale", "current"]], frozen=True, k
     project: str
     shown: SharedBranches
     stamp: str
+    start: ObjectId | None = None
+    """An uploaded commit that an environment is about to start from. Its tags are shown too."""
 
 
 class UpdateOrigin(Request[list[Tag]], frozen=True, kw_only=True):
@@ -74,8 +76,16 @@ class UpdateOrigin(Request[list[Tag]], frozen=True, kw_only=True):
     shown: SharedBranches
     stamp: str
     branches: dict[str, ObjectId]
-    """The default branch comes first."""
+    has_default: bool
+    """Whether the first of those is the default branch."""
     tags: dict[str, Tag]
+    start: ObjectId | None = None
+
+
+class AdvanceOrigin(EnvironmentRequest[None], frozen=True, kw_only=True):
+    """Where files are hidden: the user's branch is at this commit, which is uploaded already."""
+
+    commit: ObjectId
 
 
 class MissingContent(Struct, frozen=True):

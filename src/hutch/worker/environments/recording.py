@@ -119,7 +119,15 @@ class StepWriter:
             changes = store.path(layer)
             stack = (*self.compactor.shortened(onto.layers, recipe.base_depth), layer)
             old, new = (
-                Clone(self._history.store, store, each, recipe.base_depth, metadata.base, config)
+                Clone(
+                    self._history.store,
+                    store,
+                    each,
+                    recipe.base_depth,
+                    metadata.base,
+                    config,
+                    metadata.objects,
+                )
                 for each in (onto.layers, stack)
             )
             touches_git = os.path.lexists(changes / new.git.folder)

@@ -16,7 +16,8 @@ from hutch.core.environments import Base, Identity
 from hutch.util.files import write_atomically
 from hutch.worker.git.ignores import ATTRIBUTES_FILE
 from hutch.worker.git.lfs import smudge_filter
-from hutch.worker.git.private_git import origin_of, write_private_git, write_submodules
+from hutch.worker.git.origin import FilteredOrigin, origin_of
+from hutch.worker.git.private_git import write_private_git, write_submodules
 from hutch.worker.git.store import Store
 from hutch.worker.git.trees import SUBMODULE
 from hutch.worker.layers.store import LayerStore, Stack
@@ -64,10 +65,15 @@ class Checkouts:
         family = _digest(
             store.folder.name, config.workdir, owner, hidden, self._missing_uploads(base)
         )
-        origin = origin_of(store, base, config)
-        shared = (
-            b"" if hidden else origin.path.encode() + hashlib.sha256(origin.contents()).digest()
-        )
+        origin = origin_of(store, base, config, author)
+        shared = origin.path.encode()
+        if isinstance(origin, FilteredOrigin):
+            origin.start()
+        else:
+            store.share(origin.shared, [base.commit])
+            if base.dirty:
+                store.share_submodules(origin.shared, base.dirty)
+            shared += hashlib.sha256(origin.contents()).digest()
         key = "checkout " + _digest(family, base, author, store.excludes, shared)
         with self._layers.building(key):
             if (stack := self._layers.recall(key)) is None:
@@ -75,7 +81,9 @@ class Checkouts:
                 family = _digest(family, store.visible_trees.hidden(tree, hidden))
                 # No difference of files removes a submodule's repository, or adds one.
                 family = _digest(family, self._submodule_paths(tree))
-                head = self._head(base, tree, hidden, author)
+                if hidden:  # It will have the commit of the checkout below.
+                    family = _digest(family, base.ref, bool(base.dirty))
+                head = origin.root() if isinstance(origin, FilteredOrigin) else base.start
                 visible = self.visible_tree(tree, hidden)
                 nearest, below = self._nearest(family, visible)
                 if nearest is None:
@@ -85,7 +93,10 @@ class Checkouts:
                     self._write_files(workspace, config, nearest, below, visible, head)
                     previous_head = nearest.head if nearest else None
                     git_folder = workspace / ".git"
-                    write_private_git(store, git_folder, base, config, head, previous_head, author)
+                    kept = previous_head if hidden and not base.dirty else None
+                    write_private_git(store, git_folder, base, config, head, kept, author)
+                    if nearest and not kept:  # Its pack holds another's uncommitted work.
+                        make_opaque(git_folder / "objects/pack")
                     if not hidden:
                         previous = previous_head and store.objects.tree_of(previous_head)
                         write_submodules(store, workspace, tree, previous, author)
@@ -99,7 +110,7 @@ class Checkouts:
                     )
                 )
         store.release_upload_lease()
-        return Checkout(stack, store.no_objects if hidden else store.base.objects)
+        return Checkout(stack, origin.shared.objects)
 
     def visible_tree(self, tree: str, hidden: tuple[str, ...]) -> str:
         """The tree of the files that an environment sees."""
@@ -164,14 +175,6 @@ class Checkouts:
         self.write_difference(nearest.tree if nearest else None, visible, workspace, index)
         if visible != self._store.objects.tree_of(head):
             self._git(workspace, index, "read-tree", "--reset", "-i", head)
-
-    def _head(self, base: Base, tree: str, hidden: tuple[str, ...], author: Identity) -> str:
-        """With hidden files, the history inside is one commit without them."""
-        if not hidden:
-            return base.start
-        filtered = self._store.visible_trees.without_hidden(tree, hidden)
-        message = f"The files of {base.start}"
-        return self._store.objects.write_commit(filtered, [], author, message, when=0)
 
     def _missing_uploads(self, base: Base) -> object:
         """Part of the cache key: uploading a submodule or an LFS file changes the checkout."""

@@ -1,8 +1,10 @@
 """What the repository inside an environment holds, in terms of the user's commits."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 
 from hutch.core.config import Config
 from hutch.core.environments import Base
@@ -11,11 +13,18 @@ from hutch.errors import Error
 from hutch.wire.messages.git import PrivateWork
 from hutch.worker.git.bare import lines
 from hutch.worker.git.inner_repository import InnerRepository, Quarantine
+from hutch.worker.git.shared_objects import SharedObjects
 from hutch.worker.git.store import Store
 from hutch.worker.git.trees import SUBMODULE
 from hutch.worker.layers.store import LayerStore, Stack
 
 _MOST_NAMED = 1000
+_LEFT_BEHIND = re.compile(
+    r"^\w+ ([\da-f]{40}|[\da-f]{64}) [^\t\n]*\t(?!checkout: )(.*)\n"
+    r"[^\t\n]*\tcheckout: moving from \1 ",
+    re.MULTILINE | re.ASCII,
+)
+"""Two entries of a reflog. The second names a commit instead of a branch if HEAD was detached."""
 _NOT_OWN_WORK = ("refs/stash", "refs/remotes/")
 """Stashes are listed by themselves, and a remote has its own commits."""
 
@@ -31,7 +40,10 @@ class Clone:
         base_depth: int,
         base: Base,
         config: Config,
+        mounted: str,
     ) -> None:
+        """`mounted` is the folder of objects that the repository borrows."""
+        self._mounted = Path(mounted).parent
         self.store, self.layers, self.base, self.config = store, layers, base, config
         self.workdir = config.workdir.strip("/")
         self.git = InnerRepository(store, layers.view(stack, cached=True), f"{self.workdir}/.git")
@@ -42,6 +54,12 @@ class Clone:
         """The repository as the worker wrote it."""
         view = self.layers.view(self._base_layers, cached=True)
         return InnerRepository(self.store, view, self.git.folder)
+
+    @property
+    def shared(self) -> SharedObjects | None:
+        """What it borrows. None if an earlier release created the environment."""
+        is_shared = self._mounted.parent.name == "shared"
+        return self.store.shared(self._mounted.name) if is_shared else None
 
     @cached_property
     def user_commits(self) -> dict[str, str]:
@@ -65,7 +83,9 @@ class Clone:
     @contextmanager
     def quarantine(self) -> Iterator[Quarantine]:
         with self.layers.draft() as folder:
-            yield Quarantine(self.git, self.original.view, folder, bool(self.config.files.hidden))
+            hides = bool(self.config.files.hidden)
+            borrowed = self.shared or (None if hides else self.store.base)
+            yield Quarantine(self.git, self.original.view, folder, borrowed, hides)
 
     def newest_user_commits(self, objects: Quarantine, tips: list[str]) -> list[str]:
         """Where the commits made inside join the user's history, by the ids inside."""
@@ -76,7 +96,13 @@ class Clone:
     def private_work(self, tree: str) -> list[PrivateWork]:
         """Work in git that the files do not show. `tree` is the branch's, and holds those."""
         worktrees = _named("worktree", sorted(self.git.view.list(f"{self.git.folder}/worktrees")))
-        found = [*_stashes(self.git), *self._side_refs(), *worktrees, *self._only_staged(tree)]
+        found = [
+            *_stashes(self.git),
+            *self._side_refs(),
+            *self._left_behind(),
+            *worktrees,
+            *self._only_staged(tree),
+        ]
         return [*found, *self._submodule_work()][:_MOST_NAMED]
 
     def _side_refs(self) -> Iterator[PrivateWork]:
@@ -97,6 +123,17 @@ class Clone:
                 folder, _, name = ref.removeprefix("refs/").partition("/")
                 kind = {"heads": "branch", "tags": "tag"}.get(folder)
                 yield from _named(kind or "ref", [name if kind else ref])
+
+    def _left_behind(self) -> Iterator[PrivateWork]:
+        """Commits that were made on a detached HEAD, and that a checkout left with no ref."""
+        left = dict(_LEFT_BEHIND.findall(self.git.read("logs/HEAD")))
+        if not left:
+            return
+        with self.quarantine() as objects:
+            named = [*self.git.heads, *self.git.refs().values(), *self.user_commits]
+            apart = objects.commits(left, named)
+        lost = (f"{commit[:10]} ({entry})" for commit, entry in left.items() if commit in apart)
+        yield from _named("detached commit", lost)
 
     def _only_staged(self, tree: str) -> Iterator[PrivateWork]:
         """Versions in the index that are neither committed nor in the files."""

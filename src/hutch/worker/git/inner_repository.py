@@ -115,11 +115,19 @@ class InnerRepository:
 class Quarantine:
     """Scratch repositories with the objects that an environment can read, and no others."""
 
-    def __init__(self, inner: InnerRepository, checkout: View, folder: Path, hides: bool) -> None:
-        """`checkout` shows the base layers. With `hides`, the shared history is out of reach."""
+    def __init__(
+        self,
+        inner: InnerRepository,
+        checkout: View,
+        folder: Path,
+        borrowed: BareRepository | None,
+        hides: bool,
+    ) -> None:
+        """`checkout` shows the base layers. With `hides`, the history is not the user's."""
         self._inner = inner
         self._checkout = checkout
         self._folder = folder
+        self._borrowed = borrowed
         self._hides = hides
         self.unverified = self._create("unverified")
         """Nothing has checked that these objects are what their names say."""
@@ -150,7 +158,7 @@ class Quarantine:
 
     def _create(self, name: str) -> BareRepository:
         store, repository = self._inner.store, BareRepository(self._folder / name)
-        repository.create(store.objects.algorithm, None if self._hides else store.base)
+        repository.create(store.objects.algorithm, self._borrowed)
         if not self._hides and store.shallow:
             (repository.folder / "shallow").write_bytes(lines(store.shallow))
         # The worker wrote the checkout's packs itself.

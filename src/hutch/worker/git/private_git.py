@@ -7,10 +7,9 @@ from pathlib import Path
 
 from hutch.core.config import Config
 from hutch.core.environments import Base, Identity
-from hutch.wire.messages.git import SharedBranches
 from hutch.worker.git.bare import SHA256_CONFIG, lines
 from hutch.worker.git.lfs import CLEAN_FILTER
-from hutch.worker.git.origin import Origin, bundle, is_ref_name
+from hutch.worker.git.origin import bundle, is_ref_name, origin_of
 from hutch.worker.git.store import Store
 
 BORROWED_OBJECTS = "/.hutch/objects"
@@ -66,10 +65,14 @@ The user takes it with \\`hutch merge\\` or \\`hutch pr\\`. \\`hutch merge --reb
 END
 exit 1
 """
+_FETCH = b"""\
+cat >&2 <<END
+Nothing was fetched: this environment has hidden files, and did not start from a branch's commit.
+The tool environment_sync, or the user's \\`hutch sync\\`, brings the user's newer commits.
 
-
-def origin_of(store: Store, base: Base, config: Config) -> Origin:
-    return Origin(store, SharedBranches(base.ref, config.git.refs))
+END
+exit 1
+"""
 
 
 def write_private_git(
@@ -81,9 +84,9 @@ def write_private_git(
     previous_head: str | None,
     author: Identity,
 ) -> None:
-    """`previous_head` is the HEAD of the checkout that this one is built on."""
+    """`previous_head` is the HEAD of the checkout below, if its objects are kept."""
     has_history, inside = not config.files.hidden, f"{config.workdir}/.git"
-    origin = origin_of(store, base, config)
+    origin = origin_of(store, base, config, author)
     shared = origin.refs() if has_history else {}
     branch = base.ref if is_ref_name(base.ref) else "main"
     if shared and f"refs/heads/{base.ref}" not in shared:
@@ -91,11 +94,16 @@ def write_private_git(
     own = f"refs/heads/{branch}"
     files = {"HEAD": lines([f"ref: {own}"]), "info/exclude": store.excludes, "hutch/push": _PUSH}
     url = f"{BORROWED_OBJECTS}/{origin.path}"
-    if not (has_history and origin.contents()):
-        url, shared = f"{inside}/{PRIVATE_ORIGIN}", {own: base.commit if has_history else head}
+    if not has_history:
+        shared = {own: head}
+        if not origin.contents():
+            url, files["hutch/fetch"] = _script_url(f"{inside}/hutch/fetch"), _FETCH
+    elif not origin.contents():
+        url, shared = f"{inside}/{PRIVATE_ORIGIN}", {own: base.commit}
         files[PRIVATE_ORIGIN] = bundle(shared, store.objects.algorithm)
         # Earlier releases stored the nearest tag of each commit.
-        tags = store.base.refs(f"refs/described/{base.commit}") if has_history else []
+        tags = store.base.refs(f"refs/described/{base.commit}")
+        origin.shared.add([tag.read_text().strip() for tag in tags], ())
         shared |= {f"refs/tags/{tag.name}": tag.read_text().strip() for tag in tags}
     shared.pop("HEAD", None)
     branches = [ref.removeprefix("refs/heads/") for ref in shared if ref.startswith("refs/heads/")]
@@ -105,8 +113,7 @@ def write_private_git(
     files["packed-refs"] = lines(f"{oid} {ref}" for ref, oid in (refs | {own: head}).items())
     for default in branches[:1]:
         files["refs/remotes/origin/HEAD"] = lines([f"ref: refs/remotes/origin/{default}"])
-    script = re.sub("[% ]", r"%\g<0>", f"{inside}/hutch/push")
-    settings = [_REMOTE.format(url=_quoted(url), push=_quoted(f"ext::sh {script}"))]
+    settings = [_REMOTE.format(url=_quoted(url), push=_quoted(_script_url(f"{inside}/hutch/push")))]
     settings += (
         _TRACKING.format(name=_quoted(n), ref=_quoted(f"refs/heads/{n}")) for n in branches
     )
@@ -178,6 +185,10 @@ def _write_repository(
         if contents or name != "shallow":
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(contents)
+
+
+def _script_url(path: str) -> str:
+    return "ext::sh " + re.sub("[% ]", r"%\g<0>", path)
 
 
 def _collide(ref: str, other: str) -> bool:

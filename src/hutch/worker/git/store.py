@@ -1,7 +1,8 @@
 """One project's git data on a worker.
 
-`base.git` holds the history that the user sent, and environments may read its objects. `work.git`
-has it as an alternate, and holds what they may not read: branches, records and uncommitted work.
+`base.git` holds the history that the user sent. `work.git` has it as an alternate, and holds
+branches, records and uncommitted work. An environment reads neither, but a folder under `shared`.
+Only those that earlier releases created read `base.git`.
 """
 
 import os
@@ -16,6 +17,7 @@ from hutch.wire.messages.git import KnownCommits, MissingContent, RefNamespace
 from hutch.worker.git.bare import BareRepository, lines
 from hutch.worker.git.lfs import LONGEST_POINTER, LargeFiles, digest_in
 from hutch.worker.git.objects import Objects
+from hutch.worker.git.shared_objects import SharedObjects
 from hutch.worker.git.trees import Trees
 from hutch.worker.git.visible_trees import VisibleTrees
 from hutch.worker.layers.inode_pool import InodePool
@@ -42,7 +44,7 @@ class Store:
         )
         self.large_files = LargeFiles(folder / "lfs")
         self.no_objects = folder / "no-objects"
-        """An empty object folder for environments with hidden files. Its mtime starts the lease."""
+        """Its mtime starts the lease. Earlier releases mounted it where files are hidden."""
         self.receiving = threading.RLock()
 
     def prepare(self, oid: str) -> None:
@@ -55,6 +57,38 @@ class Store:
                 self.base.create(algorithm)
                 self.no_objects.mkdir(exist_ok=True)
                 self.work.create(algorithm, alternate=self.base)
+
+    def shared(self, name: str) -> SharedObjects:
+        return SharedObjects(self.folder / "shared" / name, self.work)
+
+    def all_shared(self) -> list[SharedObjects]:
+        return [each for each in map(self.shared, _names(self.folder / "shared")) if each.exists()]
+
+    def share(self, target: SharedObjects, commits: Iterable[str]) -> None:
+        """Let the readers of `target` have these commits, with their history and submodules."""
+        with self.receiving:
+            commits = list(dict.fromkeys(commits))
+            first = self.shared("first")
+            if commits and not target.tips() and (tips := first.tips()):
+                excluded = (f"^{commit}" for commit in commits)
+                if tips[0] in commits or not self.work.run("rev-list", "-1", tips[0], *excluded):
+                    target.link(first, tips)
+            self.mend_shared([target])
+            target.add([*commits, *self.submodule_commits(commits)], self.submodule_shallow)
+
+    def share_submodules(self, target: SharedObjects, commit: str) -> None:
+        with self.receiving:
+            target.add(self.submodule_commits([commit]), self.submodule_shallow)
+
+    def mend_shared(self, parts: Iterable[SharedObjects] | None = None) -> None:
+        for each in parts or self.all_shared():
+            each.mend(self.submodule_shallow)
+
+    def submodule_commits(self, commits: Iterable[str]) -> list[str]:
+        """Those that the commits point to, and that have been uploaded."""
+        trees = map(self.objects.tree_of, commits if self.has_submodules else ())
+        found = {oid for tree in trees for _, oid, _ in self.visible_trees.submodules(tree)}
+        return sorted(self.base.held(found))
 
     @property
     def excludes(self) -> bytes:
@@ -115,6 +149,7 @@ class Store:
             self.prepare(tip)
         repository = self.work if namespace == "work" else self.base
         with self.receiving:
+            is_first = namespace == "base" and not os.listdir(self.base.objects / "pack")
             repository.add_pack(index_size, chunks)
             if tip is None:
                 return
@@ -127,6 +162,10 @@ class Store:
                     self._mark_shallow(each, shallow)
             holder = self.base if namespace == "base" else self.work
             holder.set_ref(f"refs/{namespace}/{gitlink or tip}", tip)
+            if is_first and not self.shared("first").exists():
+                # This pack is the history of one commit and nothing else, so it needs no copy.
+                self.shared("first").link(self.base, [tip])
+            self.mend_shared()
 
     @property
     def has_submodules(self) -> bool:
@@ -180,8 +219,9 @@ class Store:
             for ref in filter(_lease_has_expired, self.work.refs("refs/work")):
                 ref.unlink()
             repack = (*syncing_packs(), "repack", "-d", "-q", "-n", "--no-write-bitmap-index")
-            if len(os.listdir(self.base.objects / "pack")) > _MOST_PACK_FILES:
-                self.base.run(*repack, "--geometric=2")
+            for each in (self.base, *self.all_shared()):
+                if len(os.listdir(each.objects / "pack")) > _MOST_PACK_FILES:
+                    each.run(*repack, "--geometric=2")
             self.work.run(*repack, "-a", "-l")
             self.work.run("prune", "--expire=now")
             self.objects.close()

@@ -17,7 +17,7 @@ from hutch.worker.git.clone import Clone
 from hutch.worker.git.conflicts import Stages, has_markers, parse_stages, unmerged
 from hutch.worker.git.inner_repository import Quarantine
 from hutch.worker.git.objects import Objects
-from hutch.worker.git.origin import bundle, is_ref_name
+from hutch.worker.git.origin import FilteredOrigin, bundle, is_ref_name
 from hutch.worker.git.own_commits import OwnCommits
 from hutch.worker.git.private_git import PRIVATE_ORIGIN
 from hutch.worker.git.trees import FILE, PROGRAM, SUBMODULE, TreeEditor, Trees
@@ -53,6 +53,7 @@ class Synchronizer:
         with closing(self._objects):
             if request.rebase:
                 OwnCommits(self._clone, secrets).check(self._scratch)
+            self._bring_history()
             ours, theirs = self._commit_uncommitted(), self._users_commit()
             head = self._rebase(ours, theirs) if request.rebase else self._merge(ours, theirs)
         objects = {
@@ -67,6 +68,19 @@ class Synchronizer:
         self._set_ref(branch, head)
         self._update_origin(theirs)
         return outcome
+
+    def _bring_history(self) -> None:
+        """Commits that `origin` does not show go into this repository, where no other sees them."""
+        store, shared, request = self._store, self._clone.shared, self._request
+        if self._hidden or shared is None:
+            return
+        store.share_submodules(shared, request.merged)
+        merge = next(merges_on(store, request.ours, self._clone.base.start), None)
+        # `_catch_up` needs the last merge, unless it is a pulled one of somebody else's commits.
+        wanted = [request.theirs, *store.base.held([merge.theirs] if merge else [])]
+        if wanted := [commit for commit in wanted if not shared.has(commit)]:
+            known = (f"^{commit}" for commit in shared.tips())
+            _copy_objects(store.work, self._scratch, [*wanted, *known])
 
     def _commit_uncommitted(self) -> str:
         """Then `--abort` has a commit to go back to, and a conflict has two whole sides."""
@@ -132,6 +146,11 @@ class Synchronizer:
         real = self._request.theirs
         if not self._hidden:
             return real
+        clone = self._clone
+        origin = FilteredOrigin(self._store, clone.base, self._hidden, self._author)
+        is_shown = self._request.is_branch and self._request.ref == clone.base.ref
+        if is_shown and clone.shared and origin.exists():
+            return origin.advance(real)
         commit = self._commit(self._visible(real), self._joins, f"The files of {real}")
         self._store.add_filtered_commit(commit, real)
         return commit

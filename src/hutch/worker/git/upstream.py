@@ -35,9 +35,12 @@ class Merge(NamedTuple):
 def follow_head(tip: str, before: Clone, after: Clone) -> Ancestry | None:
     """None if the step's commit simply follows `tip`."""
     old, new = before.git.heads, after.git.heads
-    if not new or new == old or (len(new) == 1 and after.git.loose_parents(new[0]) == old):
+    if not new or new == old:
         return None
     store = after.store
+    # A sync can leave a commit of the user's as a loose object too.
+    if len(new) == 1 and after.git.loose_parents(new[0]) == old and not store.objects.has(new[0]):
+        return None
     try:
         now, parent = _user_commits(after), tip
         then = cache(lambda: _user_commits(before))

@@ -6,6 +6,7 @@ from hutch.core.records import LeftOut
 from hutch.errors import Conflict, NotFound
 from hutch.wire.channel import Channel
 from hutch.wire.messages.git import (
+    AdvanceOrigin,
     CheckOrigin,
     FetchLargeFile,
     FetchOwnCommits,
@@ -33,7 +34,7 @@ from hutch.worker.environments.journal import State
 from hutch.worker.environments.transaction import flush
 from hutch.worker.git.clone import Clone
 from hutch.worker.git.conflicts import open_conflicts
-from hutch.worker.git.origin import Origin
+from hutch.worker.git.origin import FilteredOrigin, Origin, origin_of
 from hutch.worker.git.own_commits import OwnCommits
 from hutch.worker.handlers import handles
 from hutch.worker.worker import Worker
@@ -63,7 +64,7 @@ def send_pack(worker: Worker, request: SendPack, channel: Channel) -> None:
 @handles(CheckOrigin)
 def check_origin(worker: Worker, request: CheckOrigin, channel: Channel) -> str:
     origin = Origin(worker.histories.of(request.project).store, request.shown)
-    if origin.is_current(request.stamp):
+    if origin.is_current(request.stamp) and (not request.start or origin.shared.has(request.start)):
         return "current"
     return "stale" if origin.exists() else "absent"
 
@@ -71,7 +72,15 @@ def check_origin(worker: Worker, request: CheckOrigin, channel: Channel) -> str:
 @handles(UpdateOrigin)
 def update_origin(worker: Worker, request: UpdateOrigin, channel: Channel) -> list[Tag]:
     store = worker.histories.of(request.project).store
-    return Origin(store, request.shown).update(request.stamp, request.branches, request.tags)
+    return Origin(store, request.shown).update(request)
+
+
+@handles(AdvanceOrigin)
+def advance_origin(worker: Worker, request: AdvanceOrigin, channel: Channel) -> None:
+    env = worker.environment(request)
+    origin = origin_of(env.history.store, env.metadata.base, env.config, env.metadata.author)
+    if isinstance(origin, FilteredOrigin) and origin.exists() and not env.metadata.untrusted:
+        origin.advance(request.commit)
 
 
 @handles(ListMissingContent)
@@ -143,7 +152,15 @@ def list_private_work(
 def clone_in(env: Environment, state: State) -> Clone:
     metadata = env.metadata
     depth = metadata.recipes[state.recipe].base_depth
-    return Clone(env.history.store, env.layers, state.layers, depth, metadata.base, metadata.config)
+    return Clone(
+        env.history.store,
+        env.layers,
+        state.layers,
+        depth,
+        metadata.base,
+        metadata.config,
+        metadata.objects,
+    )
 
 
 def _last_state_at(env: Environment, commit: str) -> State:

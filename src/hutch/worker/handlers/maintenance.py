@@ -44,3 +44,4 @@ def restore_objects(worker: Worker, request: RestoreObjects, channel: Channel) -
     with store.receiving:
         repository = store.base if request.namespace == "base" else store.work
         repository.add_pack(request.index_size, channel.chunks())
+        store.mend_shared()

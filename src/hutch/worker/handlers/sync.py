@@ -123,6 +123,7 @@ def _describe(step: Transaction, clone: Clone, request: Sync, outcome: Outcome) 
             f" `git checkout --ours` or `--theirs` (which is {request.ref}) and `git add`."
             " `git merge --abort` undoes the sync."
         )
+    advice += " If the image has no git, `hutch rewind` to the step before this one undoes it."
     notes = step.record.notes
     notes.append(f"{request.ref} conflicts with this environment's work in {listed}. {advice}")
     if outcome.has_committed:

@@ -70,6 +70,12 @@ def remove_damaged(store: Store, since: float = 0) -> bool:
                 unpack, nowhere = ("unpack-objects", "-r", "-q"), subprocess.DEVNULL
                 repository.start(*unpack, stdin=source, stdout=nowhere, stderr=nowhere).wait()
             remove_pack(path)
+    for shared in store.all_shared():
+        for path in damaged_files(shared, since):
+            if path.suffix == ".pack":
+                shared.mark_damaged()
+                remove_pack(path)
+    store.mend_shared()
     store.objects.close()
     return found
 
