@@ -57,7 +57,7 @@ def diffs(repo, env, branch):
     def fetched_step_and_commit():
         step()
         env.changes()  # Fetches, as the link does within a second. Git needs that too.
-        repo.write("counter", str(next(numbers)))
+        repo.write("counter", f"moved on {next(numbers)}")
         repo.git("commit", "--quiet", "--message=Count", "counter")
         pause()
 

@@ -6,6 +6,7 @@ not, or something is packed, the answer is None and `plain_work` goes on.
 """
 
 import os
+import re
 import zlib
 from functools import cache
 
@@ -112,15 +113,13 @@ def _has_all(
 
 
 def _field(commit: bytes, name: str) -> list[str]:
-    header = commit.partition(b"\n\n")[0].decode("latin-1")
-    return [line[len(name) + 1 :] for line in header.split("\n") if line.startswith(f"{name} ")]
+    header = commit.partition(b"\nauthor ")[0].decode("latin-1")
+    return re.findall(f"(?m)^{name} ([0-9a-f]+)$", header)
 
 
 def _read(repository: Repository, oid: str) -> bytes:
     inflater = zlib.decompressobj()
     try:
-        if not oid.isalnum():
-            raise _Unreadable
         with open(f"{repository.common_folder}/objects/{oid[:2]}/{oid[2:]}", "rb", 0) as file:
             contents = inflater.decompress(file.readall(), _MAX_BYTES)
     except (OSError, zlib.error):
