@@ -17,7 +17,7 @@ from hutch.worker.git.clone import Clone
 from hutch.worker.git.conflicts import Stages, has_markers, parse_stages, unmerged
 from hutch.worker.git.inner_repository import Quarantine
 from hutch.worker.git.objects import Objects
-from hutch.worker.git.origin import FilteredOrigin, bundle, is_ref_name
+from hutch.worker.git.origin import FilteredOrigin, bundle, is_ref_name, origin_of
 from hutch.worker.git.own_commits import OwnCommits
 from hutch.worker.git.private_git import PRIVATE_ORIGIN
 from hutch.worker.git.trees import FILE, PROGRAM, SUBMODULE, TreeEditor, Trees
@@ -72,7 +72,13 @@ class Synchronizer:
     def _bring_history(self) -> None:
         """Commits that `origin` does not show go into this repository, where no other sees them."""
         store, shared, request = self._store, self._clone.shared, self._request
-        if self._hidden or shared is None:
+        if self._hidden:
+            return
+        if shared is None:
+            # A new image gives an earlier release's environment the objects of its origin.
+            base, config = self._clone.base, self._clone.config
+            if request.is_branch and request.ref == base.ref:
+                store.share(origin_of(store, base, config, self._author).shared, [request.theirs])
             return
         store.share_submodules(shared, request.merged)
         merge = next(merges_on(store, request.ours, self._clone.base.start), None)
