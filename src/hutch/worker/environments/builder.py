@@ -18,6 +18,7 @@ from hutch.wire.messages.commands import Command
 from hutch.worker.environments.caches import Caches
 from hutch.worker.environments.journal import Metadata, Recipe
 from hutch.worker.environments.pending_step import PendingStep
+from hutch.worker.environments.programs import Finder
 from hutch.worker.environments.read_only import protected_paths
 from hutch.worker.environments.resources import Resources
 from hutch.worker.environments.scaffold import scaffolded
@@ -198,7 +199,11 @@ class Builder:
 
         command = Command(argv=[], script=line, text=line)
         program = resources.program(
-            command, self.recipe.image, user, self.recipe.variables, root=sandbox.overlay.root
+            command,
+            self.recipe.image,
+            user,
+            self.recipe.variables,
+            finder=Finder(sandbox.overlay.root),
         )
         job = resources.launch(sandbox, program, on_output)
         self._channel.on_close(lambda: job.kill(EndedBy.CANCEL))

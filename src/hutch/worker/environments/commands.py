@@ -14,6 +14,7 @@ from hutch.worker.environments.execution import Execution
 from hutch.worker.environments.status import summary_of
 from hutch.worker.environments.transaction import Mode, admit, begin, between_steps
 from hutch.worker.sandbox.job import Job, stop_together
+from hutch.worker.system import deferred
 
 MAX_TERMINAL_SIDE = 1000
 _QUIET_START_SECONDS = 0.05
@@ -31,6 +32,7 @@ def run(env: Environment, request: Run, channel: Channel, stopping: threading.Ev
         execution = Execution(env, step, stopping)
         execution.launch(request, channel, foreground=is_foreground)
         execution.attach(channel, is_terminal=request.terminal is not None)
+        deferred.hasten()
         if not is_foreground or _ends_in_time(execution.job, request, channel):
             return execution.finish()
         return execution.leave_running(env.processes.free_name(None, request.command.text))

@@ -39,13 +39,13 @@ class Invocation:
 
     def program(self, sandbox: Sandbox) -> Program:
         env, command, root = self._env, self._command, sandbox.overlay.root
-        resources, recipe = env.resources, env.recipe
+        resources, recipe, finder = env.resources, env.recipe, programs.Finder(root)
         fresh = resources.program(
             msgspec.structs.replace(command, variables={}),
             recipe.image,
             self._user(root),
             recipe.variables,
-            root=root,
+            finder=finder,
             terminal=self._request.terminal,
             has_input=isinstance(self._request, Run) and self._request.has_input,
         )
@@ -67,7 +67,7 @@ class Invocation:
         # record of processes. The last word keeps `$0` as it was.
         shell, _, script = program.argv
         searched = (fresh.variables | command.variables, fresh.variables)
-        paths = (programs.find_program(shell, root, each, program.cwd) for each in searched)
+        paths = (finder.find(shell, each, program.cwd) for each in searched)
         if path := next(filter(None, paths), None):
             program = replace(program, argv=[path, "-c", script, shell])
         self._started = program.argv
@@ -99,10 +99,10 @@ class Invocation:
         env = self._env
         if not self._command.user:
             user = env.resources.user(env.metadata, env.state)
+            if user.name == "root" or (user.home != "/" and root.is_folder(user.home)):
+                return user
             # An earlier release made environments whose user has no home.
-            name = env.metadata.config.user or env.image.user
-            has_home = user.name == "root" or (user.home != "/" and root.is_folder(user.home))
-            return user if has_home else users.provide_user(name, root)
+            return users.provide_user(env.metadata.config.user or env.image.user, root)
         try:
             return users.provide_user(self._command.user, root)
         except ConfigError as error:

@@ -7,17 +7,16 @@ how the next persistent command starts.
 import os
 import posixpath
 import re
-import secrets
 import shlex
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import lru_cache
 
 from hutch.worker.environments.journal import Recipe, ShellState
 from hutch.worker.sandbox.container import Container
+from hutch.worker.sandbox.dev_file import new_path
 from hutch.worker.sandbox.launcher import SHELL_VARIABLE
 from hutch.worker.sandbox.runtime import Program
-from hutch.worker.system.linux import write_all
 
 MAX_KEPT_BYTES = 100 << 10
 MAX_DEFINITIONS_BYTES = 16 << 10
@@ -73,7 +72,7 @@ class Report:
         self._started = program
         shell, _, script = program.argv
         self._lists_exports = posixpath.basename(shell) in _WITH_KNOWN_QUOTING
-        path = f"/dev/.hutch-{secrets.token_hex(4)}"
+        path = new_path()
         listing = "export -p" if self._lists_exports else "/usr/bin/env -0"
         is_bash = self._is_bash = posixpath.basename(shell) == "bash"
         parts = ("command pwd", _LIST_DEFINITIONS if is_bash else ":", listing, ":")
@@ -88,15 +87,10 @@ class Report:
             start_up += "; unset BASH_ENV"
         else:
             self.program = replace(program, argv=[shell, "-c", f". {path}; {script}"])
-        with ExitStack() as undo:
-            root = undo.enter_context(container.root())
-            self._file = root.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode=0o600)
-            undo.callback(os.close, self._file)
-            folder, name = undo.enter_context(root.parent(path))
-            undo.callback(_remove, folder, name)
-            os.fchown(self._file, *program.user.ids)
-            write_all(self._file, os.fsencode(f"{start_up}\n"))
-            self.close = undo.pop_all().close
+        self._file = container.new_file(path, os.fsencode(f"{start_up}\n"), program.user.ids)
+
+    def close(self) -> None:
+        self._file.remove()
 
     def next_state(self, hidden: Collection[bytes]) -> ShellState | None:
         """The state with the script's changes, or None if the shell did not report.
@@ -104,16 +98,14 @@ class Report:
         Variables with a `hidden` value are secrets.
         """
         old, base = self._old, self._base
-        folder, _, rest = os.pread(self._file, _MAX_REPORT_BYTES, 0).partition(b"\0")
+        folder, _, rest = self._file.read(_MAX_REPORT_BYTES).partition(b"\0")
         listed, _, listing = rest.partition(b"\0")
         if not listing.endswith(b"\0\0"):
             return None
         started, variables = self._started.variables, dict(old.variables)
         ended = dict(_exports(listing) if self._lists_exports else _assignments(listing))
-        for name in sorted({*started, *ended}):
+        for name in sorted({name for name, _ in started.items() ^ ended.items() if _is_kept(name)}):
             value = ended.get(name)
-            if value == started.get(name) or not _is_kept(name):
-                continue
             if value == base.get(name):
                 variables.pop(name, None)
             else:
@@ -157,11 +149,13 @@ def _assignments(listing: bytes) -> Iterator[tuple[str, str]]:
         yield name, value
 
 
-def _exports(listing: bytes) -> Iterator[tuple[str, str]]:
-    """Read the output of `export -p`, which needs no program of the image."""
-    for found in _EXPORT.finditer(listing):
-        value = _PIECE.sub(_unquoted, found[2])
-        yield found[1].decode(), os.fsdecode(value.replace(b"\0", b""))
+@lru_cache(maxsize=4)
+def _exports(listing: bytes) -> tuple[tuple[str, str], ...]:
+    """Read the output of `export -p`, which needs no program of the image. It seldom changes."""
+    return tuple(
+        (found[1].decode(), os.fsdecode(_PIECE.sub(_unquoted, found[2]).replace(b"\0", b"")))
+        for found in _EXPORT.finditer(listing)
+    )
 
 
 def _unquoted(piece: re.Match[bytes]) -> bytes:
@@ -176,8 +170,3 @@ def _unquoted(piece: re.Match[bytes]) -> bytes:
 def _unescaped(escape: re.Match[bytes]) -> bytes:
     code = escape[1]
     return bytes([int(code, 8) if len(code) == 3 else _LETTERS.get(code[0], code[0])])
-
-
-def _remove(folder: int, name: str) -> None:
-    with suppress(OSError):
-        os.unlink(name, dir_fd=folder)

@@ -6,7 +6,6 @@ import re
 import resource
 import stat
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 
 from hutch.core.config import Limits
@@ -63,31 +62,38 @@ def _expanded(reference: re.Match[str], known: Mapping[str, str]) -> str:
     return known.get(braced or bare, reference[0]) if braced or bare else "$"
 
 
-def shell_for(configured: str | None, root: Root, variables: Mapping[str, str]) -> str:
-    """The shell that runs scripts."""
-    if configured is None:
-        return "bash" if find_program("bash", root, variables, "/") else "sh"
-    if not find_program(configured, root, variables, "/"):
-        raise ConfigError(
-            f"the environment has no shell {configured!r}",
-            hint="Install it in `setup`, or change `shell`.",
-        )
-    return configured
+class Finder:
+    """Looks for programs. It looks at each path once, so it serves one command."""
 
+    def __init__(self, root: Root) -> None:
+        self._root = root
+        self._modes: dict[str, int | None] = {}
 
-def find_program(name: str, root: Root, variables: Mapping[str, str], cwd: str) -> str | None:
-    """The path that `execvp` would run."""
-    for path in _candidates(name, variables, cwd):
-        mode = _mode(root, path)
-        if mode and stat.S_ISREG(mode) and mode & 0o111:
-            return path
-    return None
+    def find(self, name: str, variables: Mapping[str, str], cwd: str) -> str | None:
+        """The path that `execvp` would run."""
+        for path in _candidates(name, variables, cwd):
+            if path not in self._modes:
+                self._modes[path] = _mode(self._root, path)
+            if (mode := self._modes[path]) and stat.S_ISREG(mode) and mode & 0o111:
+                return path
+        return None
+
+    def shell(self, configured: str | None, variables: Mapping[str, str]) -> str:
+        """The shell that runs scripts."""
+        if configured is None:
+            return "bash" if self.find("bash", variables, "/") else "sh"
+        if not self.find(configured, variables, "/"):
+            raise ConfigError(
+                f"the environment has no shell {configured!r}",
+                hint="Install it in `setup`, or change `shell`.",
+            )
+        return configured
 
 
 def or_complaint(program: Program, root: Root) -> Program:
     """The program, or one that says why it cannot run in a shell's words and with its status."""
     name, variables, cwd = program.argv[0], program.variables, program.cwd
-    if find_program(name, root, variables, cwd):
+    if Finder(root).find(name, variables, cwd):
         return program
     paths = _candidates(name, variables, cwd)
     if "\0" in name or any(map(_is_only_inside, paths)) or not _mode(root, SHELL):
@@ -113,9 +119,11 @@ def _candidates(name: str, variables: Mapping[str, str], cwd: str) -> list[str]:
 
 
 def _mode(root: Root, path: str) -> int | None:
-    with suppress(OSError, InvalidInput), descriptor(root.open(path, os.O_PATH)) as file:
-        return os.fstat(file).st_mode
-    return None
+    try:
+        with descriptor(root.open(path, os.O_PATH)) as file:
+            return os.fstat(file).st_mode
+    except (OSError, InvalidInput):
+        return None
 
 
 def argv_for(command: Command, image: Image) -> list[str]:

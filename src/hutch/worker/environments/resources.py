@@ -229,18 +229,18 @@ class Resources:
         user: User,
         variables: Mapping[str, str],
         *,
-        root: Root | None = None,
+        finder: programs.Finder | None = None,
         terminal: WindowSize | None = None,
         has_input: bool = False,
     ) -> Program:
-        """A command with a `script` needs the `root` in which to look for its shell."""
+        """A command with a `script` needs a `finder` to look for its shell."""
         image, given = self.host.images.get(image_id), self.gateway.variables()
         variables = programs.variables_for(
             image, user, given, variables, interactive=bool(terminal)
         )
         if command.script is not None and not command.argv:
-            assert root, "a script's shell depends on the files"
-            shell = programs.shell_for(self._config.shell, root, variables)
+            assert finder, "a script's shell depends on the files"
+            shell = finder.shell(self._config.shell, variables)
             command = replace(command, argv=[shell, "-c", command.script])
         if terminal and not command.argv:
             argv = [self._config.shell] if self._config.shell else programs.BEST_SHELL

@@ -63,6 +63,7 @@ from hutch.worker.layers.store import Stack
 from hutch.worker.sandbox.job import Job, Sink
 from hutch.worker.sandbox.runtime import Program
 from hutch.worker.sandbox.sandbox import Sandbox
+from hutch.worker.system.deferred import defer
 
 
 class Mode(Enum):
@@ -242,16 +243,19 @@ class Transaction:
             if self._is_foreground:
                 env.live.foreground = None
                 if used_files or self.record.kind == StepKind.COMMAND:
-                    env.changed()
+                    defer(env.changed)
 
     def _write(self, changes: Path | None, onto: Snapshot | None) -> State:
         env, pending, job = self._env, self.pending, self._job
         if job:
             del env.live.jobs[job]
             self._job = None
-        if self._sandbox:
+        if sandbox := self._sandbox:
             self._sandbox = None
             changes = env.resources.release(may_keep=bool(job) and self._is_foreground)
+            # What is started ahead would count against a limit on processes.
+            if job and self._is_foreground and not env.metadata.config.limits.processes:
+                sandbox.expect_another(job)
         elif self._has_detached:
             changes = env.resources.capture()
         if env.is_deleted:

@@ -45,10 +45,13 @@ class ImageStore:
         self._folder = folder
         self._names_file = folder / "names"
         self._names_lock = threading.Lock()
+        self._cache: dict[str, Image] = {}
+        """Every command asks for its image. Replaced after a change, so a late read is dropped."""
 
     def get(self, id: str) -> Image:
-        if image := self._read(id):
-            return image
+        cache = self._cache
+        if image := cache.get(id) or self._read(id):
+            return cache.setdefault(id, image)
         raise NotFound(f"the worker does not hold the image {id}", hint="Create it again.")
 
     def find(self, name: str) -> Image | None:
@@ -65,6 +68,7 @@ class ImageStore:
         if not _ID.fullmatch(image.id):
             raise InvalidInput(f"{image.id!r} is not an image's id")
         write_atomically(self._file(image.id), msgspec.json.encode(image))
+        self._cache = {}
 
     def touch(self, image: Image) -> None:
         os.utime(self._file(image.id))
@@ -101,6 +105,7 @@ class ImageStore:
     def remove(self, id: str) -> None:
         """The next garbage collection removes its layers."""
         self._file(self.get(id).id).unlink()
+        self._cache = {}
         with self._names_lock:
             self._write_names({name: to for name, to in self._names().items() if to != id})
 

@@ -66,7 +66,7 @@ class LayerStore:
         self._spared: set[str] | None = None
         """During a collection: every layer that has been leased at any time since it began."""
         self._background = ThreadPoolExecutor(1)
-        self.inode_pool = InodePool(self.scratch, self.later)
+        self.inode_pool = InodePool(self.scratch, self._background.submit)
         remove_tree(self.scratch)
         for folder in (self.folder, self.scratch, self._cache):
             folder.mkdir(exist_ok=True)

@@ -7,8 +7,15 @@ from contextlib import contextmanager, suppress
 
 from hutch.core.records import EndedBy
 from hutch.worker.layers.root import Root
+from hutch.worker.sandbox.dev_file import DevFile
 from hutch.worker.sandbox.job import Child, Job, Orphan, Sink
-from hutch.worker.sandbox.launcher import Launched, Launcher, launcher_program, line_for
+from hutch.worker.sandbox.launcher import (
+    Launched,
+    Launcher,
+    launcher_program,
+    script_for,
+    suits_standby,
+)
 from hutch.worker.sandbox.runtime import Isolation, Program, Runtime
 from hutch.worker.system import process_tree
 
@@ -34,6 +41,8 @@ class Container:
         self._first = Launcher(runtime.run(launcher_program(like), isolation), like)
         self._name = self._first.started.container
         self._idle: Launcher | None = self._first
+        self._last_script: Job | None = None
+        """The last command, if a standby could have run it."""
         self._returning: set[Launcher] = set()
         """Those whose command has ended, and whose output is still being passed on."""
         self._is_shared = False
@@ -63,33 +72,47 @@ class Container:
         started = [job.pid for job in self.jobs if not isinstance(job, Orphan)]
         return list(dict.fromkeys([*(each.pid for each in launchers), *started]))
 
+    @contextmanager
+    def frozen(self, others: list[int]) -> Iterator[list[int]]:
+        """Stop its processes and the trees of `others`, and yield them. No job begins or ends."""
+        with self._lock:
+            if self.is_fresh and self._first.is_paused and not others:
+                yield [self._first.pid]  # It had no child once it had stopped, so it is alone.
+            else:
+                with process_tree.frozen([*others, *self.roots]) as pids:
+                    yield pids
+
     def root(self) -> Root:
         """Its files, with the /dev that only it has."""
         return Root(os.open(f"/proc/{self._first.pid}/root", os.O_PATH))
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        """No job begins or is cleaned up during the block."""
-        with self._lock:
-            yield
+    def new_file(self, path: str, contents: bytes, owner: tuple[int, int]) -> DevFile:
+        return DevFile(self._first.pid, path, contents, owner)
 
     def run(self, program: Program, sink: Sink, *, is_brief: bool) -> Job:
         """`is_brief` says that the command is expected to end before the next begins."""
-        program = self._runtime.under_init(program)
-        job: Job
+        job: Job | None = None
         with self._lock:
-            line = line_for(program)
-            if line and (is_brief or self._idle is self._first):
-                job = self._launch(program, line, sink)
-            else:
+            if is_brief or self._idle is self._first:
+                job = self._launch(program, sink)
+            if job is None:
                 self._share()
                 if program.terminal:
                     self._restore_terminal_device()
-                started = self._runtime.exec(self._name, program, self._isolation)
+                wrapped = self._runtime.under_init(program)
+                started = self._runtime.exec(self._name, wrapped, self._isolation)
                 job = Child(started, sink, self._clean_up)
+            self._last_script = job if suits_standby(program) else None
             self._jobs.add(job)
         job.watch()
         return job
+
+    def expect_another(self, job: Job) -> None:
+        """Prepare for a command like this one, which has just ended."""
+        with self._lock:
+            is_idle = isinstance(job, Launched) and job.launcher is self._idle
+            if self._idle and is_idle and job is self._last_script and self._runtime.init:
+                self._idle.start_standby(self._runtime.under_init)
 
     def close(self) -> None:
         """End every process, and wait for that."""
@@ -113,18 +136,28 @@ class Container:
             idle.close_outputs()
         self._runtime.delete(self._name)
 
-    def _launch(self, program: Program, line: bytes, sink: Sink) -> Job:
-        if self._idle and not (self._idle.suits(program) and self._idle.is_alive):
+    def _launch(self, program: Program, sink: Sink) -> Job | None:
+        """None if only the runtime can start the program."""
+        idle = self._idle if self._idle and self._idle.suits(program) else None
+        script = script_for(program) if idle and suits_standby(program) else None
+        if idle and script and idle.use_standby(script):
+            return self._follow(idle, sink)
+        if (script := script_for(self._runtime.under_init(program))) is None:
+            return None
+        if idle:
+            idle.end_standby()
+        if not (idle and idle.is_alive):
             self._retire_idle()
-        launcher, self._idle = self._idle, None
-        if launcher is None:
             self._share()
             started = self._runtime.exec(self._name, launcher_program(program), self._isolation)
-            launcher = Launcher(started, program)
-        launcher.started.process_log.skip_next()  # The command's init.
-        job = Launched(launcher, sink, self._clean_up, lambda: self._take_back(launcher))
-        launcher.send(line)
-        return job
+            idle = Launcher(started, program)
+        idle.started.process_log.skip_next()  # The command's init.
+        idle.fork(script)
+        return self._follow(idle, sink)
+
+    def _follow(self, launcher: Launcher, sink: Sink) -> Job:
+        self._idle = None
+        return Launched(launcher, sink, self._clean_up, lambda: self._take_back(launcher))
 
     def _restore_terminal_device(self) -> None:
         """The runtime opens it, and an earlier command may have removed it."""
@@ -139,6 +172,7 @@ class Container:
     def _retire_idle(self) -> None:
         if idle := self._idle:
             self._idle = None
+            idle.end_standby()
             self._retire(idle)
             idle.close_outputs()
 

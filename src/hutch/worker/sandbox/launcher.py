@@ -2,8 +2,12 @@
 
 That is far quicker than a call of the runtime. The shell is believed about a command's status, and
 about nothing else: the worker finds, stops and kills processes from outside.
+
+Between two scripts it also starts a *standby*: the next one's init, and below that a shell that
+waits at a named pipe. When the worker writes to the pipe, that shell becomes the command.
 """
 
+import errno
 import os
 import re
 import shlex
@@ -13,6 +17,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from hutch.worker.sandbox.dev_file import DevPipe
 from hutch.worker.sandbox.job import CleanUp, Job, Sink, is_ready, shell_status
 from hutch.worker.sandbox.runtime import SHELL, Program, StartedProcess
 from hutch.worker.system import linux, process_tree
@@ -44,20 +49,25 @@ def launcher_program(like: Program) -> Program:
     return Program([SHELL, "-s"], user=like.user, has_input_socket=True, rlimits=like.rlimits)
 
 
-def line_for(program: Program) -> bytes | None:
-    """None if the program would not run from a launcher just as it does from the runtime."""
+def script_for(program: Program) -> bytes | None:
+    """What makes a shell become the program. None if it would not run as from the runtime."""
     if program.terminal or program.has_input or program.argv[0].startswith("-"):
         return None
     for name in program.variables:
         if not (name.isascii() and name.isidentifier()) or SHELL_VARIABLE.fullmatch(name):
             return None
-    assignments = (f"{name}={shlex.quote(value)}" for name, value in program.variables.items())
-    line = (
-        f"(cd {shlex.quote(program.cwd)} 2>&4 || exit {NO_FOLDER}; unset PWD OLDPWD; "
-        f"export {' '.join(assignments)}; "
-        f"exec {shlex.join(program.argv)} </dev/null >&3 2>&4 3>&- 4>&-); echo $? >&0\n"
+    exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in program.variables.items())
+    script = (
+        f"cd {shlex.quote(program.cwd)} 2>&4 || exit {NO_FOLDER}; unset PWD OLDPWD SHLVL; "
+        f"export {exports}; exec {shlex.join(program.argv)} </dev/null >&3 2>&4 3>&- 4>&-"
     ).encode(errors="surrogateescape")
-    return line if len(line) <= _MAX_LINE_BYTES and b"\0" not in line else None
+    return script if len(script) <= _MAX_LINE_BYTES and b"\0" not in script else None
+
+
+def suits_standby(program: Program) -> bool:
+    """Only a shell that was found does: an init and a shell word a failure to start differently."""
+    path, *arguments = program.argv
+    return path.startswith("/") and path.endswith("sh") and arguments[:1] == ["-c"]
 
 
 class Launcher:
@@ -71,8 +81,11 @@ class Launcher:
         self._lock = threading.RLock()
         self._is_killed = False
         self._is_closed = False
+        self.is_paused = False
+        """The kernel has reported that it stopped, and the worker has not let it go on."""
+        self._standby: DevPipe | None = None
         os.set_blocking(self.socket, False)
-        self.send(_SET_UP)
+        self._send(_SET_UP)
 
     @property
     def is_alive(self) -> bool:
@@ -83,14 +96,70 @@ class Launcher:
     def suits(self, program: Program) -> bool:
         return launcher_program(program) == self._program
 
-    def send(self, line: bytes) -> None:
+    def fork(self, script: bytes) -> None:
+        """Run a script in a subshell, and answer with its status."""
+        self._send(b"(%b); echo $? >&0\n" % script)
+
+    def start_standby(self, under_init: Callable[[Program], Program]) -> None:
+        if self._standby:
+            return
+        try:
+            self._standby = DevPipe(self.pid, self._program.user.ids)
+        except OSError:  # A command can fill or spoil /dev.
+            return
+        self.started.process_log.is_recording = False
+        argv = under_init(Program([SHELL, "-c", f". {self._standby.path}"])).argv
+        # A program that has since taken the shell's place must not run unasked.
+        self.fork(f"[ {SHELL} -ef /proc/$$/exe ] && exec {shlex.join(argv)} </dev/null".encode())
+
+    def use_standby(self, script: bytes) -> bool:
+        """Whether there was one that took the script. Its status is then the answer."""
+        for _ in process_tree.polling(_ANSWER_SECONDS):
+            if self._standby is None or is_ready(self.socket):
+                break
+            try:
+                with self._standby.writer(len(script)) as pipe:
+                    self.started.process_log.is_recording = True
+                    os.write(pipe, script)
+            except OSError as error:
+                if error.errno != errno.ENXIO:
+                    break
+                for pid in process_tree.tree([self.pid]):  # Another command may have stopped it.
+                    process_tree.send(pid, signal.SIGCONT)
+            else:
+                process_tree.send(self.pid, signal.SIGCONT)
+                self._drop_standby()
+                return True
+        return False
+
+    def end_standby(self) -> None:
+        if self._standby is None:
+            return
+        if not (self.use_standby(b"") or is_ready(self.socket)):
+            process_tree.kill(process_tree.children(self.pid))
+        self._drop_standby()
+        self._send(b"")
+        if is_ready(self.socket, _ANSWER_SECONDS):
+            with suppress(OSError):
+                os.read(self.socket, 4)
+        else:
+            self.kill()
+
+    def _drop_standby(self) -> None:
+        standby, self._standby = self._standby, None
+        if standby:
+            standby.remove()
+        self.started.process_log.is_recording = True
+
+    def _send(self, line: bytes) -> None:
         with self._lock, suppress(OSError):  # Its job learns that it is gone.
             if self.exit_code is None:
+                self.is_paused = False
                 linux.write_all(self.socket, line)
                 os.kill(self.pid, signal.SIGCONT)
 
     def pause(self) -> int | None:
-        """Stop it until the next `send`. Returns the peak memory of all its commands so far."""
+        """Stop it until its next command. Returns the peak memory of all its commands so far."""
         with self._lock:
             if self.exit_code is not None:
                 return None
@@ -98,14 +167,15 @@ class Launcher:
             for _ in process_tree.polling(_STOPPING_SECONDS):
                 pid, status, usage = os.wait4(self.pid, os.WUNTRACED | os.WNOHANG)
                 if pid:
-                    if not os.WIFSTOPPED(status):
+                    self.is_paused = os.WIFSTOPPED(status)
+                    if not self.is_paused:
                         self.exit_code = shell_status(status)
                     return usage.ru_maxrss << 10
         return None
 
     def become_init(self) -> None:
         """From now on it only collects orphans, and no longer holds the output open."""
-        self.send(_REAP)
+        self._send(_REAP)
 
     def kill(self) -> None:
         with self._lock:
@@ -122,6 +192,7 @@ class Launcher:
             if not self._is_closed:
                 self._is_closed = True
                 os.close(self.socket)
+                self._drop_standby()
 
     def close_outputs(self) -> None:
         for output in self.started.outputs:

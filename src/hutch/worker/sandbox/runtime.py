@@ -64,6 +64,9 @@ class Isolation:
 
 
 class ProcessLog(Protocol):
+    is_recording: bool
+    """Turned off while only Hutch's own programs can start."""
+
     def drain(self) -> tuple[list[Process], int]:
         """The processes started since the last call, and how many more there were."""
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -62,8 +62,8 @@ class Sandbox:
     @property
     def roots(self) -> list[int]:
         """Every process that can write to the mount is one of these, or below one."""
-        alone = [job.pid for job in list(self._alone) if not job.exited.is_set()]
-        return [*alone, *(container.roots if (container := self._container) else ())]
+        shared = container.roots if (container := self._container) else []
+        return [*self._roots_alone(), *shared]
 
     def container(
         self, runtime: Runtime, like: Program, network: str, cgroup: Cgroup
@@ -98,6 +98,11 @@ class Sandbox:
         self._alone = {job, *(each for each in self._alone if not each.exited.is_set())}
         job.watch()
         return job
+
+    def expect_another(self, job: Job) -> None:
+        """Prepare for a command like this one, whose changes have just been captured."""
+        if container := self._container:
+            container.expect_another(job)
 
     def is_worth_keeping(self) -> bool:
         """Whether the next command is quicker for finding this mount and its container."""
@@ -171,11 +176,12 @@ class Sandbox:
             self.undo_capture()
             raise
 
-    @contextmanager
-    def _frozen(self) -> Iterator[list[int]]:
-        held = self._container.held() if self._container else nullcontext()
-        with held, process_tree.frozen(self.roots) as pids:
-            yield pids
+    def _frozen(self) -> AbstractContextManager[list[int]]:
+        alone = self._roots_alone()
+        return self._container.frozen(alone) if self._container else process_tree.frozen(alone)
+
+    def _roots_alone(self) -> list[int]:
+        return [job.pid for job in list(self._alone) if not job.exited.is_set()]
 
     def _has_shell(self) -> bool:
         try:

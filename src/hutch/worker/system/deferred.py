@@ -15,6 +15,8 @@ from hutch.util.threads import start_thread
 from hutch.worker.system import linux
 
 _HEAD_START_SECONDS = 0.008
+_AT_ONCE_SECONDS = 0.0005
+"""Long enough to answer the command's first `execve`."""
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,13 @@ def defer(wake: Callable[[], object]) -> None:
         if not _waiting:
             linux.set_timer(_timer(), _HEAD_START_SECONDS)
         _waiting.append(wake)
+
+
+def hasten() -> None:
+    """Call back now, since the worker is about to wait for a command."""
+    with _lock:
+        if _waiting:
+            linux.set_timer(_timer(), _AT_ONCE_SECONDS)
 
 
 @cache

@@ -50,6 +50,7 @@ class Supervisor:
         note: Callable[[str], None] | None = None,
     ) -> None:
         """The first `wrappers` programs are Hutch's own, and are not recorded."""
+        self.is_recording = True
         self._is_in_lower_layer = is_in_lower_layer
         self._wrappers = wrappers
         self._rlimits = rlimits
@@ -133,6 +134,8 @@ class Supervisor:
             self._survivors = [process_tree.arguments(each)[0] for each in alive]
 
     def _inspect(self, pid: int, call: str, arguments: list[int]) -> None:
+        if call in seccomp.EXECS and not self.is_recording:
+            return
         with descriptor(os.open(f"/proc/{pid}/mem", os.O_RDONLY)) as memory:
             if call in seccomp.EXECS:
                 self._record(pid, _argv(memory, arguments[2 if call == "execveat" else 1]))
