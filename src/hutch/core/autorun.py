@@ -1,6 +1,7 @@
 """Files that run on the user's machine, or in their CI, without being started by name."""
 
-from collections.abc import Iterable
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from hutch.core.patterns import Patterns
 
@@ -39,17 +40,72 @@ _KINDS = {
     ),
     "Hutch's config": (".hutch",),
 }
+_PARENTS = {
+    posixpath.basename(posixpath.dirname(glob)) for globs in _KINDS.values() for glob in globs
+} - {"", "**"}
+"""Folders that hold such files among others."""
+_MAX_LINKS = 40
+"""Linux follows no more in one path."""
 
 
-def autorun_files(paths: Iterable[str], hooks_folder: str | None = None) -> dict[str, str]:
-    """The kind of each such file. Case is ignored, as some file systems do."""
+def autorun_files(
+    paths: Iterable[str], hooks_folder: str | None = None, links: Mapping[str, str] = {}
+) -> dict[str, str]:
+    """The kind of each such file, by its own name or by one that `links` give it.
+
+    Case is ignored, as some file systems do.
+    """
     kinds = {kind: Patterns([each.lower() for each in globs]) for kind, globs in _KINDS.items()}
-    found = {}
-    for path in paths:
+
+    def kind_of(path: str) -> str | None:
+        if hooks_folder and f"{path}/".startswith(f"{hooks_folder}/"):
+            return "git hooks"
         # A link in the place of a folder decides what all the files in it are.
         names = (path.lower(), f"{path.lower()}/workflows")
-        if hooks_folder and f"{path}/".startswith(f"{hooks_folder}/"):
-            found[path] = "git hooks"
-        elif kind := next((k for k, each in kinds.items() if any(map(each.matches, names))), None):
-            found[path] = kind
-    return found
+        return next((kind for kind, each in kinds.items() if any(map(each.matches, names))), None)
+
+    def matters(link: str) -> bool:
+        holds_hooks = (hooks_folder or "").startswith(f"{link}/")
+        return holds_hooks or posixpath.basename(link).lower() in _PARENTS or bool(kind_of(link))
+
+    aliases = _aliases(links, matters)
+    found = {path: next(filter(None, map(kind_of, _names(path, aliases))), "") for path in paths}
+    return {path: kind for path, kind in found.items() if kind}
+
+
+def _aliases(links: Mapping[str, str], matters: Callable[[str], bool]) -> dict[str, list[str]]:
+    """For each path that a link which matters leads to or through, the names that it has there."""
+    aliases: dict[str, list[str]] = {}
+    waiting = dict(links)
+    while found := {
+        link: name for link in waiting if (name := next(filter(matters, _names(link, aliases)), ""))
+    }:
+        for link, name in found.items():
+            del waiting[link]
+            for path in _followed(link, links):
+                aliases.setdefault(path, []).append(name)
+    return aliases
+
+
+def _names(path: str, aliases: Mapping[str, list[str]]) -> Iterator[str]:
+    yield path
+    parts = path.split("/")
+    for length in range(len(parts) + 1):
+        for alias in aliases.get("/".join(parts[:length]), ()):
+            yield "/".join([alias, *parts[length:]])
+
+
+def _followed(link: str, links: Mapping[str, str]) -> list[str]:
+    """The links on the way to a link's target, and the target. The root is the empty path."""
+    passed: list[str] = []
+    place, parts = posixpath.dirname(link), [posixpath.basename(link)]
+    while parts:
+        path = posixpath.normpath(posixpath.join(place, parts.pop(0)) or ".")
+        if path not in links:
+            place = "" if path == "." else path
+        elif links[path].startswith("/") or len(passed) == _MAX_LINKS:
+            return [*passed, path]
+        else:
+            passed.append(path)
+            parts[:0] = links[path].split("/")
+    return [*passed, place]

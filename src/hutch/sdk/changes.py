@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import loose_diff, merge, plain_work
 from hutch.client.git.merge import MergeResult as MergeResult
+from hutch.client.git.taken import with_taken_hunks
 from hutch.client.git.trees import (
     LINK_MODE,
     SUBMODULE_MODE,
@@ -145,6 +146,7 @@ class Changes(Diff):
         if self._plain:
             return self._plain[0], self._visible(*self._plain)
         branch, old = self._branch, self._branch.working_base
+        old = with_taken_hunks(self._repository, old, branch.working_tree, branch.stored_tree)
         cleaned = differences(self._repository, branch.tree, branch.stored_tree)
         pending = differences(self._repository, old, branch.stored_tree) if cleaned else {}
         written = {path: each.old for path, each in cleaned.items() if path in pending}

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 
 from hutch.client.connection.environment import EnvironmentConnection
+from hutch.client.git import intermediate_files
+from hutch.client.git.autorun import autorun_between
 from hutch.client.git.branches import check_out, check_out_in_worktree
 from hutch.client.git.trees import path_list
 from hutch.errors import InvalidInput, Refused
@@ -30,6 +32,10 @@ def checkout(
     if branch.filtered_paths:
         paths = path_list(branch.filtered_paths)
         env.project.progress(f"The branch's commits hold {paths} without your clean filter.")
+    if unseen := intermediate_files.in_steps(branch):
+        env.project.progress(f"The branch's commits hold {intermediate_files.described(unseen)}")
+    for note in autorun_between(repository, branch.start, branch.tree).notes:
+        env.project.progress(note)
     if worktree is None:
         return check_out(repository, env.id, branch.tip, name, hooks=hooks)
     return check_out_in_worktree(repository, env.id, branch.tip, name, Path(worktree), hooks=hooks)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from hutch.client.connection.environment import EnvironmentConnection
-from hutch.client.git import rebase, transfer
+from hutch.client.git import intermediate_files, rebase, transfer
 from hutch.client.git.autorun import autorun_between
 from hutch.client.git.commit import squash_message, write_commit
 from hutch.client.git.fetched_branch import FetchedBranch
@@ -77,14 +77,21 @@ def prepare(
     notes = [f"the check {each.name} fails" for each in results or () if not each.passed]
     autorun = autorun_between(repository, tree_of(repository, work.head), tree)
     title = one_line(title or details.title or f"Take the work of {env.id}", 200)
-    if work.filtered_paths:
-        # A command can spell out the contents of a file that the filter encrypts.
-        log = [replace(step, command=None, argv=None) for step in log]
+    # A command can spell out the contents of a file that is encrypted, or is not published.
+    unsaid = intermediate_files.steps_with(work, intermediate_files.in_steps(work))
+    log = [
+        replace(step, command=None, argv=None)
+        if work.filtered_paths or step.commit in unsaid
+        else step
+        for step in log
+    ]
     steps = [] if commits else steps_in_effect(log)
     subjects = [step.explanation or step.command or "" for step in steps if step.commit]
     message = squash_message(env.id, title, subjects)
     commit = rebase.replay(work, commits, message) if commits else None
     assert work.head
+    if commit:
+        notes += intermediate_files.notes_on_commits(repository, work.head, commit)
     return PullRequest(
         title=title,
         description=describe(details, log, results) if body is None else body,

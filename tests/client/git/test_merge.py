@@ -162,7 +162,7 @@ def test_an_apply_that_conflicts_can_be_given_up_or_resolved(repo, env):
         with pytest.raises(Conflict, match="conflicts with your commits in lines"):
             env.apply()
         assert repo.git("status", "--porcelain") == "UU lines"
-    repo.write("lines", "both\n")
+    repo.write("lines", "ours and theirs\n")
     repo.commit()
 
     assert not env.has_unmerged_work()

@@ -23,6 +23,7 @@ BATCH = 25
 # A place is a whole file, or a line of `lines`.
 SHARED_PLACES = ["new", "dir/new", "f", "g", 8, 16]
 USERS_PLACES = ["mine", "h", 1]
+WAYS_TO_GIVE_UP = ["git restore -s HEAD -SW .", "git checkout -q -f", "git reset -q --merge"]
 
 
 def sh(folder, script):
@@ -123,11 +124,16 @@ class Sequence:
         assert result.exit_code == 0, result.stderr
         self.steps.append(result.step.commit)
 
-    def user_edits(self):
+    def user_edits(self, first=":"):
         place = self.random.choice([*USERS_PLACES, *sorted(self.agents_places, key=str)])
         self.users_places.add(place)
         self.log.append(f"user: edit {place}")
-        self.commit(edit(place, next(self.texts)))
+        self.commit(f"{first}; {edit(place, next(self.texts))}")
+
+    def give_up(self):
+        """The commit that follows a hand-over is the one that could be taken to conclude it."""
+        self.log.append(how := self.random.choice(WAYS_TO_GIVE_UP))
+        self.user_edits(f'{how}; test -z "$(git status -s)"')
 
     def sync(self):
         # The oracle never syncs, so the user's edits to the agent's places would set them apart.
@@ -153,6 +159,8 @@ class Sequence:
         if conflicts:
             with pytest.raises(Conflict):
                 self.env.apply() if take is None else self.env.merge(**take)
+            if how in ("apply", "squash"):
+                return self.give_up()
             assert sh(self.repo, "git reset -q --merge; git status -s; git rev-parse HEAD") == [
                 self.head.commit
             ]
@@ -161,6 +169,8 @@ class Sequence:
         assert {each.path for each in result.files} == files
         if not files:
             return None
+        if how == "apply" and self.random.random() < 0.3:
+            return self.give_up()
         before = self.head
         commit = "git commit -q -m applied; " * (take is None)
         found = sh(self.repo, f"{commit}git status -s; git log --format='%H %T %s' --topo-order")

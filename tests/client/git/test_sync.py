@@ -68,12 +68,12 @@ def test_markers_of_a_sync_are_committed_only_on_request(repo, conflicted, cli):
 
 def test_markers_that_were_applied_and_resolved_stop_no_later_merge(repo, conflicted):
     conflicted.apply()
-    repo.write("README.md", "both\n")
+    repo.write("README.md", "ours and theirs\n")
     repo.commit()
     conflicted.write("later", "1")
 
     assert [each.path for each in conflicted.merge(squash=True).files] == ["later"]
-    assert repo.read("README.md") == "both\n"
+    assert repo.read("README.md") == "ours and theirs\n"
 
 
 def test_markers_that_no_sync_made_are_only_named(conflicted):

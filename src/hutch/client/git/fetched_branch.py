@@ -315,6 +315,10 @@ class FetchedBranch:
         """Whether the user's files, or one of their branches, hold all of the work."""
         if self.tip == self.base.start or self.working_base == self.stored_tree:
             return True
+        # A branch that never had a file says nothing about the work of taking it back.
+        pending = differences(self.repository, self.working_base, self.stored_tree)
+        if not pending.keys() <= self.own_files.keys():
+            return False
         return any(each.head_base == each.stored_tree for each in self._likely_holders())
 
     def _likely_holders(self) -> "list[FetchedBranch]":

@@ -21,18 +21,26 @@ Outcome = Literal["contained", "clean", "conflict"]
 
 
 def outcomes(repository: Repository, triples: Iterable[Triple]) -> dict[Triple, Outcome]:
-    found: dict[Triple, Outcome] = {}
+    triples = set(triples)
+    merged = merged_versions(repository, triples)
+    found: dict[Triple, Outcome] = dict.fromkeys(triples, "conflict")
+    for triple, version in merged.items():
+        found[triple] = "contained" if version == triple[1] else "clean"
+    return found
+
+
+def merged_versions(repository: Repository, triples: Iterable[Triple]) -> dict[Triple, Version]:
+    """The result of each merge that has no conflict."""
+    found: dict[Triple, Version] = {}
     texts: dict[str, Triple] = {}
     for triple in set(triples):
         base, ours, theirs = triple
         if theirs in (base, ours):
-            found[triple] = "contained"
+            found[triple] = ours
         elif base == ours:
-            found[triple] = "clean"
+            found[triple] = theirs
         elif all(each and each.mode.startswith("100") for each in triple):
             texts[str(len(texts))] = triple
-        else:
-            found[triple] = "conflict"
     if texts:
         empty = tree_of(repository, None)
         sides = (
@@ -40,7 +48,6 @@ def outcomes(repository: Repository, triples: Iterable[Triple]) -> dict[Triple, 
             for side in range(3)
         )
         merged = merge_trees(repository, *sides)
-        for name, entry in entries_at(repository, merged.tree, texts).items():
-            found[texts[name]] = "contained" if entry == texts[name][1] else "clean"
-        found |= {texts[name]: "conflict" for name in merged.conflicts}
+        clean = entries_at(repository, merged.tree, texts.keys() - merged.conflicts)
+        found |= {texts[name]: entry for name, entry in clean.items()}
     return found

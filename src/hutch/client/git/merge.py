@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from msgspec import Struct
 
-from hutch.client.git import conflict_markers, gitlinks, rebase, receipts
+from hutch.client.git import conflict_markers, gitlinks, intermediate_files, rebase, receipts
 from hutch.client.git.autorun import autorun_between
 from hutch.client.git.command import git_error
 from hutch.client.git.commit import (
@@ -84,6 +84,8 @@ def merge(
     files = _file_changes(repository, checkout.head, result.tree)
     autorun = autorun_between(repository, checkout.head, result.tree)
     notes = [*filter(None, [reason]), *_marker_notes(files, marked), *autorun.notes]
+    if line:
+        notes += intermediate_files.notes_on_commits(repository, branch.head, line)
     return MergeResult(files, commit, notes, autorun.paths)
 
 
@@ -116,11 +118,11 @@ def apply(
         check_untracked(repository, branch.env, old_files, files.tree)
         checkout.update(staged, old_files, files.tree)
         with checkout.finishing():
-            update_refs(repository, receipts.receipt(repository, branch.env, branch.tip, wanted))
+            _write_receipt(branch, base, wanted)
     if (staged, files.tree) == (checkout.staged, old_files):
         return MergeResult()
     if branch.head:
-        receipts.note_staged(repository, branch.head, wanted, conflicts=False)
+        receipts.note_staged(repository, branch.head, base, wanted)
     if hooks:
         run_post_merge_hook(repository, squash=True)
     applied = _file_changes(repository, base, wanted)
@@ -140,7 +142,14 @@ def _reason_to_squash(branch: FetchedBranch) -> str | None:
         )
     if paths := branch.filtered_paths:
         return f"The work was squashed, since its steps hold unfiltered {path_list(paths)}"
+    if paths := intermediate_files.in_steps(branch):
+        return f"The work was squashed, since its steps hold {intermediate_files.described(paths)}"
     return None
+
+
+def _write_receipt(branch: FetchedBranch, base: str, wanted: str) -> None:
+    repository = branch.repository
+    update_refs(repository, receipts.receipt(repository, branch.env, branch.tip, wanted, base))
 
 
 def _commit(
@@ -243,7 +252,7 @@ def _pick_into_conflict(
     checkout.backup.save(_written_by(repository, checkout, result))
     checkout.refresh()
     with checkout.finishing():
-        update_refs(repository, receipts.receipt(repository, branch.env, branch.tip, wanted))
+        _write_receipt(branch, base, wanted)
         command = ("cherry-pick", "--no-commit", change)
         done = repository.run(*command, check=False, variables=checkout.index)
         if done.returncode > 1:
@@ -252,7 +261,7 @@ def _pick_into_conflict(
     if merging:
         (repository.git_folder / "MERGE_HEAD").write_text(f"{branch.tip}\n")
     elif branch.head:
-        receipts.note_staged(repository, branch.head, wanted, conflicts=True)
+        receipts.note_staged(repository, branch.head, base, wanted)
     hint = "Resolve them, `git add` them and commit, or give up with `git reset --merge`."
     raise _conflict_error(
         branch, result, hint, *autorun_between(repository, checkout.head, result.tree).notes
@@ -298,8 +307,10 @@ def _squash_message(branch: FetchedBranch, title: str) -> str:
         return squash_message(branch.env, title, [])
     known = [f"^{commit}" for commit in (branch.base.start, branch.merge_base) if commit]
     listing = ("rev-list", "--reverse", "--first-parent", "--no-merges", "--no-commit-header")
-    subjects = branch.repository.git(*listing, "--format=%s", branch.tip, *known, "--")
-    return squash_message(branch.env, title, subjects.split("\n"))
+    listed = branch.repository.git(*listing, "--format=%H %s", branch.tip, *known, "--")
+    unsaid = intermediate_files.steps_with(branch, intermediate_files.in_steps(branch))
+    rows = (line.partition(" ") for line in listed.split("\n"))
+    return squash_message(branch.env, title, [text for step, _, text in rows if step not in unsaid])
 
 
 def _marker_notes(files: list[FileChange], marked: list[str]) -> list[str]:

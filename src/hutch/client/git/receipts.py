@@ -6,30 +6,50 @@ a conflict with it, before they committed.
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from itertools import pairwise
 
+from hutch.client.git.command import GitFailed
 from hutch.client.git.file_merges import Version
 from hutch.client.git.refs import APPLIED, applied_ref
 from hutch.client.git.repository import Repository
-from hutch.client.git.trees import changes_in, entries_at
+from hutch.client.git.resolutions import resolution
+from hutch.client.git.trees import Difference, differences, entries_at, renames
 
 TRAILER = "Hutch-Environment"
 
-_APPLIED, _CONFLICT = "hutch: applied ", "hutch: conflicts with "
+_NOTE = "hutch: staged the change "
 _MAX_REFLOG = 5000
+_MAX_EARLIER = 10
 
 
-def receipt(repository: Repository, env: str, tip: str, tree: str) -> dict[str, str]:
-    """The ref to set once the user has been given `tree`."""
-    return {applied_ref(env): repository.internal_commit(tree, tip, message="Taken")}
+def receipt(
+    repository: Repository, env: str, tip: str, tree: str, base: str | None = None
+) -> dict[str, str]:
+    """The ref to set once the user has been given `tree`.
+
+    It lists the trees that they were given before, since they may undo this hand-over. Its parents
+    keep those from garbage collection, and also the `base` that `note_staged` names.
+    """
+    fields = "--format=%(objectname) %(tree) %(contents:body)"
+    last = repository.git("for-each-ref", fields, applied_ref(env)).split()
+    earlier = [each for each in last[1:] if each != tree][:_MAX_EARLIER]
+    parents = [*last[:1], *([repository.internal_commit(base)] if base else []), tip]
+    message = f"Taken\n\n{' '.join(earlier)}".strip()
+    return {applied_ref(env): repository.internal_commit(tree, *parents, message=message)}
 
 
 def given_trees(repository: Repository, env: str, steps: Collection[str]) -> list[str]:
-    """What was last given of the environment, and of others that share these commits with it."""
-    listed = repository.git("for-each-ref", "--format=%(refname) %(tree) %(parent)", APPLIED)
-    rows = (line.split() for line in listed.split("\n") if line)
-    return [row[1] for row in rows if row[0] == applied_ref(env) or row[-1] in steps]
+    """What was given of the environment, and of others that share these commits with it."""
+    fields = "--format=%(refname) %(parent)%00%(tree) %(contents:body)%00"
+    listed = [each.split() for each in repository.git("for-each-ref", fields, APPLIED).split("\0")]
+    return [
+        tree
+        for (ref, *parents), trees in zip(listed[:-1:2], listed[1::2], strict=True)
+        if ref == applied_ref(env) or any(tip in steps for tip in parents[-1:])
+        for tree in trees
+    ]
 
 
 def naming(repository: Repository, env: str, *revisions: str) -> list[str]:
@@ -38,10 +58,9 @@ def naming(repository: Repository, env: str, *revisions: str) -> list[str]:
     return repository.git("rev-list", "--basic-regexp", pattern, *revisions, "--").split()
 
 
-def note_staged(repository: Repository, head: str, tree: str, *, conflicts: bool) -> None:
-    """The next entry in HEAD's reflog then tells whether the user committed or gave up."""
-    message = (_CONFLICT if conflicts else _APPLIED) + tree
-    repository.run("update-ref", "-m", message, "HEAD", head, head, check=False)
+def note_staged(repository: Repository, head: str, base: str, tree: str) -> None:
+    """The next entry in HEAD's reflog is then the one commit that may conclude the hand-over."""
+    repository.run("update-ref", "-m", f"{_NOTE}{base} {tree}", "HEAD", head, head, check=False)
 
 
 def reworked(
@@ -51,31 +70,53 @@ def reworked(
     options = ("--no-show-signature", f"--max-count={_MAX_REFLOG}", "--format=%H %gs")
     reflog = repository.git("reflog", "show", *options, "HEAD", "--", check=False).split("\n")
     found: dict[str, dict[Version, Version]] = defaultdict(dict)
-    for (commit, action), (_, note) in pairwise(line.partition(" ")[::2] for line in reflog):
-        if not (note.startswith((_CONFLICT, _APPLIED)) and action.startswith("commit")):
+    for (commit, action), (before, note) in pairwise(line.partition(" ")[::2] for line in reflog):
+        if not (note.startswith(_NOTE) and action.startswith("commit")):
             continue
-        changed = {path: each for path, each in changes_in(repository, [commit]) if path in paths}
-        ours, tree = {path: each.new for path, each in changed.items()}, note.split()[-1]
-        if naming(repository, env, "--no-walk", commit) and repository.is_ancestor(commit, head):
-            ours = entries_at(repository, commit, paths)  # The user may have kept their own side.
-        if not ours or repository.run("cat-file", "-e", tree, check=False).returncode:
-            continue
-        for path, theirs in entries_at(repository, tree, ours).items():
-            if note.startswith(_CONFLICT) or (
-                path in changed and _is_made_from(repository, *changed[path], theirs)
-            ):
-                found[path].setdefault(ours[path], theirs)
+        with suppress(GitFailed):  # Git may have collected what an old note names.
+            base, tree = note.split()[-2:]
+            given = differences(repository, base, tree)
+            if given.keys().isdisjoint(paths):
+                continue
+            is_named = bool(naming(repository, env, "--no-walk", commit))
+            is_named = is_named and repository.is_ancestor(commit, head)
+            concluded = _concluded(repository, base, given, paths, before, commit, is_named)
+            for path, ours in concluded.items():
+                found[path].setdefault(ours, given[path].new)
     return found
 
 
-def _is_made_from(repository: Repository, old: Version, new: Version, theirs: Version) -> bool:
-    """`git restore` undoes an apply without a trace in the reflog, so the lines must agree too."""
-    before, after, given = (
-        set(repository.run("cat-file", "blob", each.oid, check=False).stdout.split(b"\n"))
-        if each
-        else set()
-        for each in (old, new, theirs)
+def _concluded(
+    repository: Repository,
+    base: str,
+    given: Mapping[str, Difference],
+    paths: Collection[str],
+    before: str,
+    commit: str,
+    is_named: bool,
+) -> dict[str, Version]:
+    """Those of the files whose hand-over the commit concludes, as it has them.
+
+    `git restore` gives up on a hand-over without a trace in the reflog, and leaves the prepared
+    message in place. So neither the note nor the message is enough without the contents.
+    """
+    names = {path: path for path in paths if path in given}
+    if None in entries_at(repository, before, [p for p in names if given[p].old]).values():
+        names |= {p: name for p, name in renames(repository, base, before).items() if p in names}
+    old, new = (entries_at(repository, each, names.values()) for each in (before, commit))
+    files = {p: resolution(repository, *given[p], old[n], new[n]) for p, n in names.items()}
+    changed = differences(repository, before, commit)
+    holds_work = any(each.holds_work for each in files.values()) or any(
+        path in given and each.new == given[path].new for path, each in changed.items()
     )
-    added = {line for line in given - before if line.strip()}
-    had_conflict = any(line.startswith(b"<<<<<<< ") for line in added)
-    return had_conflict or 2 * len(added & after) > len(added)
+    only_resolves = changed.keys() <= set(names.values()) and not any(
+        each.drops_work or each.edits_elsewhere for each in files.values()
+    )
+    # Where the user kept their own side, the file itself shows nothing.
+    is_declared = is_named and (holds_work or only_resolves)
+    return {
+        path: new[names[path]]
+        for path, each in files.items()
+        if not each.drops_work
+        if each.holds_work or (each.edits_conflict and holds_work) or is_declared
+    }

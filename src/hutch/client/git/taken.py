@@ -7,9 +7,9 @@ undo it at any time. So the user's files, and their history, are compared with t
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from hutch.client.git.file_merges import Version, outcomes
+from hutch.client.git.file_merges import Version, merged_versions, outcomes
 from hutch.client.git.repository import Repository
-from hutch.client.git.trees import as_pathspecs, changes_in
+from hutch.client.git.trees import as_pathspecs, changes_in, differences, with_entries
 
 _MAX_MERGED = 12
 """So many versions of a file are merged on each side. Older ones count only if they are equal."""
@@ -72,6 +72,19 @@ def committed_versions(
     for path, version in before.items():
         versions[path].append(version)
     return versions
+
+
+def with_taken_hunks(repository: Repository, base: str, ours: str, theirs: str) -> str:
+    """The base, plus those hunks of their change that `ours` has in files which it has in part."""
+    pending = differences(repository, base, theirs)
+    edits = differences(repository, base, ours) if pending else {}
+    files = {p: (each.old, edits[p].new, each.new) for p, each in pending.items() if p in edits}
+    merged = merged_versions(repository, files.values())
+    # What a merge would add to our file is taken back out of theirs.
+    undoing = {p: (merged[each], each[2], each[1]) for p, each in files.items() if each in merged}
+    undone = merged_versions(repository, undoing.values())
+    moved = {p: undone[each] for p, each in undoing.items() if each in undone}
+    return with_entries(repository, base, {p: e for p, e in moved.items() if e != files[p][2]})
 
 
 class _Verdict(NamedTuple):
