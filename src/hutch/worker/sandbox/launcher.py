@@ -119,6 +119,10 @@ class Launcher:
                 break
             try:
                 with self._standby.writer(len(script)) as pipe:
+                    # A shell that is about to stop still counts as a reader. The init is left
+                    # out, since it would pass the signal on to the command.
+                    for pid in process_tree.tree([self.pid])[::2]:
+                        process_tree.send(pid, signal.SIGCONT)
                     self.started.process_log.is_recording = True
                     os.write(pipe, script)
             except OSError as error:
@@ -127,7 +131,6 @@ class Launcher:
                 for pid in process_tree.tree([self.pid]):  # Another command may have stopped it.
                     process_tree.send(pid, signal.SIGCONT)
             else:
-                process_tree.send(self.pid, signal.SIGCONT)
                 self._drop_standby()
                 return True
         return False
