@@ -84,7 +84,7 @@ class Report:
         # With BASH_ENV, bash runs the very script that it was given, and its messages show that.
         if is_bash and not {"BASH_ENV", "POSIXLY_CORRECT"} & program.variables.keys():
             self.program = replace(program, variables=program.variables | {"BASH_ENV": path})
-            start_up += "; unset BASH_ENV"
+            start_up += '; unset BASH_ENV; : "$BASH"'  # Which puts `$_` back.
         else:
             self.program = replace(program, argv=[shell, "-c", f". {path}; {script}"])
         self._file = container.new_file(path, os.fsencode(f"{start_up}\n"), program.user.ids)

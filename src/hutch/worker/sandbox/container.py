@@ -9,14 +9,9 @@ from hutch.core.records import EndedBy
 from hutch.worker.layers.root import Root
 from hutch.worker.sandbox.dev_file import DevFile
 from hutch.worker.sandbox.job import Child, Job, Orphan, Sink
-from hutch.worker.sandbox.launcher import (
-    Launched,
-    Launcher,
-    launcher_program,
-    script_for,
-    suits_standby,
-)
+from hutch.worker.sandbox.launcher import Launched, Launcher, launcher_program, script_for
 from hutch.worker.sandbox.runtime import Isolation, Program, Runtime
+from hutch.worker.sandbox.standby import suits_standby
 from hutch.worker.system import process_tree
 
 MAX_ORPHANS = 32
@@ -41,8 +36,7 @@ class Container:
         self._first = Launcher(runtime.run(launcher_program(like), isolation), like)
         self._name = self._first.started.container
         self._idle: Launcher | None = self._first
-        self._last_script: Job | None = None
-        """The last command, if a standby could have run it."""
+        self._last: tuple[Job, Program] | None = None
         self._returning: set[Launcher] = set()
         """Those whose command has ended, and whose output is still being passed on."""
         self._is_shared = False
@@ -102,7 +96,7 @@ class Container:
                 wrapped = self._runtime.under_init(program)
                 started = self._runtime.exec(self._name, wrapped, self._isolation)
                 job = Child(started, sink, self._clean_up)
-            self._last_script = job if suits_standby(program) else None
+            self._last = job, program
             self._jobs.add(job)
         job.watch()
         return job
@@ -110,9 +104,11 @@ class Container:
     def expect_another(self, job: Job) -> None:
         """Prepare for a command like this one, which has just ended."""
         with self._lock:
-            is_idle = isinstance(job, Launched) and job.launcher is self._idle
-            if self._idle and is_idle and job is self._last_script and self._runtime.init:
-                self._idle.start_standby(self._runtime.under_init)
+            if not (isinstance(job, Launched) and job.launcher is self._idle and self._last):
+                return
+            last, program = self._last
+            if job is last and self._runtime.init and suits_standby(program):
+                job.launcher.start_standby(program, self._runtime.under_init)
 
     def close(self) -> None:
         """End every process, and wait for that."""
@@ -139,8 +135,7 @@ class Container:
     def _launch(self, program: Program, sink: Sink) -> Job | None:
         """None if only the runtime can start the program."""
         idle = self._idle if self._idle and self._idle.suits(program) else None
-        script = script_for(program) if idle and suits_standby(program) else None
-        if idle and script and idle.use_standby(script):
+        if idle and idle.use_standby(program):
             return self._follow(idle, sink)
         if (script := script_for(self._runtime.under_init(program))) is None:
             return None

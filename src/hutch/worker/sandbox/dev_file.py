@@ -4,17 +4,20 @@ No call here follows a link that was made inside, so none can leave the containe
 """
 
 import errno
-import fcntl
 import os
+import re
 import stat
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 
-from hutch.worker.system.linux import descriptor, write_all
+from hutch.worker.system.linux import write_all
 
 
 def new_path() -> str:
     return f"/dev/.hutch-{os.urandom(4).hex()}"
+
+
+def is_own_path(path: str) -> bool:
+    return bool(re.fullmatch(r"/dev/\.hutch-[0-9a-f]+", path))
 
 
 class DevFile:
@@ -48,13 +51,14 @@ class DevPipe:
             os.chown(self._held, *owner)
             self.remove = undo.pop_all().close
 
-    @contextmanager
-    def writer(self, size: int) -> Iterator[int]:
-        """It takes `size` bytes at once. The error is ENXIO while nobody waits to read."""
-        with descriptor(os.open(self._held, os.O_WRONLY | os.O_NONBLOCK)) as pipe:
-            if size > fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ):
-                raise OSError(errno.EMSGSIZE, os.strerror(errno.EMSGSIZE))
-            yield pipe
+    def open(self) -> int | None:
+        """A descriptor to write to. None while nobody waits to read."""
+        try:
+            return os.open(self._held, os.O_WRONLY | os.O_NONBLOCK)
+        except OSError as error:
+            if error.errno == errno.ENXIO:
+                return None
+            raise
 
 
 def _place(pid: int, path: str, undo: ExitStack) -> tuple[int, str]:

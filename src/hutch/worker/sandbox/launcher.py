@@ -3,23 +3,22 @@
 That is far quicker than a call of the runtime. The shell is believed about a command's status, and
 about nothing else: the worker finds, stops and kills processes from outside.
 
-Between two scripts it also starts a *standby*: the next one's init, and below that a shell that
-waits at a named pipe. When the worker writes to the pipe, that shell becomes the command.
+Between two scripts it also starts a standby for the next one.
 """
 
-import errno
 import os
 import re
 import shlex
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 
-from hutch.worker.sandbox.dev_file import DevPipe
+from hutch.errors import Error
 from hutch.worker.sandbox.job import CleanUp, Job, Sink, is_ready, shell_status
 from hutch.worker.sandbox.runtime import SHELL, Program, StartedProcess
+from hutch.worker.sandbox.standby import Standby
 from hutch.worker.system import linux, process_tree
 
 SHELL_VARIABLE = re.compile(
@@ -64,12 +63,6 @@ def script_for(program: Program) -> bytes | None:
     return script if len(script) <= _MAX_LINE_BYTES and b"\0" not in script else None
 
 
-def suits_standby(program: Program) -> bool:
-    """Only a shell that was found does: an init and a shell word a failure to start differently."""
-    path, *arguments = program.argv
-    return path.startswith("/") and path.endswith("sh") and arguments[:1] == ["-c"]
-
-
 class Launcher:
     def __init__(self, started: StartedProcess, like: Program) -> None:
         assert started.input is not None
@@ -83,7 +76,7 @@ class Launcher:
         self._is_closed = False
         self.is_paused = False
         """The kernel has reported that it stopped, and the worker has not let it go on."""
-        self._standby: DevPipe | None = None
+        self._standby: Standby | None = None
         os.set_blocking(self.socket, False)
         self._send(_SET_UP)
 
@@ -100,37 +93,28 @@ class Launcher:
         """Run a script in a subshell, and answer with its status."""
         self._send(b"(%b); echo $? >&0\n" % script)
 
-    def start_standby(self, under_init: Callable[[Program], Program]) -> None:
+    def start_standby(self, like: Program, under_init: Callable[[Program], Program]) -> None:
         if self._standby:
             return
         try:
-            self._standby = DevPipe(self.pid, self._program.user.ids)
+            self._standby = Standby(self.pid, like)
         except OSError:  # A command can fill or spoil /dev.
             return
-        self.started.process_log.is_recording = False
-        argv = under_init(Program([SHELL, "-c", f". {self._standby.path}"])).argv
-        # A program that has since taken the shell's place must not run unasked.
-        self.fork(f"[ {SHELL} -ef /proc/$$/exe ] && exec {shlex.join(argv)} </dev/null".encode())
+        if script := script_for(under_init(self._standby.program)):
+            self.started.process_log.is_recording = False
+            self.fork(script)
+        else:
+            self._drop_standby()
 
-    def use_standby(self, script: bytes) -> bool:
-        """Whether there was one that took the script. Its status is then the answer."""
-        for _ in process_tree.polling(_ANSWER_SECONDS):
-            if self._standby is None or is_ready(self.socket):
-                break
-            try:
-                with self._standby.writer(len(script)) as pipe:
-                    # A shell that is about to stop still counts as a reader. The init is left
-                    # out, since it would pass the signal on to the command.
-                    for pid in process_tree.tree([self.pid])[::2]:
-                        process_tree.send(pid, signal.SIGCONT)
-                    self.started.process_log.is_recording = True
-                    os.write(pipe, script)
-            except OSError as error:
-                if error.errno != errno.ENXIO:
-                    break
-                for pid in process_tree.tree([self.pid]):  # Another command may have stopped it.
-                    process_tree.send(pid, signal.SIGCONT)
-            else:
+    def use_standby(self, program: Program) -> bool:
+        """Whether there was one that took the program. Its status is then the answer."""
+        standby, log = self._standby, self.started.process_log
+        if not (standby and standby.suits(program)):
+            return False
+        with suppress(OSError, Error, ValueError), self._waiting_standby(standby) as pipe:
+            log.is_recording = True
+            if standby.become(program, pipe):
+                log.put_first(program.argv)
                 self._drop_standby()
                 return True
         return False
@@ -138,8 +122,13 @@ class Launcher:
     def end_standby(self) -> None:
         if self._standby is None:
             return
-        if not (self.use_standby(b"") or is_ready(self.socket)):
-            process_tree.kill(process_tree.children(self.pid))
+        try:
+            with self._waiting_standby(self._standby):  # It goes on to run its comment.
+                for pid in process_tree.tree([self.pid]):
+                    process_tree.send(pid, signal.SIGCONT)
+        except OSError:
+            if not is_ready(self.socket):
+                process_tree.kill(process_tree.children(self.pid))
         self._drop_standby()
         self._send(b"")
         if is_ready(self.socket, _ANSWER_SECONDS):
@@ -147,11 +136,25 @@ class Launcher:
                 os.read(self.socket, 4)
         else:
             self.kill()
+        for output in filter(is_ready, self.started.outputs):  # Bash may have warned as it started.
+            with suppress(OSError):
+                os.read(output, _MAX_LINE_BYTES)
+
+    def _waiting_standby(self, standby: Standby) -> AbstractContextManager[int]:
+        """Its pipe, once it waits there."""
+        for _ in process_tree.polling(_ANSWER_SECONDS):
+            if is_ready(self.socket):
+                break
+            if (pipe := standby.pipe.open()) is not None:
+                return linux.descriptor(pipe)
+            for pid in filter(process_tree.is_stopped, process_tree.tree([self.pid])):
+                process_tree.send(pid, signal.SIGCONT)
+        raise ProcessLookupError
 
     def _drop_standby(self) -> None:
         standby, self._standby = self._standby, None
         if standby:
-            standby.remove()
+            standby.pipe.remove()
         self.started.process_log.is_recording = True
 
     def _send(self, line: bytes) -> None:

@@ -73,6 +73,9 @@ class ProcessLog(Protocol):
     def survivors(self) -> list[str]:
         """The programs that were still running when the container's init ended."""
 
+    def put_first(self, argv: list[str]) -> None:
+        """Record a command whose program was started before its arguments were known."""
+
     def skip_next(self) -> None:
         """The next program that starts is Hutch's own, and is not recorded."""
 

@@ -11,6 +11,8 @@ from hutch.worker.system.linux import descriptor
 
 _FREEZING_SECONDS = 2.0
 _SPINNING_SECONDS = 0.0005
+_ARGUMENTS_END = 46
+"""Its place among the fields of /proc/PID/stat that follow the name."""
 _WRITABLE_MAP = re.compile(rb"^\S+ .w.s \S+ \S+ \d+ +(/.*)$", re.MULTILINE)
 
 
@@ -83,6 +85,21 @@ def is_alive(pid: int) -> bool:
 
 def is_busy(pid: int) -> bool:
     return _state(pid, str(pid)) in "RD"
+
+
+def is_stopped(pid: int) -> bool:
+    return _state(pid, str(pid)) == "T"
+
+
+def replace_arguments(pid: int, old: list[str], new: list[str]) -> None:
+    """Overwrite a process's last arguments with shorter ones. Raises unless they are `old`."""
+    before, after = (os.fsencode("\0".join([*each, ""])) for each in (old, new))
+    fields = _read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+    with descriptor(os.open(f"/proc/{pid}/mem", os.O_RDWR)) as memory:
+        start = int(fields[_ARGUMENTS_END]) - len(before) if fields else -1
+        if len(after) > len(before) or os.pread(memory, len(before), start) != before:
+            raise ProcessLookupError(pid)
+        os.pwrite(memory, after.ljust(len(before), b"\0"), start)
 
 
 def arguments(pid: int) -> list[str]:

@@ -73,6 +73,12 @@ class Supervisor:
                 held = resource.prlimit(pid, kind)[1]
                 resource.prlimit(pid, kind, (most if held < 0 else min(most, held),) * 2)
 
+    def put_first(self, argv: list[str]) -> None:
+        words = [os.fsencode(word).decode(errors="backslashreplace") for word in argv]
+        with self._lock:
+            if self._last:  # Or no process at all is being recorded.
+                self._processes.insert(0, Process(words))
+
     def skip_next(self) -> None:
         with self._lock:
             self._wrappers += 1
