@@ -49,6 +49,13 @@ def reach_worker_of_this_release(state: Path) -> socket.socket:
     return reach_worker(state)
 
 
+def wait_if_dying(state: Path) -> None:
+    """A worker that was killed takes connections until its last thread has ended."""
+    if stream := running_worker(state):
+        with suppress(Disconnected), closing(Connection(stream)) as connection:
+            connection.call(GetStatus())
+
+
 def stop_local_worker(state: Path) -> bool:
     """Returns once nothing more will be written to `state`. False if no worker was running."""
     if stream := running_worker(state):

@@ -19,7 +19,12 @@ from hutch.core.streams import Progress
 from hutch.errors import Disconnected, Error, NotFound, Unavailable
 from hutch.util.threads import start_thread
 from hutch.wire.connection import Connection
-from hutch.wire.local import reach_worker_of_this_release, running_worker, stop_local_worker
+from hutch.wire.local import (
+    reach_worker_of_this_release,
+    running_worker,
+    stop_local_worker,
+    wait_if_dying,
+)
 from hutch.wire.messages.base import Reply, Request
 from hutch.wire.messages.worker import GetStatus, WorkerStatus
 
@@ -84,6 +89,8 @@ class Workers:
         with self._locks[runner]:
             connection = self._connections.get(runner)
             if connection is None or connection.closed:
+                if connection and runner == LOCAL:
+                    wait_if_dying(self._home / "worker")
                 connection = self._connections[runner] = self._connect(runner, seconds)
                 self._link_checked = 0.0
         if self._repository and time.monotonic() - self._link_checked > 1:
