@@ -194,3 +194,14 @@ def test_links_are_followed_as_the_kernel_follows_them():
 
     assert list(found) == running
     assert list(autorun_files(["settings.json"], None, {".claude": "."})) == ["settings.json"]
+
+
+@pytest.mark.parametrize("mine", ["mv lines mine", "rm lines"])
+def test_a_rename_conflicts_with_another_rename_or_a_deletion(repo, project, env, mine):
+    env.run("git mv lines theirs")
+    repo.git(*mine.split())
+    repo.commit()
+
+    assert [each.work for each in project.list_work()] == ["conflict"]
+    with pytest.raises(Conflict, match="theirs"):
+        env.merge()

@@ -234,6 +234,12 @@ class FetchedBranch:
         if gone := [path for path in paths if mine[path] is None and self._versions[path][0]]:
             moved = renames(repository, self.start, ours)
             mine |= {path: changed[moved[path]].new for path in gone if path in moved}
+        if not self._given and any(not (mine[p] or self._versions[p][0]) for p in paths):
+            # A file that both lack is no agreement if the environment only renamed it.
+            theirs = renames(repository, self.start, self.tree)
+            paths -= {
+                old for old, new in theirs.items() if new not in changed and not mine.get(old)
+            }
         filtered = set(self.filters.filtered(paths))
         files = {}
         for path in paths:

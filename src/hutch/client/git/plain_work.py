@@ -113,6 +113,9 @@ def taken_files(
     taken = {path: moved[path].new for path in line.touched if path in moved}
     if any(version != line.touched[path].new for path, version in taken.items()):
         return None
+    added = (path for path, each in line.touched.items() if each.new and not each.old)
+    if None in taken.values() and any(path not in taken for path in added):
+        return None  # The environment may have renamed what the user deleted or renamed.
     committed = {path: each.old for path, each in line.touched.items()} | taken
     return taken if are_exactly(repository, committed) else None
 
