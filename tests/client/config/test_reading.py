@@ -276,6 +276,27 @@ def test_a_devcontainer_is_read_as_its_specification_says(read, tmp_path, monkey
     )
 
 
+def test_a_devcontainer_keeps_credentials_out_of_records_and_files(repo, cli, monkeypatch):
+    monkeypatch.setenv("HUB_TOKEN", "a-private-token")
+    monkeypatch.setenv("DATABASE", "postgres://me:a-password@db/shop")
+    monkeypatch.setenv("GIT_AUTHOR_NAME", "Ada")
+    variables = {
+        "HEADER": "Bearer ${localEnv:HUB_TOKEN}",
+        "DB": "${localEnv:DATABASE}",
+        "GIT_AUTHOR_NAME": "${localEnv:GIT_AUTHOR_NAME}",
+    }
+    repo.write(DEV, json.dumps({"remoteEnv": variables}))
+    cli("trust", "--yes")
+    cli("create", "--name", "dev")
+    printed = cli("exec", "dev", "-c", "echo ${#HEADER} $HEADER $DB $GIT_AUTHOR_NAME").stdout
+    assert printed == "22 Bearer *** *** Ada\n"
+    log = cli("log", "dev", "--json").stdout
+    assert "a-private-token" not in log and "a-password" not in log
+
+    refused = cli("config", "env", "set", "A", "1", check=False)
+    assert "$HUB_TOKEN" in refused.stderr and not (repo.path / OWN).exists()
+
+
 def test_a_devcontainer_makes_a_working_environment(repo, cli, busybox_tar):
     values = {
         "image": f"rootfs:{busybox_tar}",

@@ -29,7 +29,10 @@ _CREATE_COMMANDS = ("onCreateCommand", "updateContentCommand", "postCreateComman
 _EDITOR_KEYS = {"$schema", "name", "customizations"}
 _VARIABLE = re.compile(r"\$\{(\w+)(?::([^:}]+)(?::([^}]*))?)?\}")
 _LOCAL_VARIABLE_KINDS = ("localEnv", "env")
-_SECRET_NAME = re.compile("TOKEN|SECRET|KEY|PASS|CREDENTIAL|AUTH|_PAT$", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    "TOKEN|SECRET|KEY(?!BOARD|MAP)|PASS|CREDENTIAL|AUTH(?!OR(?!I)|_SOCK)|_PAT$", re.IGNORECASE
+)
+_URL_WITH_PASSWORD = re.compile(r"://[^/\s:@]*:[^/\s]+@")
 
 
 class Devcontainer:
@@ -38,6 +41,8 @@ class Devcontainer:
         self.unsupported: list[str] = []
         self.local_variables: list[str] = []
         """The user's variables that the file reads."""
+        self.credentials: list[str] = []
+        """Those of them that hold a credential, and whose value is now in a setting."""
         self._unread = dict(any_table(values))
         self._folder = file.parent.relative_to(root)
         self._root = root
@@ -61,6 +66,8 @@ class Devcontainer:
             **self._variables(),
         }
         self.settings = {key: value for key, value in found.items() if value}
+        for name in self.credentials:  # Only a secret's value is masked in the records.
+            self.settings.setdefault("secrets", {})[f"LOCAL_{name}"] = {"from": f"env://{name}"}
         self.unsupported += [key for key in self._unread if key not in _EDITOR_KEYS]
 
     def _consume(self, key: str, read: Reader, given: Table | None = None) -> Any:
@@ -130,7 +137,7 @@ class Devcontainer:
                     continue
                 whole = _VARIABLE.fullmatch(value)
                 local = whole[2] if whole and whole[1] in _LOCAL_VARIABLE_KINDS else None
-                if local and _SECRET_NAME.search(f"{name} {local}") and os.environ.get(local):
+                if local and _is_credential(local, name):
                     # As a plain variable its value would appear in every record.
                     secrets[name] = {"from": f"env://{local}"}
                 else:
@@ -154,6 +161,7 @@ class Devcontainer:
             kind, name, default = found.groups()
             if name and kind in _LOCAL_VARIABLE_KINDS:
                 self.local_variables.append(name)
+                self.credentials += [name] if _is_credential(name) else []
                 local = os.environ.get(name, default or "")
                 return local if container is None else local.replace("$", "$$")
             if name and kind == "containerEnv":
@@ -161,6 +169,12 @@ class Devcontainer:
             return found[0] if name else known.get(kind, found[0])
 
         return _VARIABLE.sub(replace, value)
+
+
+def _is_credential(variable: str, *other_names: str) -> bool:
+    value = os.environ.get(variable, "")
+    is_named_so = any(map(_SECRET_NAME.search, (variable, *other_names)))
+    return bool(value and (is_named_so or _URL_WITH_PASSWORD.search(value)))
 
 
 def _user(value: str) -> str | None:

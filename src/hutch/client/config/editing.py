@@ -92,6 +92,13 @@ def _save(project: ConfigurableProject, text: str, before: Source, *, trusted: b
 def _converted(project: ConfigurableProject, source: Source) -> tomlkit.TOMLDocument:
     """A new `config.toml` with the settings of a container-use or devcontainer file."""
     document = tomlkit.document()
+    if source.credentials:
+        raise ConfigError(
+            f"converting {source.name} would write the value of your ${source.credentials[0]} "
+            f"into {OWN_FILE}",
+            hint="Nothing was changed. Make that credential the whole value of a variable in "
+            "`remoteEnv` and use the variable, or edit the devcontainer file instead.",
+        )
     if source.local_variables:
         # Their values are about to be written into the file.
         Trust(project.repository, project.home, source).require()

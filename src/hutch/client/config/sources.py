@@ -37,6 +37,8 @@ class Source:
     """The file's keys that Hutch ignores."""
     local_variables: tuple[str, ...] = ()
     """The user's environment variables that the file reads."""
+    credentials: tuple[str, ...] = ()
+    """Those of them that hold a credential, and whose value is in `settings`."""
 
     @property
     def warning(self) -> str | None:
@@ -79,9 +81,8 @@ def source_of(root: Path, document: Document) -> Source:
             settings, unsupported = from_container_use(values)
             return Source(root, name, settings, tuple(unsupported))
         found = Devcontainer(values, root / name, root)
-        return Source(
-            root, name, found.settings, tuple(found.unsupported), tuple(found.local_variables)
-        )
+        names = found.unsupported, found.local_variables, found.credentials
+        return Source(root, name, found.settings, *map(tuple, names))
 
 
 def user_source() -> Source:
