@@ -179,7 +179,8 @@ def test_a_worker_restart_pauses_a_detached_run_until_it_is_resumed(own_home, cl
 def test_a_detached_run_that_fails_or_is_stopped_says_so(cli, env, model):
     model.play(Fail(400, "no such parameter"), Call("run_cmd", command="sleep 600"))
     hutch.detach(env, "Go", model="m")
-    waited = cli("wait", env.id)
+    waited = cli("wait", env.id, check=False)
+    assert waited.returncode == 1
     assert waited.stdout == f"{env.id} finished\n" and "no such parameter" in waited.stderr
     assert "no such parameter" in cli("list", "--json").json()[0]["failure"]
     assert "no such parameter" in cli("log", env.id, "--failed").stdout

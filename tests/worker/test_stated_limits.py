@@ -5,11 +5,15 @@ import threading
 from contextlib import ExitStack, closing
 
 import pytest
+from msgspec.structs import replace
 
 from hutch.core.config import Config, Network, Service
+from hutch.core.notices import notice_texts
 from hutch.core.records import MOST_LISTED, NetworkAttempt
 from hutch.errors import ConfigError, Error, InvalidInput, Refused
+from hutch.sdk import files
 from hutch.sdk.environment import connection_of
+from hutch.sdk.project import context_of
 from hutch.wire.connection import Connection
 from hutch.wire.messages.environments import Fork, Inspect
 from hutch.wire.messages.files import Search, WriteFile
@@ -19,6 +23,7 @@ from hutch.worker.environments.grep import grep
 from hutch.worker.policy.activity import Recorder
 from hutch.worker.sandbox.oci.supervisor import Supervisor
 from tests.support import eventually
+from tests.support.releases import earlier_release
 
 INSPECT = Inspect(project="p", env="e")
 
@@ -106,6 +111,60 @@ def test_ports_and_services_past_their_limits(project):
     with pytest.raises(InvalidInput, match="at most 16 services"):
         env.add_service("surplus", "host", command="sleep 600")
     env.delete(force=True)
+
+
+def test_a_config_with_too_many_services_or_ports_is_refused(repo, project):
+    services = "".join(f'[services.s{number}]\nimage = "host"\n' for number in range(17))
+    one_more = '[services.db]\nimage = "host"\nports = [3000, 5432]'
+    for config, message in (
+        (services, "has 17 services, .* at most 16"),
+        (f"ports = {[*range(3000, 3101)]}", "has 101 ports, .* at most 100"),
+        (f"ports = {[*range(3000, 3100)]}\n{one_more}", "has 101 ports"),
+    ):
+        repo.configure(config)
+        with pytest.raises(ConfigError, match=message):
+            project.create()
+    assert project.list() == []
+
+
+def test_an_earlier_environment_past_those_limits_keeps_working(own_home, repo, project, tmp_path):
+    service = '[services.s{}]\nimage = "host"\ncommand = "sleep 600"\n'
+    ports = [*range(3000, 3101)]
+    repo.configure(f"ports = {ports}\n" + "".join(map(service.format, range(17))))
+    if (release := earlier_release(tmp_path)).source == tmp_path:
+        project.create(name="old", base=context_of(project).repository.base())
+    else:
+        release.cli("create", "--name", "old", cwd=repo.path)
+        release.cli("worker", "stop", cwd=repo.path)
+
+    env = project.get("old")
+    env.write("note", "kept")
+    assert env.run("cat note").stdout == "kept"
+    assert len(env.processes()) == 17 and sorted(env.ports()) == ports
+    assert env.replay(last=1).first_difference is None
+    env.delete(force=True)
+
+
+def test_results_are_whole_or_say_that_they_are_not(env, monkeypatch):
+    env.run("seq 10001 > many; printf 'a%0600d' 0 > long; touch {1..3}.few")
+    assert len(env.search("^[0-9]{3}$", "many")) == 900
+    assert len(env.search(".", "many", limit=5)) == 5
+    with pytest.raises(InvalidInput, match="more than 10,000 lines"):
+        env.search(".", "many")
+    assert env.search("a", "long")[0].text == f"a{'0' * 498}…"
+    monkeypatch.setattr(files, "MOST_FILES", 2)
+    with pytest.raises(InvalidInput, match="more than 2 files"):
+        env.list_files(glob="*.few")
+    assert len(env.list_files(glob="*.few", limit=3)) == 3
+
+
+def test_no_message_to_an_agent_is_dropped(env):
+    said = env.say("Keep the old API")
+    wrote = env.write("a", "1")
+    steps = [said, *(replace(wrote, step=number) for number in range(2, 62))]
+    counted, message, *rest = notice_texts(steps)
+    assert "10 earlier steps, from step 2 on" in counted
+    assert message.endswith("says: Keep the old API") and len(rest) == 50
 
 
 CONNECT = """if True:

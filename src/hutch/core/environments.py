@@ -1,13 +1,17 @@
 """What is known about an environment."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from hutch.core.config import Config
 
 MOST_PORTS = 100
+MOST_SERVICES = 16
+
+ObjectId = Annotated[str, Meta(pattern=r"\A(?:[0-9a-f]{40}|[0-9a-f]{64})\Z")]
+"""Checked when decoded, since these end up in git's arguments and in file names."""
 
 Status = Literal["working", "idle", "finished", "paused", "blocked", "over budget"]
 Work = Literal["empty", "pending", "conflict", "merged"]
@@ -22,9 +26,9 @@ class Base(Struct, frozen=True):
     """Where an environment's branch starts."""
 
     ref: str
-    commit: str
+    commit: ObjectId
     """The user's commit. In a repository without one, an empty root commit."""
-    dirty: str | None = None
+    dirty: ObjectId | None = None
     """A child of `commit` that holds the user's uncommitted work, if it was brought along."""
 
     @property
@@ -37,15 +41,15 @@ class Summary(Struct, frozen=True, kw_only=True):
     title: str
     status: Status
     base_ref: str
-    base_commit: str
-    dirty_commit: str | None = None
+    base_commit: ObjectId
+    dirty_commit: ObjectId | None = None
     """Holds the user's uncommitted work, if it was brought along."""
     runner: str = ""
     """Filled in by the client: a worker does not know how it was reached."""
     created: datetime
     updated: datetime
     step: int
-    commit: str
+    commit: ObjectId
     running: str | None = None
     """The foreground command, if there is one."""
     ports: tuple[int, ...] = ()
@@ -56,7 +60,7 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 class Details(Summary, frozen=True, kw_only=True):
     base: Base
-    record: str
+    record: ObjectId
     """The commit that holds the newest record."""
     config: Config
     image: str

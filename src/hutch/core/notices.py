@@ -1,9 +1,21 @@
 """Telling an agent what a person did in its environment."""
 
 from hutch.core.records import Step, StepKind
-from hutch.core.text import one_line
+from hutch.core.text import counted, one_line
 
 _MAX_PATHS = 20
+_MAX_ACTIONS = 50
+
+
+def notice_texts(steps: list[Step]) -> list[str]:
+    """Every message and recovery, and the newest of the other steps, with a count of the rest."""
+    always = (StepKind.MESSAGE, StepKind.RECOVERY)
+    older = {*[step.step for step in steps if step.kind not in always][:-_MAX_ACTIONS]}
+    texts = [notice_text(step) for step in steps if step.step not in older]
+    if older:
+        count = counted(len(older), "earlier step")
+        texts.insert(0, f"The user also took {count}, from step {min(older)} on. See the log.")
+    return texts
 
 
 def notice_text(step: Step) -> str:

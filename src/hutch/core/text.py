@@ -36,8 +36,12 @@ def printable_json(text: str) -> str:
 
 
 def one_line(text: str, width: int = 0) -> str:
-    line = printable(" ".join(text.split()))
-    return line[: width - 1] + "…" if 0 < width < len(line) else line
+    return shortened(printable(" ".join(text.split())), width)
+
+
+def shortened(text: str, width: int) -> str:
+    """At most `width` characters, with a mark if any were cut. A width of 0 keeps them all."""
+    return text[: width - 1] + "…" if 0 < width < len(text) else text
 
 
 def path_text(path: str | bytes) -> str:

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from hutch.client.config import check_mounts
+from hutch.client.config.validation import check_counts
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.connection.project import ProjectContext, ids_in_use
 from hutch.client.git.origin import update_origin
@@ -42,6 +43,8 @@ def create_environment(
     config = config or project.config()
     config = replace(config, image=image or config.image, runner=runner or config.runner)
     is_own_base = base is None
+    if is_own_base and not temporary:  # The others repeat an environment that exists.
+        check_counts(config)
     if base is None and dirty:
         base = dirty_base(repository, from_ref, project.progress)
     base = base or repository.base(from_ref)

@@ -7,6 +7,7 @@ command starts quickly.
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
@@ -271,13 +272,16 @@ class Environment(Records):
         return view_of(path, self.read_bytes(path, step=step))
 
     def list_files(
-        self, path: str = ".", *, glob: str | None = None, limit: int = 10_000
+        self, path: str = ".", *, glob: str | None = None, limit: int | None = None
     ) -> list[Entry]:
-        """The entries of one folder, or up to `limit` files below it that match a glob.
+        """The entries of one folder, or the files below it that match a glob, up to any `limit`.
 
         Those are named by their paths from the folder, and leave out what git ignores.
         """
-        return self._call(ListFolder, path=path, glob=glob, limit=limit)
+        list_up_to = partial(self._call, ListFolder, path=path, glob=glob)
+        if not glob:
+            return list_up_to()
+        return files.all_or_first(list_up_to, limit, files.MOST_FILES, "files")
 
     def search(
         self,
@@ -287,18 +291,22 @@ class Environment(Records):
         glob: str | None = None,
         ignore_case: bool = False,
         context: int = 0,
-        limit: int = 200,
+        limit: int | None = None,
     ) -> list[Match]:
-        """Lines that match a regular expression, in text files that git does not ignore."""
-        return self._call(
+        """Lines that match a regular expression, in text files that git does not ignore.
+
+        With a `limit`, only that many are returned.
+        """
+        search_up_to = partial(
+            self._call,
             Search,
             pattern=pattern,
             path=path,
             glob=glob,
             ignore_case=ignore_case,
             context=context,
-            limit=limit,
         )
+        return files.all_or_first(search_up_to, limit, files.MOST_MATCHES, "lines")
 
     def write(self, path: str, contents: str | bytes, *, explanation: str = "") -> Step:
         """Create or replace a file, and the folders above it."""

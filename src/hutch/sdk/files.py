@@ -1,9 +1,9 @@
 """Moving the contents of files between the user's machine and an environment."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.core.editing import Edit
@@ -15,6 +15,22 @@ from hutch.wire.messages.files import CopyIn, CopyOut, EditFile, ReadFile, Write
 from hutch.wire.messages.files import Match as Match
 
 LARGEST_READ = 256 << 20
+MOST_MATCHES = 10_000
+MOST_FILES = 100_000
+
+T = TypeVar("T")
+
+
+def all_or_first(find: Callable[..., list[T]], limit: int | None, most: int, what: str) -> list[T]:
+    """The first `limit` results. Without one, all of them or an error, but never a part."""
+    if limit is not None:
+        return find(limit=limit)
+    if len(found := find(limit=most + 1)) > most:
+        raise InvalidInput(
+            f"more than {most:,} {what} match",
+            hint="Narrow the search, or give a `limit` to get only the first ones.",
+        )
+    return found
 
 
 def read_file(env: EnvironmentConnection, path: str, step: int | None) -> bytes:

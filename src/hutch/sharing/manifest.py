@@ -4,9 +4,9 @@ import msgspec
 from msgspec import Struct
 
 from hutch.core.config import Config
+from hutch.core.environments import ObjectId
 from hutch.core.names import check_name
 from hutch.errors import Damaged
-from hutch.wire.messages.git import ObjectId
 
 FORMAT = 1
 MANIFEST_FILE = "environment.json"

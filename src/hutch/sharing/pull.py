@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from hutch.client.config import capped
 from hutch.client.config.grants import grants
+from hutch.client.config.validation import check_pulled
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.connection.project import ProjectContext, list_environments
 from hutch.client.git import transfer
@@ -164,8 +165,7 @@ class PulledEnvironment:
 
     def _localized(self, config: Config) -> Config:
         """The config within this user's limits, on this runner, and without missing mounts."""
-        if config.workdir != posixpath.normpath(f"/{config.workdir.strip('/')}"):
-            raise Damaged(f"the pulled config has the workspace {config.workdir!r}")
+        check_pulled(config)
         is_local = self._runner == "local"
         mounts = tuple(each for each in config.mounts if is_local and posixpath.exists(each.source))
         for mount in set(config.mounts) - set(mounts):

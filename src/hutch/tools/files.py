@@ -7,7 +7,7 @@ from typing import Annotated, NotRequired, TypedDict
 from hutch.core.editing import Edit
 from hutch.core.file_views import UTF16_HINT, UTF16_MARKS, FileView
 from hutch.core.records import Step
-from hutch.core.text import counted, size_text, valid_text
+from hutch.core.text import counted, shortened, size_text, valid_text
 from hutch.errors import InvalidInput
 from hutch.sdk.files import Match
 from hutch.tools.definition import Image, WithImage, about, tool
@@ -210,7 +210,7 @@ def _grep_lines(matches: Sequence[Match], *, separated: bool) -> list[str]:
         if separated and lines and (path, number - 1) not in texts:
             lines.append("--")
         mark = ":" if (path, number) in hits else "-"
-        lines.append(f"{path}{mark}{number}{mark}{text[:_MAX_MATCH_LENGTH]}")
+        lines.append(f"{path}{mark}{number}{mark}{shortened(text, _MAX_MATCH_LENGTH)}")
     return lines
 
 

@@ -5,7 +5,7 @@ from rich.text import Text
 from hutch.core.environments import Status, Summary
 from hutch.core.records import Actor, Step, StepKind
 from hutch.core.summaries import has_failed, headline
-from hutch.core.text import counted, one_line, without_escapes
+from hutch.core.text import counted, one_line, shortened, without_escapes
 from hutch.records.text import render_step
 from hutch.sdk.activity import running_output
 from hutch.sdk.environment import Environment
@@ -72,4 +72,4 @@ def _from_ansi(text: str) -> Text:
     lines = text.splitlines()
     if len(lines) > _MAX_LINES:
         lines[_MAX_LINES:] = [f"... and {counted(len(lines) - _MAX_LINES, 'more line')}"]
-    return Text("\n").join(Text.from_ansi(line[:_MAX_LINE_LENGTH]) for line in lines)
+    return Text("\n").join(Text.from_ansi(shortened(line, _MAX_LINE_LENGTH)) for line in lines)

@@ -20,7 +20,7 @@ project, heard, protocol = sys.argv[1:4]
 
 def summary(name):
     now = datetime.now(UTC)
-    fields = dict.fromkeys(("title", "base_ref", "base_commit", "commit"), "")
+    fields = {"title": "", "base_ref": "", "base_commit": "0" * 40, "commit": "0" * 40}
     return Summary(id=name, status="idle", created=now, updated=now, step=1, **fields)
 
 

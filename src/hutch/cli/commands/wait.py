@@ -45,7 +45,7 @@ def command(
 
     It prints the id and the new status. A change to `working` does not count. An environment that
     is already finished, blocked or over budget is reported at once. With no ENV, it waits for any
-    environment.
+    environment. The exit status is 1 if the detached run of a reported environment failed.
     """
     project = current_project()
     known = [summary.id for summary in project.list()]
@@ -69,3 +69,5 @@ def command(
     finally:
         if as_json:
             print_json(found)
+    if any("failure" in each for each in found):
+        sys.exit(1)

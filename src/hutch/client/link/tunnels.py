@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import partial
 
 from hutch.client.link.port_forward import forward
-from hutch.core.environments import MOST_PORTS
 from hutch.errors import Error, NotFound, Unavailable
 from hutch.util.sockets import Acceptor
 from hutch.wire.connection import Connection
@@ -20,6 +19,8 @@ log = logging.getLogger(__name__)
 LOOPBACK = "127.0.0.1"
 _STABLE_PORTS = range(20000, 32000)
 """Above what servers commonly use, and below what systems hand out."""
+_MOST_TUNNELS = 1000
+"""More than a new environment may have, since earlier releases accepted any number."""
 
 
 class Tunnels:
@@ -39,7 +40,10 @@ class Tunnels:
                 ports = self._connection.call(Inspect(project=project, env=env)).ports
             except NotFound:
                 ports = ()
-            wanted = [port for port in dict.fromkeys(ports) if 0 < port < 65536][:MOST_PORTS]
+            wanted = [port for port in dict.fromkeys(ports) if 0 < port < 65536]
+            if len(wanted) > _MOST_TUNNELS:
+                log.warning("only %d of the ports of %s are forwarded", _MOST_TUNNELS, env)
+                del wanted[_MOST_TUNNELS:]
             tunnels = self._open.setdefault((project, env), {})
             for port in tunnels.keys() - wanted:
                 tunnels.pop(port).close()

@@ -8,6 +8,8 @@ from hutch.functions.objects import File, Service
 from hutch.functions.rendering import as_text
 from hutch.sdk.commands import Result
 
+_SHOWN_OUTPUT = 4000
+
 
 @register("object")
 def stdout(result: Result) -> str:
@@ -37,7 +39,10 @@ def step(result: Result) -> Step:
 def check_result(result: Result) -> Result:
     """The same result, or an error if the command failed."""
     if result.exit_code:
-        raise Error(f"`{result.step.command}` failed:\n{as_text(result)[-4000:]}")
+        output = as_text(result)
+        if (cut := len(output) - _SHOWN_OUTPUT) > 0:
+            output = f"[... {cut:,} characters left out ...]\n{output[cut:]}"
+        raise Error(f"`{result.step.command}` failed:\n{output}")
     return result
 
 

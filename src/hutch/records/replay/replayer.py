@@ -8,11 +8,15 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
+from hutch.client.config import capped
+from hutch.client.config.bounds import relaxed_bounds
 from hutch.client.images.resolve import provide_image
 from hutch.core import summaries
-from hutch.core.config import Service
+from hutch.core.config import Budget, Service
 from hutch.core.exact_command import exact_command
+from hutch.core.network.allow_lists import widened
 from hutch.core.records import Actor, Caller, EndedBy, Step, StepKind
 from hutch.errors import Disconnected, Error
 from hutch.records.effects import (
@@ -146,7 +150,7 @@ class Replayer:
             )
             connection.call(request)
         elif "bounds" in details:
-            self._apply_bounds(details["bounds"])
+            self._apply_bounds(step, result)
         elif step.kind == StepKind.TERMINAL or (
             _changes_files(step) and not self._is_reproduced(step)
         ):
@@ -307,11 +311,26 @@ class Replayer:
         for path, contents in merged.items():
             copy.write(path, contents, explanation="Keep what the newer commit changed")
 
-    def _apply_bounds(self, bounds: dict[str, Any]) -> None:
+    def _apply_bounds(self, step: Step, result: ReplayedStep) -> None:
+        """The record may be someone else's, so going past the user's own bounds needs a yes."""
+        bounds, now = step.details["bounds"], self._copy._connection.inspect().config
+        budget = msgspec.convert(msgspec.to_builtins(now.budget) | bounds.get("budget", {}), Budget)
+        budget = replace(budget, requests=now.budget.requests | budget.requests)
+        allow = msgspec.convert(bounds.get("network", {}).get("allow", ()), tuple[str, ...])
+        new = [rule for rule in allow if rule not in now.network.allow]
+        wanted = replace(
+            now, budget=budget, network=widened(now.network, new) if new else now.network
+        )
+        within = capped(wanted)
+        beyond = "; ".join(relaxed_bounds(within, wanted))
+        question = f"Step {step.step} goes past your own config ({beyond}). Allow that?"
+        if beyond and not self._confirm(question):
+            result.notes.append(f"kept within your own config, although it went past it ({beyond})")
+            wanted = within
         if "budget" in bounds:
-            self._copy.set_budget(**bounds["budget"])
-        allowed = self._copy._connection.inspect().config.network.allow
-        if rules := [r for r in bounds.get("network", {}).get("allow", ()) if r not in allowed]:
+            self._copy.set_budget(**asdict(wanted.budget))
+        rules = [rule for rule in wanted.network.allow if rule not in now.network.allow]
+        if rules and wanted.network.mode != "off":
             self._copy.allow(*rules)
 
     def _image(self, name: str | None, pinned: str) -> str:

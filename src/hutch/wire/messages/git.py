@@ -1,15 +1,12 @@
 """Calls that move git objects between the user's repository and a worker, and that read records."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from hutch.core.environments import Base
+from hutch.core.environments import Base, ObjectId
 from hutch.core.records import LeftOut, Step
 from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest
-
-ObjectId = Annotated[str, Meta(pattern=r"\A(?:[0-9a-f]{40}|[0-9a-f]{64})\Z")]
-"""Checked when decoded, since these end up in git's arguments and in file names."""
 
 RefNamespace = Literal["base", "work", "submodule"]
 """Where sent objects go. Those of `base` and `submodule` can be shown to environments."""

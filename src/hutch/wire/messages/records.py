@@ -2,10 +2,9 @@
 
 from msgspec import Struct
 
-from hutch.core.environments import Details
+from hutch.core.environments import Details, ObjectId
 from hutch.core.records import Step
 from hutch.wire.messages.base import EnvironmentRequest, OsString, StepRequest
-from hutch.wire.messages.git import ObjectId
 
 
 class Fingerprint(EnvironmentRequest[list[str | None]], frozen=True, kw_only=True):

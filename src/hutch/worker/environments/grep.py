@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import IO
 
+from hutch.core.text import shortened
 from hutch.errors import Error, InvalidInput
 from hutch.wire.messages.files import Match, Search
 from hutch.worker.git.bare import start_git
@@ -91,4 +92,4 @@ def _lines(output: IO[bytes]) -> Iterator[tuple[str, int, str, bool]]:
         if len(fields) > 2 and fields[1].isdigit():
             is_hit = len(fields) == 4 and fields[2].isdigit()
             text = b"\0".join(fields[2 + is_hit :]).decode(errors="backslashreplace")
-            yield os.fsdecode(fields[0]), int(fields[1]), text[:_LONGEST_LINE], is_hit
+            yield os.fsdecode(fields[0]), int(fields[1]), shortened(text, _LONGEST_LINE), is_hit

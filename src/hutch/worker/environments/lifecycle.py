@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec.structs import replace
 
+from hutch.core.environments import MOST_SERVICES
 from hutch.core.names import check_name
 from hutch.core.records import Step, StepKind
 from hutch.core.text import counted, one_line
@@ -24,8 +25,6 @@ from hutch.worker.environments.recording import add_commit
 from hutch.worker.environments.registry import Registry
 from hutch.worker.environments.restore import restored
 from hutch.worker.environments.transaction import Mode, begin, between_commits, commit_first_step
-
-_MAX_SERVICES = 16
 
 
 def create(registry: Registry, request: Create, channel: Channel) -> Environment:
@@ -201,8 +200,8 @@ def add_service(env: Environment, request: AddService) -> Step:
         recipe = env.recipe
         if name in recipe.services:
             raise AlreadyExists(f"there is a service {name!r} already", hint="Pick another name.")
-        if len(recipe.services) >= _MAX_SERVICES:
-            raise InvalidInput(f"an environment can have at most {_MAX_SERVICES} services")
+        if len(recipe.services) >= MOST_SERVICES:
+            raise InvalidInput(f"an environment can have at most {MOST_SERVICES} services")
         env.processes.free_name(name, "")
         step.details.update(
             {"name": name, "service": msgspec.to_builtins(service), "image": request.image}

@@ -5,7 +5,7 @@ import time
 from msgspec.structs import replace
 
 from hutch.core.environments import Details, Summary
-from hutch.core.notices import notice_text
+from hutch.core.notices import notice_texts
 from hutch.core.records import Step, StepKind
 from hutch.wire.channel import Channel
 from hutch.wire.messages.environments import (
@@ -43,7 +43,6 @@ from hutch.worker.worker import Worker
 
 _BATCH_SECONDS = 0.05
 """Changes within this time are sent to a watcher as one."""
-_MAX_NOTICES = 50
 
 
 @handles(Create)
@@ -134,9 +133,7 @@ def take_notices(worker: Worker, request: TakeNotices, channel: Channel) -> list
     with between_commits(env):
         numbers, env.notices = env.notices, []
         env.update_metadata(last_notified=env.state.step)
-    return [
-        notice_text(env.history.read_step(env.state.record, n)) for n in numbers[-_MAX_NOTICES:]
-    ]
+    return notice_texts([env.history.read_step(env.state.record, n) for n in numbers])
 
 
 @handles(ConnectAgent)

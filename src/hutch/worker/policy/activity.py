@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from hutch.core.records import MOST_LISTED, NetworkAttempt, Query
-from hutch.core.text import printable
+from hutch.core.text import printable, shortened
 
 _MAX_NOTES = 10
 _MAX_PATH_LENGTH = 500
@@ -33,8 +33,8 @@ class Recorder:
         attempt = replace(
             attempt,
             host=self._scrub(attempt.host),
-            method=attempt.method and self._scrub(attempt.method)[:_MAX_PATH_LENGTH],
-            path=attempt.path and self._scrub(attempt.path)[:_MAX_PATH_LENGTH],
+            method=attempt.method and shortened(self._scrub(attempt.method), _MAX_PATH_LENGTH),
+            path=attempt.path and shortened(self._scrub(attempt.path), _MAX_PATH_LENGTH),
             reason=attempt.reason and self._scrub(attempt.reason),
         )
         with self._lock:
