@@ -1,5 +1,8 @@
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -14,7 +17,7 @@ from hutch.worker.git.bare import BareRepository
 from hutch.worker.git.objects import Objects
 from hutch.worker.layers.compaction import first_to_merge
 from hutch.worker.layers.store import LayerStore, serial_of
-from hutch.worker.maintenance import repack
+from hutch.worker.maintenance import gc, repack
 from hutch.worker.maintenance.gc import is_kept
 from hutch.worker.maintenance.scheduler import MAX_LOOSE
 from tests.support import eventually
@@ -110,6 +113,24 @@ def test_the_worker_collects_and_packs_by_itself(own_home, repo, project, monkey
     eventually(lambda: sums.exists() and newest in sums.read_text())
     assert env.run("cat /outside src/file").stdout == "kept\n49"
     assert len(env.log()) == 54 and Store().check() == []
+    told = re.findall(r"Hutch thinned (\d+) earlier step", str([s.notes for s in env.log()]))
+    assert 0 < sum(map(int, told)) <= sum(not state.layers for state in journal.read())
+
+
+@pytest.mark.parametrize(("free_gb", "is_thinned"), [(500, False), (25, True), (0, True)])
+def test_steps_are_thinned_unasked_only_if_the_disk_needs_the_room(
+    monkeypatch, free_gb, is_thinned
+):
+    worker, thinned = MagicMock(), []
+    worker.layers.all.return_value = ["layer"]
+    worker.layers.size.return_value.bytes = 30 << 30
+    worker.environments.all.return_value = [MagicMock()]
+    disk = SimpleNamespace(total=1000 << 30, free=free_gb << 30)
+    monkeypatch.delenv("HUTCH_STORE_GB", raising=False)
+    monkeypatch.setattr(gc.shutil, "disk_usage", lambda _: disk)
+    monkeypatch.setattr(gc, "_thin", lambda env, **_: thinned.append(env))
+    gc.keep_within_limit(worker)
+    assert bool(thinned) == is_thinned
 
 
 def test_packing_keeps_every_object_in_few_packs(tmp_path):

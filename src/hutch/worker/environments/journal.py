@@ -57,6 +57,8 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     failure: str | None = None
     last_notified: int = field(default=0, name="told")
     """The agent has been given the notices of all steps up to this one."""
+    thinned_unasked: int = 0
+    """How many steps Hutch has thinned by itself since a step's result last said so."""
 
     def config_with(self, recipe: Recipe) -> Config:
         return replace(

@@ -40,7 +40,7 @@ No other module takes them. Code that is not a step holds an environment still w
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -49,7 +49,8 @@ from msgspec.structs import replace
 
 from hutch.core.config import Service
 from hutch.core.records import Actor, Caller, EndedBy, ModelTurn, Step, StepDetails, StepKind
-from hutch.errors import Error, Paused, Refused, Untrusted
+from hutch.core.text import counted
+from hutch.errors import Error, NotFound, Paused, Refused, Untrusted
 from hutch.util.threads import try_locks
 from hutch.wire.messages.base import StepRequest
 from hutch.worker.environments.environment import Components, Environment
@@ -266,7 +267,12 @@ class Transaction:
             raise Refused(f"a terminal was opened in {env.id}", hint="Leave it and try again.")
         if pending.has_reader:
             pending.notes.extend(env.processes.take_news(pending.caller))
-        return env.writer.write(
+        if thinned := pending.has_reader and env.metadata.thinned_unasked:
+            pending.notes.append(
+                f"To free disk space, Hutch thinned {counted(thinned, 'earlier step')}. A thinned "
+                "step keeps its commit and its record, but cannot be forked or rewound to."
+            )
+        state = env.writer.write(
             pending,
             changes,
             metadata=env.metadata,
@@ -274,6 +280,9 @@ class Transaction:
             previous=env.state,
             room=env.disk_room() if changes else None,
         )
+        if thinned:
+            _note_thinned(env, -thinned)
+        return state
 
     def _mount(self) -> Sandbox:
         env = self._env
@@ -527,17 +536,31 @@ def rewrite_journal(env: Environment, states: list[State], present: State | None
         env.state = present or states[-1]
 
 
-def thin(env: Environment, keep: Callable[[State], bool], layers: Stack | None = None) -> None:
+def thin(
+    env: Environment,
+    keep: Callable[[State], bool],
+    layers: Stack | None = None,
+    *,
+    unasked: bool = False,
+) -> None:
     """Give up the file systems of earlier steps. Their commits and records stay.
 
-    `layers` replaces the present stack, and must have the same contents.
+    `layers` replaces the present stack, and must have the same contents. If the user did not ask
+    for this, the next step's result tells of it.
     """
     with env.locks.state:
         held, states = env.held_layers(), env.journal.read()
         env.writer.compactor.abandon()
         present = replace(env.state, layers=layers, own_layer=None) if layers else env.state
         rewrite_journal(env, [*(s if keep(s) else s.thinned() for s in states[:-1]), present])
+        if unasked:
+            _note_thinned(env, sum(bool(s.layers) and not keep(s) for s in states[:-1]))
     env.layers.later(lambda: env.listener.collect(held))
+
+
+def _note_thinned(env: Environment, more: int) -> None:
+    with suppress(OSError, NotFound):  # The journal has changed already.
+        env.update_metadata(thinned_unasked=env.metadata.thinned_unasked + more)
 
 
 def _reclaim_disk(env: Environment) -> None:
@@ -551,4 +574,4 @@ def _reclaim_disk(env: Environment) -> None:
     if limit - room - visible > limit // 10:
         with store.draft() as merged:
             merge([store.path(layer) for layer in own], merged)
-            thin(env, lambda _: False, layers=(*base, store.seal(merged)))
+            thin(env, lambda _: False, layers=(*base, store.seal(merged)), unasked=True)

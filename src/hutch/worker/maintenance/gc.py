@@ -19,7 +19,7 @@ from hutch.worker.system.disk import tree_size
 from hutch.worker.worker import Worker
 
 LIMIT_GB = 20
-"""Past this, or when the disk is nearly full, the store shrinks by itself."""
+"""Past this, or when the disk is nearly full, the store gives up its caches."""
 _LOW_DISK = 1 << 30
 _RECENT_STEPS = 20
 
@@ -65,7 +65,7 @@ def collect(worker: Worker, *, thin: bool) -> int:
         _remove_orphans(worker)
         Programs(worker.state).collect()
         for env in worker.environments.all() if thin else ():
-            _thin(env)
+            _thin(env, unasked=False)
         worker.layers.wait_for_cleanups()
         _evict(worker, _unused_entries(worker) if thin else [])
         for history in worker.histories.all():
@@ -86,11 +86,12 @@ def is_disk_low(worker: Worker) -> bool:
 
 def keep_within_limit(worker: Worker) -> None:
     """Give up first what is cheapest to lose: caches by age, then old steps."""
-    limit = float(os.environ.get("HUTCH_STORE_GB") or LIMIT_GB) * (1 << 30)
+    chosen = os.environ.get("HUTCH_STORE_GB")
+    limit = float(chosen or LIMIT_GB) * (1 << 30)
 
-    def is_over_limit() -> bool:
+    def is_over_limit(at_least: int = 0) -> bool:
         layers = sum(worker.layers.size(name).bytes for name in worker.layers.all())
-        return layers > limit or is_disk_low(worker)
+        return layers > max(limit, at_least) or is_disk_low(worker)
 
     with maintenance_lock:
         _remove_orphans(worker)
@@ -106,9 +107,10 @@ def keep_within_limit(worker: Worker) -> None:
             with suppress(Error, OSError):
                 _collect_history(worker, history)
         for env in sorted(worker.environments.all(), key=lambda env: env.state.time):
-            if not is_over_limit():
+            # A step cannot be built again, so it stays while the disk has plenty of room.
+            if not is_over_limit(0 if chosen else shutil.disk_usage(worker.state).free):
                 return
-            _thin(env)
+            _thin(env, unasked=True)
             worker.layers.wait_for_cleanups()
 
 
@@ -118,13 +120,13 @@ def is_kept(step: int, newest: int) -> bool:
     return step % spacing == 0
 
 
-def _thin(env: Environment) -> None:
+def _thin(env: Environment, *, unasked: bool) -> None:
     def keep(state: State) -> bool:
         return is_kept(state.step, env.state.step)
 
     with transaction.between_commits(env):
         if not env.is_deleted and any(s.layers and not keep(s) for s in env.journal.read()):
-            transaction.thin(env, keep)
+            transaction.thin(env, keep, unasked=unasked)
 
 
 def _total(worker: Worker) -> int:
