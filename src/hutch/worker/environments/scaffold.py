@@ -115,4 +115,4 @@ def mount_bind(mount: Mount, parent: ParentProcess | None) -> Bind:
     if parent is None:
         return Bind(mount.to, mount.source, mount.writable, watched=mount.source)
     make_tree = partial(parent.idmapped_tree, mount.source, writable=mount.writable)
-    return Bind(mount.to, make_tree, watched=mount.source)
+    return Bind(mount.to, make_tree, mount.writable, watched=mount.source)

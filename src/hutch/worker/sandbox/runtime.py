@@ -61,6 +61,10 @@ class Isolation:
     """The path of one to join. Without it, the container gets its own."""
     lists_survivors: bool = False
     """Whether `ProcessLog.survivors` is wanted, which slows some system calls."""
+    has_writable_mounts: bool = False
+    """If so, no setuid or setgid program may be left in them."""
+    may_write_as_root: bool = False
+    """Whether one of them could be the machine's root's, where file capabilities would count."""
 
 
 class ProcessLog(Protocol):

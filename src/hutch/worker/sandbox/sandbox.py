@@ -33,6 +33,7 @@ class Sandbox:
         note: Callable[[str], None] | None = None,
     ) -> None:
         self._note = note
+        self._writable = [bind for bind in binds if bind.writable]
         self._store = store
         self.upper = store.make_draft()
         try:
@@ -212,6 +213,9 @@ class Sandbox:
             cgroup.procs_files,
             self._note,
             cgroup.user_namespace,
+            has_writable_mounts=bool(self._writable),
+            # Only root's worker has mounts made for it, which map ids to the folder's owner.
+            may_write_as_root=any(callable(bind.source) for bind in self._writable),
         )
 
     def _is_in_lower_layer(self, path: str) -> bool:

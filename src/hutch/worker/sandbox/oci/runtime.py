@@ -68,7 +68,11 @@ class OciRuntime:
             network = isolation.network if self.is_crun else None
             users = isolation.user_namespace
             spec = container_spec(program, isolation.root, network, self._id_count, users)
-            rules, spec["annotations"] = self._filter(isolation.lists_survivors)
+            if isolation.may_write_as_root:
+                spec["process"] = process_spec(program, with_setfcap=False)
+            rules, spec["annotations"] = self._filter(
+                isolation.lists_survivors, isolation.has_writable_mounts
+            )
             listener = {"listenerPath": str(bundle / "listener")} if self.has_listener else {}
             spec["linux"]["seccomp"] = rules | listener
             (bundle / "config.json").write_bytes(msgspec.json.encode(spec))
@@ -81,7 +85,8 @@ class OciRuntime:
 
     def exec(self, container: str, program: Program, isolation: Isolation) -> StartedProcess:
         process = PRIVATE / container / "process.json"
-        process.write_bytes(msgspec.json.encode(process_spec(program)))
+        spec = process_spec(program, with_setfcap=not isolation.may_write_as_root)
+        process.write_bytes(msgspec.json.encode(spec))
         tty = ["--tty"] if program.terminal else []
         return self._start(
             container, ["exec", "--process", str(process), *tty], program, isolation, 1
@@ -92,12 +97,16 @@ class OciRuntime:
         remove_tree(_STATE / container)
         remove_tree(PRIVATE / container)
 
-    def _make_filter(self, with_waits: bool) -> tuple[seccomp.Profile, dict[str, Any]]:
+    def _make_filter(
+        self, with_waits: bool, guards_set_id: bool
+    ) -> tuple[seccomp.Profile, dict[str, Any]]:
         notified = (*seccomp.RENAMES, *(seccomp.EXECS if self._records else ()))
         if self.has_listener:
-            rules = seccomp.profile(notified, self._id_count, with_waits=with_waits)
+            rules = seccomp.profile(
+                notified, self._id_count, with_waits=with_waits, guards_set_id=guards_set_id
+            )
         else:
-            rules = seccomp.profile(())
+            rules = seccomp.profile((), guards_set_id=guards_set_id)
         if not self.is_crun:
             return rules, {}
         annotations = {"run.oci.seccomp_bpf_data": seccomp.compiled(rules)}

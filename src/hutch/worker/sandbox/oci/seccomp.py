@@ -5,8 +5,10 @@ import ctypes
 import errno
 import os
 import socket
-from collections.abc import Sequence
+import stat
+from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import product
 from typing import Any
 
 from hutch.worker.system.linux import descriptor, memory_file
@@ -16,6 +18,10 @@ EXECS = ("execve", "execveat")
 WAIT = "wait4"
 CHOWNS = {"chown": 1, "fchown": 1, "lchown": 1, "fchownat": 2}
 """For each, which argument is the owner. The group follows it."""
+CHMODS = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "fchmodat2": 2}
+CREATIONS = {"creat": 1, "mknod": 1, "mknodat": 2, "open": 2, "openat": 3}
+"""For each, which argument is the mode. For `open` and `openat`, the flags precede it."""
+SET_ID = stat.S_ISUID | stat.S_ISGID
 
 # Left out on purpose: mounts, namespaces, modules, keyrings, bpf, perf, io_uring, userfaultfd.
 _ALLOWED = """
@@ -67,14 +73,22 @@ Profile = dict[str, Any]
 
 
 def profile(
-    notified: Sequence[str], id_count: int | None = None, *, with_waits: bool = False
+    notified: Sequence[str],
+    id_count: int | None = None,
+    *,
+    with_waits: bool = False,
+    guards_set_id: bool = False,
 ) -> Profile:
     """The filter in the words of the OCI specification.
 
     With `id_count`, a change of owner to an id from there up is notified too. `with_waits` adds the
-    call with which an init collects its children.
+    call with which an init collects its children. `guards_set_id` allows no call that could set
+    a setuid or setgid bit, and notifies those calls if it notifies any.
     """
     conditional = (*notified, *(CHOWNS if id_count else ()), *([WAIT] if with_waits else ()))
+    if guards_set_id:
+        # A filter cannot see the mode of `openat2`. Programs fall back to `openat`.
+        conditional += (*CHMODS, *CREATIONS, "openat2")
     allow = "SCMP_ACT_ALLOW"
     plain_clone = {"index": 0, "value": _NEW_NAMESPACES, "valueTwo": 0, "op": "SCMP_CMP_MASKED_EQ"}
     rules: list[dict[str, Any]] = [
@@ -86,6 +100,8 @@ def profile(
         rules.append({"names": ["socket"], "action": allow, "args": [argument]})
     if id_count:
         rules += _owner_rules(id_count)
+    if guards_set_id:
+        rules += [rule for rule in _set_id_rules() if notified or rule["action"] == allow]
     if with_waits:
         for action, operator in ((allow, "SCMP_CMP_NE"), ("SCMP_ACT_NOTIFY", "SCMP_CMP_EQ")):
             argument = {"index": 2, "value": os.WNOHANG, "op": operator}
@@ -109,6 +125,25 @@ def _owner_rules(id_count: int) -> list[dict[str, Any]]:
         for name, owner in CHOWNS.items()
         for action, *operators in cases
     ]
+
+
+def _set_id_rules() -> Iterator[dict[str, Any]]:
+    """No two rules overlap, so the order in which libseccomp tries them does not matter."""
+
+    def bits(index: int, mask: int, value: int) -> dict[str, Any]:
+        return {"index": index, "value": mask, "valueTwo": value, "op": "SCMP_CMP_MASKED_EQ"}
+
+    temporary = os.O_TMPFILE & ~os.O_DIRECTORY
+    creating = os.O_CREAT | temporary
+    for name, index in (CHMODS | CREATIONS).items():
+        cases: list[list[dict[str, Any]]] = [[]]
+        if name.startswith("open"):  # Unless it creates a file, its mode may be any number.
+            only_opens = [bits(index - 1, creating, 0)]
+            yield {"names": [name], "action": "SCMP_ACT_ALLOW", "args": only_opens}
+            cases = [[bits(index - 1, creating, on)] for on in (os.O_CREAT, temporary, creating)]
+        for case, mode in product(cases, (0, stat.S_ISUID, stat.S_ISGID, SET_ID)):
+            action = "SCMP_ACT_NOTIFY" if mode else "SCMP_ACT_ALLOW"
+            yield {"names": [name], "action": action, "args": [*case, bits(index, SET_ID, mode)]}
 
 
 class _Comparison(ctypes.Structure):
@@ -139,7 +174,9 @@ def compiled(rules: Profile) -> str:
     library.seccomp_attr_set(context, 8, 2)  # A binary tree instead of a list.
     for rule in rules["syscalls"]:
         tests = [
-            _Comparison(each["index"], _OPERATORS[each["op"]], each["value"], 0)
+            _Comparison(
+                each["index"], _OPERATORS[each["op"]], each["value"], each.get("valueTwo", 0)
+            )
             for each in rule.get("args", ())
         ]
         array = (_Comparison * len(tests))(*tests)

@@ -55,10 +55,11 @@ def _under_decoder(program: Program) -> Program:
     return replace(program, argv=argv, variables=variables, cwd=cwd)
 
 
-def process_spec(program: Program) -> dict[str, Any]:
+def process_spec(program: Program, *, with_setfcap: bool = True) -> dict[str, Any]:
     if needs_decoding(program):
         program = _under_decoder(program)
-    held = _CAPABILITIES if program.user.uid == 0 else []
+    bounding = [each for each in _CAPABILITIES if with_setfcap or each != "CAP_SETFCAP"]
+    held = bounding if program.user.uid == 0 else []
     size = program.terminal and rows_and_columns(program.terminal)
     return {
         **({"consoleSize": {"height": size[0], "width": size[1]}} if size else {}),
@@ -71,7 +72,7 @@ def process_spec(program: Program) -> dict[str, Any]:
             "gid": program.user.gid,
             "additionalGids": program.user.groups,
         },
-        "capabilities": {"bounding": _CAPABILITIES, "effective": held, "permitted": held},
+        "capabilities": {"bounding": bounding, "effective": held, "permitted": held},
         # For `sudo`. A setuid program gains no more than root inside has, under the same filter.
         "noNewPrivileges": False,
         # When memory runs out, the kernel should end a command and not the worker.

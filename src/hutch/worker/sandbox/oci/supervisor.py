@@ -1,8 +1,8 @@
 """Answering the seccomp notifications of one command and all that it starts.
 
 This is how processes are recorded, folders made renamable and impossible owners skipped. No bound
-rests on it. The one call that it refuses is the renaming of a folder that holds a mount: after
-EXDEV, `mv` would move half of it.
+rests on a call that it lets continue. It refuses the renaming of a folder that holds a mount: after
+EXDEV, `mv` would move half of it. It answers the calls that `set_id` describes itself.
 """
 
 import errno
@@ -21,7 +21,7 @@ from functools import cache
 from hutch.core.records import MOST_LISTED, Process
 from hutch.errors import Error
 from hutch.worker.layers.root import Root
-from hutch.worker.sandbox.oci import owners, seccomp
+from hutch.worker.sandbox.oci import owners, seccomp, set_id
 from hutch.worker.sandbox.oci.copy_up import make_renamable
 from hutch.worker.system import process_tree
 from hutch.worker.system.linux import descriptor
@@ -33,12 +33,13 @@ _CONTINUE = _WAKE_ON_THIS_CPU = 1
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _PAGE = 4096
 _MAX_WORDS, _MAX_BYTES = 256, 8192
+_SETTING_MODES = seccomp.CHMODS | seccomp.CREATIONS
 
 
 @cache
 def _names() -> dict[int, str]:
     names = (*seccomp.RENAMES, *seccomp.EXECS, *seccomp.CHOWNS, seccomp.WAIT)
-    return {seccomp.number_of(name): name for name in names}
+    return {seccomp.number_of(name): name for name in (*names, *_SETTING_MODES)}
 
 
 class Supervisor:
@@ -120,7 +121,10 @@ class Supervisor:
             self.limit(pid)
             call, answer = _names()[number], _ANSWER.pack(cookie, 0, 0, _CONTINUE)
             try:
-                if call == seccomp.WAIT:
+                if call in _SETTING_MODES:
+                    answer = _ANSWER.pack(cookie, 0, -errno.EPERM, 0)  # Even if the rest fails.
+                    answer = _ANSWER.pack(cookie, 0, -self._set_mode(pid, call, arguments), 0)
+                elif call == seccomp.WAIT:
                     self._list_children(pid)
                 elif call not in seccomp.CHOWNS:
                     self._inspect(pid, call, arguments)
@@ -132,6 +136,19 @@ class Supervisor:
                     answer = _ANSWER.pack(cookie, 0, -errno.EBUSY, 0)
             with suppress(OSError):
                 fcntl.ioctl(listener, _SEND, bytearray(answer))
+
+    def _set_mode(self, pid: int, call: str, arguments: list[int]) -> int:
+        """Returns the call's error number, or 0."""
+        note: str | None = set_id.NOT_CREATED
+        if call in seccomp.CHMODS:
+            try:
+                path = "" if call == "fchmod" else _path(pid, arguments[seccomp.CHMODS[call] - 1])
+                note = set_id.change_mode(pid, call, arguments, path)
+            except OSError as error:
+                return error.errno or errno.EPERM
+        if note and self._note:
+            self._note(note)
+        return 0 if call in seccomp.CHMODS else errno.EPERM
 
     def _list_children(self, pid: int) -> None:
         """An init waits once more after its command has ended. Then the kernel kills the rest."""
@@ -174,6 +191,11 @@ class Supervisor:
             path = posixpath.join(os.readlink(f"/proc/{pid}/{start}"), path)
         with Root(os.open(f"/proc/{pid}/root", os.O_PATH)) as root:
             make_renamable(root, path, self._is_in_lower_layer)
+
+
+def _path(pid: int, address: int) -> str:
+    with descriptor(os.open(f"/proc/{pid}/mem", os.O_RDONLY)) as memory:
+        return os.fsdecode(_string(memory, address))
 
 
 def _string(memory: int, address: int) -> bytes:
