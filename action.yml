@@ -86,7 +86,7 @@ runs:
         report=$(hutch report "$HUTCH_JOB_NAME" --output "$RUNNER_TEMP/$HUTCH_JOB_NAME.html")
         echo "report=$report" >>"$GITHUB_OUTPUT"
         if [[ $HUTCH_JOB_PUSH == true ]]; then
-          hutch push "$HUTCH_JOB_NAME"
+          hutch push "$HUTCH_JOB_NAME" --yes
           echo "branch=hutch/$HUTCH_JOB_NAME" >>"$GITHUB_OUTPUT"
         fi
 

@@ -30,7 +30,7 @@ hutch:
     - if [ -n "$TASK" ]; then hutch run --env="$HUTCH_JOB_NAME" -- "$TASK" || status=$?; fi
     - hutch check "$HUTCH_JOB_NAME" || status=$?
     - hutch report "$HUTCH_JOB_NAME" --output hutch-report.html
-    - hutch push "$HUTCH_JOB_NAME" --remote "$PUSH_URL"
+    - hutch push "$HUTCH_JOB_NAME" --yes --remote "$PUSH_URL"
     - hutch delete --force "$HUTCH_JOB_NAME"
     - exit $status
   artifacts:

@@ -17,6 +17,9 @@ hooks_option = click.option(
 markers_option = click.option(
     "--allow-markers", is_flag=True, help="Commit the conflict markers that a sync left."
 )
+secrets_option = click.option(
+    "--allow-secrets", is_flag=True, help="Hand over files that seem to hold a secret."
+)
 delete_option = click.option(
     "-d", "--delete", is_flag=True, help="Delete the environment afterwards."
 )

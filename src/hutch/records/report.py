@@ -1,10 +1,11 @@
 """The timeline and the diffs as one self-contained HTML page."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jinja2
+from msgspec.structs import replace
 
 from hutch.client.git.repository import Repository
 from hutch.core import summaries
@@ -27,8 +28,13 @@ class FileDiff(NamedTuple):
     """Each line's CSS class and text."""
 
 
-def render_report(records: Records, details: Details, diff: str) -> str:
-    """`diff` is the work that the user has not merged or applied yet."""
+def render_report(
+    records: Records, details: Details, steps: list[Step], diff: str, scrub: Callable[[str], str]
+) -> str:
+    """`diff` is the work that the user has not merged or applied yet.
+
+    A report is made to be passed on. `scrub` masks secrets, as has been done in `steps`.
+    """
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -37,13 +43,13 @@ def render_report(records: Records, details: Details, diff: str) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    steps = records.log()
+    diff = scrub(diff or _all_changes(records._context.repository, details))
     attempts = [each for step in steps for each in step.network]
     turns = [step.model for step in steps if step.model]
     return templates.get_template("report.html").render(
-        details=details,
-        entries=_with_patches(records, steps),
-        diff=_by_file(diff or _all_changes(records._context.repository, details), _LONGEST_DIFF),
+        details=replace(details, title=scrub(details.title)),
+        entries=_with_patches(records, steps, scrub),
+        diff=_by_file(diff, _LONGEST_DIFF),
         step_count=len(steps),
         failures=sum(map(summaries.has_failed, steps)),
         seconds=sum(step.seconds for step in steps),
@@ -66,11 +72,13 @@ def _all_changes(repository: Repository, details: Details) -> str:
     return repository.git("-c", "core.quotePath=false", *compare)
 
 
-def _with_patches(records: Records, steps: list[Step]) -> Iterator[tuple[Step, list[FileDiff]]]:
+def _with_patches(
+    records: Records, steps: list[Step], scrub: Callable[[str], str]
+) -> Iterator[tuple[Step, list[FileDiff]]]:
     room = _ALL_PATCHES
     for step in steps:
         try:
-            patch = records.patch(step) if room > 0 else ""
+            patch = scrub(records.patch(step)) if room > 0 else ""
         except Error as error:
             patch = error.message
         if step.commit and room <= 0:

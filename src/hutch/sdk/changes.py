@@ -28,6 +28,7 @@ from hutch.sdk.diffs import ChangedFile as ChangedFile
 from hutch.sdk.diffs import Diff
 from hutch.sdk.diffs import Paths as Paths
 from hutch.sdk.fetching import fetch_branch, own_commits, require_resolved
+from hutch.sharing import secrets
 from hutch.wire.messages.git import ListLeftOut
 
 
@@ -77,10 +78,14 @@ class Changes(Diff):
             return None
         return edits_between(before, after) if before and "\0" not in before + after else None
 
-    def apply(self, paths: Paths | None = None, *, hooks: bool = False) -> MergeResult:
+    def apply(
+        self, paths: Paths | None = None, *, hooks: bool = False, allow_secrets: bool = False
+    ) -> MergeResult:
         """Write the changes to the user's files and stage them, without a commit."""
         chosen = None if paths is None else self._select(paths)
         require_resolved(self._env, self._branch, allow_markers=False, applying=True)
+        if not allow_secrets:
+            self._require_no_secrets(chosen)
         title, notes = self._env.inspect().title, self._left_out_notes()
         result = merge.apply(self._branch, chosen, title=title, hooks=hooks)
         return replace(result, notes=[*result.notes, *notes])
@@ -93,17 +98,20 @@ class Changes(Diff):
         message: str | None = None,
         hooks: bool = False,
         allow_markers: bool = False,
+        allow_secrets: bool = False,
     ) -> MergeResult:
         """Commit the changes on the user's branch: a merge commit, or with `squash` a plain one.
 
         With `rebase`, the agent's own commits follow the user's, and then what it left uncommitted.
         Work is also squashed if its history holds what must not enter the user's.
         Markers that a sync's conflict left raise `Conflict`, unless `allow_markers` is set.
+        A file that holds a secret raises `Refused`, unless `allow_secrets` is set.
         """
         check_type("message", message, str | None)
         if squash and rebase:
             raise InvalidInput("a merge cannot both squash and rebase", hint="Choose one of them.")
         require_resolved(self._env, self._branch, allow_markers=allow_markers)
+        in_steps = "" if allow_secrets else self._require_no_secrets(None)
         notes = self._left_out_notes()
         result = merge.merge(
             self._branch,
@@ -111,9 +119,10 @@ class Changes(Diff):
             steps=self._env.steps(),
             message=message,
             squash=squash,
-            commits=own_commits(self._env, self._branch) if rebase else None,
+            commits=own_commits(self._env, self._branch, allow_secrets) if rebase else None,
             hooks=hooks,
             allow_markers=allow_markers,
+            secrets_in_steps=in_steps,
         )
         return replace(result, notes=[*result.notes, *notes])
 
@@ -189,6 +198,13 @@ class Changes(Diff):
         is_as_written = mode == LINK_MODE or self._branch.filters.clean({path: Entry(mode, oid)})
         how = ("blob",) if is_as_written else ("--filters", f"--path={path}")
         return self._repository.run("cat-file", *how, oid).stdout
+
+    def _require_no_secrets(self, paths: Collection[str] | None) -> str:
+        """Returns a description of those that the branch holds elsewhere than in these paths."""
+        if held := secrets.held_secrets(self._env, self._branch.tip, leaving=False):
+            pending = differences(self._repository, self._branch.head_base, self._branch.tree)
+            secrets.require_none_in(self.env_id, held, pending if paths is None else paths)
+        return secrets.described(held) if held else ""
 
     def _left_out_notes(self) -> list[str]:
         """Asked before the hand-over, so that nothing can fail once it is done."""

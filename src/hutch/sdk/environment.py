@@ -442,15 +442,23 @@ class Environment(Records):
         message: str | None = None,
         hooks: bool = False,
         allow_markers: bool = False,
+        allow_secrets: bool = False,
     ) -> "MergeResult":
         """Commit the work on the user's current branch. Their uncommitted edits are kept."""
         return self.changes().merge(
-            squash=squash, rebase=rebase, message=message, hooks=hooks, allow_markers=allow_markers
+            squash=squash,
+            rebase=rebase,
+            message=message,
+            hooks=hooks,
+            allow_markers=allow_markers,
+            allow_secrets=allow_secrets,
         )
 
-    def apply(self, paths: "Paths | None" = None, *, hooks: bool = False) -> "MergeResult":
+    def apply(
+        self, paths: "Paths | None" = None, *, hooks: bool = False, allow_secrets: bool = False
+    ) -> "MergeResult":
         """Stage the work, or chosen paths of it, in the user's checkout."""
-        return self.changes().apply(paths, hooks=hooks)
+        return self.changes().apply(paths, hooks=hooks, allow_secrets=allow_secrets)
 
     def checkout(
         self,
@@ -557,8 +565,11 @@ class Environment(Records):
     def report(self) -> str:
         """The timeline and the diffs as one self-contained HTML page."""
         from hutch.records.report import render_report
+        from hutch.sharing.secrets import scrubbed
 
-        return render_report(self, self.inspect(), self.diff())
+        env = self._connection
+        steps = list(env.steps(leaving=True))
+        return render_report(self, self.inspect(), steps, self.diff(), lambda it: scrubbed(env, it))
 
     def push(
         self,
@@ -567,12 +578,25 @@ class Environment(Records):
         checkpoint: str | None = None,
         force: bool = False,
         hooks: bool = False,
+        allow_secrets: bool = False,
+        confirm: Callable[[str], bool] | None = None,
     ) -> "PushResult":
-        """Send branch, records and config to a git remote, and the file system to `checkpoint`."""
+        """Send branch, records and config to a git remote, and the file system to `checkpoint`.
+
+        The user's prompts and uncommitted files are sent only if `confirm` agrees to the question.
+        """
         from hutch.sharing.push import push
 
         upload = (lambda: self.checkpoint(checkpoint)) if checkpoint else None
-        return push(self._connection, remote, upload, force, hooks)
+        return push(
+            self._connection,
+            remote,
+            upload,
+            force=force,
+            hooks=hooks,
+            allow_secrets=allow_secrets,
+            confirm=confirm,
+        )
 
     def pull_request(
         self,
@@ -589,6 +613,7 @@ class Environment(Records):
         dry_run: bool = False,
         hooks: bool = False,
         allow_markers: bool = False,
+        allow_secrets: bool = False,
     ) -> "PullRequest":
         """Push the work, and open or update a request with `gh` or `glab`.
 
@@ -604,12 +629,13 @@ class Environment(Records):
         request = prepare(
             env,
             work,
-            own_commits(env, work) if commits else None,
+            own_commits(env, work, allow_secrets) if commits else None,
             title=title,
             body=body,
             base=base,
             branch=branch,
             run_checks=self.check if checks else None,
+            allow_secrets=allow_secrets,
         )
         return request if dry_run else submit(env, work, request, remote, program, draft, hooks)
 

@@ -27,13 +27,15 @@ def fetch_branch(
     return FetchedBranch(repository, env.id, tips.base, tip, repository.resolve(against))
 
 
-def own_commits(env: EnvironmentConnection, branch: FetchedBranch) -> list[str]:
+def own_commits(
+    env: EnvironmentConnection, branch: FetchedBranch, allow_secrets: bool
+) -> list[str]:
     """The commits that were made inside, oldest first and without merges, checked and fetched.
 
     Each stands for a change to its parent: its tree lacks the hidden files.
     """
     return env.exchange(
-        env.request(FetchOwnCommits, commit=branch.tip),
+        env.request(FetchOwnCommits, commit=branch.tip, allow_secrets=allow_secrets),
         lambda call: transfer.receive_own_commits(env.project.repository, env.worker, call),
     )
 

@@ -81,6 +81,7 @@ def _code(text: str) -> str:
 
 
 def _block(text: str) -> str:
-    shown = printable(text)[:_LONGEST_BLOCK]
+    if len(shown := printable(text)) > _LONGEST_BLOCK:
+        shown = f"{shown[:_LONGEST_BLOCK]}\n… {len(shown) - _LONGEST_BLOCK:,} more characters"
     # No line of the text starts in the first column, where a fence ends and quick actions begin.
     return "```text\n" + re.sub(r"(?m)^", " ", shown.replace("`", "'")) + "\n```"

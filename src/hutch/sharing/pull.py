@@ -25,6 +25,7 @@ from hutch.core.config import Config, Network
 from hutch.core.environments import Base
 from hutch.core.names import check_name, pick_name
 from hutch.core.records import Step, StepKind
+from hutch.core.summaries import short_list
 from hutch.core.text import one_line
 from hutch.errors import AlreadyExists, Damaged, Error, NotFound
 from hutch.records.protocols import CreateEnvironment, EnvironmentLike
@@ -145,7 +146,8 @@ class PulledEnvironment:
         )
         try:
             for done in replayer.run():
-                notes_text = "".join(f"; {each}" for each in (*done.differences[:3], *done.notes))
+                shown = filter(None, (short_list(done.differences, 3), *done.notes))
+                notes_text = "".join(f"; {each}" for each in shown)
                 project.progress(f"Step {done.step}: {one_line(done.command, 60)}{notes_text}")
         except BaseException:
             discard(seed)
@@ -203,7 +205,7 @@ def _find(repository: Repository, remote: str, wanted: str) -> str:
     except NotFound:
         raise NotFound(
             f"{remote} has no environment {wanted!r}",
-            hint=f"It has: {', '.join(names[:20])}." if names else "`hutch push` sends one there.",
+            hint=f"It has: {short_list(names, 20)}." if names else "`hutch push` sends one there.",
         ) from None
 
 

@@ -12,8 +12,9 @@ from hutch.client.git.fetched_branch import FetchedBranch
 from hutch.client.git.receipts import TRAILER
 from hutch.client.git.refs import proposed_refs, update_refs
 from hutch.client.git.repository import Repository
-from hutch.client.git.trees import tree_of
+from hutch.client.git.trees import differences, tree_of
 from hutch.core.checks import Check
+from hutch.core.left_out import left_out_notes_by_step
 from hutch.core.text import counted, one_line
 from hutch.errors import AlreadyExists, InvalidInput
 from hutch.records.effects import steps_in_effect
@@ -21,6 +22,7 @@ from hutch.sharing.description import describe
 from hutch.sharing.forges import Forge
 from hutch.sharing.forges import PullRequest as PullRequest
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
+from hutch.sharing.secrets import held_secrets, require_none_in, scrubbed
 from hutch.sharing.trust import require_trusted
 
 _LONGEST_BODY = 65_536
@@ -55,6 +57,7 @@ def prepare(
     base: str | None,
     branch: str | None,
     run_checks: Callable[[], list[Check]] | None,
+    allow_secrets: bool,
 ) -> PullRequest:
     """Make the commits and the description. Nothing is sent.
 
@@ -72,11 +75,15 @@ def prepare(
         raise InvalidInput(
             f"{env.id} has no changes that {work.base.ref} lacks", hint=f"See `hutch log {env.id}`."
         )
-    details, log = env.inspect(), list(env.steps())
+    if not allow_secrets:
+        held = held_secrets(env, work.tip, leaving=True)
+        require_none_in(env.id, held, differences(repository, tree_of(repository, work.head), tree))
+    details, log = env.inspect(), list(env.steps(leaving=True))
     results = run_checks() if run_checks else None
     notes = [f"the check {each.name} fails" for each in results or () if not each.passed]
+    notes += left_out_notes_by_step({step.step: step.left_out for step in log})
     autorun = autorun_between(repository, tree_of(repository, work.head), tree)
-    title = one_line(title or details.title or f"Take the work of {env.id}", 200)
+    title = one_line(scrubbed(env, title or details.title or f"Take the work of {env.id}"), 200)
     # A command can spell out the contents of a file that is encrypted, or is not published.
     unsaid = intermediate_files.steps_with(work, intermediate_files.in_steps(work))
     log = [
@@ -94,7 +101,7 @@ def prepare(
         notes += intermediate_files.notes_on_commits(repository, work.head, commit)
     return PullRequest(
         title=title,
-        description=describe(details, log, results) if body is None else body,
+        description=scrubbed(env, describe(details, log, results) if body is None else body),
         branch=branch,
         base=base or work.base.ref,
         commit=commit or write_commit(repository, tree, [work.head], message),

@@ -9,11 +9,19 @@ from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import transfer
 from hutch.client.git.command import GitFailed
 from hutch.client.git.fetched_branch import FetchedBranch
-from hutch.client.git.trees import path_list
+from hutch.client.git.repository import Repository
+from hutch.client.git.trees import differences, path_list
+from hutch.core.environments import Base
+from hutch.core.left_out import left_out_notes_by_step
+from hutch.core.records import Step, StepKind
+from hutch.core.text import counted, one_line, path_text
 from hutch.errors import Conflict, Refused
+from hutch.records.stored import StoredRecords
 from hutch.sharing.manifest import MANIFEST_FILE, Manifest, shared_refs
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
+from hutch.sharing.secrets import described, held_secrets, scrubbed
 from hutch.sharing.trust import require_trusted
+from hutch.wire.messages.sharing import FetchScrubbedRecords
 
 
 class PushResult(Struct, frozen=True, kw_only=True):
@@ -21,20 +29,24 @@ class PushResult(Struct, frozen=True, kw_only=True):
     branch: str
     commit: str
     checkpoint: str | None
+    notes: list[str] = []
+    """What the user should know, such as changes in the environment that were not pushed."""
 
 
 def push(
     env: EnvironmentConnection,
     remote: str | None,
     checkpoint: Callable[[], str] | None,
+    *,
     force: bool,
     hooks: bool,
+    allow_secrets: bool,
+    confirm: Callable[[str], bool] | None,
 ) -> PushResult:
     """`checkpoint` uploads the file system as an image, and returns the image's name."""
     require_trusted(env)
     repository = env.project.repository
     remote = choose_remote(repository, remote)
-    image = checkpoint() if checkpoint else None
     tips = transfer.fetch(repository, env.worker, env.id, flush=True)
     work = FetchedBranch(repository, env.id, tips.base, tips.commit, tips.base.commit)
     if work.filtered_paths:
@@ -43,26 +55,46 @@ def push(
             " filter, so they were not pushed",
             hint="`hutch pr` and `hutch merge` run the filter.",
         )
-    details = env.inspect()
+    if not allow_secrets:
+        _require_no_secrets(env, tips.commit)
+    records = env.exchange(
+        env.request(FetchScrubbedRecords, record=tips.record),
+        lambda call: transfer.receive_scrubbed_records(repository, call),
+    )
+    log = StoredRecords(env.project, env.id, records.record).log()
+    if own := _users_own(repository, tips.base, log):
+        listing = "".join(f"\n  {line}" for line in own)
+        sending = (
+            f"a push of {env.id} to {without_login(remote)} also sends this of yours:{listing}"
+        )
+        if not (confirm and confirm(f"{sending[0].upper()}{sending[1:]}\nSend it?")):
+            raise Refused(
+                sending,
+                hint="Nothing was sent. Agree with --yes, or in Python with `confirm`. "
+                "`hutch pr` sends only the agent's changes.",
+            )
+    notes = left_out_notes_by_step({step.step: step.left_out for step in log})
+    notes += _unpushed_notes(repository, remote, tips.base)
+    image = checkpoint() if checkpoint else None
     manifest = Manifest(
-        title=details.title,
+        title=scrubbed(env, env.inspect().title),
         base_ref=tips.base.ref,
         base_commit=tips.base.commit,
         base_dirty=tips.base.dirty,
         commit=tips.commit,
-        record=tips.record,
-        config=details.config,
+        record=records.record,
+        config=records.config,
         checkpoint=image,
     )
     blob = repository.git("hash-object", "-w", "--stdin", input=msgspec.json.encode(manifest))
     tree = repository.git("mktree", input=f"100644 blob {blob}\t{MANIFEST_FILE}\n".encode())
     # With the branch and the records as its parents, a pull fetches one ref and sees one state.
     manifest_commit = repository.internal_commit(
-        tree, tips.commit, tips.record, message=f"Environment {env.id}"
+        tree, tips.commit, records.record, message=f"Environment {env.id}"
     )
-    branch, records, manifest_ref = shared_refs(env.id)
+    branch, records_ref, manifest_ref = shared_refs(env.id)
     plus = "+" if force else ""
-    refspecs = f"{plus}{tips.commit}:{branch}", f"{plus}{tips.record}:{records}"
+    refspecs = f"{plus}{tips.commit}:{branch}", f"{plus}{records.record}:{records_ref}"
     env.project.progress(f"Pushing {env.id}")
     move_large_files(repository, "push", remote, tips.commit)
     options = ("push", "--atomic", "--no-follow-tags", "--no-signed", "--porcelain")
@@ -90,4 +122,39 @@ def push(
         branch=branch.removeprefix("refs/heads/"),
         commit=tips.commit,
         checkpoint=image,
+        notes=notes,
     )
+
+
+def _require_no_secrets(env: EnvironmentConnection, commit: str) -> None:
+    """Records can be masked on their way out. Commits cannot, since the records name them."""
+    if held := held_secrets(env, commit, leaving=True):
+        raise Refused(
+            f"the steps of {env.id} hold {described(held)}",
+            hint=f"Nothing was sent. Push a fork of an earlier step, `hutch fork {env.id}@STEP`. "
+            "Or take the value out and use `hutch pr`, which sends only the final files. "
+            "If it is no secret, give --allow-secrets.",
+        )
+
+
+def _users_own(repository: Repository, base: Base, log: list[Step]) -> list[str]:
+    """One line for each uncommitted file and each thing that the user said to an agent."""
+    files = differences(repository, base.commit, base.dirty) if base.dirty else {}
+    lines = [
+        f"uncommitted {'file' if each.new else 'deletion of'} {one_line(path_text(path))}"
+        for path, each in files.items()
+    ]
+    for step in log:
+        if step.kind == StepKind.MESSAGE:
+            lines.append(f"message in step {step.step}: {one_line(step.explanation, 70)}")
+        elif step.model and step.model.prompt:
+            lines.append(f"prompt in step {step.step}: {one_line(step.model.prompt, 70)}")
+    return lines
+
+
+def _unpushed_notes(repository: Repository, remote: str, base: Base) -> list[str]:
+    if f"remote.{remote}.url" not in repository.settings:
+        return []
+    count = int(repository.git("rev-list", "--count", base.commit, "--not", f"--remotes={remote}"))
+    note = f"The branch builds on {counted(count, 'commit')} of yours that {remote} did not have."
+    return [note] if count else []

@@ -9,6 +9,7 @@ from hutch.cli.review import (
     hooks_option,
     paths_argument,
     paths_from_root,
+    secrets_option,
 )
 from hutch.core.text import counted
 
@@ -18,9 +19,15 @@ from hutch.core.text import counted
 @paths_argument
 @delete_option
 @hooks_option
+@secrets_option
 @json_option
 def command(
-    env: str | None, paths: tuple[str, ...], delete: bool, hooks: bool, as_json: bool
+    env: str | None,
+    paths: tuple[str, ...],
+    delete: bool,
+    hooks: bool,
+    allow_secrets: bool,
+    as_json: bool,
 ) -> None:
     """Stage an environment's work, or some paths, without committing.
 
@@ -30,7 +37,9 @@ def command(
       hutch apply fancy-otter -- src/parser.py tests
     """
     chosen, step = environment_and_step(env)
-    result = chosen.changes(step).apply(paths_from_root(chosen, paths), hooks=hooks)
+    result = chosen.changes(step).apply(
+        paths_from_root(chosen, paths), hooks=hooks, allow_secrets=allow_secrets
+    )
     summary = f"{chosen.id} is already applied: there is nothing new."
     if result.files:
         files = counted(len(result.files), "file")

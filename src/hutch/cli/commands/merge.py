@@ -2,7 +2,13 @@ import click
 
 from hutch.cli.arguments import json_option, optional_env_argument
 from hutch.cli.default_environment import environment_and_step
-from hutch.cli.review import delete_option, finish_merge, hooks_option, markers_option
+from hutch.cli.review import (
+    delete_option,
+    finish_merge,
+    hooks_option,
+    markers_option,
+    secrets_option,
+)
 from hutch.core.text import counted
 
 
@@ -14,6 +20,7 @@ from hutch.core.text import counted
 @delete_option
 @hooks_option
 @markers_option
+@secrets_option
 @json_option
 def command(
     env: str | None,
@@ -23,6 +30,7 @@ def command(
     delete: bool,
     hooks: bool,
     allow_markers: bool,
+    allow_secrets: bool,
     as_json: bool,
 ) -> None:
     """Merge an environment's work into the current branch.
@@ -34,7 +42,12 @@ def command(
         raise click.UsageError("give either --squash or --rebase")
     chosen, step = environment_and_step(env)
     result = chosen.changes(step).merge(
-        squash=squash, rebase=rebase, message=message, hooks=hooks, allow_markers=allow_markers
+        squash=squash,
+        rebase=rebase,
+        message=message,
+        hooks=hooks,
+        allow_markers=allow_markers,
+        allow_secrets=allow_secrets,
     )
     summary = f"{chosen.id} is already merged: there is nothing new."
     if result.commit:

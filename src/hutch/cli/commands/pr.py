@@ -2,7 +2,7 @@ import click
 
 from hutch.cli.arguments import env_argument, environment, json_option, remote_option
 from hutch.cli.output import inform, print_json, warn
-from hutch.cli.review import markers_option
+from hutch.cli.review import markers_option, secrets_option
 from hutch.core.text import printable
 
 
@@ -29,6 +29,7 @@ from hutch.core.text import printable
 @click.option("-n", "--dry-run", is_flag=True, help="Print the description and send nothing.")
 @click.option("--hooks", is_flag=True, help="Run git's pre-push hook.")
 @markers_option
+@secrets_option
 @json_option
 def command(
     env: str,
@@ -44,6 +45,7 @@ def command(
     dry_run: bool,
     hooks: bool,
     allow_markers: bool,
+    allow_secrets: bool,
     as_json: bool,
 ) -> None:
     """Push the work to a branch, and open a pull request with gh or glab.
@@ -64,6 +66,7 @@ def command(
         dry_run=dry_run,
         hooks=hooks,
         allow_markers=allow_markers,
+        allow_secrets=allow_secrets,
     )
     for note in request.notes:
         warn(note)

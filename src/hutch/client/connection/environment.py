@@ -89,8 +89,11 @@ class EnvironmentConnection:
     def inspect(self) -> Details:
         return replace(self.call(self.request(Inspect)), runner=self.runner)
 
-    def steps(self, first: int = 0, last: int | None = None) -> Iterator[Step]:
-        with self.worker.open(self.request(ReadSteps, first=first, last=last)) as call:
+    def steps(
+        self, first: int = 0, last: int | None = None, *, leaving: bool = False
+    ) -> Iterator[Step]:
+        request = self.request(ReadSteps, first=first, last=last, is_leaving=leaving)
+        with self.worker.open(request) as call:
             yield from call.items(Step)
 
     def attachment(self, step: int, name: str) -> bytes:

@@ -59,8 +59,12 @@ def merge(
     commits: Sequence[str] | None,
     hooks: bool,
     allow_markers: bool,
+    secrets_in_steps: str = "",
 ) -> MergeResult:
-    """Commit the branch's changes on the user's current branch, as `commits` if they are given."""
+    """Commit the branch's changes on the user's current branch, as `commits` if they are given.
+
+    `secrets_in_steps` describes any that only the branch's history holds.
+    """
     repository = branch.repository
     with changing_checkout(repository) as checkout:
         branch = branch.against(checkout.commit)
@@ -69,7 +73,9 @@ def merge(
         if not allow_markers:
             conflict_markers.require_resolved(branch.env, marked, steps)
         # A true merge would also commit all that the branch's history holds.
-        reason = None if squash or commits is not None else _reason_to_squash(branch)
+        reason = (
+            None if squash or commits is not None else _reason_to_squash(branch, secrets_in_steps)
+        )
         if squash := bool(squash or reason or commits is not None or branch.includes_uncommitted):
             message = message or _squash_message(branch, title)
         message = message or f"Merge environment {branch.env}\n\n{one_line(title)}".strip()
@@ -134,7 +140,7 @@ def apply(
     return MergeResult(applied, None, [*notes, *autorun.notes], autorun.paths)
 
 
-def _reason_to_squash(branch: FetchedBranch) -> str | None:
+def _reason_to_squash(branch: FetchedBranch, secrets: str) -> str | None:
     if branch.dropped:
         return (
             f"The work was squashed, since {branch.env} builds on {branch.dropped[0][:10]},"
@@ -144,7 +150,7 @@ def _reason_to_squash(branch: FetchedBranch) -> str | None:
         return f"The work was squashed, since its steps hold unfiltered {path_list(paths)}"
     if paths := intermediate_files.in_steps(branch):
         return f"The work was squashed, since its steps hold {intermediate_files.described(paths)}"
-    return None
+    return f"The work was squashed, since its steps hold {secrets}" if secrets else None
 
 
 def _write_receipt(branch: FetchedBranch, base: str, wanted: str) -> None:

@@ -33,6 +33,7 @@ from hutch.wire.messages.git import (
     SendPack,
     Tips,
 )
+from hutch.wire.messages.sharing import ScrubbedRecords
 
 _UNPACK_LIMIT = 100
 """As with git's `transfer.unpackLimit`, a pack of up to so many objects is stored loose."""
@@ -145,6 +146,14 @@ def receive_own_commits(
         )
     lfs.fetch_objects(repository, connection, own.large_files)
     return own.commits
+
+
+def receive_scrubbed_records(
+    repository: Repository, call: Call[ScrubbedRecords]
+) -> ScrubbedRecords:
+    """The records as they may leave the machine. No ref points to them."""
+    _receive_pack(repository, call.chunks())
+    return call.result()
 
 
 def delete_refs(repository: Repository, env_id: str) -> None:

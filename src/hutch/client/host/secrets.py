@@ -123,10 +123,22 @@ def _keyring(reference: str, _: Path) -> bytes:
     return value.encode()
 
 
+def _terminal_for_gpg() -> dict[str, str]:
+    """gpg finds the terminal for its prompt by its input, which a source must not read from."""
+    terminal = next((os.ttyname(each) for each in (0, 2, 1) if os.isatty(each)), None)
+    is_set = os.path.exists(os.environ.get("GPG_TTY", ""))
+    return {"GPG_TTY": terminal} if terminal and not is_set else {}
+
+
 def _run(argv: list[str], cwd: Path) -> bytes:
     try:
         done = subprocess.run(
-            argv, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_SECONDS
+            argv,
+            cwd=cwd,
+            env=os.environ | _terminal_for_gpg(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_TIMEOUT_SECONDS,
         )
     except FileNotFoundError:
         raise _LookupFailed(f"`{argv[0]}` is not on PATH", f"Install {argv[0]}.") from None

@@ -21,6 +21,13 @@ from hutch.wire.connection import Connection
 from hutch.wire.messages.git import ReadSteps
 
 _ROOT_KINDS = (StepKind.CREATE, StepKind.FORK, StepKind.PULL)
+_PROVIDER_NAMES = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "vertex": "gcp.vertex_ai",
+}
+"""Where OpenTelemetry's conventions have another name."""
 _LOOK_BACK = 1000
 """How many steps an environment may have taken before the link first saw it."""
 
@@ -61,7 +68,9 @@ class Exporter:
         first = self._next.get(key, max(0, env.step - _LOOK_BACK))
         if first > env.step or env.updated.timestamp() < self._since:
             return
-        request = ReadSteps(project=repository.id, env=env.id, first=first, last=env.step)
+        request = ReadSteps(
+            project=repository.id, env=env.id, first=first, last=env.step, is_leaving=True
+        )
         new_steps: list[Step] = []
         with connection.open(request) as call:
             for step in call.items(Step):
@@ -142,7 +151,7 @@ def _name_and_attributes(step: Step, with_content: bool) -> tuple[str, dict[str,
 def _chat_attributes(turn: ModelTurn, with_content: bool) -> dict[str, Any]:
     attributes: dict[str, Any] = {
         "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": turn.provider,
+        "gen_ai.provider.name": _PROVIDER_NAMES.get(turn.provider or "", turn.provider),
         "gen_ai.request.model": turn.name,
         "gen_ai.usage.input_tokens": turn.input_tokens or None,
         "gen_ai.usage.output_tokens": turn.output_tokens or None,

@@ -134,6 +134,8 @@ class ReadSteps(EnvironmentRequest[None], frozen=True, kw_only=True):
 
     first: int = 0
     last: int | None = None
+    is_leaving: bool = False
+    """They leave the machine, so the credentials of included files are masked too."""
 
 
 class ReadAttachment(EnvironmentRequest[None], frozen=True, kw_only=True):
@@ -186,6 +188,8 @@ class FetchOwnCommits(EnvironmentRequest[OwnCommitIds], frozen=True, kw_only=Tru
 
     commit: ObjectId
     """The branch's commit that they belong to."""
+    allow_secrets: bool = False
+    """Whether they may hold the credentials of included files."""
 
 
 class Sync(StepRequest[Step | None], frozen=True, kw_only=True):

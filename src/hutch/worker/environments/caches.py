@@ -1,11 +1,13 @@
 """`caches`: what `setup` and `install` leave for a project's later environments."""
 
+import hashlib
 import os
 import posixpath
 import stat
 import time
 from collections.abc import Iterator
 
+import msgspec
 from msgspec import Struct
 
 from hutch.core.config import Config
@@ -31,6 +33,10 @@ class Caches:
         self._git = history.store
         self._config = config
         self._key = f"caches {history.project} {image} {config.caches}"
+        if config.secrets or config.files.include:
+            # A package manager can leave a token in its cache.
+            given = msgspec.json.encode((config.secrets, config.files.include), order="sorted")
+            self._key += f" {hashlib.sha256(given).hexdigest()}"
         self._builds: list[_Build] = []
         """Those that made what `recall` returned, oldest first."""
 

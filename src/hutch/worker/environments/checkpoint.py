@@ -5,9 +5,11 @@ import posixpath
 from typing import IO
 
 from hutch.core.patterns import Patterns
+from hutch.core.scrubbing import distinct_finder
 from hutch.errors import Refused
 from hutch.wire.messages.images import ExportedImage, ImageSettings
 from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.outgoing import named_secrets, outgoing_scrubber
 from hutch.worker.environments.programs import variables_for
 from hutch.worker.environments.scaffold import is_scaffolding
 from hutch.worker.environments.transaction import (
@@ -27,7 +29,7 @@ def write_checkpoint(env: Environment, sink: IO[bytes]) -> ExportedImage:
         )
     env.gateway.require_access()  # Secrets can be kept out only while they are known.
     flush(env, thorough=True)
-    scrubber = env.policy.scrubber
+    scrubber, secrets = outgoing_scrubber(env), list(named_secrets(env))
     workspace, included = config.workdir.strip("/"), Patterns(config.files.include)
 
     def is_private(path: str) -> bool:
@@ -38,7 +40,7 @@ def write_checkpoint(env: Environment, sink: IO[bytes]) -> ExportedImage:
         return inner.partition("/")[0] == ".git" or included.matches(inner)
 
     with between_steps(env):
-        view, secrets = env.view(), scrubber.secrets()
+        view = env.view()
         left_out = export(view, sink, is_private=is_private, secrets=secrets)
         user = config.user or image.user
         variables = variables_for(image, find_user(user, view), {}, config.env, interactive=True)
@@ -46,12 +48,12 @@ def write_checkpoint(env: Environment, sink: IO[bytes]) -> ExportedImage:
         env={
             name: value
             for name, value in variables.items()
-            if name in image.env | config.env and scrubber.text(value) == value
+            if name in image.env | config.env and not distinct_finder(secrets).is_in(value.encode())
         },
         user=user,
         entrypoint=image.entrypoint,
         command=image.command,
         workdir=config.workdir,
     )
-    left_out = [scrubber.text(path) for path in left_out]
+    left_out = [scrubber.name(path) for path in left_out]
     return ExportedImage(settings=settings, architecture=platform.machine(), left_out=left_out)

@@ -49,6 +49,10 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The folder of git objects that the repository inside uses as an alternate."""
     protected: tuple[str, ...] = ()
     """The files and folders that `files.read_only` matched at the start."""
+    included_secrets: dict[str, str] | None = None
+    """The credentials in the `files.include` files, with their origins. None if not looked for."""
+    services_name_secrets: bool = False
+    """False if an earlier release made the environment, whose services count on every secret."""
     parent: str | None = None
     temporary: bool = False
     untrusted: bool = False

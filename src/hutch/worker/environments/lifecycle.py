@@ -19,7 +19,9 @@ from hutch.worker.environments import commands, persistence, transaction
 from hutch.worker.environments.background import Process
 from hutch.worker.environments.builder import Builder
 from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.included_secrets import included_secrets
 from hutch.worker.environments.journal import Metadata, Recipe, Snapshot, State, deleted_error
+from hutch.worker.environments.outgoing import outgoing_scrubber
 from hutch.worker.environments.pending_step import Origin, PendingStep
 from hutch.worker.environments.recording import add_commit
 from hutch.worker.environments.registry import Registry
@@ -46,6 +48,7 @@ def create(registry: Registry, request: Create, channel: Channel) -> Environment
         author=request.author,
         config=config,
         temporary=request.temporary,
+        services_name_secrets=True,
     )
     with registry.reserve(wanted, request.taken, access=request.access) as (parts, metadata):
         resources, services, quota = parts.resources, parts.services, parts.quota
@@ -53,7 +56,6 @@ def create(registry: Registry, request: Create, channel: Channel) -> Environment
         pending = PendingStep(Origin(request.caller, request.explanation), StepKind.CREATE)
         pending.details.update(
             {
-                "title": request.title,
                 "base_commit": request.base.commit,
                 "image": request.image,
                 "config": msgspec.to_builtins(config),
@@ -68,6 +70,9 @@ def create(registry: Registry, request: Create, channel: Channel) -> Environment
         )
         included = builder.included_files(base, channel.reader()) if request.has_files else ()
         stack, room = (*base, *included), quota.room({*included})
+        credentials = included_secrets(resources.host.layers.view(included), config)
+        title = resources.gateway.policy.scrubber.including(credentials).title(request.title)
+        pending.details["title"] = title
         builder.check_mounts(stack)
         if config.services:
             builder.progress(f"starting {', '.join(config.services)}")
@@ -76,7 +81,12 @@ def create(registry: Registry, request: Create, channel: Channel) -> Environment
             services.launch(name, service, image, None, room).wait_until_ready()
         env = commit_first_step(
             parts,
-            replace(builder.metadata, recipes=(builder.recipe,)),
+            replace(
+                builder.metadata,
+                recipes=(builder.recipe,),
+                included_secrets=credentials,
+                title=title,
+            ),
             pending,
             Snapshot(commit=request.base.start, layers=stack),
             changes=builder.install(stack, room),
@@ -146,7 +156,7 @@ def rewind(env: Environment, request: Rewind) -> Step:
                 env.state.commit,
                 old.commit,
                 author=env.metadata.author,
-                message=step.pending.commit_message,
+                message=step.pending.commit_message(outgoing_scrubber(env).name),
             )
             add_commit(step.record, committed)
             record = step.commit(onto=replace(old, commit=committed.commit or env.state.commit))
@@ -226,7 +236,7 @@ def _inherited(parent: Environment, name: str | None, title: str) -> Metadata:
     return replace(
         parent.metadata,
         id=name or "",
-        title=title,
+        title=outgoing_scrubber(parent).title(title),
         created=datetime.now(UTC),
         parent=None,
         temporary=False,

@@ -1,6 +1,7 @@
 """The record of a step that is still in progress."""
 
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -67,13 +68,13 @@ class PendingStep:
     def notes(self) -> list[str]:
         return self.record.notes
 
-    @property
-    def commit_message(self) -> str:
+    def commit_message(self, scrub: Callable[[str], str]) -> str:
+        """Secrets are masked first, since one that was cut short would not be recognised."""
         step = self.record
-        if step.explanation.strip():
-            text = step.explanation.strip()
-            return (f"{text}\n\n{step.command}" if step.command else text).replace("\0", "")
-        return one_line(step.command or f"Record {step.kind} changes", 72)
+        text, command = scrub(step.explanation).strip(), scrub(step.command or "")
+        if text:
+            return (f"{text}\n\n{command}" if command else text).replace("\0", "")
+        return one_line(command or f"Record {step.kind} changes", 72)
 
     def attach_output(self) -> None:
         """Copy the transcript, as it is now, into the record and its attachments."""

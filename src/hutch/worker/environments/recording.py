@@ -138,7 +138,9 @@ class StepWriter:
                 changes_in(changes, before),
                 config=config,
                 author=metadata.author,
-                message=scrubber.record(pending.commit_message),
+                message=pending.commit_message(
+                    scrubber.including(metadata.included_secrets or ()).text
+                ),
                 secrets=scrubber.secrets(),
                 extra_parents=pending.extra_parents,
                 tree_from=pending.tree_from,
@@ -169,8 +171,8 @@ class StepWriter:
         step.network, step.queries = activity.network, activity.queries
         step.notes += activity.notes
         step.omitted |= activity.omitted
-        pending.record = policy.scrubber.record(step)
-        attachments = policy.scrubber.record(pending.attachments)
+        pending.record = policy.scrubber.step(step)
+        attachments = {name: policy.scrubber.record(it) for name, it in pending.attachments.items()}
         parent = previous.record if previous else None
         return self._history.record(parent, pending.record, attachments)
 

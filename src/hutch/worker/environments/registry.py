@@ -214,7 +214,12 @@ class Registry:
 
         journal, history = Journal(folder), self._histories.of(metadata.project)
         resources = Resources(host, folder, config, open_gateway)
-        services = Services(resources, ProcessTable(folder / "processes"), on_change)
+        services = Services(
+            resources,
+            ProcessTable(folder / "processes"),
+            on_change,
+            names_secrets=metadata.services_name_secrets,
+        )
         quota = DiskQuota(config.limits.disk, host.layers, host.images)
         writer = StepWriter(journal, history, resources, services)
         return Components(folder, journal, history, quota, resources, services, writer, self)

@@ -1,12 +1,15 @@
 """Services: side containers with their own layers and network. Their data is part of every step."""
 
+import re
 import socket
 import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+
+import msgspec
 
 from hutch.core.config import Service
 from hutch.core.environments import ProcessInfo
@@ -16,17 +19,21 @@ from hutch.util.threads import start_thread
 from hutch.wire.messages.commands import Command
 from hutch.worker.environments import scaffold
 from hutch.worker.environments.background import Process, ProcessTable
+from hutch.worker.environments.programs import variables_for
 from hutch.worker.environments.resources import Resources
 from hutch.worker.environments.users import find_user
 from hutch.worker.gateway.network import Network
+from hutch.worker.images.store import Image
 from hutch.worker.layers.compaction import Compactor
 from hutch.worker.layers.overlay import Bind
 from hutch.worker.layers.store import Stack
 from hutch.worker.sandbox.job import Job
+from hutch.worker.sandbox.runtime import User
 from hutch.worker.sandbox.sandbox import Sandbox
 
 _SHOWN_LOG = 4000
 _POSTGRESQL_PORT = 5432
+_REFERENCE = re.compile(r"\$\{?(\w+)", re.ASCII)
 
 
 @dataclass
@@ -67,8 +74,14 @@ class Services:
     """The transaction makes the calls that launch, snapshot and remove services one at a time."""
 
     def __init__(
-        self, resources: Resources, processes: ProcessTable, on_change: Callable[[], None]
+        self,
+        resources: Resources,
+        processes: ProcessTable,
+        on_change: Callable[[], None],
+        *,
+        names_secrets: bool,
     ) -> None:
+        self._names_secrets = names_secrets
         self.processes = processes
         self.starting = threading.Lock()
         """Held until the services that are being started are ready."""
@@ -116,6 +129,7 @@ class Services:
         command = Command(argv=argv, text=text, use_entrypoint=True, cwd=image.workdir or "/")
         user = find_user(image.user, self._layers.view(base))
         program = resources.program(command, image_id, user, service.env)
+        program = replace(program, variables=self._variables(service, image, user))
         binds = [
             *scaffold.image_binds(image),
             Bind(scaffold.GATEWAY, resources.gateway.files),
@@ -170,6 +184,18 @@ class Services:
     def remove_all(self) -> None:
         for name in list(self._containers):
             self.remove(name)
+
+    def _variables(self, service: Service, image: Image, user: User) -> dict[str, str]:
+        """Of the secrets, a service gets those that its `env` or `command` refers to."""
+        gateway = self._resources.gateway
+        given = gateway.variables()
+        secrets = {name: given.pop(name) for name in given.keys() & gateway.policy.config.secrets}
+        if self._names_secrets:
+            named = _REFERENCE.findall("\n".join((service.command or "", *service.env.values())))
+            secrets = {name: value for name, value in secrets.items() if name in named}
+        # As the image's variables, they can be used in `env`.
+        image = msgspec.structs.replace(image, env=image.env | secrets)
+        return variables_for(image, user, given, service.env, interactive=False)
 
     def _wait_for_exit(self, container: ServiceContainer) -> None:
         container.job.finished.wait()

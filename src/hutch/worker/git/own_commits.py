@@ -5,6 +5,7 @@ from contextlib import closing
 
 from hutch.core.patterns import Patterns
 from hutch.core.record_format import LARGEST_FILE
+from hutch.core.scrubbing import adds_secret, distinct_finder
 from hutch.core.text import one_line, path_text, size_text
 from hutch.errors import Refused
 from hutch.worker.git.bare import BareRepository
@@ -25,7 +26,7 @@ class OwnCommits:
         """Oldest first, without merges."""
         self.large_files: list[str] = []
         self._clone = clone
-        self._secrets = [secret for secret in secrets if secret]
+        self._secrets = secrets
         self._too_large: set[str] = set()
         files = clone.config.files
         self._protected = Patterns(files.hidden + files.read_only)
@@ -60,7 +61,7 @@ class OwnCommits:
     def _check(self, trees: Trees, commit: str, parents: list[str]) -> None:
         objects = trees.objects
         text = objects.read(commit)
-        if self._has_secret(text):
+        if self._has_secret(text.partition(b"\n\n")[2]):
             raise _refusal(commit, "has a secret in its message")
         if len(parents) > 1:
             return
@@ -72,7 +73,7 @@ class OwnCommits:
             # Anybody can write that mark, so it excuses only what the user's work really has.
             if users and store.trees.find(users, change.path) == change.new:
                 continue
-            if self._has_secret(change.path):
+            if not change.old and self._has_secret(change.path):
                 raise _refusal(commit, "has a secret in a file's name")
             if fault := self._fault(objects, change):
                 raise _refusal(commit, f"changes {one_line(path_text(change.path), 200)}, {fault}")
@@ -97,10 +98,14 @@ class OwnCommits:
                 self.large_files.append(digest)
             elif not old or old.oid != new.oid:
                 return "a Git LFS file whose contents were not kept"
-        return "which holds a secret" if self._has_secret(data) else None
+
+        def read_old() -> bytes:
+            return objects.read(old.oid) if old and old.mode != SUBMODULE else b""
+
+        return "which holds a secret" if adds_secret(self._secrets, data, read_old) else None
 
     def _has_secret(self, data: bytes) -> bool:
-        return any(secret in data for secret in self._secrets)
+        return distinct_finder(self._secrets).is_in(data)
 
 
 def _too_large(repository: BareRepository, head: str, known: set[str]) -> set[str]:

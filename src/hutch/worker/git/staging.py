@@ -19,6 +19,7 @@ from hutch.core.left_out import PATHS_PER_NOTE, left_out_notes
 from hutch.core.patterns import Patterns
 from hutch.core.record_format import LARGEST_FILE
 from hutch.core.records import MOST_LISTED, ChangeKind, FileChange, LeftOut, LeftOutReason
+from hutch.core.scrubbing import adds_secret, distinct_finder
 from hutch.core.text import path_text, size_text
 from hutch.errors import Damaged
 from hutch.worker.git import conversion, ignores
@@ -103,7 +104,8 @@ class Staging:
         self._top = config.workdir.strip("/") + "/"
         self._protected = _patterns(config.files.hidden + config.files.read_only)
         self._included = _patterns(config.files.include)
-        self._secrets = [secret for secret in secrets if secret]
+        self._secrets = secrets
+        self._finder = distinct_finder(secrets)
         self._with_submodules = with_submodules
         self._write_blob, self._large_files = write_blob, large_files
         self._read, self._read_before = (partial(rules_in, v, self._top) for v in (after, before))
@@ -208,7 +210,10 @@ class Staging:
             data, kind = self._contents(path, found, tracked), PROGRAM if mode & 0o100 else FILE
         else:
             return None
-        self._check_for_secrets(path + b"\0" + data if self._secrets else b"")
+        if not tracked:
+            self._check_for_secrets(path)
+        if kind == LINK:
+            self._check_for_secrets(data, tracked)
         if tracked and tracked.oid == self._trees.objects.name(b"blob", data):
             return Entry(kind, tracked.oid)
         return Entry(kind, self._write_blob(data))
@@ -222,15 +227,20 @@ class Staging:
             data = file.read(LONGEST_POINTER if is_lfs else found.status.st_size)
         if is_lfs and data and not digest_in(data):
             return self._large_files.add(self._checked_for_secrets(chunks_of(found.source)))
-        self._check_for_secrets(data)
+        self._check_for_secrets(data, tracked)
         staged = self._staged(path) if conversion.can_be_converted(data) else None
         # Git does not convert a file again that it has in the index, even under new attributes.
         if staged and staged.is_fresh(found) and (form := self._form_of(data, staged)):
+            if form != data:
+                self._check_for_secrets(form, tracked)
             return form
         try:
-            return to_git(data, attributes, lambda: self._stored(path, data, tracked))
+            stored = to_git(data, attributes, lambda: self._stored(path, data, tracked))
         except WrongEncoding as error:
             raise _CannotCommit(LeftOutReason.WRONG_ENCODING, error.expected) from None
+        if stored != data:
+            self._check_for_secrets(stored, tracked)
+        return stored
 
     def _form_of(self, data: bytes, staged: IndexEntry) -> bytes | None:
         """A staged blob, if it was made from these bytes. No other is taken on the index's word."""
@@ -251,14 +261,18 @@ class Staging:
         return b""
 
     def _checked_for_secrets(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        overlap, tail = max(map(len, self._secrets), default=1), b""
-        for chunk in chunks:
-            self._check_for_secrets(tail + chunk)
-            tail = chunk[-overlap:]
+        for chunk, window in self._finder.windows(chunks):
+            self._check_for_secrets(window)
             yield chunk
 
-    def _check_for_secrets(self, data: bytes) -> None:
-        if any(secret in data for secret in self._secrets):
+    def _check_for_secrets(self, data: bytes, tracked: Entry | None = None) -> None:
+        """A value that the branch's version of the file has already is given away by no edit."""
+
+        def read_old() -> bytes:
+            is_blob = tracked and tracked.mode not in (FOLDER, SUBMODULE)
+            return self._trees.objects.read(tracked.oid) if tracked and is_blob else b""
+
+        if self._finder.is_in(data) and adds_secret(self._secrets, data, read_old):
             raise _CannotCommit(LeftOutReason.SECRET)
 
     def _remove(self, path: bytes, entry: Entry) -> None:

@@ -30,6 +30,7 @@ from hutch.wire.messages.environments import (
 from hutch.worker.environments import lifecycle
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.leftovers import leftovers_of, unchanged_since
+from hutch.worker.environments.outgoing import outgoing_scrubber, require_secrets
 from hutch.worker.environments.status import details_of, summary_of
 from hutch.worker.environments.transaction import (
     Mode,
@@ -90,7 +91,8 @@ def inspect(worker: Worker, request: Inspect, channel: Channel) -> Details:
 @handles(Retitle)
 def retitle(worker: Worker, request: Retitle, channel: Channel) -> Details:
     env = worker.environment(request)
-    env.update_metadata(title=request.title)
+    require_secrets(env)
+    env.update_metadata(title=outgoing_scrubber(env).title(request.title))
     return details_of(env)
 
 

@@ -29,6 +29,7 @@ from hutch.wire.messages.files import (
     WriteFile,
 )
 from hutch.worker.environments import file_steps
+from hutch.worker.environments.outgoing import require_secrets
 from hutch.worker.environments.search import find_files, search
 from hutch.worker.environments.transaction import (
     Mode,
@@ -51,6 +52,7 @@ _KINDS: dict[int, Literal["file", "folder", "link"]] = {
 @handles(ReadFile)
 def read_file(worker: Worker, request: ReadFile, channel: Channel) -> None:
     env = worker.environment(request)
+    require_secrets(env)
     scrubber = env.policy.scrubber.stream()
     with file_steps.open_file(env, request.path, request.step) as file:
         for chunk in iter(partial(file.read, CHUNK), b""):
@@ -74,6 +76,7 @@ def list_folder(worker: Worker, request: ListFolder, channel: Channel) -> list[E
 @handles(Search)
 def search_files(worker: Worker, request: Search, channel: Channel) -> list[Match]:
     env = worker.environment(request)
+    require_secrets(env)
     flush(env)
     return env.policy.scrubber.record(search(env, request))
 

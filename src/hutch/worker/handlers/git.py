@@ -31,6 +31,7 @@ from hutch.wire.messages.git import (
 )
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.journal import State
+from hutch.worker.environments.outgoing import named_secrets, outgoing_scrubber
 from hutch.worker.environments.transaction import flush
 from hutch.worker.git.clone import Clone
 from hutch.worker.git.conflicts import open_conflicts
@@ -122,7 +123,8 @@ def fetch_own_commits(worker: Worker, request: FetchOwnCommits, channel: Channel
             f"the commits that {env.id} had inside at that step are no longer kept",
             hint="Take a later step, or only its files: leave out --rebase or --commits.",
         )
-    own = OwnCommits(clone_in(env, state), env.policy.scrubber.secrets())
+    secrets = env.policy.scrubber.secrets() if request.allow_secrets else [*named_secrets(env)]
+    own = OwnCommits(clone_in(env, state), secrets)
     for chunk in own.pack():
         channel.send(chunk)
     return OwnCommitIds(own.commits, own.large_files)
@@ -188,8 +190,9 @@ def read_steps(worker: Worker, request: ReadSteps, channel: Channel) -> None:
     flush(env)
     state = env.state
     last = state.step if request.last is None else min(request.last, state.step)
+    scrubber = outgoing_scrubber(env) if request.is_leaving else None
     for step in env.history.read_steps(state.record, range(max(request.first, 0), last + 1)):
-        channel.send_item(step)
+        channel.send_item(scrubber.step(step) if scrubber else step)
 
 
 @handles(ReadAttachment)

@@ -4,9 +4,11 @@ import os
 import stat
 import tarfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from typing import IO
 
+from hutch.core.scrubbing import SecretFinder, distinct_finder
 from hutch.core.text import path_text
 from hutch.worker.images.unpack import WHITEOUT, XATTR, is_portable
 from hutch.worker.layers.copier import extended_attributes
@@ -26,6 +28,7 @@ def export(
 ) -> list[str]:
     """Returns the paths that were left out for holding a secret."""
     left_out: list[str] = []
+    finder = distinct_finder(secrets)
     first_names: dict[int, str] = {}
     with tarfile.open(fileobj=sink, mode="w|", bufsize=_CHUNK_SIZE) as archive:
         for path, found in view.walk():
@@ -33,7 +36,7 @@ def export(
             is_whiteout = f"/{WHITEOUT}" in f"/{path}"
             if is_whiteout or is_private(path) or not (entry := _entry(path, found)):
                 continue
-            if _holds_secret(entry, found.source, secrets):
+            if _holds_secret(entry, found.source, finder):
                 left_out.append(f"/{path_text(path)}")
                 continue
             if entry.isreg() and found.status.st_nlink > 1:
@@ -66,17 +69,13 @@ def _entry(path: str, found: Found) -> tarfile.TarInfo | None:
     return entry
 
 
-def _holds_secret(entry: tarfile.TarInfo, source: str, secrets: Sequence[bytes]) -> bool:
-    if not secrets:
+def _holds_secret(entry: tarfile.TarInfo, source: str, finder: SecretFinder) -> bool:
+    if not finder:
         return False
     names = os.fsencode("\0".join((entry.name, entry.linkname, *chain(*entry.pax_headers.items()))))
-    if any(secret in names for secret in secrets):
+    if finder.is_in(names):
         return True
-    if entry.isreg():
-        overlap, window = max(map(len, secrets)), b""
-        with open(source, "rb") as file:
-            while chunk := file.read(_CHUNK_SIZE):
-                window = window[-overlap:] + chunk
-                if any(secret in window for secret in secrets):
-                    return True
-    return False
+    if not entry.isreg():
+        return False
+    with open(source, "rb") as file:
+        return finder.is_in_chunks(iter(partial(file.read, _CHUNK_SIZE), b""))

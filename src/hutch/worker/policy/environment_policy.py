@@ -38,7 +38,7 @@ class EnvironmentPolicy:
         self.secrets = Secrets(config, access)
         self.model_credentials = ModelCredentials(on_grant=self._check_tls_interception)
         self.scrubber = SecretScrubber(self.secrets, self.model_credentials)
-        self.activity = Recorder(self.scrubber.text)
+        self.activity = Recorder(self.scrubber.name)
         self.status = BlockStatus(budget, self.model_credentials, on_change)
         self._on_model_turn = on_model_turn
         self._on_tls_interception = on_tls_interception

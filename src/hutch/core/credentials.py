@@ -1,0 +1,102 @@
+"""Telling credentials from ordinary words, in a secret's value or in a file of settings.
+
+A word that is wrongly taken for one is masked wherever it appears, so `us-east-1`, `localhost` and
+`service_account` must pass.
+"""
+
+import json
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from urllib.parse import unquote
+
+_SECRET_NAME = re.compile(
+    r"(?i)(key|token|secret|pass|password|passwd|passphrase|pwd|pw|credentials?|auth|authorization"
+    r"|salt|sig|signature)([_-]?(base|data|\d+))?$"
+)
+_ASSIGNMENT = re.compile(
+    r"""(?<![\w.-])([\w.-]{1,100})["']?[ \t]*[=:](?!//|=)[ \t]*"""
+    r"""(?:"((?:[^"\\\n]|\\.)*)"|'([^'\n]*)'|((?:Bearer |Basic )?\S+))"""
+)
+_URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
+_FIELD = re.compile(r"[?&;]([\w.-]+)=([^\s&;\"']+)")
+_NETRC_PASSWORD = re.compile(r"\bpassword\s+(\S+)")
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[^-]+-----END [A-Z ]+-----")
+_ARMOR = re.compile(r"-----[A-Z ]+-----")
+_RUN = re.compile(r"[A-Za-z0-9]{8,}")
+_ORDINARY = re.compile(r"(?s).{0,7}|[A-Za-z][a-z]{0,10}|[A-Z]{0,11}|(\$\{|[<~]|\.{0,2}/).*")
+_SETTINGS_SUFFIXES = {
+    *("", ".cfg", ".conf", ".config", ".env", ".ini", ".json", ".key", ".properties", ".secret"),
+    *(".tfvars", ".token", ".toml", ".txt", ".yaml", ".yml"),
+}
+
+
+def parts_of(secret: str) -> set[str]:
+    """What gives a secret away without the rest: a password in a URL, a line of a private key."""
+    parts = {value for _, value in _named_credentials(secret, quoted_only=False)}
+    if secret.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            strings = list(_json_strings(json.loads(secret)))
+            parts.update(each for each in strings if _looks_random(each))
+            return parts.union(*(parts_of(each) for each in strings if "\n" in each))
+    text = _ARMOR.sub(" ", secret)
+    if not _ASSIGNMENT.search(text) or (len(text.split()) == 1 and "://" not in text):
+        words = re.split(r"[\s,;:|]+", text)
+        return parts.union(each for each in words if _looks_random(each) or _is_unusual(each))
+    return parts.union(filter(_looks_random, _ASSIGNMENT.sub(" ", text).split()))
+
+
+def credentials_in(path: str, text: str) -> dict[str, str]:
+    """The values in a file that look like credentials, each with its name, if it has one."""
+    name = posixpath.basename(path)
+    is_dotenv = name.startswith(".env") or name.endswith(".env")
+    is_settings = is_dotenv or posixpath.splitext(name)[1] in _SETTINGS_SUFFIXES
+    found = {
+        value: key
+        for key, value in _named_credentials(text, quoted_only=not is_settings)
+        if is_dotenv or not key or _SECRET_NAME.search(key)
+    }
+    found |= dict.fromkeys(_PRIVATE_KEY.findall(text), "")
+    if name.endswith("netrc"):
+        found |= dict.fromkeys(filter(_is_unusual, _NETRC_PASSWORD.findall(text)), "")
+    elif is_settings and not found and len(words := text.split()) == 1:
+        is_named = _SECRET_NAME.search(posixpath.splitext(name)[0]) or _SECRET_NAME.search(name)
+        if _looks_random(words[0]) or (is_named and _is_unusual(words[0])):
+            found[words[0]] = ""
+    return found
+
+
+def _named_credentials(text: str, *, quoted_only: bool) -> Iterator[tuple[str, str]]:
+    pairs = _FIELD.findall(text)
+    for name, double, single, bare in _ASSIGNMENT.findall(text):
+        with suppress(ValueError):
+            double = json.loads(f'"{double}"')
+        value = double or single or ("" if quoted_only else bare)
+        pairs.append((name, re.sub("^(Bearer|Basic) ", "", value)))
+    for name, value in pairs:
+        if _looks_random(value) or (_SECRET_NAME.search(name) and _is_unusual(value)):
+            yield name, value
+    for password in filter(_is_unusual, _URL_PASSWORD.findall(text)):
+        yield from (("", password), ("", unquote(password)))
+
+
+def _json_strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _json_strings(each)
+
+
+def _is_unusual(word: str) -> bool:
+    """Whether it is long enough to matter, and no plain word, path or reference to a variable."""
+    return not _ORDINARY.fullmatch(word) and not re.fullmatch(
+        r"\$[A-Z_]+|[a-z]+(-[a-z]+)+-\d", word
+    )
+
+
+def _looks_random(word: str) -> bool:
+    return len(word) >= 12 and any(
+        len(run) >= 24 or not (run.isalpha() or run.isdigit()) for run in _RUN.findall(word)
+    )
