@@ -205,3 +205,17 @@ def test_a_rename_conflicts_with_another_rename_or_a_deletion(repo, project, env
     assert [each.work for each in project.list_work()] == ["conflict"]
     with pytest.raises(Conflict, match="theirs"):
         env.merge()
+
+
+@pytest.mark.parametrize("undo", ["reset -q --hard HEAD~", "revert --no-edit HEAD"])
+def test_a_synced_edit_that_the_user_undid_does_not_come_back(repo, env, undo):
+    env.write("lines", edited(l16="env"))
+    env.merge(squash=True)
+    commit(repo, "lines", edited(l1="user", l16="env"))
+    env.sync()
+    repo.git(*undo.split())
+    assert pending(env) == []
+
+    env.run("sed -i '8s/.*/more/' lines")
+    env.merge()
+    assert (repo.path / "lines").read_text() == edited(l8="more", l16="env")

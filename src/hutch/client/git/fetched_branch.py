@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from hutch.client.git import receipts, upstream
-from hutch.client.git.file_merges import Version
+from hutch.client.git.file_merges import Version, merged_versions
 from hutch.client.git.filters import CleanFilters
 from hutch.client.git.repository import Repository
 from hutch.client.git.taken import Contested, Past, committed_versions, taken_versions
@@ -222,8 +222,23 @@ class FetchedBranch:
             files = self._contested(ours)
             taken = taken_versions(self.repository, files, lambda paths: self._past(paths, ours))
             moved = {path: each for path, each in taken.items() if each != files[path].start}
-            self._bases[ours] = with_entries(self.repository, self.start, moved)
+            self._bases[ours] = with_entries(self.repository, self.start, self._as_synced(moved))
         return self._bases[ours]
+
+    def _as_synced(self, taken: dict[str, Version]) -> dict[str, Version]:
+        """Add to versions from before the last sync what the syncs brought, which is not work."""
+        syncs = [position for position, step in enumerate(self.steps) if step.synced]
+        if not (syncs and taken):
+            return taken
+        repository, (sync, *later) = self.repository, self.steps[syncs[-1] :]
+        since = {*entries_at(repository, sync.commit, taken).items()}
+        since |= {(p, each.new) for p, each in changes_in(repository, [s.commit for s in later])}
+        if not (earlier := [path for path, _ in taken.items() - since]):
+            return taken
+        old, new = (entries_at(repository, each, earlier) for each in (self._origin, self.start))
+        triples = {path: (old[path], taken[path], new[path]) for path in earlier}
+        merged = merged_versions(repository, triples.values())
+        return taken | {path: merged[each] for path, each in triples.items() if each in merged}
 
     def _contested(self, ours: str) -> dict[str, Contested]:
         repository = self.repository
