@@ -104,6 +104,18 @@ def test_an_exact_name_reaches_a_private_address_but_not_the_machine():
     assert not allows("wiki.example.com", 443, ResolvedAddress(PUBLIC, is_own=True))
 
 
+def test_allowing_an_untrusted_name_trusts_that_rule_alone():
+    network = Network(mode="allow", allow=("wiki.test",), untrusted=("wiki.test",))
+    private = ip_address("10.0.0.1")
+    assert not Policy(network).refusal("wiki.test", 80, PUBLIC)
+    assert "`hutch trust`" in Policy(network).refusal("wiki.test", 80, private)
+
+    one_port = Policy(widened(network, ["wiki.test:80"]))
+    assert not one_port.refusal("wiki.test", 80, private)
+    assert one_port.refusal("wiki.test", 22, private)
+    assert not Policy(widened(network, ["wiki.test"])).refusal("wiki.test", 22, private)
+
+
 def test_a_range_does_not_cause_a_name_to_be_looked_up():
     assert not allows("data.example.com", mode="allow", allow=("11.0.0.0/8",))
     assert not allows("example.com", 443, PUBLIC, deny=("11.0.0.0/8",))

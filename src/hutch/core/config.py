@@ -40,6 +40,9 @@ class Format(Enum):
     VARIABLE_VALUE = auto()
 
 
+NOT_A_KEY = "not a key"
+"""In an annotation, this marks a field that Hutch fills in and that no file can set."""
+
 _ContainerPath = Annotated[str, Format.CONTAINER_PATH]
 _Globs = tuple[Annotated[str, Format.GLOB], ...]
 _Host = Annotated[str, Format.HOST]
@@ -83,6 +86,8 @@ class Network(Section, frozen=True, kw_only=True):
     """Host names, each with the name or address that it leads to on the worker's machine."""
     ssh_agent: bool = False
     """Whether to forward your SSH agent into the environment."""
+    untrusted: Annotated[tuple[str, ...], NOT_A_KEY] = ()
+    """The rules of `allow` whose names may not lead to a private address."""
 
 
 class Files(Section, frozen=True, kw_only=True):
@@ -223,3 +228,5 @@ class UserConfig(Config, frozen=True, kw_only=True):
 
     on_status: str | None = None
     """A command that runs on your machine when an environment's status changes."""
+    checkpoints: tuple[str, ...] = ()
+    """Patterns of the image names that an agent may push to with your registry login."""

@@ -1,9 +1,14 @@
 """Granting and revoking the user's trust in a project's config and in pulled environments."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
 from msgspec import Struct
 
 from hutch.client.config.sources import project_source
 from hutch.client.config.trust import Trust
+from hutch.client.host.destinations import look_up
+from hutch.core.network.addresses import Address, Scope
 from hutch.sdk.project import Project, context_of
 from hutch.sdk.records import awaiting_trust
 from hutch.sharing.pull import PulledEnvironment
@@ -32,10 +37,25 @@ class TrustReview:
 
     def config_requests(self) -> list[str]:
         """A line for each thing in the config that the user has not agreed to yet."""
-        return self._trust.pending()
+        return self._trust.pending() + [
+            f"network.allow: {rule} leads to the private address {address}"
+            for rule, address in self._private_rules.items()
+        ]
 
     def accept_config(self) -> None:
-        self._trust.accept()
+        self._trust.accept(self._private_rules)
+
+    @cached_property
+    def _private_rules(self) -> dict[str, Address]:
+        """Looked up once, so that only what was shown is accepted."""
+        names = self._trust.untrusted_names()
+        with ThreadPoolExecutor(16) as pool:
+            return {
+                rule: each.address
+                for rule, found in zip(names, pool.map(look_up, names.values()), strict=True)
+                for each in found
+                if each.scope is Scope.PRIVATE
+            }
 
     def revoke_config(self) -> None:
         self._trust.revoke()

@@ -1,22 +1,19 @@
 import base64
-import http.client
 import json
 import os
-import socket
 from functools import partial
-from urllib.parse import urlsplit
 
 import pytest
 
 import hutch
-from hutch.client.images.registry_proxy import registry_proxy
 from hutch.client.images.resolve import provide_image
 from hutch.core.config import Config, Network
 from hutch.core.records import Caller
 from hutch.errors import Damaged, NotFound, Refused, Unavailable
 from hutch.sdk.project import context_of
+from hutch.util.user_dirs import config_folder
 from tests.support.oci_layouts import entry, layer
-from tests.support.registries import LOGIN, basic_registry, front, serving, token_registry
+from tests.support.registries import LOGIN, basic_registry, front, token_registry
 from tests.support.servers import free_port
 
 pytestmark = pytest.mark.slow
@@ -162,36 +159,21 @@ def test_an_agents_image_obeys_the_network_rules(project, registry, layout, busy
         assert allowed.read("/mark") == unique
 
 
-def test_a_registry_cannot_send_an_agents_pull_to_a_refused_host(project, registry, layout, unique):
-    layout.tag(layout.image(mark(unique)))
-    layout.push(f"{registry}/{unique}")
-    with socket.create_server(("127.0.0.1", 0)) as refused:
-        refused.setblocking(False)
-        # This spelling of the machine itself is one that Go sends through a proxy.
-        elsewhere = f"0.0.0.0:{refused.getsockname()[1]}"
+def test_an_agent_pushes_with_the_users_login_only_to_listed_names(project, tmp_path, unique):
+    (tmp_path / "root.tar").write_bytes(mark(unique))
+    with basic_registry(tmp_path) as address:
+        login = {address: {"auth": base64.b64encode(LOGIN.encode()).decode()}}
+        (tmp_path / "docker/config.json").write_text(json.dumps({"auths": login}))
+        config = Config(image=f"rootfs:{tmp_path}/root.tar", network=Network(allow=(address,)))
+        env = project.create(config=config)
+        agent = env.acting_as(Caller("agent"))
+        config_folder().mkdir(parents=True, exist_ok=True)
+        (config_folder() / "config.toml").write_text(f'checkpoints = ["{address}/app:wip-*"]')
 
-        def redirect(path, answer):
-            return (307, {"Location": f"https://{elsewhere}/"}, b"") if blobs([path]) else answer
-
-        with front(registry, redirect) as (address, _):
-            env = project.create(config=Config(network=Network(mode="allow", allow=(address,))))
-            with pytest.raises(Refused, match=f"refuse {elsewhere}"):
-                env.acting_as(Caller("agent")).configure(image=f"{address}/{unique}")
-        with pytest.raises(BlockingIOError):
-            refused.accept()
-
-
-def test_the_escort_lets_an_allowed_host_through(monkeypatch):
-    monkeypatch.setenv("no_proxy", "*")
-    with (
-        serving(lambda request: (200, {}, b"through")) as address,
-        registry_proxy(Network(mode="allow", allow=(address,))) as variables,
-    ):
-        connection = http.client.HTTPConnection(urlsplit(variables["HTTPS_PROXY"]).netloc)
-        connection.set_tunnel(address)
-        connection.request("GET", "/")
-
-        assert connection.getresponse().read() == b"through"
+        with pytest.raises(Refused, match=r"has not lent theirs[\s\S]*`checkpoints`"):
+            agent.checkpoint(f"{address}/app:release")
+        assert "@sha256:" in agent.checkpoint(f"{address}/app:wip-1")
+        assert "@sha256:" in env.checkpoint(f"{address}/app:release")
 
 
 def test_an_ordinary_user_pulls_and_pushes(ordinary_user, registry, layout, busybox, unique):

@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from hutch.client.config.bounds import capped_by
 from hutch.client.config.protocols import Checkout
 from hutch.client.config.sources import project_source, user_source
@@ -17,10 +19,13 @@ def load_config(
 ) -> Config:
     """What a new environment gets. `warn` is called about keys that are not supported."""
     source, user = project_source(repository.root), user_source()
-    Trust(repository, home, source).require()
+    trust = Trust(repository, home, source)
+    trust.require()
     if warn and source.warning:
         warn(source.warning)
-    return capped_by(source.config(user), user.config())
+    config = capped_by(source.config(user), user.config())
+    untrusted = tuple(trust.untrusted_names(config.network))
+    return replace(config, network=replace(config.network, untrusted=untrusted))
 
 
 def preview_config(root: Path) -> Config:

@@ -14,8 +14,9 @@ from pathlib import Path
 import msgspec
 
 from hutch.client.config.sources import real_path
-from hutch.core.config import Config, Model
+from hutch.core.config import Config, Model, Network
 from hutch.core.image_names import HOST, BuildName, FileName, parse_image
+from hutch.core.network.addresses import canonical_host
 from hutch.core.network.rules import parse_rule
 
 _INTERNAL_NAME = re.compile(r"[^.*]+|.*\.(local|internal|intranet|lan|home|corp|home\.arpa)")
@@ -23,6 +24,13 @@ _INTERNAL_NAME = re.compile(r"[^.*]+|.*\.(local|internal|intranet|lan|home|corp|
 
 def grants(config: Config, root: Path) -> list[str]:
     return list(_access_lines(config, root))
+
+
+def public_looking_names(network: Network) -> dict[str, str]:
+    """The `allow` rules for one name that need no trust as written, each with its name."""
+    names = {rule: parse_rule(rule).name or "*" for rule in network.allow if not _is_local(rule)}
+    static = set(map(canonical_host, network.hosts))
+    return {rule: name for rule, name in names.items() if name[0] != "*" and name not in static}
 
 
 def _access_lines(config: Config, root: Path) -> Iterator[str]:

@@ -8,12 +8,12 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
-from msgspec.structs import fields
+from msgspec.structs import FieldInfo, fields
 
 from hutch.client.config import readers
 from hutch.client.config.formats import FORMATS, PLAIN_TYPES, ValueType
 from hutch.client.config.readers import BadValue, Reader, Table, at
-from hutch.core.config import Config, Model, Network, Section, UserConfig
+from hutch.core.config import NOT_A_KEY, Config, Model, Network, Section, UserConfig
 from hutch.util.user_dirs import config_folder
 
 _KEYS_THAT_GO_TOGETHER: dict[type[Section], tuple[str, str]] = {
@@ -41,7 +41,11 @@ def user_settings(values: object) -> Table:
 @cache
 def key_readers(section: type[Section]) -> dict[str, Reader]:
     """The reader of each key, for other file formats that have the same settings."""
-    return {key.encode_name: _value_type(key.type, described=False).read for key in fields(section)}
+    return {key.encode_name: _value_type(key.type, described=False).read for key in _keys(section)}
+
+
+def _keys(section: type[Section]) -> list[FieldInfo]:
+    return [each for each in fields(section) if NOT_A_KEY not in get_args(each.type)]
 
 
 def json_schema(*, user: bool = False) -> dict[str, Any]:
@@ -79,7 +83,7 @@ def _value_type(annotation: Any, *, described: bool) -> ValueType:
 def _section_type(section: type[Section], *, described: bool) -> ValueType:
     descriptions = _field_docstrings(section) if described else {}
     key_readers, properties, required = {}, {}, []
-    for key in fields(section):
+    for key in _keys(section):
         name, (read, schema) = key.encode_name, _value_type(key.type, described=described)
         key_readers[name], properties[name] = read, dict(schema)
         if key.name in descriptions:

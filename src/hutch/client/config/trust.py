@@ -8,12 +8,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from hutch.client.config.bounds import only_bounds, relaxed_bounds
-from hutch.client.config.grants import grants
+from hutch.client.config.grants import grants, public_looking_names
 from hutch.client.config.protocols import Checkout
 from hutch.client.config.sources import Source, user_source
-from hutch.core.config import Config
+from hutch.core.config import Config, Network
+from hutch.core.network.rules import parse_rule
 from hutch.core.text import printable
 from hutch.errors import Untrusted
 from hutch.util.files import write_atomically
@@ -22,6 +24,8 @@ from hutch.util.files import write_atomically
 class _TrustFile(msgspec.Struct, frozen=True):
     digests: tuple[str, ...] = ()
     bounds: Config = Config()
+    private_rules: tuple[str, ...] = ()
+    """`allow` rules whose names look public, and may lead to a private address."""
 
 
 class Trust:
@@ -37,6 +41,7 @@ class Trust:
             self.requested.append("runner: this machine, instead of your default")
         self._file = home / "trust" / f"{repository.id}.json"
         self._bounds = only_bounds(config)
+        self._network = config.network
         self._damage: list[str] = []
         try:
             self._trusted = msgspec.json.decode(self._file.read_bytes(), type=_TrustFile)
@@ -62,15 +67,30 @@ class Trust:
             )
         self.accept()
 
-    def accept(self) -> None:
-        self._save(_TrustFile(tuple(map(_digest, self.requested)), self._bounds))
+    def untrusted_names(self, network: Network | None = None) -> dict[str, str]:
+        """The `allow` rules that may not lead to a private address, each with its name.
+
+        They are those of `network`, or by default those of the project's file.
+        """
+        names = public_looking_names(network or self._network)
+        own = user_source().config().network.allow if names else ()
+        trusted = [parse_rule(each) for each in (*self._trusted.private_rules, *own)]
+        return {
+            rule: name
+            for rule, name in names.items()
+            if not any(each.name == name and each.includes(parse_rule(rule)) for each in trusted)
+        }
+
+    def accept(self, private_rules: Iterable[str] = ()) -> None:
+        kept = (rule for rule in self._trusted.private_rules if rule in self._network.allow)
+        digests = tuple(map(_digest, self.requested))
+        self._save(_TrustFile(digests, self._bounds, (*kept, *private_rules)))
 
     def accept_only(self, lines: Iterable[str]) -> None:
         """Accept these lines of `requested`, and leave the rest pending."""
         if not self._damage:
-            self._save(
-                _TrustFile((*self._trusted.digests, *map(_digest, lines)), self._trusted.bounds)
-            )
+            digests = (*self._trusted.digests, *map(_digest, lines))
+            self._save(replace(self._trusted, digests=digests))
 
     def revoke(self) -> None:
         if not self._damage:

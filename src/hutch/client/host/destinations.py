@@ -3,29 +3,41 @@
 import socket
 
 from hutch.core.config import Network
-from hutch.core.network.addresses import as_address, endpoint
+from hutch.core.network.addresses import Address, Scope, as_address, endpoint, scope_of
 from hutch.core.network.policy import Policy, ResolvedAddress
 from hutch.core.network.rules import parse_host
 from hutch.errors import Refused
+from hutch.util.addresses import is_own
 
 
-def check_destination(network: Network, host: str, port: int) -> None:
-    """Raises unless an environment with these rules could send any request there."""
+def look_up(host: str) -> list[ResolvedAddress]:
+    """Empty if the name does not resolve. Whoever connects reports that, or has a proxy."""
+    try:
+        found = socket.getaddrinfo(host.encode(), None, type=socket.SOCK_STREAM)
+    except OSError:
+        return []
+    addresses = filter(None, dict.fromkeys(as_address(str(each[4][0])) for each in found))
+    return [
+        ResolvedAddress(each, scope_of(each) is Scope.PUBLIC and is_own(each)) for each in addresses
+    ]
+
+
+def check_destination(network: Network, host: str, port: int) -> list[Address]:
+    """Raises unless an environment with these rules could send any request there.
+
+    Returns the addresses that were checked. A second lookup could give others.
+    """
     policy, host = Policy(network), parse_host(host)
     reason = policy.refusal(host, port)
-    if not reason:
-        try:
-            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        except OSError:
-            found = []  # Whoever connects reports that, or has a proxy.
-        addresses = filter(None, (as_address(str(each[4][0])) for each in found))
-        resolved: list[ResolvedAddress | None] = [ResolvedAddress(address) for address in addresses]
-        for each in resolved or [None]:
-            reason = reason or policy.refusal(host, port, each)
-            if not reason and policy.has_request_rules(host, port, each):
-                reason = "only some requests may go there"
+    found = [] if reason else look_up(host)
+    candidates: list[ResolvedAddress | None] = [*found]
+    for each in candidates or [None]:
+        reason = reason or policy.refusal(host, port, each)
+        if not reason and policy.has_request_rules(host, port, each):
+            reason = "only some requests may go there"
     if reason:
         raise Refused(
             f"the network rules refuse {endpoint(host, port)}: {reason}",
             hint="The user can add it with `hutch allow`, or to `network.allow` in the config.",
         )
+    return [each.address for each in found]

@@ -46,7 +46,8 @@ def _fingerprint() -> int:
         with suppress(OSError):
             path = os.path.expanduser(os.path.expandvars(name))
             inputs.append((path, str(os.stat(path).st_mtime_ns)))
-    return zlib.crc32(repr((sorted(inputs), os.environ.get("PATH"))).encode())
+    fields = Mirrors.__struct_fields__
+    return zlib.crc32(repr((sorted(inputs), os.environ.get("PATH"), fields)).encode())
 
 
 def _store(path: Path, mirrors: Mirrors) -> None:

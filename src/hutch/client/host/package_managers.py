@@ -20,6 +20,8 @@ class Mirrors(msgspec.Struct, kw_only=True):
 
     urls: list[str] = []
     """Everything that the tools would use, their defaults included."""
+    defaults: list[str] = []
+    """The public indexes of pip and npm, where the user chose no other."""
     pip: dict[str, str] = {}
     """The indexes that the user chose, by pip's variable."""
     npm: dict[str, str] = {}
@@ -42,6 +44,7 @@ def query_mirrors() -> tuple[Mirrors, bool]:
             future.result()
         except subprocess.TimeoutExpired:
             is_complete = False
+    mirrors.defaults = sorted(set(mirrors.defaults) - set(mirrors.pip.values()))
     mirrors.urls = sorted(set(mirrors.urls))
     return mirrors, is_complete
 
@@ -50,6 +53,7 @@ def _query_pip_index(mirrors: Mirrors) -> None:
     # Only pip's help shows its default.
     if found := re.search(r"--index-url.*?\(default:?\s+(\S+?)\)", _pip("download", "-h"), re.S):
         mirrors.urls.append(found[1])
+        mirrors.defaults.append(found[1])
 
 
 def _query_pip_settings(mirrors: Mirrors) -> None:
@@ -72,6 +76,8 @@ def _query_npm(mirrors: Mirrors) -> None:
         mirrors.urls.append(url)
         if is_chosen or key != "registry":
             mirrors.npm[key] = url
+        else:
+            mirrors.defaults.append(url)
     mirrors.bundles.extend(re.findall(r'^cafile = "(.*)"', listing, re.M))
 
 

@@ -3,9 +3,10 @@
 import os
 from functools import lru_cache
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from hutch.client.host.mirrors import cached_mirrors
+from hutch.client.host.proxies import user_proxies
 from hutch.core.network.addresses import MACHINE, canonical_host, endpoint, is_loopback
 from hutch.core.network.certificates import BUNDLE_VARIABLES, SYSTEM_BUNDLES, merge_bundles
 from hutch.core.streams import Progress
@@ -40,10 +41,13 @@ def read_host_settings(
     variables["PIP_TRUSTED_HOST"] = " ".join(trusted)
     variables["UV_INDEX_URL"] = variables.get("PIP_INDEX_URL", "")
     npm = {key: inside for key, url in found.npm.items() if (inside := add_mirror(url))}
-    proxies, logins = _proxies(is_local)
+    # Where DNS leads a public index to a cache, it leads that index's other hosts there too.
+    public = {parts[0] for parts in map(_host_and_port, found.defaults) if parts}
+    proxies, logins = user_proxies(is_local)
     return Access(
         host_settings=HostSettings(
             mirrors=tuple(mirrors),
+            named_mirrors=tuple(sorted({host for host, _ in mirrors} - public)),
             variables={name: value for name, value in variables.items() if value},
             npm_settings=npm,
             proxies=proxies,
@@ -60,22 +64,6 @@ def _host_and_port(url: str) -> tuple[str, int] | None:
         return (host, parts.port or {"http": 80, "https": 443}[parts.scheme]) if host else None
     except (ValueError, KeyError):
         return None
-
-
-def _proxies(is_local: bool) -> tuple[dict[str, str], dict[str, str]]:
-    def setting(scheme: str) -> str:
-        return os.environ.get(f"{scheme}_proxy") or os.environ.get(f"{scheme.upper()}_PROXY", "")
-
-    proxies, logins = {}, {}
-    for scheme in ("http", "https"):
-        url = setting(scheme) or setting("all")
-        url = url if "://" in url else f"http://{url}"
-        parts = _host_and_port(url) if url.startswith("http://") else None
-        if parts and (is_local or not is_loopback(parts[0])):
-            proxies[scheme] = f"http://{endpoint(*parts)}"
-            if login := urlsplit(url).netloc.rpartition("@")[0]:
-                logins[scheme] = unquote(login)
-    return (proxies | {"no": setting("no")} if proxies else {}), logins
 
 
 def _certificates(bundles: list[str]) -> bytes:

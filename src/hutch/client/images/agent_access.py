@@ -1,5 +1,8 @@
 """Which images an agent may name, and where it may write a checkpoint."""
 
+from fnmatch import fnmatchcase
+
+from hutch.client.config.sources import user_source
 from hutch.client.host.destinations import check_destination
 from hutch.core.config import Network
 from hutch.core.image_names import RegistryName, parse_image
@@ -21,3 +24,11 @@ def check_agent_image(reference: str, rules: Network) -> RegistryName:
         if is_loopback(host) and not name.port:
             check_destination(rules, host, 80)
     return name
+
+
+def may_push_as_user(name: RegistryName) -> bool:
+    """Whether the user's own config lets an agent write this name with their login."""
+    patterns = user_source().settings.get("checkpoints", ())
+    return any(
+        fnmatchcase(str(name), each) or fnmatchcase(name.repository, each) for each in patterns
+    )

@@ -1,4 +1,4 @@
-"""The one kind of Docker login that skopeo does not find by itself: those in a `credsStore`."""
+"""The user's logins to registries, where skopeo's own handling of them is not enough."""
 
 import base64
 import json
@@ -10,10 +10,11 @@ from pathlib import Path
 from hutch.core.image_names import RegistryName
 
 _HELPER_SECONDS = 120
+_CERTIFICATES = ("~/.config/containers/certs.d", "/etc/containers/certs.d", "/etc/docker/certs.d")
 
 
 def stored_login(name: RegistryName) -> bytes | None:
-    """An auth file with the login for this image's registry, if Docker's store has one."""
+    """An auth file with the login for this image's registry, if Docker's `credsStore` has one."""
     folder = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
     # Without a login the registry decides, and says so if it needs one.
     with suppress(OSError, ValueError, LookupError, TypeError, subprocess.SubprocessError):
@@ -23,6 +24,16 @@ def stored_login(name: RegistryName) -> bytes | None:
                 login = _get_credentials(settings["credsStore"], server)
                 return json.dumps({"auths": {server: login}}).encode()
     return None
+
+
+def copy_authorities(name: RegistryName, target: Path) -> None:
+    """Copy the CA certificates that skopeo would use for a registry, without the client's own."""
+    for top in _CERTIFICATES:
+        folder = Path(os.path.expanduser(top), name.repository.partition("/")[0])
+        if os.path.isdir(folder):
+            for file in folder.glob("*.crt"):
+                (target / file.name).write_bytes(file.read_bytes())
+            return
 
 
 def _matches(server: str, name: RegistryName) -> bool:

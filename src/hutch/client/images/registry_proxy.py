@@ -1,88 +1,151 @@
-"""Applying an environment's network rules to skopeo.
+"""Checking every host that skopeo connects to.
 
 A registry redirects its client to other hosts for tokens and for layers, so checking its name is
-not enough. skopeo gets this proxy instead, which checks every host.
+not enough. skopeo gets this proxy instead. It uses no proxy for loopback, so `connect_filter` asks
+about those connections.
 """
 
-import http.client
 import socket
 import socketserver
-from collections.abc import Iterator
+import ssl
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from urllib.parse import unquote, urlsplit
-from urllib.request import getproxies_environment
+from urllib.parse import urlsplit
 
-from hutch.client.host.destinations import check_destination
-from hutch.core.config import Network
+from hutch.client.host.proxies import user_proxies
+from hutch.core.network.addresses import Address, endpoint, is_loopback
 from hutch.core.network.proxies import is_exempt
-from hutch.errors import Error
-from hutch.util.http_connect import CONNECT_SECONDS, Proxy
+from hutch.core.network.rules import parse_host
+from hutch.errors import Damaged, Error, NotFound, Unavailable
+from hutch.util.addresses import connect_to_any
+from hutch.util.http_connect import CONNECT_SECONDS, Proxy, UnusableProxy
 from hutch.util.relay import relay
 from hutch.util.threads import start_thread
 
+Check = Callable[[str, int], list[Address]]
+"""Gives the addresses that may be used for a host and port, or raises."""
+
+_MAX_HEAD_BYTES = 64 << 10
+# Resolvers connect a UDP socket to these, without sending anything, to sort a name's addresses.
+_SORTING_PORTS = (0, 9, 53)
+
+
+class RegistryProxy(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+
+    def __init__(self, check: Check) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.check = check
+        self.port = self.server_address[1]
+        self.refusal: Error | None = None
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The environment variables that make a program use the proxy."""
+        address = f"http://127.0.0.1:{self.port}"
+        variables = {"http_proxy": address, "https_proxy": address, "no_proxy": ""}
+        return variables | {name.upper(): value for name, value in variables.items()}
+
+    def allows_directly(self, host: str, port: int) -> bool:
+        """Whether a connection to this address may go past the proxy."""
+        if (host, port) == self.server_address:
+            return True
+        if port in _SORTING_PORTS or not is_loopback(host):
+            return False
+        try:
+            return bool(self.check(host, port))
+        except Error as error:
+            self.refusal = error
+            return False
+
 
 @contextmanager
-def registry_proxy(network: Network) -> Iterator[dict[str, str]]:
-    """Yield the variables that make a program use the proxy.
-
-    If the block fails after a host was refused, the refusal is raised as the cause.
-    """
-    with _Server(network) as proxy:
+def registry_proxy(check: Check) -> Iterator[RegistryProxy]:
+    """If the block fails after a host was refused, the refusal is raised as the cause."""
+    with RegistryProxy(check) as proxy:
         start_thread(proxy.serve_forever, 0.02)
-        address = f"http://127.0.0.1:{proxy.server_address[1]}"
-        variables = {"http_proxy": address, "https_proxy": address, "no_proxy": ""}
         try:
-            yield variables | {name.upper(): value for name, value in variables.items()}
+            yield proxy
+        except (NotFound, Damaged):
+            raise  # A registry has answered.
         except Error as error:
             raise proxy.refusal or error from None
         finally:
             proxy.shutdown()
 
 
-class _Server(socketserver.ThreadingTCPServer):
-    daemon_threads = True
-
-    def __init__(self, network: Network) -> None:
-        super().__init__(("127.0.0.1", 0), _ConnectHandler)
-        self.network = network
-        self.refusal: Error | None = None
-
-
-class _ConnectHandler(socketserver.StreamRequestHandler):
-    server: _Server
+class _Handler(socketserver.StreamRequestHandler):
+    server: RegistryProxy
     timeout = CONNECT_SECONDS
+    rbufsize = 0  # What follows the head is relayed from the socket.
 
     def handle(self) -> None:
-        with suppress(OSError, ValueError, http.client.HTTPException):
-            method, target, _ = self.rfile.readline(4096).decode().split()
-            http.client.parse_headers(self.rfile)
-            url = urlsplit(f"//{target}")
-            if method != "CONNECT" or not url.hostname or not url.port:
-                return
+        with suppress(OSError, ValueError):
+            request, *headers = self._read_head()
+            method, target, _ = request.decode().split()
+            is_tunnel = method == "CONNECT"
+            url = urlsplit(f"//{target}" if is_tunnel else target)
             try:
-                check_destination(self.server.network, url.hostname, url.port)
-            except Error as error:
-                self.server.refusal = error
-                self.wfile.write(b"HTTP/1.1 403 Forbidden\r\n\r\n")
+                host, port = parse_host(url.hostname or ""), url.port or 80
+                addresses = self.server.check(host, port)
+                proxy = _user_proxy(host, port, "https" if is_tunnel else "http")
+                forwarding = proxy if proxy and proxy.speaks_http and not is_tunnel else None
+                server = (
+                    forwarding.connect() if forwarding else _connect(host, port, addresses, proxy)
+                )
+            except (Error, OSError) as error:
+                self._fail(error)
                 return
-            with _connect(url.hostname, url.port) as server:
-                self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            with server:
+                if is_tunnel:
+                    self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                else:
+                    path = url._replace(scheme="", netloc="").geturl() or "/"
+                    line = f"{method} {target if forwarding else path} HTTP/1.1\r\n".encode()
+                    server.sendall(line + _single_request(headers, forwarding))
                 relay(self.connection, server)
 
+    def _read_head(self) -> list[bytes]:
+        lines: list[bytes] = []
+        left = _MAX_HEAD_BYTES
+        while (line := self.rfile.readline(left)) != b"\r\n":
+            if not line.endswith(b"\n"):
+                raise ValueError("the head is cut short")
+            lines.append(line)
+            left -= len(line)
+        return lines
 
-def _connect(host: str, port: int) -> socket.socket:
-    """Through the user's own proxy, if they have one."""
-    proxies = getproxies_environment()
-    if not (address := proxies.get("https")) or is_exempt(host, proxies.get("no", "")):
-        return socket.create_connection((host, port), CONNECT_SECONDS)
-    address = address if "://" in address else f"http://{address}"
-    url = urlsplit(address)
-    login = unquote(f"{url.username}:{url.password or ''}") if url.username else None
-    proxy = Proxy.from_url(address, login)
-    stream = proxy.connect()
-    try:
-        proxy.open_tunnel(stream, host, port)
-    except OSError:
-        stream.close()
-        raise
-    return stream
+    def _fail(self, error: Error | OSError) -> None:
+        if isinstance(error, UnusableProxy):
+            self.server.refusal = Unavailable(str(error), hint="Correct or unset that variable.")
+        elif isinstance(error, Error):
+            self.server.refusal = error
+        # skopeo quotes the text after the status.
+        reason = " ".join(str(error).split()).encode("ascii", "replace")
+        self.wfile.write(b"HTTP/1.1 502 dial tcp: %s\r\nConnection: close\r\n\r\n" % reason)
+
+
+def _single_request(headers: list[bytes], forwarding: Proxy | None) -> bytes:
+    """Headers that end the connection, since the next request on it could be for any host."""
+    kept = [each for each in headers if not each.lower().startswith((b"connection:", b"proxy-"))]
+    if forwarding and forwarding.authorization:
+        kept.append(b"Proxy-Authorization: %s\r\n" % forwarding.authorization)
+    return b"".join(kept) + b"Connection: close\r\n\r\n"
+
+
+def _user_proxy(host: str, port: int, scheme: str) -> Proxy | None:
+    proxies, logins = user_proxies()
+    if scheme not in proxies or is_loopback(host) or is_exempt(host, proxies["no"]):
+        return None
+    # Unlike curl, container tools also read ports there.
+    if endpoint(host, port) in proxies["no"].lower().replace(",", " ").split():
+        return None
+    return Proxy(proxies[scheme], logins.get(scheme), ssl.create_default_context)
+
+
+def _connect(host: str, port: int, addresses: list[Address], proxy: Proxy | None) -> socket.socket:
+    if proxy:
+        return proxy.tunnel(host, port, addresses)
+    if not addresses:
+        raise ConnectionError(f"no such host: {host}")
+    return connect_to_any(addresses, port)

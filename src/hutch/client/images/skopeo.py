@@ -7,14 +7,19 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
-from hutch.client.images.logins import stored_login
-from hutch.client.images.registry_proxy import registry_proxy
+from hutch.client.host.destinations import check_destination
+from hutch.client.images.connect_filter import NoFilter, Process, filtered
+from hutch.client.images.credential_helpers import forwarded_helpers
+from hutch.client.images.logins import copy_authorities, stored_login
+from hutch.client.images.redirects import RedirectRules
+from hutch.client.images.registry_proxy import RegistryProxy, registry_proxy
 from hutch.core.config import Network
 from hutch.core.image_names import RegistryName
-from hutch.core.network.addresses import is_loopback
+from hutch.core.network.addresses import WEB_PORTS, is_loopback
 from hutch.errors import Damaged, Error, NotFound, Refused, Unavailable
 
 _POLICIES = ("~/.config/containers/policy.json", "/etc/containers/policy.json")
@@ -22,11 +27,13 @@ _POLL_SECONDS = 0.02
 
 
 class Skopeo:
-    def __init__(self, registry: RegistryName | None = None) -> None:
+    def __init__(self, registry: RegistryName | None = None, *, for_agent: bool = False) -> None:
         if not shutil.which("skopeo"):
             install = "brew install skopeo" if sys.platform == "darwin" else "apt install skopeo"
             raise Unavailable("that needs skopeo, which is not installed", hint=f"Run `{install}`.")
         self._registry = registry
+        self._for_agent = for_agent
+        self.proxy: RegistryProxy | None = None
         self.variables = dict(os.environ)
         if os.path.exists("/run/containers") and not os.access("/run/containers", os.X_OK):
             # skopeo would look for logins in root's folder, and give up.
@@ -45,9 +52,16 @@ class Skopeo:
         ]
         self._copy([*options, *self._tls("src-"), f"docker://{name}", "oci:.:it"], layout, on_poll)
 
-    def push(self, layout: Path, destination: str) -> str:
+    def push(self, layout: Path, destination: str, *, log_in: bool = True) -> str:
         """Returns the digest of what was written."""
-        self._copy(["--digestfile=digest", *self._tls("dest-"), "oci:.", destination], layout)
+        options = ["--digestfile=digest", *self._tls("dest-")]
+        with ExitStack() as stack:
+            if self._registry and not log_in:
+                # A client certificate is a login too.
+                authorities = stack.enter_context(TemporaryDirectory())
+                copy_authorities(self._registry, Path(authorities))
+                options += "--dest-no-creds", f"--dest-cert-dir={authorities}"
+            self._copy([*options, "oci:.", destination], layout)
         return (layout / "digest").read_text().strip()
 
     def _copy(
@@ -68,14 +82,8 @@ class Skopeo:
         folder: Path | None = None,
         on_poll: Callable[[], object] | None = None,
     ) -> bytes:
-        with subprocess.Popen(
-            ["skopeo", *arguments],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=self.variables,
-            cwd=folder,
-        ) as process:
+        with ExitStack() as stack:
+            process = self._start(["skopeo", *arguments], folder, stack)
             try:
                 output, stderr = _wait(process, on_poll)
             finally:
@@ -84,15 +92,50 @@ class Skopeo:
             raise _error_for(stderr.decode(errors="replace"), self._registry)
         return output
 
+    def _start(self, argv: list[str], folder: Path | None, stack: ExitStack) -> Process:
+        def start() -> Process:
+            return subprocess.Popen(
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=self.variables,
+                cwd=folder,
+            )
+
+        try:
+            if self.proxy:
+                return stack.enter_context(filtered(start, self.proxy.allows_directly))
+        except NoFilter as reason:
+            if self._for_agent and sys.platform == "darwin":
+                argv = ["sandbox-exec", "-p", self._macos_profile(), *argv]
+            elif self._for_agent:
+                raise Refused(
+                    f"Hutch cannot keep an agent's registry from reaching this machine: {reason}",
+                    hint="The user can run `hutch image pull` or `hutch checkpoint` instead.",
+                ) from None
+        return stack.enter_context(start())
+
+    def _macos_profile(self) -> str:
+        """Closes loopback, but for the proxy and a registry there that the rules have allowed."""
+        ports = [self.proxy.port] if self.proxy else []
+        if self._registry and self._tls():
+            ports += [self._registry.port] if self._registry.port else WEB_PORTS
+        allowed = "".join(f'(allow network-outbound (remote ip "localhost:{n}"))' for n in ports)
+        return f'(version 1)(allow default)(deny network-outbound (remote ip "*:*")){allowed}'
+
 
 @contextmanager
-def skopeo_for(name: RegistryName, rules: Network | None = None) -> Iterator[Skopeo]:
-    """With the user's login for this registry, and within `rules` if there are any."""
-    skopeo = Skopeo(name)
+def skopeo_for(
+    name: RegistryName, rules: Network | None = None, *, log_in: bool = True
+) -> Iterator[Skopeo]:
+    """For this registry, and within `rules` if an agent chose it."""
+    skopeo = Skopeo(name, for_agent=rules is not None)
     with ExitStack() as stack:
-        if rules:
-            skopeo.variables |= stack.enter_context(registry_proxy(rules))
-        if login := stored_login(name):
+        check = partial(check_destination, rules) if rules else RedirectRules(name).check
+        skopeo.proxy = stack.enter_context(registry_proxy(check))
+        skopeo.variables |= skopeo.proxy.variables | stack.enter_context(forwarded_helpers())
+        if log_in and (login := stored_login(name)):
             file = stack.enter_context(NamedTemporaryFile(buffering=0))
             file.write(login)
             skopeo.variables["REGISTRY_AUTH_FILE"] = file.name

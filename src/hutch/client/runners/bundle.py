@@ -27,7 +27,7 @@ from hutch.util.files import replacing
 
 REQUIREMENTS = (
     # The worker and its gateway
-    *("cryptography", "h11", "msgspec", "scramp", "sqlglot", "zstandard"),
+    *("cryptography", "h11", "msgspec", "python-socks", "scramp", "sqlglot", "zstandard"),
     # Metering, and runs that go on without the client
     *("genai-prices", "platformdirs", "pydantic-ai-slim[anthropic,openai]"),
 )

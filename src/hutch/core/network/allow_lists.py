@@ -24,7 +24,12 @@ def widened(network: Network, rules: Iterable[str]) -> Network:
                 )
     if network.mode == "off":
         network = replace(network, mode="allow", allow=())
-    return replace(network, allow=tuple(dict.fromkeys([*network.allow, *(r.text for r in added)])))
+    texts = [rule.text for rule in added]
+    return replace(
+        network,
+        allow=tuple(dict.fromkeys([*network.allow, *texts])),
+        untrusted=tuple(each for each in network.untrusted if each.strip() not in texts),
+    )
 
 
 def locked(network: Network, attempts: Iterable[NetworkAttempt]) -> list[str]:

@@ -21,7 +21,7 @@ class ResolvedAddress:
     is_own: bool = False
     """It is one of the machine's addresses."""
     is_mirror: bool = False
-    """One of the user's package mirrors is there, on the port in question."""
+    """The host is one of the user's package mirrors, on the port in question."""
 
     @property
     def scope(self) -> Scope:
@@ -40,11 +40,17 @@ class Policy:
         self.budgeted = [parse_rule(each) for each in budgeted]
         self.static_hosts = {parse_host(name): parse_host(to) for name, to in network.hosts.items()}
         self.static_hosts.setdefault(MACHINE, "127.0.0.1")
+        self._untrusted = {each.strip() for each in network.untrusted}
 
     @property
     def checks_claimed_hosts(self) -> bool:
         """Whether a false Host header or SNI could get past a rule."""
         return self.mode != "open" or bool(self.allow or self.deny or self.budgeted)
+
+    @property
+    def restricts_names(self) -> bool:
+        """Whether some public name is refused or counted."""
+        return self.mode != "open" or bool(self.deny or self.budgeted)
 
     def refusal(
         self,
@@ -153,6 +159,13 @@ class Policy:
             return None
         if any(self._allows_non_public(rule, host, port, resolved) for rule in matching):
             return None
+        if resolved.scope is Scope.PRIVATE and any(
+            rule.name == host and rule.covers(host, port) for rule in matching
+        ):
+            return (
+                f"it leads to the private address {resolved.address}, so the project's rule "
+                "needs `hutch trust` before an environment is created"
+            )
         return f"{resolved.address} is not on the public internet, so it needs an exact rule"
 
     def _allows_non_public(
@@ -163,7 +176,6 @@ class Policy:
             return False
         if rule.addresses is None:
             # Whoever owns a name can point it at 127.0.0.1, so only the user may do that.
-            return rule.name == host and (
-                resolved.scope is Scope.PRIVATE or host in self.static_hosts
-            )
+            is_trusted = resolved.scope is Scope.PRIVATE and rule.text not in self._untrusted
+            return rule.name == host and (is_trusted or host in self.static_hosts)
         return rule.is_local or rule.addresses.num_addresses == 1

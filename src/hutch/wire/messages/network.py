@@ -12,6 +12,8 @@ class HostSettings(Struct, frozen=True, kw_only=True):
 
     mirrors: tuple[tuple[str, int], ...] = ()
     """The host and port of each package mirror."""
+    named_mirrors: tuple[str, ...] = ()
+    """The mirrors whose address is open only under their own name and its subdomains."""
     variables: dict[str, str] = {}
     npm_settings: dict[str, str] = {}
     proxies: dict[str, str] = {}

@@ -1,7 +1,9 @@
 """Connections from inside an environment. Each is served by a thread of its own."""
 
 import logging
+import resource
 import socket
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +14,9 @@ from hutch.util.threads import start_thread
 from hutch.worker.policy.activity import Recorder
 
 MAX_CONNECTIONS = 512
+
+_ULIMIT = ", under the worker's limit on processes (`ulimit -u`)"
+_NO_THREAD = "the worker could not start a thread, because a limit on processes is reached"
 
 S = TypeVar("S", bound=socket.socket)
 
@@ -54,25 +59,54 @@ class Connection:
                 each.close()
 
 
-class ThreadLimit:
-    """Starts the gateway's threads for one environment, up to `MAX_CONNECTIONS` at a time."""
+class SharedSlots:
+    """How many connections all environments together may have open.
 
-    def __init__(self, name: str, activity: Recorder) -> None:
+    Threads count against the user's limit on processes, and a connection takes up to three. What
+    is left must suffice for commands, and for the worker to stop them.
+    """
+
+    def __init__(self) -> None:
+        processes = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+        self.size = sys.maxsize if processes == resource.RLIM_INFINITY else max(processes // 5, 2)
+        self.free = threading.BoundedSemaphore(self.size)
+
+
+class ThreadLimit:
+    """Starts the gateway's threads for one environment, for a limited number of connections."""
+
+    def __init__(self, name: str, activity: Recorder, shared: SharedSlots) -> None:
         self._name = name
         self._activity = activity
-        self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
+        self._shared = shared
+        # One environment leaves some for the others.
+        self._size = min(MAX_CONNECTIONS, shared.size * 3 // 4)
+        self._free = threading.BoundedSemaphore(self._size)
 
     def start(self, task: Callable[[], object]) -> bool:
         """False if no thread was started."""
-        if not self._slots.acquire(blocking=False):
-            self._activity.note("Too many connections were open at once, so some were refused.")
+        if not self._free.acquire(blocking=False):
+            cause = "" if self._size == MAX_CONNECTIONS else _ULIMIT
+            self._refuse(f"an environment can have {self._size:,} open at once{cause}")
+            return False
+        if not self._shared.free.acquire(blocking=False):
+            self._free.release()
+            self._refuse(f"all environments together can have {self._shared.size:,} open{_ULIMIT}")
             return False
         try:
             start_thread(self._run, task, name="gateway-connection")
         except RuntimeError:
-            self._slots.release()
+            self._release()
+            self._refuse(_NO_THREAD)
             return False
         return True
+
+    def _refuse(self, reason: str) -> None:
+        self._activity.note(f"Some connections were refused: {reason}.")
+
+    def _release(self) -> None:
+        self._shared.free.release()
+        self._free.release()
 
     def _run(self, task: Callable[[], object]) -> None:
         try:
@@ -80,11 +114,14 @@ class ThreadLimit:
         except OSError:
             pass  # One side went away.
         except Exception as error:
+            if isinstance(error, RuntimeError) and "new thread" in str(error):
+                self._refuse(_NO_THREAD)
+                return
             # Logged without its text, which may quote a header that holds a secret.
             blank = RuntimeError(type(error).__name__).with_traceback(error.__traceback__)
             log.error("a connection of %s failed", self._name, exc_info=blank)
         finally:
-            self._slots.release()
+            self._release()
 
 
 class Connections:

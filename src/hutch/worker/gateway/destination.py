@@ -8,10 +8,11 @@ from hutch.core.network.addresses import endpoint
 from hutch.core.network.policy import ResolvedAddress
 from hutch.core.network.rules import HttpRequest
 from hutch.core.records import NetworkAttempt
+from hutch.util.addresses import connect_to_any
 from hutch.util.http_connect import CONNECT_SECONDS, Proxy
 from hutch.worker.gateway.connection import Connection
 from hutch.worker.gateway.metering.routes import is_model_host
-from hutch.worker.gateway.upstream import Upstream, connect_to_any
+from hutch.worker.gateway.upstream import Upstream
 from hutch.worker.policy.environment_policy import EnvironmentPolicy
 from hutch.worker.policy.model_credentials import ModelCredential
 
@@ -58,15 +59,14 @@ class Destination:
     def proxy(self, scheme: str) -> Proxy | None:
         return self.upstream.proxy_for(self.real_host, scheme)
 
-    def connect(self, *, forwarding: Proxy | None = None) -> socket.socket:
-        """Connect to the host, or to the `forwarding` proxy, which is then sent absolute URLs."""
+    def connect(self, *, http_proxy: Proxy | None = None) -> socket.socket:
+        """Connect to the host, or to an `http_proxy` that speaks HTTP and is sent absolute URLs."""
+        addresses = [each.address for each in self.allowed_addresses if each]
         try:
-            if proxy := forwarding or self.proxy("https"):
-                stream = self.connection.own(proxy.connect())
-                if not forwarding:
-                    proxy.open_tunnel(stream, self.real_host, self.port)
-                return stream
-            addresses = [each.address for each in self.allowed_addresses if each]
+            if http_proxy and http_proxy.speaks_http:
+                return self.connection.own(http_proxy.connect())
+            if proxy := http_proxy or self.proxy("https"):
+                return self.connection.own(proxy.tunnel(self.real_host, self.port, addresses))
             return self.connection.own(connect_to_any(addresses, self.port))
         except OSError as error:
             raise self.unreachable(error) from None

@@ -48,7 +48,7 @@ class _Egress:
             or host_filter.has_request_budget
             or policy.secrets.is_bound_to(destination.host, destination.port, True)
         )
-        if not (intercepts_tls or policy.network.checks_claimed_hosts or destination.proxy("http")):
+        if not (intercepts_tls or host_filter.checks_claimed_hosts or destination.proxy("http")):
             self._relay()
             return
         if not only_http and destination.port not in WEB_PORTS:
@@ -70,6 +70,12 @@ class _Egress:
         ):
             raise host_filter.refuse(
                 "only HTTP/1 can be checked against this host's rules", final=True
+            )
+        elif protocol is WireProtocol.HTTP2 and not host_filter.may_hide_claimed_host:
+            raise host_filter.refuse(
+                "unencrypted HTTP/2 could ask for another site. Use TLS, or have the user give "
+                "the name an entry in `network.hosts`",
+                final=True,
             )
         else:
             self._relay(watch_first_line=protocol is WireProtocol.UNDECIDED)

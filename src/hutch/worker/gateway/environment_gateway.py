@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from hutch.errors import SecretsNeeded, Unavailable
 from hutch.wire.messages.network import Access
-from hutch.worker.gateway.connection import ThreadLimit
+from hutch.worker.gateway.connection import SharedSlots, ThreadLimit
 from hutch.worker.gateway.namespace import NO_NFTABLES, NamespacePool
 from hutch.worker.gateway.network import Network
 from hutch.worker.gateway.poller import Poller
@@ -26,6 +26,7 @@ class SharedServices:
     namespaces: NamespacePool
     trust: TrustStore
     ssh_agents: SshAgentLinks
+    connections: SharedSlots
 
 
 class EnvironmentGateway:
@@ -43,7 +44,7 @@ class EnvironmentGateway:
         self._shared = shared
         self._project = project
         self._upstream = Upstream(policy, settings, shared.trust)
-        self._threads = ThreadLimit(policy.name, policy.activity)
+        self._threads = ThreadLimit(policy.name, policy.activity, shared.connections)
         self._ssh_agent: SshAgentSocket | None = None
         self._lock = threading.Lock()
 

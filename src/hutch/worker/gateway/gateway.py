@@ -8,6 +8,7 @@ from hutch.core.config import Config
 from hutch.core.records import ModelTurn
 from hutch.wire.messages.network import Access
 from hutch.wire.messages.worker import Finding
+from hutch.worker.gateway.connection import SharedSlots
 from hutch.worker.gateway.environment_gateway import EnvironmentGateway, SharedServices
 from hutch.worker.gateway.namespace import NO_NFTABLES, Namespace, NamespacePool
 from hutch.worker.gateway.poller import Poller
@@ -23,7 +24,7 @@ class Gateway:
         self.ssh_agents = SshAgentLinks()
         self._ledgers = Ledgers()
         self._shared = SharedServices(
-            Poller(), NamespacePool(), TrustStore(folder / "trust"), self.ssh_agents
+            Poller(), NamespacePool(), TrustStore(folder / "trust"), self.ssh_agents, SharedSlots()
         )
 
     def open(

@@ -1,6 +1,7 @@
 """Where a host or a request is allowed or refused, by the rules of `core.network.policy`."""
 
 import socket
+from dataclasses import replace
 
 from hutch.core.network.addresses import is_loopback
 from hutch.core.network.policy import DENIED, ResolvedAddress
@@ -16,6 +17,7 @@ class HostFilter:
         self.destination = destination
         self._policy = destination.policy
         self._host, self._port = destination.host, destination.port
+        self._is_only_a_mirror = False
 
     def check_host(self) -> None:
         """Check the name, and only then look it up and check its addresses."""
@@ -31,6 +33,21 @@ class HostFilter:
         destination.allowed_addresses = [address for address in found if not self._refusal(address)]
         if not destination.allowed_addresses:
             raise self.refuse(self._refusal(found[0]) or "", address=found[0])
+        self._is_only_a_mirror = any(
+            each.is_mirror and self._refusal(replace(each, is_mirror=False)) for each in found
+        )
+
+    @property
+    def checks_claimed_hosts(self) -> bool:
+        return self._is_only_a_mirror or self._policy.network.checks_claimed_hosts
+
+    @property
+    def may_hide_claimed_host(self) -> bool:
+        """Whether a request that names any site there would be allowed, so need not be read."""
+        rules = self._policy.network
+        return not self._is_only_a_mirror and (
+            not rules.restricts_names or rules.static_address(self._host) is not None
+        )
 
     @property
     def has_request_rules(self) -> bool:
@@ -53,6 +70,9 @@ class HostFilter:
     ) -> None:
         """Refuse domain fronting. `claimed` is the name in a Host header or in SNI."""
         rules = self._policy.network
+        if self._is_only_a_mirror and claimed != self._host:
+            name = claimed or "an unreadable name"
+            raise self.refuse(f"it asked a package mirror for {name}", request, final=True)
         if (strictly or rules.checks_claimed_hosts) and (
             reason := rules.host_mismatch(self._host, self._port, claimed)
         ):

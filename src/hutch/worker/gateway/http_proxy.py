@@ -83,7 +83,7 @@ class HttpProxy:
             self._filter.charge(request)
         except Refused as error:
             raise _ErrorResponse(403, error) from None
-        if self._proxy:
+        if self._proxy and self._proxy.speaks_http:
             target = b"http://%s%s" % (
                 endpoint(self._destination.real_host, self._destination.port).encode(),
                 target,
@@ -158,7 +158,7 @@ class HttpProxy:
         if substitutions and any(set(text) & set(b"\0\r\n") for _, text in headers):
             reason = "a secret of several lines cannot go into a header"
             raise _ErrorResponse(403, self._filter.refuse(reason, final=True))
-        if self._proxy and self._proxy.authorization:
+        if self._proxy and self._proxy.speaks_http and self._proxy.authorization:
             headers.append((b"Proxy-Authorization", self._proxy.authorization))
         headers = [(name, text.strip()) for name, text in headers]
         return [
@@ -191,7 +191,7 @@ class HttpProxy:
             self._drop_server()
         if not self._server:
             try:
-                server = self._early_server or self._destination.connect(forwarding=self._proxy)
+                server = self._early_server or self._destination.connect(http_proxy=self._proxy)
                 self._early_server = None
                 self._server = self._destination.start_tls(server) if self._over_tls else server
             except ConnectionError as error:

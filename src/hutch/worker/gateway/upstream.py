@@ -1,13 +1,12 @@
 """Resolving and connecting to hosts from the worker's own network."""
 
-import errno
 import socket
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hutch.core.network.addresses import (
+    MACHINE,
     WEB_PORTS,
     Address,
     Scope,
@@ -18,8 +17,9 @@ from hutch.core.network.addresses import (
 from hutch.core.network.policy import ResolvedAddress
 from hutch.core.network.proxies import is_exempt
 from hutch.core.sql.urls import DatabaseUrl
-from hutch.util.http_connect import CONNECT_SECONDS, Proxy
-from hutch.util.relay import set_nodelay
+from hutch.util.addresses import connect_to_any as connect_to_any
+from hutch.util.addresses import is_own
+from hutch.util.http_connect import Proxy
 from hutch.worker.gateway.tool_settings import ToolSettings
 from hutch.worker.gateway.trust_store import TrustStore
 from hutch.worker.policy.environment_policy import EnvironmentPolicy
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
     import ssl
 
 _CACHE_SECONDS = 15
-_NEXT_ADDRESS_SECONDS = 3
-_NOT_OWN_ERRORS = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT, errno.ENETUNREACH, errno.EHOSTUNREACH)
 
 
 class Upstream:
@@ -74,10 +72,10 @@ class Upstream:
     def resolve(self, host: str, port: int) -> list[ResolvedAddress]:
         resolved = []
         for address in self.addresses(host):
-            is_own = scope_of(address) is Scope.PUBLIC and _is_own(address)
-            is_internal = is_own or scope_of(address) is not Scope.PUBLIC
+            own = scope_of(address) is Scope.PUBLIC and is_own(address)
+            is_internal = own or scope_of(address) is not Scope.PUBLIC
             resolved.append(
-                ResolvedAddress(address, is_own, is_internal and self._has_mirror(address, port))
+                ResolvedAddress(address, own, is_internal and self._is_mirror(host, address, port))
             )
         return resolved
 
@@ -87,7 +85,8 @@ class Upstream:
             return None
         if is_exempt(host, proxies.get("no", "")):
             return None
-        return Proxy.from_url(proxies[scheme], self._policy.secrets.access.proxy_logins.get(scheme))
+        login = self._policy.secrets.access.proxy_logins.get(scheme)
+        return Proxy(proxies[scheme], login, self.tls_context)
 
     def tls_context(self) -> "ssl.SSLContext":
         return self._trust.client_context(self._settings.bundle)
@@ -97,51 +96,15 @@ class Upstream:
         own = self._policy.secrets.access.database_authorities.get(url.root_certificate or "")
         return own or self._settings.bundle.read_bytes()
 
-    def _has_mirror(self, address: Address, port: int) -> bool:
+    def _is_mirror(self, host: str, address: Address, port: int) -> bool:
         # A mirror on this machine must not give access to its other servers.
         on_web_port = port in WEB_PORTS and scope_of(address) is not Scope.LOCAL
-        for host, own_port in self._settings.host_settings.mirrors:
+        settings = self._settings.host_settings
+        for mirror, own_port in settings.mirrors:
+            name = MACHINE if is_loopback(mirror) else mirror
+            if mirror in settings.named_mirrors and not f".{host}".endswith(f".{name}"):
+                continue
             with suppress(socket.gaierror):
-                if (on_web_port or port == own_port) and address in self._look_up(host):
+                if (on_web_port or port == own_port) and address in self._look_up(mirror):
                     return True
         return False
-
-
-def connect_to_any(addresses: list[Address], port: int) -> socket.socket:
-    """Try the addresses in order. If all fail, raises the last one's error."""
-    for address in addresses[:-1]:
-        with suppress(OSError):
-            return _connect(address, port, _NEXT_ADDRESS_SECONDS)
-    return _connect(addresses[-1], port, CONNECT_SECONDS)
-
-
-def _connect(address: Address, port: int, seconds: float) -> socket.socket:
-    stream = socket.socket(_family(address))
-    try:
-        stream.settimeout(seconds)
-        stream.connect((str(address), port))
-    except OSError:
-        stream.close()
-        raise
-    stream.settimeout(None)
-    return set_nodelay(stream)
-
-
-def _is_own(address: Address) -> bool:
-    """Whether the address belongs to this machine. Neither probe sends a packet."""
-    try:
-        with socket.socket(_family(address), socket.SOCK_DGRAM) as probe:
-            probe.bind((str(address), 0))
-        if Path(f"/proc/sys/net/ipv{address.version}/ip_nonlocal_bind").read_text() == "0\n":
-            return True
-        with socket.socket(_family(address), socket.SOCK_DGRAM) as probe:
-            probe.connect((str(address), 9))
-            return as_address(probe.getsockname()[0]) == address
-    except OSError as error:
-        if error.errno not in _NOT_OWN_ERRORS:
-            raise
-        return False
-
-
-def _family(address: Address) -> socket.AddressFamily:
-    return socket.AF_INET if address.version == 4 else socket.AF_INET6
