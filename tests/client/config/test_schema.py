@@ -58,7 +58,7 @@ def test_the_manual_has_examples():
 
 @pytest.mark.parametrize("text", [EVERY_KEY, *EXAMPLES.values()], ids=["every key", *EXAMPLES])
 def test_an_example_passes_both(text):
-    is_users = "on_status" in text
+    is_users = "on_status" in text or "checkpoints" in text
 
     assert schema_errors(text, user=is_users) == []
     assert (user_settings if is_users else project_settings)(Toml("", text).values())
