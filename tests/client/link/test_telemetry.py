@@ -39,7 +39,7 @@ def test_steps_go_out_as_one_trace(own_home, project, cli, site):
 
     cli("create", "--name", "traced", env=variables)
     agent = project.get("traced").acting_as(Caller("agent", "test-agent"))
-    turn = ModelTurn(name="m1", provider="openai", prompt="private", input_tokens=7)
+    turn = ModelTurn(name="m1", provider="gemini", prompt="private", input_tokens=7)
     record_model_turn(agent, turn)
     step = agent.run("echo private; exit 3").step
 
@@ -50,7 +50,7 @@ def test_steps_go_out_as_one_trace(own_home, project, cli, site):
     assert root.span_id == chat.parent_span_id == tool.parent_span_id
     assert attributes(chat).items() >= {
         ("gen_ai.operation.name", "chat"),
-        ("gen_ai.provider.name", "openai"),
+        ("gen_ai.provider.name", "gcp.gemini"),
         ("gen_ai.usage.input_tokens", 7),
     }
     assert "gen_ai.input.messages" not in attributes(chat)

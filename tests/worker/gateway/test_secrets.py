@@ -2,7 +2,11 @@
 
 import base64
 import os
+import select
+import shutil
 import subprocess
+import sys
+import termios
 
 import keyring
 import pytest
@@ -71,6 +75,23 @@ r.urlopen(r.Request("{url}", b"a", {{"X-Key": os.environ["TOKEN"]}}))'
     everything = env.run("(env; cat /proc/*/environ /.hutch/gateway/*) | base64").stdout
     assert VALUE.encode() not in base64.b64decode(everything)
     assert not stored_anywhere(own_home, repo)
+
+
+def test_a_bound_secret_that_a_response_echoes_stays_outside(bounded, secure_web):
+    def in_chunks(handler, seen):
+        handler.reply(b"", headers={"Content-Length": None, "Transfer-Encoding": "chunked"})
+        for each in (*f"<{seen.headers['k']}>", ""):
+            handler.wfile.write(b"%x\r\n%b\r\n" % (len(each), each.encode()))
+
+    secure_web.routes["chunks"] = in_chunks
+    urls = " ".join(secure_web.url("api.test", path) for path in ("/echo", "/chunks", "/echo"))
+    script = f'curl -fsS --compressed -H "K: $TOKEN" -u "me:$TOKEN" {urls} | rev'
+    result = bounded("api.test", secrets=BOUND).run(script)
+
+    shown, mask = result.stdout.strip()[::-1], "*" * len(VALUE)
+    assert (shown.count(f'"{mask}"'), shown.count(f"<{mask}>"), result.stderr) == (2, 1, "")
+    assert secure_web.seen[0].headers["authorization"][6:] not in shown
+    assert secure_web.seen[0].headers["accept-encoding"] == "identity"
 
 
 def test_a_bound_secret_goes_only_to_a_verified_server(bounded, web, secure_web):
@@ -263,6 +284,40 @@ def test_the_real_pass(repo, cli, monkeypatch):
                     resolve("KEY", f"pass://{source}")
         finally:
             subprocess.run(["gpgconf", "--kill", "gpg-agent"], check=False)
+
+
+@pytest.mark.slow
+def test_pass_asks_for_its_passphrase_on_the_terminal(monkeypatch):
+    with open_folder("pinentry") as folder:
+        (folder / "gpg").mkdir(0o700)
+        (folder / "gpg/gpg-agent.conf").write_text(
+            f"pinentry-program {shutil.which('pinentry-curses')}\ns2k-count 65536\n"
+        )
+        monkeypatch.setenv("GNUPGHOME", str(folder / "gpg"))
+        monkeypatch.setenv("PASSWORD_STORE_DIR", str(folder / "store"))
+        monkeypatch.setenv("TERM", "xterm")
+        monkeypatch.delenv("GPG_TTY", raising=False)
+        ours, theirs = os.openpty()
+        termios.tcsetwinsize(ours, (24, 80))
+        try:
+            subprocess.run(
+                "gpg --batch --passphrase open --quick-generate-key test@example.com future-default"
+                " && pass init test@example.com && pass insert -m api && gpgconf --kill gpg-agent",
+                shell=True,
+                input=VALUE.encode(),
+                check=True,
+            )
+            code = "from hutch.client.host.secrets import *; print(resolve('K', 'pass://api'))"
+            argv, screen = [sys.executable, "-c", code], b""
+            with subprocess.Popen(argv, stdin=theirs, stdout=subprocess.PIPE) as asking:
+                while b"Passphrase:" not in screen and asking.poll() is None:
+                    screen += os.read(ours, 4096) if select.select([ours], [], [], 0.1)[0] else b""
+                os.write(ours, b"open\r")
+                assert asking.stdout.read() == f"{VALUE}\n".encode()
+        finally:
+            subprocess.run(["gpgconf", "--kill", "gpg-agent"], check=False)
+            os.close(ours)
+            os.close(theirs)
 
 
 @pytest.mark.slow

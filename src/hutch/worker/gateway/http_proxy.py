@@ -1,6 +1,7 @@
 """The proxy for connections whose HTTP requests must be checked, metered or given secrets."""
 
 import socket
+from collections.abc import Iterable
 from contextlib import suppress
 
 import h11
@@ -11,6 +12,7 @@ from hutch.core.network.requests import claimed_host, interpretations, origin_fo
 from hutch.core.network.rules import HttpRequest
 from hutch.errors import Refused
 from hutch.util.relay import BUFFER_SIZE, readable, relay
+from hutch.worker.gateway.echoes import MIN_ECHOED_BYTES, may_echo, without_echoes
 from hutch.worker.gateway.host_filter import HostFilter
 from hutch.worker.gateway.http import Headers, Peer, header, without
 from hutch.worker.gateway.metering.meter import error_response
@@ -18,7 +20,6 @@ from hutch.worker.gateway.model_calls import ModelCall, model_call
 
 _MAX_MODEL_REQUEST_BYTES = 64 << 20
 _LINGER_SECONDS = 2
-_MIN_ECHOED_SECRET_BYTES = 8
 _MODEL_HEADERS = (b"content-length", b"transfer-encoding", b"content-encoding", b"accept-encoding")
 
 
@@ -153,6 +154,8 @@ class HttpProxy:
         headers = without(sent.headers.raw_items(), b"host", b"expect")
         if header(headers, b"upgrade").lower() != b"websocket":
             headers = without(headers, b"upgrade", b"http2-settings")  # HTTP/2 would go unread.
+        if substitutions:  # A compressed response could not be searched for them.
+            headers = [*without(headers, b"accept-encoding"), (b"Accept-Encoding", b"identity")]
         for placeholder, value in substitutions.items():
             headers = [(name, substitute(text, placeholder, value)) for name, text in headers]
         if substitutions and any(set(text) & set(b"\0\r\n") for _, text in headers):
@@ -236,9 +239,18 @@ class HttpProxy:
             raise ConnectionError("the server hung up")
         head = client.encode(_head_for_client(received, substitutions))
         length = _body_length(sent, received)
+        is_searched = substitutions and length != 0 and may_echo(received.headers)
+        body = (
+            without_echoes(server.body(), substitutions.values()) if is_searched else server.body()
+        )
         if call:
             call.status = received.status_code
-            self._forward_metered(client, server, head, length, call)
+            self._forward_metered(client, body, head, length, call)
+        elif is_searched:
+            self._client.sendall(head)
+            for chunk in body:
+                client.send(h11.Data(chunk))
+            client.send(h11.EndOfMessage())
         else:
             server.forward_body(client, head, length)
         if server.unread or not _keeps_alive(received):
@@ -248,11 +260,11 @@ class HttpProxy:
         )
 
     def _forward_metered(
-        self, client: Peer, server: Peer, head: bytes, left: int | None, call: ModelCall
+        self, client: Peer, body: Iterable[bytes], head: bytes, left: int | None, call: ModelCall
     ) -> None:
         """The turn is counted before its last byte arrives, so that the next call sees it."""
         self._client.sendall(head)
-        for chunk in server.body():
+        for chunk in body:
             call.feed(chunk)
             if left is not None and not (left := left - len(chunk)):
                 call.finish()
@@ -280,7 +292,7 @@ def _head_for_client(
     """The response head, with placeholders restored where the server echoed a secret."""
     headers = received.headers.raw_items()
     for placeholder, value in substitutions.items():
-        if len(value) >= _MIN_ECHOED_SECRET_BYTES:
+        if len(value) >= MIN_ECHOED_BYTES:
             headers = [(name, substitute(text, value, placeholder)) for name, text in headers]
     return type(received)(status_code=received.status_code, reason=received.reason, headers=headers)
 
