@@ -12,7 +12,7 @@ from pydantic_ai.messages import (
 )
 
 from hutch.core.output import HeadAndTail
-from hutch.core.prices import estimated_tokens
+from hutch.core.prices import IMAGE_TOKENS, estimated_tokens
 from hutch.tools.definition import Image
 
 _DROPPED_RESULT = "[This result was dropped to save room. Call the tool again if you need it.]"
@@ -20,7 +20,6 @@ _DROPPED_TURNS = "[Some earlier turns were dropped to save room. Their work is i
 _UNANSWERED = "This call was interrupted. It may have run in part."
 _DROPPED_IMAGE = "[The image was dropped. Read the file again if you need it.]"
 _UNSEEN_IMAGE = "[The request with this image failed. This model may not take images.]"
-_IMAGE_TOKENS = 1600
 _MOST_IMAGES = 5
 """Every request repeats them all, and APIs limit its size."""
 
@@ -121,7 +120,7 @@ class History:
 
 def tokens_of(message: ModelMessage) -> int:
     size = len(_text_of(message).encode(errors="replace")) + 30 * len(message.parts)
-    return estimated_tokens(size) + _IMAGE_TOKENS * len(_results_with_images(message))
+    return estimated_tokens(size) + IMAGE_TOKENS * len(_results_with_images(message))
 
 
 def _results_with_images(message: ModelMessage) -> list[ToolReturnPart]:

@@ -3,18 +3,21 @@
 import json
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from msgspec import structs
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 
-from hutch.agent.context_window import History, tokens_of
+from hutch.agent.context_window import History
 from hutch.agent.endpoint import endpoint_for
 from hutch.agent.jobs import MAX_TURNS, admit_turn, check_prompt
 from hutch.agent.provider import ContextOverflow, Provider, RequestRefused
 from hutch.agent.transcript import Listener
+from hutch.core.config import Model
 from hutch.core.model_endpoint import Endpoint, ModelChoice
-from hutch.core.prices import Tokens, estimated_tokens
+from hutch.core.prices import estimated_tokens
 from hutch.core.records import Actor, Caller, ModelTurn, ToolCall
 from hutch.core.text import counted
 from hutch.errors import Cancelled, ConfigError, Error, Paused, Unavailable
@@ -72,9 +75,8 @@ class Conversation:
         self.history = History()
         self._endpoint = endpoint
         self._model = endpoint.model
-        self._price = endpoint.price()
         self._context = (
-            self._model.context_tokens or self._price.context_tokens or DEFAULT_CONTEXT_TOKENS
+            self._model.context_tokens or endpoint.price().context_tokens or DEFAULT_CONTEXT_TOKENS
         )
         self._provider = Provider(endpoint)
         self._setup: _Setup | None = None
@@ -167,35 +169,16 @@ class Conversation:
 
     def _take_turn(self, setup: "_Setup", reply: Reply) -> ModelResponse:
         self.listener.asking()
-        started = time.monotonic()
-        response = self._respond(setup)
-        usage = response.usage
-        tokens = Tokens(
-            # A server that counts nothing must not get past a budget.
-            input=usage.input_tokens or setup.tokens + self.history.tokens,
-            output=usage.output_tokens or tokens_of(response),
-            cache_read=usage.cache_read_tokens,
-            cache_write=usage.cache_write_tokens,
-        )
-        turn = ModelTurn(
-            name=self._model.name,
-            provider=self._model.provider,
-            reply=response.text,
-            tool_calls=[ToolCall(c.tool_name, _arguments_text(c)) for c in response.tool_calls],
-            input_tokens=tokens.input,
-            output_tokens=tokens.output,
-            usd=self._price.of(tokens),
-        )
+        account = _Account(setup, self._model, reply, lambda: self._wait_for_admission(setup))
+        response, turn = self._respond(setup, account)
         self.history.add_response(response)
-        setup.record(turn, seconds=time.monotonic() - started)
+        calls = [ToolCall(call.tool_name, _arguments_text(call)) for call in response.tool_calls]
+        account.charge(structs.replace(turn, reply=response.text, tool_calls=calls))
         reply.text = response.text or ""
         reply.turns += 1
-        reply.input_tokens += tokens.input
-        reply.output_tokens += tokens.output
-        reply.usd = None if turn.usd is None else (reply.usd or 0) + turn.usd
         return response
 
-    def _respond(self, setup: "_Setup") -> ModelResponse:
+    def _respond(self, setup: "_Setup", account: "_Account") -> tuple[ModelResponse, ModelTurn]:
         while True:
             # Shorten by a lot at once, because every change invalidates the prompt cache.
             room = self._context - setup.tokens
@@ -208,6 +191,7 @@ class Conversation:
                     setup.tools.tools,
                     self.listener,
                     self._invocation,
+                    account,
                 )
             except ContextOverflow:
                 size = self.history.tokens
@@ -220,6 +204,7 @@ class Conversation:
                 if not self.history.drop_images():
                     raise
                 self.listener.notice("The request failed; asking again without its images.")
+            account.admit()
 
     def _call_tool(self, setup: "_Setup", call: ToolCallPart) -> ToolResult:
         try:
@@ -261,6 +246,35 @@ class _Setup:
     def disconnect(self) -> None:
         if opened := self.tools.session.current:
             opened.disconnect()
+
+
+class _Account:
+    """Records each answer that one turn took, whole or not, and adds its cost to the reply."""
+
+    def __init__(
+        self, setup: _Setup, model: Model, reply: Reply, admit: Callable[[], None]
+    ) -> None:
+        self._setup = setup
+        self._model = model
+        self._reply = reply
+        self._admit = admit
+        self._started = time.monotonic()
+
+    def admit(self) -> None:
+        self._admit()
+        self._started = time.monotonic()
+
+    def charge(self, turn: ModelTurn) -> None:
+        model, reply = self._model, self._reply
+        turn = structs.replace(turn, name=model.name, provider=model.provider, prompt=None)
+        self._setup.record(turn, seconds=time.monotonic() - self._started)
+        reply.input_tokens += turn.input_tokens
+        reply.output_tokens += turn.output_tokens
+        reply.usd = None if turn.usd is None else (reply.usd or 0) + turn.usd
+
+    def charge_unfinished(self, turn: ModelTurn) -> None:
+        text = f"{turn.reply or ''}\n[The answer broke off.]".lstrip()
+        self.charge(structs.replace(turn, reply=text, tool_calls=[]))
 
 
 def _arguments_text(call: ToolCallPart) -> str:

@@ -8,11 +8,12 @@ import warnings
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import CancelledError, Future
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from pydantic_ai import exceptions
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.messages import (
+    FinishReason,
     InstructionPart,
     ModelMessage,
     ModelResponse,
@@ -25,17 +26,18 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
+from hutch.agent.apis import Sent, format_for, model_for
 from hutch.agent.transcript import Listener
+from hutch.core.metering.events import dig, parsed
+from hutch.core.metering.formats import Chat, Responses
+from hutch.core.metering.turn import TurnReader
 from hutch.core.model_endpoint import Endpoint
 from hutch.core.providers import PROVIDERS
+from hutch.core.records import ModelTurn
 from hutch.core.text import one_line
 from hutch.errors import Cancelled, ConfigError, Error, Unavailable
 from hutch.functions.invocation import Invocation
 from hutch.tools.definition import Tool
-
-if TYPE_CHECKING:
-    from pydantic_ai.models.anthropic import AnthropicModel
-    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 
 T = TypeVar("T")
 
@@ -45,7 +47,13 @@ MAX_RETRY_SECONDS = 120
 
 # The wording of servers that give no error code: llama.cpp, Anthropic, Gemini, vLLM.
 _TOO_LONG = re.compile(r"context (size|length|window)|prompt is too long|input token count", re.I)
-_NO_KEY = "none"
+
+# Servers have their own finish reasons, such as `eos`. One that matches none of these is a stop.
+_FINISH_REASONS: dict[FinishReason, re.Pattern[str]] = {
+    "error": re.compile(r"error|fail|abort|cancel|malformed|insufficient|progress|queued", re.I),
+    "length": re.compile(r"length|max_|limit", re.I),
+    "content_filter": re.compile(r"filter|safety|recitation|sensitive|prohibited|block", re.I),
+}
 
 # The listener gets a notice instead.
 warnings.filterwarnings("ignore", "Model .* is deprecated by its provider", module="pydantic_ai")
@@ -63,10 +71,22 @@ class RequestRefused(Error):
     """The model's API does not accept something in the request."""
 
 
+class Account(Protocol):
+    def charge_unfinished(self, turn: ModelTurn) -> None:
+        """An answer broke off or was cancelled. The vendor bills it all the same."""
+
+    def admit(self) -> None:
+        """Raises if the model must not be asked again."""
+
+
 class Provider:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._model = _model_for(endpoint)
+        self._price = endpoint.price()
+        self._pieces: SimpleQueue[str | Sent | bytes | None] = SimpleQueue()
+        self._format = format_for(endpoint)
+        self._model = model_for(endpoint, self._format, self._on_traffic)
+        self._may_lack_responses = self._format is Responses and not endpoint.is_vendor_api
         # The other vendors cache a prompt without being asked.
         must_ask = endpoint.is_vendor_api and endpoint.model.provider == "anthropic"
         self._settings = ModelSettings(cache=True) if must_ask else None
@@ -79,8 +99,9 @@ class Provider:
         tools: Sequence[Tool],
         listener: Listener,
         invocation: Invocation,
-    ) -> ModelResponse:
-        """Tries again after a temporary error."""
+        account: Account,
+    ) -> tuple[ModelResponse, ModelTurn]:
+        """The response and its cost. Tries again after a temporary error."""
         if deprecation := self._deprecation:
             self._deprecation = None
             name = self._endpoint.model.name
@@ -100,8 +121,10 @@ class Provider:
         waits = iter(RETRY_SECONDS)
         while True:
             try:
-                return self._attempt(messages, parameters, listener, invocation)
+                return self._attempt(messages, parameters, listener, invocation, account)
             except (exceptions.AgentRunError, exceptions.UserError) as exception:
+                if self._fall_back_to_chat(exception):
+                    continue
                 error, is_temporary = self._translate_error(exception)
                 retry_after = getattr(exception, "retry_after", None)
             wait = next(waits, None)
@@ -112,9 +135,24 @@ class Provider:
             cancelled = threading.Event()
             with invocation.on_cancel(cancelled.set):
                 cancelled.wait(seconds)
+            account.admit()
 
     def close(self) -> None:
         _submit(self._model.client.close()).result()
+
+    def _fall_back_to_chat(self, exception: Exception) -> bool:
+        """For a proxy that has no Responses API."""
+        if not (
+            self._may_lack_responses and getattr(exception, "status_code", 0) in (404, 405, 501)
+        ):
+            return False
+        self.close()
+        self._format, self._may_lack_responses = Chat, False
+        self._model = model_for(self._endpoint, Chat, self._on_traffic)
+        return True
+
+    def _on_traffic(self, piece: Sent | bytes) -> None:
+        self._pieces.put(piece)
 
     def _attempt(
         self,
@@ -122,20 +160,34 @@ class Provider:
         parameters: ModelRequestParameters,
         listener: Listener,
         invocation: Invocation,
-    ) -> ModelResponse:
-        pieces: SimpleQueue[str | None] = SimpleQueue()
-        stream = self._stream(messages, parameters, pieces.put)
-        future = _submit(stream)
+        account: Account,
+    ) -> tuple[ModelResponse, ModelTurn]:
+        """The cost is read from the bytes, as the gateway reads it for an agent inside."""
+        self._pieces = SimpleQueue()
+        pieces = self._pieces
+        reader: TurnReader | None = None
+        future = _submit(self._stream(messages, parameters, pieces.put))
         future.add_done_callback(lambda _: pieces.put(None))
         try:
             with invocation.on_cancel(future.cancel):
                 for piece in iter(pieces.get, None):
-                    listener.text(piece)
-            return future.result()
-        except CancelledError:
-            raise Cancelled("the conversation was cancelled") from None
-        finally:
+                    if isinstance(piece, str):
+                        listener.text(piece)
+                    elif isinstance(piece, Sent):
+                        request = dig(parsed(piece.body), dict)
+                        reader = TurnReader(self._format, piece.body, request, self._price)
+                    elif reader:
+                        reader.feed(piece)
+            response = future.result()
+        except BaseException as error:
             future.cancel()
+            if reader and (turn := reader.finish()):
+                account.charge_unfinished(turn)
+            if isinstance(error, CancelledError):
+                raise Cancelled("the conversation was cancelled") from None
+            raise
+        self._may_lack_responses = False
+        return response, (reader and reader.finish()) or ModelTurn()
 
     async def _stream(
         self,
@@ -156,8 +208,13 @@ class Provider:
                 elif isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
                     on_text(event.delta.content_delta)
             response = stream.get()
+        reason = dig(response.provider_details, str, "finish_reason")
+        if reason and response.finish_reason in (None, "stop"):
+            matches = (kind for kind, words in _FINISH_REASONS.items() if words.search(reason))
+            response.finish_reason = next(matches, "stop")
         if response.finish_reason in (None, "error"):
-            raise exceptions.ModelAPIError(self._model.model_name, "the stream ended early")
+            why = f" ({reason})" if reason else ""
+            raise exceptions.ModelAPIError(self._model.model_name, f"the stream ended early{why}")
         for part in response.parts:  # JSON can carry half a character, which UTF-8 cannot.
             for key, value in vars(part).items():
                 if isinstance(value, str):
@@ -212,32 +269,3 @@ def _message_of(exception: Exception) -> str:
     while isinstance(body, dict):
         body = body.get("error") or body.get("message")
     return body if isinstance(body, str) and body else str(exception)
-
-
-def _model_for(endpoint: Endpoint) -> "AnthropicModel | OpenAIChatModel | OpenAIResponsesModel":
-    """The configured provider alone picks the API; the model's name is only passed on.
-
-    Each client is given a key even if there is none, or it would take one from a variable.
-    """
-    name, key = endpoint.model.name or "", endpoint.key or _NO_KEY
-    if endpoint.model.provider == "anthropic":
-        from anthropic import AsyncAnthropic
-        from pydantic_ai.models.anthropic import AnthropicModel
-        from pydantic_ai.providers.anthropic import AnthropicProvider
-
-        claude = AsyncAnthropic(base_url=endpoint.url, api_key=key, max_retries=0)
-        return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=claude))
-
-    from openai import AsyncOpenAI
-    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
-    from pydantic_ai.profiles.openai import OpenAIModelProfile
-    from pydantic_ai.providers.openai import OpenAIProvider
-    from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
-
-    url = endpoint.url + ("/v1beta/openai" if endpoint.model.provider == "gemini" else "")
-    client = AsyncOpenAI(base_url=url, api_key=key, max_retries=0)
-    if endpoint.model.provider == "openai" and endpoint.is_vendor_api:
-        return OpenAIResponsesModel(name, provider=OpenAIProvider(openai_client=client))
-    strict = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
-    provider = OpenAICompatibleProvider("compatible", openai_client=client, profile=strict)
-    return OpenAIChatModel(name, provider=provider)

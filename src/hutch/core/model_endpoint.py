@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from hutch.core.config import Model
 from hutch.core.prices import Price
-from hutch.core.providers import PROVIDERS, host_of
+from hutch.core.providers import PROVIDERS, host_of, without_region
 
 
 class Endpoint(Struct, frozen=True):
@@ -22,7 +22,8 @@ class Endpoint(Struct, frozen=True):
     @property
     def is_vendor_api(self) -> bool:
         """Whether this is the provider's own service, and not a compatible server."""
-        return host_of(self.url) == host_of(PROVIDERS[self.model.provider].base_url)
+        url, own = without_region(self.url.lower()), PROVIDERS[self.model.provider].base_url
+        return (url.partition(":")[0], host_of(url)) == (own.partition(":")[0], host_of(own))
 
 
 ModelChoice = str | Model | Endpoint | None

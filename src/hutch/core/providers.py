@@ -1,5 +1,6 @@
 """The model APIs that Hutch speaks, and where they are."""
 
+import re
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -17,6 +18,13 @@ PROVIDERS = {
         "https://generativelanguage.googleapis.com", "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"
     ),
 }
+
+_OPENAI_REGION = re.compile(r"(?<=^https://)[a-z]+\.(?=api\.openai\.com(?:[:/]|$))")
+
+
+def without_region(url: str) -> str:
+    """OpenAI serves the same API at hosts such as eu.api.openai.com."""
+    return _OPENAI_REGION.sub("", url)
 
 
 def host_of(url: str) -> str:

@@ -9,13 +9,15 @@ from hutch.core.network.rules import HttpRequest
 from hutch.core.records import ToolCall
 from hutch.worker.gateway.destination import Destination
 from hutch.worker.gateway.metering.meter import Meter
-from hutch.worker.gateway.metering.routes import check_unmetered, is_model_call, is_model_host
+from hutch.worker.gateway.metering.routes import check_unmetered, is_model_call, is_provider_host
 
 
 def model_call(destination: Destination, request: HttpRequest) -> "ModelCall | None":
     """None if the request is not a model call. Raises if a budget forbids it."""
     if not (
-        destination.credential or is_model_host(destination.real_host, destination.policy.config)
+        destination.credential
+        or is_provider_host(destination.real_host, destination.policy.config)
+        or destination.is_metered
     ):
         return None
     if is_model_call(*request):

@@ -1,1 +1,1 @@
-"""Parsing model calls and their token counts out of the gateway's traffic. No I/O."""
+"""Which of the gateway's requests are model calls, and which a budget refuses. No I/O."""

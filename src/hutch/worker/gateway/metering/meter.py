@@ -4,22 +4,25 @@ import io
 import json
 import zlib
 from contextlib import suppress
-from typing import Any
 
 from hutch.core.config import Config
-from hutch.core.prices import Price, Tokens, estimated_tokens
+from hutch.core.metering.events import MAX_BODY_BYTES, Json, dig, objects, parsed
+from hutch.core.metering.formats import Chat
+from hutch.core.metering.turn import TurnReader, surcharges
+from hutch.core.prices import Price
 from hutch.core.records import ModelTurn
 from hutch.errors import Error, Refused
-from hutch.worker.gateway.metering.formats import Chat, Gemini, Json, Text, dig
 from hutch.worker.gateway.metering.routes import (
     format_of,
     is_budgeted,
-    is_model_host,
+    is_model_api,
+    model_in,
     route_of,
     unmeterable,
 )
 
-_MAX_BODY_BYTES = 64 << 20
+_UNPRICED_TOOLS = ("image_generation", "code_interpreter", "code_execution")
+"""The vendor runs these, for a fee that the response does not show."""
 
 
 def error_response(error: Error) -> tuple[int, bytes]:
@@ -54,56 +57,31 @@ class Meter:
         kind = format_of(target)
         assert kind, "is_model_call comes first"
         self.body = _decompressed(body, encoding.strip().lower())
-        self._format = kind()
-        self._events = _Events()
-        self._price: Price | None = None
+        self._reader: TurnReader | None = None
 
-        request = dig(_parsed(self.body), dict)
-        route = route_of(target)
-        in_path = route.rpartition("/models/")[2].partition(":")[0] if "/models/" in route else ""
-        self._name = (kind is Gemini and in_path) or dig(request, str, "model")[:256]
-        if not (self._name or has_credential or is_model_host(host, config)):
+        request, route = dig(parsed(self.body), dict), route_of(target)
+        name = (model_in(route) or dig(request, str, "model"))[:256]
+        if not (name or has_credential or is_model_api(host, route, config)):
             return
         if is_budgeted(config) and not request:
             raise unmeterable("a request that is not a JSON object")
         if is_budgeted(config) and request.get("background"):
             raise unmeterable("a response that is made in the background")
-        self._price = Price(self._name, kind.provider, f"https://{host}{route}", config.model)
+        price = Price(name, kind.provider, f"https://{host}{route}", config.model)
         if config.budget.usd is not None:
-            self._price.require()
-        self._prompt = Text(self._format.prompt(request)).text()
-        if kind is Chat and request.get("stream"):
+            price.require(surcharges(request), with_output=kind.has_output)
+            _require_prices_of_extras(request, price)
+        self._reader = TurnReader(kind, self.body, request, price)
+        # Mistral always counts, and rejects fields that it does not know.
+        if kind is Chat and request.get("stream") and price.vendor.id != "mistral":
             self._ask_for_usage(request)
 
     def feed(self, chunk: bytes) -> None:
-        if self._price:
-            for event in self._events.feed(chunk):
-                self._format.read(event)
+        if self._reader:
+            self._reader.feed(chunk)
 
     def finish(self, status: int) -> ModelTurn | None:
-        if not self._price or not 200 <= status < 300:
-            return None
-        parsed = self._format
-        for event in self._events.rest():
-            parsed.read(event)
-        tokens = parsed.tokens
-        if not parsed.has_final_usage:  # Closing the connection early must not make a turn free.
-            tokens = Tokens(
-                input=tokens.input or estimated_tokens(len(self.body)),
-                output=max(tokens.output, estimated_tokens(parsed.output_bytes)),
-                cache_read=tokens.cache_read,
-                cache_write=tokens.cache_write,
-            )
-        return ModelTurn(
-            name=Text(self._name).text() or None,
-            provider=parsed.provider,
-            prompt=self._prompt or None,
-            reply=parsed.reply.text() or None,
-            tool_calls=parsed.calls,
-            input_tokens=tokens.input,
-            output_tokens=tokens.output,
-            usd=self._price.of(tokens),
-        )
+        return self._reader.finish() if self._reader and 200 <= status < 300 else None
 
     def _ask_for_usage(self, request: Json) -> None:
         """Chat completions count a stream's tokens only when asked to."""
@@ -113,44 +91,18 @@ class Meter:
             self.body = json.dumps(amended).encode()
 
 
-class _Events:
-    """The JSON objects of a body: server-sent events, one object, or an array of them."""
-
-    def __init__(self) -> None:
-        self._pending = bytearray()
-        self._data = bytearray()
-        self._is_json: bool | None = None
-
-    def feed(self, chunk: bytes) -> list[Json]:
-        if self._is_json is None and chunk.strip():
-            self._is_json = chunk.lstrip()[:1] in (b"{", b"[")
-        if len(self._pending) + len(self._data) > _MAX_BODY_BYTES:
-            self._pending.clear()
-            self._data.clear()
-        self._pending += chunk
-        if self._is_json or b"\n" not in chunk:
-            return []
-        *lines, self._pending = self._pending.split(b"\n")
-        events = []
-        for line in lines:
-            if line.startswith(b"data:"):
-                self._data += line[5:] + b"\n"
-            elif not line.strip() and self._data:
-                events.append(dig(_parsed(self._data), dict))
-                self._data.clear()
-        return events
-
-    def rest(self) -> list[Json]:
-        if not self._is_json:
-            return self.feed(b"\n\n")
-        whole = _parsed(self._pending)
-        return [dig(each, dict) for each in (whole if isinstance(whole, list) else [whole])]
-
-
-def _parsed(data: bytes | bytearray) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(data)
-    return None
+def _require_prices_of_extras(request: Json, price: Price) -> None:
+    """Of the other models and the vendor's tools that a request may use."""
+    tools = objects(request, "tools")
+    for tool in tools:
+        if (kind := dig(tool, str, "type")).startswith(_UNPRICED_TOOLS):
+            raise Refused(
+                f"the price of the tool {kind[:64]!r} is not known, so the `usd` budget cannot"
+                " be kept",
+                hint="Leave the tool out, or use a `tokens` budget instead.",
+            )
+    for name in {dig(each, str, "model") for each in tools + objects(request, "fallbacks")} - {""}:
+        price.for_model(name[:256]).require()
 
 
 def _decompressed(body: bytes, encoding: str) -> bytes:
@@ -162,10 +114,12 @@ def _decompressed(body: bytes, encoding: str) -> bytes:
     plain = None
     with suppress(zlib.error, zstandard.ZstdError):
         if encoding in ("gzip", "deflate"):
-            plain = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, _MAX_BODY_BYTES + 1)
+            plain = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, MAX_BODY_BYTES + 1)
         elif encoding == "zstd":
             reader = zstandard.ZstdDecompressor().stream_reader(io.BytesIO(body))
-            plain = reader.read(_MAX_BODY_BYTES + 1)
-    if plain is None or len(plain) > _MAX_BODY_BYTES:
+            plain = reader.read(MAX_BODY_BYTES + 1)
+    if plain is None:
         raise Refused(f"a request body in the encoding {encoding!r} cannot be read")
+    if len(plain) > MAX_BODY_BYTES:
+        raise Refused(f"a request to a model cannot be over {MAX_BODY_BYTES >> 20} MiB")
     return plain
