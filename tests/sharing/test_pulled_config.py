@@ -25,6 +25,17 @@ def test_a_pulled_config_obeys_the_rules_of_a_file(config):
         check_pulled(config)
 
 
+def test_trusting_a_pull_does_not_write_to_a_mount_again(project, remote, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    env = project.create(config=Config(mounts=(Mount(source=str(data), to="/d", writable=True),)))
+    env.run("echo first >> /d/log")
+    env.push()
+    copy = project.pull(env.id, name="copy")
+    awaiting_trust(project)[0].trust()
+    copy.run("echo second >> /d/log")
+    assert (data / "log").read_text() == "first\nsecond\n"
+
+
 def test_a_pull_stays_within_the_bounds_of_the_users_own_config(
     project, remote, tmp_path, monkeypatch
 ):

@@ -7,10 +7,13 @@ from contextlib import ExitStack, closing
 import pytest
 from msgspec.structs import replace
 
-from hutch.core.config import Config, Network, Service
+from hutch.core.config import Config, Network, Secret, Service
 from hutch.core.notices import notice_texts
 from hutch.core.records import MOST_LISTED, NetworkAttempt
 from hutch.errors import ConfigError, Error, InvalidInput, Refused
+from hutch.functions.modules.sources import project_module
+from hutch.functions.registry import Registry
+from hutch.functions.scope import Scope
 from hutch.sdk import files
 from hutch.sdk.environment import connection_of
 from hutch.sdk.project import context_of
@@ -156,6 +159,36 @@ def test_results_are_whole_or_say_that_they_are_not(env, monkeypatch):
     with pytest.raises(InvalidInput, match="more than 2 files"):
         env.list_files(glob="*.few")
     assert len(env.list_files(glob="*.few", limit=3)) == 3
+
+
+def test_smaller_limits_are_named(repo, project, env, monkeypatch):
+    rules = "(echo early; yes '# a comment' | head -c 1M; echo; echo late) > .gitignore"
+    step = env.run(f"{rules}; touch early late").step
+    assert step.notes == ["Only the first 1.0 MB of .gitignore was applied."]
+    assert [each.path for each in step.files] == [".gitignore", "late"]
+    with pytest.raises(InvalidInput, match="0 to 100"):
+        env.search("a", context=101)
+    with pytest.raises(InvalidInput, match="128"):
+        env.run(["echo", "a" * (129 << 10)])
+    with pytest.raises(Refused, match="12 deep"):
+        Scope(depth=12).deeper()
+    repo.write(".hutch/module.py", "#" * (9 << 20))
+    assert "8.0 MB" in next(project_module(project)).problem[0]
+    monkeypatch.setenv("LARGE", "a" * (101 << 10))
+    with pytest.raises(Error, match="100"):
+        project.create(config=Config(secrets={"LARGE": Secret(source="env://LARGE")}))
+
+
+def test_a_module_runs_within_its_stated_limits(repo, project):
+    repo.write(
+        ".hutch/module.py",
+        "import hutch, resource as r\n"
+        "@hutch.function\n"
+        "def most() -> list[int]:\n"
+        "    return [r.getrlimit(n)[1] for n in (r.RLIMIT_NPROC, r.RLIMIT_DATA, r.RLIMIT_FSIZE)]",
+    )
+    with Registry(project.create()) as registry:
+        assert registry.call("most") == [512, 2 << 30, 1 << 30]
 
 
 def test_no_message_to_an_agent_is_dropped(env):

@@ -21,7 +21,7 @@ from hutch.client.connection.project import ProjectContext, list_environments
 from hutch.client.git import transfer
 from hutch.client.git.repository import Repository
 from hutch.client.images.resolve import provide_image
-from hutch.core.config import Config, Network
+from hutch.core.config import Config, Mount, Network
 from hutch.core.environments import Base
 from hutch.core.names import check_name, pick_name
 from hutch.core.records import Step, StepKind
@@ -31,7 +31,7 @@ from hutch.errors import AlreadyExists, Damaged, Error, NotFound
 from hutch.records.protocols import CreateEnvironment, EnvironmentLike
 from hutch.records.replay.initial_state import initial_config
 from hutch.records.replay.replayer import Replayer
-from hutch.records.replay.run import discard, pinned_image
+from hutch.records.replay.run import discard, pinned_image, with_confirmed_mounts
 from hutch.records.stored import StoredRecords, newest_step
 from hutch.sharing.manifest import MANIFEST_FILE, Manifest, decode_manifest, shared_refs
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
@@ -42,6 +42,8 @@ from hutch.sharing.trust import (
     write_pending_trust,
 )
 from hutch.wire.messages.records import Adopt
+
+_Mounts = tuple[Mount, ...]
 
 
 def pull(
@@ -120,11 +122,12 @@ class PulledEnvironment:
 
     def trust(self) -> None:
         """Build its file system from the checkpoint, or else by replay."""
-        seed = self._from_checkpoint() or self._by_replay()
-        _adopt(seed, self.id, self.pending.manifest, self.pending.remote, untrusted=False)
+        seed, mounts = self._from_checkpoint() or self._by_replay()
+        manifest, remote = self.pending.manifest, self.pending.remote
+        _adopt(seed, self.id, manifest, remote, untrusted=False, mounts=mounts)
         remove_pending_trust(self.env._connection)
 
-    def _from_checkpoint(self) -> EnvironmentLike | None:
+    def _from_checkpoint(self) -> tuple[EnvironmentLike, _Mounts] | None:
         project, manifest = self._project, self.pending.manifest
         if not manifest.checkpoint:
             return None
@@ -133,12 +136,14 @@ class PulledEnvironment:
         except Error as error:
             project.progress(f"Replaying, as the checkpoint cannot be had: {error.message}")
             return None
-        return self.restore(self._localized(self._checkpoint_config()), _base(manifest), image)
+        config = self._localized(self._checkpoint_config())
+        return self.restore(config, _base(manifest), image), config.mounts
 
-    def _by_replay(self) -> EnvironmentLike:
+    def _by_replay(self) -> tuple[EnvironmentLike, _Mounts]:
         project, log = self._project, self._log()
         config, notes = self._localized(initial_config(log[0])), list[str]()
-        seed = self._create(config, pinned_image(project, config, log[0], notes))
+        read_only = with_confirmed_mounts(config, lambda question: False, notes)
+        seed = self._create(read_only, pinned_image(project, config, log[0], notes))
         for note in notes:
             project.progress(f"Note: {note}")
         replayer = Replayer(
@@ -152,7 +157,7 @@ class PulledEnvironment:
         except BaseException:
             discard(seed)
             raise
-        return seed
+        return seed, config.mounts
 
     def _create(self, config: Config, image: str) -> EnvironmentLike:
         base = _base(self.pending.manifest)
@@ -224,7 +229,13 @@ def _base(manifest: Manifest) -> Base:
 
 
 def _adopt(
-    seed: EnvironmentLike, name: str, manifest: Manifest, remote: str, *, untrusted: bool
+    seed: EnvironmentLike,
+    name: str,
+    manifest: Manifest,
+    remote: str,
+    *,
+    untrusted: bool,
+    mounts: _Mounts = (),
 ) -> EnvironmentConnection:
     """Make the environment `name` from the seed's files and the pulled history; delete the seed."""
     source = seed._connection
@@ -240,6 +251,7 @@ def _adopt(
             record=manifest.record,
             step=newest_step(repository, manifest.record),
             untrusted=untrusted,
+            mounts=mounts,
             remote=without_login(remote),
         )
         env = EnvironmentConnection(source.project, source.call(request).id, source.runner)

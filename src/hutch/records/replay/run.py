@@ -50,7 +50,7 @@ def replay(
     transfer.fetch(project.repository, env.worker, env.id)
     result = Replay()
     first = with_recorded_shell(initial_config(log[0], details.config), log[0])
-    config = _with_confirmed_mounts(authorized_config(env, first), confirm, result.notes)
+    config = with_confirmed_mounts(authorized_config(env, first), confirm, result.notes)
     base = details.base if on_ref is None else project.repository.base(on_ref)
     if on_ref is not None and details.base.dirty:
         result.notes.append("the uncommitted work that it started from is not carried over")
@@ -101,7 +101,7 @@ def discard(env: EnvironmentLike) -> None:
         env.delete(force=True)
 
 
-def _with_confirmed_mounts(config: Config, confirm: Confirm, notes: list[str]) -> Config:
+def with_confirmed_mounts(config: Config, confirm: Confirm, notes: list[str]) -> Config:
     """Writes to a mounted folder are in no record, so any step may have made some."""
     folders = ", ".join(mount.source for mount in config.mounts if mount.writable)
     if not folders or confirm(f"The steps could write to {folders}. Let them do so again?"):

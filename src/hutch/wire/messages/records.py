@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from hutch.core.config import Mount
 from hutch.core.environments import Details, ObjectId
 from hutch.core.records import Step
 from hutch.wire.messages.base import EnvironmentRequest, OsString, StepRequest
@@ -57,3 +58,5 @@ class Adopt(StepRequest[Details], frozen=True, kw_only=True):
     step: int
     untrusted: bool
     remote: str
+    mounts: tuple[Mount, ...] = ()
+    """They replace those of `env`, which are read-only for its replay."""

@@ -133,6 +133,7 @@ def adopt(registry: Registry, source: Environment, request: Adopt) -> Environmen
         registry.delete(old)
     metadata = replace(
         _inherited(source, name, request.title),
+        config=replace(source.metadata.config, mounts=request.mounts),
         untrusted=request.untrusted,
         last_notified=request.step,
     )

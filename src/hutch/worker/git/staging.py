@@ -56,10 +56,16 @@ class Committed:
     other_files: list[FileChange] = field(default_factory=list)
     omitted: dict[str, int] = field(default_factory=dict)
     left_out: list[LeftOut] = field(default_factory=list)
+    cut_rules: set[bytes] = field(default_factory=set)
+    """The files of rules, such as a `.gitignore`, that were too large to read whole."""
 
     @property
     def notes(self) -> list[str]:
-        return left_out_notes(self.left_out)
+        most = size_text(_LARGEST_RULES)
+        cut = (
+            f"Only the first {most} of {path_text(p)} was applied." for p in sorted(self.cut_rules)
+        )
+        return [*left_out_notes(self.left_out), *cut]
 
     def list_tracked(self, differences: Iterable[Difference]) -> None:
         for path, old, new in differences:
@@ -108,7 +114,7 @@ class Staging:
         self._finder = distinct_finder(secrets)
         self._with_submodules = with_submodules
         self._write_blob, self._large_files = write_blob, large_files
-        self._read, self._read_before = (partial(rules_in, v, self._top) for v in (after, before))
+        self._read_before = partial(rules_in, before, self._top)
         self._ignores = ignores.Ignores(self._read)
         self._attributes = ignores.AttributeRules(self._read)
         self._unignored_folders: list[bytes] = []
@@ -142,6 +148,12 @@ class Staging:
         self._excuse_submodule_updates(tree)
         self._list_left_out()
         return tree
+
+    def _read(self, path: bytes) -> bytes:
+        if len(rules := rules_in(self._after, self._top, path)) < _LARGEST_RULES:
+            return rules
+        self.result.cut_rules.add(path)
+        return rules.rpartition(b"\n")[0]  # Half of a line is another rule.
 
     def _stage(self, path: bytes, change: Change) -> bool:
         """Apply one change to the tree. Returns whether git tracks the path."""
