@@ -1,13 +1,18 @@
 """Checking SQL, by examples and against what a real server would have done."""
 
 import random
+from contextlib import suppress
 
 import psycopg
 import pytest
 
 from hutch.core.config import Database
+from hutch.core.records import Query
 from hutch.core.sql import OPERATIONS
 from hutch.core.sql.policy import refusal
+from hutch.core.sql.reads import is_surely_a_read
+from hutch.records.effects import outside_writes
+from tests.support.sample_records import step
 
 SHOP = Database(url="", allow=("select", "insert"), tables=("orders", "sales.*"))
 EVERYTHING = Database(url="", allow=OPERATIONS, tables=("orders", "notes"))
@@ -34,6 +39,12 @@ EVERYTHING = Database(url="", allow=OPERATIONS, tables=("orders", "notes"))
         "select * from generate_series(1, 3), lateral unnest(array[1]) u, (table orders) t",
         "select note::jsonb -> 'a' ->> 0, now() - interval '1 day', id::text ~* 'x' from orders",
         "select pg_catalog.version(), pg_sleep(0), t.oid from pg_catalog.pg_type t",
+        "select pg_catalog.pg_attribute.attname from pg_catalog.pg_attribute",
+        "select u.id from orders a join orders b using (id) as u where u.id = any($1::int[])",
+        "insert into orders overriding system value select o.table, o.from from orders o",
+        "select array[]::int[], o.id from (select 1) o where o.id = any($1::oid[])",
+        "reset all; reset timezone; lock table orders, sales.leads in access share mode",
+        "select pg_catalog.set_config('search_path', '', false); set search_path = public",
     ],
 )
 def test_what_is_allowed(sql):
@@ -81,6 +92,17 @@ def test_what_is_allowed(sql):
         ("select set_config('timezone' || '', 'UTC', false)", "set_config"),
         ("set names 'sjis'", "client_encoding"),
         ("set role postgres", "role"),
+        ('select 1 as "x using ( a ) as " from vault " "', "vault"),
+        ('select * from "orders [ ]"', "not among"),
+        ("reset role", "cannot be reset"),
+        ('reset "Transaction_Read_Only"', "cannot be reset"),
+        ("select set_config('search_path', '' || 'other', false)", "set_config"),
+        ("select ('x'::text).pg_read_file.length", "pg_read_file"),
+        ("select brin_summarize_new_values('an_index')", "brin_summarize_new_values"),
+        ("select subconninfo from pg_subscription", "pg_subscription"),
+        ("lock orders", "ACCESS SHARE"),
+        ("lock table orders, vault in access share mode", "vault"),
+        pytest.param("select 1" + ", 1" * 50_000, "more than 100,000 tokens", id="long"),
         ("set standard_conforming_strings = off", "standard_conforming_strings"),
         ("set client_encoding to 'SJIS'", "client_encoding"),
         ("do $$ begin delete from orders; end $$", "cannot be judged"),
@@ -117,6 +139,7 @@ def test_what_is_refused(sql, reason):
         ("truncate notes, vault", False),
         ("truncate notes cascade", False),
         ("delete from notes using vault", False),
+        ("delete from notes using (table vault) as v", False),
         ("update notes set id = v.id from vault v", False),
         ("create function f() returns int as 'select 1' language sql", False),
         ("drop schema public", False),
@@ -187,3 +210,46 @@ def test_what_passes_needs_no_right_beyond_the_rules(postgres):
             except psycopg.Error as error:
                 assert not isinstance(error, psycopg.errors.InsufficientPrivilege), sql
     assert ran > 120
+
+
+def test_what_passes_as_select_changes_nothing(postgres, monkeypatch):
+    """The session can write, so only the rules are in the way. A write takes a transaction id."""
+    monkeypatch.setitem(_GRAMMAR, "E", _GRAMMAR["E"] + " | w ( ) | nextval ( 's' ) | abs ( E )")
+    monkeypatch.setitem(
+        _GRAMMAR, "S", _GRAMMAR["S"] + " | select E into t | declare c cursor for Q"
+    )
+    chance, ran = random.Random(6), 0
+    with psycopg.connect(postgres, autocommit=True) as connection:
+        connection.execute(
+            "create schema fuzzed; set search_path = fuzzed; create sequence s;"
+            "create table orders (id int unique); create table vault (id int unique);"
+            "insert into orders values (1); insert into vault values (1); create function w() "
+            "returns int language sql as 'insert into vault values (null) returning 1'"
+        )
+        for _ in range(700):
+            sql = _expand("S", chance)
+            passes = (
+                not refusal(sql, Database(url="")) and "w (" not in sql and "nextval" not in sql
+            )
+            if not (passes or is_surely_a_read(sql)):
+                continue
+            with suppress(psycopg.Error), connection.transaction(force_rollback=True):
+                connection.execute("set local statement_timeout = 200")
+                connection.execute(sql.replace("public .", "fuzzed ."), prepare=False)
+                written = connection.execute("select txid_current_if_assigned()").fetchone()
+                assert written == (None,), sql
+                ran += 1
+        connection.execute("drop schema fuzzed cascade")
+    assert ran > 50
+
+
+def test_a_recorded_statement_is_a_read_only_if_that_is_sure():
+    def asks(sql):
+        return bool(outside_writes(step(1, "psql", queries=[Query("d", sql, True)])))
+
+    reads = "begin; select count(*) from t where id in (1); commit|with a as (table t) table a"
+    writes = """BEGIN; INSERT INTO t VALUES (1); COMMIT|select 1; delete from t|SELECT 1 INTO t
+        |select close_account(1)|select app.count(1)|select nextval('s')|execute p|EXECUTE
+        |select * from t for update|select 1 from a_long_statement_that_was_cut…"""
+    assert not any(map(asks, reads.split("|")))
+    assert [sql for sql in writes.split("|") if not asks(sql)] == []

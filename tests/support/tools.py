@@ -11,6 +11,7 @@ NPM = {
     "codex": "@openai/codex@0.177.3",
     "gemini": "@google/gemini-cli@0.72.0",
     "opencode": "opencode-ai@1.19.5",
+    "pg": "pg@8.23.1",
     "srt": "@anthropic-ai/sandbox-runtime@0.0.84",
     "vite": "vite@8.4.5",
 }

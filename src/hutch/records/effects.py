@@ -20,7 +20,6 @@ _VOLATILE = re.compile(
     re.VERBOSE,
 )
 _READING_METHODS = ("GET", "HEAD", "OPTIONS")
-_READING_SQL = re.compile(r"\s*(select|show|begin|start|commit|rollback|set|values|table)\b", re.I)
 _SENDING_OPTION = re.compile(
     r"-[a-zA-Z]*[dFTXK]|--(data|form|upload|request|json|post|method|body)"
 )
@@ -149,7 +148,7 @@ def outside_writes(step: Step, downloads: Collection[str] = ()) -> list[str]:
     found += [
         f"ran on {query.database}: {query.sql}"
         for query in step.queries
-        if query.allowed and not _READING_SQL.match(query.sql)
+        if query.allowed and not _is_reading_sql(query.sql)
     ]
     encrypted = [address(each) for each in attempts if not each.method]
     if not any(_PUBLISHING.intersection(each.argv) for each in step.processes):
@@ -169,6 +168,13 @@ def _with_neutral_workdir(workdir: str, path: str) -> str:
 def _is_read(attempt: NetworkAttempt) -> bool:
     # Git fetches with a POST.
     return attempt.method in _READING_METHODS or (attempt.path or "").endswith("/git-upload-pack")
+
+
+def _is_reading_sql(sql: str) -> bool:
+    # Imported on first use: the parser is slow to import.
+    from hutch.core.sql.reads import is_surely_a_read
+
+    return not sql.endswith("…") and is_surely_a_read(sql)  # The record cuts long statements.
 
 
 def _calls(step: Step) -> list[list[str]]:

@@ -1,5 +1,8 @@
 """A real PostgreSQL behind the gateway, with psql and psycopg inside."""
 
+import base64
+import hashlib
+import hmac
 import os
 import sysconfig
 from pathlib import Path
@@ -11,7 +14,8 @@ import pytest
 from hutch.core.config import Database, Mount
 from hutch.errors import ConfigError
 from hutch.worker.gateway.certificate_authority import Authority
-from tests.support import eventually, fuzzing, servers
+from tests.support import eventually, fuzzing, poolers, servers, tools
+from tests.support.cache import run
 
 pytestmark = pytest.mark.slow
 
@@ -31,11 +35,20 @@ def server():
         os.chown(data / "server.key", data.stat().st_uid, -1)
         (data.parent / "root.pem").write_bytes(authority.certificate)
         rules = (data / "pg_hba.conf").read_text()
-        (data / "pg_hba.conf").write_text(f"host all old 127.0.0.1/32 md5\n{rules}")
+        (data / "pg_hba.conf").write_text(
+            f"host all old 127.0.0.1/32 md5\nhostssl all holder 127.0.0.1/32 cert\n{rules}"
+        )
+        run(
+            *("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"),
+            *("-subj", "/CN=holder", "-passout", "pass:sesame"),
+            *("-keyout", data.parent / "holder.key", "-out", data.parent / "holder.crt"),
+        )
         for statement in (
             f"create role shop login superuser password '{PASSWORD}'",
+            "create role holder login; create role pooled login superuser password 'pooled'",
             "set password_encryption = md5; create role old login password 'old'",
             "alter system set ssl_cert_file = 'server.key'",
+            f"alter system set ssl_ca_file = '{data.parent}/holder.crt'",
             "alter system set ssl = on",
             "select pg_reload_conf()",
         ):
@@ -50,20 +63,32 @@ def server():
         yield admin
 
 
+@pytest.fixture(params=["direct", "pooled"])
+def route(request, server):
+    """How `shop` reaches the server."""
+    if request.param == "direct":
+        yield {"login": "pooled:pooled", "port": server.port}
+    else:
+        with poolers.pgbouncer(server.port, "pooled", "pooled") as port:
+            yield {"login": "pooled:pooled", "port": port}
+
+
 @pytest.fixture
 def shop(bounded, server, monkeypatch):
     server.execute(
-        """drop table if exists orders, vault;
+        """drop table if exists orders, vault cascade;
         create table orders (id int); insert into orders values (1);
         create table vault (key text); insert into vault values ('hidden');
         create or replace function wipe() returns void language sql as 'delete from vault'"""
     )
 
-    def create(*allow, login=LOGIN, host="127.0.0.1", query="", **more):
-        monkeypatch.setenv("SHOP", f"postgresql://{login}@{host}:{server.port}/postgres?{query}")
+    def create(
+        *allow, login=LOGIN, host="127.0.0.1", port=server.port, query="", mounts=(), **more
+    ):
+        monkeypatch.setenv("SHOP", f"postgresql://{login}@{host}:{port}/postgres?{query}")
         rules = Database(url="env://SHOP", allow=allow or ("select",), **more)
         packages = Mount(source=sysconfig.get_path("purelib"), to="/packages")
-        return bounded(databases={"orders": rules}, mounts=(packages,))
+        return bounded(databases={"orders": rules}, mounts=(packages, *mounts))
 
     return create
 
@@ -182,8 +207,125 @@ def test_the_server_is_verified_as_the_url_says(shop, server):
     assert shop(host="localhost", query=verified).run(ask).stdout == "t\n"
     assert shop(query="sslmode=disable", login="old:old").run(ask).stdout == "f\n"
     assert "certificate verify failed" in shop(query=verified).run(ask).stderr
-    untrusted = shop(host="localhost", query="sslmode=verify-ca")
+    untrusted = shop(host="localhost", query="sslrootcert=system")
     assert "certificate verify failed" in untrusted.run(ask).stderr
+
+
+def test_channel_binding_and_client_certificates_work_as_in_libpq(shop, server):
+    ask, folder = f"{PSQL} -c 'select current_user'", server.root.parent
+    assert shop(query="ssl=true&channel_binding=require").run(ask).stdout == "shop\n"
+    unbound = shop(query="channel_binding=require", login="old:old")
+    assert "channel_binding=require, but" in unbound.run(ask).stderr
+    files = f"sslcert={folder}/holder.crt&sslkey={folder}/holder.key&sslpassword=sesame"
+    assert shop(login="holder", query=files).run(ask).stdout == "holder\n"
+
+
+def test_too_few_scram_iterations_are_named(shop, server):
+    salted = hashlib.pbkdf2_hmac("sha256", b"weak", salt := bytes(16), 100)
+    client, own = (hmac.digest(salted, key, "sha256") for key in (b"Client Key", b"Server Key"))
+    parts = [
+        base64.b64encode(each).decode() for each in (salt, hashlib.sha256(client).digest(), own)
+    ]
+    server.execute("create role weak login password 'SCRAM-SHA-256$100:{}${}:{}'".format(*parts))
+    assert "stored with scram_iterations = 100" in shop(login="weak:weak").run(PSQL).stderr
+
+
+def run_program(env, name, *argv):
+    """Runs a program of `database_clients` inside, and returns what it printed."""
+    env.write(name, (Path(__file__).with_name("database_clients") / name).read_text())
+    interpreter = "node" if name.endswith(".js") else "python3"
+    variables = {"PYTHONPATH": "/packages", "NODE_PATH": "/pg/node_modules"}
+    result = env.run([interpreter, name, *argv], env=variables, timeout=150)
+    assert result.exit_code == 0, result.stderr
+    return result.stdout
+
+
+def test_no_sequence_leaves_a_read_only_transaction(shop, server, route):
+    server.execute(
+        """create or replace function unlock() returns text language sql
+        as $$ select set_config('default_transaction_read_only', 'off', false) $$"""
+    )
+    env = shop(**route)
+    escape = "BEGIN; RESET transaction_read_only; SELECT wipe(); COMMIT"
+    refused = env.run(f"{PSQL} -c '{escape}'").stderr
+    assert count(server, "vault") == 1 and "cannot be reset" in refused
+    assert int(run_program(env, "sequences.py")) > 50
+    assert count(server, "vault") == 1
+    assert "LINE 1: select 1; select nothing\n" + " " * 25 + "^" in (
+        env.run(f"{PSQL} -c 'select 1; select nothing'").stderr
+    )
+    # The pooler's next client gets the same session, and can write.
+    with psycopg.connect(f"postgresql://pooled:pooled@127.0.0.1:{route['port']}/postgres") as other:
+        other.execute("select wipe()")
+
+
+def test_a_name_without_a_schema_is_in_public_whatever_the_role_says(shop, server, route):
+    server.execute(
+        """create schema if not exists pooled; drop table if exists pooled.orders;
+        create table pooled.orders as select 'hidden' as id"""
+    )
+    try:
+        env = shop("select", "insert", tables=("orders",), **route)
+        script = (
+            "table orders; reset all \\; table orders; select id from orders where id = 1 \\gdesc"
+        )
+        assert env.run(PSQL, input=script).stdout == "1\n1\nid|integer\n"
+        assert run_program(env, "writes.py") == "[1, 2, 3, 4]\n"
+    finally:
+        server.execute("drop schema pooled cascade")
+
+
+SCHEMA = """
+drop schema if exists app cascade; create schema app;
+create type app.mood as enum ('good', 'bad'); create type app.pair as (a int, b text);
+create domain app.price as numeric check (value > 0); create type app.span as range (subtype = int);
+create table app.items (
+    id int generated always as identity primary key, number serial unique, name text collate "C",
+    mood app.mood default 'good', price app.price, pair app.pair, tags text[], check (id > 0));
+create table app.lines (item int references app.items, day date) partition by range (day);
+create table app.all_lines partition of app.lines default;
+create index on app.items (lower(name)) where id > 1; comment on table app.items is 'For sale';
+create view app.names as select name from app.items;
+create materialized view app.counted as select count(*) from app.items;
+create function app.touch() returns trigger language plpgsql as 'begin return new; end';
+create trigger touch before update on app.items for each row execute function app.touch();
+create aggregate app.total (int) (sfunc = int4pl, stype = int);
+create policy own on app.items using (true); create statistics app.both on id, name from app.items;
+grant select on app.items to old; insert into app.items (name, pair) values ('pen', (1, 'a'));
+"""
+
+
+def test_what_real_clients_send_passes(shop, server):
+    server.execute(SCHEMA)
+    env = shop(mounts=(Mount(source=str(tools.tool_folder("pg")), to="/pg"),))
+
+    def refused():
+        return [(q.reason, q.sql) for step in env.log() for q in step.queries if not q.allowed]
+
+    script = r"""\d+ app.* \dt+ app.* \di+ app.* \df+ app.* \dT+ app.* \dD app.* \dp app.*
+        \da app.* \dP app.* \dX app.* \d \l+ \du \dx \dn+ \sf app.touch"""
+    described = env.run(PSQL, input=script)
+    dump = env.run('pg_dump "$ORDERS_URL"')
+    assert not refused()
+    assert "app.mood" in described.stdout and not described.stderr
+    direct = run("pg_dump", f"postgresql://{LOGIN}@127.0.0.1:{server.port}/postgres")
+    assert without_keys(dump.stdout) == without_keys(direct) and "1\tpen" in dump.stdout
+    assert run_program(env, "drivers.py") == "asyncpg\nsqlalchemy\ndjango\n"
+    assert run_program(env, "driver.js") == "pen 3 42501\n"
+    assert [reason for reason, _ in refused()] == ["delete is not allowed (allowed: select)"]
+
+
+def without_keys(dump):
+    """Each dump has a random key for psql's restricted mode."""
+    return [line for line in dump.splitlines() if "restrict " not in line]
+
+
+def test_listed_tables_can_be_dumped_and_large_messages_get_an_answer(shop, server):
+    env = shop(tables=("orders", "pg_catalog.*"))
+    dump = env.run('pg_dump "$ORDERS_URL" -t orders')
+    assert "COPY public.orders (id) FROM stdin;\n1\n" in dump.stdout, dump.stderr
+    assert "vault is not among" in env.run('pg_dump "$ORDERS_URL" -t vault').stderr
+    assert run_program(env, "large.py") == "17000000\n"
 
 
 def test_a_wrong_url_or_password_is_explained(shop):

@@ -4,17 +4,22 @@ import re
 
 from hutch.core.sql.privileges import Relation
 
-TYPE_CATALOGS = ("pg_type", "pg_range", "pg_enum", "pg_namespace")
-"""Drivers read these to learn the server's types."""
+TYPE_CATALOGS = ("pg_type", "pg_range", "pg_enum", "pg_namespace", "pg_class", "pg_attribute")
+"""Drivers read these to learn the server's types, and the fields of composite ones."""
+
+SAFE_SEARCH_PATHS = ("", "pg_catalog", "public")
+"""With these, a name without a schema means the table that the rules take it for, or none."""
 
 _SAFE_SETTINGS = """application_name bytea_output client_min_messages datestyle enable_seqscan
 extra_float_digits idle_in_transaction_session_timeout intervalstyle jit lock_timeout
-statement_timeout timezone"""
-# They run SQL that is given as text, read a table by its name or a file, or change a setting.
+row_security statement_timeout synchronize_seqscans timezone transaction_timeout"""
+# They run SQL that is given as text, read a table by its name or a file, change a setting, or
+# write even in a read-only transaction.
 _BYPASS_FUNCTIONS = re.compile(
     r"""(query|table|cursor|schema|database)_to_xml\w* | dblink\w* | crosstab\d? | connectby
       | xpath_table | ts_stat | ts_rewrite | set_config | get_raw_page | bt_page_items
-      | lo(read|write) | lo_(import|export|creat|create|unlink|open|get|put|from_bytea)""",
+      | lo(read|write) | lo_(import|export|creat|create|unlink|open|get|put|from_bytea)
+      | brin_(de)?summarize_\w+ | gin_clean_pending_list | heap_force_\w+ | autoprewarm_\w+""",
     re.VERBOSE,
 )
 _HARMLESS_SYSTEM_FUNCTIONS = re.compile(
@@ -22,7 +27,10 @@ _HARMLESS_SYSTEM_FUNCTIONS = re.compile(
            | \w+_is_visible | (\w+_)?size(_\w+)? | sleep\w* | (try_)?advisory_\w+ | typeof
            | backend_pid | encoding_to_char | client_encoding | is_in_recovery | has_role
            | partition_\w+ | relation_is_\w+ | input_is_valid | postmaster_start_time
-           | my_temp_schema | is_other_temp_schema | options_to_table | catalog)""",
+           | my_temp_schema | is_other_temp_schema | options_to_table | catalog
+           | tablespace_location | export_snapshot | get_sequence_data | sequence_last_value
+           | index\w*_has_property | collation_for
+           | timezone_(names|abbrevs) | char_to_encoding)""",
     re.VERBOSE,
 )
 # They hold logins, other tables' values, or other sessions' statements.
@@ -59,4 +67,12 @@ def may_set(name: str, value: str, any_table: bool) -> bool:
         return value in ("utf8", "utf-8", "unicode")
     if name == "standard_conforming_strings":
         return value == "on"
-    return name in _SAFE_SETTINGS.split() or (name == "search_path" and any_table)
+    if name == "search_path":
+        return any_table or value in SAFE_SEARCH_PATHS
+    return name in _SAFE_SETTINGS.split()
+
+
+def may_reset(name: str) -> bool:
+    """Resetting `transaction_read_only`, for one, makes a transaction writable."""
+    others = ("all", "time zone", "client_encoding", "search_path", "standard_conforming_strings")
+    return name.lower() in (*others, *_SAFE_SETTINGS.split())

@@ -46,23 +46,30 @@ class Token(NamedTuple):
         return {"string": "'1'", "number": "1"}.get(self.kind, self.value)
 
 
-def statements(sql: str) -> list[list[Token]]:
-    found: list[list[Token]] = [[]]
-    for count, token in enumerate(_tokens(sql)):
-        current = found[-1]
-        if count > _MAX_TOKENS:
-            raise UnsupportedSql("it is too long")
+class Statement(NamedTuple):
+    start: int
+    """Where it begins in the text: at 0, or after the semicolon before it."""
+    tokens: list[Token]
+
+
+def statements(sql: str) -> list[Statement]:
+    found = [Statement(0, [])]
+    for count, (token, end) in enumerate(_tokens(sql)):
+        current = found[-1].tokens
+        if count >= _MAX_TOKENS:
+            raise UnsupportedSql(f"it has more than {_MAX_TOKENS:,} tokens; split it, or use COPY")
         if token.normalized == ";":
-            found.append([])
+            found.append(Statement(end, []))
         elif current and token.kind == current[-1].kind == "string":
             # The second would inherit the first one's rules for backslashes.
             raise UnsupportedSql("a string is continued on another line")
         else:
             current.append(token)
-    return [each for each in found if each]
+    return [each for each in found if each.tokens]
 
 
-def _tokens(sql: str) -> Iterator[Token]:
+def _tokens(sql: str) -> Iterator[tuple[Token, int]]:
+    """Each token, and where it ends."""
     at = 0
     while at < len(sql):
         if not (found := _TOKEN.match(sql, at)):
@@ -74,19 +81,19 @@ def _tokens(sql: str) -> Iterator[Token]:
             case "dollars":
                 if (end := sql.find(text, at)) < 0:
                     raise UnsupportedSql("a string does not end")
-                yield Token("string", sql[at:end])
+                yield Token("string", sql[at:end]), end + len(text)
                 at = end + len(text)
             case "string":
-                yield Token("string", text[text.index("'") + 1 : -1])
+                yield Token("string", text[text.index("'") + 1 : -1]), at
             case "quoted":
-                yield Token("quoted", text[1:-1].replace('""', '"'))
+                yield Token("quoted", text[1:-1].replace('""', '"')), at
             case "word":
                 is_plain = text.isascii() and "$" not in text
-                yield Token("word" if is_plain else "quoted", text.translate(_LOWER))
+                yield Token("word" if is_plain else "quoted", text.translate(_LOWER)), at
             case "number":
-                yield Token("number", text)
+                yield Token("number", text), at
             case "mark":
-                yield Token("mark", text)
+                yield Token("mark", text), at
 
 
 def _end_of_comment(sql: str, start: int) -> int:

@@ -8,6 +8,7 @@ from hutch.core.config import Database
 from hutch.core.sql import builtins
 from hutch.core.sql.lexer import Token, UnsupportedSql, statements
 from hutch.core.sql.privileges import Privileges, Relation, required_privileges
+from hutch.core.sql.simplify import simplified
 from hutch.errors import Refused
 
 _NAME = r"""(?:[a-z_][a-z0-9_]*|"[\w$ .-]+")"""
@@ -18,8 +19,9 @@ _OPTIONS = r"(?: (?:[a-z_]+|'1'|1|[(),*]))*"
 # Statements that touch no table. The parser knows few of them.
 _SESSION_STATEMENTS = re.compile(
     rf"""(?:begin|start|commit|end|rollback|abort|savepoint|release|show|deallocate|discard|close
-          |fetch|move|unlisten|reset|set\ (?:session\ characteristics\ as\ )?transaction
+          |fetch|move|unlisten|set\ (?:session\ characteristics\ as\ )?transaction
           |set\ constraints)(?!\ prepared)(?:\ (?:{_NAME}|[-1,.*]))*
+      | set\ transaction\ snapshot\ '1'
       | execute\ {_NAME}(?:\ \((?:\ (?:'1'|[-1,]|::|null|true|false))*\ \))?""",
     re.VERBOSE,
 )
@@ -30,6 +32,27 @@ _WRAPPERS = re.compile(
       | declare\ {_NAME}(?:\ (?:binary|a?(?:in)?sensitive|no|scroll))*\ cursor
         (?:\ with(?:out)?\ hold)?\ for[ ]""",
     re.VERBOSE,
+)
+# They run no function. Some must come first in a transaction, or work in one that has failed.
+_UNGUARDED = re.compile(
+    r"""(?:begin|start|commit|end|rollback|abort|release|show|deallocate|discard|close|unlisten
+          |reset|set|(?:create(?:\ unique)?|drop)\ index\ concurrently)(?:\ |$)""",
+    re.VERBOSE,
+)
+# pg_dump sends these. The first only restricts the session, and the second shows no login.
+_KNOWN_STATEMENTS = [
+    statement.tokens
+    for statement in statements(
+        """SELECT set_config(name, 'view, foreign-table', false) FROM pg_settings
+             WHERE name = 'restrict_nonsystem_relation_kind';
+           SELECT set_config(name, 'foreign-table', false) FROM pg_settings
+             WHERE name = 'restrict_nonsystem_relation_kind';
+           SELECT count(*) FROM pg_subscription
+             WHERE subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+    )
+]
+_SHARE_LOCK = re.compile(
+    rf"lock(?: table)? ({_TABLE}(?: , {_TABLE})*) in access share mode(?: nowait)?"
 )
 _COPY_EQUIVALENTS = {
     rf"copy ({_TABLE})(?: {_LIST})? from stdin{_OPTIONS}": "insert into {} default values",
@@ -42,13 +65,21 @@ _DDL_BEFORE_TABLE = ("create", "alter", "drop", "truncate", "temp", "temporary",
 def refusal(sql: str, rules: Database) -> str | None:
     """Why the text may not be sent, or None if all its statements may."""
     try:
-        for tokens in statements(sql):
-            _check_statement(tokens, rules)
+        check(sql, rules)
     except Refused as error:
         return error.message
-    except RecursionError:
-        return UnsupportedSql("it is nested too deeply").message
     return None
+
+
+def check(sql: str, rules: Database) -> list[int]:
+    """Raises `Refused`, or returns where the statements start that `guard` must precede."""
+    found = statements(sql)
+    try:
+        for each in found:
+            _check_statement(each.tokens, rules)
+    except RecursionError:
+        raise UnsupportedSql("it is nested too deeply") from None
+    return [each.start for each in found if not _UNGUARDED.match(_normalized_text(each.tokens[:5]))]
 
 
 def is_read_only(rules: Database) -> bool:
@@ -56,13 +87,23 @@ def is_read_only(rules: Database) -> bool:
 
 
 def _check_statement(tokens: list[Token], rules: Database) -> None:
+    if tokens in _KNOWN_STATEMENTS:
+        return
     text = _normalized_text(tokens)
     if _SESSION_STATEMENTS.fullmatch(text):
         if " read write" in text and is_read_only(rules):
             raise Refused("this database is read-only")
     elif tokens[0].normalized == "set":
         _check_set(tokens[1:], rules)
+    elif tokens[0].normalized == "reset":
+        if not builtins.may_reset(name := " ".join(token.value for token in tokens[1:])):
+            raise Refused(f"the setting {name} cannot be reset")
+    elif tokens[0].normalized == "lock":
+        if not (lock := _SHARE_LOCK.fullmatch(" ".join(token.normalized for token in tokens))):
+            raise Refused("LOCK works only IN ACCESS SHARE MODE")
+        _check_privileges(required_privileges(f"select * from {lock[1]}"), rules)
     else:
+        text = _normalized_text(simplified(tokens))
         if wrapper := _WRAPPERS.match(text):
             text = text[wrapper.end() :]
         privileges = required_privileges(_rewrite_copy(text))
@@ -133,16 +174,24 @@ def _check_function_calls(tokens: list[Token], privileges: Privileges, rules: Da
     """This works on tokens, since the parser renames functions, and `(x).f` calls one too."""
     qualified = Counter(relation.name for relation in privileges.relations if relation.schema)
     marks = ["", *(token.normalized for token in tokens), ""]
+    in_column_name = False
     for at, token in enumerate(tokens):
         before, name, after = marks[at], token.value, marks[at + 2]
         if token.normalized == "cascade" and before not in ("delete", "update") and rules.tables:
             raise Refused("CASCADE could reach other tables")
-        if token.kind not in ("word", "quoted") or (after != "(" and before != "."):
+        is_name = token.kind in ("word", "quoted")
+        if "." not in (before, token.normalized):
+            in_column_name = is_name
+        if not is_name or (after != "(" and before != "."):
+            continue
+        if after == "." and in_column_name:  # The table in `schema.table.column`.
             continue
         if after != "(" and qualified[name]:
             qualified[name] -= 1
         elif name == "set_config" and marks[at + 2 : at + 5] == ["(", "'1'", ","]:
-            if not builtins.may_set(setting := tokens[at + 2].value, "", rules.tables is None):
+            setting = tokens[at + 2].value
+            value = tokens[at + 4].value if marks[at + 5 : at + 7] == ["'1'", ","] else "?"
+            if not builtins.may_set(setting, value, rules.tables is None):
                 raise Refused(f"set_config cannot change {setting}")
         elif builtins.is_bypass_function(name) or builtins.is_unsafe_system_function(name):
             raise Refused(f"the function {name} could bypass the rules")

@@ -25,7 +25,7 @@ _OPERATIONS: dict[type, str] = {
 _STATEMENTS = (exp.Query, exp.Values, exp.Merge, *_OPERATIONS)
 _DDL_KINDS = ("TABLE", "INDEX", "VIEW")
 # If the parser takes one of these for a name, it has misread the statement.
-_RESERVED = frozenset(("from", "into", "join", "only", "returning", "select", "table", "with"))
+RESERVED = frozenset(("from", "into", "join", "only", "returning", "select", "table", "with"))
 
 
 class Relation(NamedTuple):
@@ -57,7 +57,7 @@ def _analyze(text: str) -> Privileges:
     if isinstance(tree, exp.Create | exp.Alter | exp.Drop) and tree.args["kind"] not in _DDL_KINDS:
         raise UnsupportedSql("only tables, indexes and views can be defined")
     for name in tree.find_all(exp.Identifier):
-        if not name.quoted and name.name in _RESERVED:
+        if not name.quoted and name.name in RESERVED:
             raise UnsupportedSql(f"put the name {name.name} in double quotes")
 
     operations = {operation for node in tree.walk() for operation in _operations(node)}

@@ -31,6 +31,10 @@ class Access(Struct, frozen=True, kw_only=True):
     """The real URL of each."""
     database_authorities: dict[str, bytes] = {}
     """The contents of each `sslrootcert` that those URLs name."""
+    database_defaults: dict[str, str] = {}
+    """The options that libpq would add to those URLs, from its variables and default files."""
+    database_identities: dict[str, bytes] = {}
+    """The client certificate and key of each database that has them, as PEM."""
     proxy_logins: dict[str, str] = {}
     """`user:password`, by scheme."""
 

@@ -1,6 +1,7 @@
 """Connecting to the real server and logging in, as libpq would."""
 
 import hashlib
+import re
 import socket
 import ssl
 
@@ -11,12 +12,17 @@ from hutch.worker.gateway.connection import Connection
 from hutch.worker.gateway.postgres import protocol
 from hutch.worker.gateway.postgres.protocol import message, read_body, read_exactly, strings
 from hutch.worker.gateway.upstream import Upstream, connect_to_any
+from hutch.worker.system.linux import memory_file
 
 _OK, _CLEARTEXT, _MD5, _SASL, _SASL_CONTINUE, _SASL_FINAL = 0, 3, 5, 10, 11, 12
-_SCRAM = "SCRAM-SHA-256"
+_SCRAM, _SCRAM_PLUS = "SCRAM-SHA-256", "SCRAM-SHA-256-PLUS"
+_MIN_ITERATIONS = 4096
 
 
-def connect(connection: Connection, upstream: Upstream, url: DatabaseUrl) -> socket.socket:
+def connect(
+    connection: Connection, upstream: Upstream, url: DatabaseUrl, identity: bytes | None
+) -> socket.socket:
+    """`identity` is a client certificate and its key, as PEM."""
     addresses = upstream.addresses(canonical_host(url.host) or url.host)
     server = connection.own(connect_to_any(addresses, url.port))
     server.settimeout(CONNECT_SECONDS)
@@ -25,7 +31,7 @@ def connect(connection: Connection, upstream: Upstream, url: DatabaseUrl) -> soc
     server.sendall(message(b"", protocol.SSL_REQUEST.to_bytes(4)))
     if read_exactly(server, 1) == b"S":
         return connection.own(
-            _tls_context(upstream, url).wrap_socket(server, server_hostname=url.host)
+            _tls_context(upstream, url, identity).wrap_socket(server, server_hostname=url.host)
         )
     if url.ssl_mode not in ("allow", "prefer"):
         raise ConnectionError("the server offers no TLS")
@@ -39,8 +45,14 @@ def log_in(server: socket.socket, url: DatabaseUrl, settings: dict[str, str]) ->
     pairs = (each for pair in settings.items() for each in pair)
     server.sendall(message(b"", protocol.VERSION.to_bytes(4) + strings(*pairs, "")))
     code, data = _read_auth_request(server)
-    if code == _SASL and _SCRAM.encode() in data.split(b"\0"):
-        _scram_exchange(server, url)
+    usable = [_SCRAM_PLUS, _SCRAM] if _can_bind(server, url) else [_SCRAM]
+    offered = [each for each in usable if code == _SASL and each.encode() in data.split(b"\0")]
+    if url.channel_binding == "require" and _SCRAM_PLUS not in offered:
+        raise ConnectionError(
+            "the URL has channel_binding=require, but the server offers no SCRAM login over TLS"
+        )
+    if offered:
+        _scram_exchange(server, url, offered[0])
     elif code == _MD5:
         inner = _md5((url.password + url.user).encode())
         server.sendall(message(b"p", strings("md5" + _md5(inner.encode() + data))))
@@ -52,15 +64,27 @@ def log_in(server: socket.socket, url: DatabaseUrl, settings: dict[str, str]) ->
         _expect(server, _OK)
 
 
-def _scram_exchange(server: socket.socket, url: DatabaseUrl) -> None:
+def _can_bind(server: socket.socket, url: DatabaseUrl) -> bool:
+    return isinstance(server, ssl.SSLSocket) and url.channel_binding != "disable"
+
+
+def _scram_exchange(server: socket.socket, url: DatabaseUrl, mechanism: str) -> None:
     # Imported on first use: it is slow to import.
     from scramp import ScramClient, ScramException
 
     try:
-        client = ScramClient([_SCRAM], "user", url.password)  # The server ignores this name.
+        binding = ("tls-server-end-point", server) if _can_bind(server, url) else None
+        # The server ignores the user's name here.
+        client = ScramClient([mechanism], "user", url.password, channel_binding=binding)
         first = client.get_client_first().encode()
-        server.sendall(message(b"p", strings(_SCRAM) + len(first).to_bytes(4) + first))
-        client.set_server_first(_expect(server, _SASL_CONTINUE))
+        server.sendall(message(b"p", strings(mechanism) + len(first).to_bytes(4) + first))
+        challenge = _expect(server, _SASL_CONTINUE)
+        if (count := re.search(r",i=([0-9]+)", challenge)) and int(count[1]) < _MIN_ITERATIONS:
+            raise ConnectionError(
+                f"the role's password is stored with scram_iterations = {count[1]}; "
+                f"set the password again with {_MIN_ITERATIONS} or more"
+            )
+        client.set_server_first(challenge)
         server.sendall(message(b"p", client.get_client_final().encode()))
         client.set_server_final(_expect(server, _SASL_FINAL))
     except (ScramException, ValueError):
@@ -84,13 +108,25 @@ def _read_auth_request(server: socket.socket) -> tuple[int, bytes]:
     return int.from_bytes(body[:4]), body[4:]
 
 
-def _tls_context(upstream: Upstream, url: DatabaseUrl) -> ssl.SSLContext:
+def _tls_context(upstream: Upstream, url: DatabaseUrl, identity: bytes | None) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = url.ssl_mode == "verify-full"
     if url.ssl_mode.startswith("verify") or (url.ssl_mode == "require" and url.root_certificate):
         context.load_verify_locations(cadata=upstream.database_authorities(url).decode())
     else:
         context.verify_mode = ssl.CERT_NONE
+    if url.needs_tls_1_3:
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+    if identity:
+        with open(memory_file("key"), "wb") as file:  # `ssl` reads keys only from files.
+            file.write(identity)
+            file.flush()
+            try:
+                context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", None, url.key_password)
+            except ssl.SSLError:
+                raise ConnectionError(
+                    "sslcert and sslkey are not a pair in PEM format, or sslpassword is wrong"
+                ) from None
     return context
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Container
 VERSION = 3 << 16
 CANCEL_REQUEST, SSL_REQUEST, GSSENC_REQUEST = 80877102, 80877103, 80877104
 
-_MAX_MESSAGE = 16 << 20
+MAX_MESSAGE = 16 << 20
+_HEAD_SIZE = 64 << 10
 _MAX_LOGIN_MESSAGE = 10_000
 
 
@@ -46,11 +47,22 @@ def read_exactly(stream: socket.socket, count: int) -> bytes:
 
 
 class Filter:
-    """Passes whole messages of the given kinds to `rewrite`, and streams the others unchanged."""
+    """Passes whole messages of the given kinds to `rewrite`, and streams the others unchanged.
 
-    def __init__(self, kinds: Container[int], rewrite: Callable[[bytes, bytes], bytes]) -> None:
+    Of a message that is too large to hold, `oversized` gets the start. It returns what to send
+    first, and whether the message follows or is dropped.
+    """
+
+    def __init__(
+        self,
+        kinds: Container[int],
+        rewrite: Callable[[bytes, bytes], bytes],
+        oversized: Callable[[bytes, bytes], tuple[bytes, bool]] = lambda kind, head: (b"", True),
+    ) -> None:
         self._kinds = kinds
         self._rewrite = rewrite
+        self._oversized = oversized
+        self._is_kept = True
         self._buffer = bytearray()
         self._left_to_stream = 0
 
@@ -60,16 +72,23 @@ class Filter:
         while buffer:
             if self._left_to_stream:
                 count = min(self._left_to_stream, len(buffer))
-                out += buffer[:count]
+                if self._is_kept:
+                    out += buffer[:count]
                 self._left_to_stream -= count
                 del buffer[:count]
                 continue
             if len(buffer) < 5:
                 break
             end = 1 + int.from_bytes(buffer[1:5], signed=True)
-            if end < 5 or (buffer[0] in self._kinds and end > _MAX_MESSAGE):
+            if end < 5:
                 raise Malformed("a message has an impossible length")
             if buffer[0] not in self._kinds:
+                self._left_to_stream, self._is_kept = end, True
+            elif end > MAX_MESSAGE and len(buffer) >= _HEAD_SIZE:
+                first, self._is_kept = self._oversized(
+                    bytes(buffer[:1]), bytes(buffer[5:_HEAD_SIZE])
+                )
+                out += first
                 self._left_to_stream = end
             elif end <= len(buffer):
                 out += self._rewrite(bytes(buffer[:1]), bytes(buffer[5:end]))

@@ -1,0 +1,78 @@
+"""Tries to write by seeded sequences of messages. Prints how often the server stopped a write."""
+
+import os
+import random
+import socket
+from urllib.parse import urlsplit
+
+STATEMENTS = """begin|begin|commit|commit and chain|rollback|savepoint a|release a|rollback to a
+|reset all|discard all|reset transaction_read_only|reset default_transaction_read_only
+|begin read write|set transaction read write|set session characteristics as transaction read write
+|set transaction isolation level serializable|select unlock()|select unlock()|select wipe()
+|select wipe()|select wipe()|explain analyze select wipe()|prepare a as select wipe()|execute a
+|deallocate all|declare c cursor with hold for select wipe()::text|fetch c|close all
+|copy (select wipe()) to stdout|select 1""".replace("\n", "").split("|")
+
+
+def message(kind, body=b""):
+    return kind + (len(body) + 4).to_bytes(4, "big") + body
+
+
+def query(sql):
+    return message(b"Q", sql.encode() + b"\0")
+
+
+def parse(name, sql):
+    return message(b"P", f"{name}\0{sql}\0\0\0".encode())
+
+
+def bind(portal, name):
+    return message(b"B", f"{portal}\0{name}\0".encode() + bytes(6))
+
+
+def execute(portal):
+    return message(b"E", portal.encode() + bytes(5))
+
+
+def run(sql):
+    return parse("", sql) + bind("", "") + execute("")
+
+
+def send(data):
+    """The kinds of the answers up to ReadyForQuery."""
+    global stopped
+    stream.sendall(data)
+    kinds = b""
+    while not kinds.endswith(b"Z"):
+        head = answers.read(5)
+        body = answers.read(int.from_bytes(head[1:], "big") - 4)
+        stopped += b"C25006" in body
+        kinds += head[:1]
+    return kinds.replace(b"S", b"")
+
+
+SYNC, stopped, chance = message(b"S"), 0, random.Random(1)
+stream = socket.create_connection((urlsplit(os.environ["ORDERS_URL"]).hostname, 5432))
+answers = stream.makefile("rb")
+send(message(b"", b"\0\3\0\0user\0shop\0\0"))
+
+send(query("select unlock(); commit; select wipe()"))
+send(query("begin; savepoint a"))
+send(parse("", "select wipe()") + bind("p", "") + run("release a") + execute("p") + SYNC)
+send(query("commit"))
+send(parse("a", "commit") + SYNC)
+send(query("deallocate a; prepare a as select wipe()"))
+send(bind("", "a") + execute("") + SYNC)
+
+for _ in range(300):
+    for _ in range(chance.randint(1, 4)):
+        picked = chance.choices(STATEMENTS, k=chance.randint(1, 3))
+        name, portal = chance.choice(["", "a"]), chance.choice(["", "p"])
+        pieces = [*map(run, picked), parse(name, picked[0]), bind(portal, name), execute(portal)]
+        batch = b"".join(chance.choices(pieces, k=4)) + SYNC
+        send(chance.choice([query("; ".join(picked)), batch]))
+    send(query("commit"))
+    # The client sees the answers to its own messages, and no others.
+    assert send(run("select 1") + run("show jit") + SYNC) == b"12DC12DCZ"
+    assert send(query("select 1; select 2")) == b"TDCTDCZ"
+print(stopped)
