@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from hutch.core.config import Config, Mount, Secret
 from hutch.core.records import NetworkAttempt, Process, Query
 from hutch.errors import NotFound, Untrusted
-from hutch.records.effects import download_hosts, outside_writes
+from hutch.records.effects import outside_writes
 from hutch.records.replay.initial_state import authorized_config, with_recorded_shell
 from hutch.sdk.environment import connection_of
 from tests.support import eventually
@@ -183,6 +183,10 @@ def test_a_record_cannot_ask_for_a_secret_that_was_not_granted(env):
         ("pip install x && python upload.py", True),
         ('echo "$(python upload.py)"', True),
         ("npm publish", True),
+        (". .venv/bin/activate && pip install x", False),
+        ("source release.sh", True),
+        ("curl --config upload.conf", True),
+        ("wget -e post_data=x https://a.test", True),
     ],
 )
 def test_an_encrypted_connection_is_a_write_unless_the_command_only_downloads(script, asks):
@@ -191,14 +195,15 @@ def test_an_encrypted_connection_is_a_write_unless_the_command_only_downloads(sc
     assert bool(outside_writes(record)) == asks
 
 
-def test_a_host_that_served_packages_is_read_unless_something_publishes():
+@pytest.mark.parametrize(
+    ("script", "started"),
+    [("git p", ["git", "send-pack"]), ("npm ci", ["/usr/bin/curl", "-d", "x", "https://a.test"])],
+)
+def test_what_a_download_starts_can_make_it_a_write(script, started):
     network = [NetworkAttempt("a.test", 443, True)]
-    downloads = download_hosts([step(1, "npm ci", network=network)])
-    publishing = [Process(["npm", "publish"])]
 
-    assert not outside_writes(step(2, "npx tsc", network=network), downloads)
-    assert outside_writes(step(2, "make release", network=network, processes=publishing), downloads)
-    assert not download_hosts([step(1, "curl https://a.test", network=network)])
+    assert not outside_writes(step(1, script, network=network))
+    assert outside_writes(step(1, script, network=network, processes=[Process(started)]))
 
 
 def test_a_command_that_held_a_secret_is_not_run_with_the_mask(project, monkeypatch):

@@ -1,7 +1,7 @@
 """Which effects of recorded steps matter, and which reach beyond the environment."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from hutch.core.config import Config
 from hutch.core.records import FileChange, NetworkAttempt, Step, StepKind
@@ -21,13 +21,13 @@ _VOLATILE = re.compile(
 )
 _READING_METHODS = ("GET", "HEAD", "OPTIONS")
 _SENDING_OPTION = re.compile(
-    r"-[a-zA-Z]*[dFTXK]|--(data|form|upload|request|json|post|method|body)"
+    r"-[a-zA-Z]*[deFTXK]|--(body|config|data|execute|expand|form|json|method|post|request|upload)"
 )
-_FETCHERS = frozenset({"curl", "git", "wget"})
-_PUBLISHING = frozenset({"deploy", "publish", "push", "unpublish", "upload"})
+_PUBLISHING = frozenset(
+    {"deploy", "publish", "push", "send-email", "send-pack", "unpublish", "upload"}
+)
 _OFFLINE_PROGRAMS = frozenset(
     [
-        ".",
         "[",
         "cat",
         "cc",
@@ -56,7 +56,6 @@ _OFFLINE_PROGRAMS = frozenset(
         "sha256sum",
         "sleep",
         "sort",
-        "source",
         "tail",
         "tar",
         "tee",
@@ -127,17 +126,7 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def download_hosts(steps: Iterable[Step]) -> set[str]:
-    """Where the steps that did nothing but install packages got them."""
-    return {
-        address(attempt)
-        for step in steps
-        if step.network and _only_downloads(step) and not _FETCHERS & {c[0] for c in _calls(step)}
-        for attempt in step.network
-    }
-
-
-def outside_writes(step: Step, downloads: Collection[str] = ()) -> list[str]:
+def outside_writes(step: Step) -> list[str]:
     """What the step changed, or may have changed, beyond its environment."""
     attempts = [each for each in step.network if each.allowed and not each.reason]
     found = [
@@ -151,8 +140,6 @@ def outside_writes(step: Step, downloads: Collection[str] = ()) -> list[str]:
         if query.allowed and not _is_reading_sql(query.sql)
     ]
     encrypted = [address(each) for each in attempts if not each.method]
-    if not any(_PUBLISHING.intersection(each.argv) for each in step.processes):
-        encrypted = [each for each in encrypted if each not in downloads]
     if encrypted and not _only_downloads(step):
         found.append(f"may have sent data to {short_list(list(dict.fromkeys(encrypted)), 4)}")
     if is_cut(step, "queries", "network"):
@@ -187,12 +174,20 @@ def _calls(step: Step) -> list[list[str]]:
 def _only_downloads(step: Step) -> bool:
     if not step.argv or any("$(" in word or "`" in word for word in step.argv):
         return False
-    return all(map(_is_harmless, _calls(step)))
+    # An alias of git or a package's script shows only in what it started.
+    started = filter(None, (normalized_command(each.argv) for each in step.processes))
+    return all(map(_is_harmless, _calls(step))) and not any(map(_sends, started))
+
+
+def _sends(words: Sequence[str]) -> bool:
+    if words[0] in ("curl", "wget"):
+        return any(_SENDING_OPTION.match(word) for word in words[1:])
+    return not _PUBLISHING.isdisjoint(words)
 
 
 def _is_harmless(words: Sequence[str]) -> bool:
-    if words[0] in ("curl", "wget"):
-        return not any(_SENDING_OPTION.match(word) for word in words[1:])
-    if words[0] == "git":
-        return "push" not in words and "send-email" not in words
+    if words[0] in ("curl", "git", "wget"):
+        return not _sends(words)
+    if words[0] in (".", "source"):
+        return words[-1].endswith("/bin/activate")
     return words[0] in _OFFLINE_PROGRAMS or package_call(words) is not None

@@ -20,7 +20,6 @@ from hutch.core.network.allow_lists import widened
 from hutch.core.records import Actor, Caller, EndedBy, Step, StepKind
 from hutch.errors import Disconnected, Error
 from hutch.records.effects import (
-    download_hosts,
     has_secrets,
     is_masked,
     is_reconfiguration,
@@ -72,7 +71,6 @@ class Replayer:
         self._copy = copy
         self._config = copy._connection.inspect().config
         self._workdir = self._config.workdir
-        self._downloads = download_hosts(log)
         self._on_other_commit = on_other_commit
         self._confirm = confirm
         self._interactive = [
@@ -177,7 +175,7 @@ class Replayer:
         ):
             return "a secret was taken out of its record"
         parts = self._steps_while_running(step)
-        if writes := [each for part in parts for each in outside_writes(part, self._downloads)]:
+        if writes := [each for part in parts for each in outside_writes(part)]:
             what = summaries.short_list(list(dict.fromkeys(writes)), 3)
             if not self._confirm(f"Step {step.step} ({step.command}) {what}. Do that again?"):
                 return f"it {what}"
