@@ -72,7 +72,11 @@ def test_the_schema_is_printed_outside_a_repository_too(home, tmp_path):
     )
 
     assert project == json_schema()
-    assert user["properties"].keys() - project["properties"].keys() == {"on_status", "checkpoints"}
+    assert user["properties"].keys() - project["properties"].keys() == {
+        "on_status",
+        "checkpoints",
+        "agent_images",
+    }
 
 
 def test_another_runner_has_another_default_image(repo, cli):

@@ -230,3 +230,5 @@ class UserConfig(Config, frozen=True, kw_only=True):
     """A command that runs on your machine when an environment's status changes."""
     checkpoints: tuple[str, ...] = ()
     """Patterns of the image names that an agent may push to with your registry login."""
+    agent_images: tuple[str, ...] = ()
+    """Patterns of the images that an agent may take from your Docker, or pull with your login."""

@@ -159,8 +159,8 @@ def test_an_agents_image_obeys_the_network_rules(project, registry, layout, busy
         assert allowed.read("/mark") == unique
 
 
-def test_an_agent_pushes_with_the_users_login_only_to_listed_names(project, tmp_path, unique):
-    (tmp_path / "root.tar").write_bytes(mark(unique))
+def test_an_agent_has_the_users_login_only_for_listed_names(project, tmp_path, busybox):
+    (tmp_path / "root.tar").write_bytes(busybox)
     with basic_registry(tmp_path) as address:
         login = {address: {"auth": base64.b64encode(LOGIN.encode()).decode()}}
         (tmp_path / "docker/config.json").write_text(json.dumps({"auths": login}))
@@ -172,8 +172,17 @@ def test_an_agent_pushes_with_the_users_login_only_to_listed_names(project, tmp_
 
         with pytest.raises(Refused, match=r"has not lent theirs[\s\S]*`checkpoints`"):
             agent.checkpoint(f"{address}/app:release")
-        assert "@sha256:" in agent.checkpoint(f"{address}/app:wip-1")
-        assert "@sha256:" in env.checkpoint(f"{address}/app:release")
+        pushed = agent.checkpoint(f"{address}/app:wip-1")
+        env.checkpoint(private := f"{address}/private:1")
+        with pytest.raises(Refused, match=r"has not lent theirs[\s\S]*`agent_images`"):
+            agent.configure(image=private)
+        agent.configure(image=pushed)
+
+        (config_folder() / "config.toml").write_text(f'agent_images = ["{address}/private"]')
+        agent.configure(image=private)
+        assert agent.inspect().config.image == private
+        with pytest.raises(Refused, match="has not lent theirs"):
+            agent.checkpoint(private)
 
 
 def test_an_ordinary_user_pulls_and_pushes(ordinary_user, registry, layout, busybox, unique):

@@ -1,5 +1,6 @@
 """Which images an agent may name, and where it may write a checkpoint."""
 
+import re
 from fnmatch import fnmatchcase
 
 from hutch.client.config.sources import user_source
@@ -26,9 +27,25 @@ def check_agent_image(reference: str, rules: Network) -> RegistryName:
     return name
 
 
-def may_push_as_user(name: RegistryName) -> bool:
-    """Whether the user's own config lets an agent write this name with their login."""
-    patterns = user_source().settings.get("checkpoints", ())
+def lends_login(name: RegistryName, *, to_push: bool = False) -> bool:
+    """Whether the user's own config lets an agent use this name with the user's rights."""
+    settings = user_source().settings
+    patterns = [
+        *settings.get("checkpoints", ()),
+        *(() if to_push else settings.get("agent_images", ())),
+    ]
+    # A checkpoint is used by its digest, which no pattern with a tag could match.
+    if name.digest:
+        patterns += [re.sub(r":[^/]*$", "", each) for each in settings.get("checkpoints", ())]
     return any(
-        fnmatchcase(str(name), each) or fnmatchcase(name.repository, each) for each in patterns
+        fnmatchcase(text, each) for each in patterns for text in (str(name), name.repository)
+    )
+
+
+def login_not_lent(name: RegistryName, *, to_push: bool) -> Refused:
+    key = "checkpoints" if to_push else "agent_images"
+    return Refused(
+        "the registry wants a login, and the user has not lent theirs for this name",
+        hint=f'Check the name. If it is right, the user can add "{name}" to `{key}` in their own '
+        "config.",
     )

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from hutch.client.connection.environment import EnvironmentConnection
-from hutch.client.images.agent_access import check_agent_image, may_push_as_user
+from hutch.client.images.agent_access import check_agent_image
 from hutch.client.images.formats import oci_architecture
 from hutch.client.images.scratch import scratch_folder
 from hutch.client.images.skopeo import Skopeo, skopeo_for
-from hutch.core.config import Network
 from hutch.core.image_names import HOST, FileName, RegistryName, parse_image
-from hutch.errors import Error, InvalidInput, NotFound, Refused
+from hutch.errors import Error, InvalidInput, NotFound
 from hutch.util.files import replacing
 from hutch.wire.connection import Call
 from hutch.wire.messages.images import ExportedImage, ExportImage
@@ -37,25 +36,11 @@ def checkpoint(env: EnvironmentConnection, destination: str) -> str:
         try:
             if isinstance(name, FileName):
                 return _save(layout, name, f"hutch/{env.id.lower().strip('-_')}:latest")
-            return str(name._replace(digest=_push(layout, name, rules)))
+            with skopeo_for(name, rules, to_push=True) as skopeo:
+                return str(name._replace(digest=skopeo.push(layout, f"docker://{name}")))
         except Error as error:
             message = f"cannot write {destination}: {error.message}"
             raise type(error)(message, hint=error.hint) from None
-
-
-def _push(layout: Path, name: RegistryName, rules: Network | None) -> str:
-    log_in = rules is None or may_push_as_user(name)
-    with skopeo_for(name, rules, log_in=log_in) as skopeo:
-        try:
-            return skopeo.push(layout, f"docker://{name}", log_in=log_in)
-        except Refused as error:
-            if log_in or "login" not in error.message:
-                raise
-            raise Refused(
-                "the registry wants a login, and the user has not lent theirs for this name",
-                hint=f'The user can add "{name}" to `checkpoints` in their own config, '
-                "or run `hutch checkpoint`.",
-            ) from None
 
 
 def _parse_destination(destination: str) -> RegistryName | FileName:

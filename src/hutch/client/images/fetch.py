@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from hutch.client.images import archives, engines
+from hutch.client.images.agent_access import lends_login
 from hutch.client.images.registries import pull
 from hutch.client.images.upload import ImageUpload
 from hutch.core.config import Network
@@ -33,7 +34,7 @@ def fetch_named(
     upload: ImageUpload, name: RegistryName, rules: Network | None, scratch: Path, *, latest: bool
 ) -> str:
     """Like Docker, this prefers what the user's engine holds, unless the `latest` is wanted."""
-    may_use_engine = rules is None or (rules.mode == "open" and not rules.deny)
+    may_use_engine = rules is None or lends_login(name)
     if may_use_engine and not latest and (id := _from_engine(upload, name, scratch)):
         return id
     return pull(upload, name, rules, scratch)

@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 from hutch.client.host.destinations import check_destination
+from hutch.client.images.agent_access import lends_login, login_not_lent
 from hutch.client.images.connect_filter import NoFilter, Process, filtered
 from hutch.client.images.credential_helpers import forwarded_helpers
 from hutch.client.images.logins import copy_authorities, stored_login
@@ -34,6 +35,8 @@ class Skopeo:
         self._registry = registry
         self._for_agent = for_agent
         self.proxy: RegistryProxy | None = None
+        self.anonymous_certificates: Path | None = None
+        """Set to use no login: a folder with the registry's CAs, and no client certificate."""
         self.variables = dict(os.environ)
         if os.path.exists("/run/containers") and not os.access("/run/containers", os.X_OK):
             # skopeo would look for logins in root's folder, and give up.
@@ -41,7 +44,13 @@ class Skopeo:
 
     def manifest(self, name: RegistryName, seconds: int = 120) -> bytes:
         return self._run(
-            [f"--command-timeout={seconds}s", "inspect", "--raw", *self._tls(), f"docker://{name}"]
+            [
+                f"--command-timeout={seconds}s",
+                "inspect",
+                "--raw",
+                *self._access(),
+                f"docker://{name}",
+            ]
         )
 
     def pull(self, name: RegistryName, layout: Path, on_poll: Callable[[], object]) -> None:
@@ -50,18 +59,13 @@ class Skopeo:
             "--remove-signatures",
             "--dest-oci-accept-uncompressed-layers",
         ]
-        self._copy([*options, *self._tls("src-"), f"docker://{name}", "oci:.:it"], layout, on_poll)
+        self._copy(
+            [*options, *self._access("src-"), f"docker://{name}", "oci:.:it"], layout, on_poll
+        )
 
-    def push(self, layout: Path, destination: str, *, log_in: bool = True) -> str:
+    def push(self, layout: Path, destination: str) -> str:
         """Returns the digest of what was written."""
-        options = ["--digestfile=digest", *self._tls("dest-")]
-        with ExitStack() as stack:
-            if self._registry and not log_in:
-                # A client certificate is a login too.
-                authorities = stack.enter_context(TemporaryDirectory())
-                copy_authorities(self._registry, Path(authorities))
-                options += "--dest-no-creds", f"--dest-cert-dir={authorities}"
-            self._copy([*options, "oci:.", destination], layout)
+        self._copy(["--digestfile=digest", *self._access("dest-"), "oci:.", destination], layout)
         return (layout / "digest").read_text().strip()
 
     def _copy(
@@ -71,10 +75,16 @@ class Skopeo:
         policy = [] if has_policy else ["--insecure-policy"]
         self._run([*policy, "copy", "--quiet", *arguments], folder, on_poll)
 
-    def _tls(self, side: str = "") -> list[str]:
+    @property
+    def _is_local(self) -> bool:
+        return self._registry is not None and is_loopback((self._registry.host or "").strip("[]"))
+
+    def _access(self, side: str = "") -> list[str]:
         """As for Docker, a registry on this machine needs no certificate."""
-        is_local = self._registry and is_loopback((self._registry.host or "").strip("[]"))
-        return [f"--{side}tls-verify=false"] if is_local else []
+        options = ["tls-verify=false"] if self._is_local else []
+        if self.anonymous_certificates:
+            options += "no-creds", f"cert-dir={self.anonymous_certificates}"
+        return [f"--{side}{each}" for each in options]
 
     def _run(
         self,
@@ -119,7 +129,7 @@ class Skopeo:
     def _macos_profile(self) -> str:
         """Closes loopback, but for the proxy and a registry there that the rules have allowed."""
         ports = [self.proxy.port] if self.proxy else []
-        if self._registry and self._tls():
+        if self._registry and self._is_local:
             ports += [self._registry.port] if self._registry.port else WEB_PORTS
         allowed = "".join(f'(allow network-outbound (remote ip "localhost:{n}"))' for n in ports)
         return f'(version 1)(allow default)(deny network-outbound (remote ip "*:*")){allowed}'
@@ -127,7 +137,7 @@ class Skopeo:
 
 @contextmanager
 def skopeo_for(
-    name: RegistryName, rules: Network | None = None, *, log_in: bool = True
+    name: RegistryName, rules: Network | None = None, *, to_push: bool = False
 ) -> Iterator[Skopeo]:
     """For this registry, and within `rules` if an agent chose it."""
     skopeo = Skopeo(name, for_agent=rules is not None)
@@ -135,11 +145,19 @@ def skopeo_for(
         check = partial(check_destination, rules) if rules else RedirectRules(name).check
         skopeo.proxy = stack.enter_context(registry_proxy(check))
         skopeo.variables |= skopeo.proxy.variables | stack.enter_context(forwarded_helpers())
-        if log_in and (login := stored_login(name)):
+        if rules and not lends_login(name, to_push=to_push):
+            skopeo.anonymous_certificates = Path(stack.enter_context(TemporaryDirectory()))
+            copy_authorities(name, skopeo.anonymous_certificates)
+        elif login := stored_login(name):
             file = stack.enter_context(NamedTemporaryFile(buffering=0))
             file.write(login)
             skopeo.variables["REGISTRY_AUTH_FILE"] = file.name
-        yield skopeo
+        try:
+            yield skopeo
+        except Refused as error:
+            if not (skopeo.anonymous_certificates and "wants a login" in error.message):
+                raise
+            raise login_not_lent(name, to_push=to_push) from None
 
 
 def _wait(
