@@ -7,10 +7,12 @@ import pytest
 pytestmark = pytest.mark.slow
 
 OPEN_MANY = """
-import select, socket, sys
+import contextlib, select, socket, sys
 streams = [socket.create_connection(("host.hutch.internal", sys.argv[1])) for _ in range(600)]
 poll = select.poll()
 for each in streams:
+    with contextlib.suppress(OSError):
+        each.send(bytes(2))  # Relaying takes a second thread.
     poll.register(each, select.POLLIN)
 while len(poll.poll()) < 600 - int(sys.argv[2]):
     pass
