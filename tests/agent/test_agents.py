@@ -6,6 +6,7 @@ import pty
 import shlex
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -81,17 +82,22 @@ def own_agent(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", SHELLS)
 def test_a_real_agent_does_a_task_and_never_sees_its_key(
-    agent, project, model, installed, debian_tar
+    agent, project, repo, model, installed, debian_tar, cli, tmp_path
 ):
     installed(agent)
+    # The set-up turns the agent's shell off, which must not hold inside.
+    cli("setup", agent, env={"HOME": str(tmp_path / "user"), "CODEX_HOME": ""})
+    repo.git("add", ".")
+    repo.git("commit", "-m", "Set up an agent")
     name, shell = SHELLS[agent]
     env = project.create(config=Config(image=f"rootfs:{debian_tar}", network=OFFLINE))
-    model.play(shell(SEARCH), "All done.")
+    model.play(lambda _: env.say("Keep the old API") and shell(SEARCH), "All done.")
 
     step = hutch.run_agent(env, agent, "--do the task", model=name)
 
     assert step.exit_code == 0, step.output
     assert "All done." in step.output
+    assert [each.text.count("says: Keep the old API") for each in model.requests] == [0, 1]
     seen = env.read("/seen")[::-1]
     assert "HOME=" in seen and KEY not in seen
     assert env.run(["grep", "-rqF", KEY, "/root", "/tmp", "/workdir", "/etc"]).exit_code == 1
@@ -193,6 +199,50 @@ def test_only_a_refusal_that_an_agent_ends_on_blocks(project, model, actions, to
     hutch.run_agent(env, shlex.join(["sh", "-c", "; ".join(actions)]), json.dumps(body), model="m")
     assert env.wait() == status
     assert [each.host for _, each in env.network_log() if not each.allowed] == ["side.test"]
+
+
+def test_a_pause_stops_an_agent_inside_and_a_message_reaches_it(env, model, cli):
+    def count():
+        return int(env.run("cat /tmp/ticks | wc -l").stdout)
+
+    ticking = "until test -e go; do echo >> /tmp/ticks; sleep 0.02; done"
+    body = {"model": "m", "messages": [{"role": "user", "content": "Go"}]}
+    agent = shlex.join(["sh", "-c", f"{ticking}; {ASK}"])
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(hutch.run_agent, env, agent, json.dumps(body), model="m")
+        try:
+            eventually(count)
+            env.pause()
+            ticks = count()
+            assert "gets this" in cli("say", env.id, "Use tabs.").stderr
+            env.run("touch go; sleep 0.3")
+            assert (count(), model.chores) == (ticks, [])
+        finally:
+            env.write("go", "")
+            env.resume()
+        step = running.result()
+
+    assert (step.exit_code, step.notes) == (0, [])
+    (request,) = model.chores
+    first, added = request.body["messages"]
+    assert first == body["messages"][0] and "says: Use tabs." in added["content"]
+
+
+def test_an_agent_without_a_model_is_paused_but_cannot_be_told(env, cli, monkeypatch):
+    for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY", "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"):
+        monkeypatch.delenv(name)
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(hutch.run_agent, env, "sh -c 'sleep 600; true'", "Go")
+        try:
+            eventually(lambda: env.run("grep -l 'sleep) [S]' /proc/[0-9]*/stat").stdout)
+            assert "cannot get this message" in cli("say", env.id, "Use tabs.").stderr
+            env.pause()
+            assert env.run("grep -l 'sleep) [T]' /proc/[0-9]*/stat").stdout
+        finally:
+            env.stop()
+        step = running.result()
+
+    assert step.ended_by == "stop" and "without getting" in " ".join(step.notes)
 
 
 def test_an_agent_can_be_detached(env, model, own_agent):

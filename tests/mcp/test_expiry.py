@@ -34,8 +34,8 @@ def server(repo, home, monkeypatch):
 def start(repo, server):
     """Starts the server, and returns a function that connects a client which sends no DELETE."""
 
-    async def serve(announce, stop):
-        serving = asyncio.create_task(http.serve_http(server, 0, "token", announce))
+    async def serve(announce, stop, options):
+        serving = asyncio.create_task(http.serve_http(server, 0, "token", announce, **options))
         await asyncio.wrap_future(stop)
         serving.cancel()
 
@@ -43,9 +43,11 @@ def start(repo, server):
         if request.method == "GET":
             request.method = "PUT"  # Refused, as by a server that offers no stream.
 
-    def start():
+    def start(**options):
         url, stop = Future(), Future()
-        stack.enter_context(start_blocking_portal()).start_task_soon(serve, url.set_result, stop)
+        stack.enter_context(start_blocking_portal()).start_task_soon(
+            serve, url.set_result, stop, options
+        )
         stack.callback(stop.set_result, None)
 
         def client(mode, *, event_stream=True):
@@ -118,6 +120,16 @@ def test_a_running_call_keeps_only_its_own_environment_connected(start, project)
         project.get(kept).say("Use tabs.")
         project.get(kept).stop()
         assert "Use tabs." in waiting.result().content[0].text  # Only a connected agent is told.
+
+
+def test_a_session_under_own_keeps_its_environments_for_ever(start, project, monkeypatch):
+    for module in (expiry, http):
+        monkeypatch.setattr(module, "SESSION_SECONDS", 0.1)
+    with start(keep_sessions=True)("legacy", event_stream=False) as agent:
+        name = agent.create()
+        eventually(lambda: status(project, name) == "finished")
+
+        agent.call("file_write", name, target_file="a", contents="")
 
 
 def test_a_session_that_stays_idle_is_ended(start, server, project, monkeypatch):

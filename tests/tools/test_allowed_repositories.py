@@ -4,6 +4,7 @@ from mcp.types import ListRootsResult, Root
 from hutch.client.git.repository import Repository
 from hutch.functions.scope import Scope
 from hutch.integrations.agents.setup import set_up
+from tests.support import eventually
 from tests.support.repos import small_repo
 
 
@@ -43,6 +44,28 @@ def test_and_the_clients_roots(serve, other, tmp_path, mode):
 
     assert agent.json("list", environment_source=str(other / "src")) == []
     agent.error("list", environment_source=str(small_repo(tmp_path / "third").path))
+
+
+@pytest.mark.filterwarnings("ignore:The roots capability is deprecated")
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+def test_but_not_a_root_that_the_client_has_dropped(serve, other, mode):
+    offered = [Root(uri=other.as_uri())]
+
+    async def roots(_):
+        return ListRootsResult(roots=offered)
+
+    agent = serve(single_tenant=True, client={"list_roots_callback": roots, "mode": mode})
+    agent.create(environment_source=str(other))
+    agent.source = None
+    agent.call("file_list", path=".")
+
+    offered.clear()
+    if mode == "legacy":  # The later protocol has no such notification.
+        agent.portal.call(agent.client.session.send_roots_list_changed)
+
+    eventually(lambda: agent.begin("file_list", path=".").result().is_error)
+    for arguments in ({}, {"environment_source": str(other)}):
+        assert "may not reach" in agent.error("list", **arguments)
 
 
 def test_own_reaches_only_what_it_made_or_was_given(serve, project):

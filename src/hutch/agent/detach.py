@@ -15,6 +15,7 @@ from hutch.functions.modules.sources import read_user_modules
 from hutch.functions.scope import ModuleSource, Scope
 from hutch.sdk.environment import Environment, connection_of
 from hutch.sdk.project import project_of
+from hutch.util.files import write_atomically
 from hutch.wire.messages.runs import GetRunState, StartRun
 
 
@@ -70,7 +71,7 @@ def start_detached_run(env: Environment, job: Job, scope: Scope) -> None:
     keyless = job.endpoint and replace(job.endpoint, key=None)
     file = _run_file(env)
     file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    file.write_bytes(msgspec.msgpack.encode(replace(run, job=replace(job, endpoint=keyless))))
+    write_atomically(file, msgspec.msgpack.encode(replace(run, job=replace(job, endpoint=keyless))))
     _remove_stale_run_files(env)
 
 

@@ -96,6 +96,8 @@ def _run_conversation(env: Environment, run: DetachedRun, saved: Path) -> None:
         try:
             chat.history = History(saved.read_bytes()) if run.resumed else History()
         except (OSError, ValueError):  # Lost in a power cut, or never written.
+            lost = "The conversation could not be read, so the task starts again from its prompt."
+            _record_end(env, run, lost, failed=False)
             chat.history = History()
         if not run.resumed:
             saved.unlink(missing_ok=True)

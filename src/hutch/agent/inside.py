@@ -3,18 +3,19 @@
 import posixpath
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from hutch.agent.jobs import Job, admit_turn, plan, prepare_job
 from hutch.agent.profiles import LaunchOptions, parse_agent
 from hutch.core.model_endpoint import ModelChoice
 from hutch.core.records import Actor, Caller, Step
 from hutch.core.streams import OnOutput, Stream
+from hutch.errors import Error, Paused
 from hutch.sdk.activity import mark_agent_connected
 from hutch.sdk.environment import Environment, connection_of
 from hutch.wire.connection import Call
 from hutch.wire.messages.commands import Command, Run
-from hutch.wire.messages.runs import GrantModelAccess, ModelAccess
+from hutch.wire.messages.runs import GrantModelAccess, ModelAccess, OverseeAgent
 
 
 def run_agent(
@@ -71,13 +72,21 @@ class AgentRun:
     def _check_budget(self, step: Step) -> Step:
         """Raises `OverBudget` if that is why the agent failed."""
         if step.exit_code != 0 or step.ended_by:
-            admit_turn(self._env, self._job.endpoint)
+            with suppress(Paused):
+                admit_turn(self._env, self._job.endpoint)
         return step
 
     @contextmanager
     def _running(self, *, interactive: bool) -> Iterator[Command]:
         job, endpoint = self._job, self._job.endpoint
-        with mark_agent_connected(self._env, busy=not interactive), self._model_access() as access:
+        with (
+            mark_agent_connected(self._env, busy=not interactive),
+            self._model_access() as access,
+            self._connection.worker.open(
+                self._connection.request(OverseeAgent, placeholder=access.placeholder)
+            ) as oversight,
+        ):
+            next(oversight.items(bool))
             options = LaunchOptions(
                 prompt=job.prompt,
                 arguments=self._arguments,
@@ -89,8 +98,15 @@ class AgentRun:
                 folder=posixpath.dirname(self._program),
                 workdir=self._env.inspect().config.workdir,
                 subscription=bool(endpoint and (endpoint.key or "").startswith("sk-ant-oat")),
+                project_settings=self._project_settings(),
             )
             yield self._command(options)
+
+    def _project_settings(self) -> str:
+        with suppress(Error):
+            if path := self._profile.settings_file:
+                return self._env.read(path)
+        return ""
 
     def _command(self, options: LaunchOptions) -> Command:
         arguments, variables = self._profile.start(options)

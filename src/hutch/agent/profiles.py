@@ -7,11 +7,14 @@ import json
 import posixpath
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
+from hutch.core import jsonc
 from hutch.core.providers import PROVIDERS
 from hutch.errors import InvalidInput
+from hutch.integrations.agents.rules import GEMINI_POLICY
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class LaunchOptions:
     workdir: str
     subscription: bool
     """The key is the token of a Claude subscription."""
+    project_settings: str = ""
+    """The text of the profile's `settings_file`."""
 
 
 Launch = tuple[list[str], dict[str, str]]
@@ -49,6 +54,8 @@ class Profile:
     """Its vendor's npm package."""
     binary: str | None = None
     """In `node_modules`, the package and the path of its Linux build. None if Node runs it."""
+    settings_file: str | None = None
+    """Where `hutch setup` turns the agent's tools off. Inside, they are turned on again."""
     files: dict[str, bytes] = field(default_factory=dict)
     """Put beside the program. One named `prepare` is a script that is run before it."""
 
@@ -67,6 +74,8 @@ def _codex(options: LaunchOptions) -> Launch:
         "features.plugins": False,
         "features.daemon_auto_start": False,
     }
+    if "[mcp_servers.hutch]" in options.project_settings:
+        settings |= {"features.shell_tool": True, "mcp_servers.hutch.enabled": False}
     arguments = [] if options.interactive else ["exec", "--skip-git-repo-check"]
     arguments += [f"--config={key}={json.dumps(value)}" for key, value in settings.items()]
     arguments.append(
@@ -94,6 +103,8 @@ def _claude(options: LaunchOptions) -> Launch:
         "IS_SANDBOX": "1",  # Otherwise it refuses to skip its prompts as root.
         "HUTCH_ANSWERS": json.dumps(answers),
     }
+    if "mcp__hutch" in options.project_settings:
+        arguments.append("--setting-sources=user,project")
     arguments += [] if options.interactive else ["--print"]
     return [*arguments, *_arguments_and_prompt(options)], variables
 
@@ -115,6 +126,10 @@ def _gemini(options: LaunchOptions) -> Launch:
         "GEMINI_CLI_NO_RELAUNCH": "true",  # It would start the loader instead of Node.
     }
     arguments = ["--approval-mode=yolo", *_flag("--model", options.model), *options.arguments]
+    with suppress(ValueError, LookupError, TypeError):
+        paths = jsonc.loads(options.project_settings.lstrip("\ufeff"))["policyPaths"]
+        if GEMINI_POLICY in paths:  # The flag replaces the setting.
+            arguments += [f"--policy={path}" for path in paths if path != GEMINI_POLICY]
     return [*arguments, *task], variables
 
 
@@ -135,7 +150,9 @@ def _opencode(options: LaunchOptions) -> Launch:
     settings = {
         "autoupdate": False,
         "share": "disabled",
-        "permission": "allow",
+        # These undo `hutch setup`, where the project has committed its files.
+        "permission": {"*": "allow", "bash": "allow", "edit": "allow"},
+        "mcp": {"hutch": {"enabled": False}},
         "model": f"hutch/{options.model}",
         "enabled_providers": ["hutch"],
         "provider": {"hutch": provider},
@@ -198,6 +215,7 @@ PROFILES = {
             "openai",
             package="@openai/codex",
             binary="@openai/codex-linux-{cpu}:vendor/*/bin/codex",
+            settings_file=".codex/config.toml",
         ),
         Profile(
             "claude",
@@ -206,6 +224,7 @@ PROFILES = {
             needs_bash=True,
             package="@anthropic-ai/claude-code",
             binary="@anthropic-ai/claude-code-linux-{cpu}:claude",
+            settings_file=".claude/settings.local.json",
             files={
                 "prepare": b"test -e ~/.claude.json || printenv HUTCH_ANSWERS > ~/.claude.json\n"
             },
@@ -216,6 +235,7 @@ PROFILES = {
             "gemini",
             needs_bash=True,
             package="@google/gemini-cli",
+            settings_file=".gemini/settings.json",
             files={"settings.json": json.dumps(_GEMINI_SETTINGS).encode()},
         ),
         Profile(

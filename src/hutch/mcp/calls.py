@@ -1,12 +1,14 @@
 """One call of a tool, whichever way it arrived."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from hutch.core.records import Caller
 from hutch.core.text import one_line
 from hutch.functions.invocation import Invocation
+from hutch.integrations.agents.allowed_repositories import roots_for_one_call
 from hutch.tools.toolbox import Toolbox, ToolResult
 
 PROGRESS_SECONDS = 2.0
@@ -33,8 +35,9 @@ class ToolCall:
     def progress(self) -> str:
         return one_line(self._progress, 200)
 
-    def run(self) -> ToolResult:
-        return self._toolbox.call(self._name, self._arguments, self._invocation)
+    def run(self, roots: Sequence[Path] = ()) -> ToolResult:
+        with roots_for_one_call(roots):
+            return self._toolbox.call(self._name, self._arguments, self._invocation)
 
     def cancel(self) -> None:
         self._invocation.cancel()

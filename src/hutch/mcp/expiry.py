@@ -11,13 +11,14 @@ from hutch.mcp.server import ToolServer
 IDLE_SECONDS = 10 * 60.0
 """After this long, a client's environments become `finished`. It loses nothing if it comes back."""
 SESSION_SECONDS = 24 * 3600.0
-"""After this long, its session ends, with its current environment and what `--own` allowed it."""
+"""After this long, its session ends, unless it holds the right to environments under `--own`."""
 
 
 class SessionExpiry:
     """A session is idle while it has no open request. An open event stream counts as one."""
 
-    def __init__(self, server: ToolServer) -> None:
+    def __init__(self, server: ToolServer, *, keep_sessions: bool) -> None:
+        self._keep_sessions = keep_sessions
         self._server = server
         self._open_requests: Counter[str] = Counter()
         self._last_seen: dict[str, float] = {}
@@ -43,7 +44,7 @@ class SessionExpiry:
             idle: list[str | None] = [None]
             for session_id, last_seen in list(self._last_seen.items()):
                 seconds = 0 if session_id in self._open_requests else time.monotonic() - last_seen
-                if seconds >= SESSION_SECONDS:
+                if seconds >= SESSION_SECONDS and not self._keep_sessions:
                     del self._last_seen[session_id]
                     self._server.end_session(session_id)
                 elif seconds >= IDLE_SECONDS:

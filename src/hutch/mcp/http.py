@@ -33,13 +33,19 @@ def lasting_token() -> tuple[str, str]:
 
 
 async def serve_http(
-    server: ToolServer, port: int, token: str, announce: Callable[[str], object]
+    server: ToolServer,
+    port: int,
+    token: str,
+    announce: Callable[[str], object],
+    *,
+    keep_sessions: bool = False,
 ) -> None:
+    """With `keep_sessions`, a session ends only when its client ends it."""
     # Given a loopback host, the SDK refuses any other Host or Origin, which stops web pages.
     app = server.protocol.streamable_http_app(
-        host="127.0.0.1", session_idle_timeout=SESSION_SECONDS
+        host="127.0.0.1", session_idle_timeout=None if keep_sessions else SESSION_SECONDS
     )
-    expiry = SessionExpiry(server)
+    expiry = SessionExpiry(server, keep_sessions=keep_sessions)
     expected = f"Bearer {token}".encode()
 
     async def authenticated_app(scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,7 +1,7 @@
 """Tool calls as MCP requests, with progress, cancellation and roots."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -88,11 +88,9 @@ class ToolServer:
     async def _call_tool(
         self, context: Context, call: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
-        repositories = self._toolbox(context).session.repositories
         roots = (call.input_responses or {}).get("roots")
-        if isinstance(roots, types.ListRootsResult):
-            repositories.set_roots(_folders(roots))
-        result = await self._run_tool(context, call)
+        folders = _folders(roots) if isinstance(roots, types.ListRootsResult) else []
+        result = await self._run_tool(context, call, folders)
         capabilities = context.session.client_capabilities
         if result.needs_roots and roots is None and capabilities and capabilities.roots:
             if context.protocol_version >= "2026-07-28":  # Servers no longer send requests.
@@ -101,17 +99,21 @@ class ToolServer:
                 request = context.session.send_request(
                     types.ListRootsRequest(), types.ListRootsResult
                 )
-                repositories.set_roots(_folders(await asyncio.wait_for(request, _ROOTS_SECONDS)))
-                result = await self._run_tool(context, call)
+                folders = _folders(await asyncio.wait_for(request, _ROOTS_SECONDS))
+                if capabilities.roots.list_changed:  # Any other client is asked at every call.
+                    self._toolbox(context).session.repositories.set_roots(folders)
+                result = await self._run_tool(context, call, folders)
         return types.CallToolResult.model_validate(
             {"content": content_of(result), "isError": result.is_error}
         )
 
-    async def _run_tool(self, context: Context, call: types.CallToolRequestParams) -> ToolResult:
+    async def _run_tool(
+        self, context: Context, call: types.CallToolRequestParams, roots: Sequence[Path]
+    ) -> ToolResult:
         tool_call = ToolCall(
             self._toolbox(context), call.name, call.arguments or {}, self._patience
         )
-        work = asyncio.get_running_loop().run_in_executor(self._threads, tool_call.run)
+        work = asyncio.get_running_loop().run_in_executor(self._threads, tool_call.run, roots)
         try:
             waited = 0.0
             while not (await asyncio.wait([work], timeout=PROGRESS_SECONDS))[0]:

@@ -642,7 +642,10 @@ class Environment(Records):
     # Oversight
 
     def pause(self) -> None:
-        """Refuse the agent's calls until `resume`. A command under way runs to its end."""
+        """Refuse the agent's calls until `resume`. A command under way runs to its end.
+
+        An agent that runs inside is stopped at once, with its commands.
+        """
         self._call(SetPaused, paused=True)
 
     def resume(self) -> None:
@@ -650,7 +653,7 @@ class Environment(Records):
         self._call(SetPaused, paused=False)
 
     def say(self, text: str) -> Step:
-        """Leave a message, which the agent gets with its next result."""
+        """Leave a message, which the agent gets with its next result. `notes` say if it cannot."""
         if not isinstance(text, str) or not text.strip():
             raise InvalidInput("there is nothing to say", hint="Give the message as text.")
         return self._call(Say, text=text)

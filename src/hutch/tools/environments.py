@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypedDict
 
 from hutch.core.text import counted
 from hutch.errors import AlreadyExists, NotFound
+from hutch.integrations.agents.own_files import uncommitted_work
 from hutch.sdk.project import context_of
 from hutch.tools.definition import about, tool
 from hutch.tools.descriptions import (
@@ -64,7 +65,7 @@ def create(
     )
     session.switch_to(session.open(env))
     description = introduce(env, with_services=True)
-    uncommitted = [] if dirty else context_of(project).repository.uncommitted()
+    uncommitted = [] if dirty else uncommitted_work(context_of(project).repository)
     if not uncommitted:
         return description
     if len(uncommitted) > _MAX_LISTED_FILES:

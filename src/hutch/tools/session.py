@@ -121,7 +121,7 @@ class Session:
     def project(self, source: str | None) -> Project:
         self._open_given()
         if source is None and self.current:
-            return project_of(self.current.env)
+            return project_of(self._still_allowed(self.current).env)
         return self._open_project(source or ".")
 
     def environment(self, source: str | None, name: str | None) -> OpenEnvironment:
@@ -131,7 +131,7 @@ class Session:
             project = self.project(source)
             return self._environments.get((project.id, name)) or self.open(project.get(name))
         if self.current:
-            return self.current
+            return self._still_allowed(self.current)
         raise InvalidInput(
             "no environment is open" if self.single_tenant else "environment_id is missing",
             hint="Call environment_create, or environment_open with an environment's id.",
@@ -163,6 +163,12 @@ class Session:
             opened.close()
         for project in self._projects.values():
             project.close()
+
+    def _still_allowed(self, opened: OpenEnvironment) -> OpenEnvironment:
+        for root, project in list(self._projects.items()):
+            if project is opened.env.project:
+                self.repositories.require(root)
+        return opened
 
     def _open_project(self, source: str) -> Project:
         repository = self.repositories.open(source)

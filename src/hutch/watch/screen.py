@@ -234,7 +234,9 @@ class WatchApp(App[None]):
     async def action_say(self) -> None:
         env = self._selected_environment()
         if text := await self.push_screen_wait(InputDialog(f"A message for the agent in {env.id}")):
-            await self._perform(lambda: env.say(text), "The agent gets it with its next result.")
+            await self._perform(
+                lambda: " ".join(env.say(text).notes) or "The agent gets it with its next result."
+            )
 
     async def _perform(self, action: Callable[[], object], done: str = "") -> None:
         """Shows `done` afterwards, or without it the text that the action returns."""

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -114,12 +115,14 @@ def offline(tmp_path):
 )
 def test_an_agent_does_a_task(prepare, own_tools, own_home, offline, repo, project, cli, tmp_path):
     agent, home = prepare.__name__, tmp_path / "user"
+    write(repo.path / ("GEMINI.md" if agent == "gemini" else "CLAUDE.md"), "Indent with tabs.\n")
 
     with offline.in_network(lambda: ScriptedModel(*script(str(repo.path)))) as model:
         argv, variables = prepare(home, model)
         path = f"{Path(shutil.which('node')).parent}:{os.defpath}"
-        cli("setup", agent, "--strict", env={"HOME": str(home), "CODEX_HOME": "", "PATH": path})
-        done = subprocess.run(
+        cli("setup", agent, env={"HOME": str(home), "CODEX_HOME": "", "PATH": path})
+        start = partial(
+            subprocess.run,
             offline.command(["env", f"--chdir={repo.path}", *argv]),
             env={"HOME": str(home), "PATH": path, **variables},
             stdin=subprocess.DEVNULL,
@@ -127,10 +130,16 @@ def test_an_agent_does_a_task(prepare, own_tools, own_home, offline, repo, proje
             text=True,
             timeout=300,
         )
+        done = start()
+        first, last = model.requests[0], model.requests[-1]
+        if agent == "codex":  # It goes on after Hutch has been uninstalled.
+            config = repo.path / ".codex/config.toml"
+            config.write_text(re.sub("command = .*", 'command = "gone"', config.read_text()))
+            assert start().returncode == 0
 
     assert done.returncode == 0 and REPLY in done.stdout, done.stdout + done.stderr
-    first, last = model.requests[0], model.requests[-1]
     assert "Start a task with `environment_create`" in first.text
+    assert agent == "codex" or "Indent with tabs." in first.text
     assert not own_tools & set(first.tools)
     assert "hello, world" in last.results[-1]
     (env,) = project.environments()

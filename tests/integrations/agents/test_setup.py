@@ -1,5 +1,6 @@
 import json
 import tomllib
+from contextlib import closing
 from types import SimpleNamespace
 
 import json5
@@ -7,10 +8,16 @@ import pytest
 from ruamel.yaml import YAML
 
 from hutch.client.git.repository import Repository
+from hutch.core.records import Actor, Caller
 from hutch.errors import Error
 from hutch.integrations.agents.allowed_repositories import AllowedRepositories, RepositoryNotAllowed
 from hutch.integrations.agents.catalogue import AGENTS
+from hutch.integrations.agents.own_files import uncommitted_work
 from hutch.integrations.agents.setup import set_up
+from hutch.integrations.agents.undo import record_path
+from hutch.tools.session import Session
+from hutch.tools.toolbox import Toolbox
+from tests.support.repos import small_repo
 
 CLAUDE = """\
 {
@@ -48,7 +55,7 @@ GOOSE_MODEL: m
 """
 SERVERS = {
     "claude": (".mcp.json", "mcpServers"),
-    "codex": ("~/.codex/config.toml", "mcp_servers"),
+    "codex": (".codex/config.toml", "mcp_servers"),
     "cursor": (".cursor/mcp.json", "mcpServers"),
     "goose": ("~/.config/goose/config.yaml", "extensions"),
     "gemini": (".gemini/settings.json", "mcpServers"),
@@ -97,19 +104,19 @@ def desk(repo, tmp_path, monkeypatch):
 @pytest.mark.parametrize("agent", AGENTS)
 def test_set_up_repeats_and_leaves_no_trace(desk, home, agent):
     before = desk.files()
-    desk.set_up(agent)
+    desk.set_up(agent, host_tools=True)
     plain = desk.files()
     file, key = SERVERS[agent]
     entry = json.dumps(desk.load(file)[key]["hutch"])
     assert '"stdio"' in entry and str(home) in entry and "--own" not in entry
     assert any(b"environment_create" in data for data in plain.values())
-    assert desk.set_up(agent).changed == []
-
-    desk.set_up(agent, strict=True)
-    assert "--own" in json.dumps(desk.load(file)[key]["hutch"])
-    assert desk.set_up(agent, strict=True).changed == []
+    assert desk.set_up(agent, host_tools=True).changed == []
 
     desk.set_up(agent)
+    assert "--own" in json.dumps(desk.load(file)[key]["hutch"])
+    assert desk.set_up(agent).changed == []
+
+    desk.set_up(agent, host_tools=True)
     assert desk.files() == plain
     desk.set_up(agent, remove=True)
     assert desk.files() == before
@@ -120,7 +127,7 @@ def test_set_up_repeats_and_leaves_no_trace(desk, home, agent):
     ("agent", "name", "text"),
     [
         ("claude", ".claude/settings.local.json", CLAUDE),
-        ("codex", "~/.codex/config.toml", CODEX),
+        ("codex", ".codex/config.toml", CODEX),
         ("goose", "~/.config/goose/config.yaml", GOOSE),
     ],
     ids=["json", "toml", "yaml"],
@@ -131,9 +138,9 @@ def test_the_rest_of_a_file_is_untouched(desk, agent, name, text, saved):
     desk.path(name).chmod(0o600)
     before = desk.files()
 
-    desk.set_up(agent, strict=True)
+    desk.set_up(agent)
     once = desk.files()
-    desk.set_up(agent, strict=True)
+    desk.set_up(agent)
 
     assert desk.files() == once
     assert "hutch" in str(desk.load(name)) and "Mine" in desk.path(name).read_text()
@@ -142,10 +149,10 @@ def test_the_rest_of_a_file_is_untouched(desk, agent, name, text, saved):
     assert desk.files() == before
 
 
-def test_strict_turns_off_the_agents_own_tools(desk):
+def test_a_set_up_turns_off_the_agents_own_tools(desk):
     desk.write(".claude/settings.local.json", CLAUDE)
     for agent in ("claude", "cursor"):
-        desk.set_up(agent, strict=True)
+        desk.set_up(agent)
 
     claude = desk.load(".claude/settings.local.json")
     assert claude["permissions"]["deny"] == [
@@ -154,7 +161,7 @@ def test_strict_turns_off_the_agents_own_tools(desk):
     ]
     assert desk.load(".mcp.json")["mcpServers"]["hutch"]["alwaysLoad"] is True
     commands = [group["hooks"][0]["command"] for group in claude["hooks"]["Stop"]]
-    assert commands[0] == "say done" and commands[1].endswith("hutch hook claude")
+    assert commands[0] == "say done" and commands[1].endswith("hutch hook claude || true")
     assert {"Shell(*)", "Write(/**)"} < set(desk.load(".cursor/cli.json")["permissions"]["deny"])
 
 
@@ -164,7 +171,7 @@ def test_what_is_turned_off_in_goose_is_a_whole_entry(desk, kind):
     if kind:
         desk.write(file, GOOSE.replace("builtin", kind))
 
-    desk.set_up("goose", strict=True)
+    desk.set_up("goose")
 
     extensions = desk.load(file)["extensions"]
     assert extensions["developer"]["type"] == (kind or "builtin")
@@ -180,7 +187,7 @@ def test_settings_go_where_goose_and_zed_look(desk, monkeypatch):
     )
 
     assert desk.path("~/goose/config/config.yaml") in desk.set_up("goose").changed
-    assert desk.path("~/.config/zed/settings.json") in desk.set_up("zed", strict=True).changed
+    assert desk.path("~/.config/zed/settings.json") in desk.set_up("zed").changed
 
 
 def test_zeds_rules_are_removed_after_another_file_has_come_first(desk):
@@ -213,15 +220,15 @@ def test_a_repository_is_reachable_while_anything_has_it_registered(desk, cli, t
 
 def test_shared_rules_stay_until_their_last_reader_goes(desk):
     desk.write("AGENTS.md", "# Notes\n")
-    desk.path("CLAUDE.md").symlink_to("AGENTS.md")
-    for agent in ("codex", "claude"):
+    desk.path("GEMINI.md").symlink_to("AGENTS.md")
+    for agent in ("codex", "gemini"):
         desk.set_up(agent)
     assert desk.repo.read("AGENTS.md").count("environment_create") == 1
 
     desk.set_up("codex", remove=True)
     assert "environment_create" in desk.repo.read("AGENTS.md")
-    desk.set_up("claude", remove=True)
-    assert desk.repo.read("CLAUDE.md") == "# Notes\n" and desk.path("CLAUDE.md").is_symlink()
+    desk.set_up("gemini", remove=True)
+    assert desk.repo.read("GEMINI.md") == "# Notes\n" and desk.path("GEMINI.md").is_symlink()
 
 
 def test_a_colleagues_set_up_can_be_removed(desk, monkeypatch, tmp_path):
@@ -256,25 +263,30 @@ def test_a_file_that_cannot_be_understood_stops_everything(desk, name, text, com
 
 def test_a_link_out_of_the_repository_is_not_written_through(desk):
     desk.write("~/profile", "mine\n")
-    desk.path("CLAUDE.md").symlink_to(desk.path("~/profile"))
+    desk.path("GEMINI.md").symlink_to(desk.path("~/profile"))
 
     with pytest.raises(Error, match="leads out of the repository"):
-        desk.set_up("claude")
+        desk.set_up("gemini")
     assert desk.path("~/profile").read_text() == "mine\n"
 
 
 def test_the_command_works_from_a_subfolder(desk, cli):
     done = cli("setup", "claude", cwd=desk.path("src"))
 
-    assert "wrote .mcp.json" in done.stdout
+    assert "wrote .mcp.json" in done.stdout and "shell and edit tools are off" in done.stderr
+    assert "--own" in desk.load(".mcp.json")["mcpServers"]["hutch"]["args"]
+    assert "set up already" in cli("setup", "claude", "--strict").stderr
     assert "set up already" in cli("config", "agent", "claude").stderr
     assert "Did you mean codex?" in cli("setup", "codx", check=False).stderr
     assert "Did you mean claude?" in cli("setup", "Claude Code", check=False).stderr
     assert cli("setup", check=False).returncode == 2
+    assert "keeps its own shell" in cli("setup", "claude", "--host-tools").stderr
+    assert "deny" not in desk.load(".claude/settings.local.json")["permissions"]
 
 
-@pytest.mark.parametrize("name", ["CLAUDE.md", ".mcp.json"])
+@pytest.mark.parametrize("name", [".claude/rules/hutch.md", ".mcp.json"])
 def test_a_file_in_utf_16_is_refused_and_left_alone(desk, name):
+    desk.write(name, "")
     desk.path(name).write_text("{}\n", "utf-16")
     before = desk.files()
 
@@ -298,3 +310,179 @@ def test_a_yaml_file_keeps_its_document_marker(desk):
     desk.set_up("goose", remove=True)
 
     assert desk.files() == before
+
+
+OPENCODE = """\
+{
+  "permission": {
+    "bash": {
+      // Safe ones
+      "git *": "allow",   /* for now */
+      "*": "ask"
+    }
+  },
+  "instructions": [ ],
+  "model": "m"
+}
+"""
+ODD_GOOSE = (
+    "A:    a\nGOOSE_MODEL: m\nextensions:\n    developer: {enabled: True,   type: builtin}\n"
+)
+SAVED = {
+    "plain": str,
+    "bom and crlf": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "mixed": lambda text: text.replace("\n", "\r\n", 1),
+    "no last newline": str.rstrip,
+    "blank lines": lambda text: f"\n{text}\n\n",
+}
+# An agent, its file, and a later edit of the user's.
+FILES = [
+    ("opencode", "opencode.jsonc", OPENCODE, ('"m"', '"newer"')),
+    ("opencode", "opencode.json", '{"model": "m", "permission": "ask"}\n', ('"m"', '"n"')),
+    ("codex", ".codex/config.toml", CODEX.replace('"workspace-write"', "'x'"), ("Mine", "Ours")),
+    ("goose", "~/.config/goose/config.yaml", ODD_GOOSE, ("GOOSE_MODEL", "GOOSE_MODE")),
+    ("gemini", "GEMINI.md", "# Notes\n\nBe brief.\n", ("Notes", "Rules")),
+]
+
+
+@pytest.mark.parametrize(("agent", "name", "text", "edit"), FILES, ids=[each[1] for each in FILES])
+def test_remove_gives_back_every_byte_and_keeps_later_edits(desk, agent, name, text, edit):
+    def read():
+        return desk.path(name).read_bytes().decode()
+
+    for form, saved in SAVED.items():
+        desk.write(name, saved(text))
+        for options in ({}, {"host_tools": True}, {}, {"remove": True}):
+            desk.set_up(agent, **options)
+        assert read() == saved(text), form
+
+        for again in (False, True):
+            desk.write(name, saved(text))
+            desk.set_up(agent)
+            desk.write(name, read().replace(*edit))
+            if again:
+                desk.set_up(agent)
+            desk.set_up(agent, remove=True)
+            assert read() == saved(text).replace(*edit), form
+
+
+@pytest.mark.parametrize("text", ["", "\ufeff", "\n", "{ }"])
+def test_a_blank_file_stays(desk, text):
+    for name in ("GEMINI.md", ".gemini/settings.json"):
+        desk.write(name, text)
+    before = desk.files()
+    desk.set_up("gemini")
+    desk.set_up("gemini", remove=True)
+    assert desk.files() == before
+
+
+def test_what_the_user_adds_after_hutchs_part_stays(desk):
+    added = {".codex/config.toml": "# Later\n", "AGENTS.md": "Later\n"}
+    desk.write("AGENTS.md", "Notes")
+    desk.set_up("codex")
+    for name, text in added.items():
+        desk.write(name, desk.repo.read(name) + text)
+
+    desk.set_up("codex", remove=True)
+
+    assert desk.repo.read("AGENTS.md") == "Notes\nLater\n"
+    assert desk.repo.read(".codex/config.toml") == "# Later\n"
+
+
+def test_what_was_there_before_is_restored_and_named(desk):
+    text = '{"mcp": {"hutch": {"command": ["mine"]}}, "permission": {"bash": "deny"}}'
+    desk.write("opencode.json", text)
+    desk.set_up("opencode")
+
+    notes = " ".join(desk.set_up("opencode", remove=True).notes)
+
+    assert desk.repo.read("opencode.json") == text
+    assert 'still has permission.bash = "deny"' in notes and "Another --remove" in notes
+
+
+def released_record(desk, agent, name, *made):
+    """As the first release wrote it, with no copy of the file."""
+    path = record_path(agent, desk.path(name))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    applied = [
+        {"setting": {"kind": kind, "keys": keys.split("."), "value": value, "mark": None}}
+        | {"found": found, "before": before}
+        for kind, keys, value, found, before in made
+    ]
+    path.write_text(json.dumps({"made": applied, "existed": True}))
+
+
+def test_the_first_releases_set_up_is_removed_with_the_committed_comments(desk):
+    desk.write("opencode.jsonc", OPENCODE)
+    desk.write("AGENTS.md", "Notes")
+    desk.repo.git("add", ".")
+    desk.repo.git("commit", "-m", "Add settings")
+    start, end = OPENCODE.index("{\n      //"), OPENCODE.index("\n  },")
+    desk.write("opencode.jsonc", (OPENCODE[:start] + '"deny"' + OPENCODE[end:]).replace('"m"', "1"))
+    desk.write("AGENTS.md", "Notes\n\n<!-- hutch-rules: opencode -->\nOld\n<!-- /hutch-rules -->\n")
+    bash = ("value", "permission.bash", "deny", 2, {"git *": "allow", "*": "ask"})
+    released_record(desk, "opencode", "opencode.jsonc", bash)
+
+    desk.set_up("opencode", remove=True)
+
+    assert desk.repo.read("opencode.jsonc") == OPENCODE.replace('"m"', "1")
+    assert desk.repo.read("AGENTS.md") == "Notes"
+
+
+def test_codex_is_set_up_for_one_repository_and_does_not_require_hutch(desk, tmp_path):
+    mine, server = "~/.codex/config.toml", {"command": "hutch", "required": True}
+    table = '\n[mcp_servers.hutch]\ncommand = "hutch"\nrequired = true\n'
+    desk.write(mine, f'model = "m"\n{table}# Later\n')
+    released_record(desk, "codex", mine, ("entry", "mcp_servers.hutch", server, 0, None))
+    other = small_repo(tmp_path / "other").path
+
+    assert "each other repository" in " ".join(desk.set_up("codex").notes)
+    set_up(other, "codex")
+
+    trusted = {str(path): {"trust_level": "trusted"} for path in (desk.repo.path, other)}
+    assert desk.load(mine) == {"model": "m", "projects": trusted}
+    assert "required" not in desk.repo.read(".codex/config.toml")
+    desk.set_up("codex", remove=True)
+    assert list(desk.load(mine)["projects"]) == [str(other)]
+    set_up(other, "codex", remove=True)
+    assert desk.path(mine).read_text() == 'model = "m"\n# Later\n'
+
+    desk.write(".codex/config.toml", CODEX)
+    assert "NOT IN FORCE" in " ".join(desk.set_up("codex").notes)
+    assert "projects" not in desk.load(mine)
+
+
+@pytest.mark.parametrize("own", ["AGENTS.md", "CLAUDE.md"])
+def test_no_new_file_hides_the_projects_rules(desk, own):
+    desk.write(own, "# Notes\n")
+    for agent in AGENTS:
+        desk.set_up(agent)
+
+    first_choices = {"AGENTS.md", "CLAUDE.md", ".github/copilot-instructions.md"}
+    assert {name for name in first_choices if desk.path(name).exists()} == {own}
+    assert "environment_create" in desk.repo.read(".claude/rules/hutch.md")
+    assert "tools" not in desk.load(".gemini/settings.json")
+
+
+def test_only_the_users_work_counts_as_uncommitted(desk):
+    desk.write(".mcp.json", "{}\n")
+    desk.write("GEMINI.md", "# Notes\n")
+    desk.repo.git("add", ".")
+    desk.repo.git("commit", "-m", "Add settings")
+    desk.write("GEMINI.md", "# My draft\n")
+    for agent in ("claude", "gemini", "codex", "zed"):
+        desk.set_up(agent)
+    assert uncommitted_work(desk.repository) == [" M GEMINI.md"]
+
+    desk.write(".claude/notes.md", "Mine\n")
+    desk.write(".mcp.json", desk.repo.read(".mcp.json") + "// Mine\n")
+    assert uncommitted_work(desk.repository) == [" M .mcp.json", " M GEMINI.md", "?? .claude/"]
+
+
+def test_creating_after_a_set_up_raises_no_alarm(desk, cli):
+    desk.set_up("claude")
+    session = Session(AllowedRepositories(desk.repo.path), caller=Caller(Actor.AGENT))
+    with closing(Toolbox(session)) as tools:
+        created = tools.call("environment_create", {"title": "A test"})
+    assert not created.is_error and "CRITICAL" not in created.text
+    assert "left out" not in cli("create").stderr

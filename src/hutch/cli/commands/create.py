@@ -3,6 +3,7 @@ import click
 from hutch.cli.arguments import current_project, json_option, runner_option
 from hutch.cli.output import print_json, warn
 from hutch.core.text import counted
+from hutch.integrations.agents.own_files import uncommitted_work
 from hutch.sdk.project import context_of
 
 _MAX_LISTED = 20
@@ -38,7 +39,7 @@ def command(
     if (
         not dirty
         and from_ref == "HEAD"
-        and (uncommitted := context_of(project).repository.uncommitted())
+        and (uncommitted := uncommitted_work(context_of(project).repository))
     ):
         changes = counted(len(uncommitted), "uncommitted change")
         lines = [f"left out {changes} (--dirty brings them along):"]

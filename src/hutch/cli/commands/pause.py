@@ -9,7 +9,8 @@ from hutch.cli.output import inform
 def command(env: str) -> None:
     """Refuse the agent's calls until `hutch resume`.
 
-    A command that is already running finishes. Your own commands and terminals still work.
+    A command that is already running finishes. An agent that runs inside the environment is
+    stopped at once, with its commands. Your own commands and terminals still work.
     """
     chosen = environment(env)
     chosen.pause()

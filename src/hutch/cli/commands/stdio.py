@@ -81,4 +81,4 @@ def command(
 
         token, token_file = lasting_token()
         inform(f"Clients must send `Authorization: Bearer TOKEN`. The token is in {token_file}.")
-        asyncio.run(serve_http(server, port, token, click.echo))
+        asyncio.run(serve_http(server, port, token, click.echo, keep_sessions=own))

@@ -2,14 +2,17 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
 
 from hutch.client.git.repository import Repository
 from hutch.errors import Error, InvalidInput, Refused
 from hutch.util.user_dirs import state_folder
+
+_call_roots: ContextVar[Iterable[Path]] = ContextVar("roots", default=())
 
 
 class RepositoryNotAllowed(Refused):
@@ -33,6 +36,16 @@ def _registrations(root: Path) -> Path:
     return state_folder() / "reachable" / name
 
 
+@contextmanager
+def roots_for_one_call(roots: Iterable[Path]) -> Iterator[None]:
+    """For a client that would not say when it drops one."""
+    token = _call_roots.set([root.resolve() for root in roots])
+    try:
+        yield
+    finally:
+        _call_roots.reset(token)
+
+
 class AllowedRepositories:
     """The repository around `start`, those in the client's roots, and the registered ones."""
 
@@ -40,35 +53,41 @@ class AllowedRepositories:
         self._start = start
         self._roots: list[Path] = []
         self._opened: dict[str, Repository] = {}
+        self._around: dict[Path, Path | None] = {}
 
     def set_roots(self, roots: Iterable[Path]) -> None:
         self._roots = [root.resolve() for root in roots]
-        self._opened = {}
 
     def open(self, source: str) -> Repository:
         """The repository that holds the path `source`. Git is asked only the first time."""
-        opened = self._opened
-        if source not in opened:
-            if "\0" in source:
-                raise InvalidInput("a path cannot hold a NUL character")
-            repository = Repository.discover(self._start / os.path.expanduser(source))
-            if not self._allows(repository):
-                raise RepositoryNotAllowed(
-                    f"this server may not reach {repository.root}",
-                    hint="The user can allow it by running `hutch init` or `hutch setup` there.",
-                )
-            opened[source] = repository
-        return opened[source]
-
-    def _allows(self, repository: Repository) -> bool:
-        return (
-            repository.root == self._start_repository
-            or any(_registrations(repository.root).glob("*"))
-            or any(
-                repository.root.is_relative_to(root) or repository.root == _repository_root(root)
-                for root in self._roots
-            )
+        if "\0" in source:
+            raise InvalidInput("a path cannot hold a NUL character")
+        repository = self._opened.get(source) or Repository.discover(
+            self._start / os.path.expanduser(source)
         )
+        self.require(repository.root)
+        self._opened[source] = repository
+        return repository
+
+    def require(self, root: Path) -> None:
+        """Asked at every call, since a root or a registration can be withdrawn."""
+        if not (
+            root == self._start_repository
+            or any(_registrations(root).glob("*"))
+            or any(
+                root.is_relative_to(folder) or root == self._repository_around(folder)
+                for folder in (*self._roots, *_call_roots.get())
+            )
+        ):
+            raise RepositoryNotAllowed(
+                f"this server may not reach {root}",
+                hint="The user can allow it by running `hutch init` or `hutch setup` there.",
+            )
+
+    def _repository_around(self, folder: Path) -> Path | None:
+        if not self._around.get(folder):
+            self._around[folder] = _repository_root(folder)
+        return self._around[folder]
 
     @cached_property
     def _start_repository(self) -> Path | None:

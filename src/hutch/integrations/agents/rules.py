@@ -21,10 +21,25 @@ change that, so do not look for a way around it.
 - When you finish, tell the user how to see your work: `hutch log ID`, `hutch diff ID` and \
 `hutch checkout ID`."""
 
+GEMINI_POLICY = ".gemini/policies/hutch.toml"
+
+# An agent that runs inside reads the same files.
+_INSIDE = """\
+- If you do not have these tools and the folder `/.hutch` exists, you are inside an environment \
+already. Use your own tools."""
+
 # Several agents read one file, so the block names them, and is removed with the last one.
 _OPENING = "<!-- hutch-rules:"
 _CLOSING = "<!-- /hutch-rules -->"
-_BLOCK = re.compile(rf"^{_OPENING}([\w ]*)-->$.*?^{_CLOSING}$\n?", re.M | re.S)
+_BLOCK = re.compile(rf"^{_OPENING}([\w ]*)-->\r?$.*?^{_CLOSING}\r?$\n?", re.M | re.S)
+
+
+def has_rules(path: Path) -> bool:
+    return path.is_file() and _OPENING.encode() in path.read_bytes()
+
+
+def has_other_text(path: Path) -> bool:
+    return path.is_file() and bool(without_rules(path.read_text("utf-8", "replace")).strip())
 
 
 def with_rules(path: Path, text: str, agent: str, *, wanted: bool, front_matter: str = "") -> str:
@@ -35,14 +50,18 @@ def with_rules(path: Path, text: str, agent: str, *, wanted: bool, front_matter:
             hint="Delete those rules and their marks, then try again. Nothing was changed.",
         )
     readers = set(block[1].split() if block else ()) - {agent} | ({agent} if wanted else set())
-    rules = f"{_OPENING} {' '.join(sorted(readers))} -->\n{RULES}\n{_CLOSING}\n" if readers else ""
+    if not readers:
+        return without_rules(text, front_matter)
+    rules = f"{_OPENING} {' '.join(sorted(readers))} -->\n{RULES}\n{_INSIDE}\n{_CLOSING}\n"
     if block is None:
-        if not rules:
-            return text
         start = (text or front_matter).removesuffix("\n")
         return f"{start}\n\n{rules}" if start else rules
+    return text[: block.start()] + rules + text[block.end() :]
+
+
+def without_rules(text: str, front_matter: str = "") -> str:
+    if not (block := _BLOCK.search(text)):
+        return text
     before, after = text[: block.start()], text[block.end() :]
-    if rules:
-        return before + rules + after
     rest = (before.removesuffix("\n") if before.endswith("\n\n") else before) + after
     return "" if rest == front_matter else rest

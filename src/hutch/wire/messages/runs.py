@@ -29,6 +29,16 @@ class GrantModelAccess(EnvironmentRequest[None], frozen=True, kw_only=True):
     key: str | None
 
 
+class OverseeAgent(StepRequest[None], frozen=True, kw_only=True):
+    """Apply `pause` and `say` to the caller's command, for as long as the call lasts.
+
+    The worker sends one item when that begins.
+    """
+
+    placeholder: str
+    """That of the agent's `ModelAccess`. Empty if it has no model."""
+
+
 class PlaceProgram(EnvironmentRequest[bool], frozen=True, kw_only=True):
     """Make a stored program visible inside, at `TOOLS/digest`. False if the worker lacks it."""
 

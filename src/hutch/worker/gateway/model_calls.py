@@ -52,7 +52,11 @@ class ModelCall:
             encoding=encoding,
             has_credential=bool(destination.credential),
         )
-        return self._meter.body
+        body = self._meter.body
+        if destination.credential:
+            body = destination.credential.before_call(body)
+            self._started = time.monotonic()
+        return body
 
     def feed(self, chunk: bytes) -> None:
         self._meter.feed(chunk)

@@ -5,7 +5,6 @@ import time
 from msgspec.structs import replace
 
 from hutch.core.environments import Details, Summary
-from hutch.core.notices import notice_texts
 from hutch.core.records import Step, StepKind
 from hutch.wire.channel import Channel
 from hutch.wire.messages.environments import (
@@ -36,10 +35,11 @@ from hutch.worker.environments.transaction import (
     Mode,
     begin,
     between_commits,
-    flush,
 )
 from hutch.worker.handlers import handles
+from hutch.worker.runs import notices
 from hutch.worker.runs.detached import run_state, stop_run
+from hutch.worker.runs.oversight import agents_inside
 from hutch.worker.worker import Worker
 
 _BATCH_SECONDS = 0.05
@@ -115,27 +115,25 @@ def delete(worker: Worker, request: Delete, channel: Channel) -> None:
 
 @handles(SetPaused)
 def set_paused(worker: Worker, request: SetPaused, channel: Channel) -> None:
-    worker.environment(request).set_paused(request.paused)
+    env = worker.environment(request)
+    env.set_paused(request.paused)
+    for agent in agents_inside(env):
+        agent.follow_pause()
 
 
 @handles(Say)
 def say(worker: Worker, request: Say, channel: Channel) -> Step:
-    with begin(worker.environment(request), Mode.NOTE, request, StepKind.MESSAGE) as step:
+    env = worker.environment(request)
+    with begin(env, Mode.NOTE, request, StepKind.MESSAGE) as step:
         step.record.explanation = request.text
+        for agent in agents_inside(env) if request.caller.is_person else ():
+            step.record.notes.extend(agent.expect_message())
         return step.commit()
 
 
 @handles(TakeNotices)
 def take_notices(worker: Worker, request: TakeNotices, channel: Channel) -> list[str]:
-    env = worker.environment(request)
-    if env.live.has_terminal:
-        flush(env)
-    if not env.notices:
-        return []
-    with between_commits(env):
-        numbers, env.notices = env.notices, []
-        env.update_metadata(last_notified=env.state.step)
-    return notice_texts([env.history.read_step(env.state.record, n) for n in numbers])
+    return notices.take_notices(worker.environment(request))
 
 
 @handles(ConnectAgent)

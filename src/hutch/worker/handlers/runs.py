@@ -9,6 +9,7 @@ from hutch.wire.messages.runs import (
     GetRunState,
     GrantModelAccess,
     ModelAccess,
+    OverseeAgent,
     PlaceProgram,
     StartRun,
     StoreProgram,
@@ -16,6 +17,7 @@ from hutch.wire.messages.runs import (
 from hutch.worker.environments.transaction import Mode, admit, begin
 from hutch.worker.handlers import handles
 from hutch.worker.runs.detached import run_state, start_run
+from hutch.worker.runs.oversight import InsideAgent, registered
 from hutch.worker.runs.programs import Programs
 from hutch.worker.worker import Worker
 
@@ -33,6 +35,18 @@ def grant_model_access(worker: Worker, request: GrantModelAccess, channel: Chann
     with credentials.grant(request.base_url, request.key) as granted:
         channel.send_item(ModelAccess(granted.url, granted.placeholder))
         channel.wait_closed()
+
+
+@handles(OverseeAgent)
+def oversee_agent(worker: Worker, request: OverseeAgent, channel: Channel) -> None:
+    env = worker.environment(request)
+    agent = InsideAgent(env, request.caller, channel, has_model=bool(request.placeholder))
+    for credential in env.policy.model_credentials.active:
+        if credential.placeholder == request.placeholder:
+            credential.before_call = agent.before_call
+    with registered(agent):
+        channel.send_item(True)
+        agent.oversee()
 
 
 @handles(PlaceProgram)

@@ -26,6 +26,8 @@ class ModelCredential:
             ) from None
         self.key = key
         self.placeholder = placeholder_for("MODEL_KEY")
+        self.before_call: Callable[[bytes], bytes] = lambda body: body
+        """Gives the body to send for a model call. It may block, or raise `Refused`."""
         self.has_called_tools = False
         self.was_blocked: bool | None = None
         """Whether the environment was blocked at the agent's latest turn. None before the first."""
