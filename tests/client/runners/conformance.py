@@ -5,13 +5,14 @@ import subprocess
 
 import pytest
 
-from hutch.errors import OverBudget
+from hutch.errors import OverBudget, Refused
 from hutch.wire.frames import HEADER, Kind
 from hutch.wire.transport import Transport
 from tests.support import eventually
 from tests.support.commands import HUTCH
 from tests.support.pictures import PNG
 from tests.support.releases import earlier_release
+from tests.support.repos import Repo
 from tests.support.sites import Site
 from tests.support.terminals import Terminal
 from tests.support.web import fetch
@@ -225,6 +226,21 @@ class Conformance(OnRunner):
         assert env.run('echo "$BOUND" | grep -c "the-bound"').stdout == "0\n"
         assert env.run('echo "$PLAIN" | tr a-z A-Z').stdout == "THE-PLAIN-SECRET\n"
         assert "the-plain-secret" not in env.run("env").stdout
+
+    def test_an_included_key_stays_out_of_a_push(self, project, repo, configure, tmp_path):
+        remote = Repo(tmp_path / "remote.git", "--bare")
+        configure('files.include = [".env"]')
+        repo.write(".env", "API_KEY=the-included-key\n")
+        env = project.create()
+        env.run("cat .env")
+
+        env.push(str(remote.path))
+
+        assert "API_KEY=***" in remote.git("log", "-p", f"refs/hutch/shared/{env.id}/records")
+        assert "the-included-key" not in remote.git("log", "-p", "--all") + env.report()
+        env.run("cp .env copy")
+        with pytest.raises(Refused, match="API_KEY from"):
+            env.merge()
 
     def test_budget(self, project, configure):
         configure("budget.steps = 2")

@@ -35,7 +35,11 @@ from hutch.worker.worker import Worker
 
 @handles(SetAccess)
 def set_access(worker: Worker, request: SetAccess, channel: Channel) -> None:
-    worker.environment(request).gateway.supply(request.access)
+    env = worker.environment(request)
+    env.gateway.supply(request.access)
+    # Earlier releases stored a title as it was given.
+    if (title := env.policy.scrubber.name(env.metadata.title)) != env.metadata.title:
+        env.update_metadata(title=title)
 
 
 @handles(AllowHosts)
