@@ -313,6 +313,7 @@ def test_what_real_clients_send_passes(shop, server):
     assert run_program(env, "drivers.py") == "asyncpg\nsqlalchemy\ndjango\n"
     assert run_program(env, "driver.js") == "pen 3 42501\n"
     assert [reason for reason, _ in refused()] == ["delete is not allowed (allowed: select)"]
+    assert "EXECUTE" not in [each.sql for each in env.log()[-1].queries]
 
 
 def without_keys(dump):

@@ -110,6 +110,7 @@ class Guard:
         elif kind == b"G":
             self._start_copy()
         elif kind in b"EN":
+            self._is_copying &= kind != b"E"
             body = _POSITION.sub(self._original_position, body)
         return b"" if is_hidden else message(kind, body)
 

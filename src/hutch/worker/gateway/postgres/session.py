@@ -138,6 +138,8 @@ class Session:
         if kind == b"P":
             name, sql, types = _fields(body, 2)
             if isinstance(starts := self._check(sql), bytes):
+                if not name:  # Or its Bind would be recorded as the statement before it.
+                    _remember(self._prepared, name, _Prepared("", None))
                 return self._guard.send(kind, b"\0".join((name, starts, types)))
             is_control = not starts and len(body) < _MAX_REMEMBERED_LENGTH
             unguarded = body[len(name) + 1 :] if is_control else None
@@ -201,7 +203,8 @@ class Session:
 
     def _record_bind(self, name: bytes) -> _Prepared:
         prepared = self._prepared.get(name[:_NAME_LENGTH], _UNKNOWN)
-        self._record(prepared.sql)
+        if prepared.sql:
+            self._record(prepared.sql)
         return prepared
 
     def _refuse(self, sql: str, reason: str) -> bytes:
