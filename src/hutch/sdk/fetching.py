@@ -28,7 +28,7 @@ def fetch_branch(
 
 
 def own_commits(
-    env: EnvironmentConnection, branch: FetchedBranch, allow_secrets: bool
+    env: EnvironmentConnection, branch: FetchedBranch, allow_secrets: bool = False
 ) -> list[str]:
     """The commits that were made inside, oldest first and without merges, checked and fetched.
 
