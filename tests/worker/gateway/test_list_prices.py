@@ -126,6 +126,7 @@ def test_a_stream_cut_while_the_model_thinks_is_estimated(url, event):
 def test_an_error_before_any_work_is_free():
     error = {"type": "error", "error": {"type": "overloaded_error"}}
     assert turn_of(ANTHROPIC, {"model": "claude-haiku-4-5"}, error) is None
+    assert turn_of(RESPONSES, {"model": "gpt-4o"}, {"type": "response.failed"}) is None
 
 
 def test_calls_that_share_an_index_are_recorded_apart():

@@ -8,6 +8,7 @@ from hutch.core.prices import IMAGE_TOKENS, Counts, Price, estimated_tokens
 from hutch.core.records import ModelTurn
 
 _NO_SURCHARGE = ("", "auto", "default", "standard", "standard_only", "on_demand", "flex")
+_FAILURES = ("error", "response.failed")
 _ATTACHMENT = re.compile(rb'(?:;base64,|"data": ?")[A-Za-z0-9+/=]{4096,}')
 
 
@@ -59,7 +60,7 @@ class TurnReader:
 
     def _read(self, events: list[Json]) -> None:
         for event in events:
-            self._has_failed |= bool(event.get("error")) or event.get("type") == "error"
+            self._has_failed |= bool(event.get("error")) or event.get("type") in _FAILURES
             self._format.read(event)
 
     def _complete(self, counts: Counts) -> None:
