@@ -182,7 +182,8 @@ class HttpProxy:
             for chunk in client.body():
                 body += chunk
                 if len(body) > _MAX_MODEL_REQUEST_BYTES:
-                    raise Refused("the request is too large to meter")
+                    limit = _MAX_MODEL_REQUEST_BYTES >> 20
+                    raise Refused(f"a request to a model cannot be over {limit} MiB")
             encoding = header(headers, b"content-encoding").decode("latin-1")
             return call, call.begin(bytes(body), encoding)
         except Refused as error:
