@@ -25,6 +25,8 @@ from hutch.worker import admission
 from hutch.worker.environments.grep import grep
 from hutch.worker.policy.activity import Recorder
 from hutch.worker.sandbox.oci.supervisor import Supervisor
+from hutch.worker.system.cgroups import OWN_PROCESSES
+from hutch.worker.system.machine import Size
 from tests.support import eventually
 from tests.support.releases import earlier_release
 
@@ -103,7 +105,8 @@ def test_sizes_past_their_limits(repo, env):
     result = env.run("echo '*.bin filter=lfs' > .gitattributes; truncate -s 5121M a.bin")
     assert result.step.notes == ["Left out of git: a.bin (larger than 5.0 GB)"]
     assert 0 < len(env.run("yes | head -c 17M").stdout) - (16 << 20) < 100
-    assert env.run("grep processes /proc/self/limits").stdout.split()[2:4] == ["8192", "8192"]
+    most = Size(memory=0, swap=0, processes=1 << 22).for_environment.processes
+    assert int(env.run("ulimit -Hu").stdout) - OWN_PROCESSES <= most == 8192
 
 
 def test_ports_and_services_past_their_limits(project):

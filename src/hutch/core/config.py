@@ -132,11 +132,11 @@ class Database(Section, frozen=True, kw_only=True):
 
 class Limits(Section, frozen=True, kw_only=True):
     memory: _Size | None = None
-    """The memory that all commands together can use: bytes, or a size such as "4G"."""
+    """The memory that all commands can use, such as "4G". By default, 80% of the machine's."""
     cpus: _PositiveNumber | None = None
     """How many CPUs all commands together can use."""
     processes: _PositiveInteger | None = None
-    """How many processes can run at once."""
+    """How many processes and threads can run at once. By default, at most 8,192."""
     disk: _Size | None = None
     """How much the environment can write: bytes, or a size such as "20G"."""
     command_seconds: _PositiveNumber | None = None

@@ -106,6 +106,8 @@ def _start(state: Path) -> None:
     import subprocess
     import tempfile
 
+    from hutch.util.apparmor import worker_command
+
     if sys.platform != "linux":
         raise Unavailable(
             "the runner `local` needs Linux", hint="Use `--on docker`, or another runner."
@@ -114,7 +116,7 @@ def _start(state: Path) -> None:
     # A file, since a pipe would have no end while the worker holds it.
     with tempfile.TemporaryFile() as stderr:
         status = subprocess.call(
-            [sys.executable, "-P", "-m", "hutch.worker", state],
+            worker_command(state, [sys.executable, "-P", "-m", "hutch.worker", str(state)]),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=stderr,

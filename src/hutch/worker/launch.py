@@ -18,7 +18,8 @@ from pathlib import Path
 
 from hutch.errors import Error, Unavailable
 from hutch.wire.local import SOCKET
-from hutch.worker.system import id_maps, linux, mounts
+from hutch.worker.system import id_maps, linux, machine, mounts
+from hutch.worker.system.cgroup_tree import worker_tree
 from hutch.worker.system.parent import ParentProcess, serve_mounts
 
 _READY = b"\0"
@@ -84,7 +85,8 @@ def _run_parent(state: Path, report: int, lock: int) -> None:
 
     def enter() -> None:
         ours.close()
-        _enter_namespaces(theirs)
+        worker_tree.enter()
+        _enter_namespaces(state, theirs)
         _fork(lambda: _run_worker(state, report, parent), report)
 
     intermediate = _fork(enter, report)
@@ -95,7 +97,7 @@ def _run_parent(state: Path, report: int, lock: int) -> None:
         try:
             id_maps.write_maps(intermediate)
         except OSError as error:
-            raise mounts.namespaces_refused(error) from None
+            raise mounts.namespaces_refused(error, state) from None
         ours.send(_READY)
     os.close(report)
     serve_mounts(ours)
@@ -106,11 +108,12 @@ def _run_parent(state: Path, report: int, lock: int) -> None:
     os.close(lock)  # Before the sync, which may be slow, so that the next worker can start.
     from hutch.worker.maintenance.stamp import sync
 
+    worker_tree.remove()
     with suppress(OSError):
         sync(state)
 
 
-def _enter_namespaces(parent: socket.socket) -> None:
+def _enter_namespaces(state: Path, parent: socket.socket) -> None:
     try:
         linux.unshare(linux.CLONE_NEWUSER)
         parent.send(_READY)
@@ -123,7 +126,7 @@ def _enter_namespaces(parent: socket.socket) -> None:
         linux.allow_tracing()
         linux.unshare(linux.CLONE_NEWNS | linux.CLONE_NEWPID)
     except OSError as error:
-        raise mounts.namespaces_refused(error) from None
+        raise mounts.namespaces_refused(error, state) from None
 
 
 def _run_worker(state: Path, report: int, parent: ParentProcess | None) -> None:
@@ -133,7 +136,9 @@ def _run_worker(state: Path, report: int, parent: ParentProcess | None) -> None:
     try:
         mounts.set_up(state)
     except OSError as error:
-        raise mounts.namespaces_refused(error) from None
+        raise mounts.namespaces_refused(error, state) from None
+    worker_tree.mount = mounts.CGROUPS
+    machine.disk_reserve(mounts.STATE)  # Refuse a bad setting now.
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
 

@@ -21,7 +21,6 @@ from hutch.worker.maintenance.recovery import open_store
 from hutch.worker.maintenance.scheduler import start_maintenance
 from hutch.worker.maintenance.stamp import Stamp, last_synced
 from hutch.worker.runs.detached import interrupt_runs, pause_interrupted
-from hutch.worker.system.cgroups import remove_leftovers
 from hutch.worker.system.parent import ParentProcess
 from hutch.worker.system.reaper import orphans
 from hutch.worker.worker import Worker
@@ -42,7 +41,6 @@ def run_worker(
     worker = Worker(state, id=stamp.id, pid=pid, last_synced=last_synced(state), parent=parent)
     dispatcher = Dispatcher(worker)
     os.chdir(worker.layers.folder)
-    remove_leftovers(worker.id)
     open_store(worker, has_rebooted=stamp.has_rebooted)
     pause_interrupted(worker.environments.all())
     stamp.renew()
@@ -117,4 +115,3 @@ def _shut_down(worker: Worker) -> None:
         except Exception:
             log.exception("%s did not stop cleanly", env.id)
     worker.histories.close()
-    remove_leftovers(worker.id)

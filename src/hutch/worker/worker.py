@@ -40,7 +40,7 @@ class Worker:
         self.gateway = Gateway(state / "gateway")
         self.environments = Registry(
             state / "environments",
-            Host(id, self.layers, self.images, self.runtime, parent),
+            Host(self.layers, self.images, self.runtime, parent),
             self.histories,
             self.gateway,
             Prewarmer(self.stopping),

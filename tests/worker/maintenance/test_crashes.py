@@ -164,7 +164,7 @@ def test_a_full_disk_fails_the_step_until_there_is_room(repo, cli, tmp_path):
         ["mkfs.ext4", "-q", "-m0", "-b1024", image, "160M"], check=True, capture_output=True
     )
     script = f"""
-        mount -o loop {image} {disk}; export HUTCH_HOME={disk}/home
+        mount -o loop {image} {disk}; export HUTCH_HOME={disk}/home HUTCH_MIN_FREE_GB=0
         trap '$HUTCH worker stop' EXIT
         e=$($HUTCH create); $HUTCH exec $e -c 'echo before > a'
         mkdir {disk}/filler; cat /dev/zero > {disk}/filler/big; sync -f {disk}

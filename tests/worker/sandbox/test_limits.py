@@ -6,10 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from hutch.core.config import Limits
 from hutch.errors import Refused
 from hutch.sdk.project import context_of
-from hutch.worker.system.cgroups import settings
 from tests.support import eventually
 from tests.support.processes import descendants
 
@@ -120,7 +118,7 @@ def test_cpu_time_is_held_to_the_limit(own_home, repo, project):
 
 def cpu_cgroup(pid):
     lines = [line.split(":", 2) for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines()]
-    name = next(Path(path).name for _, _, path in lines if "/hutch-" in path)
+    name = next(Path(path).name for _, _, path in lines if "/env-" in path)
     return next(each.parent for each in Path("/sys/fs/cgroup").rglob(f"{name}/cpu.stat"))
 
 
@@ -195,9 +193,3 @@ def test_the_disk_limit_holds_and_deleting_makes_room(repo, project):
 
 def test_no_call_gets_more_time_than_the_limit(repo, project):
     assert limited(repo, project, "command_seconds = 0.5").run("sleep 600", timeout=600).timed_out
-
-
-def test_the_files_of_version_2_cgroups():
-    limits = Limits(memory=1 << 30, cpus=1.5)
-    assert settings("memory", limits, True) == {"memory.max": "1073741824", "memory.swap.max": "0"}
-    assert settings("cpu", limits, True) == {"cpu.max": "150000 100000"}

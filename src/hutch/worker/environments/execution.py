@@ -1,6 +1,7 @@
 """A command while it runs: its input, its output, its limits, and what it leaves behind."""
 
 import logging
+import re
 import shlex
 import signal
 import threading
@@ -15,7 +16,7 @@ from hutch.core.environments import ProcessInfo
 from hutch.core.output import HeadAndTail
 from hutch.core.records import EndedBy, Step, StepKind
 from hutch.core.streams import Stream
-from hutch.core.text import one_line, size_text
+from hutch.core.text import one_line
 from hutch.errors import Error, InvalidInput
 from hutch.util.threads import start_thread
 from hutch.wire.channel import Channel
@@ -30,6 +31,10 @@ from hutch.worker.sandbox.job import Job, Orphan
 from hutch.worker.sandbox.launcher import MAX_PEAK_BYTES
 
 TIMED_OUT = 124
+
+_REFUSED_FORK = re.compile(
+    r"can(no|')t fork|fork\b.{0,80}\s{0,20}.{0,80}temporarily unavailable", re.IGNORECASE
+)
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +57,8 @@ class Execution:
         self._budget_ends: float | None = None
         self._output_lock = threading.Lock()
         """Held while the output is switched from the caller to a process's log."""
-        self._memory_kills = env.resources.cgroup.memory_kills()
+        cgroup = self._cgroup = env.resources.cgroup
+        self._memory_kills, self._refused_forks = cgroup.memory_kills(), cgroup.refused_forks()
 
     def launch(self, request: Run | Start, channel: Channel | None, *, foreground: bool) -> None:
         env, command = self._env, request.command
@@ -253,13 +259,15 @@ class Execution:
             notes.append("The command was ended because its worker stopped.")
         elif record.ended_by == EndedBy.BUDGET:
             notes.append("The command was ended because the budget is spent.")
-        elif self._env.resources.cgroup.memory_kills() > self._memory_kills:
-            record.ended_by = EndedBy.MEMORY if record.exit_code else None
-            limit = size_text(limits.memory or 0)
-            notes.append(f"A process was killed for going past the memory limit of {limit}.")
-        # The kernel keeps no count of the forks that RLIMIT_NPROC refused, so this is a guess.
-        elif record.exit_code and limits.processes and "fork" in record.output:
-            notes.append(f"The environment is limited to {limits.processes} processes.")
+        elif self._cgroup.memory_kills() > self._memory_kills:
+            record.ended_by = record.ended_by or (EndedBy.MEMORY if record.exit_code else None)
+            notes.append(self._cgroup.memory_note())
+        elif self._cgroup.refused_forks() > self._refused_forks or self._seems_refused(record):
+            notes.append(self._cgroup.processes_note())
+
+    def _seems_refused(self, record: Step) -> bool:
+        """The kernel keeps no count of the forks that RLIMIT_NPROC refused, so this is a guess."""
+        return bool(record.exit_code and _REFUSED_FORK.search(record.output[-4096:]))
 
 
 def _info(env: Environment, name: str, text: str) -> ProcessInfo:

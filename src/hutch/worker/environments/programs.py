@@ -15,11 +15,9 @@ from hutch.worker.environments.users import user_variables
 from hutch.worker.images.store import SYSTEM_PATH, Image
 from hutch.worker.layers.root import Root
 from hutch.worker.sandbox.runtime import SHELL, Program, User
+from hutch.worker.system.cgroup_tree import worker_tree
 from hutch.worker.system.cgroups import OWN_PROCESSES
 from hutch.worker.system.linux import descriptor
-
-MAX_PROCESSES = 8192
-"""For a container with no `limits.processes`, so that a fork bomb leaves the machine some."""
 
 BEST_SHELL = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"]
 
@@ -144,6 +142,6 @@ def folder_for(command: Command, start: str) -> str:
 
 
 def rlimits_for(limits: Limits) -> dict[int, int]:
-    processes = limits.processes + OWN_PROCESSES if limits.processes else MAX_PROCESSES
+    processes = (limits.processes or worker_tree.machine.for_environment.processes) + OWN_PROCESSES
     rlimits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_NPROC: processes}
     return rlimits | {resource.RLIMIT_FSIZE: limits.disk + (1 << 20)} if limits.disk else rlimits

@@ -1,21 +1,32 @@
-"""`limits.disk`. Quotas of the file system need the machine's root, so the worker measures."""
+"""`limits.disk`, and the disk that is kept free.
+
+Quotas of the file system need the machine's root, so the worker measures.
+"""
 
 import os
+import shutil
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
-from hutch.core.records import EndedBy
+from hutch.core.records import EndedBy, StepKind
+from hutch.core.text import size_text
 from hutch.worker.images.store import ImageStore
 from hutch.worker.layers.store import LayerStore
 from hutch.worker.sandbox.sandbox import Sandbox
 from hutch.worker.system import process_tree
 from hutch.worker.system.disk import tree_size
+from hutch.worker.system.machine import disk_reserve
 
 SLACK = 1 << 20
 """Past the limit there is this much room, so that a step which deletes files can be recorded."""
-_MIN_POLL_SECONDS = 0.05
+_MEASURING_SECONDS = 0.05
+_MIN_POLL_SECONDS = 0.005
+_FASTEST_WRITER = 4 << 30
+"""In bytes a second."""
+_COMMANDS = StepKind.COMMAND, StepKind.BACKGROUND, StepKind.TERMINAL
 
 
 def shared_layers(layers: LayerStore, images: ImageStore) -> set[str]:
@@ -39,14 +50,53 @@ class DiskQuota:
 
 
 def enforce(sandbox: Sandbox, room: int) -> None:
-    """Until the sandbox closes, kill its commands once they have written more than `room`."""
+    """Until the sandbox closes, kill its commands once they have written more than `room`.
+
+    Measuring is slow where there are many files. In between, the disk's free space shows when the
+    room could be used up, and the commands are then stopped while they are measured.
+    """
+    disk, left, due = sandbox.disk, room + SLACK, 0.0
+    free = shutil.disk_usage(disk).free
     while sandbox.is_open:
-        began = time.monotonic()
-        jobs = sandbox.jobs
-        if jobs and tree_size(sandbox.upper).bytes + _unlinked_size(sandbox) > room + SLACK:
-            for job in jobs:
-                job.kill(EndedBy.DISK)
-        time.sleep(max(_MIN_POLL_SECONDS, 4 * (time.monotonic() - began)))
+        now = shutil.disk_usage(disk).free
+        is_urgent = free - now > max(left, SLACK)
+        if sandbox.jobs and (is_urgent or time.monotonic() >= due):
+            began, free = time.monotonic(), now
+            if (left := room + SLACK - written(sandbox, frozen=is_urgent)) < 0:
+                end_commands(sandbox)
+            due = time.monotonic() + max(_MEASURING_SECONDS, 4 * (time.monotonic() - began))
+        time.sleep(min(_MEASURING_SECONDS, seconds_to_write(left - (free - now))))
+
+
+def written(sandbox: Sandbox, *, frozen: bool) -> int:
+    with sandbox.frozen() if frozen else nullcontext():
+        return tree_size(sandbox.upper).bytes + _unlinked_size(sandbox)
+
+
+def end_commands(sandbox: Sandbox) -> None:
+    for job in sandbox.jobs:
+        job.kill(EndedBy.DISK)
+
+
+def seconds_to_write(size: int) -> float:
+    return max(_MIN_POLL_SECONDS, size / _FASTEST_WRITER)
+
+
+def takes_reserve(changes: Path, kind: StepKind) -> bool:
+    """Whether these are a command's changes, and keeping them would leave too little free."""
+    is_low = kind in _COMMANDS and shutil.disk_usage(changes).free < disk_reserve(changes)
+    return is_low and tree_size(changes).bytes > SLACK
+
+
+def note(limit: int | None, disk: Path, *, kept: bool) -> str:
+    """Without a `limit`, it was the reserve of the `disk` that ended the step."""
+    lost = "" if kept else ", and its changes were not kept"
+    if limit:
+        return f"This went past the disk limit of {size_text(limit)}{lost}."
+    return (
+        f"This left the worker's disk with less than {size_text(disk_reserve(disk))} free{lost}. "
+        "`hutch gc` makes room, and the worker's HUTCH_MIN_FREE_GB sets how much must stay free."
+    )
 
 
 def _unlinked_size(sandbox: Sandbox) -> int:

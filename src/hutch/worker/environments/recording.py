@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from hutch.core.records import EndedBy, Step, StepKind
-from hutch.core.text import one_line, path_text, size_text
+from hutch.core.text import one_line, path_text
 from hutch.errors import Error, InvalidInput
 from hutch.wire.messages.git import OpenConflicts
 from hutch.worker.environments import quota
@@ -94,13 +94,18 @@ class StepWriter:
     def _within_quota(
         self, pending: PendingStep, changes: Path | None, metadata: Metadata, room: int | None
     ) -> Path | None:
-        if changes and room is not None and tree_size(changes).bytes > room + quota.SLACK:
+        limit = metadata.config.limits.disk
+        is_over = changes and room is not None and tree_size(changes).bytes > room + quota.SLACK
+        if changes and (is_over or quota.takes_reserve(changes, pending.record.kind)):
+            limit = limit if is_over else None
             pending.record.ended_by = EndedBy.DISK
             self._layers.discard(changes)
             self._resources.undo_capture()
             changes = None
         if pending.record.ended_by == EndedBy.DISK:
-            pending.notes.insert(0, disk_limit_note(metadata, kept=changes is not None))
+            pending.notes.insert(
+                0, quota.note(limit, self._layers.folder, kept=changes is not None)
+            )
         return changes
 
     def _seal(
@@ -184,12 +189,6 @@ def add_commit(step: Step, committed: Committed) -> None:
     step.left_out = committed.left_out
     step.omitted |= committed.omitted
     step.notes += committed.notes
-
-
-def disk_limit_note(metadata: Metadata, *, kept: bool) -> str:
-    limit = size_text(metadata.config.limits.disk or 0)
-    lost = "" if kept else ", and its changes were not kept"
-    return f"This went past the disk limit of {limit}{lost}."
 
 
 def _needs_notice(step: Step) -> bool:

@@ -16,6 +16,7 @@ from hutch.wire.messages.commands import Command, WindowSize
 from hutch.worker.environments import programs, quota, scaffold, users
 from hutch.worker.environments.journal import Metadata, Snapshot
 from hutch.worker.environments.read_only import protecting_binds
+from hutch.worker.environments.watchdog import watchdog
 from hutch.worker.gateway.environment_gateway import EnvironmentGateway
 from hutch.worker.gateway.network import Network
 from hutch.worker.images.store import ImageStore
@@ -36,7 +37,6 @@ _IDLE_SECONDS = 120
 class Host:
     """What it takes to start a container on this worker. All environments share it."""
 
-    worker_id: str
     layers: LayerStore
     images: ImageStore
     runtime: Callable[[], Runtime]
@@ -95,7 +95,7 @@ class Resources:
     @property
     def cgroup(self) -> Cgroup:
         with self._lock:
-            self._cgroup = self._cgroup or Cgroup(self._config.limits, self.host.worker_id)
+            self._cgroup = self._cgroup or Cgroup(self._config.limits)
             return self._cgroup
 
     def user(self, metadata: Metadata, snapshot: Snapshot) -> User:
@@ -269,12 +269,14 @@ class Resources:
         if container is None:
             return self.launch(sandbox, program, sink)
         program = self._checked(sandbox, program)
+        watchdog.follow(sandbox, self.cgroup)
         return container.run(program, self._scrubbed(sink), is_brief=is_brief)
 
     def launch(
         self, sandbox: Sandbox, program: Program, sink: Sink, *, network: Network | None = None
     ) -> Job:
         """Start a program in a container of its own."""
+        watchdog.follow(sandbox, self.cgroup)
         return sandbox.run_alone(
             self.host.runtime(),
             self._checked(sandbox, program),

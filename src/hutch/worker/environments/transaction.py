@@ -53,10 +53,10 @@ from hutch.core.text import counted
 from hutch.errors import Error, NotFound, Paused, Refused, Untrusted
 from hutch.util.threads import try_locks
 from hutch.wire.messages.base import StepRequest
+from hutch.worker.environments import quota
 from hutch.worker.environments.environment import Components, Environment
 from hutch.worker.environments.journal import Metadata, Snapshot, State, deleted_error
 from hutch.worker.environments.pending_step import Origin, PendingStep
-from hutch.worker.environments.recording import disk_limit_note
 from hutch.worker.layers.copier import merge
 from hutch.worker.layers.overlay import Overlay
 from hutch.worker.layers.root import Root
@@ -221,7 +221,7 @@ class Transaction:
         env.listener.step_recorded(env, pending.record.kind)
         if used_files and pending.record.ended_by == EndedBy.DISK:
             raise Refused(
-                disk_limit_note(env.metadata, kept=False),
+                quota.note(env.metadata.config.limits.disk, env.layers.folder, kept=False),
                 hint="Delete files, or ask the user to raise the limit.",
             )
         return pending.record

@@ -51,7 +51,7 @@ def run_python(worker: Worker, request: RunPython, channel: Channel) -> int:
     program = Program(argv, _VARIABLES, "/tmp", has_input=True, rlimits=_rlimits(request.limits))
     binds = [*init_binds(runtime), *(Bind(path, path) for path in folders)]
     with (
-        closing(Cgroup(request.limits, worker.id)) as cgroup,
+        closing(Cgroup(request.limits)) as cgroup,
         linux.descriptor(linux.empty_network()) as network,
         Sandbox(worker.layers, _bare_root(worker.layers), binds) as sandbox,
     ):
@@ -61,7 +61,7 @@ def run_python(worker: Worker, request: RunPython, channel: Channel) -> int:
         start_thread(job.feed, receive())
         job.finished.wait()
         if cgroup.memory_kills():
-            limit = size_text(request.limits.memory or 0)
+            limit = size_text(cgroup.size.memory)
             send(Stream.STDERR, f"It ran out of memory: `limits.memory` is {limit}.\n".encode())
     return job.exit_code or 0
 

@@ -6,16 +6,17 @@ from hutch.core.text import size_text
 from hutch.errors import Error
 from hutch.wire.messages.worker import Finding
 from hutch.worker.sandbox.sandbox import Sandbox
-from hutch.worker.system.cgroups import parent_for
+from hutch.worker.system.cgroup_tree import CONTROLLERS, worker_tree
+from hutch.worker.system.cgroups import DELEGATION_HINT
 from hutch.worker.system.id_maps import has_many_ids
+from hutch.worker.system.machine import disk_reserve
 from hutch.worker.worker import Worker
 
 _MIN_FREE_BYTES = 1 << 30
 
 
 def examine(worker: Worker) -> list[Finding]:
-    free = shutil.disk_usage(worker.state).free
-    missing = [name for name in ("memory", "cpu") if not parent_for(name)]
+    free, reserve = shutil.disk_usage(worker.state).free, disk_reserve(worker.state)
     return [
         Finding("user namespaces", True, "allowed"),
         _overlays(worker),
@@ -28,21 +29,43 @@ def examine(worker: Worker) -> list[Finding]:
             "Install `uidmap`, run `sudo usermod --add-subuids 100000-165535 "
             "--add-subgids 100000-165535 $USER`, then `hutch worker stop`.",
         ),
-        _optional(
-            "cgroups",
-            not missing,
-            "memory and CPU can be limited",
-            f"no cgroup for {' and '.join(missing)}: a config that limits them is refused",
-            "`hutch worker stop`, then `systemd-run --user --scope -p Delegate=yes hutch list`.",
-        ),
+        *_limits(),
         *worker.gateway.diagnose(),
         _optional(
             "disk",
-            free > _MIN_FREE_BYTES,
-            f"{size_text(free)} free",
+            free > max(_MIN_FREE_BYTES, reserve),
+            f"{size_text(free)} free, and commands must leave {size_text(reserve)}",
             f"only {size_text(free)} free",
             "Run `hutch gc`, or move HUTCH_HOME.",
         ),
+    ]
+
+
+def _limits() -> list[Finding]:
+    missing = [name for name in CONTROLLERS if not worker_tree.folder(name)]
+    refused = [key for name, key in (("memory", "memory"), ("cpu", "cpus")) if name in missing]
+    lacking = f"no cgroup for {', '.join(missing)}"
+    if refused:
+        lacking += f": {' or '.join(f'`limits.{key}`' for key in refused)} in a config is refused"
+    each, total = worker_tree.machine.for_environment, worker_tree.machine.for_worker
+
+    def default(controller: str, one: str, together: str) -> str:
+        if controller in missing:
+            return f"{one} for each environment, measured by the worker"
+        return f"{one} for each environment and {together} with the worker in all, held by a cgroup"
+
+    memory = default("memory", size_text(each.memory), size_text(total.memory))
+    processes = default("pids", f"{each.processes:,}", f"{total.processes:,}")
+    return [
+        _optional(
+            "cgroups",
+            not missing,
+            "memory, CPU and processes can be limited",
+            lacking,
+            DELEGATION_HINT,
+        ),
+        Finding("default memory", True, memory, required=False),
+        Finding("default processes", True, processes, required=False),
     ]
 
 

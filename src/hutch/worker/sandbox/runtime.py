@@ -54,7 +54,7 @@ class Isolation:
     is_in_lower_layer: Callable[[str], bool]
     """Whether a folder, given relative to the root, has a part that is not in the upper layer."""
     cgroups: Sequence[Path] = ()
-    """The `cgroup.procs` file of each cgroup."""
+    """The files by which a process moves itself into its cgroups."""
     note: Callable[[str], None] | None = None
     """Adds a sentence to the step's result."""
     user_namespace: str | None = None
@@ -65,6 +65,8 @@ class Isolation:
     """If so, no setuid or setgid program may be left in them."""
     may_write_as_root: bool = False
     """Whether one of them could be the machine's root's, where file capabilities would count."""
+    adopt: Callable[[int], None] | None = None
+    """Is given the id of each process that the runtime has started."""
 
 
 class ProcessLog(Protocol):

@@ -1,8 +1,9 @@
 """One mounted file system, and the containers that run on it."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -35,6 +36,8 @@ class Sandbox:
         self._note = note
         self._writable = [bind for bind in binds if bind.writable]
         self._store = store
+        self.disk = store.folder
+        """A path on the file system that its changes are written to."""
         self.upper = store.make_draft()
         try:
             self.overlay = Overlay(store, stack, binds, self.upper)
@@ -47,6 +50,7 @@ class Sandbox:
         self._alone: set[Job] = set()
         self._container: Container | None = None
         self._tracker: Tracker | None = None
+        self._freezing = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -129,9 +133,17 @@ class Sandbox:
     def capture(self, *, thorough: bool = False) -> Path | None:
         """A draft with what changed since the last capture, while the mount stays in use."""
         tracker = self._tracker = self._tracker or Tracker(self.upper)
-        with self._new_draft() as draft, self._frozen() as pids:
+        with self._new_draft() as draft, self.frozen() as pids:
             tracker.capture(draft, thorough=thorough, mapped=process_tree.mapped_files(pids))
         return self._unless_empty(draft)
+
+    @contextmanager
+    def frozen(self) -> Iterator[list[int]]:
+        """Stop every process that can write to the mount, and yield them."""
+        with self._freezing:
+            alone, container = self._roots_alone(), self._container
+            with container.frozen(alone) if container else process_tree.frozen(alone) as pids:
+                yield pids
 
     def undo_capture(self) -> None:
         """The last capture was not kept, so the next one must take its changes too."""
@@ -177,10 +189,6 @@ class Sandbox:
             self.undo_capture()
             raise
 
-    def _frozen(self) -> AbstractContextManager[list[int]]:
-        alone = self._roots_alone()
-        return self._container.frozen(alone) if self._container else process_tree.frozen(alone)
-
     def _roots_alone(self) -> list[int]:
         return [job.pid for job in list(self._alone) if not job.exited.is_set()]
 
@@ -210,12 +218,13 @@ class Sandbox:
             self.overlay.path,
             network,
             self._is_in_lower_layer,
-            cgroup.procs_files,
+            cgroup.entries(),
             self._note,
             cgroup.user_namespace,
             has_writable_mounts=bool(self._writable),
             # Only root's worker has mounts made for it, which map ids to the folder's owner.
             may_write_as_root=any(callable(bind.source) for bind in self._writable),
+            adopt=cgroup.adopt,
         )
 
     def _is_in_lower_layer(self, path: str) -> bool:

@@ -1,39 +1,69 @@
-"""Limits on memory, CPU and processes, through cgroups of either version."""
+"""An environment's limits on memory, CPU and processes: those of its config, or the defaults."""
 
+import logging
 import os
 import secrets
+import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 from hutch.core.config import Limits
+from hutch.core.text import size_text
 from hutch.errors import Unavailable
-from hutch.worker.system import linux
+from hutch.util.threads import run_in_pool
+from hutch.worker.system import linux, process_tree
+from hutch.worker.system.cgroup_tree import CgroupTree, worker_tree, write_settings
 from hutch.worker.system.id_maps import has_many_ids
-from hutch.worker.system.mounts import CGROUPS
+from hutch.worker.system.machine import Size
 from hutch.worker.system.user_namespaces import limited_namespace
 
 OWN_PROCESSES = 2
 """A command's init, and the container's first process."""
+DELEGATION_HINT = (
+    "Log in so that `systemctl --user status` works (Debian needs `dbus-user-session`). Before "
+    "systemd 252, `cpu` also needs `Delegate=cpu memory pids` under `[Service]` in "
+    "`sudo systemctl edit user@.service`, and a new login. Then run `hutch worker stop`."
+)
 
 _PERIOD = 100_000
+_ADOPTION_ROUNDS = 20
 _KEYS = {"memory": "memory", "cpu": "cpus", "pids": "processes"}
+
+log = logging.getLogger(__name__)
 
 
 class Cgroup:
-    """Holds all the containers of one environment."""
+    """Holds all the containers of one environment.
 
-    def __init__(self, limits: Limits, owner: str) -> None:
-        self._folders: dict[Path, Path] = {}
-        self._memory: Path | None = None
+    A limit of the config is in force before a container starts, or is refused. A default is never
+    refused and delays nothing: where no cgroup holds it, the watchdog does.
+    """
+
+    def __init__(self, limits: Limits, tree: CgroupTree = worker_tree) -> None:
+        default = tree.machine.for_environment
+        self.limits = limits
+        self.size = Size(
+            limits.memory or default.memory,
+            0 if limits.memory else default.swap,
+            limits.processes or default.processes,
+        )
+        self.measured: Counter[str] = Counter()
+        """How often the watchdog has enforced the limit of each controller."""
+        self._tree = tree
         self._users: int | None = None
-        name = f"hutch-{owner}-{secrets.token_hex(4)}"
+        self._is_made = self._is_closed = False
+        self._lock = threading.Lock()
+        self._required = [name for name, key in _KEYS.items() if getattr(limits, key) is not None]
+        name = f"env-{secrets.token_hex(4)}"
+        self._folders = {
+            controller: parent / name
+            for controller in ("memory", "pids", *(["cpu"] if limits.cpus else []))
+            if (parent := tree.folder(controller))
+        }
         try:
-            for controller, wanted in (("memory", limits.memory), ("cpu", limits.cpus)):
-                if wanted is not None:
-                    self._limit(controller, name, limits)
-            if limits.processes is not None:
-                self._limit_processes(limits.processes, name, limits)
+            self._enforce_config()
         except BaseException:
             self.close()
             raise
@@ -43,93 +73,132 @@ class Cgroup:
         """The path of one that the containers must join, where no cgroup limits their processes."""
         return None if self._users is None else f"/proc/{os.getpid()}/fd/{self._users}"
 
-    @property
-    def procs_files(self) -> list[Path]:
-        return [folder / "cgroup.procs" for folder in self._folders.values()]
+    def holds(self, controller: str) -> bool:
+        """Whether the kernel enforces that limit."""
+        return controller in self._folders or (controller == "pids" and self._users is not None)
+
+    def entries(self) -> list[Path]:
+        """The files to which a runtime must write 0 before it starts. Then call `adopt`."""
+        if self._joins_late:
+            return []
+        self._make()
+        return [self._tree.entry(folder) for folder in dict.fromkeys(self._folders.values())]
+
+    def adopt(self, pid: int) -> None:
+        """Move a process that has just started, and those below it, unless `entries` has."""
+        if self._joins_late and self._folders:
+            run_in_pool(lambda: self._move_tree(pid))
 
     def memory_kills(self) -> int:
-        for name in ("memory.events", "memory.oom_control") if self._memory else ():
-            with suppress(OSError):
-                lines = Path(f"{self._memory}/{name}").read_text().splitlines()
-                return int(dict(line.split() for line in lines)["oom_kill"])
-        return 0
+        file = "memory.events" if self._tree.is_unified else "memory.oom_control"
+        return self._count("memory", file, b"oom_kill")
+
+    def refused_forks(self) -> int:
+        return self._count("pids", "pids.events", b"max")
+
+    def memory_note(self) -> str:
+        limit, most = size_text(self.size.memory), self._tree.machine.for_worker.memory
+        if self.size.memory > most:
+            return (
+                f"A process was killed for going past the memory limit of {size_text(most)}, "
+                "which is the share of all environments on this machine."
+            )
+        if self.limits.memory:
+            return f"A process was killed for going past the memory limit of {limit}."
+        return (
+            f"A process was killed because memory ran out. An environment may use {limit} of "
+            "this machine's by default, if that much is free. `limits.memory` changes that."
+        )
+
+    def processes_note(self) -> str:
+        how = "" if self.limits.processes else " by default. `limits.processes` raises that"
+        return f"The environment is limited to {self.size.processes:,} processes{how}."
 
     def close(self) -> None:
         users, self._users = self._users, None
         if users is not None:
             os.close(users)
-        for folder in self._folders.values():
-            for _ in range(100):
-                with suppress(OSError):
-                    folder.rmdir()
-                if not folder.exists():
-                    break
-                time.sleep(0.01)
+        self._is_closed = True
+        run_in_pool(self._remove)
 
-    def _limit_processes(self, most: int, name: str, limits: Limits) -> None:
+    @property
+    def _joins_late(self) -> bool:
+        """In version 2 a move waits for every CPU, which can take longer than a whole step.
+
+        Until it is done, the limits of the worker's tree hold.
+        """
+        return self._tree.is_unified and not self._required
+
+    def _enforce_config(self) -> None:
         # An earlier kernel counts only for each user, which is no bound where there are several.
-        if parent_for("pids") or (linux.kernel_version() < (5, 14) and has_many_ids()):
-            self._limit("pids", name, limits)
-        else:
-            self._users = limited_namespace(most + OWN_PROCESSES)
+        is_countable = linux.kernel_version() >= (5, 14) or not has_many_ids()
+        for controller in self._required:
+            if controller in self._folders:
+                continue
+            if not (controller == "pids" and is_countable):
+                raise Unavailable(
+                    f"`limits.{_KEYS[controller]}` cannot be enforced here: "
+                    f"Hutch may not make a `{controller}` cgroup",
+                    hint="Remove the limit, or see `hutch doctor` for how to get a cgroup.",
+                )
+            self._users = limited_namespace(self.size.processes + OWN_PROCESSES)
+        if self._required:
+            self._make()
 
-    def _limit(self, controller: str, name: str, limits: Limits) -> None:
-        parent = parent_for(controller)
-        if parent is None:
-            raise Unavailable(
-                f"`limits.{_KEYS[controller]}` cannot be enforced here: "
-                f"Hutch may not make a `{controller}` cgroup",
-                hint="Remove the limit; or run `hutch worker stop`, then start the worker with "
-                "`systemd-run --user --scope -p Delegate=yes hutch list`.",
-            )
-        folder = self._folders.setdefault(parent, parent / name)
-        folder.mkdir(exist_ok=True)
-        is_unified = (parent / "cgroup.controllers").exists()
-        for file, value in settings(controller, limits, is_unified).items():
-            if "sw" not in file or (folder / file).exists():  # Swap may not be accounted for.
-                (folder / file).write_text(value)
-        if controller == "memory":
-            self._memory = folder
+    def _make(self) -> None:
+        with self._lock:
+            if self._is_made or self._is_closed:
+                return
+            for controller, folder in list(self._folders.items()):
+                try:
+                    folder.mkdir(exist_ok=True)
+                    write_settings(folder, self._settings(controller))
+                except OSError:
+                    if controller in self._required:
+                        raise
+                    log.exception("a default limit has no cgroup")
+                    self._folders = {k: v for k, v in self._folders.items() if k != controller}
+            self._is_made = True
 
+    def _settings(self, controller: str) -> dict[str, int | str]:
+        if controller != "cpu":
+            return self._tree.settings(controller, self.size)
+        quota = max(1000, round((self.limits.cpus or 0) * _PERIOD))
+        if self._tree.is_unified:
+            return {"cpu.max": f"{quota} {_PERIOD}"}
+        return {"cpu.cfs_period_us": _PERIOD, "cpu.cfs_quota_us": quota}
 
-def settings(controller: str, limits: Limits, is_unified: bool) -> dict[str, str]:
-    if controller == "pids":
-        return {"pids.max": str(limits.processes)}
-    if controller == "memory":
-        limit = str(limits.memory)
-        if is_unified:
-            return {"memory.max": limit, "memory.swap.max": "0"}
-        return {"memory.limit_in_bytes": limit, "memory.memsw.limit_in_bytes": limit}
-    quota = max(1000, round((limits.cpus or 0) * _PERIOD))
-    if is_unified:
-        return {"cpu.max": f"{quota} {_PERIOD}"}
-    return {"cpu.cfs_period_us": str(_PERIOD), "cpu.cfs_quota_us": str(quota)}
+    def _move_tree(self, root: int) -> None:
+        self._make()
+        moved: set[int] = set()
+        for folder in set(self._folders.values()):
+            for _ in range(_ADOPTION_ROUNDS):  # A process that was not moved yet may have forked.
+                if not (found := [pid for pid in process_tree.tree([root]) if pid not in moved]):
+                    break
+                moved.update(found)
+                for pid in found:
+                    try:
+                        self._tree.entry(folder).write_text(str(pid))
+                    except ProcessLookupError:
+                        pass
+                    except OSError:
+                        if not self._is_closed:
+                            log.exception("a process was not moved to its cgroup")
+                        return
 
+    def _count(self, controller: str, file: str, key: bytes) -> int:
+        counted = self.measured[controller]
+        if self._is_made and (folder := self._folders.get(controller)):
+            words = process_tree.read(f"{folder}/{file}").split()
+            counted += int(words[words.index(key) + 1]) if key in words else 0
+        return counted
 
-def parent_for(controller: str) -> Path | None:
-    """The nearest cgroup in which the worker may make children with this controller."""
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
-        _, controllers, path = line.split(":", 2)
-        if controller in controllers.split(","):
-            own = CGROUPS / controllers / path.lstrip("/")
-            if not own.exists():  # A container sees only its own cgroup, as the root.
-                own = CGROUPS / controllers
-            return own if os.access(own, os.W_OK) else None
-        if not controllers and (CGROUPS / "cgroup.controllers").exists():
-            # In version 2, a cgroup that holds processes cannot pass controllers on.
-            own = CGROUPS / path.lstrip("/")
-            for each in (own, *own.parents[: len(Path(path).parents)]):
-                with suppress(OSError):
-                    delegated = (each / "cgroup.subtree_control").read_text().split()
-                    if controller in delegated and os.access(each / "cgroup.procs", os.W_OK):
-                        return each
-    return None
-
-
-def remove_leftovers(owner: str) -> None:
-    """Remove the cgroups of a worker that was killed."""
-    for controller in ("memory", "cpu", "pids"):
-        if parent := parent_for(controller):
-            for folder in parent.glob(f"hutch-{owner}-*"):
-                with suppress(OSError):
-                    folder.rmdir()
+    def _remove(self) -> None:
+        with self._lock:
+            for folder in set(self._folders.values()):
+                for _ in range(100):  # Its processes may still be ending.
+                    with suppress(OSError):
+                        folder.rmdir()
+                    if not folder.exists():
+                        break
+                    time.sleep(0.05)

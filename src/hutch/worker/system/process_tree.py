@@ -21,7 +21,7 @@ def children(pid: int) -> list[int]:
     return [
         int(child)
         for thread in _threads(pid)
-        for child in _read(f"/proc/{pid}/task/{thread}/children").split()
+        for child in read(f"/proc/{pid}/task/{thread}/children").split()
     ]
 
 
@@ -94,7 +94,7 @@ def is_stopped(pid: int) -> bool:
 def replace_arguments(pid: int, old: list[str], new: list[str]) -> None:
     """Overwrite a process's last arguments with shorter ones. Raises unless they are `old`."""
     before, after = (os.fsencode("\0".join([*each, ""])) for each in (old, new))
-    fields = _read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+    fields = read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
     with descriptor(os.open(f"/proc/{pid}/mem", os.O_RDWR)) as memory:
         start = int(fields[_ARGUMENTS_END]) - len(before) if fields else -1
         if len(after) > len(before) or os.pread(memory, len(before), start) != before:
@@ -103,13 +103,13 @@ def replace_arguments(pid: int, old: list[str], new: list[str]) -> None:
 
 
 def arguments(pid: int) -> list[str]:
-    words = _read(f"/proc/{pid}/cmdline").rstrip(b"\0")[:4096].split(b"\0")
+    words = read(f"/proc/{pid}/cmdline").rstrip(b"\0")[:4096].split(b"\0")
     return [word.decode(errors="backslashreplace") for word in words]
 
 
 def inner_id(pid: int) -> int | None:
     """The id by which a process is known in its container."""
-    found = re.search(rb"^NSpid:\t\d+\t(\d+)", _read(f"/proc/{pid}/status"), re.MULTILINE)
+    found = re.search(rb"^NSpid:\t\d+\t(\d+)", read(f"/proc/{pid}/status"), re.MULTILINE)
     return int(found[1]) if found else None
 
 
@@ -123,10 +123,28 @@ def mapped_files(pids: Iterable[int]) -> set[str]:
     """The files that these processes can change by writing to memory, by their paths inside."""
     return {
         os.fsdecode(path.replace(b"\\012", b"\n"))
-        for maps in (_read(f"/proc/{pid}/maps") for pid in pids)
+        for maps in (read(f"/proc/{pid}/maps") for pid in pids)
         if b"w-s " in maps or b"wxs " in maps
         for path in _WRITABLE_MAP.findall(maps)
     }
+
+
+def thread_count(pid: int) -> int:
+    return len(_threads(pid))
+
+
+def resident_memory(pid: int) -> int:
+    """Quick to read, but it counts in full what is shared with other processes."""
+    return _bytes_in(f"/proc/{pid}/status", rb"RssAnon|RssShmem")
+
+
+def own_memory(pid: int) -> int:
+    """With only its part of what is shared."""
+    return _bytes_in(f"/proc/{pid}/smaps_rollup", rb"Pss_Anon|Pss_Shmem") or resident_memory(pid)
+
+
+def _bytes_in(path: str, fields: bytes) -> int:
+    return sum(map(int, re.findall(rb"^(?:%b):\s+(\d+)" % fields, read(path), re.MULTILINE))) << 10
 
 
 def _freeze(roots: list[int], stopped: list[int]) -> list[int]:
@@ -171,10 +189,10 @@ def _threads(pid: int) -> list[str]:
 
 
 def _state(pid: int, thread: str) -> str:
-    return _read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2][:1].decode() or "X"
+    return read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2][:1].decode() or "X"
 
 
-def _read(path: str) -> bytes:
+def read(path: str) -> bytes:
     """Empty once the process is gone."""
     pieces = []
     try:

@@ -158,6 +158,8 @@ class OciRuntime:
                 raise self._failure(status, errors, bundle)
             pid = int((bundle / "pid").read_text())
             orphans.claimed.add(pid)
+            if isolation.adopt:
+                isolation.adopt(pid)
             (bundle / "pid").unlink()
             if not (
                 self.has_listener and self._records
