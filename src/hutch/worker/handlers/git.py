@@ -82,6 +82,7 @@ def advance_origin(worker: Worker, request: AdvanceOrigin, channel: Channel) -> 
     origin = origin_of(env.history.store, env.metadata.base, env.config, env.metadata.author)
     if isinstance(origin, FilteredOrigin) and origin.exists() and not env.metadata.untrusted:
         origin.advance(request.commit)
+    env.history.store.release_upload_lease()
 
 
 @handles(ListMissingContent)
