@@ -13,6 +13,7 @@ from pathlib import Path
 
 from hutch.core.records import EndedBy, StepKind
 from hutch.core.text import size_text
+from hutch.util.threads import start_thread
 from hutch.worker.images.store import ImageStore
 from hutch.worker.layers.store import LayerStore
 from hutch.worker.sandbox.sandbox import Sandbox
@@ -52,20 +53,31 @@ class DiskQuota:
 def enforce(sandbox: Sandbox, room: int) -> None:
     """Until the sandbox closes, kill its commands once they have written more than `room`.
 
-    Measuring is slow where there are many files. In between, the disk's free space shows when the
+    Measuring is slow where there are many files. Meanwhile, the disk's free space shows when the
     room could be used up, and the commands are then stopped while they are measured.
     """
-    disk, left, due = sandbox.disk, room + SLACK, 0.0
-    free = shutil.disk_usage(disk).free
-    while sandbox.is_open:
-        now = shutil.disk_usage(disk).free
-        is_urgent = free - now > max(left, SLACK)
-        if sandbox.jobs and (is_urgent or time.monotonic() >= due):
-            began, free = time.monotonic(), now
-            if (left := room + SLACK - written(sandbox, frozen=is_urgent)) < 0:
+    left, free = room + SLACK, shutil.disk_usage(sandbox.disk).free
+
+    def measure(*, frozen: bool) -> None:
+        nonlocal left, free
+        before = shutil.disk_usage(sandbox.disk).free
+        if sandbox.jobs:
+            left, free = room + SLACK - written(sandbox, frozen=frozen), before
+            if left < 0:
                 end_commands(sandbox)
-            due = time.monotonic() + max(_MEASURING_SECONDS, 4 * (time.monotonic() - began))
-        time.sleep(min(_MEASURING_SECONDS, seconds_to_write(left - (free - now))))
+
+    def measure_regularly() -> None:
+        """Since what others free on the disk hides what the commands take."""
+        while sandbox.is_open:
+            began = time.monotonic()
+            measure(frozen=False)
+            time.sleep(max(_MEASURING_SECONDS, 4 * (time.monotonic() - began)))
+
+    start_thread(measure_regularly)
+    while sandbox.is_open:
+        if (taken := free - shutil.disk_usage(sandbox.disk).free) > max(left, SLACK):
+            measure(frozen=True)
+        time.sleep(min(_MEASURING_SECONDS, seconds_to_write(left - taken)))
 
 
 def written(sandbox: Sandbox, *, frozen: bool) -> int:
