@@ -129,7 +129,7 @@ def test_the_files_that_run_by_themselves_are_named(repo, project):
 
 
 def test_text_from_inside_is_only_ever_code(online, site):
-    record_model_turn(online, ModelTurn(prompt=HOSTILE))
+    record_model_turn(online, ModelTurn(prompt="between us"))
     online.write(HOSTILE.replace("/", "")[:60], "x", explanation=HOSTILE)
     online.run(["sh", "-c", f"curl {site.url('api.test')} {site.url('other.test')}", HOSTILE])
 
@@ -139,6 +139,7 @@ def test_text_from_inside_is_only_ever_code(online, site):
     tokens = [*blocks, *(child for block in blocks for child in block.children or ())]
     assert not [token for token in tokens if "html" in token.type or token.type == "image"]
     prose = "".join(token.content for token in tokens if token.type == "text")
+    assert "between us" not in description
     assert "@" not in prose and "script" not in prose
     assert not set(CONTROLS) & set(description) and "\n/" not in description
     assert f"`api.test:{site.port}`\n" in description

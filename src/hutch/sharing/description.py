@@ -1,28 +1,26 @@
 """A pull request's description.
 
-All text from an environment goes into code spans and blocks. There a forge makes no link, loads no
-image, mentions nobody, closes no issue and runs no quick action.
+All text from an environment goes into code spans. There a forge makes no link, loads no image,
+mentions nobody, closes no issue and runs no quick action.
 """
 
-import re
 from collections.abc import Sequence
 
 from hutch.core import summaries
 from hutch.core.checks import Check
 from hutch.core.environments import Details
 from hutch.core.records import Step, StepKind
-from hutch.core.text import counted, one_line, printable
+from hutch.core.text import counted, one_line
 from hutch.records.effects import steps_in_effect
 
 # With these, a description stays within GitHub's limit, and within that of one argument.
 _MOST_ROWS = 40
 _WIDEST = 160
-_LONGEST_BLOCK = 3000
 
 
 def describe(details: Details, log: Sequence[Step], checks: Sequence[Check] | None) -> str:
     """`checks` is None if they were not run."""
-    # What the user says to the agent is private.
+    # What the user says to the agent is private, and so is the prompt.
     steps = [step for step in steps_in_effect(log) if step.kind != StepKind.MESSAGE]
     actors = dict.fromkeys(summaries.actor_label(step) for step in steps[1:] if step.actor)
     made = f"Made in the Hutch environment {_code(details.id)}"
@@ -30,9 +28,6 @@ def describe(details: Details, log: Sequence[Step], checks: Sequence[Check] | No
         made += f" by {summaries.short_list([_code(actor) for actor in actors], 5)}"
     image = _code(details.config.image or "host")
     sections = [f"{made}, from {details.base_commit[:12]} on the image {image}."]
-    prompts = [step.model.prompt for step in steps if step.model and step.model.prompt]
-    if prompts:
-        sections += ["## The task", _block(prompts[0])]
     sections += ["## What was done", _rows([_row(step) for step in steps[1:] if step.commit])]
     sections += ["## Checks", _checks(checks)]
     sections += ["## Hosts contacted", _hosts(log)]
@@ -78,10 +73,3 @@ def _code(text: str) -> str:
     # A backtick would need a longer fence, and forges differ in how long a one they accept.
     line = one_line(text, _WIDEST).replace("`", "'")
     return f"`{line or ' '}`"
-
-
-def _block(text: str) -> str:
-    if len(shown := printable(text)) > _LONGEST_BLOCK:
-        shown = f"{shown[:_LONGEST_BLOCK]}\n… {len(shown) - _LONGEST_BLOCK:,} more characters"
-    # No line of the text starts in the first column, where a fence ends and quick actions begin.
-    return "```text\n" + re.sub(r"(?m)^", " ", shown.replace("`", "'")) + "\n```"
