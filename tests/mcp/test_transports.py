@@ -75,3 +75,8 @@ def test_http_wants_the_token_and_a_local_origin(repo, home):
             assert first.call("run_cmd", name, command="echo hi").startswith("hi\n")
             assert second.json("list") == modern.json("list") == []
             assert modern.json("open", modern.create())
+            repo.cli("assign", name)
+            assert len(second.json("list")) == 1
+            assert second.call("run_cmd", name, command="echo on").startswith("on\n")
+            repo.cli("assign", name, "--undo")
+            assert second.json("list") == []

@@ -17,7 +17,7 @@ SECTIONS = {
     "Work": "create exec cp run shell functions stdio",
     "Review": "list inspect log diff why report watch wait compare check",
     "Merge and share": "checkout merge apply delete pr push pull",
-    "Control": "terminal pause resume say sync fork rewind ps logs attach stop ports",
+    "Control": "terminal pause resume say assign sync fork rewind ps logs attach stop ports",
     "Bounds": "allow network budget trust",
     "Reproduce": "replay promote checkpoint",
     "Set up": "init config setup image runner migrate completion",

@@ -54,6 +54,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     """The foreground command, if there is one."""
     ports: tuple[int, ...] = ()
     """Ports that background commands and services want tunnelled."""
+    assigned: bool = False
+    """Whether agents that are confined to their own environments may open it too."""
     failure: str | None = None
     """Why a detached run ended early. It is cleared when an agent works here again."""
 

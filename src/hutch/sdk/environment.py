@@ -29,7 +29,15 @@ from hutch.sdk.origin import share_refs
 from hutch.wire.connection import Call
 from hutch.wire.messages.base import EnvironmentRequest, Reply
 from hutch.wire.messages.commands import AddService, ListProcesses, ReadLogs, Start, Stop
-from hutch.wire.messages.environments import Fork, Reconfigure, Retitle, Rewind, Say, SetPaused
+from hutch.wire.messages.environments import (
+    Fork,
+    Reconfigure,
+    Retitle,
+    Rewind,
+    Say,
+    SetAssigned,
+    SetPaused,
+)
 from hutch.wire.messages.files import DeleteFile, Entry, ListFolder, Match, Search
 from hutch.wire.messages.network import AllowHosts, Balance, ReadBudget, SetBudget
 
@@ -640,6 +648,10 @@ class Environment(Records):
         return request if dry_run else submit(env, work, request, remote, program, draft, hooks)
 
     # Oversight
+
+    def assign(self, assigned: bool = True) -> None:
+        """Let agents whose server runs with `--own` open it, although they did not create it."""
+        self._call(SetAssigned, assigned=bool(assigned))
 
     def pause(self) -> None:
         """Refuse the agent's calls until `resume`. A command under way runs to its end.

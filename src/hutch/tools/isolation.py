@@ -23,7 +23,7 @@ class IsolatedProject(Project):
         self.allowed.add(pick_name(name, [summary.id for summary in super().list()]))
 
     def list(self) -> builtins.list[Summary]:
-        return [summary for summary in super().list() if summary.id in self.allowed]
+        return [each for each in super().list() if each.id in self.allowed or each.assigned]
 
     def create(self, *arguments: Any, **options: Any) -> Environment:
         created = super().create(*arguments, **options)
@@ -32,11 +32,13 @@ class IsolatedProject(Project):
 
     def get(self, name: str) -> Environment:
         try:
-            found = super().get(pick_name(name, self.allowed))
+            is_own = name in self.allowed
+            found = super().get(name if is_own else pick_name(name, [it.id for it in self.list()]))
         except NotFound:
             raise Refused(
                 f"this connection has no environment {name!r}",
-                hint="It reaches only those that it made, or that the user gave it with --env.",
+                hint="It reaches only those that it made since it was started. The user can "
+                "give it another with `hutch assign ID`.",
             ) from None
         return _IsolatedEnvironment(self, found.id, found.runner)
 

@@ -101,6 +101,10 @@ class SetPaused(EnvironmentRequest[None], frozen=True, kw_only=True):
     paused: bool
 
 
+class SetAssigned(EnvironmentRequest[None], frozen=True, kw_only=True):
+    assigned: bool
+
+
 class Say(StepRequest[Step], frozen=True, kw_only=True):
     text: str
 

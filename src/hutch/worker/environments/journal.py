@@ -57,6 +57,7 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     temporary: bool = False
     untrusted: bool = False
     paused: bool = False
+    assigned: bool = False
     finished: bool = False
     failure: str | None = None
     last_notified: int = field(default=0, name="told")

@@ -22,6 +22,7 @@ from hutch.wire.messages.environments import (
     Retitle,
     Rewind,
     Say,
+    SetAssigned,
     SetPaused,
     TakeNotices,
     Watch,
@@ -111,6 +112,11 @@ def delete(worker: Worker, request: Delete, channel: Channel) -> None:
     else:
         worker.environments.delete(env, unchanged_since(env, request.checked_step))
         stop_run(env)  # One that started after the check.
+
+
+@handles(SetAssigned)
+def set_assigned(worker: Worker, request: SetAssigned, channel: Channel) -> None:
+    worker.environment(request).update_metadata(assigned=request.assigned)
 
 
 @handles(SetPaused)
