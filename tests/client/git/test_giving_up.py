@@ -219,3 +219,22 @@ def test_a_synced_edit_that_the_user_undid_does_not_come_back(repo, env, undo):
     env.run("sed -i '8s/.*/more/' lines")
     env.merge()
     assert (repo.path / "lines").read_text() == edited(l8="more", l16="env")
+
+
+@pytest.mark.parametrize("by_sync", [False, True])
+def test_work_that_builds_on_another_environment_brings_that_along(repo, project, env, by_sync):
+    env.run("echo old > lib; echo oops > draft")
+    env.run("rm draft")
+    env.changes()
+    new = project.create(from_ref="main" if by_sync else "hutch/a")
+    if by_sync:
+        new.sync("hutch/a")
+    new.run("echo new >> lib; echo app > app")
+    assert pending(new) == ["app", "lib"]
+    env.delete(force=True)
+    assert pending(new) == ["app", "lib"]
+
+    new.merge()
+
+    assert (repo.path / "lib").read_text() == "old\nnew\n"
+    assert repo.git("log", "--", "draft") == "" and not new.has_unmerged_work()

@@ -113,6 +113,15 @@ class FetchedBranch:
             return [commit for commit in self._foreign if self._is_work(commit)]
         return self._foreign
 
+    @property
+    def unreviewed(self) -> list[str]:
+        """Those of them that are on none of the user's branches, such as another's steps."""
+        return [
+            commit
+            for commit in self._foreign
+            if not self._is_work(commit) and upstream.is_on_no_branch(self.repository, commit)
+        ]
+
     def _is_in_head(self, commit: str) -> bool:
         bases = self._merge_bases
         return commit in bases or bool(bases and upstream.reaches(self.repository, bases, commit))

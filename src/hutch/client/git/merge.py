@@ -146,6 +146,11 @@ def _reason_to_squash(branch: FetchedBranch, secrets: str) -> str | None:
             f"The work was squashed, since {branch.env} builds on {branch.dropped[0][:10]},"
             " which is no longer on your branch."
         )
+    if commits := branch.unreviewed:
+        return (
+            f"The work was squashed, together with {commits[0][:10]}, which it builds on"
+            " and which is on none of your branches."
+        )
     if paths := branch.filtered_paths:
         return f"The work was squashed, since its steps hold unfiltered {path_list(paths)}"
     if paths := intermediate_files.in_steps(branch):

@@ -1,5 +1,6 @@
 """The user's commits that an environment holds, and whether the user still wants them."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,9 @@ from hutch.core.environments import Base
 
 MIGRATION = "Bring over the work from container-use"
 """The subject of a step that merges an agent's commits, and not the user's. It is stored."""
+
+_USERS_REFS = ("--branches", "--tags", f"--exclude={REMOTE}/*", "--remotes")
+_NOT_A_BRANCH = re.compile(rf"((refs/)?remotes/)?{REMOTE}/.*|FETCH_HEAD|[0-9a-f]{{7,64}}")
 
 
 class StepCommit(NamedTuple):
@@ -42,7 +46,8 @@ def is_migration(repository: Repository, step: str) -> bool:
 
 def was_dropped(repository: Repository, commit: str, base: Base) -> bool:
     """Whether a commit that HEAD lacks was rewritten or given up, and is not just elsewhere."""
-    if commit == base.commit and not repository.is_ancestor(
+    is_from_branch = commit == base.commit and not _NOT_A_BRANCH.fullmatch(base.ref)
+    if is_from_branch and not repository.is_ancestor(
         commit, repository.resolve(base.ref) or "HEAD"
     ):
         return True
@@ -55,8 +60,16 @@ def was_dropped(repository: Repository, commit: str, base: Base) -> bool:
             and not reaches(repository, [ref], commit)
         ):
             return True
-    refs = ("--branches", "--tags", f"--exclude={REMOTE}/*", "--remotes")
-    return bool(repository.git("rev-list", "--max-count=1", commit, "--not", *refs, "--"))
+    if not is_on_no_branch(repository, commit):
+        return False
+    # What the user never had, such as another environment's steps, was not theirs to give up.
+    had = repository.git("rev-list", "--walk-reflogs", "HEAD", *_USERS_REFS, "--", check=False)
+    return is_from_branch or reaches(repository, had.split(), commit)
+
+
+def is_on_no_branch(repository: Repository, commit: str) -> bool:
+    """Tags count as branches, and environments' branches do not."""
+    return bool(repository.git("rev-list", "--max-count=1", commit, "--not", *_USERS_REFS, "--"))
 
 
 def reaches(repository: Repository, tips: Sequence[str], commit: str) -> bool:
