@@ -269,8 +269,34 @@ def test_the_loop_waits_out_a_pause_and_hears_the_user(chat, env, model):
         env.say("Use tabs")
         env.resume()
         sending.result()
+    assert "note.txt" not in [entry.name for entry in env.list_files()]
+    result = model.requests[-1].results[0]
+    assert "was not run" in result and "Use tabs" in result
+
+
+def test_a_pause_alone_drops_no_call_and_a_message_reaches_the_very_next_request(chat, env, model):
+    class Steps(Listener):
+        def notice(self, line):
+            if line.startswith("Paused"):
+                if model.requests[1:]:
+                    env.say(f"Message {len(model.requests)}")
+                env.resume()
+
+        def answered(self, name, text, is_error):
+            if model.requests[1:]:
+                env.pause()
+
+    chat.listener = Steps()
+    model.play(
+        lambda _: env.pause() or WRITE,
+        Call("file_read", target_file="note.txt"),
+        lambda _: env.pause() or Fail(500),
+        "Done.",
+    )
+    chat.send("Go")
     assert env.read("note.txt") == "hello"
-    assert "Use tabs" in model.requests[-1].results[0]
+    assert "Message 2" in model.requests[2].results[-1]
+    assert "Message 3" in model.requests[3].results[-1]
 
 
 @pytest.mark.slow

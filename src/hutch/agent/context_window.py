@@ -17,7 +17,7 @@ from hutch.tools.definition import Image
 
 _DROPPED_RESULT = "[This result was dropped to save room. Call the tool again if you need it.]"
 _DROPPED_TURNS = "[Some earlier turns were dropped to save room. Their work is in the files.]"
-_UNANSWERED = "This call was interrupted. It may have run in part."
+UNANSWERED = "This call was interrupted. It may have run in part."
 _DROPPED_IMAGE = "[The image was dropped. Read the file again if you need it.]"
 _UNSEEN_IMAGE = "[The request with this image failed. This model may not take images.]"
 _MOST_IMAGES = 5
@@ -51,6 +51,16 @@ class History:
             self.messages[-1] = ModelRequest([*last.parts, result])
         else:
             self.messages.append(ModelRequest([result]))
+
+    def extend_newest(self, text: str) -> None:
+        """Add to the prompt or the result that the model is about to be sent."""
+        part = self.messages[-1].parts[-1]
+        assert isinstance(part, UserPromptPart | ToolReturnPart)
+        longer = _result_text(part) + text
+        if isinstance(part.content, list):
+            part.content[0] = longer
+        else:
+            part.content = longer
 
     def drop_images(self) -> bool:
         """For a model that refuses them. False if there were none."""
@@ -113,7 +123,7 @@ class History:
             if isinstance(message, ModelResponse):
                 for call in message.tool_calls:
                     if call.tool_call_id not in answered:
-                        self.add_result(call, _UNANSWERED)
+                        self.add_result(call, UNANSWERED)
                 return
             answered |= {p.tool_call_id for p in message.parts if isinstance(p, ToolReturnPart)}
 

@@ -10,13 +10,14 @@ from typing import Any, Self
 from msgspec import structs
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 
-from hutch.agent.context_window import History
+from hutch.agent.context_window import UNANSWERED, History
 from hutch.agent.endpoint import endpoint_for
 from hutch.agent.jobs import MAX_TURNS, admit_turn, check_prompt
 from hutch.agent.provider import ContextOverflow, Provider, RequestRefused
 from hutch.agent.transcript import Listener
 from hutch.core.config import Model
 from hutch.core.model_endpoint import Endpoint, ModelChoice
+from hutch.core.notices import appended, has_message
 from hutch.core.prices import estimated_tokens
 from hutch.core.records import Actor, Caller, ModelTurn, ToolCall
 from hutch.core.text import counted
@@ -32,6 +33,11 @@ from hutch.wire.messages.commands import RecordModelTurn
 
 DEFAULT_CONTEXT_TOKENS = 128_000
 MAX_REMINDERS = 2
+
+_NOT_RUN = (
+    "This call was not run: the user paused the work and sent a message. "
+    "Make the call again if it still fits."
+)
 
 _ROLE = """\
 You are a software engineer, at work in the environment {id}. The repository is in {workdir}. \
@@ -129,11 +135,8 @@ class Conversation:
         self.history.add_prompt(setup.full_prompt(prompt))
         while reply.turns < self.max_turns:
             response = self._take_turn(setup, reply)
-            for call in response.tool_calls:
-                self._wait_for_admission(setup)
-                result = self._call_tool(setup, call)
-                self.history.add_result(call, result.text, result.image)
             if response.tool_calls:
+                self._answer_calls(setup, response.tool_calls)
                 self._wait_for_admission(setup)
                 continue
             if response.finish_reason in ("length", "content_filter"):
@@ -151,13 +154,37 @@ class Conversation:
             hint="The work so far is kept. Prompt it again, or raise --max-turns.",
         )
 
-    def _wait_for_admission(self, setup: "_Setup") -> None:
-        """Wait while paused. Raises if the budget is spent or cannot be enforced."""
+    def _answer_calls(self, setup: "_Setup", calls: list[ToolCallPart]) -> None:
+        """Calls that a pause held back are not run if the model has yet to read a message."""
+        was_held = is_unread = False
+        for call in calls:
+            was_held |= self._wait_for_admission(setup)
+            notices = take_notices(setup.env) if was_held else []
+            is_unread |= has_message(notices)
+            if was_held and is_unread:
+                self.listener.notice(f"{call.tool_name} was not run; the model reads you first.")
+                self.history.add_result(call, _NOT_RUN + appended(notices))
+                continue
+            # They were taken, so they must be kept even if the call is interrupted.
+            result = ToolResult(UNANSWERED)
+            try:
+                result = self._call_tool(setup, call)
+            finally:
+                self.history.add_result(call, result.text + appended(notices), result.image)
+            is_unread |= result.has_message
+
+    def _pass_on_notices(self, setup: "_Setup") -> None:
+        if notices := take_notices(setup.env):
+            self.history.extend_newest(appended(notices))
+
+    def _wait_for_admission(self, setup: "_Setup") -> bool:
+        """Wait while paused, and say if it was. Raises if the budget is spent or unenforceable."""
         cancelled, announced = threading.Event(), False
         with self._invocation.on_cancel(cancelled.set):
             while not cancelled.is_set():
                 try:
-                    return admit_turn(setup.env, self._endpoint)
+                    admit_turn(setup.env, self._endpoint)
+                    return announced
                 except Paused:
                     if not announced:
                         self.listener.notice(
@@ -168,8 +195,13 @@ class Conversation:
         raise Cancelled("the conversation was cancelled")
 
     def _take_turn(self, setup: "_Setup", reply: Reply) -> ModelResponse:
+        def admit_retry() -> None:
+            self._wait_for_admission(setup)
+            self._pass_on_notices(setup)
+
+        self._pass_on_notices(setup)
         self.listener.asking()
-        account = _Account(setup, self._model, reply, lambda: self._wait_for_admission(setup))
+        account = _Account(setup, self._model, reply, admit_retry)
         response, turn = self._respond(setup, account)
         self.history.add_response(response)
         calls = [ToolCall(call.tool_name, _arguments_text(call)) for call in response.tool_calls]

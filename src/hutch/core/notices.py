@@ -1,10 +1,13 @@
 """Telling an agent what a person did in its environment."""
 
+import re
+
 from hutch.core.records import Step, StepKind
 from hutch.core.text import counted, one_line
 
 _MAX_PATHS = 20
 _MAX_ACTIONS = 50
+_MESSAGE = re.compile(r"The user( \([^`]*?\))? says: ")
 
 
 def notice_texts(steps: list[Step]) -> list[str]:
@@ -16,6 +19,15 @@ def notice_texts(steps: list[Step]) -> list[str]:
         count = counted(len(older), "earlier step")
         texts.insert(0, f"The user also took {count}, from step {min(older)} on. See the log.")
     return texts
+
+
+def has_message(notices: list[str]) -> bool:
+    return any(map(_MESSAGE.match, notices))
+
+
+def appended(notices: list[str]) -> str:
+    """As they follow a tool's result."""
+    return "".join(f"\n\n[Hutch] {each}" for each in notices)
 
 
 def notice_text(step: Step) -> str:

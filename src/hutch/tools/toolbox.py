@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from msgspec import Struct
 
+from hutch.core.notices import appended, has_message
 from hutch.errors import Error, NotFound
 from hutch.functions.invocation import Invocation
 from hutch.functions.objects import StartConversation
@@ -54,6 +55,8 @@ class ToolResult(NamedTuple):
     needs_roots: bool = False
     """Nothing was done. The call may succeed once the client's roots are known."""
     image: Image | None = None
+    has_message: bool = False
+    """The text ends with notices, and one of them is a message from the user."""
 
 
 class Toolbox:
@@ -127,7 +130,9 @@ class Toolbox:
             result = ToolResult(f"Hutch failed: {type(error).__name__}: {error}", is_error=True)
         finally:
             current_invocation.reset(token)
-        return result._replace(text=self.session.pager.shorten(result.text) + _notices(opened))
+        notices = _notices(opened)
+        text = self.session.pager.shorten(result.text) + appended(notices)
+        return result._replace(text=text, has_message=has_message(notices))
 
     def close(self) -> None:
         self.session.close()
@@ -151,9 +156,9 @@ class Toolbox:
         return [_EXPLANATION]
 
 
-def _notices(opened: OpenEnvironment | None) -> str:
+def _notices(opened: OpenEnvironment | None) -> list[str]:
     """What people said and changed. A reviewer leaves these for the agent that works there."""
     if opened and opened.is_connected:
         with suppress(Error):
-            return "".join(f"\n\n[Hutch] {item}" for item in take_notices_after_call(opened.env))
-    return ""
+            return take_notices_after_call(opened.env)
+    return []
