@@ -107,7 +107,9 @@ def _program() -> list[str]:
     script = Path(sys.executable).with_name("hutch")
     found = shutil.which("hutch")
     activated = os.environ.get("VIRTUAL_ENV") == sys.prefix
-    if found and not activated and (not script.exists() or script.samefile(found)):
+    # The folder is resolved and not the file, since pipx links to a virtual environment.
+    in_venv = found and Path(found).parent.resolve().parent.joinpath("pyvenv.cfg").exists()
+    if found and not (activated or in_venv) and (not script.exists() or script.samefile(found)):
         return ["hutch"]
     return [str(script)] if script.exists() else [sys.executable, "-P", "-m", "hutch"]
 
