@@ -67,6 +67,23 @@ def test_only_parts_that_give_something_away_are_masked(secret, parts):
     assert all(finder.scrub_text(f"<{each}>") == "<***>" for each in parts)
 
 
+def test_names_and_ids_are_no_credentials():
+    uuid = "3f2b8c1e-9a4d-4e7b-b6c5-0d1e2f3a4b5c"
+    for line in (
+        *("SESSION_COOKIE_KEY=myapp_session", "CACHE_KEY=shop:user-list:v2", f"TENANT_ID={uuid}"),
+        *("PRICE_ID=price_1MoBy5LkdIwHu7ixZhnattbh", f"AZURE_CLIENT_ID={uuid}"),
+    ):
+        assert not credentials_in(".env", line), line
+    for line in (
+        *("SECRET_KEY=myapp_session", "DB_PASSWORD=myapp_session", "API_KEY=plain_words"),
+        *("COOKIE_KEY=correct_horse_battery_staple", "COOKIE_KEY=my_secret", "MAIL_KEY=qzx_wkrtp"),
+        *(f"HEROKU_KEY={uuid}", f"VAULT_SECRET_ID={uuid}", f"SESSION_ID={uuid}"),
+        *("AWS_ACCESS_KEY_ID=AKIAIOSFODNN7EXAMPLE", "STRIPE_ID=sk_live_4eC39HqLyjWD"),
+        f"TOKEN={uuid}\nTENANT_ID={uuid}",
+    ):
+        assert line.rpartition("=")[2] in credentials_in(".env", line), line
+
+
 def test_credentials_are_told_from_settings():
     dotenv = """# The key is below
         export API_KEY="very-secret-value"

@@ -26,6 +26,18 @@ _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[^-]+-----E
 _ARMOR = re.compile(r"-----[A-Z ]+-----")
 _RUN = re.compile(r"[A-Za-z0-9]{8,}")
 _ORDINARY = re.compile(r"(?s).{0,7}|[A-Za-z][a-z]{0,10}|[A-Z]{0,11}|(\$\{|[<~]|\.{0,2}/).*")
+_GUARDS_ACCESS = re.compile(
+    r"(?i)secret|pass|pwd|token|credential|priv|api|access|auth(?!0)|sign|crypt|cipher|hmac|jwt"
+    r"|master|admin|root|licen[cs]e|salt|hash|shared|ssh|webhook|aes|(?<![a-z])app[_.-]?key"
+)
+_WORD = r"(?![a-z]*[b-df-hj-np-tv-xz]{5})(?=[a-z]*[aeiouy])[a-z]{2,12}"
+_IDENTIFIER = re.compile(rf"_{{0,2}}{_WORD}([_.:-]{_WORD}){{1,2}}([_.:-]v?\d{{1,2}})?")
+_ID_NAME = re.compile(r".*([_.-](ID|id)|[a-z]Id)")
+_PUBLIC_ID = re.compile(
+    r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[\w-]+\.apps\.googleusercontent\.com"
+)
+# Any other short value is an id too, unless it starts as well-known keys do.
+_SHORT_ID = re.compile(r"(?![sr]k[_-]|gh[a-z]_|glpat-|xox|whsec_|hf_|A[KS]IA|AIza|eyJ)[\w.-]{1,32}")
 _SETTINGS_SUFFIXES = {
     *("", ".cfg", ".conf", ".config", ".env", ".ini", ".json", ".key", ".properties", ".secret"),
     *(".tfvars", ".token", ".toml", ".txt", ".yaml", ".yml"),
@@ -52,15 +64,16 @@ def credentials_in(path: str, text: str) -> dict[str, str]:
     name = posixpath.basename(path)
     is_dotenv = name.startswith(".env") or name.endswith(".env")
     is_settings = is_dotenv or posixpath.splitext(name)[1] in _SETTINGS_SUFFIXES
-    found = {
-        value: key
+    named = [
+        (key, value)
         for key, value in _named_credentials(text, quoted_only=not is_settings)
         if is_dotenv or not key or _SECRET_NAME.search(key)
-    }
+    ]
+    found = {value: key for key, value in named if not _only_names_something(key, value)}
     found |= dict.fromkeys(_PRIVATE_KEY.findall(text), "")
     if name.endswith("netrc"):
         found |= dict.fromkeys(filter(_is_unusual, _NETRC_PASSWORD.findall(text)), "")
-    elif is_settings and not found and len(words := text.split()) == 1:
+    elif is_settings and not (named or found) and len(words := text.split()) == 1:
         is_named = _SECRET_NAME.search(posixpath.splitext(name)[0]) or _SECRET_NAME.search(name)
         if _looks_random(words[0]) or (is_named and _is_unusual(words[0])):
             found[words[0]] = ""
@@ -79,6 +92,22 @@ def _named_credentials(text: str, *, quoted_only: bool) -> Iterator[tuple[str, s
             yield name, value
     for password in filter(_is_unusual, _URL_PASSWORD.findall(text)):
         yield from (("", password), ("", unquote(password)))
+
+
+def _only_names_something(name: str, value: str) -> bool:
+    """Such as the key of a cookie or the id of a tenant, which code may well repeat."""
+    if _GUARDS_ACCESS.search(name):
+        return False
+    if _ID_NAME.fullmatch(name):
+        if re.search("(?i)key|session|role", name):  # Whoever has such an id can log in.
+            return False
+        # Some services call their key an app id.
+        return bool(
+            _PUBLIC_ID.fullmatch(value)
+            or (_SHORT_ID.fullmatch(value) and not re.search("(?i)app.?id", name))
+        )
+    is_plain = _IDENTIFIER.fullmatch(value) and not re.search("secret|pass|^[sr]k[_-]", value)
+    return bool(is_plain and re.fullmatch("(?i).+key", name))
 
 
 def _json_strings(value: object) -> Iterator[str]:
