@@ -6,7 +6,7 @@ import pytest
 from hutch.core.diffs import coloured, edits_between
 from hutch.core.patterns import Patterns
 from hutch.errors import InvalidInput
-from hutch.worker.git.ignores import Ignores
+from hutch.worker.git.ignores import AttributesFile, IgnoreFile, Ignores
 from tests.support.repos import Repo
 
 
@@ -99,3 +99,10 @@ def test_edits_have_one_match_each_and_give_the_new_text():
 
 def test_a_coloured_diff_has_no_escape_sequence_but_its_own():
     assert coloured("@@\n+\x1b]0;x\a") == "\x1b[36m@@\x1b[0m\n\x1b[32m+\\x1b]0;x\\x07\x1b[0m"
+
+
+def test_long_lines_count_in_ignore_files_and_not_in_attributes_as_in_git():
+    text = b"*" * 3000 + b"a\n" + b"[" * 500_000
+    assert IgnoreFile(text).match(b"a", False)
+    assert AttributesFile(b"a text".ljust(2047)).rules
+    assert not AttributesFile(b"a text".ljust(2048)).rules

@@ -56,7 +56,9 @@ def expression(glob: bytes) -> bytes:
     wildcards the earliest match is as good as any, so atomic groups prevent backtracking.
     """
     segments: list[list[bytes]] = [[]]
-    for token in _TOKEN.findall(glob.removeprefix(b"/")):
+    for found in _TOKEN.finditer(glob.removeprefix(b"/")):
+        if (token := found[0]) == b"[":
+            return _NEVER  # At once, or each further bracket would be read to the end of the line.
         if token in (b"/", b"\\/"):
             segments.append([])
         else:
@@ -76,7 +78,7 @@ def _name_expression(tokens: list[bytes]) -> bytes:
     for token in tokens:
         if token.startswith(b"*"):
             runs.append(b"")
-        elif token in (b"[", b"\\"):
+        elif token == b"\\":
             return _NEVER
         elif token == b"?":
             runs[-1] += b"[^/]"

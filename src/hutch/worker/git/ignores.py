@@ -20,7 +20,7 @@ IGNORE_FILE, ATTRIBUTES_FILE, EXCLUDE_FILE = b".gitignore", b".gitattributes", b
 LOCAL_ATTRIBUTES_FILE = b".git/info/attributes"
 
 _ATTRIBUTE_LINE = re.compile(rb'\s*(?:"((?:\\.|[^"\\])*)"|(\S+))(.*)', re.DOTALL)
-_LONGEST_LINE = 2048
+_LONGEST_ATTRIBUTE_LINE = 2047  # Git skips longer ones. Ignore files have no such limit.
 _BINARY: Settings = [(b"diff", False), (b"merge", False), (b"text", False)]
 # Names that some file system treats as .git: any case, NTFS's short names and streams, and the code
 # points that HFS+ ignores.
@@ -95,6 +95,8 @@ class AttributesFile:
         self.macros: dict[bytes, Settings] = {}
         self.rules: list[tuple[re.Pattern[bytes], Settings]] = []
         for line in _lines(text):
+            if len(line) > _LONGEST_ATTRIBUTE_LINE:
+                continue
             if not (parts := _ATTRIBUTE_LINE.match(line)) or line.lstrip().startswith(b"#"):
                 continue
             glob = parts[2] or _unquoted(parts[1])
@@ -139,8 +141,7 @@ def _prefixes(path: bytes) -> Iterator[bytes]:
 
 def _lines(text: bytes) -> Iterator[bytes]:
     for line in text.removeprefix(codecs.BOM_UTF8).split(b"\n"):
-        if len(line) < _LONGEST_LINE:
-            yield line.removesuffix(b"\r")
+        yield line.removesuffix(b"\r")
 
 
 def _trimmed(line: bytes) -> bytes:
