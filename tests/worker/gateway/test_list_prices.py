@@ -1,6 +1,8 @@
 """What a call costs, and what a budget refuses. Prices are dollars a million tokens."""
 
 import json
+import socket
+from contextlib import ExitStack
 
 import pytest
 
@@ -219,3 +221,22 @@ def test_a_programs_own_key_is_counted_or_refused_by_name(project):
     for host, path in refused.items():
         assert f"POST {host}{path} cannot be metered" in output
     assert "cannot meter a WebSocket" in upgrade
+
+
+def test_the_first_budget_ends_a_connection_that_it_could_not_count(project):
+    hosts = dict.fromkeys(("api.openai.com", "other.test"), "127.0.0.1")
+    env = project.create(config=Config(network=Network(mode="allow", allow=(*hosts,), hosts=hosts)))
+    with socket.create_server(("127.0.0.1", 0)) as server, ExitStack() as stack:
+        server.settimeout(30)
+        accepted = []
+        for host in hosts:
+            address = f"/dev/tcp/{host}/{server.getsockname()[1]}"
+            script = f"exec 3<>{address}; printf '\\0\\0\\n' >&3; cat <&3 >&3"
+            env.start(["bash", "-c", script])
+            accepted.append(stack.enter_context(server.accept()[0]))
+            accepted[-1].settimeout(30)
+            assert accepted[-1].recv(3, socket.MSG_WAITALL) == b"\0\0\n"
+        env.set_budget(tokens=10)
+        assert accepted[0].recv(1) == b""
+        accepted[1].sendall(b"x")
+        assert accepted[1].recv(1) == b"x"

@@ -1,7 +1,8 @@
 """The host that an outbound connection is for, and how to connect to it."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from hutch.core.network.addresses import endpoint
@@ -51,6 +52,24 @@ class Destination:
         if limits.tokens is None and limits.usd is None:
             return False
         return is_model_host(self.real_host, self.policy.config)
+
+    @contextmanager
+    def unread(self) -> Iterator[None]:
+        """While bytes pass unread, a new budget that must count them ends the connection."""
+        ledger = self.policy.budget.ledger
+        ledger.subscribe(self)
+        try:
+            self.budget_changed()
+            yield
+        finally:
+            ledger.unsubscribe(self)
+
+    def budget_changed(self) -> None:
+        if self.is_metered:
+            self.policy.activity.note(
+                f"A connection to {self} was closed, since the new budget could not count it."
+            )
+            self.connection.abort()
 
     def credential_for(self, request: HttpRequest) -> ModelCredential | None:
         credentials = self.policy.model_credentials.for_endpoint(self.host, self.port)

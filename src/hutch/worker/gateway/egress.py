@@ -147,8 +147,9 @@ class _Egress:
     def _relay(self, watch_first_line: bool = False) -> None:
         server = self._server or self._destination.connect()
         self._filter.charge()
-        if not watch_first_line or self._forward_first_line(server):
-            relay(self._inside, server)
+        with self._destination.unread():
+            if not watch_first_line or self._forward_first_line(server):
+                relay(self._inside, server)
 
     def _forward_first_line(self, server: socket.socket) -> bool:
         """A client that pauses mid-line may be waiting for the server, or sending HTTP slowly.

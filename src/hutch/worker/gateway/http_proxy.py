@@ -234,7 +234,8 @@ class HttpProxy:
                     client.encode(_head_for_client(received, substitutions)) + server.unread
                 )
                 server.stream.sendall(client.unread)
-                relay(self._client, server.stream)
+                with self._destination.unread():
+                    relay(self._client, server.stream)
                 return False
         if not isinstance(received, h11.Response):
             raise ConnectionError("the server hung up")
