@@ -253,3 +253,10 @@ def test_a_recorded_statement_is_a_read_only_if_that_is_sure():
         |select * from t for update|select 1 from a_long_statement_that_was_cut…"""
     assert not any(map(asks, reads.split("|")))
     assert [sql for sql in writes.split("|") if not asks(sql)] == []
+
+
+def test_a_private_catalog_is_refused_with_the_way_to_allow_it():
+    sql, entry = "select * from pg_stat_activity", "pg_catalog.pg_stat_activity"
+    reason = refusal(sql, Database(url="env://URL"))
+    assert "statements of others" in reason and f'list "{entry}"' in reason
+    assert refusal(sql, Database(url="env://URL", tables=("public.*", entry))) is None

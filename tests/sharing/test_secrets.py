@@ -85,6 +85,7 @@ def test_a_secret_in_uncommitted_work_stops_a_push_but_no_merge(repo, project, r
     repo.write("token.txt", KEY)
     env = project.create(dirty=True)
     env.write("new", "new\n")
-    with pytest.raises(Refused, match=r"the secret TOKEN in token\.txt"):
+    with pytest.raises(Refused, match=r"own uncommitted .* TOKEN in token\.txt") as refused:
         env.push(confirm=lambda question: True)
+    assert "hutch fork" not in str(refused.value)
     assert [each.path for each in env.merge().files] == ["new"]

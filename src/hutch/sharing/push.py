@@ -56,7 +56,7 @@ def push(
             hint="`hutch pr` and `hutch merge` run the filter.",
         )
     if not allow_secrets:
-        _require_no_secrets(env, tips.commit)
+        _require_no_secrets(env, tips.base, tips.commit)
     records = env.exchange(
         env.request(FetchScrubbedRecords, record=tips.record),
         lambda call: transfer.receive_scrubbed_records(repository, call),
@@ -126,9 +126,17 @@ def push(
     )
 
 
-def _require_no_secrets(env: EnvironmentConnection, commit: str) -> None:
+def _require_no_secrets(env: EnvironmentConnection, base: Base, commit: str) -> None:
     """Records can be masked on their way out. Commits cannot, since the records name them."""
     if held := held_secrets(env, commit, leaving=True):
+        if base.dirty and (own := held_secrets(env, base.dirty, leaving=True)):
+            raise Refused(
+                f"{env.id} started from your own uncommitted files, which hold {described(own)}",
+                hint="Nothing was sent. Every step and fork has those files. `hutch pr` and "
+                "`hutch merge` take only the agent's changes. To push, take the value out of your "
+                "file or have git ignore the file, and create a new environment. "
+                "If it is no secret, give --allow-secrets.",
+            )
         raise Refused(
             f"the steps of {env.id} hold {described(held)}",
             hint=f"Nothing was sent. Push a fork of an earlier step, `hutch fork {env.id}@STEP`. "

@@ -25,9 +25,16 @@ class UnusableProxy(ConnectionError):
     """The user's setting names no proxy that Hutch can use."""
 
 
+class UnreachableProxy(ConnectionError):
+    def __init__(self, url: str, error: OSError) -> None:
+        reason = getattr(error, "verify_message", None) or error.strerror or str(error)
+        super().__init__(f"the proxy {url} cannot be reached: {reason}")
+
+
 @dataclass(frozen=True)
 class Proxy:
     url: str
+    """Without the login, so that errors can show it."""
     login: str | None = field(repr=False)
     """`user:password`."""
     tls_context: Callable[[], "ssl.SSLContext"]
@@ -45,6 +52,12 @@ class Proxy:
 
     def connect(self) -> socket.socket:
         """Connect to a proxy that speaks HTTP. Raises OSError."""
+        try:
+            return self._connect()
+        except OSError as error:
+            raise UnreachableProxy(self.url, error) from None
+
+    def _connect(self) -> socket.socket:
         parts = urlsplit(self.url)
         stream = socket.create_connection((parts.hostname, parts.port or 80), CONNECT_SECONDS)
         set_nodelay(stream)
@@ -75,7 +88,7 @@ class Proxy:
         return stream
 
     def _socks_tunnel(self, host: str, port: int) -> socket.socket:
-        from python_socks import ProxyError, ProxyType, sync  # Seldom needed.
+        from python_socks import ProxyConnectionError, ProxyError, ProxyType, sync  # Seldom needed.
 
         parts = urlsplit(self.url)
         user, _, password = (self.login or "").partition(":")
@@ -84,8 +97,13 @@ class Proxy:
         )
         try:
             stream = proxy.connect(host, port, CONNECT_SECONDS)
-        except ProxyError as error:
-            raise ConnectionError(f"the SOCKS proxy failed: {error}") from None
+        except ProxyConnectionError as error:
+            cause = error.__cause__ or error.__context__
+            raise UnreachableProxy(
+                self.url, cause if isinstance(cause, OSError) else error
+            ) from None
+        except (ProxyError, OSError) as error:
+            raise ConnectionError(f"the proxy {self.url} failed: {error}") from None
         stream.settimeout(None)
         return set_nodelay(stream)
 
@@ -105,7 +123,7 @@ class Proxy:
         status = head.partition(b"\r\n")[0].partition(b" ")[2]
         if not status.startswith(b"2"):
             answer = status[:80].decode("latin-1") or "nothing"
-            raise ConnectionError(f"the proxy answered {answer}")
+            raise ConnectionError(f"the proxy {self.url} answered {answer}")
         stream.settimeout(None)
 
 

@@ -18,12 +18,14 @@ from hutch.core.network.proxies import is_exempt
 from hutch.core.network.rules import parse_host
 from hutch.errors import Damaged, Error, NotFound, Unavailable
 from hutch.util.addresses import connect_to_any
-from hutch.util.http_connect import CONNECT_SECONDS, Proxy, UnusableProxy
+from hutch.util.http_connect import CONNECT_SECONDS, Proxy, UnreachableProxy, UnusableProxy
 from hutch.util.relay import relay
 from hutch.util.threads import start_thread
 
 Check = Callable[[str, int], list[Address]]
 """Gives the addresses that may be used for a host and port, or raises."""
+
+PROXY_HINT = "Start the proxy, or correct `https_proxy` and `http_proxy`."
 
 _MAX_HEAD_BYTES = 64 << 10
 # Resolvers connect a UDP socket to these, without sending anything, to sort a name's addresses.
@@ -118,6 +120,8 @@ class _Handler(socketserver.StreamRequestHandler):
     def _fail(self, error: Error | OSError) -> None:
         if isinstance(error, UnusableProxy):
             self.server.refusal = Unavailable(str(error), hint="Correct or unset that variable.")
+        elif isinstance(error, UnreachableProxy):
+            self.server.refusal = Unavailable(str(error), hint=PROXY_HINT)
         elif isinstance(error, Error):
             self.server.refusal = error
         # skopeo quotes the text after the status.

@@ -17,7 +17,7 @@ from hutch.client.images.connect_filter import NoFilter, Process, filtered
 from hutch.client.images.credential_helpers import forwarded_helpers
 from hutch.client.images.logins import copy_authorities, stored_login
 from hutch.client.images.redirects import RedirectRules
-from hutch.client.images.registry_proxy import RegistryProxy, registry_proxy
+from hutch.client.images.registry_proxy import PROXY_HINT, RegistryProxy, registry_proxy
 from hutch.core.config import Network
 from hutch.core.image_names import RegistryName
 from hutch.core.network.addresses import WEB_PORTS, is_loopback
@@ -184,6 +184,8 @@ def _error_for(stderr: str, name: RegistryName | None) -> Error:
     def error(kind: type[Error], message: str, hint: str) -> Error:
         return kind(message, hint=f"{hint}\n{details}")
 
+    if proxy := re.search(r"proxyconnect tcp: dial tcp:? (?:lookup )?(\S+?):? ", words):
+        return error(Unavailable, f"the proxy {proxy[1]} cannot be reached", PROXY_HINT)
     if re.search("(?i)digest did not match", words):
         return error(Damaged, f"{registry} sent damaged data", "Try again.")
     if re.search("manifest unknown|name unknown|404 ", words):

@@ -152,8 +152,16 @@ def _check_privileges(privileges: Privileges, rules: Database) -> None:
         if builtins.is_catalog(relation):
             raise Refused(f"the catalog {relation} cannot be changed")
     for relation in privileges.relations:
-        if not _is_listed(relation, rules.tables):
-            raise Refused(f"{relation} is not among the allowed tables")
+        if _is_listed(relation, rules.tables):
+            continue
+        if builtins.is_private(relation):
+            entry = f"{relation.schema or 'pg_catalog'}.{relation.name}"
+            others = "" if rules.tables is not None else ', beside the others, such as "public.*"'
+            raise Refused(
+                f"{relation} can show credentials, or the data and statements of others. "
+                f'To allow it, the user can list "{entry}" in the database\'s `tables`{others}'
+            )
+        raise Refused(f"{relation} is not among the allowed tables")
 
 
 def _is_listed(relation: Relation, tables: tuple[str, ...] | None) -> bool:
