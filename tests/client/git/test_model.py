@@ -10,6 +10,7 @@ import os
 import random
 import subprocess
 from typing import NamedTuple
+from unittest.mock import patch
 
 import pytest
 
@@ -61,8 +62,10 @@ class Sequence:
 
     def run(self):
         self.agent_edits()
-        for _ in range(self.random.randint(3, 6)):
-            self.random.choice(self.moves())()
+        for move in range(self.random.randint(3, 6)):
+            # Or a commit that is made again within a second would have the dropped one's id.
+            with patch.dict(os.environ, TZ=f"UTC+{move}"):
+                self.random.choice(self.moves())()
         self.compare()
         self.env.delete(force=True)
 
