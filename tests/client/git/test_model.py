@@ -63,8 +63,8 @@ class Sequence:
     def run(self):
         self.agent_edits()
         for move in range(self.random.randint(3, 6)):
-            # Or a commit that is made again within a second would have the dropped one's id.
-            with patch.dict(os.environ, TZ=f"UTC+{move}"):
+            # Or a commit made again within a second would be the dropped one, or the agent's own.
+            with patch.dict(os.environ, TZ=f"UTC+{move + 1}"):
                 self.random.choice(self.moves())()
         self.compare()
         self.env.delete(force=True)
