@@ -77,8 +77,8 @@ def test_own_reaches_only_what_it_made_or_was_given(serve, project):
 
     assert {each["id"] for each in agent.json("list")} == {given.id, made, fork}
     assert "theirs" not in agent.call("call", made, name="list")
-    assert "--env" in agent.error("call", made, name="get", arguments={"name": "theirs"})
+    assert "hutch assign" in agent.error("call", made, name="get", arguments={"name": "theirs"})
     agent.call("run_cmd", given.id, command="true")
     for tool in ("open", "diff", "log", "fork", "changes", "functions", "run_cmd"):
         for name in (theirs.id, "thei"):
-            assert "--env" in agent.error(tool, name)
+            assert "hutch assign" in agent.error(tool, name)

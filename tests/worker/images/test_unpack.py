@@ -99,7 +99,7 @@ def test_a_hard_link_may_lead_to_a_lower_layer(store):
 
 
 def test_attributes_survive_an_export(store, tmp_path):
-    attributes = {"user.binary": b"\xff\0\n"}
+    attributes = {"user.binary": b"\xff\0key\n"}
     if os.getuid() == 0:
         attributes["security.capability"] = struct.pack("<5I", 0x02000001, 1 << 10, 0, 0, 0)
     (tool := tmp_path / "source/tool").parent.mkdir()
@@ -114,7 +114,7 @@ def test_attributes_survive_an_export(store, tmp_path):
         return unpack(store, sink.getvalue()) / "tool"
 
     assert {name: os.getxattr(exported(), name) for name in attributes} == attributes
-    assert not exported(b"\xff\0").exists()
+    assert not exported(b"\xff\0key").exists()
 
 
 def test_whiteouts_hide_only_what_lower_layers_hold(store):
