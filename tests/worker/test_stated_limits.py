@@ -222,7 +222,7 @@ def test_connections_out_past_their_limit(project):
         )
         env = project.create(config=Config(network=network))
         notes = env.run(["python3", "-c", CONNECT, str(port)]).step.notes
-    assert notes == ["Too many connections were open at once, so some were refused."]
+    assert notes == ["Some connections were refused: an environment can have 512 open at once."]
 
 
 def test_hosts_and_processes_past_the_limit_of_a_record_are_counted():
