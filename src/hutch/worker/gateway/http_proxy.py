@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import h11
 
+from hutch.core.metering.events import MAX_BODY_BYTES
 from hutch.core.network.addresses import endpoint
 from hutch.core.network.placeholders import substitute
 from hutch.core.network.requests import claimed_host, interpretations, origin_form
@@ -18,7 +19,6 @@ from hutch.worker.gateway.http import Headers, Peer, header, without
 from hutch.worker.gateway.metering.meter import error_response
 from hutch.worker.gateway.model_calls import ModelCall, model_call
 
-_MAX_MODEL_REQUEST_BYTES = 64 << 20
 _LINGER_SECONDS = 2
 _MODEL_HEADERS = (b"content-length", b"transfer-encoding", b"content-encoding", b"accept-encoding")
 
@@ -181,8 +181,8 @@ class HttpProxy:
             body = bytearray()
             for chunk in client.body():
                 body += chunk
-                if len(body) > _MAX_MODEL_REQUEST_BYTES:
-                    limit = _MAX_MODEL_REQUEST_BYTES >> 20
+                if len(body) > MAX_BODY_BYTES:
+                    limit = MAX_BODY_BYTES >> 20
                     raise Refused(f"a request to a model cannot be over {limit} MiB")
             encoding = header(headers, b"content-encoding").decode("latin-1")
             return call, call.begin(bytes(body), encoding)
