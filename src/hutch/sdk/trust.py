@@ -54,7 +54,7 @@ class TrustReview:
                 rule: each.address
                 for rule, found in zip(names, pool.map(look_up, names.values()), strict=True)
                 for each in found
-                if each.scope is Scope.PRIVATE
+                if each.address and each.scope is Scope.PRIVATE
             }
 
     def revoke_config(self) -> None:

@@ -2,16 +2,22 @@ import base64
 import json
 import os
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 import hutch
+from hutch.client.images import connect_filter
+from hutch.client.images.registries import current_digest
 from hutch.client.images.resolve import provide_image
+from hutch.client.images.skopeo import skopeo_for
 from hutch.core.config import Config, Network
+from hutch.core.image_names import parse_image
 from hutch.core.records import Caller
 from hutch.errors import Damaged, NotFound, Refused, Unavailable
 from hutch.sdk.project import context_of
 from hutch.util.user_dirs import config_folder
+from tests.support import servers
 from tests.support.oci_layouts import entry, layer
 from tests.support.registries import LOGIN, basic_registry, front, token_registry
 from tests.support.servers import free_port
@@ -183,6 +189,85 @@ def test_an_agent_has_the_users_login_only_for_listed_names(project, tmp_path, b
         assert agent.inspect().config.image == private
         with pytest.raises(Refused, match="has not lent theirs"):
             agent.checkpoint(private)
+
+
+def test_an_agent_cannot_take_what_the_user_pulled(
+    project, repo, tmp_path, layout, busybox, unique
+):
+    pinned = layout.tag(layout.image(busybox, mark(unique)))
+    secret = layout.layers[-1]["digest"]
+    withheld = {secret}
+
+    def withhold(path, answer):
+        return (404, {}, b"") if blobs([path]) & withheld else answer
+
+    with (
+        basic_registry(tmp_path) as private,
+        servers.registry() as behind,
+        front(behind, withhold) as (public, asked),
+    ):
+        login = {private: {"auth": base64.b64encode(LOGIN.encode()).decode()}}
+        (tmp_path / "docker/config.json").write_text(json.dumps({"auths": login}))
+        name = layout.push(f"{private}/{unique}", f"--dest-creds={LOGIN}")
+        layout.push(f"{behind}/copy")
+        layout.push(f"{behind}/second")
+        provide_image(context_of(project), "local", name)
+        env = project.create(config=Config(network=Network(allow=(private, public))))
+        agent = env.acting_as(Caller("agent"))
+
+        def choose(image):
+            return provide_image(context_of(project), "local", image, chosen_in=agent._connection)
+
+        with pytest.raises(Refused, match="has not lent theirs"):
+            choose(name)
+        # Neither the image's digest nor a manifest that names its layers is enough.
+        for other in (f"{public}/none@{pinned}", f"{public}/copy"):
+            with pytest.raises(NotFound):
+                choose(other)
+
+        withheld.clear()
+        assert choose(f"{public}/copy") == pinned
+        asked.clear()
+        assert choose(f"{public}/copy") == pinned and asked == []
+        assert choose(f"{public}/second") == pinned and secret not in blobs(asked)
+
+        repo.configure(f'image = "{name}"')
+        assert choose(name) == pinned
+
+
+def test_a_pull_that_cannot_be_filtered_is_sandboxed_or_refused(
+    registry, layout, tmp_path, monkeypatch, unique
+):
+    def no_filter():
+        raise connect_filter.NoFilter("it is too old")
+
+    monkeypatch.setattr(connect_filter, "_check_system", no_filter)
+    pinned = layout.tag(layout.image(mark(unique)))
+    local = parse_image(layout.push(f"{registry}/{unique}"))
+    settings = tmp_path / ".config/containers/registries.conf"
+    settings.parent.mkdir(parents=True)
+    settings.write_text(
+        f'[[registry]]\nprefix = "far.test"\nlocation = "{registry}"\ninsecure = true\n'
+    )
+    monkeypatch.setenv("HOME", str(tmp_path))
+    far = parse_image(f"far.test/{unique}")
+
+    assert current_digest(local) == pinned  # It may refer to loopback anyway.
+    with pytest.raises(Refused, match=r"cannot keep a registry from reaching.*too old"):
+        current_digest(far)
+
+    monkeypatch.setattr("hutch.client.images.skopeo.sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    sandbox = tmp_path / "sandbox-exec"
+    sandbox.write_text(f'#!/bin/sh\necho "$2 $3" > {tmp_path}/ran; shift 2; exec "$@"\n')
+    sandbox.chmod(0o755)
+    assert current_digest(far) == pinned
+    assert (tmp_path / "ran").read_text().endswith(f'"localhost:{local.port}")) skopeo\n')
+
+    sandbox.write_text("#!/bin/sh\nexit 71\n")
+    assert current_digest(far) == pinned
+    with pytest.raises(Refused, match="sandbox-exec"), skopeo_for(local, Network()) as skopeo:
+        skopeo.manifest(local)
 
 
 def test_an_ordinary_user_pulls_and_pushes(ordinary_user, registry, layout, busybox, unique):

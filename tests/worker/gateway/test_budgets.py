@@ -1,8 +1,11 @@
 """Budgets, which a fork shares, a rewind does not refund and only the user raises."""
 
+import gzip
 import json
+import zlib
 
 import pytest
+import zstandard
 
 from hutch.core.config import Budget, Model
 from hutch.core.records import Caller
@@ -89,6 +92,36 @@ def test_tokens_are_counted_from_the_traffic_and_then_refused(bounded, cli):
     assert "the budget of 200 tokens is spent" in result.stdout
     assert env.budget().spent.tokens == 240
     assert "not enforced" in cli("budget", env.id).stderr
+
+
+def test_a_call_with_an_aws_signature_is_counted_and_not_changed(bounded, web):
+    encoders = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstandard.compress}
+
+    def answer(handler, seen):
+        encoding = seen.headers["accept-encoding"].partition(",")[0]
+        reply = {"id": "x" * 300_000, "usage": {"prompt_tokens": 100, "completion_tokens": 20}}
+        body = encoders.get(encoding, bytes)(json.dumps(reply).encode())
+        handler.reply(body, headers={"Content-Encoding": encoding})
+
+    web.routes["v1"] = answer
+    url = web.url("api.test", "/v1")
+    env = bounded("api.test", budget=Budget(tokens=9999), model=Model(name="m", base_url=url))
+
+    def call(accepted, body='{"model":"m"}'):
+        headers = ["-H", "Authorization: AWS4-HMAC-SHA256 x", "-H", f"Accept-Encoding: {accepted}"]
+        return env.run(
+            ["curl", "-s", "--compressed", *headers, "-d", body, f"{url}/chat/completions"]
+        ).stdout
+
+    offers = ["gzip, deflate", "deflate", "zstd"]
+    for each in offers:
+        call(each)
+    assert [each.headers["accept-encoding"] for each in web.seen] == offers
+    assert env.budget().spent.tokens == 360
+
+    assert "accepts the encoding 'br'" in call("gzip, br")
+    assert "include_usage" in call("gzip", '{"model":"m","stream":true}')
+    assert len(web.seen) == 3
 
 
 def test_a_wrong_limit_changes_nothing(env, cli):

@@ -29,7 +29,7 @@ ZONE = {
     **dict.fromkeys(["www.public.test", "ads.public.test"], PUBLIC),
     **dict.fromkeys(["mirror.test", "files.mirror.test"], MIRROR),
     "wiki.test": PRIVATE,
-    "payroll.test": MIRROR,
+    **dict.fromkeys(["payroll.test", "payroll.corp", "payroll.office.test"], MIRROR),
     "loop.test": "127.0.0.1",
     "link.test": LINK_LOCAL,
     "machine.test": MACHINE,
@@ -70,7 +70,7 @@ def internet():
             *("sh", "-ec"),
             f"ip address add {PUBLIC}/24 dev in; ip link set lo up; ip link set in up{more}",
         )
-        machine.replace_file("/etc/resolv.conf", f"nameserver {PUBLIC}\n")
+        machine.replace_file("/etc/resolv.conf", f"nameserver {PUBLIC}\nsearch office.test\n")
         (folder / "company.pem").write_bytes(authority().certificate)
 
         def site(where, port, **options):
@@ -185,6 +185,19 @@ def test_open_is_the_public_internet_and_the_users_mirrors(internet, inside):
     assert reached(run, *near) == ["wiki.test", "machine.test", MACHINE]
 
 
+def test_a_cache_of_the_public_indexes_does_not_open_the_networks_own_sites(
+    internet, inside, tmp_path
+):
+    (tmp_path / "pip").write_text(
+        "#!/bin/sh\necho '--index-url URL (default https://mirror.test/simple)'\n"
+    )
+    (tmp_path / "pip").chmod(0o755)
+    run = inside(PATH=f"{tmp_path}:{os.environ['PATH']}", PIP_INDEX_URL="")
+    # Nothing tells the second from another package registry.
+    public = ["mirror.test", "payroll.test"]
+    assert reached(run, *public, MIRROR, "payroll.corp", "payroll.office.test", "payroll") == public
+
+
 def test_a_refused_name_is_refused_at_once_and_never_looked_up(internet, inside):
     run = inside('[network]\nallow = ["*.public.test"]\ndeny = ["ads.public.test"]\n')
     urls = [
@@ -220,7 +233,8 @@ def test_a_denied_name_is_not_reached_by_its_address_or_a_neighbours(internet, i
 
 def test_the_users_proxy_is_used_within_the_rules(internet, inside):
     proxy = f"http://me:pass%40word@{PRIVATE}:3128"
-    run = inside(http_proxy=proxy, https_proxy=proxy, no_proxy="public.test")
+    mirror = {"PIP_INDEX_URL": "http://packages.corp/simple"}
+    run = inside(http_proxy=proxy, https_proxy=proxy, no_proxy="public.test", **mirror)
     urls = ["https://far.test", "http://far.test/a", "https://www.public.test"]
     assert reached(run, *urls, "https://wiki.test", f"{PRIVATE}:3128") == urls
     tunnel, plain = internet.proxied
@@ -229,6 +243,12 @@ def test_the_users_proxy_is_used_within_the_rules(internet, inside):
     )
     assert all("Proxy-Authorization: Basic bWU6cGFzc0B3b3Jk" in head for head in (tunnel, plain))
     assert "proxy" not in run("exec", "--", "env").stdout.lower()
+
+    # Only the proxy can resolve these, and they cannot be public.
+    internal = ["packages.corp", "https://wiki.corp", "intranet", "db.internal/a", "db.internal/b"]
+    assert reached(run, *internal) == internal[:1]
+    run("allow", "wiki.corp", "GET db.internal/a")
+    assert reached(run, *internal) == ["packages.corp", "https://wiki.corp", "db.internal/a"]
 
 
 def test_other_kinds_of_proxy_are_used_or_are_an_error(internet, inside):
@@ -306,6 +326,8 @@ def test_a_registry_cannot_send_a_pull_inward(internet, repo):
     assert "/redirected" not in internet.sites[0].targets
 
     internet.socks.clear()
-    pull("www.public.test/www.public.test", all_proxy=f"socks5h://me:word@{PRIVATE}")
+    names = ["www.public.test/www.public.test", "www.public.test/wiki.corp"]
+    *_, agents, users = pull(*names, all_proxy=f"socks5h://me:word@{PRIVATE}")
+    assert "a name on a private network" in agents and "refers to wiki.corp:80" in users
     assert internet.sites[0].targets.count("/redirected") >= 2
     assert {target for _, target in internet.socks} == {"www.public.test"}

@@ -16,10 +16,8 @@ import msgspec
 from hutch.client.config.sources import real_path
 from hutch.core.config import Config, Model, Network
 from hutch.core.image_names import HOST, BuildName, FileName, parse_image
-from hutch.core.network.addresses import canonical_host
+from hutch.core.network.addresses import canonical_host, is_internal_name
 from hutch.core.network.rules import parse_rule
-
-_INTERNAL_NAME = re.compile(r"[^.*]+|.*\.(local|internal|intranet|lan|home|corp|home\.arpa)")
 
 
 def grants(config: Config, root: Path) -> list[str]:
@@ -115,4 +113,4 @@ def _fingerprint(file: Path) -> str:
 
 def _is_local(rule: str) -> bool:
     parsed = parse_rule(rule)
-    return parsed.is_local or bool(_INTERNAL_NAME.fullmatch(parsed.name or ""))
+    return parsed.is_local or is_internal_name(parsed.name or "")

@@ -2,8 +2,16 @@
 
 import socket
 
+from hutch.client.host.proxies import user_proxies
 from hutch.core.config import Network
-from hutch.core.network.addresses import Address, Scope, as_address, endpoint, scope_of
+from hutch.core.network.addresses import (
+    Address,
+    Scope,
+    as_address,
+    endpoint,
+    is_internal_name,
+    scope_of,
+)
 from hutch.core.network.policy import Policy, ResolvedAddress
 from hutch.core.network.rules import parse_host
 from hutch.errors import Refused
@@ -22,6 +30,14 @@ def look_up(host: str) -> list[ResolvedAddress]:
     ]
 
 
+def look_up_for_proxy(host: str) -> list[ResolvedAddress]:
+    """As `look_up`, but an internal name that a proxy might resolve counts as private."""
+    found = look_up(host)
+    if not found and is_internal_name(host) and user_proxies()[0]:
+        return [ResolvedAddress(None)]
+    return found
+
+
 def check_destination(network: Network, host: str, port: int) -> list[Address]:
     """Raises unless an environment with these rules could send any request there.
 
@@ -29,7 +45,7 @@ def check_destination(network: Network, host: str, port: int) -> list[Address]:
     """
     policy, host = Policy(network), parse_host(host)
     reason = policy.refusal(host, port)
-    found = [] if reason else look_up(host)
+    found = [] if reason else look_up_for_proxy(host)
     candidates: list[ResolvedAddress | None] = [*found]
     for each in candidates or [None]:
         reason = reason or policy.refusal(host, port, each)
@@ -40,4 +56,4 @@ def check_destination(network: Network, host: str, port: int) -> list[Address]:
             f"the network rules refuse {endpoint(host, port)}: {reason}",
             hint="The user can add it with `hutch allow`, or to `network.allow` in the config.",
         )
-    return [each.address for each in found]
+    return [each.address for each in found if each.address]

@@ -3,16 +3,18 @@
 import os
 import threading
 import tomllib
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from hutch.client.config.sources import user_source
-from hutch.client.host.destinations import look_up
+from hutch.client.host.destinations import look_up_for_proxy
 from hutch.core.config import Network
 from hutch.core.image_names import RegistryName
 from hutch.core.network.addresses import WEB_PORTS, Address, Scope, endpoint, is_loopback
 from hutch.core.network.policy import Policy, ResolvedAddress
+from hutch.core.network.rules import ANY_PORT
 from hutch.errors import Refused
 from hutch.util.user_dirs import config_folder
 
@@ -38,29 +40,39 @@ class RedirectRules:
                 self._allowed[host, port] = self._decide(host, port)
             return self._allowed[host, port]
 
+    def loopback_ports(self) -> Collection[int]:
+        """The ports of this machine that `check` allows."""
+        if self._registry and is_loopback(self._registry):
+            return ANY_PORT
+        ports = {port for host, port in self._mirrors if host == "localhost"}
+        for rule in self._own_rules.allow:
+            if rule.is_local and rule.covers("127.0.0.1", None):
+                ports.update(rule.ports)
+        return ports
+
     def _decide(self, host: str, port: int) -> list[Address]:
-        found = look_up(host)
+        found = look_up_for_proxy(host)
         is_mirror = (_machine_as_one(host), port) in self._mirrors
         if not self._reached_registry and (is_mirror or self._is_registry(host)):
             # skopeo tries the mirrors, and then the registry.
             self._reached_registry = not is_mirror
             self._depth = min(map(_depth, found), default=0)
         allowed = [
-            each.address
+            each
             for each in found
             if is_mirror
             or _depth(each) <= self._depth
             or not self._own_rules.refusal(host, port, each)
         ]
         if found and not allowed:
-            where = endpoint(str(found[0].address), port)
+            where = endpoint(str(found[0].address or host), port)
             raise Refused(
                 f"the registry refers to {endpoint(host, port)}, which is on your machine "
                 "or on a private network",
                 hint=f'If it should, add "{where}" to `network.allow` in '
                 f'{config_folder() / "config.toml"}, with mode = "open" if that list is new.',
             )
-        return allowed
+        return [each.address for each in allowed if each.address]
 
     def _is_registry(self, host: str) -> bool:
         """skopeo knows the default registry's host, and reaches it under a subdomain."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from hutch.client.config import preview_config
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.connection.project import ProjectContext
-from hutch.client.images.agent_access import check_agent_image
+from hutch.client.images.agent_access import check_agent_image, lends_login
 from hutch.core.config import Config, Network
 from hutch.core.image_names import (
     HOST,
@@ -21,7 +21,7 @@ from hutch.core.image_names import (
 from hutch.core.runner_names import LOCAL
 from hutch.errors import Disconnected, Error, NotFound, Refused
 from hutch.util.user_dirs import config_folder
-from hutch.wire.messages.images import FindImage, ProvideHostImage
+from hutch.wire.messages.images import ANONYMOUS, FindImage, ProvideHostImage
 
 _MANAGER_VARIABLES = ("PYENV_VERSION", "RBENV_VERSION", "RUSTUP_HOME", "UV_PYTHON_INSTALL_DIR")
 
@@ -43,9 +43,11 @@ def provide_image(
     """
     if reference is None:
         reference = default_image(runner)
-    rules = None
+    rules, is_named = None, True
     if chosen_in and not chosen_in.caller.is_person:
-        rules = _rules_for_agent(project, chosen_in.inspect().config, reference)
+        config = chosen_in.inspect().config
+        rules = _rules_for_agent(project, config, reference)
+        is_named = reference in _images_of(config) or _is_in_project_config(project, reference)
     if reference == HOST:
         return _provide_host(project, runner)
     name = parse_image(reference)
@@ -55,8 +57,10 @@ def provide_image(
         if pinned and isinstance(name, RegistryName):
             # The id of an image from a local engine is known to no registry.
             with suppress(NotFound):
-                return _provide(project, runner, name._replace(digest=pinned), rules, latest)
-        id = _provide(project, runner, name, rules, latest)
+                return _provide(
+                    project, runner, name._replace(digest=pinned), rules, latest, is_named
+                )
+        id = _provide(project, runner, name, rules, latest, is_named)
     except OSError as error:
         raise Error(f"cannot use the image {reference}: {error.strerror or error}") from None
     except Disconnected:
@@ -74,14 +78,13 @@ def provide_image(
 
 def _rules_for_agent(project: ProjectContext, config: Config, reference: str) -> Network | None:
     """The rules that the pull is held to. None for an image that the user has chosen."""
-    chosen = {config.image, *(service.image for service in config.services.values())}
     if reference == HOST:
         if {config.image, preview_config(_root(project)).image}.isdisjoint({None, HOST}):
             raise Refused(
                 "the host image shows the user's machine, and this project does not use it",
                 hint="Name an image in a registry, or ask the user.",
             )
-    elif reference not in chosen or not _is_in_project_config(project, reference):
+    elif reference not in _images_of(config) or not _is_in_project_config(project, reference):
         check_agent_image(reference, config.network)
         return config.network
     return None
@@ -89,9 +92,12 @@ def _rules_for_agent(project: ProjectContext, config: Config, reference: str) ->
 
 def _is_in_project_config(project: ProjectContext, reference: str) -> bool:
     with suppress(Error):
-        config = project.config()
-        return reference in (config.image, *(each.image for each in config.services.values()))
+        return reference in _images_of(project.config())
     return False
+
+
+def _images_of(config: Config) -> set[str | None]:
+    return {config.image, *(service.image for service in config.services.values())}
 
 
 def _provide_host(project: ProjectContext, runner: str) -> str:
@@ -116,14 +122,23 @@ def _provide(
     name: RegistryName | FileName | BuildName,
     rules: Network | None,
     latest: bool,
+    is_named: bool,
 ) -> str:
+    """`is_named` says that the user or a config named the image, so any stored copy will do."""
     connection, root = project.workers.connection(runner), _root(project)
     if isinstance(name, FileName):
         name, stored_name = _locate(name, str(root))
     else:
         stored_name = str(name)
-    digest = isinstance(name, RegistryName) and name.digest
-    find = FindImage(names=(digest or stored_name,))
+    find = FindImage(names=(stored_name,))
+    if isinstance(name, RegistryName):
+        # The worker also holds what the user pulled for other projects.
+        names = [stored_name + ANONYMOUS]
+        if rules is None or lends_login(name):
+            names.insert(0, stored_name)
+        else:
+            stored_name += ANONYMOUS
+        find = FindImage(names=(name.digest or str(name), *names) if is_named else (*names,))
     if not latest and (id := connection.call(find)):
         return id
 

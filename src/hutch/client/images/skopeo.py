@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -16,11 +16,13 @@ from hutch.client.images.agent_access import lends_login, login_not_lent
 from hutch.client.images.connect_filter import NoFilter, Process, filtered
 from hutch.client.images.credential_helpers import forwarded_helpers
 from hutch.client.images.logins import copy_authorities, stored_login
+from hutch.client.images.macos_sandbox import sandbox_command
 from hutch.client.images.redirects import RedirectRules
-from hutch.client.images.registry_proxy import PROXY_HINT, RegistryProxy, registry_proxy
+from hutch.client.images.registry_proxy import PROXY_HINT, Check, RegistryProxy, registry_proxy
 from hutch.core.config import Network
 from hutch.core.image_names import RegistryName
 from hutch.core.network.addresses import WEB_PORTS, is_loopback
+from hutch.core.network.rules import ANY_PORT
 from hutch.errors import Damaged, Error, NotFound, Refused, Unavailable
 
 _POLICIES = ("~/.config/containers/policy.json", "/etc/containers/policy.json")
@@ -35,6 +37,8 @@ class Skopeo:
         self._registry = registry
         self._for_agent = for_agent
         self.proxy: RegistryProxy | None = None
+        self.loopback_ports: Collection[int] = ()
+        """What stays open on this machine where connections cannot be checked one by one."""
         self.anonymous_certificates: Path | None = None
         """Set to use no login: a folder with the registry's CAs, and no client certificate."""
         self.variables = dict(os.environ)
@@ -117,22 +121,25 @@ class Skopeo:
             if self.proxy:
                 return stack.enter_context(filtered(start, self.proxy.allows_directly))
         except NoFilter as reason:
-            if self._for_agent and sys.platform == "darwin":
-                argv = ["sandbox-exec", "-p", self._macos_profile(), *argv]
-            elif self._for_agent:
-                raise Refused(
-                    f"Hutch cannot keep an agent's registry from reaching this machine: {reason}",
-                    hint="The user can run `hutch image pull` or `hutch checkpoint` instead.",
-                ) from None
+            argv = [*self._other_confinement(reason), *argv]
         return stack.enter_context(start())
 
-    def _macos_profile(self) -> str:
-        """Closes loopback, but for the proxy and a registry there that the rules have allowed."""
-        ports = [self.proxy.port] if self.proxy else []
-        if self._registry and self._is_local:
-            ports += [self._registry.port] if self._registry.port else WEB_PORTS
-        allowed = "".join(f'(allow network-outbound (remote ip "localhost:{n}"))' for n in ports)
-        return f'(version 1)(allow default)(deny network-outbound (remote ip "*:*")){allowed}'
+    def _other_confinement(self, reason: NoFilter) -> list[str]:
+        """The command that keeps skopeo off loopback where its calls cannot be filtered."""
+        assert self.proxy
+        if len(self.loopback_ports) == len(ANY_PORT):
+            return []
+        if sys.platform == "darwin":
+            if sandbox := sandbox_command(self.proxy.port, self.loopback_ports):
+                return sandbox
+            if not self._for_agent:
+                return []  # Sandboxes do not nest, and Hutch may be running in one.
+            reason = NoFilter("sandbox-exec does not work here")
+        hint = "Copy the image with Docker, Podman or skopeo, and use it from there or from a file."
+        raise Refused(
+            f"Hutch cannot keep a registry from reaching this machine: {reason}",
+            hint="Ask the user to pull or push it." if self._for_agent else hint,
+        ) from None
 
 
 @contextmanager
@@ -142,7 +149,14 @@ def skopeo_for(
     """For this registry, and within `rules` if an agent chose it."""
     skopeo = Skopeo(name, for_agent=rules is not None)
     with ExitStack() as stack:
-        check = partial(check_destination, rules) if rules else RedirectRules(name).check
+        check: Check
+        if rules:
+            check = partial(check_destination, rules)
+            if is_loopback((name.host or "").strip("[]")):  # The rules have allowed it.
+                skopeo.loopback_ports = (name.port,) if name.port else WEB_PORTS
+        else:
+            redirects = RedirectRules(name)
+            check, skopeo.loopback_ports = redirects.check, redirects.loopback_ports()
         skopeo.proxy = stack.enter_context(registry_proxy(check))
         skopeo.variables |= skopeo.proxy.variables | stack.enter_context(forwarded_helpers())
         if rules and not lends_login(name, to_push=to_push):

@@ -9,7 +9,7 @@ from hutch.core.streams import Progress
 from hutch.errors import Damaged
 from hutch.wire.connection import Connection
 from hutch.wire.frames import CHUNK
-from hutch.wire.messages.images import AddImage, AddLayer, FindImage, MissingLayers
+from hutch.wire.messages.images import ANONYMOUS, AddImage, AddLayer, FindImage, MissingLayers
 from hutch.wire.messages.worker import GetStatus
 
 
@@ -30,7 +30,8 @@ class ImageUpload:
         return self._connection.call(FindImage(names=names))
 
     def missing(self, digests: Iterable[str]) -> list[str]:
-        return self._connection.call(MissingLayers(digests=tuple(dict.fromkeys(digests))))
+        unique, anonymous = tuple(dict.fromkeys(digests)), self.name.endswith(ANONYMOUS)
+        return self._connection.call(MissingLayers(digests=unique, anonymous=anonymous))
 
     def send_layer(self, file: IO[bytes], digest: str | None = None) -> str:
         try:

@@ -16,6 +16,7 @@ WEB_PORTS = (80, 443)
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 # Resolvers read `127.1`, `0x7f.1` and `2130706433` as addresses, so these are not names.
 _NUMERIC = re.compile(r"(?:.*\.)?(?:[0-9]+|0x[0-9a-f]*)")
+_INTERNAL_NAME = re.compile(r"[^.*]+|.*\.(local|internal|intranet|lan|home|corp|home\.arpa)")
 _NAT64 = ip_network("64:ff9b::/96")
 # Clouds serve credentials on the last three, although they are not link-local.
 _LOCAL = tuple(
@@ -62,6 +63,11 @@ def is_loopback(host: str) -> bool:
     if address := as_address(host):
         return address.is_loopback or address.is_unspecified
     return host == "localhost" or host.endswith(".localhost")
+
+
+def is_internal_name(name: str) -> bool:
+    """Whether the public DNS cannot have it: it has one label, or an ending for private use."""
+    return bool(_INTERNAL_NAME.fullmatch(name))
 
 
 def unwrap_ipv4(address: Address) -> Address:

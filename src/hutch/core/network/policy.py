@@ -17,7 +17,8 @@ DENIED = "it is denied by the rule"
 class ResolvedAddress:
     """An address that a host resolves to, and what the worker knows about it."""
 
-    address: Address
+    address: Address | None
+    """None is the address of an internal name, which only the user's proxy can resolve."""
     is_own: bool = False
     """It is one of the machine's addresses."""
     is_mirror: bool = False
@@ -25,7 +26,7 @@ class ResolvedAddress:
 
     @property
     def scope(self) -> Scope:
-        scope = scope_of(self.address)
+        scope = scope_of(self.address) if self.address else Scope.PRIVATE
         return Scope.PRIVATE if self.is_own and scope is Scope.PUBLIC else scope
 
 
@@ -159,6 +160,8 @@ class Policy:
             return None
         if any(self._allows_non_public(rule, host, port, resolved) for rule in matching):
             return None
+        if resolved.address is None:
+            return "it is a name on a private network, so it needs an exact rule"
         if resolved.scope is Scope.PRIVATE and any(
             rule.name == host and rule.covers(host, port) for rule in matching
         ):

@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from hutch.wire.messages.base import EnvironmentRequest, OsString, Request
 
+ANONYMOUS = "\nanonymous"
+"""Ends the name of an image whose every layer was downloaded without the user's login."""
+
 
 class ImageSettings(Struct, frozen=True, kw_only=True):
     """The parts of an image's OCI config that say how to run commands."""
@@ -44,6 +47,8 @@ class FindImage(Request[str | None], frozen=True, kw_only=True):
 
 class MissingLayers(Request[list[str]], frozen=True, kw_only=True):
     digests: tuple[str, ...]
+    anonymous: bool = False
+    """Only the layers of `ANONYMOUS` images count as held."""
 
 
 class AddLayer(Request[str], frozen=True, kw_only=True):

@@ -80,7 +80,7 @@ class Destination:
 
     def connect(self, *, http_proxy: Proxy | None = None) -> socket.socket:
         """Connect to the host, or to an `http_proxy` that speaks HTTP and is sent absolute URLs."""
-        addresses = [each.address for each in self.allowed_addresses if each]
+        addresses = [each.address for each in self.allowed_addresses if each and each.address]
         try:
             if http_proxy and http_proxy.speaks_http:
                 return self.connection.own(http_proxy.connect())

@@ -3,7 +3,7 @@
 import socket
 from dataclasses import replace
 
-from hutch.core.network.addresses import is_loopback
+from hutch.core.network.addresses import is_internal_name, is_loopback
 from hutch.core.network.policy import DENIED, ResolvedAddress
 from hutch.core.network.rules import HttpRequest
 from hutch.errors import OverBudget, Refused
@@ -29,7 +29,9 @@ class HostFilter:
         except socket.gaierror as error:
             if not destination.proxy("https") or is_loopback(self._host):
                 raise destination.unreachable(error) from None
-            return  # Behind a proxy, public names often do not resolve.
+            if not is_internal_name(destination.real_host):
+                return  # Behind a proxy, public names often do not resolve.
+            found = [destination.upstream.unresolved(destination.real_host, self._port)]
         destination.allowed_addresses = [address for address in found if not self._refusal(address)]
         if not destination.allowed_addresses:
             raise self.refuse(self._refusal(found[0]) or "", address=found[0])

@@ -20,7 +20,6 @@ from hutch.worker.gateway.metering.meter import error_response
 from hutch.worker.gateway.model_calls import ModelCall, model_call
 
 _LINGER_SECONDS = 2
-_MODEL_HEADERS = (b"content-length", b"transfer-encoding", b"content-encoding", b"accept-encoding")
 
 
 class _ErrorResponse(Exception):
@@ -76,10 +75,7 @@ class HttpProxy:
         headers = self._outgoing_headers(sent, substitutions)
         if header(sent.headers, b"expect").lower() == b"100-continue":
             client.send(h11.InformationalResponse(status_code=100, headers=[], reason=b"Continue"))
-        call, body = self._begin_model_call(client, request, headers)
-        if call:
-            headers = without(headers, *_MODEL_HEADERS)
-            headers += (b"Content-Length", b"%d" % len(body)), (b"Accept-Encoding", b"identity")
+        call, headers, body = self._begin_model_call(client, request, headers)
         try:
             self._filter.charge(request)
         except Refused as error:
@@ -174,18 +170,17 @@ class HttpProxy:
 
     def _begin_model_call(
         self, client: Peer, request: HttpRequest, headers: Headers
-    ) -> tuple[ModelCall | None, bytes]:
+    ) -> tuple[ModelCall | None, Headers, bytes]:
         try:
             if not (call := model_call(self._destination, request)):
-                return None, b""
+                return None, headers, b""
             body = bytearray()
             for chunk in client.body():
                 body += chunk
                 if len(body) > MAX_BODY_BYTES:
                     limit = MAX_BODY_BYTES >> 20
                     raise Refused(f"a request to a model cannot be over {limit} MiB")
-            encoding = header(headers, b"content-encoding").decode("latin-1")
-            return call, call.begin(bytes(body), encoding)
+            return call, *call.begin(headers, bytes(body))
         except Refused as error:
             self._filter.record_budget_refusal(error, request)
             raise _ErrorResponse(*error_response(error), "application/json") from None
@@ -246,7 +241,7 @@ class HttpProxy:
             without_echoes(server.body(), substitutions.values()) if is_searched else server.body()
         )
         if call:
-            call.status = received.status_code
+            call.respond(received.status_code, header(received.headers, b"content-encoding"))
             self._forward_metered(client, body, head, length, call)
         elif is_searched:
             self._client.sendall(head)

@@ -7,9 +7,17 @@ from msgspec.structs import replace
 from hutch.core.config import Config
 from hutch.core.network.rules import HttpRequest
 from hutch.core.records import ToolCall
+from hutch.errors import Refused
 from hutch.worker.gateway.destination import Destination
+from hutch.worker.gateway.http import Headers, header, without
+from hutch.worker.gateway.metering.encodings import Decoder, unreadable
 from hutch.worker.gateway.metering.meter import Meter
-from hutch.worker.gateway.metering.routes import check_unmetered, is_model_call, is_provider_host
+from hutch.worker.gateway.metering.routes import (
+    check_unmetered,
+    is_budgeted,
+    is_model_call,
+    is_provider_host,
+)
 
 
 def model_call(destination: Destination, request: HttpRequest) -> "ModelCall | None":
@@ -38,32 +46,50 @@ class ModelCall:
         self._path = path
         self._started = time.monotonic()
         self._finished = False
-        self.status = 200
+        self._decoder = Decoder("", len)
+        self._status = 200
         """Until the server answers, the call is assumed to cost money."""
 
-    def begin(self, body: bytes, encoding: str) -> bytes:
-        """Returns the body to send."""
+    def begin(self, headers: Headers, body: bytes) -> tuple[Headers, bytes]:
+        """Returns the headers and the body to send."""
         destination = self._destination
+        config = _current_config(destination)
+        # AWS's signature covers the body and the headers, so the server would reject any change.
+        is_signed = not destination.credential and header(headers, b"authorization").startswith(
+            b"AWS4-"
+        )
+        if is_signed and is_budgeted(config):
+            _require_readable_response(headers)
         self._meter = Meter(
             destination.real_host,
             self._path,
             body,
-            _current_config(destination),
-            encoding=encoding,
+            config,
+            encoding=header(headers, b"content-encoding").decode("latin-1"),
             has_credential=bool(destination.credential),
+            is_signed=is_signed,
         )
-        body = self._meter.body
+        if not is_signed:
+            body = self._meter.body
+            headers = without(headers, b"content-encoding", b"accept-encoding")
+        if not header(headers, b"accept-encoding"):
+            headers = [*headers, (b"Accept-Encoding", b"identity")]
         if destination.credential:
             body = destination.credential.before_call(body)
             self._started = time.monotonic()
-        return body
+        headers = without(headers, b"content-length", b"transfer-encoding")
+        return [*headers, (b"Content-Length", b"%d" % len(body))], body
+
+    def respond(self, status: int, encoding: bytes) -> None:
+        self._status = status
+        self._decoder = Decoder(encoding.decode("latin-1").lower(), self._meter.feed)
 
     def feed(self, chunk: bytes) -> None:
-        self._meter.feed(chunk)
+        self._decoder.feed(chunk)
 
     def finish(self) -> None:
         finished, self._finished = self._finished, True
-        if not finished and (turn := self._meter.finish(self.status)):
+        if not finished and (turn := self._meter.finish(self._status)):
             scrub = self._destination.policy.scrubber.text
             turn = replace(
                 turn,
@@ -74,6 +100,14 @@ class ModelCall:
             if self._destination.credential:
                 self._destination.policy.status.after_model_turn(self._destination.credential, turn)
             self._destination.policy.charge_metered_turn(turn, time.monotonic() - self._started)
+
+
+def _require_readable_response(headers: Headers) -> None:
+    if others := unreadable(header(headers, b"accept-encoding").decode("latin-1")):
+        raise Refused(
+            f"a signed request that accepts the encoding {others[0][:20]!r} cannot be metered",
+            hint="Have the client send `Accept-Encoding: gzip`.",
+        )
 
 
 def _current_config(destination: Destination) -> Config:

@@ -1,8 +1,11 @@
 """Resolving and connecting to hosts from the worker's own network."""
 
+import re
 import socket
 import time
 from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hutch.core.network.addresses import (
@@ -11,6 +14,7 @@ from hutch.core.network.addresses import (
     Address,
     Scope,
     as_address,
+    is_internal_name,
     is_loopback,
     scope_of,
 )
@@ -79,6 +83,14 @@ class Upstream:
             )
         return resolved
 
+    def unresolved(self, host: str, port: int) -> ResolvedAddress:
+        """For an internal name that is left to the proxy."""
+        is_mirror = any(
+            _is_under(host, mirror) and port in (own_port, *WEB_PORTS)
+            for mirror, own_port in self._settings.host_settings.mirrors
+        )
+        return ResolvedAddress(None, is_mirror=is_mirror)
+
     def proxy_for(self, host: str, scheme: str) -> Proxy | None:
         proxies = self._settings.host_settings.proxies
         if scheme not in proxies or host in self._policy.network.static_hosts or is_loopback(host):
@@ -102,9 +114,32 @@ class Upstream:
         settings = self._settings.host_settings
         for mirror, own_port in settings.mirrors:
             name = MACHINE if is_loopback(mirror) else mirror
-            if mirror in settings.named_mirrors and not f".{host}".endswith(f".{name}"):
+            if not _is_under(host, name) and (
+                mirror in settings.named_mirrors or not self._may_be_public(host)
+            ):
                 continue
             with suppress(socket.gaierror):
                 if (on_web_port or port == own_port) and address in self._look_up(mirror):
                     return True
         return False
+
+    def _may_be_public(self, host: str) -> bool:
+        """Whether it could be a public site, which the network's DNS leads to a cache."""
+        return not (
+            as_address(host)
+            or is_internal_name(host)
+            or any(_is_under(host, domain) for domain in self._search_domains)
+        )
+
+    @cached_property
+    def _search_domains(self) -> list[str]:
+        """The domains that the network calls its own."""
+        with suppress(OSError):
+            text = Path("/etc/resolv.conf").read_text(errors="replace").lower()
+            lines = re.findall(r"^(?:search|domain)[ \t]([^#;\n]*)", text, re.MULTILINE)
+            return [domain.strip(".") for line in lines for domain in line.split()]
+        return []
+
+
+def _is_under(host: str, domain: str) -> bool:
+    return f".{host}".endswith(f".{domain}")

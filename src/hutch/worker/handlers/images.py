@@ -32,7 +32,7 @@ def find_image(worker: Worker, request: FindImage, channel: Channel) -> str | No
 
 @handles(MissingLayers)
 def missing_layers(worker: Worker, request: MissingLayers, channel: Channel) -> list[str]:
-    return [digest for digest in request.digests if worker.images.unpacked(digest) is None]
+    return worker.images.missing(request.digests, anonymous=request.anonymous)
 
 
 @handles(AddLayer)

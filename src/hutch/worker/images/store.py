@@ -16,7 +16,7 @@ from msgspec.structs import asdict, replace
 
 from hutch.errors import Damaged, InvalidInput, NotFound
 from hutch.util.files import write_atomically
-from hutch.wire.messages.images import ImageInfo, ImageSettings
+from hutch.wire.messages.images import ANONYMOUS, ImageInfo, ImageSettings
 from hutch.worker.layers.copier import copy_files
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.view import Found
@@ -92,7 +92,21 @@ class ImageStore:
         if self.find(id) is None:
             self.save(Image(id=id, layers=stack, **asdict(settings)))
         with self._names_lock:
-            self._write_names(self._names() | {name: id})
+            names = self._names() | {name: id}
+            if names.get(name + ANONYMOUS, id) != id:  # The tag has moved, for agents too.
+                del names[name + ANONYMOUS]
+            self._write_names(names)
+
+    def missing(self, digests: Sequence[str], *, anonymous: bool) -> list[str]:
+        held = {digest: stack for digest in digests if (stack := self.unpacked(digest)) is not None}
+        if anonymous:
+            # Any registry can name a private layer's digest in a manifest of its own.
+            images = (
+                self._read(id) for name, id in self._names().items() if name.endswith(ANONYMOUS)
+            )
+            public = {layer for image in images if image for layer in image.layers}
+            held = {digest: stack for digest, stack in held.items() if public.issuperset(stack)}
+        return [digest for digest in digests if digest not in held]
 
     def unpacked(self, digest: str) -> Stack | None:
         return self.layers.recall(f"blob {digest}")

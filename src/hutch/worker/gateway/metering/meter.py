@@ -42,6 +42,7 @@ class Meter:
     Raises if the budget could not be enforced on the call. A request that only looks like a model
     call, such as a chat service's `/messages`, is forwarded and gives no turn. `has_credential`
     says that the host is known to serve a model, because the environment was granted its key.
+    A request that `is_signed` must be forwarded as it came.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class Meter:
         *,
         encoding: str = "",
         has_credential: bool = False,
+        is_signed: bool = False,
     ) -> None:
         kind = format_of(target)
         assert kind, "is_model_call comes first"
@@ -74,7 +76,7 @@ class Meter:
         self._reader = TurnReader(kind, self.body, request, price)
         # Mistral always counts, and rejects fields that it does not know.
         if kind is Chat and request.get("stream") and price.vendor.id != "mistral":
-            self._ask_for_usage(request)
+            self._ask_for_usage(request, must_stay=is_signed and is_budgeted(config))
 
     def feed(self, chunk: bytes) -> None:
         if self._reader:
@@ -83,10 +85,15 @@ class Meter:
     def finish(self, status: int) -> ModelTurn | None:
         return self._reader.finish() if self._reader and 200 <= status < 300 else None
 
-    def _ask_for_usage(self, request: Json) -> None:
+    def _ask_for_usage(self, request: Json, *, must_stay: bool) -> None:
         """Chat completions count a stream's tokens only when asked to."""
         options = dig(request, dict, "stream_options")
         if options.get("include_usage") is not True:
+            if must_stay:
+                raise Refused(
+                    "a signed request for a stream cannot be metered unless it asks for its usage",
+                    hint="Set `stream_options.include_usage` to true.",
+                )
             amended = request | {"stream_options": options | {"include_usage": True}}
             self.body = json.dumps(amended).encode()
 
