@@ -24,6 +24,7 @@ from hutch.sdk.activity import mark_agent_connected
 from hutch.sdk.environment import Environment, connection_of
 from hutch.sdk.project import Project
 from hutch.util.files import write_atomically
+from hutch.util.garbage import collect_less_often
 from hutch.util.sockets import connect_to
 from hutch.wire.connection import Connection
 from hutch.wire.messages.runs import EndRunEarly
@@ -111,4 +112,5 @@ def _record_end(env: Environment, run: DetachedRun, reason: str, *, failed: bool
 
 
 if __name__ == "__main__":
+    collect_less_often()
     main(*map(Path, sys.argv[1:]))

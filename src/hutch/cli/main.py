@@ -1,7 +1,5 @@
 """The `hutch` command. A command's module is imported only when it is called."""
 
-import atexit
-import gc
 import os
 import sys
 from importlib import import_module
@@ -12,6 +10,7 @@ import click
 from hutch.cli.output import report_error
 from hutch.core.version import VERSION
 from hutch.errors import Error
+from hutch.util.garbage import collect_less_often
 
 SECTIONS = {
     "Work": "create exec cp run shell functions stdio",
@@ -61,7 +60,7 @@ def hutch() -> None:
 
 
 def main() -> NoReturn:
-    atexit.register(gc.freeze)  # Skips the final garbage collection, which is slow.
+    collect_less_often()
     try:
         hutch(prog_name="hutch")
     except Error as error:
