@@ -3,7 +3,7 @@
 import time
 
 
-def eventually(check, seconds=60):
+def eventually(check, seconds=60, pause=0.03):
     """The first true value of `check()`, which may also fail an assertion meanwhile."""
     deadline = time.monotonic() + seconds
     while True:
@@ -15,4 +15,4 @@ def eventually(check, seconds=60):
             if late:
                 raise
         assert not late, f"still {value!r} after {seconds} s"
-        time.sleep(0.03)
+        time.sleep(pause)

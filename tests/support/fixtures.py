@@ -1,16 +1,21 @@
 """The fixtures that every test can ask for."""
 
+import gc
 import os
 from functools import partial
 
 import pytest
 
 import hutch
+from hutch.util.garbage import collect_less_often
 from tests.support import images, servers, users
 from tests.support.commands import run_hutch
 from tests.support.homes import scratch_home
 from tests.support.repos import small_repo
 from tests.support.scripted_model import ScriptedModel
+
+SET_UP_ONCE = ("docker", "ordinary_user", "internet", "damaged_home")
+"""Fixtures that are slow to set up. The tests of each run in one process, and start early."""
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -126,11 +131,19 @@ def docker():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        shared = [name for name in SET_UP_ONCE if name in item.fixturenames]
+        if shared and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(f"with-{shared[0]}"))
         if "docker" in item.fixturenames:
             item.add_marker("root")
         if {"debian_tar", "docker", "ordinary_user", "postgres", "registry"} & {*item.fixturenames}:
             item.add_marker("slow")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # The modules and the tests stay to the end, so no collection need look at them.
+
+
 def pytest_configure(config):
+    collect_less_often()
     config.addinivalue_line("markers", "root: needs a server or a cgroup that only root can make")

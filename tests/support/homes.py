@@ -8,18 +8,41 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hutch.client.connection.workers import Workers
+from hutch.util.files import write_atomically
+
+_mirrors = {}
+"""What pip, npm and apt told earlier homes, by file name. Asking them takes 2 s of CPU."""
+_open_homes = set()
 
 
 @contextmanager
 def scratch_home():
     """A value for HUTCH_HOME. Its worker is stopped and its files are removed afterwards."""
     with open_folder("test") as folder:
+        home = folder / "home"
+        _remember_mirrors()
+        _restore_mirrors(home)
+        _open_homes.add(home)
         try:
-            yield folder / "home"
+            yield home
         finally:
+            _remember_mirrors()
+            _open_homes.remove(home)
             # Otherwise the link spends up to 20 s on a last fetch into the tests' repositories.
-            shutil.rmtree(folder / "home/link/projects", ignore_errors=True)
-            Workers(folder / "home").stop()
+            shutil.rmtree(home / "link/projects", ignore_errors=True)
+            Workers(home).stop()
+
+
+def _remember_mirrors():
+    for home in _open_homes:
+        _mirrors.update({file.name: file.read_bytes() for file in home.glob("mirrors/*.json")})
+
+
+def _restore_mirrors(home):
+    """Each file is named for the settings that it holds for, so other settings still ask."""
+    for name, contents in _mirrors.items():
+        home.mkdir(mode=0o700, exist_ok=True)
+        write_atomically(home / "mirrors" / name, contents, parents=True)
 
 
 @contextmanager

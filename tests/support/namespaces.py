@@ -75,7 +75,7 @@ class Namespaces:
             return check() is not False
 
         try:
-            eventually(ready, 180)
+            eventually(ready, 180, pause=0.3)  # Each look takes CPU from the daemon that starts.
         except (AssertionError, RuntimeError) as error:
             for log in self.folder.glob("*.log"):
                 error.add_note(f"--- {log.name}\n{log.read_text(errors='replace')[-3000:]}")
