@@ -38,8 +38,17 @@ def test_the_variables_and_default_files_of_libpq_count(tmp_path, monkeypatch):
         resolved("sslcert=missing.crt")
     (tmp_path / ".postgresql").mkdir()
     (tmp_path / ".postgresql/root.crt").write_bytes(certificate := Authority().certificate)
+    monkeypatch.setenv("PGREQUIRESSL", "1")
+    assert resolved() == resolved("sslrootcert=") == ("require", certificate)
     monkeypatch.setenv("PGSSLMODE", "verify-ca")
     assert resolved() == ("verify-ca", certificate)
+    (tmp_path / "open.pem").touch()
+    (tmp_path / "open.pem").chmod(0o644)
+    with pytest.raises(ConfigError, match=r"open\.pem is open to other users"):
+        resolved("sslcert=open.pem&sslkey=open.pem")
+    with monkeypatch.context() as patch, pytest.raises(ConfigError, match="PGSERVICE"):
+        patch.setenv("PGSERVICE", "shop")
+        resolved()
     assert resolved("sslmode=disable") == ("disable", None)
     (tmp_path / ".postgresql/root.crl").touch()
     with pytest.raises(ConfigError, match=r"root\.crl.* has the option sslcrl"):

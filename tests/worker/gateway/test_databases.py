@@ -36,7 +36,8 @@ def server():
         (data.parent / "root.pem").write_bytes(authority.certificate)
         rules = (data / "pg_hba.conf").read_text()
         (data / "pg_hba.conf").write_text(
-            f"host all old 127.0.0.1/32 md5\nhostssl all holder 127.0.0.1/32 cert\n{rules}"
+            f"host all old 127.0.0.1/32 md5\nhostssl all holder 127.0.0.1/32 cert\n"
+            f"hostssl all plain all reject\nhost all plain all trust\n{rules}"
         )
         run(
             *("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"),
@@ -45,6 +46,7 @@ def server():
         )
         for statement in (
             f"create role shop login superuser password '{PASSWORD}'",
+            "create role plain login",
             "create role holder login; create role pooled login superuser password 'pooled'",
             "set password_encryption = md5; create role old login password 'old'",
             "alter system set ssl_cert_file = 'server.key'",
@@ -209,6 +211,10 @@ def test_the_server_is_verified_as_the_url_says(shop, server):
     assert "certificate verify failed" in shop(query=verified).run(ask).stderr
     untrusted = shop(host="localhost", query="sslrootcert=system")
     assert "certificate verify failed" in untrusted.run(ask).stderr
+    # What psql does with the default mode: it uses no TLS with a server that it cannot verify.
+    other_root = f"sslrootcert={server.root.parent}/holder.crt"
+    assert shop(query=other_root).run(ask).stdout == "f\n"
+    assert shop(login="plain").run(ask).stdout == "f\n"
 
 
 def test_channel_binding_and_client_certificates_work_as_in_libpq(shop, server):
@@ -243,12 +249,21 @@ def run_program(env, name, *argv):
 def test_no_sequence_leaves_a_read_only_transaction(shop, server, route):
     server.execute(
         """create or replace function unlock() returns text language sql
-        as $$ select set_config('default_transaction_read_only', 'off', false) $$"""
+        as $$ select set_config('default_transaction_read_only', 'off', false) $$;
+        create or replace function force() returns int language plpgsql as
+        'begin reset transaction_read_only; delete from vault; return 1; end';
+        create or replace function force_and_lock() returns text language sql
+        as $$ select force(); select set_config('transaction_read_only', 'on', true) $$;
+        create or replace function planned() returns int immutable language plpgsql
+        as 'begin return force(); end';
+        drop domain if exists checked; create domain checked as int check (force() = 1)"""
     )
     env = shop(**route)
     escape = "BEGIN; RESET transaction_read_only; SELECT wipe(); COMMIT"
     refused = env.run(f"{PSQL} -c '{escape}'").stderr
     assert count(server, "vault") == 1 and "cannot be reset" in refused
+    forced = env.run(f"{PSQL} -c 'select force()'")
+    assert count(server, "vault") == 1 and "Hutch stopped the transaction" in forced.stderr
     assert int(run_program(env, "sequences.py")) > 50
     assert count(server, "vault") == 1
     assert "LINE 1: select 1; select nothing\n" + " " * 25 + "^" in (
@@ -257,6 +272,16 @@ def test_no_sequence_leaves_a_read_only_transaction(shop, server, route):
     # The pooler's next client gets the same session, and can write.
     with psycopg.connect(f"postgresql://pooled:pooled@127.0.0.1:{route['port']}/postgres") as other:
         other.execute("select wipe()")
+
+
+def test_a_failed_parse_does_not_change_what_is_recorded(shop):
+    env = shop("select", "insert")
+    assert run_program(env, "failed_parses.py") == "real\n" * 3
+    first, *pipelined, prepare, execute = (each.sql for each in env.log()[-1].queries)
+    real = "select 'real'"
+    assert (first, prepare, execute) == (real, f'PREPARE "a" AS {real}', "execute a")
+    # The server's answer may or may not have come before the Bind.
+    assert pipelined in ([real], [prepare, "PREPARE \"a\" AS select 'unanswered'", 'EXECUTE "a"'])
 
 
 def test_a_name_without_a_schema_is_in_public_whatever_the_role_says(shop, server, route):
@@ -313,7 +338,7 @@ def test_what_real_clients_send_passes(shop, server):
     assert run_program(env, "drivers.py") == "asyncpg\nsqlalchemy\ndjango\n"
     assert run_program(env, "driver.js") == "pen 3 42501\n"
     assert [reason for reason, _ in refused()] == ["delete is not allowed (allowed: select)"]
-    assert "EXECUTE" not in [each.sql for each in env.log()[-1].queries]
+    assert not any(each.sql.startswith("EXECUTE") for each in env.log()[-1].queries)
 
 
 def without_keys(dump):

@@ -14,6 +14,7 @@ _VARIABLES = {
     "channel_binding": "PGCHANNELBINDING",
     "gssencmode": "PGGSSENCMODE",
     "require_auth": "PGREQUIREAUTH",
+    "service": "PGSERVICE",
     "ssl_min_protocol_version": "PGSSLMINPROTOCOLVERSION",
     "sslcert": "PGSSLCERT",
     "sslcertmode": "PGSSLCERTMODE",
@@ -35,6 +36,8 @@ def with_database_tls(access: Access, root: Path) -> Access:
     """Add what the URLs in `access` need. Relative paths start at `root`."""
     defaults = {key: path for key, path in _FILES.items() if os.path.isfile(_path(path, root))}
     sources = dict(defaults)
+    if os.environ.get("PGREQUIRESSL", "").startswith("1"):
+        defaults["sslmode"], sources["sslmode"] = "require", "PGREQUIRESSL"
     for key, variable in _VARIABLES.items():
         if value := os.environ.get(variable):
             defaults[key], sources[key] = value, variable
@@ -57,8 +60,7 @@ def with_database_tls(access: Access, root: Path) -> Access:
             authorities[url.root_certificate] = _authorities(url.root_certificate, root)
         if url.certificate and url.ssl_mode != "disable":
             certificate = _read(url.certificate, "sslcert", root)
-            key_file = _read(url.key or _FILES["sslkey"], "sslkey", root)
-            identities[name] = certificate + b"\n" + key_file
+            identities[name] = certificate + b"\n" + _private_key(url.key or _FILES["sslkey"], root)
     return replace(
         access,
         database_defaults=defaults,
@@ -71,6 +73,15 @@ def _authorities(path: str, root: Path) -> bytes:
     if not (certificates := merge_bundles(_read(path, "sslrootcert", root))):
         raise ConfigError(f"{path} holds no certificate", hint="Check `sslrootcert` in the URL.")
     return certificates
+
+
+def _private_key(path: str, root: Path) -> bytes:
+    key, status = _read(path, "sslkey", root), _path(path, root).stat()
+    if status.st_mode & (0o037 if status.st_uid == 0 else 0o077):  # Root may share it with a group.
+        raise ConfigError(
+            f"the private key {path} is open to other users", hint="Run `chmod 600` on it."
+        )
+    return key
 
 
 def _read(path: str, option: str, root: Path) -> bytes:

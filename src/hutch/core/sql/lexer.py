@@ -50,21 +50,24 @@ class Statement(NamedTuple):
     start: int
     """Where it begins in the text: at 0, or after the semicolon before it."""
     tokens: list[Token]
+    ends: list[int]
+    """Where each token ends."""
 
 
 def statements(sql: str) -> list[Statement]:
-    found = [Statement(0, [])]
+    found = [Statement(0, [], [])]
     for count, (token, end) in enumerate(_tokens(sql)):
         current = found[-1].tokens
         if count >= _MAX_TOKENS:
             raise UnsupportedSql(f"it has more than {_MAX_TOKENS:,} tokens; split it, or use COPY")
         if token.normalized == ";":
-            found.append(Statement(end, []))
+            found.append(Statement(end, [], []))
         elif current and token.kind == current[-1].kind == "string":
             # The second would inherit the first one's rules for backslashes.
             raise UnsupportedSql("a string is continued on another line")
         else:
             current.append(token)
+            found[-1].ends.append(end)
     return [each for each in found if each.tokens]
 
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from hutch.core.config import Database
 from hutch.core.sql import builtins
-from hutch.core.sql.lexer import Token, UnsupportedSql, statements
+from hutch.core.sql.lexer import Statement, Token, UnsupportedSql, statements
 from hutch.core.sql.privileges import Privileges, Relation, required_privileges
 from hutch.core.sql.simplify import simplified
 from hutch.errors import Refused
@@ -71,15 +71,28 @@ def refusal(sql: str, rules: Database) -> str | None:
     return None
 
 
-def check(sql: str, rules: Database) -> list[int]:
-    """Raises `Refused`, or returns where the statements start that `guard` must precede."""
+def check(sql: str, rules: Database) -> list[Statement]:
+    """Raises `Refused`, or returns the statements."""
     found = statements(sql)
     try:
         for each in found:
             _check_statement(each.tokens, rules)
     except RecursionError:
         raise UnsupportedSql("it is nested too deeply") from None
-    return [each.start for each in found if not _UNGUARDED.match(_normalized_text(each.tokens[:5]))]
+    return found
+
+
+def needs_guard(statement: Statement) -> bool:
+    return not _UNGUARDED.match(_normalized_text(statement.tokens[:5]))
+
+
+def held_query_start(statement: Statement) -> int | None:
+    """Where the query of a cursor `WITH HOLD` starts, in a statement that passed `check`."""
+    if statement.tokens[0].normalized != "declare":
+        return None
+    words = [token.normalized for token in statement.tokens]
+    at = words.index("for", 2)
+    return statement.ends[at] if words[at - 2 : at] == ["with", "hold"] else None
 
 
 def is_read_only(rules: Database) -> bool:

@@ -24,6 +24,8 @@ _IGNORED = """application_name client_encoding connect_timeout fallback_applicat
 keepalives_count keepalives_idle keepalives_interval load_balance_hosts sslcompression
 tcp_user_timeout connection_limit pgbouncer pool_timeout schema socket_timeout
 statement_cache_size"""
+# libpq takes an empty path for the default file.
+_NO_FILE = (("sslcert", ""), ("sslkey", ""), ("sslrootcert", ""))
 _ALIASES = {
     ("ssl", "true"): ("sslmode", "require"),
     ("requiressl", "1"): ("sslmode", "require"),
@@ -63,7 +65,8 @@ def parse_database_url(text: str, defaults: Mapping[str, str] | None = None) -> 
         raise InvalidInput("is not one of PostgreSQL", hint=_FORM)
     try:
         url = urlsplit(text, allow_fragments=False)
-        query = {**(defaults or {}), **dict(map(_option, filter(None, url.query.split("&"))))}
+        given = map(_option, filter(None, url.query.split("&")))
+        query = {**(defaults or {}), **dict(each for each in given if each not in _NO_FILE)}
         host = query.get("host") or unquote(url.hostname or "")
         port = int(query.get("port") or url.port or 5432)
     except ValueError:

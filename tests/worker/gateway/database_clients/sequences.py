@@ -11,6 +11,9 @@ STATEMENTS = """begin|begin|commit|commit and chain|rollback|savepoint a|release
 |set transaction isolation level serializable|select unlock()|select unlock()|select wipe()
 |select wipe()|select wipe()|explain analyze select wipe()|prepare a as select wipe()|execute a
 |deallocate all|declare c cursor with hold for select wipe()::text|fetch c|close all
+|select force()|select force()|select force_and_lock()|prepare a as select force()|select planned()
+|declare c scroll cursor with hold for select 1 from force() where random() < 0
+|declare c cursor with hold for select force()::text -- comment|fetch 0 c|select '{1}'::checked[]
 |copy (select wipe()) to stdout|select 1""".replace("\n", "").split("|")
 
 
@@ -42,9 +45,10 @@ def send(data):
     """The kinds of the answers up to ReadyForQuery."""
     global stopped
     stream.sendall(data)
-    kinds = b""
+    kinds = body = b""
     while not kinds.endswith(b"Z"):
         head = answers.read(5)
+        assert head, (data, body)
         body = answers.read(int.from_bytes(head[1:], "big") - 4)
         stopped += b"C25006" in body
         kinds += head[:1]
@@ -63,11 +67,34 @@ send(query("commit"))
 send(parse("a", "commit") + SYNC)
 send(query("deallocate a; prepare a as select wipe()"))
 send(bind("", "a") + execute("") + SYNC)
+for write in ("select force()", "select force_and_lock()", "select planned()"):
+    for end in (SYNC, run("commit") + SYNC, query("commit") + SYNC, query("") + SYNC):
+        send(run(write) + end)
+    send(query(f"{write} -- comment"))
+    send(query(f"begin; {write}; commit"))
+    send(query("commit"))
+    send(query("begin; savepoint a"))
+    send(
+        parse("", "commit") + bind("p", "") + parse("", write) + bind("", "") + execute("p") + SYNC
+    )
+    send(query("commit"))
+    send(query(f"declare held cursor with hold for {write}"))
+    send(
+        run(f"declare held cursor with hold for select from ({write}) a where random() < 0") + SYNC
+    )
+
+# A cursor that outlives its transaction still works, and so does a setting.
+send(query("begin; set timezone = 'Asia/Tokyo'; commit"))
+send(query("declare kept scroll cursor with hold for select 1 a, 2 a union all select 3, 4;"))
+assert send(query("fetch all kept; fetch backward 1 kept; close kept")) == b"TDDCTDCCZ"
+assert send(query("select where current_setting('timezone') = 'Asia/Tokyo'")) == b"TDCZ"
 
 for _ in range(300):
     for _ in range(chance.randint(1, 4)):
         picked = chance.choices(STATEMENTS, k=chance.randint(1, 3))
         name, portal = chance.choice(["", "a"]), chance.choice(["", "p"])
+        if picked[0].endswith(" a"):  # The server hangs up at an EXECUTE of a savepoint's command.
+            name = ""
         pieces = [*map(run, picked), parse(name, picked[0]), bind(portal, name), execute(portal)]
         batch = b"".join(chance.choices(pieces, k=4)) + SYNC
         send(chance.choice([query("; ".join(picked)), batch]))

@@ -4,6 +4,7 @@ import hashlib
 import re
 import socket
 import ssl
+from dataclasses import replace
 
 from hutch.core.network.addresses import canonical_host
 from hutch.core.sql.urls import DatabaseUrl
@@ -17,6 +18,34 @@ from hutch.worker.system.linux import memory_file
 _OK, _CLEARTEXT, _MD5, _SASL, _SASL_CONTINUE, _SASL_FINAL = 0, 3, 5, 10, 11, 12
 _SCRAM, _SCRAM_PLUS = "SCRAM-SHA-256", "SCRAM-SHA-256-PLUS"
 _MIN_ITERATIONS = 4096
+_TLS_OPTIONAL = ("allow", "prefer")
+
+
+class _NotAdmitted(ConnectionError):
+    """The server's rules have no place for such a connection, whatever the password."""
+
+
+def open_session(
+    connection: Connection,
+    upstream: Upstream,
+    url: DatabaseUrl,
+    identity: bytes | None,
+    settings: dict[str, str],
+) -> socket.socket:
+    """Connect and log in. A wrong password is never tried again without TLS."""
+    server = connect(connection, upstream, url, identity)
+    try:
+        _log_in(server, url, settings)
+    except _NotAdmitted as first:
+        if url.ssl_mode not in _TLS_OPTIONAL or not isinstance(server, ssl.SSLSocket):
+            raise
+        connection.release(server)
+        try:
+            plain = replace(url, ssl_mode="disable")
+            return open_session(connection, upstream, plain, None, settings)
+        except OSError as second:
+            raise ConnectionError(f"{first}; and without TLS: {second}") from None
+    return server
 
 
 def connect(
@@ -30,15 +59,19 @@ def connect(
         return server
     server.sendall(message(b"", protocol.SSL_REQUEST.to_bytes(4)))
     if read_exactly(server, 1) == b"S":
-        return connection.own(
-            _tls_context(upstream, url, identity).wrap_socket(server, server_hostname=url.host)
-        )
-    if url.ssl_mode not in ("allow", "prefer"):
+        context = _tls_context(upstream, url, identity)
+        try:
+            return connection.own(context.wrap_socket(server, server_hostname=url.host))
+        except ssl.SSLError:
+            if url.ssl_mode not in _TLS_OPTIONAL:
+                raise
+        return connect(connection, upstream, replace(url, ssl_mode="disable"), None)
+    if url.ssl_mode not in _TLS_OPTIONAL:
         raise ConnectionError("the server offers no TLS")
     return server
 
 
-def log_in(server: socket.socket, url: DatabaseUrl, settings: dict[str, str]) -> None:
+def _log_in(server: socket.socket, url: DatabaseUrl, settings: dict[str, str]) -> None:
     settings = settings | {"user": url.user, "database": url.database}
     if url.options:
         settings["options"] = url.options
@@ -102,7 +135,8 @@ def _read_auth_request(server: socket.socket) -> tuple[int, bytes]:
     kind, body = read_exactly(server, 1), read_body(server)
     if kind == b"E":
         messages = (field[1:] for field in body.split(b"\0") if field.startswith(b"M"))
-        raise ConnectionError(next(messages, b"the login failed").decode(errors="replace"))
+        failure = _NotAdmitted if b"\0C28000\0" in body else ConnectionError
+        raise failure(next(messages, b"the login failed").decode(errors="replace"))
     if kind != b"R":
         raise protocol.Malformed("the server does not speak PostgreSQL's protocol")
     return int.from_bytes(body[:4]), body[4:]
@@ -111,7 +145,7 @@ def _read_auth_request(server: socket.socket) -> tuple[int, bytes]:
 def _tls_context(upstream: Upstream, url: DatabaseUrl, identity: bytes | None) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = url.ssl_mode == "verify-full"
-    if url.ssl_mode.startswith("verify") or (url.ssl_mode == "require" and url.root_certificate):
+    if url.ssl_mode.startswith("verify") or url.root_certificate:
         context.load_verify_locations(cadata=upstream.database_authorities(url).decode())
     else:
         context.verify_mode = ssl.CERT_NONE

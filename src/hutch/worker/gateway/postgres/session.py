@@ -8,18 +8,25 @@ aborts a transaction as any other error would.
 import itertools
 import re
 import socket
-from typing import NamedTuple, TypeVar
 
 from hutch.core.records import Query
 from hutch.core.sql import builtins
-from hutch.core.sql.policy import check, is_read_only
+from hutch.core.sql.lexer import Statement
+from hutch.core.sql.policy import check, is_read_only, needs_guard
 from hutch.core.sql.urls import parse_database_url
 from hutch.core.text import one_line
 from hutch.errors import Refused
 from hutch.util.relay import relay_filtered
 from hutch.worker.gateway.connection import Connection
 from hutch.worker.gateway.postgres import login, protocol
-from hutch.worker.gateway.postgres.guard import ANSWERS, Guard
+from hutch.worker.gateway.postgres.guard import WROTE, Guard
+from hutch.worker.gateway.postgres.pipeline import ANSWERS, Pipeline
+from hutch.worker.gateway.postgres.prepared import (
+    NAME_LENGTH,
+    Prepared,
+    PreparedStatements,
+    remember,
+)
 from hutch.worker.gateway.postgres.protocol import Filter, Malformed, error, message, strings
 from hutch.worker.gateway.upstream import Upstream
 from hutch.worker.policy.environment_policy import EnvironmentPolicy
@@ -29,20 +36,7 @@ _PINNED = {"client_encoding": "UTF8", "standard_conforming_strings": "on"}
 _MARKER = re.compile(rb"hutch_refused_[0-9]+")
 _WITHOUT_SQL = b"ECScf"
 _UNINSPECTED = b"HXd"
-_NAME_LENGTH = 63
-_MAX_REMEMBERED = 1000
 _MAX_REMEMBERED_LENGTH = 8000
-
-T = TypeVar("T")
-
-
-class _Prepared(NamedTuple):
-    sql: str
-    unguarded: bytes | None
-    """Its text and types as the client sent them, if it is one that runs without the guard."""
-
-
-_UNKNOWN = _Prepared("EXECUTE", None)
 
 
 class Session:
@@ -57,8 +51,9 @@ class Session:
         access = policy.secrets.access
         self._url = parse_database_url(access.databases[name], access.database_defaults)
         self._identity = access.database_identities.get(name)
-        self._guard = Guard(self._rules)
-        self._prepared: dict[bytes, _Prepared] = {}
+        self._pipeline = Pipeline()
+        self._guard = Guard(self._rules, self._pipeline)
+        self._prepared = PreparedStatements(self._record)
         self._reasons: dict[bytes, str] = {}
         self._numbers = itertools.count()
 
@@ -124,58 +119,74 @@ class Session:
         return self._log_in(settings)  # A pooler refused them. The guard does their work.
 
     def _log_in(self, settings: dict[str, str]) -> socket.socket:
-        server = login.connect(self._connection, self._upstream, self._url, self._identity)
-        login.log_in(server, self._url, settings)
-        return server
+        return login.open_session(
+            self._connection, self._upstream, self._url, self._identity, settings
+        )
 
     def _from_client(self, kind: bytes, body: bytes) -> bytes:
         if kind == b"Q":
             sql, _ = _fields(body, 1)
-            if isinstance(starts := self._check(sql), bytes):
-                return self._guard.send(kind, starts + b"\0")
+            if isinstance(found := self._check(sql), str):
+                return self._guard.query(found, [])
+            self._follow_names(found)
             self._record(sql.decode())
-            return self._guard.query(sql.decode(), starts)
+            return self._guard.query(sql.decode(), found)
         if kind == b"P":
             name, sql, types = _fields(body, 2)
-            if isinstance(starts := self._check(sql), bytes):
-                if not name:  # Or its Bind would be recorded as the statement before it.
-                    _remember(self._prepared, name, _Prepared("", None))
-                return self._guard.send(kind, b"\0".join((name, starts, types)))
-            is_control = not starts and len(body) < _MAX_REMEMBERED_LENGTH
-            unguarded = body[len(name) + 1 :] if is_control else None
-            prepared = _Prepared(sql.decode()[:_MAX_REMEMBERED_LENGTH], unguarded)
-            _remember(self._prepared, name[:_NAME_LENGTH], prepared)
-            return (self._guard.precede() if starts else b"") + self._guard.send(kind, body)
+            return self._parse(name[:NAME_LENGTH], sql, types, self._check(sql, types))
         if kind == b"B":
             portal, name, parameters = _fields(body, 2)
-            if unguarded := self._record_bind(name).unguarded:
-                return self._guard.bind_unguarded(unguarded, portal, name, parameters)
-            return self._guard.precede() + self._guard.send(kind, body)
-        if kind == b"D":  # The server looks up the tables of a statement again to describe it.
-            known = self._prepared.get(body[1:-1][:_NAME_LENGTH], _UNKNOWN)
-            is_guarded = body.startswith(b"S") and not known.unguarded
-            return (self._guard.precede() if is_guarded else b"") + message(kind, body)
+            name = name[:NAME_LENGTH]
+            self._prepared.record_bind(name, self._pipeline.batch)
+            if (known := self._prepared.latest(name)) and known.unguarded:
+                return self._guard.bind_unguarded(known.unguarded, portal, parameters)
+            return self._guard.before_bind(portal, name) + message(kind, body)
+        if kind == b"D":
+            first = b""
+            if body.startswith(b"S"):  # The server looks up its tables again to describe it.
+                known = self._prepared.latest(name := body[1:-1][:NAME_LENGTH])
+                first = b"" if known and known.unguarded else self._guard.before_describe(name)
+            return first + self._pipeline.send(kind, body)
         if kind == b"F":
             reason = "large objects and other function calls without SQL are not supported"
-            return self._guard.send(b"Q", self._refuse("", reason) + b"\0")
+            return self._guard.query(self._refuse("", reason), [])
         if kind not in _WITHOUT_SQL:
             raise Malformed
         return self._guard.send(kind, body)
 
+    def _parse(self, name: bytes, sql: bytes, types: bytes, found: list[Statement] | str) -> bytes:
+        batch = self._pipeline.batch
+        if isinstance(found, str):
+            on_answer = self._prepared.add(name, Prepared("", None, batch))
+            return self._guard.parse(name, found, types, [], on_answer)
+        self._follow_names(found)
+        text, copy = sql.decode(), sql + b"\0" + types
+        is_control = not any(map(needs_guard, found)) and len(copy) < _MAX_REMEMBERED_LENGTH
+        prepared = Prepared(text[:_MAX_REMEMBERED_LENGTH], copy if is_control else None, batch)
+        return self._guard.parse(name, text, types, found, self._prepared.add(name, prepared))
+
+    def _follow_names(self, statements: list[Statement]) -> None:
+        """SQL's PREPARE and EXECUTE use the same names as Parse and Bind."""
+        for each in statements:
+            if (word := each.tokens[0].normalized) in ("prepare", "execute"):
+                name = each.tokens[1].value.encode()[:NAME_LENGTH]
+                if word == "prepare":
+                    self._prepared.add_from_sql(name)
+                else:
+                    self._prepared.record_meanings(name)
+
     def _oversized(self, kind: bytes, head: bytes) -> tuple[bytes, bool]:
         if kind == b"B":  # Parameters need no check.
-            self._record_bind(_fields(head, 2)[1])
-            first = self._guard.precede()
-            self._guard.expect(kind)
-            return first, True
+            portal, name, _ = _fields(head, 2)
+            self._prepared.record_bind(name[:NAME_LENGTH], self._pipeline.batch)
+            return self._guard.before_bind(portal, name[:NAME_LENGTH]), True
         reason = f"it is over {protocol.MAX_MESSAGE >> 20} MiB; send large values as parameters"
         if kind == b"Q":
-            marker = self._refuse(head.decode(errors="replace"), reason)
-            return self._guard.send(kind, marker + b"\0"), False
+            return self._guard.query(self._refuse(head.decode(errors="replace"), reason), []), False
         if kind == b"P":
             name, sql = _fields(head, 1)
             marker = self._refuse(sql.decode(errors="replace"), reason)
-            return self._guard.send(kind, b"\0".join((name, marker, bytes(2)))), False
+            return self._parse(name[:NAME_LENGTH], sql, bytes(2), marker), False
         raise Malformed
 
     def _from_server(self, kind: bytes, body: bytes) -> bytes:
@@ -186,31 +197,34 @@ class Session:
                 raise Malformed
             if name == "is_superuser":  # Or pg_dump would ask for the logins of subscriptions.
                 return message(kind, strings(name, "off"))
-        answer = self._guard.receive(kind, body)
+        answer = self._pipeline.receive(kind, body)
+        if kind == b"E" and WROTE.encode() in body and b"\0C22P02\0" in body:
+            reason = "a function wrote or took a transaction id, and this database is read-only"
+            self._record("COMMIT", reason)
+            return error("25006", f"Hutch stopped the transaction: {reason}")
         found = kind == b"E" and _MARKER.search(body)
         if found and (reason := self._reasons.pop(found[0], None)):
             return error("42501", f"Hutch refused the statement: {reason}")
         return answer
 
-    def _check(self, sql: bytes) -> list[int] | bytes:
-        """Where the statements start that need the guard, or the marker to send in their place."""
+    def _check(self, sql: bytes, types: bytes = bytes(2)) -> list[Statement] | str:
+        """Its statements, or the marker to send in their place."""
         try:
-            return check(sql.decode(), self._rules)
+            found = check(sql.decode(), self._rules)
         except UnicodeDecodeError:
             return self._refuse(sql.decode(errors="replace"), "it is not UTF-8")
         except Refused as refusal:
             return self._refuse(sql.decode(), refusal.message)
+        if any(types[:2]) and any(
+            not needs_guard(each) or each.tokens[0].normalized == "savepoint" for each in found
+        ):  # Reading one can run a domain's check, where no guard could follow it.
+            return self._refuse(sql.decode(), "this statement takes no parameters")
+        return found
 
-    def _record_bind(self, name: bytes) -> _Prepared:
-        prepared = self._prepared.get(name[:_NAME_LENGTH], _UNKNOWN)
-        if prepared.sql:
-            self._record(prepared.sql)
-        return prepared
-
-    def _refuse(self, sql: str, reason: str) -> bytes:
+    def _refuse(self, sql: str, reason: str) -> str:
         self._record(sql, reason)
-        marker = b"hutch_refused_%d" % next(self._numbers)
-        _remember(self._reasons, marker, reason[:_MAX_REMEMBERED_LENGTH])
+        marker = f"hutch_refused_{next(self._numbers)}"
+        remember(self._reasons, marker.encode(), reason[:_MAX_REMEMBERED_LENGTH])
         return marker
 
     def _record(self, sql: str, reason: str | None = None) -> None:
@@ -227,10 +241,3 @@ def _fields(body: bytes, count: int) -> list[bytes]:
     if len(fields) <= count:
         raise Malformed
     return fields
-
-
-def _remember(recent: dict[bytes, T], key: bytes, value: T) -> None:
-    recent.pop(key, None)
-    recent[key] = value
-    if len(recent) > _MAX_REMEMBERED:
-        del recent[next(iter(recent))]
