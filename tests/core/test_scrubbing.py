@@ -7,6 +7,7 @@ import pytest
 
 from hutch.core.credentials import credentials_in, parts_of
 from hutch.core.scrubbing import Scrubber, distinct_finder, finder_of
+from hutch.core.secret_templates import resolved, with_references
 
 VALUE = 'k9/Zq+"é?>~x7Lm2Pw4Tn8Rb5Yc1Hd6Jf3Gs0Va'.encode() * 2
 PEM = "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEF\n"
@@ -35,6 +36,15 @@ def test_each_encoding_is_masked_however_the_output_is_cut():
             shown += scrubber.flush()
             assert shown.startswith(b"before\n") and shown.endswith(b"\nafter")
             assert shown.count(b"***") == 1 and len(shown) < 45, shown
+
+
+def test_references_give_back_each_encoding_and_follow_a_renewed_secret():
+    for encoded in encodings(VALUE):
+        stored = with_references(b"<%b>" % encoded, {"KEY": VALUE})
+        assert not distinct_finder([VALUE]).is_in(stored)
+        assert resolved(stored, {"KEY": VALUE.decode()}) == b"<%b>" % encoded
+    stored = with_references(b"wJalr7K7MDENG", {"AWS": b"ASIAQ3EG7XAMPLE9\twJalr7K7MDENG"})
+    assert resolved(stored, {"AWS": "ASIA0THER7XAMPLE99\tA1renewed2Value3"}) == b"A1renewed2Value3"
 
 
 def test_a_letter_that_starts_an_encoding_is_not_held_back():
@@ -82,6 +92,31 @@ def test_names_and_ids_are_no_credentials():
         f"TOKEN={uuid}\nTENANT_ID={uuid}",
     ):
         assert line.rpartition("=")[2] in credentials_in(".env", line), line
+
+
+def test_a_key_of_plain_words_counts():
+    for path, line, value in (
+        (".env", "API_KEY=swordfish", "swordfish"),
+        (".env", "MAIL_KEY=blue_river_stone", "blue_river_stone"),
+        (".env", "MAILGUN=blue-river-stone", "blue-river-stone"),
+        (".env", "export WALLET=correct horse battery # mine", "correct horse battery"),
+        (".env", "DB_PASSWORD='hunter2'", "hunter2"),
+        (".env", "DATABASE_URL=postgres://app:swordfish@db/app", "swordfish"),
+        ("secrets.yml", "db:\n  password: open sesame now\n", "open sesame now"),
+        ("local.json", '{"apiKey": "swordfish", "key": "heading"}', "swordfish"),
+        ("passphrase.txt", "correct horse battery\n", "correct horse battery"),
+    ):
+        assert [*credentials_in(path, line)] == [value], line
+    settings = """NODE_ENV=development
+        APP_NAME=My Little Shop
+        DB_HOST=db.internal.example.com
+        AWS_REGION=eu-central-1
+        CACHE=memcached
+        MAX_BYTES=104857600
+        PASSWORD_RESET_URL=https://example.com/reset
+        CONTACT=help@example.com
+        SECRET_KEY=changeme"""
+    assert not credentials_in(".env", settings)
 
 
 def test_credentials_are_told_from_settings():

@@ -38,6 +38,33 @@ _PUBLIC_ID = re.compile(
 )
 # Any other short value is an id too, unless it starts as well-known keys do.
 _SHORT_ID = re.compile(r"(?![sr]k[_-]|gh[a-z]_|glpat-|xox|whsec_|hf_|A[KS]IA|AIza|eyJ)[\w.-]{1,32}")
+_NAMING_KEY = re.compile(
+    r"(?i).*(cache|cookie|foreign|group|idempotency|index|locale|lock|message|object|partition"
+    r"|prefix|primary|project|queue|routing|sort|theme)[_.-]?key"
+)
+_SETTING_NAME = re.compile(
+    r"(?i)(.*[_.-])?(account|addr(ess)?|adapter|agent|algorithm|arch|args|audience|backend|branch"
+    r"|bucket|channel|class|cmd|collection|command|connection|database|db|description|dialect|dir"
+    r"|disk|domains?|driver|e?mail|enabled|encoding|endpoint|engine|env(ironment)?|features|file"
+    r"|flags|folder|format|from|header|home|hosts?|id|image|index|issuer|label|lang(uage)?|level"
+    r"|locale|location|log|mailer|method|mode|model|module|name|namespace|options|opts|origins?"
+    r"|owner|path|platform|port|prefix|profile|project|protocol|provider|queue|region|repo(sitory)?"
+    r"|role|schema|scheme|scopes?|server|service|stage|store|strategy|suffix|table|tag|target|theme"
+    r"|timeout|title|topic|ttl|type|tz|uri|url|user|version|zone"
+    r"|(host|user|db|file)name|timezone|pythonpath|debug)"
+)
+_SECRET_WORD = re.compile(r"(?i)secret|passw|phrase|mnemonic|(?<![a-z])(pin|seed)(?![a-z])")
+# References, paths, URLs, addresses, amounts, and what examples and local servers come with.
+_NO_CREDENTIAL = re.compile(
+    r"(?is).{0,5}|(\$[{(]|\{\{|[<~\[{]|\.{0,2}/|\w+(\+\w+)?://).*|\$(?-i:[A-Z_]+)"
+    r"|[\w.+-]+@[a-z0-9-]+(\.[a-z0-9-]+)+|\d+(\.\d+)+(:\d+)?|localhost(:\d+)?|x+|\*+"
+    r"|change[_-]?me|default|development|disabled|enabled|example|guest|mariadb|minioadmin|mongodb"
+    r"|optional|password|placeholder|postgres(ql)?|production|rabbitmq|required|secret|staging"
+    r"|testing|undefined"
+)
+_UNQUOTED_LINE = re.compile(
+    r"""(?m)^[ \t]*(?:export[ \t]+|- )?([\w.-]{1,100})[ \t]*(?:=|:[ \t])[ \t]*([^\s"'#].*)"""
+)
 _SETTINGS_SUFFIXES = {
     *("", ".cfg", ".conf", ".config", ".env", ".ini", ".json", ".key", ".properties", ".secret"),
     *(".tfvars", ".token", ".toml", ".txt", ".yaml", ".yml"),
@@ -69,24 +96,51 @@ def credentials_in(path: str, text: str) -> dict[str, str]:
         for key, value in _named_credentials(text, quoted_only=not is_settings)
         if is_dotenv or not key or _SECRET_NAME.search(key)
     ]
+    if is_settings:
+        named += _plain_credentials(text, is_dotenv=is_dotenv)
     found = {value: key for key, value in named if not _only_names_something(key, value)}
     found |= dict.fromkeys(_PRIVATE_KEY.findall(text), "")
     if name.endswith("netrc"):
         found |= dict.fromkeys(filter(_is_unusual, _NETRC_PASSWORD.findall(text)), "")
-    elif is_settings and not (named or found) and len(words := text.split()) == 1:
+    elif is_settings and not (named or found) and "\n" not in (line := text.strip()):
         is_named = _SECRET_NAME.search(posixpath.splitext(name)[0]) or _SECRET_NAME.search(name)
-        if _looks_random(words[0]) or (is_named and _is_unusual(words[0])):
-            found[words[0]] = ""
+        is_random = len(line.split()) == 1 and _looks_random(line)
+        if is_random or (is_named and not _NO_CREDENTIAL.fullmatch(line)):
+            found[line] = ""
+    if is_settings:
+        passwords = (each for each in _URL_PASSWORD.findall(text) if each not in found)
+        found |= {each: "" for each in passwords if not _NO_CREDENTIAL.fullmatch(each)}
     return found
 
 
-def _named_credentials(text: str, *, quoted_only: bool) -> Iterator[tuple[str, str]]:
-    pairs = _FIELD.findall(text)
+def _plain_credentials(text: str, *, is_dotenv: bool) -> Iterator[tuple[str, str]]:
+    """Those that do not look random. In a `.env` file, a value counts unless it is a setting."""
+    unquoted = [
+        (name, re.split(r"\s#", rest, maxsplit=1)[0].strip())
+        for name, rest in _UNQUOTED_LINE.findall(text)
+    ]
+    for name, value in (*unquoted, *_assignments(text, quoted_only=True)):
+        if _NO_CREDENTIAL.fullmatch(value):
+            continue
+        is_setting = _SETTING_NAME.fullmatch(name)
+        if _SECRET_NAME.search(name) or (_SECRET_WORD.search(name) and not is_setting):
+            # In data, a field called `key` mostly holds a name.
+            if is_dotenv or name.lower() != "key":
+                yield name, value
+        elif is_dotenv and not is_setting and _is_unusual(value) and not value.isdigit():
+            yield name, value
+
+
+def _assignments(text: str, *, quoted_only: bool) -> Iterator[tuple[str, str]]:
     for name, double, single, bare in _ASSIGNMENT.findall(text):
         with suppress(ValueError):
             double = json.loads(f'"{double}"')
         value = double or single or ("" if quoted_only else bare)
-        pairs.append((name, re.sub("^(Bearer|Basic) ", "", value)))
+        yield name, re.sub("^(Bearer|Basic) ", "", value)
+
+
+def _named_credentials(text: str, *, quoted_only: bool) -> Iterator[tuple[str, str]]:
+    pairs = [*_FIELD.findall(text), *_assignments(text, quoted_only=quoted_only)]
     for name, value in pairs:
         if _looks_random(value) or (_SECRET_NAME.search(name) and _is_unusual(value)):
             yield name, value
@@ -107,7 +161,7 @@ def _only_names_something(name: str, value: str) -> bool:
             or (_SHORT_ID.fullmatch(value) and not re.search("(?i)app.?id", name))
         )
     is_plain = _IDENTIFIER.fullmatch(value) and not re.search("secret|pass|^[sr]k[_-]", value)
-    return bool(is_plain and re.fullmatch("(?i).+key", name))
+    return bool(is_plain and _NAMING_KEY.fullmatch(name))
 
 
 def _json_strings(value: object) -> Iterator[str]:

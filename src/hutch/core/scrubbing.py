@@ -51,8 +51,11 @@ class SecretFinder:
             yield chunk, window
 
     def scrub(self, data: bytes) -> bytes:
+        return self.replace(data, _mask)
+
+    def replace(self, data: bytes, replacement: Callable[[bytes], bytes]) -> bytes:
         spans = self.spans(_Window(data), 0)
-        return _masked(data, spans, 0, len(data), _mask) if spans else data
+        return _masked(data, spans, 0, len(data), replacement) if spans else data
 
     def scrub_text(self, text: str) -> str:
         if not self:
@@ -103,9 +106,11 @@ def adds_secret(secrets: Iterable[bytes], new: bytes, read_old: Callable[[], byt
 class Scrubber:
     """Buffers only a suffix that could be the start of a secret."""
 
-    def __init__(self, secrets: Iterable[bytes], *, keep_length: bool = False) -> None:
+    def __init__(
+        self, secrets: Iterable[bytes], *, mask: Callable[[bytes], bytes] | None = None
+    ) -> None:
         self._finder = finder_of(tuple(secrets))
-        self._mask = _mask_each_byte if keep_length else _mask
+        self._mask = mask or _mask
         self._context = self._pending = b""
 
     def feed(self, data: bytes) -> bytes:
@@ -180,7 +185,3 @@ def _masked(
 def _mask(secret: bytes) -> bytes:
     """A list of arguments keeps its length."""
     return b"\0".join([MASK] * (secret.count(0) + 1))
-
-
-def _mask_each_byte(secret: bytes) -> bytes:
-    return b"*" * len(secret)

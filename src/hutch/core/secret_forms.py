@@ -37,10 +37,26 @@ def forms_of(secret: bytes) -> Forms:
     for value in (secret, *(parts if len(parts) <= _MAX_ENCODED_PARTS else ())):
         if len(value) >= _MIN_ENCODED_BYTES:
             forms.derived.update({*_escaped(value)} - whole)
-            forms.wrapped.update(
-                _base64(value), (value.hex().encode(), value.hex().upper().encode())
-            )
+            forms.wrapped.update(_wrapped(value))
     return forms
+
+
+def numbered_forms(secret: bytes) -> dict[tuple[int, int], bytes]:
+    """The forms by part and encoding, so that a number means the same for a renewed secret.
+
+    Journals store these numbers: add new encodings at the end.
+    """
+    parts = (each.encode(errors="replace") for each in parts_of(secret.decode(errors="replace")))
+    in_order = sorted(set(parts) - {secret}, key=lambda part: (secret.find(part), len(part), part))
+    return {
+        (part, encoding): form
+        for part, value in enumerate((secret, *in_order))
+        for encoding, form in enumerate((value, *_wrapped(value), *_escaped(value)))
+    }
+
+
+def _wrapped(value: bytes) -> Iterator[bytes]:
+    yield from (value.hex().encode(), value.hex().upper().encode(), *_base64(value))
 
 
 def _escaped(value: bytes) -> Iterator[bytes]:

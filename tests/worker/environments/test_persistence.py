@@ -107,7 +107,7 @@ def test_no_state_locks_the_next_command_out(env):
 def test_kept_values_stay_out_of_records_and_secrets_out_of_the_journal(
     own_home, repo, project, monkeypatch
 ):
-    monkeypatch.setenv("THE_TOKEN", "secret-value-1234")
+    monkeypatch.setenv("THE_TOKEN", "secret-value-1234 wJalr7K7MDENGbPxRfiCY " + "long" * 9)
     repo.configure('[secrets.TOKEN]\nfrom = "env://THE_TOKEN"')
     env = project.create()
     kept(env, 'export HEADER="Bearer $TOKEN" OWN=$(echo nekot-nwo | rev)')
@@ -116,6 +116,12 @@ def test_kept_values_stay_out_of_records_and_secrets_out_of_the_journal(
     (journal,) = own_home.glob(f"**/{env.id}/steps.jsonl")
     state = Journal(journal.parent).read()[-1].shell
     assert state.variables["HEADER"] == b"Bearer \0TOKEN\0"
+
+    pieces = 'set -- $TOKEN; A="key=$2" B=$(echo "$TOKEN" | base64) C=${TOKEN:20:12}'
+    kept(env, f"{pieces}; export A B C")
+    stored = repr(Journal(journal.parent).read()[-1].shell)
+    assert "K7MDENG" not in stored and "c2VjcmV0" not in stored
+    assert kept(env, f'had="$A $B $C"; {pieces}; test "$had" = "$A $B $C"').exit_code == 0
 
 
 def test_an_image_with_only_busybox(repo, project, busybox_tar):

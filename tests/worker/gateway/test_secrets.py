@@ -84,12 +84,17 @@ def test_a_bound_secret_that_a_response_echoes_stays_outside(bounded, secure_web
             handler.wfile.write(b"%x\r\n%b\r\n" % (len(each), each.encode()))
 
     secure_web.routes["chunks"] = in_chunks
-    urls = " ".join(secure_web.url("api.test", path) for path in ("/echo", "/chunks", "/echo"))
+    secure_web.routes["binary"] = lambda handler, seen: handler.reply(
+        f"[{seen.headers['k']}]".encode(), headers={"Content-Type": "application/octet-stream"}
+    )
+    paths = ("/echo", "/chunks", "/binary", "/echo")
+    urls = " ".join(secure_web.url("api.test", path) for path in paths)
     script = f'curl -fsS --compressed -H "K: $TOKEN" -u "me:$TOKEN" {urls} | rev'
     result = bounded("api.test", secrets=BOUND).run(script)
 
     shown, mask = result.stdout.strip()[::-1], "*" * len(VALUE)
     assert (shown.count(f'"{mask}"'), shown.count(f"<{mask}>"), result.stderr) == (2, 1, "")
+    assert f"[{mask}]" in shown and "held a bound secret" in result.step.notes[0]
     assert secure_web.seen[0].headers["authorization"][6:] not in shown
     assert secure_web.seen[0].headers["accept-encoding"] == "identity"
 

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
+from hutch.core.secret_templates import resolved, with_references
 from hutch.worker.environments.journal import Recipe, ShellState
 from hutch.worker.sandbox.container import Container
 from hutch.worker.sandbox.dev_file import new_path
@@ -129,18 +130,15 @@ def _is_kept(name: str) -> bool:
 
 
 def _with_secrets(value: bytes, base: Mapping[str, str]) -> str:
-    pieces = os.fsdecode(value).split("\0")
-    pieces[1::2] = (base.get(secret, "") for secret in pieces[1::2])
-    return "".join(pieces)
+    return os.fsdecode(resolved(value, base))
 
 
 def _without_secrets(value: str, base: Mapping[str, str], hidden: Collection[bytes]) -> bytes:
-    """Each secret is replaced with its name between NULs, so that the journal never holds it."""
-    names = {held: name for name, held in base.items() if hidden and os.fsencode(held) in hidden}
-    if names:
-        pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-        value = re.sub(pattern, lambda found: f"\0{names[found[0]]}\0", value)
-    return os.fsencode(value)
+    """The journal never holds a secret, or a part or an encoding of one."""
+    if not hidden:
+        return os.fsencode(value)
+    secrets = {name: held for name, text in base.items() if (held := os.fsencode(text)) in hidden}
+    return with_references(os.fsencode(value), secrets)
 
 
 def _assignments(listing: bytes) -> Iterator[tuple[str, str]]:

@@ -13,7 +13,7 @@ from hutch.core.network.requests import claimed_host, interpretations, origin_fo
 from hutch.core.network.rules import HttpRequest
 from hutch.errors import Refused
 from hutch.util.relay import BUFFER_SIZE, readable, relay
-from hutch.worker.gateway.echoes import MIN_ECHOED_BYTES, may_echo, without_echoes
+from hutch.worker.gateway.echoes import MIN_ECHOED_BYTES, without_echoes
 from hutch.worker.gateway.host_filter import HostFilter
 from hutch.worker.gateway.http import Headers, Peer, header, without
 from hutch.worker.gateway.metering.meter import error_response
@@ -236,10 +236,10 @@ class HttpProxy:
             raise ConnectionError("the server hung up")
         head = client.encode(_head_for_client(received, substitutions))
         length = _body_length(sent, received)
-        is_searched = substitutions and length != 0 and may_echo(received.headers)
-        body = (
-            without_echoes(server.body(), substitutions.values()) if is_searched else server.body()
-        )
+        is_searched = substitutions and length != 0
+        body = server.body()
+        if is_searched:
+            body = without_echoes(body, substitutions.values(), self._policy.activity.note)
         if call:
             call.respond(received.status_code, header(received.headers, b"content-encoding"))
             self._forward_metered(client, body, head, length, call)
@@ -287,11 +287,12 @@ def _head_for_client(
     received: h11.Response | h11.InformationalResponse, substitutions: dict[bytes, bytes]
 ) -> h11.Response | h11.InformationalResponse:
     """The response head, with placeholders restored where the server echoed a secret."""
-    headers = received.headers.raw_items()
+    headers, reason = received.headers.raw_items(), received.reason
     for placeholder, value in substitutions.items():
         if len(value) >= MIN_ECHOED_BYTES:
             headers = [(name, substitute(text, value, placeholder)) for name, text in headers]
-    return type(received)(status_code=received.status_code, reason=received.reason, headers=headers)
+            reason = substitute(reason, value, placeholder)
+    return type(received)(status_code=received.status_code, reason=reason, headers=headers)
 
 
 def _body_length(sent: h11.Request, received: h11.Response) -> int | None:

@@ -53,7 +53,7 @@ class Pipeline:
         return b"".join(message(kind, body) for kind, body in messages)
 
     def before_query(self) -> bytes:
-        """A request whose answer tells a query's own error from one that makes the server skip it."""
+        """Its answer tells the query's own error from one that makes the server skip the query."""
         return self.own((b"C", b"S" + OWN_NAME)) if self._is_in_batch else b""
 
     def expect(
