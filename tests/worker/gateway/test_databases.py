@@ -290,12 +290,18 @@ def test_a_name_without_a_schema_is_in_public_whatever_the_role_says(shop, serve
         create table pooled.orders as select 'hidden' as id"""
     )
     try:
-        env = shop("select", "insert", tables=("orders",), **route)
+        env = shop("select", "insert", "create", "drop", tables=("orders", "by_id"), **route)
         script = (
             "table orders; reset all \\; table orders; select id from orders where id = 1 \\gdesc"
         )
         assert env.run(PSQL, input=script).stdout == "1\n1\nid|integer\n"
         assert run_program(env, "writes.py") == "[1, 2, 3, 4]\n"
+        schemas = "select schemaname from pg_indexes where indexname = 'by_id'"
+        env.run(PSQL, input="create index concurrently by_id on orders (id)")
+        assert server.execute(schemas).fetchall() == [("public",)]
+        server.execute("create index by_id on pooled.orders (id)")
+        env.run(PSQL, input="drop index concurrently if exists by_id")
+        assert server.execute(schemas).fetchall() == [("pooled",)]
     finally:
         server.execute("drop schema pooled cascade")
 

@@ -95,6 +95,19 @@ def held_query_start(statement: Statement) -> int | None:
     return statement.ends[at] if words[at - 2 : at] == ["with", "hold"] else None
 
 
+def unqualified_name_start(statement: Statement) -> int | None:
+    """Where `CREATE` or `DROP INDEX CONCURRENTLY` names its table or index without a schema."""
+    words = [*(token.normalized for token in statement.tokens), "", ""]
+    if words[:3] == ["drop", "index", "concurrently"]:
+        at = 5 if words[3:5] == ["if", "exists"] else 3
+    elif words[0] == "create" and "concurrently" in words[2:4] and "on" in words:
+        at = words.index("on") + 1
+        at += words[at] == "only"
+    else:
+        return None
+    return None if words[at + 1] == "." else statement.ends[at - 1]
+
+
 def is_read_only(rules: Database) -> bool:
     return {each.lower() for each in rules.allow} <= {"select"}
 

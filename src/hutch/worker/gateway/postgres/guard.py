@@ -13,7 +13,12 @@ from collections.abc import Callable
 from hutch.core.config import Database
 from hutch.core.sql.builtins import SAFE_SEARCH_PATHS
 from hutch.core.sql.lexer import Statement
-from hutch.core.sql.policy import held_query_start, is_read_only, needs_guard
+from hutch.core.sql.policy import (
+    held_query_start,
+    is_read_only,
+    needs_guard,
+    unqualified_name_start,
+)
 from hutch.worker.gateway.postgres.pipeline import OWN_NAME, Insertion, Pipeline
 from hutch.worker.gateway.postgres.protocol import message
 
@@ -46,6 +51,7 @@ class Guard:
         self._is_read_only = is_read_only(rules)
         conditions = [_READ_ONLY, _HAS_WRITTEN] if self._is_read_only else []
         conditions += [] if rules.tables is None else [_SEARCH_PATH]
+        self._has_tables = rules.tables is not None
         self._is_needed = bool(conditions)
         # No condition is true, so all are evaluated and no row is returned.
         self._sql = f"SELECT 1 AS hutch_guard WHERE {' OR '.join(conditions)};"
@@ -60,7 +66,8 @@ class Guard:
         is_unchecked = False
         for each in statements if self._is_needed else ():
             if (is_guarded := needs_guard(each)) or is_unchecked:
-                insertions += [Insertion(each.start, self._sql), *self._around_held(each)]
+                insertions.append(Insertion(each.start, self._sql))
+            insertions += self._within([each])
             is_unchecked = is_guarded and self._is_read_only
         if is_unchecked:
             insertions.append(Insertion(len(sql), f"\n;{self._sql}"))
@@ -77,9 +84,13 @@ class Guard:
         on_answer: Callable[[bool], None] | None = None,
     ) -> bytes:
         first = self._precede(name) if any(map(needs_guard, statements)) else self._check()
-        insertions = [insertion for each in statements for insertion in self._around_held(each)]
+        insertions = self._within(statements)
         self._pipeline.expect(b"P", insertions=insertions, on_answer=on_answer)
         return first + message(b"P", b"\0".join((name, _inserted(sql, insertions), types)))
+
+    def rewritten(self, sql: str, statements: list[Statement]) -> bytes:
+        """The text that `parse` sends."""
+        return _inserted(sql, self._within(statements))
 
     def before_describe(self, name: bytes) -> bytes:
         return b"" if name == self._statement else self._precede(name)
@@ -112,10 +123,15 @@ class Guard:
         self._statement = self._portal = None
         return first + self._pipeline.send(kind, body)
 
-    def _around_held(self, statement: Statement) -> list[Insertion]:
-        if not self._is_read_only or (start := held_query_start(statement)) is None:
-            return []
-        return [Insertion(start, _BEFORE_HELD), Insertion(statement.ends[-1], _AFTER_HELD)]
+    def _within(self, statements: list[Statement]) -> list[Insertion]:
+        found = list[Insertion]()
+        for each in statements:
+            if self._is_read_only and (at := held_query_start(each)):
+                found += Insertion(at, _BEFORE_HELD), Insertion(each.ends[-1], _AFTER_HELD)
+            elif self._has_tables and (at := unqualified_name_start(each)):
+                # It cannot share a transaction with the query that sets `search_path`.
+                found.append(Insertion(at, " public."))
+        return found
 
     def _precede(self, name: bytes) -> bytes:
         """Parsing, describing and binding can all run functions."""

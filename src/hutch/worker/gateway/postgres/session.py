@@ -34,6 +34,7 @@ from hutch.worker.policy.environment_policy import EnvironmentPolicy
 # The SQL lexer is correct only with these settings.
 _PINNED = {"client_encoding": "UTF8", "standard_conforming_strings": "on"}
 _MARKER = re.compile(rb"hutch_refused_[0-9]+")
+_WROTE_REASON = "a function wrote or took a transaction id, and this database is read-only"
 _WITHOUT_SQL = b"ECScf"
 _UNINSPECTED = b"HXd"
 _MAX_REMEMBERED_LENGTH = 8000
@@ -160,7 +161,8 @@ class Session:
             on_answer = self._prepared.add(name, Prepared("", None, batch))
             return self._guard.parse(name, found, types, [], on_answer)
         self._follow_names(found)
-        text, copy = sql.decode(), sql + b"\0" + types
+        text = sql.decode()
+        copy = self._guard.rewritten(text, found) + b"\0" + types
         is_control = not any(map(needs_guard, found)) and len(copy) < _MAX_REMEMBERED_LENGTH
         prepared = Prepared(text[:_MAX_REMEMBERED_LENGTH], copy if is_control else None, batch)
         return self._guard.parse(name, text, types, found, self._prepared.add(name, prepared))
@@ -199,9 +201,8 @@ class Session:
                 return message(kind, strings(name, "off"))
         answer = self._pipeline.receive(kind, body)
         if kind == b"E" and WROTE.encode() in body and b"\0C22P02\0" in body:
-            reason = "a function wrote or took a transaction id, and this database is read-only"
-            self._record("COMMIT", reason)
-            return error("25006", f"Hutch stopped the transaction: {reason}")
+            self._record("COMMIT", _WROTE_REASON)
+            return error("25006", f"Hutch stopped the transaction: {_WROTE_REASON}")
         found = kind == b"E" and _MARKER.search(body)
         if found and (reason := self._reasons.pop(found[0], None)):
             return error("42501", f"Hutch refused the statement: {reason}")
