@@ -461,7 +461,15 @@ def test_no_new_file_hides_the_projects_rules(desk, own):
     first_choices = {"AGENTS.md", "CLAUDE.md", ".github/copilot-instructions.md"}
     assert {name for name in first_choices if desk.path(name).exists()} == {own}
     assert "environment_create" in desk.repo.read(".claude/rules/hutch.md")
-    assert "tools" not in desk.load(".gemini/settings.json")
+
+
+def test_gemini_is_confined_by_a_policy_and_the_user_is_told_of_trust(desk):
+    notes = " ".join(desk.set_up("gemini").notes)
+
+    settings = desk.load(".gemini/settings.json")
+    assert "tools" not in settings and "does not trust" in notes
+    (rule,) = desk.load(settings["policyPaths"][-1])["rule"]
+    assert rule["decision"] == "deny" and "run_shell_command" in rule["toolName"]
 
 
 def test_only_the_users_work_counts_as_uncommitted(desk):

@@ -7,7 +7,7 @@ import pytest
 pytestmark = pytest.mark.slow
 
 OPEN_MANY = """
-import contextlib, select, socket, sys
+import contextlib, os, select, socket, sys, time
 streams = [socket.create_connection(("host.hutch.internal", sys.argv[1])) for _ in range(600)]
 poll = select.poll()
 for each in streams:
@@ -16,7 +16,8 @@ for each in streams:
     poll.register(each, select.POLLIN)
 while len(poll.poll()) < 600 - int(sys.argv[2]):
     pass
-print(600 - len(poll.poll()))
+print(600 - len(poll.poll()), flush=True)
+os.fork() or time.sleep(600)
 """
 
 
@@ -36,6 +37,6 @@ def test_connections_leave_the_worker_enough_threads(ordinary_user):
             done = cli("exec", "--timeout=60", name, "--", "python3", "-c", OPEN_MANY, port, 105)
             assert done.stdout == "105\n"
             assert "can have 105 open at once" in done.stderr and "ulimit -u" in done.stderr
-            cli("stop", name)  # The server has closed none, so their threads are still there.
+            cli("stop", name)  # The child still holds the connections, and so their threads.
         finally:
             cli("worker", "stop")
