@@ -104,6 +104,42 @@ def test_progress_cancellation_and_news(repo, project, env):
     eventually(lambda: env.inspect().step == 3)
 
 
+def test_calls_past_64_wait_and_a_cancelled_one_takes_no_step_and_no_message(repo, env):
+    def begin(token, tool, **arguments):
+        return client.begin(tool, {"progressToken": token}, **arguments)
+
+    def await_progress(*tokens):
+        awaited = set(tokens)
+        while awaited:
+            message = client.receive()
+            assert "id" not in message
+            awaited.discard(message["params"]["progressToken"])
+
+    def cancel(id):
+        client.send(method="notifications/cancelled", params={"requestId": id})
+
+    name = env.start("sleep 600").name
+    with raw(repo, env, "2026-07-28") as client:
+        client.call("file_list", path=".")
+        command = begin(0, "run_cmd", command="sleep 600")
+        for token in range(1, 64):
+            begin(token, "processes", action="wait", name=name)
+        await_progress(*range(64))
+        dropped = begin(64, "file_write", target_file="dropped", contents="")
+        listing = begin(65, "file_list", path=".")
+        await_progress(64, 65)
+        cancel(dropped)
+        env.say("Use tabs.")
+        await_progress(65)
+
+        cancel(command)
+        while "id" not in (reply := client.receive()):
+            pass
+        assert reply["id"] == listing and "says: Use tabs." in str(reply)
+        assert env.run("test -e dropped").exit_code == 1
+        env.stop()
+
+
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
 def test_a_call_out_of_reach_still_asks_for_roots(repo, home, tmp_path, mode):
     other = Repo(tmp_path / "other")

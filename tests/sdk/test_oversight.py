@@ -2,11 +2,13 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from threading import Semaphore
 
 import pytest
 
 from hutch.core.records import Caller
 from hutch.errors import InvalidInput
+from hutch.mcp.calls import ToolCall
 from hutch.sdk.project import context_of
 from hutch.sdk.watcher import WaitedTooLong, wait_for
 from hutch.tools.toolbox import Toolbox
@@ -45,6 +47,43 @@ def test_the_next_result_tells_what_the_user_said_and_changed(env, cli, tools):
 
     assert "Use tabs" in told and "src/mine.py" in told and "own" not in told.split()
     assert "Use tabs" not in run(tools).text
+
+
+def test_a_message_during_a_pause_is_read_before_the_next_step(env, tools):
+    def pause_and_say():
+        env.pause()
+        env.say("Use tabs")
+
+    def say_and_pause():
+        env.say("Use tabs")
+        env.pause()
+
+    for interrupt in (pause_and_say, say_and_pause):
+        interrupt()
+        env.resume()
+        assert (
+            env.run("true").exit_code == env.acting_as(Caller("agent")).run("true").exit_code == 0
+        )
+        held = run(tools, "touch unwanted")
+        assert held.is_error and "nothing was done" in held.text and "Use tabs" in held.text
+        assert not run(tools).is_error
+
+    unwanted = (tools, "environment_run_cmd", {"command": "touch unwanted"}, None, Semaphore(2))
+    *calls, queued = (ToolCall(*unwanted) for _ in range(3))
+    with ThreadPoolExecutor() as threads:
+        threads.submit(env.run, "sleep 600")
+        eventually(lambda: env.inspect().running)
+        waiting = [threads.submit(call.run) for call in calls]
+        pause_and_say()
+        env.resume()
+        env.stop()
+    assert [each.result().is_error for each in waiting] == [True, True]
+    assert "".join(each.result().text for each in waiting).count("Use tabs") == 1
+    assert "while this call waited" in queued.run().text
+
+    env.pause()
+    env.resume()
+    assert "exit code" not in run(tools, "test ! -e unwanted").text
 
 
 def test_wait_returns_when_the_agent_leaves(env, project, cli, tools):

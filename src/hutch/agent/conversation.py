@@ -171,6 +171,7 @@ class Conversation:
                 result = self._call_tool(setup, call)
             finally:
                 self.history.add_result(call, result.text + appended(notices), result.image)
+            was_held |= result.was_held
             is_unread |= result.has_message
 
     def _pass_on_notices(self, setup: "_Setup") -> None:

@@ -1,6 +1,8 @@
 """One call of a tool, whichever way it arrived."""
 
 import base64
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,22 +24,32 @@ _DEFAULT_PATIENCE = 50
 
 class ToolCall:
     def __init__(
-        self, toolbox: Toolbox, name: str, arguments: Mapping[str, Any], patience: float | None
+        self,
+        toolbox: Toolbox,
+        name: str,
+        arguments: Mapping[str, Any],
+        patience: float | None,
+        slots: threading.Semaphore,
     ) -> None:
+        """It runs once it has one of the `slots`, which all of a server's calls share."""
+        self._slots = slots
         self._toolbox, self._name, self._arguments = toolbox, name, arguments
         self._invocation = Invocation(
             on_progress=self._set_progress,
             patience=patience or _patience_of(toolbox.session.caller),
         )
         self._progress = "Working"
+        self._arrived = time.monotonic()
 
     @property
     def progress(self) -> str:
         return one_line(self._progress, 200)
 
     def run(self, roots: Sequence[Path] = ()) -> ToolResult:
-        with roots_for_one_call(roots):
-            return self._toolbox.call(self._name, self._arguments, self._invocation)
+        with self._slots, roots_for_one_call(roots):
+            return self._toolbox.call(
+                self._name, self._arguments, self._invocation, arrived=self._arrived
+            )
 
     def cancel(self) -> None:
         self._invocation.cancel()

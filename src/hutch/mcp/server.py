@@ -1,6 +1,7 @@
 """Tool calls as MCP requests, with progress, cancellation and roots."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -34,6 +35,7 @@ class ToolServer:
         self._patience = patience
         self._toolboxes: dict[str | None, Toolbox] = {}
         self._threads = ThreadPoolExecutor(MAX_CONCURRENT_CALLS, "hutch-tool")
+        self._slots = threading.Semaphore(MAX_CONCURRENT_CALLS)
         self.protocol: Server[Any] = Server(
             "hutch",
             version=VERSION,
@@ -47,7 +49,7 @@ class ToolServer:
 
     def new_call(self, session_id: str | None, name: str, arguments: Mapping[str, Any]) -> ToolCall:
         """A call on a connection that has made a request before."""
-        return ToolCall(self._toolboxes[session_id], name, arguments, self._patience)
+        return ToolCall(self._toolboxes[session_id], name, arguments, self._patience, self._slots)
 
     def end_session(self, session_id: str | None) -> None:
         if toolbox := self._toolboxes.pop(session_id, None):
@@ -111,7 +113,7 @@ class ToolServer:
         self, context: Context, call: types.CallToolRequestParams, roots: Sequence[Path]
     ) -> ToolResult:
         tool_call = ToolCall(
-            self._toolbox(context), call.name, call.arguments or {}, self._patience
+            self._toolbox(context), call.name, call.arguments or {}, self._patience, self._slots
         )
         work = asyncio.get_running_loop().run_in_executor(self._threads, tool_call.run, roots)
         try:

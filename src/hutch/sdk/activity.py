@@ -16,6 +16,11 @@ def mark_agent_connected(env: Environment, *, busy: bool = False) -> Cancellable
     return connection.worker.open(connection.request(ConnectAgent, busy=busy))
 
 
+def set_takes_notices(env: Environment, takes: bool) -> None:
+    """While set, an agent's steps are refused until it has a message that came with a pause."""
+    connection_of(env).takes_notices = takes
+
+
 def take_notices(env: Environment) -> list[str]:
     """What the agent has not been told yet, such as the user's messages. Each is given once."""
     connection = connection_of(env)

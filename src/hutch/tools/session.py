@@ -1,5 +1,6 @@
 """What one connection has opened, and what it may reach."""
 
+import math
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from hutch.functions.objects import StartConversation
 from hutch.functions.registry import Registry
 from hutch.functions.scope import Scope
 from hutch.integrations.agents.allowed_repositories import AllowedRepositories
-from hutch.sdk.activity import mark_agent_connected
+from hutch.sdk.activity import mark_agent_connected, set_takes_notices
 from hutch.sdk.commands import Cancellable
 from hutch.sdk.environment import Environment
 from hutch.sdk.project import Project, project_of
@@ -39,6 +40,8 @@ class OpenEnvironment:
         self.env = env
         self.registry = registry
         self.calls = PendingCalls(registry)
+        self.message_given = -math.inf
+        """When a result last carried a message from the user, by `time.monotonic`."""
         self._connection: Cancellable | None = None
         self._running_calls = 0
         self._last_used = time.monotonic()
@@ -56,12 +59,14 @@ class OpenEnvironment:
         with self._lock:
             if self._connection is None or self._connection.closed:
                 self._connection = mark_agent_connected(self.env)
+                set_takes_notices(self.env, not self.env.caller.is_person)
             self._last_used = time.monotonic()
 
     def disconnect(self) -> None:
         with self._lock:
             if self._connection:
                 self._connection.cancel()
+                set_takes_notices(self.env, False)
             self._connection = None
 
     @contextmanager

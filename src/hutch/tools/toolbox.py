@@ -1,6 +1,8 @@
 """Listing the tools and calling one. Whatever goes wrong comes back as an error result."""
 
 import logging
+import math
+import time
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from difflib import get_close_matches
@@ -11,7 +13,7 @@ from typing import Any, NamedTuple, Self
 from msgspec import Struct
 
 from hutch.core.notices import appended, has_message
-from hutch.errors import Error, NotFound
+from hutch.errors import Error, NotFound, Paused
 from hutch.functions.invocation import Invocation
 from hutch.functions.objects import StartConversation
 from hutch.functions.registry import Registry
@@ -57,6 +59,8 @@ class ToolResult(NamedTuple):
     image: Image | None = None
     has_message: bool = False
     """The text ends with notices, and one of them is a message from the user."""
+    was_held: bool = False
+    """It was refused because of a pause, or so that the agent reads a message first."""
 
 
 class Toolbox:
@@ -101,12 +105,19 @@ class Toolbox:
         ]
 
     def call(
-        self, name: str, arguments: Mapping[str, Any], invocation: Invocation | None = None
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        invocation: Invocation | None = None,
+        *,
+        arrived: float = math.inf,
     ) -> ToolResult:
+        """`arrived` is the `time.monotonic` at which a call that may have been queued came in."""
         invocation = invocation or Invocation()
         opened: OpenEnvironment | None = None
         token = current_invocation.set(invocation)
         try:
+            invocation.raise_if_cancelled()
             definition = self._find(name)
             definition.refuse_unknown(arguments, (_EXPLANATION, _SOURCE, _ID))
             shared = read_arguments(arguments, _SharedArguments)
@@ -116,6 +127,11 @@ class Toolbox:
             own = read_arguments(arguments, definition.arguments)
             if definition.subject in ("environment", "review"):
                 opened = context.opened
+                if arrived < opened.message_given and not definition.read_only:
+                    raise Paused(
+                        "the user sent a message while this call waited, and nothing was done",
+                        hint="It came with another result. Make the call again if it still fits.",
+                    )
             with context.opened.in_use() if definition.subject == "environment" else nullcontext():
                 answer = definition.run(context, **own)
             if isinstance(answer, WithImage):
@@ -125,12 +141,15 @@ class Toolbox:
         except Error as error:
             needs_roots = isinstance(error, RepositoryNotAllowed)
             result = ToolResult(str(error), is_error=True, needs_roots=needs_roots)
+            result = result._replace(was_held=isinstance(error, Paused))
         except Exception as error:
             log.exception("%s failed", name)
             result = ToolResult(f"Hutch failed: {type(error).__name__}: {error}", is_error=True)
         finally:
             current_invocation.reset(token)
-        notices = _notices(opened)
+        notices = _notices(opened, invocation)
+        if opened and has_message(notices):
+            opened.message_given = time.monotonic()
         text = self.session.pager.shorten(result.text) + appended(notices)
         return result._replace(text=text, has_message=has_message(notices))
 
@@ -156,9 +175,10 @@ class Toolbox:
         return [_EXPLANATION]
 
 
-def _notices(opened: OpenEnvironment | None) -> list[str]:
+def _notices(opened: OpenEnvironment | None, invocation: Invocation) -> list[str]:
     """What people said and changed. A reviewer leaves these for the agent that works there."""
     if opened and opened.is_connected:
         with suppress(Error):
+            invocation.raise_if_cancelled()  # Nobody reads its result.
             return take_notices_after_call(opened.env)
     return []

@@ -33,6 +33,8 @@ class EnvironmentConnection:
         self.runner = runner
         self.own_caller = caller
         """None if steps are recorded under the project's caller."""
+        self.takes_notices = False
+        """Whether the notices are passed on to an agent after each call."""
         self.may_have_notices = True
         """False if the last reply said that no notice is waiting for the agent."""
 
@@ -49,6 +51,8 @@ class EnvironmentConnection:
         """A request about this environment. One that becomes a step gets a call id and a caller."""
         if issubclass(kind, StepRequest):
             fields |= {"call_id": os.urandom(12).hex(), "caller": self.caller}
+        if self.takes_notices and "takes_notices" in kind.__struct_fields__:
+            fields["takes_notices"] = True
         return kind(project=self.project.id, env=self.id, **fields)
 
     def call(self, request: EnvironmentRequest[Reply]) -> Reply:

@@ -32,6 +32,8 @@ class StepRequest(EnvironmentRequest[Reply], frozen=True, kw_only=True):
     """Random. A call that is sent again with the same id is answered, not run twice."""
     caller: Caller = Caller()
     explanation: str = ""
+    takes_notices: bool = False
+    """The caller reads notices after each call, so the step may be refused until it has."""
 
 
 @cache

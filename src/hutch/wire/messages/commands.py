@@ -64,6 +64,7 @@ class SendInput(EnvironmentRequest[ProcessInfo], frozen=True, kw_only=True):
 
     name: str
     caller: Caller
+    takes_notices: bool = False
     data: bytes = b""
     size: WindowSize | None = None
     """Resize the terminal first."""

@@ -56,6 +56,8 @@ def start(env: Environment, request: Start, stopping: threading.Event) -> Step:
 
 def send_input(env: Environment, request: SendInput, channel: Channel) -> ProcessInfo:
     admit(env, request.caller)
+    if request.takes_notices:
+        env.require_message_read(env.metadata.last_notified)
     _check_size(request.size)
     process = env.processes.get(name := request.name)
     if not process.is_running or process.job is None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from hutch.core.config import Config
 from hutch.core.records import StepKind
-from hutch.errors import Error, NotFound
+from hutch.errors import Error, NotFound, Paused
 from hutch.wire.channel import Channel
 from hutch.worker.environments.background import ProcessTable
 from hutch.worker.environments.call_log import CallLog
@@ -154,6 +154,19 @@ class Environment:
 
     def set_paused(self, paused: bool) -> None:
         self.update_metadata(paused=paused)
+        if paused:
+            unread = (self.history.read_step(self.state.record, n) for n in self.notices[::-1])
+            if message := next((s.step for s in unread if s.kind == StepKind.MESSAGE), None):
+                self.update_metadata(pause_message=message)
+
+    def require_message_read(self, notified: int) -> None:
+        """Refuse a call that came too early to heed the message. `notified` is from its arrival."""
+        message = self.metadata.pause_message
+        if message in self.notices or notified < message <= self.metadata.last_notified:
+            raise Paused(
+                f"the user paused {self.id} to send a message, and nothing was done",
+                hint="Read it, and make the call again if it still fits.",
+            )
 
     def add_recipe(self, recipe: Recipe, **changes: Any) -> int:
         """Store a recipe, along with other changes of the metadata. Returns its index."""

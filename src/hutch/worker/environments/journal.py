@@ -62,6 +62,8 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     failure: str | None = None
     last_notified: int = field(default=0, name="told")
     """The agent has been given the notices of all steps up to this one."""
+    pause_message: int = 0
+    """The step of the newest message that the agent had not been given during a pause."""
     thinned_unasked: int = 0
     """How many steps Hutch has thinned by itself since a step's result last said so."""
 

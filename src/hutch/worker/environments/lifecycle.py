@@ -242,6 +242,7 @@ def _inherited(parent: Environment, name: str | None, title: str) -> Metadata:
         parent=None,
         temporary=False,
         paused=False,
+        pause_message=0,
         assigned=False,
         finished=False,
         failure=None,

@@ -10,7 +10,8 @@ The rules of a step
 1. **Wait.** An exclusive step waits for the one before it. Terminals, shared commands and notes
    do not wait, and are not waited for. `Mode` says which of rules 1 to 3 apply.
 2. **Admit.** The step is refused if the environment is deleted, untrusted, paused, over its budget
-   or without its secrets. A refused step has changed nothing.
+   or without its secrets, or if the agent has yet to read a message that came with a pause.
+   A refused step has changed nothing.
 3. **Prepare.** What running commands have written is recorded first, as a step of their own, and
    services that are not running are started.
 4. **Mount.** The file system is mounted when the step first needs it. Steps that overlap share one
@@ -97,11 +98,14 @@ def begin(
     command: str | None = None,
 ) -> Iterator["Transaction"]:
     """Begin a step. It is rolled back unless the block calls `commit`."""
+    notified = env.metadata.last_notified
     if mode.is_exclusive:
         env.locks.step.acquire()
     try:
         if mode.admits:
             admit(env, origin.caller)
+            if isinstance(origin, StepRequest) and origin.takes_notices:
+                env.require_message_read(notified)
         if mode.flushes:
             flush(env)
         if mode.starts_services:

@@ -134,7 +134,10 @@ def say(worker: Worker, request: Say, channel: Channel) -> Step:
         step.record.explanation = request.text
         for agent in agents_inside(env) if request.caller.is_person else ():
             step.record.notes.extend(agent.expect_message())
-        return step.commit()
+        said = step.commit()
+    if env.metadata.paused and request.caller.is_person:
+        env.update_metadata(pause_message=said.step)
+    return said
 
 
 @handles(TakeNotices)

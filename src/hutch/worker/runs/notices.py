@@ -12,6 +12,7 @@ def take_notices(env: Environment) -> list[str]:
     if not env.notices:
         return []
     with between_commits(env):
-        numbers, env.notices = env.notices, []
+        # In this order, `require_message_read` finds a message in one place or the other.
         env.update_metadata(last_notified=env.state.step)
+        numbers, env.notices = env.notices, []
     return notice_texts([env.history.read_step(env.state.record, n) for n in numbers])
