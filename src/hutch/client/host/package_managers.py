@@ -82,7 +82,11 @@ def _query_npm(mirrors: Mirrors) -> None:
 
 
 def _query_apt(mirrors: Mirrors) -> None:
-    listing = _output("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)")
+    # Otherwise apt reads every package list first, which can take a second.
+    no_lists = ("-o", "Dir::State::lists=/nonexistent", "-o", "Dir::State::status=/dev/null")
+    no_cache = ("-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache=")
+    query = ("indextargets", "--no-release-info", "--format", "$(REPO_URI)")
+    listing = _output("apt-get", *no_lists, *no_cache, *query)
     mirrors.urls.extend(listing.split())
 
 
