@@ -141,6 +141,8 @@ class Limits(Section, frozen=True, kw_only=True):
     """How much the environment can write: bytes, or a size such as "20G"."""
     command_seconds: _PositiveNumber | None = None
     """How many seconds one command can run."""
+    untrusted: Annotated[tuple[str, ...], NOT_A_KEY] = ()
+    """The keys whose values may lower the worker's default, but not raise it."""
 
 
 class Budget(Section, frozen=True, kw_only=True):

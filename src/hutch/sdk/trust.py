@@ -5,6 +5,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from hutch.client.config.bounds import limit_text
 from hutch.client.config.sources import project_source
 from hutch.client.config.trust import Trust
 from hutch.client.host.destinations import look_up
@@ -12,6 +13,9 @@ from hutch.core.network.addresses import Address, Scope
 from hutch.sdk.project import Project, context_of
 from hutch.sdk.records import awaiting_trust
 from hutch.sharing.pull import PulledEnvironment
+from hutch.wire.messages.worker import GetStatus
+
+_ASKING_SECONDS = 10
 
 
 class TrustReport(Struct, frozen=True):
@@ -37,13 +41,33 @@ class TrustReview:
 
     def config_requests(self) -> list[str]:
         """A line for each thing in the config that the user has not agreed to yet."""
-        return self._trust.pending() + [
+        private = [
             f"network.allow: {rule} leads to the private address {address}"
             for rule, address in self._private_rules.items()
         ]
+        raised = [
+            f"limits.{key}: {limit_text(key, amount)}, above the default of "
+            + limit_text(key, default)
+            for key, (amount, default) in self._raised_limits.items()
+        ]
+        return self._trust.pending() + private + raised
 
     def accept_config(self) -> None:
         self._trust.accept(self._private_rules)
+        self._trust.accept_limits({key: amount for key, (amount, _) in self._raised_limits.items()})
+
+    @cached_property
+    def _raised_limits(self) -> dict[str, tuple[int, int]]:
+        """Each that is above the default of a worker, with the lowest such default."""
+        if not (asked := self._trust.untrusted_limits()):
+            return {}
+        replies, _ = context_of(self._project).workers.ask_all(GetStatus(), seconds=_ASKING_SECONDS)
+        raised = {}
+        for key, amount in asked.items():
+            defaults = (each.default_limits.get(key, amount) for each in replies.values())
+            if (default := min(defaults, default=amount)) < amount:
+                raised[key] = amount, default
+        return raised
 
     @cached_property
     def _private_rules(self) -> dict[str, Address]:

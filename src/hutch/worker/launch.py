@@ -138,7 +138,7 @@ def _run_worker(state: Path, report: int, parent: ParentProcess | None) -> None:
     except OSError as error:
         raise mounts.namespaces_refused(error, state) from None
     worker_tree.mount = mounts.CGROUPS
-    machine.disk_reserve(mounts.STATE)  # Refuse a bad setting now.
+    machine.wanted_reserve()  # Refuse a bad setting now.
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
 

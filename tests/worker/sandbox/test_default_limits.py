@@ -1,15 +1,22 @@
 """With no limits in the config, on a machine that is said to be small."""
 
+import json
+import os
 import re
 import shutil
+import sys
 from functools import partial
 from pathlib import Path
 
 import pytest
 
 import hutch
+from hutch.client.config.validation import check_pulled
 from hutch.sdk.project import context_of
 from hutch.util import apparmor
+from hutch.worker.system.cgroups import OWN_PROCESSES
+from hutch.worker.system.machine import Size
+from hutch.worker.system.reserve import Space
 from tests.support.commands import HUTCH, run_command
 
 HOG = "import time; held = b'x' * (%d << 20); time.sleep(60)"
@@ -81,6 +88,108 @@ def test_commands_leave_some_disk_free(repo, tmp_path):
     assert said.count("less than 128.0 MB free, and its changes were not kept") == 2, said
     assert "status 137" in said and "No space" not in said
     assert "\n/fits\n/small\n" in said and "/at-once" not in said
+
+
+WRITERS = """if True:
+    import os, shutil, sys, hutch
+    from hutch.core.config import Config
+    own, other, source = sys.argv[1:]
+    env, big = hutch.open(".").create(), "x" * (40 << 20)
+
+    def refused(work, *named):
+        try:
+            work()
+        except hutch.Error as error:
+            assert all(each in str(error) for each in named), error
+        else:
+            raise AssertionError(named)
+
+    def leave(disk, megabytes):
+        with open(f"{disk}/filler", "wb") as file:
+            os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(disk).free - (megabytes << 20))
+
+    env.write("/data/kept", "old")
+    refused(lambda: env.write("/data/kept", big), "no room for /data/kept", "64.0 MB")
+    refused(lambda: env.copy_in(source, "/data/new/big"), "no room for /data/new/big")
+    assert "No space" in env.run("fallocate -l 90M /data/at-once").stderr
+    assert env.run("fallocate -l 2M /data/fits && rm /data/fits /data/at-once").exit_code == 0
+    assert os.listdir(other) == ["kept"] and env.read("/data/kept") == "old"
+
+    slowly = "while head -c 2M /dev/zero >> %s; do sleep 0.02; done"
+    for folder, disk in (("/data", other), ("/near", own), ("/near/below", f"{own}/near/below")):
+        if disk == own:
+            leave(own, 80)
+        step = env.run(slowly % f"{folder}/slow").step
+        assert step.ended_by == "disk" and "disk of the mount /" in step.notes[0], step
+        assert shutil.disk_usage(disk).free > 32 << 20
+        assert env.run(f"rm {folder}/slow").exit_code == 0
+
+    leave(other, 20)
+    refused(lambda: env.run("true"), "mount /data has less than 32.0 MB free")
+    os.unlink(f"{other}/filler")
+
+    leave(own, 100)
+    plain = hutch.open(".").create(config=Config())
+    for each in (env, plain):
+        refused(lambda: each.write("README.md", big), "no room for README.md")
+    assert plain.read("README.md") == open("README.md").read()
+    leave(own, 66)  # Recording a step takes room too, here for a file that takes none itself.
+    refused(lambda: plain.run("truncate -s 40M sparse"), "no room for the commit")
+    assert plain.run("test -e sparse").exit_code == 1
+    print("held")"""
+
+
+@pytest.mark.root
+def test_file_tools_and_mounts_leave_some_disk_free(repo, tmp_path):
+    own, other, source = tmp_path / "own", tmp_path / "other", tmp_path / "big"
+    own.mkdir()
+    other.mkdir()
+    source.write_bytes(bytes(40 << 20))
+    mounts = ", ".join(
+        f'{{from = "{folder}", to = "{to}", writable = true}}'
+        for folder, to in ((other, "/data"), (own / "near", "/near"))
+    )
+    repo.configure(f"mounts = [{mounts}]", trust=False)
+    script = f"""
+        exec 2>&1; mount -t tmpfs -o size=256m tmpfs {own}; mkdir -p {own}/near/below
+        for each in {other} {own}/near/below; do mount -t tmpfs -o size=96m tmpfs $each; done
+        export HUTCH_HOME={own}/home HUTCH_MIN_FREE_GB=0.0625
+        trap '$HUTCH worker stop' EXIT
+        $HUTCH trust --yes; {sys.executable} -c "$WRITERS" {own} {other} {source}
+    """
+    argv, variables = ["unshare", "--mount", "sh", "-c", script], {"WRITERS": WRITERS}
+    said = run_command(argv, cwd=repo.path, env={"HUTCH": HUTCH, **variables}, check=False).stdout
+    assert "\nheld\n" in said, said
+
+
+def test_a_disk_with_few_inodes_left_counts_as_full(monkeypatch):
+    blocks = 1 << 28
+    status = os.statvfs_result((4096, 4096, blocks, blocks, blocks, 1 << 24, 99, 99, 0, 255))
+    monkeypatch.setattr(os, "statvfs", lambda _: status)
+    assert Space.of("/").is_low
+
+
+def test_only_trust_lets_a_project_raise_a_default(own_home, repo, cli, monkeypatch):
+    monkeypatch.setenv("HUTCH_MEMORY_GB", "0.25")
+    monkeypatch.setenv("HUTCH_PROCESSES", "400")
+    repo.configure("limits.processes = 250", trust=False)
+    with hutch.open(repo.path) as project:
+        assert project.create().run("ulimit -u").stdout == f"{200 + OWN_PROCESSES}\n"
+        check_pulled(project.config())
+
+        repo.configure('limits = { processes = 250, memory = "220M" }', trust=False)
+        machine = Size(memory=256 << 20, swap=0, processes=400)
+        assert machine.under(project.config().limits) == machine.for_environment
+        assert json.loads(cli("trust", "--json", "--yes").stdout)["asks"] == [
+            "limits.memory: 220.0 MB, above the default of 204.8 MB",
+            "limits.processes: 250, above the default of 200",
+        ]
+        assert machine.under(project.config().limits) == Size(220 << 20, 0, 250)
+
+        repo.configure('limits = { processes = 250, memory = "64M" }', trust=False)
+        assert project.config().limits.untrusted == ()
+        cli("trust", "--revoke")
+        assert machine.under(project.config().limits) == Size(64 << 20, 0, 200)
 
 
 def test_a_setting_that_is_no_number_is_named(own_home, cli):

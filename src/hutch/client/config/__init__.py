@@ -25,7 +25,8 @@ def load_config(
         warn(source.warning)
     config = capped_by(source.config(user), user.config())
     untrusted = tuple(trust.untrusted_names(config.network))
-    return replace(config, network=replace(config.network, untrusted=untrusted))
+    limits = replace(config.limits, untrusted=tuple(trust.untrusted_limits()))
+    return replace(config, network=replace(config.network, untrusted=untrusted), limits=limits)
 
 
 def preview_config(root: Path) -> Config:

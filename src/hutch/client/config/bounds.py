@@ -55,10 +55,10 @@ def relaxed_bounds(old: Config, new: Config) -> Iterator[str]:
     ):
         for key, was in before.items():
             if key not in after:
-                yield f"{section}.{key}: the bound of {_limit_text(key, was)} is gone"
+                yield f"{section}.{key}: the bound of {limit_text(key, was)} is gone"
             elif after[key] > was:
-                now = _limit_text(key, after[key])
-                yield f"{section}.{key}: up from {_limit_text(key, was)} to {now}"
+                now = limit_text(key, after[key])
+                yield f"{section}.{key}: up from {limit_text(key, was)} to {now}"
     for name, command in old.checks.items():
         if name not in new.checks:
             yield f"checks.{name}: `{command}` is gone"
@@ -115,5 +115,5 @@ def _lower_of_each(amounts: dict[str, Any], caps: dict[str, Any]) -> dict[str, A
     return amounts | {key: min(cap, amounts.get(key, cap)) for key, cap in caps.items()}
 
 
-def _limit_text(key: str, value: float) -> str:
+def limit_text(key: str, value: float) -> str:
     return size_text(value) if key in ("memory", "disk") else f"{value:,.10g}"

@@ -82,6 +82,9 @@ def _save(project: ConfigurableProject, text: str, before: Source, *, trusted: b
     earlier = Trust(project.repository, project.home, before)
     later = Trust(project.repository, project.home, after)
     write_atomically(file, text.encode(), parents=True, keep_mode=True)
+    if trusted:
+        new_limits = later.untrusted_limits().items() - earlier.untrusted_limits().items()
+        later.accept_limits(dict(new_limits))
     if trusted and earlier.pending():
         later.accept_only(line for line in later.requested if line not in earlier.requested)
     elif trusted:

@@ -20,12 +20,17 @@ from hutch.core.text import printable
 from hutch.errors import Untrusted
 from hutch.util.files import write_atomically
 
+_WITH_DEFAULTS = ("memory", "processes")
+"""The limits that a config can raise as well as lower."""
+
 
 class _TrustFile(msgspec.Struct, frozen=True):
     digests: tuple[str, ...] = ()
     bounds: Config = Config()
     private_rules: tuple[str, ...] = ()
     """`allow` rules whose names look public, and may lead to a private address."""
+    limits: dict[str, int] = {}
+    """Amounts that may be above a worker's default."""
 
 
 class Trust:
@@ -42,6 +47,9 @@ class Trust:
         self._file = home / "trust" / f"{repository.id}.json"
         self._bounds = only_bounds(config)
         self._network = config.network
+        self._limits = {
+            key: amount for key in _WITH_DEFAULTS if (amount := getattr(config.limits, key))
+        }
         self._damage: list[str] = []
         try:
             self._trusted = msgspec.json.decode(self._file.read_bytes(), type=_TrustFile)
@@ -81,10 +89,29 @@ class Trust:
             if not any(each.name == name and each.includes(parse_rule(rule)) for each in trusted)
         }
 
+    def untrusted_limits(self) -> dict[str, int]:
+        """The project's limits that may not go above a worker's default."""
+        own = user_source().config().limits if self._limits else None
+        return {
+            key: amount
+            for key, amount in self._limits.items()
+            # The user's own value is an upper limit already.
+            if amount > self._trusted.limits.get(key, 0) and not getattr(own, key)
+        }
+
+    def accept_limits(self, limits: dict[str, int]) -> None:
+        if not self._damage:
+            self._save(replace(self._trusted, limits=self._trusted.limits | limits))
+
     def accept(self, private_rules: Iterable[str] = ()) -> None:
         kept = (rule for rule in self._trusted.private_rules if rule in self._network.allow)
         digests = tuple(map(_digest, self.requested))
-        self._save(_TrustFile(digests, self._bounds, (*kept, *private_rules)))
+        limits = {
+            key: min(amount, self._limits[key])
+            for key, amount in self._trusted.limits.items()
+            if key in self._limits
+        }
+        self._save(_TrustFile(digests, self._bounds, (*kept, *private_rules), limits))
 
     def accept_only(self, lines: Iterable[str]) -> None:
         """Accept these lines of `requested`, and leave the rest pending."""

@@ -1,6 +1,7 @@
 """Checks on a whole `Config`, wherever it came from."""
 
 import msgspec
+from msgspec.structs import replace
 
 from hutch.client.config import schema
 from hutch.client.config.readers import BadValue, path_name
@@ -29,7 +30,11 @@ def check_counts(config: Config) -> None:
 
 def check_pulled(config: Config) -> None:
     """Holds it to the rules of a config file. Decoding has checked only the types."""
-    values = msgspec.json.decode(msgspec.json.encode(config))
+    # No file has these, and they can only make a bound stricter.
+    network, limits = replace(config.network, untrusted=()), replace(config.limits, untrusted=())
+    values = msgspec.json.decode(
+        msgspec.json.encode(replace(config, network=network, limits=limits))
+    )
     hint = "Ask its sender to push it again. You can still read and merge its work."
     try:
         settings = schema.project_settings(values)

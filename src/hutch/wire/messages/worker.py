@@ -13,6 +13,8 @@ class WorkerStatus(Struct, frozen=True, kw_only=True):
     running: int
     """Environments with a process in them."""
     architecture: str
+    default_limits: dict[str, int] = {}
+    """What an environment gets for the keys of `limits` that its config leaves out."""
 
 
 class GetStatus(Request[WorkerStatus], frozen=True):

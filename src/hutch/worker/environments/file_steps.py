@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO
 
 from hutch.core.records import Step, StepKind
-from hutch.core.text import valid_text
+from hutch.core.text import path_text, valid_text
 from hutch.wire.messages.base import StepRequest
 from hutch.wire.messages.files import EditFile, WriteFile
 from hutch.worker.environments.environment import Environment
@@ -21,9 +21,10 @@ from hutch.worker.environments.transaction import (
 from hutch.worker.layers.plain_file import PlainFile
 from hutch.worker.layers.root import explained
 from hutch.worker.system.disk import remove_tree
+from hutch.worker.system.reserve import Space
 
-Contents = Callable[[Callable[[], BinaryIO]], Iterable[bytes]]
-"""Makes a file's new contents, given a way to open the old."""
+Contents = Callable[[Callable[[], BinaryIO]], tuple[int, Iterable[bytes]]]
+"""Makes a file's new size and contents, given a way to open the old."""
 
 
 @contextmanager
@@ -58,12 +59,17 @@ def rewrite(env: Environment, request: WriteFile | EditFile, kind: StepKind, new
                 changes = env.layers.make_draft()
                 try:
                     with explained(path):
-                        plain.write(changes, new(plain.open), owner)
+                        size, chunks = new(plain.open)
+                        if (space := Space.of(changes)).lacks_room_for(size):
+                            raise space.refusal(path_text(path))
+                        plain.write(changes, chunks, owner)
                     return step.commit(changes)
                 except BaseException:
                     remove_tree(changes)
                     raise
-        step.files.write(path, new(lambda: step.files.reader(path)))
+        size, chunks = new(lambda: step.files.reader(path))
+        step.files.require_room(path, size)
+        step.files.write(path, chunks)
         return step.commit()
 
 

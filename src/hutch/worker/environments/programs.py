@@ -142,6 +142,6 @@ def folder_for(command: Command, start: str) -> str:
 
 
 def rlimits_for(limits: Limits) -> dict[int, int]:
-    processes = (limits.processes or worker_tree.machine.for_environment.processes) + OWN_PROCESSES
+    processes = worker_tree.machine.under(limits).processes + OWN_PROCESSES
     rlimits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_NPROC: processes}
     return rlimits | {resource.RLIMIT_FSIZE: limits.disk + (1 << 20)} if limits.disk else rlimits

@@ -6,7 +6,7 @@ Quotas of the file system need the machine's root, so the worker measures.
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,14 +19,13 @@ from hutch.worker.layers.store import LayerStore
 from hutch.worker.sandbox.sandbox import Sandbox
 from hutch.worker.system import process_tree
 from hutch.worker.system.disk import tree_size
-from hutch.worker.system.machine import disk_reserve
+from hutch.worker.system.reserve import SLACK, Space
 
-SLACK = 1 << 20
-"""Past the limit there is this much room, so that a step which deletes files can be recorded."""
 _MEASURING_SECONDS = 0.05
 _MIN_POLL_SECONDS = 0.005
 _FASTEST_WRITER = 4 << 30
 """In bytes a second."""
+_ENTRY_BYTES = 1024
 _COMMANDS = StepKind.COMMAND, StepKind.BACKGROUND, StepKind.TERMINAL
 
 
@@ -85,6 +84,12 @@ def written(sandbox: Sandbox, *, frozen: bool) -> int:
         return tree_size(sandbox.upper).bytes + _unlinked_size(sandbox)
 
 
+def held_in(sandbox: Sandbox, paths: Iterable[str | Path]) -> int:
+    """How much of a disk's reserve these paths take, measured while the commands are stopped."""
+    with sandbox.frozen():
+        return sum(map(_taken, paths)) + _unlinked_size(sandbox)
+
+
 def end_commands(sandbox: Sandbox) -> None:
     for job in sandbox.jobs:
         job.kill(EndedBy.DISK)
@@ -96,8 +101,7 @@ def seconds_to_write(size: int) -> float:
 
 def takes_reserve(changes: Path, kind: StepKind) -> bool:
     """Whether these are a command's changes, and keeping them would leave too little free."""
-    is_low = kind in _COMMANDS and shutil.disk_usage(changes).free < disk_reserve(changes)
-    return is_low and tree_size(changes).bytes > SLACK
+    return kind in _COMMANDS and Space.of(changes).is_low and _taken(changes) > SLACK
 
 
 def note(limit: int | None, disk: Path, *, kept: bool) -> str:
@@ -105,10 +109,19 @@ def note(limit: int | None, disk: Path, *, kept: bool) -> str:
     lost = "" if kept else ", and its changes were not kept"
     if limit:
         return f"This went past the disk limit of {size_text(limit)}{lost}."
+    reserve = size_text(Space.of(disk).reserve)
     return (
-        f"This left the worker's disk with less than {size_text(disk_reserve(disk))} free{lost}. "
+        f"This left the worker's disk with less than {reserve} free{lost}. "
         "`hutch gc` makes room, and the worker's HUTCH_MIN_FREE_GB sets how much must stay free."
     )
+
+
+def _taken(path: str | Path) -> int:
+    """Even an empty file takes an inode."""
+    size, own = tree_size(path), 0
+    with suppress(OSError):
+        own = os.stat(path).st_blocks * 512  # A mount may be one file.
+    return own + max(size.bytes, size.entries * _ENTRY_BYTES)
 
 
 def _unlinked_size(sandbox: Sandbox) -> int:

@@ -13,6 +13,7 @@ from hutch.core.text import one_line, path_text
 from hutch.errors import Error, InvalidInput
 from hutch.wire.messages.git import OpenConflicts
 from hutch.worker.environments import quota
+from hutch.worker.environments.disks import mount_note
 from hutch.worker.environments.journal import Journal, Metadata, Snapshot, State
 from hutch.worker.environments.pending_step import PendingStep
 from hutch.worker.environments.read_only import undo_violations
@@ -26,6 +27,7 @@ from hutch.worker.git.upstream import follow_head
 from hutch.worker.layers.compaction import Compactor
 from hutch.worker.layers.view import changes_in
 from hutch.worker.system.disk import remove_tree, tree_size
+from hutch.worker.system.reserve import SLACK
 
 _NEARLY_FULL = 16 << 20
 """A file system refuses a large write while it still has a little room."""
@@ -95,13 +97,18 @@ class StepWriter:
         self, pending: PendingStep, changes: Path | None, metadata: Metadata, room: int | None
     ) -> Path | None:
         limit = metadata.config.limits.disk
-        is_over = changes and room is not None and tree_size(changes).bytes > room + quota.SLACK
+        is_over = changes and room is not None and tree_size(changes).bytes > room + SLACK
+        was_ended = pending.record.ended_by == EndedBy.DISK
+        if of_mount := was_ended and mount_note(self._resources.writable_mounts):
+            pending.notes.insert(0, of_mount)
         if changes and (is_over or quota.takes_reserve(changes, pending.record.kind)):
             limit = limit if is_over else None
             pending.record.ended_by = EndedBy.DISK
             self._layers.discard(changes)
             self._resources.undo_capture()
             changes = None
+        elif of_mount:
+            return changes
         if pending.record.ended_by == EndedBy.DISK:
             pending.notes.insert(
                 0, quota.note(limit, self._layers.folder, kept=changes is not None)

@@ -14,6 +14,7 @@ from hutch.errors import NotFound
 from hutch.util.threads import start_thread, try_locks
 from hutch.wire.messages.commands import Command, WindowSize
 from hutch.worker.environments import programs, quota, scaffold, users
+from hutch.worker.environments.disks import WritableMount, writable_mounts
 from hutch.worker.environments.journal import Metadata, Snapshot
 from hutch.worker.environments.read_only import protecting_binds
 from hutch.worker.environments.watchdog import watchdog
@@ -74,6 +75,7 @@ class Resources:
         """Separate from the environment's locks, so that no file step waits for `prewarm`."""
         self._network: Network | None = None
         self._cgroup: Cgroup | None = None
+        self._writable: list[WritableMount] | None = None
         self._user: tuple[int, User] | None = None
         self._last_used = time.monotonic()
 
@@ -97,6 +99,12 @@ class Resources:
         with self._lock:
             self._cgroup = self._cgroup or Cgroup(self._config.limits)
             return self._cgroup
+
+    @property
+    def writable_mounts(self) -> list[WritableMount]:
+        if (found := self._writable) is None:
+            found = self._writable = writable_mounts(self._config.mounts)
+        return found
 
     def user(self, metadata: Metadata, snapshot: Snapshot) -> User:
         """The user that commands run as."""
@@ -205,6 +213,7 @@ class Resources:
 
     def new_sandbox(self, stack: Stack, binds: list[Bind], room: int | None = None) -> Sandbox:
         """`room` is how many bytes its commands may write."""
+        self._writable = None  # The user may have mounted other disks there since.
         sandbox = Sandbox(self.host.layers, stack, binds, self.gateway.policy.activity.note)
         if room is not None:
             start_thread(quota.enforce, sandbox, room)
@@ -269,14 +278,14 @@ class Resources:
         if container is None:
             return self.launch(sandbox, program, sink)
         program = self._checked(sandbox, program)
-        watchdog.follow(sandbox, self.cgroup)
+        watchdog.follow(sandbox, self.cgroup, self.writable_mounts)
         return container.run(program, self._scrubbed(sink), is_brief=is_brief)
 
     def launch(
         self, sandbox: Sandbox, program: Program, sink: Sink, *, network: Network | None = None
     ) -> Job:
         """Start a program in a container of its own."""
-        watchdog.follow(sandbox, self.cgroup)
+        watchdog.follow(sandbox, self.cgroup, self.writable_mounts)
         return sandbox.run_alone(
             self.host.runtime(),
             self._checked(sandbox, program),

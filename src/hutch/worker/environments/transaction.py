@@ -9,9 +9,9 @@ The rules of a step
 
 1. **Wait.** An exclusive step waits for the one before it. Terminals, shared commands and notes
    do not wait, and are not waited for. `Mode` says which of rules 1 to 3 apply.
-2. **Admit.** The step is refused if the environment is deleted, untrusted, paused, over its budget
-   or without its secrets, or if the agent has yet to read a message that came with a pause.
-   A refused step has changed nothing.
+2. **Admit.** The step is refused if the environment is deleted, untrusted, paused, over its budget,
+   out of disk or without its secrets, or if the agent has yet to read a message that came with a
+   pause. A refused step has changed nothing.
 3. **Prepare.** What running commands have written is recorded first, as a step of their own, and
    services that are not running are started.
 4. **Mount.** The file system is mounted when the step first needs it. Steps that overlap share one
@@ -55,6 +55,7 @@ from hutch.errors import Error, NotFound, Paused, Refused, Untrusted
 from hutch.util.threads import try_locks
 from hutch.wire.messages.base import StepRequest
 from hutch.worker.environments import quota
+from hutch.worker.environments.disks import GuardedRoot, require_floor
 from hutch.worker.environments.environment import Components, Environment
 from hutch.worker.environments.journal import Metadata, Snapshot, State, deleted_error
 from hutch.worker.environments.pending_step import Origin, PendingStep
@@ -127,7 +128,7 @@ class Transaction:
         self.pending = pending
         self._env = env
         self._sandbox: Sandbox | None = None
-        self._files: Root | None = None
+        self._files: GuardedRoot | None = None
         self._job: Job | None = None
         self._has_detached = False
         self._is_foreground = False
@@ -150,7 +151,7 @@ class Transaction:
         return self._env.locks.state
 
     @property
-    def files(self) -> Root:
+    def files(self) -> GuardedRoot:
         """The environment's files, to change as part of this step."""
         if self._files is None:
             env, workdir = self._env, self._env.metadata.config.workdir
@@ -161,9 +162,9 @@ class Transaction:
             if self.record.kind == StepKind.SYNC:
                 # The user's own commits may change what is read-only for everybody else.
                 with overlay.without_binds() as root:
-                    self._files = root.at(workdir, owner)
+                    self._files = GuardedRoot(root, workdir, owner)
             else:
-                self._files = overlay.root.at(workdir, owner)
+                self._files = GuardedRoot(overlay.root, workdir, owner)
         return self._files
 
     def launch(
@@ -382,6 +383,7 @@ def admit(env: Environment, caller: Caller, *, temporary: bool = False) -> float
     if caller.is_person and (temporary or metadata.temporary):
         env.gateway.require_access()
         return None  # The user's checks are not the agent's spending.
+    require_floor(env.layers.folder, env.resources.writable_mounts)
     budget = env.policy.budget
     budget.check()
     env.gateway.require_access()

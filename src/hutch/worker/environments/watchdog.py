@@ -5,41 +5,74 @@ totals show that one of them could be past its limit.
 """
 
 import logging
-import shutil
 import signal
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from hutch.core.records import EndedBy
 from hutch.util.threads import start_thread
 from hutch.worker.environments import quota
+from hutch.worker.environments.disks import WritableMount
 from hutch.worker.sandbox.sandbox import Sandbox
 from hutch.worker.system import machine, process_tree
 from hutch.worker.system.cgroups import Cgroup
+from hutch.worker.system.reserve import SLACK, Space
 
 _POLL_SECONDS = 0.1
+_STARTING_SECONDS = 1.0
 _SPARE_PROCESSES = 16
 """One user's forks fail at the limit. Hutch's own processes must not turn that into a kill."""
 
 log = logging.getLogger(__name__)
 
 
-class Watchdog:
+class _Disk:
+    """The reserve of one file system."""
+
     def __init__(self) -> None:
-        self._cgroups: dict[Sandbox, Cgroup] = {}
-        self._lock = threading.Lock()
-        self._is_running = False
         self._written: dict[Sandbox, int] = {}
         """What each had written when it was first measured on a low disk."""
         self._free: int | None = None
         """The free disk at the last such measurement."""
-        self._due = 0.0
 
-    def follow(self, sandbox: Sandbox, cgroup: Cgroup) -> None:
-        """Until the sandbox closes."""
+    def check(self, space: Space, writers: dict[Sandbox, list[str | Path]]) -> float:
+        """`writers` has the paths that each writes on it. Returns how long the next check waits."""
+        if not space.is_low:
+            self._written, self._free = {}, None
+            return quota.seconds_to_write(space.free - space.reserve)
+        # Measuring stops the commands, so it waits until somebody has written a good deal more.
+        if self._free is None or abs(self._free - space.free) > max(SLACK, space.free // 64):
+            busy = [each for each in writers if each.jobs]
+            sizes = {each: quota.held_in(each, writers[each]) for each in busy}
+            self._written = {each: self._written.get(each, size) for each, size in sizes.items()}
+            self._free = space.free
+            for sandbox, size in sizes.items():
+                if size > self._written[sandbox] + SLACK:
+                    quota.end_commands(sandbox)
+        return quota.seconds_to_write(space.free // 2)
+
+
+class Watchdog:
+    def __init__(self) -> None:
+        self._followed: dict[Sandbox, tuple[Cgroup, Sequence[WritableMount]]] = {}
+        self._lock = threading.Lock()
+        self._is_running = False
+        self._disks: defaultdict[int, _Disk] = defaultdict(_Disk)
+        self._due = 0.0
+        self._starting: dict[Sandbox, float] = {}
+        """Until when each counts as busy, because a command is about to start."""
+        self._wake = threading.Event()
+
+    def follow(self, sandbox: Sandbox, cgroup: Cgroup, mounts: Sequence[WritableMount]) -> None:
+        """Until the sandbox closes. Call it before each command."""
         with self._lock:
-            self._cgroups[sandbox] = cgroup
+            self._followed[sandbox] = cgroup, mounts
+            if mounts:  # What is written there cannot be dropped later, so no check may be late.
+                self._starting[sandbox] = time.monotonic() + _STARTING_SECONDS
+                self._wake.set()
             if not self._is_running:
                 start_thread(self._run, name="watchdog")
                 self._is_running = True
@@ -47,36 +80,36 @@ class Watchdog:
     def _run(self) -> None:
         seconds = _POLL_SECONDS
         while True:
-            time.sleep(seconds)
+            self._wake.wait(seconds)
             with self._lock:
-                followed = {each: held for each, held in self._cgroups.items() if each.is_open}
-                self._cgroups = dict(followed)
+                self._wake.clear()
+                now = time.monotonic()
+                self._followed = {each: it for each, it in self._followed.items() if each.is_open}
+                self._starting = {each: end for each, end in self._starting.items() if end > now}
+                followed, starting = dict(self._followed), set(self._starting)
             seconds = _POLL_SECONDS
             try:
-                if busy := {each: held for each, held in followed.items() if each.jobs}:
-                    seconds = min(seconds, self._check_disk(list(busy)))
-                    self._check_without_cgroups(busy)
+                if busy := {s: it for s, it in followed.items() if s in starting or s.jobs}:
+                    waits = self._check_disks({each: it[1] for each, it in busy.items()})
+                    seconds = min([seconds, *waits])
+                    self._check_without_cgroups({each: it[0] for each, it in busy.items()})
             except Exception:
                 log.exception("the default limits were not checked")
 
-    def _check_disk(self, sandboxes: list[Sandbox]) -> float:
-        """Returns how long the next check can wait."""
-        disk = sandboxes[0].disk
-        free, reserve = shutil.disk_usage(disk).free, machine.disk_reserve(disk)
-        if free >= reserve:
-            self._written, self._free = {}, None
-            return quota.seconds_to_write(free - reserve)
-        # Measuring stops the commands, so it waits until somebody has written a good deal more.
-        if self._free is None or abs(self._free - free) > max(
-            quota.SLACK, min(free, reserve) // 64
-        ):
-            sizes = {each: quota.written(each, frozen=True) for each in sandboxes}
-            self._written = {each: self._written.get(each, size) for each, size in sizes.items()}
-            self._free = free
-            for sandbox, size in sizes.items():
-                if size > self._written[sandbox] + quota.SLACK:
-                    quota.end_commands(sandbox)
-        return quota.seconds_to_write(free // 2)
+    def _check_disks(self, busy: dict[Sandbox, Sequence[WritableMount]]) -> Iterator[float]:
+        """Yields how long the next check of each can wait."""
+        disk = next(iter(busy)).disk
+        own = disk.stat().st_dev
+        spaces = {own: Space.of(disk)}
+        writers: dict[int, dict[Sandbox, list[str | Path]]] = {own: {s: [s.upper] for s in busy}}
+        for sandbox, mounts in busy.items():
+            for mount in mounts:
+                if space := spaces.get(mount.device) or mount.space():
+                    spaces[mount.device] = space
+                    paths = writers.setdefault(mount.device, {}).setdefault(sandbox, [])
+                    paths.append(mount.source)
+        for device, space in spaces.items():
+            yield self._disks[device].check(space, writers[device])
 
     def _check_without_cgroups(self, busy: dict[Sandbox, Cgroup]) -> None:
         if (began := time.monotonic()) < self._due:

@@ -20,6 +20,7 @@ from hutch.worker.git.trees import FILE, FOLDER, SUBMODULE, Entry, TreeEditor
 from hutch.worker.git.upstream import Ancestry
 from hutch.worker.layers.store import LayerStore
 from hutch.worker.layers.view import Change, View
+from hutch.worker.system.reserve import WriteGuard
 
 _RECORD_AUTHOR = Identity("Hutch", "hutch@localhost")
 _PROJECT_ID = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
@@ -70,7 +71,13 @@ class History:
         start = self._objects.tree_of(tree_from) if tree_from else old
         if ancestry:
             parent, extra_parents, start = ancestry
-        with self._objects.blob_writer() as write_blob:
+        guard = WriteGuard()
+        with self._objects.blob_writer() as write:
+
+            def write_blob(data: bytes) -> str:
+                guard.take(len(data), self._layers.folder, "the commit of the step's changes")
+                return write(data)
+
             staging = Staging(
                 self._trees,
                 start,

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from hutch.errors import Damaged, NotFound
+from hutch.worker.system.reserve import WriteGuard
 
 _VERSION = "version https://git-lfs.github.com/spec/v1"
 _POINTER = re.compile(rb"version \S+\noid sha256:([0-9a-f]{64})\nsize \d+\n")
@@ -47,7 +48,7 @@ class LargeFiles:
         temporary, digest = self.folder / f"draft-{os.urandom(8).hex()}", hashlib.sha256()
         try:
             with temporary.open("wb") as file:
-                for chunk in chunks:
+                for chunk in WriteGuard().chunks(chunks, self.folder, "a Git LFS object"):
                     digest.update(chunk)
                     file.write(chunk)
                 size = file.tell()

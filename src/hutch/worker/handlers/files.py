@@ -40,6 +40,7 @@ from hutch.worker.environments.transaction import (
 from hutch.worker.handlers import handles
 from hutch.worker.layers import archives
 from hutch.worker.layers.root import explained
+from hutch.worker.system.reserve import WriteGuard
 from hutch.worker.worker import Worker
 
 _KINDS: dict[int, Literal["file", "folder", "link"]] = {
@@ -90,14 +91,14 @@ def copy_out(worker: Worker, request: CopyOut, channel: Channel) -> None:
 @handles(WriteFile)
 def write_file(worker: Worker, request: WriteFile, channel: Channel) -> Step:
     env = worker.environment(request)
-    with _received(worker, channel) as contents:
+    with _received(worker, channel) as (contents, size):
         chunks = iter(partial(contents.read, CHUNK), b"")
-        return file_steps.rewrite(env, request, StepKind.WRITE, lambda _: chunks)
+        return file_steps.rewrite(env, request, StepKind.WRITE, lambda _: (size, chunks))
 
 
 @handles(EditFile)
 def edit_file(worker: Worker, request: EditFile, channel: Channel) -> Step:
-    def contents(open_old: Callable[[], BinaryIO]) -> list[bytes]:
+    def contents(open_old: Callable[[], BinaryIO]) -> tuple[int, list[bytes]]:
         with open_old() as file:
             if os.fstat(file.fileno()).st_size > LARGEST_FILE:
                 raise InvalidInput(
@@ -105,7 +106,8 @@ def edit_file(worker: Worker, request: EditFile, channel: Channel) -> Step:
                     hint="Change it with a command.",
                 )
             old = file.read()
-        return [edited(request.path, old, request.edits)]
+        new = edited(request.path, old, request.edits)
+        return len(new), [new]
 
     return file_steps.rewrite(worker.environment(request), request, StepKind.EDIT, contents)
 
@@ -122,11 +124,12 @@ def delete_file(worker: Worker, request: DeleteFile, channel: Channel) -> Step:
 def copy_in(worker: Worker, request: CopyIn, channel: Channel) -> Step:
     path = request.path or "."
     with (
-        _received(worker, channel) as archive,
+        _received(worker, channel) as (archive, size),
         file_steps.begin_file_step(
             worker.environment(request), request, StepKind.COPY, path
         ) as step,
     ):
+        step.files.require_room(path, size)
         goes_into = path.endswith("/") or step.files.is_folder(path)
 
         def place(name: str) -> str:
@@ -149,10 +152,11 @@ def repeat_files(worker: Worker, request: RepeatFiles, channel: Channel) -> Step
 
 
 @contextmanager
-def _received(worker: Worker, channel: Channel) -> Iterator[IO[bytes]]:
+def _received(worker: Worker, channel: Channel) -> Iterator[tuple[IO[bytes], int]]:
     """Receive everything first, or half a file could be recorded from a mount that is in use."""
     with SpooledTemporaryFile(8 << 20, dir=str(worker.layers.scratch)) as file:
-        for chunk in channel.chunks():
+        for chunk in WriteGuard().chunks(channel.chunks(), worker.layers.scratch, "the upload"):
             file.write(chunk)
+        size = file.tell()
         file.seek(0)
-        yield file
+        yield file, size

@@ -10,12 +10,14 @@ from hutch.worker.environments.environment import Environment
 from hutch.worker.handlers import handles
 from hutch.worker.maintenance.doctor import examine
 from hutch.worker.runs.detached import run_state
+from hutch.worker.system.cgroup_tree import worker_tree
 from hutch.worker.worker import Worker
 
 
 @handles(GetStatus)
 def get_status(worker: Worker, request: GetStatus, channel: Channel) -> WorkerStatus:
     everything = worker.environments.all()
+    default = worker_tree.machine.for_environment
     return WorkerStatus(
         pid=worker.pid,
         version=VERSION,
@@ -23,6 +25,7 @@ def get_status(worker: Worker, request: GetStatus, channel: Channel) -> WorkerSt
         environments=sum(not env.metadata.temporary for env in everything),
         running=sum(map(_is_active, everything)) + worker.environments.count_being_made(),
         architecture=os.uname().machine,
+        default_limits={"memory": default.memory, "processes": default.processes},
     )
 
 

@@ -9,14 +9,14 @@ from hutch.worker.sandbox.sandbox import Sandbox
 from hutch.worker.system.cgroup_tree import CONTROLLERS, worker_tree
 from hutch.worker.system.cgroups import DELEGATION_HINT
 from hutch.worker.system.id_maps import has_many_ids
-from hutch.worker.system.machine import disk_reserve
+from hutch.worker.system.reserve import Space
 from hutch.worker.worker import Worker
 
 _MIN_FREE_BYTES = 1 << 30
 
 
 def examine(worker: Worker) -> list[Finding]:
-    free, reserve = shutil.disk_usage(worker.state).free, disk_reserve(worker.state)
+    free, reserve = shutil.disk_usage(worker.state).free, Space.of(worker.state).reserve
     return [
         Finding("user namespaces", True, "allowed"),
         _overlays(worker),

@@ -16,7 +16,6 @@ from hutch.util.threads import run_in_pool
 from hutch.worker.system import linux, process_tree
 from hutch.worker.system.cgroup_tree import CgroupTree, worker_tree, write_settings
 from hutch.worker.system.id_maps import has_many_ids
-from hutch.worker.system.machine import Size
 from hutch.worker.system.user_namespaces import limited_namespace
 
 OWN_PROCESSES = 2
@@ -27,6 +26,9 @@ DELEGATION_HINT = (
     "`sudo systemctl edit user@.service`, and a new login. Then run `hutch worker stop`."
 )
 
+_NEEDS_TRUST = (
+    " That is the default: the higher `limits.{}` applies to new environments after `hutch trust`."
+)
 _PERIOD = 100_000
 _ADOPTION_ROUNDS = 20
 _KEYS = {"memory": "memory", "cpu": "cpus", "pids": "processes"}
@@ -42,13 +44,8 @@ class Cgroup:
     """
 
     def __init__(self, limits: Limits, tree: CgroupTree = worker_tree) -> None:
-        default = tree.machine.for_environment
         self.limits = limits
-        self.size = Size(
-            limits.memory or default.memory,
-            0 if limits.memory else default.swap,
-            limits.processes or default.processes,
-        )
+        self.size = tree.machine.under(limits)
         self.measured: Counter[str] = Counter()
         """How often the watchdog has enforced the limit of each controller."""
         self._tree = tree
@@ -104,7 +101,8 @@ class Cgroup:
                 "which is the share of all environments on this machine."
             )
         if self.limits.memory:
-            return f"A process was killed for going past the memory limit of {limit}."
+            lack = _NEEDS_TRUST.format("memory") if self.limits.memory > self.size.memory else ""
+            return f"A process was killed for going past the memory limit of {limit}.{lack}"
         return (
             f"A process was killed because memory ran out. An environment may use {limit} of "
             "this machine's by default, if that much is free. `limits.memory` changes that."
@@ -112,7 +110,9 @@ class Cgroup:
 
     def processes_note(self) -> str:
         how = "" if self.limits.processes else " by default. `limits.processes` raises that"
-        return f"The environment is limited to {self.size.processes:,} processes{how}."
+        is_held_back = (self.limits.processes or 0) > self.size.processes
+        lack = _NEEDS_TRUST.format("processes") if is_held_back else ""
+        return f"The environment is limited to {self.size.processes:,} processes{how}.{lack}"
 
     def close(self) -> None:
         users, self._users = self._users, None

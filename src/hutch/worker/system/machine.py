@@ -2,13 +2,13 @@
 
 import os
 import resource
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from hutch.core.config import Limits
 from hutch.errors import ConfigError
 
 MAX_PROCESSES = 8192
@@ -16,7 +16,6 @@ MAX_PROCESSES = 8192
 
 _MIN_THREADS = 256
 """Left for the worker."""
-_MAX_RESERVE = 512 << 20
 _GB = 1 << 30
 
 
@@ -58,12 +57,22 @@ class Size:
     def for_environment(self) -> "Size":
         return Size(self.memory * 4 // 5, self.swap // 2, min(MAX_PROCESSES, self.processes // 2))
 
+    def under(self, limits: Limits) -> "Size":
+        """The share of an environment with these limits."""
+        default = self.for_environment
 
-def disk_reserve(path: Path) -> int:
-    """How many bytes commands must leave free on the disk of this path."""
-    if (wanted := _setting("HUTCH_MIN_FREE_GB")) is not None:
-        return int(wanted * _GB)
-    return min(_MAX_RESERVE, shutil.disk_usage(path).total // 20)
+        def amount(key: str) -> int:
+            usual: int = getattr(default, key)
+            asked = getattr(limits, key) or usual
+            return min(asked, usual) if key in limits.untrusted else asked
+
+        return Size(amount("memory"), 0 if limits.memory else default.swap, amount("processes"))
+
+
+def wanted_reserve() -> int | None:
+    """How many bytes of each disk the worker's settings say must stay free."""
+    wanted = _setting("HUTCH_MIN_FREE_GB")
+    return None if wanted is None else int(wanted * _GB)
 
 
 def used_memory() -> int:

@@ -101,6 +101,8 @@ class OciRuntime:
         self, with_waits: bool, guards_set_id: bool
     ) -> tuple[seccomp.Profile, dict[str, Any]]:
         notified = (*seccomp.RENAMES, *(seccomp.EXECS if self._records else ()))
+        if guards_set_id:  # It has writable mounts, where no step's changes can be dropped.
+            notified += (seccomp.ALLOCATE,)
         if self.has_listener:
             rules = seccomp.profile(
                 notified, self._id_count, with_waits=with_waits, guards_set_id=guards_set_id

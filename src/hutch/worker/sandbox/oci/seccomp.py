@@ -16,6 +16,7 @@ from hutch.worker.system.linux import descriptor, memory_file
 RENAMES = ("rename", "renameat", "renameat2")
 EXECS = ("execve", "execveat")
 WAIT = "wait4"
+ALLOCATE = "fallocate"
 CHOWNS = {"chown": 1, "fchown": 1, "lchown": 1, "fchownat": 2}
 """For each, which argument is the owner. The group follows it."""
 CHMODS = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "fchmodat2": 2}

@@ -2,7 +2,8 @@
 
 This is how processes are recorded, folders made renamable and impossible owners skipped. No bound
 rests on a call that it lets continue. It refuses the renaming of a folder that holds a mount: after
-EXDEV, `mv` would move half of it. It answers the calls that `set_id` describes itself.
+EXDEV, `mv` would move half of it. It answers the calls that `set_id` describes itself, and refuses
+an allocation that would take a disk's reserve.
 """
 
 import errno
@@ -25,12 +26,15 @@ from hutch.worker.sandbox.oci import owners, seccomp, set_id
 from hutch.worker.sandbox.oci.copy_up import make_renamable
 from hutch.worker.system import process_tree
 from hutch.worker.system.linux import descriptor
+from hutch.worker.system.reserve import Space
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")
 _ANSWER = struct.Struct("QqiI")
 _CONTINUE = _WAKE_ON_THIS_CPU = 1
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_FREEING_MODES = 0x02 | 0x08 | 0x20
+"""Punching a hole, and collapsing or inserting a range."""
 _PAGE = 4096
 _MAX_WORDS, _MAX_BYTES = 256, 8192
 _SETTING_MODES = seccomp.CHMODS | seccomp.CREATIONS
@@ -38,7 +42,7 @@ _SETTING_MODES = seccomp.CHMODS | seccomp.CREATIONS
 
 @cache
 def _names() -> dict[int, str]:
-    names = (*seccomp.RENAMES, *seccomp.EXECS, *seccomp.CHOWNS, seccomp.WAIT)
+    names = (*seccomp.RENAMES, *seccomp.EXECS, *seccomp.CHOWNS, seccomp.WAIT, seccomp.ALLOCATE)
     return {seccomp.number_of(name): name for name in (*names, *_SETTING_MODES)}
 
 
@@ -124,6 +128,9 @@ class Supervisor:
                 if call in _SETTING_MODES:
                     answer = _ANSWER.pack(cookie, 0, -errno.EPERM, 0)  # Even if the rest fails.
                     answer = _ANSWER.pack(cookie, 0, -self._set_mode(pid, call, arguments), 0)
+                elif call == seccomp.ALLOCATE:
+                    if _takes_reserve(pid, *arguments[:4]):
+                        answer = _ANSWER.pack(cookie, 0, -errno.ENOSPC, 0)
                 elif call == seccomp.WAIT:
                     self._list_children(pid)
                 elif call not in seccomp.CHOWNS:
@@ -191,6 +198,16 @@ class Supervisor:
             path = posixpath.join(os.readlink(f"/proc/{pid}/{start}"), path)
         with Root(os.open(f"/proc/{pid}/root", os.O_PATH)) as root:
             make_renamable(root, path, self._is_in_lower_layer)
+
+
+def _takes_reserve(pid: int, number: int, mode: int, offset: int, length: int) -> bool:
+    """One `fallocate` can take a whole disk before the watchdog has looked."""
+    with descriptor(os.open(f"/proc/{pid}/fd/{number & 0xFFFFFFFF}", os.O_PATH)) as file:
+        status = os.fstat(file)
+        if mode & _FREEING_MODES or status.st_dev == os.stat(f"/proc/{pid}/root/dev/shm").st_dev:
+            return False
+        held = max(0, status.st_blocks * 512 - offset)
+        return Space.of(file).lacks_room_for(length - held)
 
 
 def _path(pid: int, address: int) -> str:
