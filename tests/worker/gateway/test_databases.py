@@ -276,8 +276,10 @@ def test_no_sequence_leaves_a_read_only_transaction(shop, server, route):
 
 def test_a_failed_parse_does_not_change_what_is_recorded(shop):
     env = shop("select", "insert")
-    assert run_program(env, "failed_parses.py") == "real\n" * 3
-    first, *pipelined, prepare, execute = (each.sql for each in env.log()[-1].queries)
+    assert run_program(env, "failed_parses.py") == "real\n" * 4
+    recorded = [each.sql for each in env.log()[-1].queries]
+    first, *pipelined, prepare, execute = recorded[:-3]
+    assert recorded[-3:] == ["copy orders from stdin", prepare, 'EXECUTE "a"']
     real = "select 'real'"
     assert (first, prepare, execute) == (real, f'PREPARE "a" AS {real}', "execute a")
     # The server's answer may or may not have come before the Bind.

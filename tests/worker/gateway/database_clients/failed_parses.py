@@ -19,3 +19,11 @@ results = [db.get_result() for _ in range(6)]
 print(results[3].get_value(0, 0).decode())
 db.exit_pipeline_mode()
 print(db.exec_(b"execute a").get_value(0, 0).decode())
+
+# After a copy that fails, the answers no longer show which Parse was accepted.
+db.exec_params(b"copy orders from stdin", [])
+db.put_copy_data(b"no number\n")
+db.put_copy_end()
+while db.get_result():
+    pass
+print(db.exec_prepared(b"a", []).get_value(0, 0).decode())

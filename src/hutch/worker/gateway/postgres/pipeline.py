@@ -37,6 +37,10 @@ class Pipeline:
     def __init__(self) -> None:
         self.batch = 0
         """How many Syncs and queries were sent. An error skips the rest of its batch."""
+        self.is_unsure = False
+        """The server answers a Sync that was sent during a copy only if the copy has failed by
+        then, so from such a failure on an answer may be taken for that of another request."""
+        self._has_sync_in_copy = False
         self._unanswered: deque[_Request] = deque()
         self._is_in_batch = False
         self._is_answering = False
@@ -68,6 +72,7 @@ class Pipeline:
         if kind not in _COPY_END:
             self._is_in_batch = kind not in (b"S", b"Q")
             self.batch += not self._is_in_batch
+        self._has_sync_in_copy |= kind == b"S" and self._is_copying
         if kind in (b"D", b"E") or (kind == b"S" and self._is_copying):
             return
         self._is_copying = False
@@ -85,10 +90,12 @@ class Pipeline:
             is_hidden = self._is_answering = body.startswith(b"\0\1" + OWN_NAME)
         elif kind == b"C":
             is_hidden, self._is_answering = self._is_answering, False
+            self._has_sync_in_copy = False
         elif kind == b"G":
             self._start_copy()
         elif kind in b"EN":
             if kind == b"E":
+                self.is_unsure |= self._has_sync_in_copy
                 self._is_copying = False
                 self._is_skipping = self._running().kind != b"Q"
             body = _POSITION.sub(self._original_position, body)
@@ -113,6 +120,8 @@ class Pipeline:
         while self._unanswered and self._unanswered[0].kind not in _COPY_END:
             if (request := self._unanswered.popleft()).kind != b"S":
                 kept.append(request)
+            else:
+                self._has_sync_in_copy = True
         if self._unanswered:
             self._unanswered.popleft()
         else:

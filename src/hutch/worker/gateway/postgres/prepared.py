@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from hutch.worker.gateway.postgres.pipeline import Pipeline
 from hutch.worker.gateway.postgres.protocol import Malformed
 
 T = TypeVar("T")
@@ -12,7 +13,8 @@ T = TypeVar("T")
 NAME_LENGTH = 63
 """The server reads no more of a name."""
 _MAX_REMEMBERED = 1000
-_MAX_UNANSWERED = 100_000
+_MAX_UNANSWERED_BYTES = 64 << 20
+_BYTES_EACH = 500
 
 
 @dataclass(eq=False)
@@ -33,23 +35,30 @@ class PreparedStatements:
     the name may mean, and then `EXECUTE`.
     """
 
-    def __init__(self, record: Callable[[str], None]) -> None:
+    def __init__(self, pipeline: Pipeline, record: Callable[[str], None]) -> None:
+        self._pipeline = pipeline
         self._record = record
         self._meanings: dict[bytes, deque[Prepared]] = {}
         """The last that the server accepted, and then those that it has not answered."""
         self._named_in_sql: set[bytes] = set()
+        self._unanswered_bytes = 0
 
     def add(self, name: bytes, prepared: Prepared) -> Callable[[bool], None]:
         """Returns what to call with whether the server accepted it."""
         meanings = self._meanings.get(name, deque())
         meanings.append(prepared)
-        if len(meanings) > _MAX_UNANSWERED:
+        size = _BYTES_EACH + len(prepared.sql) + len(prepared.unguarded or b"")
+        self._unanswered_bytes += size
+        if self._unanswered_bytes > _MAX_UNANSWERED_BYTES:
             raise Malformed("too many messages wait for an answer")
         if forgotten := remember(self._meanings, name, meanings):
             self._record_prepares(forgotten[0], [it for it in forgotten[1] if not it.is_recorded])
 
         def on_answer(is_accepted: bool) -> None:
+            self._unanswered_bytes -= size
             prepared.is_accepted = is_accepted
+            if self._pipeline.is_unsure and not prepared.is_recorded:
+                self._record_prepares(name, [prepared])
             if not is_accepted:
                 meanings.remove(prepared)
             elif meanings[0] is not prepared:
@@ -65,12 +74,15 @@ class PreparedStatements:
     def latest(self, name: bytes) -> Prepared | None:
         return meanings[-1] if (meanings := self._meanings.get(name)) else None
 
-    def record_bind(self, name: bytes, batch: int) -> None:
+    def record_bind(self, name: bytes) -> None:
         latest = self.latest(name)
         is_shared = name in self._named_in_sql or len(self._named_in_sql) >= _MAX_REMEMBERED
         # If a Parse in the same batch fails, the Bind is skipped. A copy is bound as it is.
-        is_known = latest and (latest.is_accepted or latest.batch == batch) and not is_shared
-        if latest and (is_known or latest.unguarded):
+        is_known = latest and (
+            latest.batch == self._pipeline.batch
+            or (latest.is_accepted and not self._pipeline.is_unsure)
+        )
+        if latest and ((is_known and not is_shared) or latest.unguarded):
             latest.is_recorded = True
             if latest.sql:
                 self._record(latest.sql)

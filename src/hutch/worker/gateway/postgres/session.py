@@ -54,7 +54,7 @@ class Session:
         self._identity = access.database_identities.get(name)
         self._pipeline = Pipeline()
         self._guard = Guard(self._rules, self._pipeline)
-        self._prepared = PreparedStatements(self._record)
+        self._prepared = PreparedStatements(self._pipeline, self._record)
         self._reasons: dict[bytes, str] = {}
         self._numbers = itertools.count()
 
@@ -138,7 +138,7 @@ class Session:
         if kind == b"B":
             portal, name, parameters = _fields(body, 2)
             name = name[:NAME_LENGTH]
-            self._prepared.record_bind(name, self._pipeline.batch)
+            self._prepared.record_bind(name)
             if (known := self._prepared.latest(name)) and known.unguarded:
                 return self._guard.bind_unguarded(known.unguarded, portal, parameters)
             return self._guard.before_bind(portal, name) + message(kind, body)
@@ -180,7 +180,7 @@ class Session:
     def _oversized(self, kind: bytes, head: bytes) -> tuple[bytes, bool]:
         if kind == b"B":  # Parameters need no check.
             portal, name, _ = _fields(head, 2)
-            self._prepared.record_bind(name[:NAME_LENGTH], self._pipeline.batch)
+            self._prepared.record_bind(name[:NAME_LENGTH])
             return self._guard.before_bind(portal, name[:NAME_LENGTH]), True
         reason = f"it is over {protocol.MAX_MESSAGE >> 20} MiB; send large values as parameters"
         if kind == b"Q":
