@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import hutch
+from hutch.sdk.trust import TrustReview
 from tests.support.cache import run
 from tests.support.commands import run_hutch
 
@@ -40,7 +42,12 @@ class Repo:
         self.write(".hutch/config.toml", toml)
         self.commit("Configure Hutch")
         if trust:
-            self.cli("trust", "--yes")
+            self.trust()
+
+    def trust(self):
+        """What `hutch trust --yes` does, without the start of a process."""
+        with hutch.open(self.path) as project:
+            TrustReview(project).report(accept=True)
 
     def cli(self, *args, **options):
         return run_hutch(*args, cwd=self.path, **options)

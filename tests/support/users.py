@@ -94,6 +94,9 @@ class _UsersRepo(Repo):
     def cli(self, *args, **options):
         return self._user.cli(*args, cwd=self.path, **options)
 
+    def trust(self):
+        self.cli("trust", "--yes")
+
     def write(self, name, contents):
         path = super().write(name, contents)
         self._user.own(self.path / Path(name).parts[0])
