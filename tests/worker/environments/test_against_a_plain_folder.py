@@ -149,6 +149,8 @@ FURNISHING = [
     [("link", "top/a/a", "top/b/b"), ("setxattr", "top/c", "x"), ("setxattr", "top/c/a", "y")],
     [("age", f"top/{path}", 5) for path in ("a", "a/a", "a/b", "b", "c", "c/a", "c/b")],
 ]
+BALLAST = [("put", "/tmp/x", ""), ("truncate", "/tmp/x", 2 << 20), ("link", "/tmp/x", "/tmp/large")]
+"""With this in a layer, none of that layer's links is copied ahead of a mount."""
 
 
 class Sequence:
@@ -160,6 +162,7 @@ class Sequence:
         self.past = {env.inspect().step: self.done}
         """The operations that lead to each step."""
         self.story = []
+        self.has_ballast = seed % 2 == 1
 
     def go_on(self):
         self.rebuild_folder()
@@ -199,21 +202,26 @@ class Sequence:
             ]
         )
 
-    def run(self, count=None):
-        before, operations, errors = describe(TOP), [], []
-        for _ in range(self.random.randint(1, 8) if count is None else count):
+    def run(self, given=None):
+        before, operations = describe(TOP), list(given or ())
+        errors = apply(operations)
+        for _ in range(self.random.randint(1, 8) if given is None else 0):
             operations.append(self.operation())
             errors += apply(operations[-1:])
         self.story.append(operations)
-        result = run_operations(self.env, operations)
+        result = run_operations(self.env, operations, self.has_ballast)
         assert result.exit_code == 0, f"{result.stderr}\n{self}"
         seen_before, seen_errors, seen_after = ast.literal_eval(result.stdout)
-        self.compare(seen_before, before, "before")
-        assert seen_errors == errors, str(self)
-        self.compare(seen_after, describe(TOP), "after")
+        self.compare(seen_before, before, "before", exact=False)
+        assert seen_errors[: len(errors)] == errors, str(self)
+        self.compare(seen_after, describe(TOP), "after", exact=given is not None)
         self.note(result.step, operations)
 
-    def compare(self, inside, outside, when):
+    def compare(self, inside, outside, when, exact):
+        if self.has_ballast and not exact:  # A deleted name counts until the file next changes.
+            for path in inside.keys() & outside.keys():
+                if inside[path]["links"] and outside[path]["links"]:
+                    inside[path]["links"] = min(inside[path]["links"], outside[path]["links"])
         differences = [
             f"{path}\n  inside:  {inside.get(path)}\n  outside: {outside.get(path)}"
             for path in sorted({*inside, *outside})
@@ -264,7 +272,9 @@ class Sequence:
         return f"HUTCH_TEST_SEQUENCES=1@{self.seed}: {self.story}"
 
 
-def run_operations(env, operations):
+def run_operations(env, operations, with_ballast=False):
+    if with_ballast:
+        operations = [*operations, ("remove", "/tmp/large"), *BALLAST]
     return env.run(["python3", "-IS", "operations.py", TOP, repr(operations)])
 
 
@@ -281,14 +291,16 @@ def test_no_sequence_differs_from_a_plain_folder(
     monkeypatch.chdir(tmp_path)
     umask = os.umask(0o022)
     request.addfinalizer(lambda: os.umask(umask))
-    template = project.create()
-    for operations in FURNISHING:
-        run_operations(template, operations)
-    for number in range(7):  # The first merge is then two steps away.
-        template.write("skip", str(number))
+    templates = [project.create(), project.create()]
+    for with_ballast, template in enumerate(templates):
+        for operations in FURNISHING:
+            run_operations(template, operations, with_ballast)
+        for number in range(7):  # The first merge is then two steps away.
+            template.write("skip", str(number))
     seeds = range(first, min(first + BATCH, SEEDS.stop))
-    sequences = [Sequence(seed, template.fork()) for seed in seeds]
-    template.delete(force=True)
+    sequences = [Sequence(seed, templates[seed % 2].fork()) for seed in seeds]
+    for template in templates:
+        template.delete(force=True)
 
     for sequence in sequences:
         sequence.go_on()
@@ -299,6 +311,6 @@ def test_no_sequence_differs_from_a_plain_folder(
     for sequence in sequences:
         sequence.rebuild_folder()
         sequence.env.stop()
-        sequence.run(count=0)
+        sequence.run([("age", path, 1) for path in describe(TOP) if sequence.has_ballast])
 
     assert Store().check() == []

@@ -1,4 +1,6 @@
-import re
+import subprocess
+
+import pytest
 
 
 def test_links_stay_linked_and_are_stored_only_when_they_change(env):
@@ -32,27 +34,74 @@ def test_many_links_are_not_copied_and_leave_room_for_others(env):
     result = env.run("echo 2 >> x; cat y; stat -c %h /installed/7")
 
     assert (result.stdout, result.step.other_files) == ("1\n2\n2\n", [])
-    (note,) = env.run("echo changed > /installed/7; echo 3 >> x").step.notes
-    assert "separated from their other hard links: /installed/7. " in note
+    step = env.fork().run("rm -rf /installed").step
+    assert {change.change for change in step.other_files} == {"deleted"}
+    result = env.run("echo changed > /installed/7; cat /cache/7")
+    assert result.stdout == "changed\n"
+    assert sorted(change.path for change in result.step.other_files) == ["/cache/7", "/installed/7"]
 
 
-def test_a_step_tells_of_a_link_only_where_a_plain_folder_would_have_kept_it(env):
-    env.run("mkdir /a; cd /a; for n in $(seq 70); do echo $n > $n; done; cp -al /a /b")
-    env.run("head -c 2M /dev/zero > /a/large; ln /a/large /b/large")
+FURNISH = """
+mkdir a; for n in $(seq 70); do echo $n > a/$n; done; head -c 2M /dev/zero > a/large
+ln -s nowhere a/symlink; ln -s "$PWD/a/12" pointer; cp -al a b; cp -al a c
+touch -h -d @5 a/* a b c
+"""
+CHANGE = """
+cd a; echo more >> large; echo new > 1; chmod 600 2; touch -d @7 3; ln 4 ../four; mv 5 ../five
+truncate -s 1 6; chown "$(id -u)" 7; touch -h -d @8 symlink; echo more >> ../pointer
+rm ../c/13; echo other > ../c/t; mv ../c/t ../c/14; echo more | tee -a 13 14 ../four ../five
+sed -i s/$/x/ 15; echo more >> ../b/15; exec 3< 16; echo more >> /dev/fd/3
+python3 -ISc '
+import ctypes, os, struct
+os.truncate("8", 0); os.setxattr("9", "user.a", b"1"); os.fchmod(os.open("10", 0), 0o700)
+os.utime(os.open("11", 0), (9, 9)); os.rename("17", "../b/17")
+libc = ctypes.CDLL(None); libc.renameat2(-100, b"18", -100, b"19", 2)
+how = struct.pack("3Q", os.O_WRONLY, 0, 0)
+file = libc.syscall(437, -100, b"20", how, ctypes.c_size_t(24))
+os.write(file if file > 0 else os.open("20", os.O_WRONLY), b"x")
+print(os.getxattr("../b/9", "user.a"))'
+echo more | tee -a 7 18 19; stat -c %Y ../b ../b/3 ../b/11 ../b/symlink
+"""
+LIST = "find a b c d f* -type f -printf '%p %m ' -exec cksum {} ';' | LC_ALL=C sort"
+
+
+@pytest.mark.parametrize("beside", [":", "sleep 600 &"])
+def test_links_of_any_size_and_number_are_as_in_a_plain_folder(env, tmp_path, beside):
+    def compare(script):
+        script = f"umask 022; {script}"
+        outside = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True)
+        inside = env.run(f"mkdir -p /top; cd /top; {script}")
+        assert (inside.stdout, inside.stderr) == (outside.stdout.decode(), outside.stderr.decode())
+
+    compare(FURNISH)
     env = env.fork()
+    env.run(beside)
+    compare(f"({CHANGE}); {LIST}")
+    env.write("/top/b/30", "tool")
+    (tmp_path / "b/30").write_text("tool")
+    compare(f"mv b d; {LIST}")
+    env.stop()
+    env = env.fork()
+    compare(f"for n in d/[0-9]*; do echo last >> $n; done; stat -c %h d/[0-9]*; {LIST}")
 
-    def separated(script):
-        return re.findall(r"/[ab]/\w+", "".join(env.run(f"cd /a; {script}").step.notes))
 
-    replace = "sed -i s/$/x/ 1; rm 2 3; echo new > 3; cp -a 4 t; mv t 4; ln -f /b/5 5; cat 6"
-    split = "echo >> 7; chmod 600 8; mv 9 moved; ln 10 more; echo >> large"
-    expected = ["/a/10", "/a/7", "/a/8", "/a/large", "/a/more", "/a/moved"]
-    original = env
-    for beside in (":", "sleep 600 &"):
-        env = original.fork()
-        env.run(beside)
-        assert separated(replace) == []
-        assert separated(split) == expected
-        assert separated("echo >> 7; echo >> moved") == []
-        assert separated("echo >> 11; touch $(seq 100 300)") == ["/a/11"]  # Can end the mount.
-        env.stop()
+@pytest.mark.parametrize("size", ["1", "2M"])
+def test_a_link_cannot_write_to_a_read_only_path(repo, project, tmp_path, size):
+    (tmp_path / "shared").mkdir()
+    repo.write(".gitignore", "x\ny\none\nkept\n")
+    repo.configure(
+        f"""
+        setup = ["mkdir kept; truncate -s {size} x; ln x y; ln x one; ln x kept/two"]
+        mounts = [{{ from = "{tmp_path}/shared", to = "/shared", writable = true }}]
+        files.read_only = ["one", "kept"]
+        """,
+    )
+    env = project.create()
+
+    result = env.run(
+        "echo yes > x; cat y; "
+        "echo > /shared/f; chmod 4755 /shared/f x; chmod 700 x; stat -c %a /shared/f y"
+    )
+
+    assert result.stdout.split() == ["yes", "755", "700"]
+    assert env.run("grep -c yes y one kept/two").stdout.split() == ["y:1", "one:0", "kept/two:0"]

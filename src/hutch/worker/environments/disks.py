@@ -75,6 +75,7 @@ class GuardedRoot(Root):
 
     def __init__(self, root: Root, cwd: str, owner: tuple[int, int]) -> None:
         super().__init__(os.dup(root.fd), cwd, owner)
+        self.before_write = root.before_write
         self._guard = WriteGuard()
 
     def require_room(self, path: str, size: int) -> None:

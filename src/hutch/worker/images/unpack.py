@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import IO
 
 from hutch.errors import Damaged
-from hutch.worker.layers.link_marks import mark
 from hutch.worker.layers.view import make_opaque, make_whiteout
 from hutch.worker.system.disk import remove_tree
 
@@ -103,7 +102,6 @@ class _Layer:
                 self.lower_links[path] = self.lower_links.get(original, original)
             elif original != path:
                 os.link(self._root + original, real, follow_symlinks=False)
-                mark(real)
         elif entry.isfifo():
             os.mkfifo(real)
             _set_attributes(real, entry)

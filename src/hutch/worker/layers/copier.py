@@ -8,8 +8,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from hutch.worker.layers.link_index import read_index, write_index
-from hutch.worker.layers.link_marks import mark
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.view import Found, View, is_opaque, is_whiteout, make_opaque, make_whiteout
 from hutch.worker.system.linux import descriptor
@@ -112,7 +110,6 @@ def merge(
     copier = Copier()
     pending = [("", [str(layer) for layer in reversed(layers)], only is None)]
     folders: list[tuple[str, str, os.stat_result]] = []
-    linked: set[str] = set()
     while pending:
         folder, sources, wanted = pending.pop()
         versions: dict[str, list[os.DirEntry[str]]] = {}
@@ -128,10 +125,6 @@ def merge(
                 status = top.stat(follow_symlinks=False)
                 if whole and not (below and is_whiteout(status) and not below.find(path)):
                     copier.copy(top.path, destination, status)
-                    if status.st_nlink > 1:
-                        linked.add(top.path)
-                        if stat.S_ISREG(status.st_mode):
-                            mark(destination)
             elif whole or any(each.startswith(f"{path}/") for each in only or ()):
                 parts, hides_lower = _folder_parts(entries)
                 os.mkdir(destination)
@@ -142,14 +135,6 @@ def merge(
     # Last, since filling a folder changes its time.
     for source, destination, status in folders:
         copy_attributes(source, destination, status)
-    write_index(
-        target,
-        (
-            [path for path in group if f"{layer}/{path}" in linked]
-            for layer in reversed(layers)
-            for group in read_index(layer)
-        ),
-    )
 
 
 def copy_files(view: View, files: Mapping[str, Found], target: Path) -> list[str]:

@@ -1,66 +1,65 @@
-"""Which names of a layer are hard links to one file, so that a mount need not search for them."""
+"""Which names of a layer are hard links to one file. A layer is searched when it is first asked."""
 
+import errno
 import json
 import os
 import zlib
-from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
+from functools import lru_cache
 
-from hutch.worker.layers.link_marks import mark
+from hutch.worker.layers.view import is_whiteout
 
 MAX_NAMES = 64
 MAX_BYTES = 1 << 20
 """Every mount copies the listed files, so there are only this many, and this large in all."""
 
-_ATTRIBUTE = "user.overlay.hutch.links"
+_ATTRIBUTE = "user.overlay.hutch.linked"
 """On the layer's top folder. Nothing inside can see or set a name with this prefix."""
 
 Group = list[str]
 """The names of one file, relative to the root."""
 
 
-def read_index(layer: str | Path) -> list[Group]:
-    try:
-        groups: list[Group] = json.loads(zlib.decompress(os.getxattr(layer, _ATTRIBUTE)))
-    except (OSError, zlib.error):
-        return []
-    return groups
+def listed_links(layer: str) -> list[Group] | None:
+    """All of a sealed layer's links, or None if they are too many or too large to list."""
+    with suppress(OSError, zlib.error):
+        listed: list[Group] | None = json.loads(zlib.decompress(os.getxattr(layer, _ATTRIBUTE)))
+        return listed
+    listed = list(_search(layer).values())
+    if (
+        sum(map(len, listed)) > MAX_NAMES
+        or sum(os.lstat(f"{layer}/{group[0]}").st_size for group in listed) > MAX_BYTES
+    ):
+        listed = None
+    for value in (listed, None) if listed else (listed,):
+        with suppress(OSError):  # An attribute holds about 4 KB, and the disk may be full.
+            os.setxattr(layer, _ATTRIBUTE, zlib.compress(json.dumps(value).encode()))
+            break
+    return listed
 
 
-def write_index(layer: Path, groups: Iterable[Group]) -> None:
-    """List as many of the groups as fit, from the first."""
-    listed: list[Group] = []
-    for group in groups:
-        if 1 < len(group) <= MAX_NAMES - sum(map(len, listed)):
-            listed.append(group)
-    while listed:
-        with suppress(OSError):  # An attribute holds about 4 KB.
-            os.setxattr(layer, _ATTRIBUTE, zlib.compress(json.dumps(listed).encode()))
-            return
-        listed.pop()
-
-
-def index_links(draft: Path) -> None:
-    """Mark a draft's links, and list them unless they are as many as a package manager makes."""
+def _search(layer: str) -> dict[int, Group]:
     first_names: dict[int, str] = {}
     groups: dict[int, Group] = {}
     pending = [""]
-    with suppress(OSError):  # A path that is too long, for which the step is refused.
-        while pending:
-            with os.scandir(f"{draft}/{(folder := pending.pop())}") as listing:
+    while pending:
+        try:
+            with os.scandir(f"{layer}/{(folder := pending.pop())}") as listing:
                 for entry in listing:
                     path = folder + entry.name
                     if entry.is_dir(follow_symlinks=False):
                         pending.append(f"{path}/")
-                    elif entry.is_symlink() or entry.is_file():
-                        first = first_names.setdefault(entry.inode(), path)
-                        if first != path:
-                            groups.setdefault(entry.inode(), [first]).append(path)
-        for group in groups.values():
-            mark(f"{draft}/{group[0]}")
-        if len(groups) > MAX_NAMES:
-            return
-        small = [g for g in groups.values() if os.lstat(f"{draft}/{g[0]}").st_size <= MAX_BYTES]
-        if sum(map(len, small)) <= MAX_NAMES:
-            write_index(draft, small)
+                    elif (first := first_names.setdefault(entry.inode(), path)) != path and (
+                        entry.inode() in groups or not is_whiteout(os.lstat(entry.path))
+                    ):
+                        groups.setdefault(entry.inode(), [first]).append(path)
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
+    return groups
+
+
+@lru_cache(maxsize=8)
+def all_links(layer: str) -> dict[str, Group]:
+    """For each linked name of a sealed layer, all the names of its file."""
+    return {path: group for group in _search(layer).values() for path in group}

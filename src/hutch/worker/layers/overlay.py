@@ -8,10 +8,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from hutch.core.text import one_line, path_text
 from hutch.errors import ConfigError, InvalidInput, Refused, Unavailable
 from hutch.worker.layers.link_copies import LinkCopies
-from hutch.worker.layers.link_index import index_links
+from hutch.worker.layers.link_joiner import LinkJoiner
 from hutch.worker.layers.root import Root, explained
 from hutch.worker.layers.store import LayerStore, Stack, missing_layer
 from hutch.worker.system import linux
@@ -38,7 +37,13 @@ class Overlay:
     ) -> None:
         self.stack = stack
         self.path = PRIVATE / f"root-{next(_numbers)}"
-        self._links = LinkCopies(store, stack, upper) if upper else None
+        covered = [bind.target for bind in binds]
+        try:
+            self._links = LinkCopies(store, stack, upper, covered) if upper else None
+        except FileNotFoundError:
+            raise missing_layer() from None
+        self.joiner: LinkJoiner | None = None
+        """If there is one, it must hear of each change to a file before it is made."""
         self._watched = {bind.watched: _identity(bind.watched) for bind in binds if bind.watched}
         with ExitStack() as undo:
             self.path.mkdir()
@@ -60,6 +65,10 @@ class Overlay:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             self.root = Root(os.open(self.path, os.O_PATH))
             undo.callback(self.root.close)
+            if upper and self._links and not self._links.has_all:
+                self.joiner = LinkJoiner(store, stack, upper, self.path, self.root)
+                self.root.before_write = self.joiner.join
+                undo.callback(self.joiner.close)
             for bind in binds:
                 self._attach(bind, can_write=upper is not None)
             self._undo = undo.pop_all()
@@ -71,24 +80,12 @@ class Overlay:
         self._is_mounted = False
         self._undo.close()
 
-    def finish_draft(self, draft: Path) -> str | None:
-        """Call it on the upper folder, or on each copy of its changes, before that is sealed.
-
-        Returns a note for the step, if there is anything to say.
-        """
+    def finish_draft(self, draft: Path) -> None:
+        """Call it on the upper folder, or on each copy of its changes, before that is sealed."""
         assert self._links, "the overlay has no upper folder"
         if self._is_mounted:
             self._links.check()
         self._links.drop_unchanged(draft)
-        paths = self._links.separated(draft)  # First, since the next line marks the new links.
-        index_links(draft)
-        if not paths:
-            return None
-        names = one_line(", ".join(path_text(f"/{path}") for path in paths[:20]), 300)
-        return (
-            f"These files were separated from their other hard links: {names}. "
-            "Use `ln -f` to link them again."
-        )
 
     def has_stale_binds(self) -> bool:
         """A bind holds on to its file, even once an editor has renamed another into its place."""

@@ -4,7 +4,7 @@ import errno
 import os
 import posixpath
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, Self
 
@@ -16,6 +16,7 @@ from hutch.worker.system.id_maps import CONTAINER_IDS
 from hutch.worker.system.linux import descriptor
 
 FOLDER = os.O_RDONLY | os.O_DIRECTORY
+SAME_MOUNT = linux.RESOLVE_NO_XDEV | linux.RESOLVE_NO_SYMLINKS
 
 
 class Root:
@@ -24,6 +25,8 @@ class Root:
         self.fd = folder
         self.cwd = cwd
         self.owner = owner
+        self.before_write: Callable[[int], None] | None = None
+        """Is given each existing file that is about to be opened for writing."""
 
     def __enter__(self) -> Self:
         return self
@@ -35,7 +38,9 @@ class Root:
         os.close(self.fd)
 
     def at(self, cwd: str, owner: tuple[int, int] = (0, 0)) -> "Root":
-        return Root(os.dup(self.fd), cwd, owner)
+        root = Root(os.dup(self.fd), cwd, owner)
+        root.before_write = self.before_write
+        return root
 
     def open(self, path: str, flags: int, resolve: int = 0, mode: int = 0) -> int:
         if "\0" in path or not path:
@@ -60,6 +65,9 @@ class Root:
             if mode is not None:
                 self._clear(path)
             try:
+                if self.before_write:
+                    with descriptor(self.open(path, os.O_PATH)) as old:
+                        self.before_write(old)
                 number = self._regular(path, os.O_WRONLY | os.O_TRUNC)
             except FileNotFoundError:
                 self.make_folders(posixpath.dirname(path))

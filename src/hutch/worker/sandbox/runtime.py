@@ -11,6 +11,7 @@ from typing import Protocol
 from hutch.core.records import Process
 from hutch.core.streams import Stream
 from hutch.wire.messages.commands import WindowSize
+from hutch.worker.layers.link_joiner import LinkJoiner
 
 HOSTNAME = "hutch"
 SHELL = "/bin/sh"
@@ -67,6 +68,8 @@ class Isolation:
     """Whether one of them could be the machine's root's, where file capabilities would count."""
     adopt: Callable[[int], None] | None = None
     """Is given the id of each process that the runtime has started."""
+    joiner: LinkJoiner | None = None
+    """Must hear of each change to a file before it is made, which slows those system calls."""
 
 
 class ProcessLog(Protocol):
@@ -103,7 +106,7 @@ class Runtime(Protocol):
     init: str | None
     """The path of a static init program, if the machine has one."""
     has_listener: bool
-    """Whether it can record processes, and rename the folders of lower layers."""
+    """Whether it can record processes, rename the folders of lower layers and join links."""
 
     def under_init(self, program: Program) -> Program:
         """Wrap a program in an init, which reaps orphans and passes on signals and the status."""

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -133,7 +133,8 @@ class Sandbox:
     def capture(self, *, thorough: bool = False) -> Path | None:
         """A draft with what changed since the last capture, while the mount stays in use."""
         tracker = self._tracker = self._tracker or Tracker(self.upper)
-        with self._new_draft() as draft, self.frozen() as pids:
+        between_joins = joiner.lock if (joiner := self.overlay.joiner) else nullcontext()
+        with self._new_draft() as draft, self.frozen() as pids, between_joins:
             tracker.capture(draft, thorough=thorough, mapped=process_tree.mapped_files(pids))
         return self._unless_empty(draft)
 
@@ -205,8 +206,7 @@ class Sandbox:
         self._store.discard(self.upper)
 
     def _unless_empty(self, draft: Path) -> Path | None:
-        if (note := self.overlay.finish_draft(draft)) and self._note:
-            self._note(note)
+        self.overlay.finish_draft(draft)
         with os.scandir(draft) as entries:
             if any(entries):
                 return draft
@@ -225,6 +225,7 @@ class Sandbox:
             # Only root's worker has mounts made for it, which map ids to the folder's owner.
             may_write_as_root=any(callable(bind.source) for bind in self._writable),
             adopt=cgroup.adopt,
+            joiner=self.overlay.joiner,
         )
 
     def _is_in_lower_layer(self, path: str) -> bool:

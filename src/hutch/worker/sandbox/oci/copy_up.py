@@ -11,21 +11,25 @@ import stat
 from collections.abc import Callable
 
 from hutch.worker.layers.copier import copy_attributes
-from hutch.worker.layers.root import FOLDER, Root
+from hutch.worker.layers.link_joiner import LinkJoiner
+from hutch.worker.layers.root import FOLDER, SAME_MOUNT, Root
 from hutch.worker.system import linux
 from hutch.worker.system.linux import descriptor
 
-_SAME_MOUNT = linux.RESOLVE_NO_XDEV | linux.RESOLVE_NO_SYMLINKS
 
-
-def make_renamable(root: Root, path: str, is_in_lower_layer: Callable[[str], bool]) -> None:
+def make_renamable(
+    root: Root, path: str, is_in_lower_layer: Callable[[str], bool], joiner: LinkJoiner | None
+) -> None:
     """Raises EBUSY for a folder with a mount below it, which must stay where it is."""
     with root.parent(path) as (parent, name):
         if not stat.S_ISDIR(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode):
             return
         # The link gives the path as the container sees it, with every symbolic link resolved.
-        if is_in_lower_layer(f"{os.readlink(f'/proc/self/fd/{parent}')}/{name}".lstrip("/")):
+        resolved = f"{os.readlink(f'/proc/self/fd/{parent}')}/{name}".lstrip("/")
+        if is_in_lower_layer(resolved):
             _refuse_mounts(parent, name)
+            if joiner:
+                joiner.join_below(resolved)
             temporary = f".hutch-{secrets.token_hex(6)}"
             before = os.fstat(parent)
             _move(parent, name, parent, temporary)
@@ -35,7 +39,7 @@ def make_renamable(root: Root, path: str, is_in_lower_layer: Callable[[str], boo
 
 def _refuse_mounts(parent: int, name: str) -> None:
     try:
-        with descriptor(linux.openat2(parent, name, os.O_PATH | os.O_NOFOLLOW, _SAME_MOUNT)) as top:
+        with descriptor(linux.openat2(parent, name, os.O_PATH | os.O_NOFOLLOW, SAME_MOUNT)) as top:
             if stat.S_ISDIR(os.fstat(top).st_mode):
                 for entry in os.listdir(f"/proc/self/fd/{top}"):
                     _refuse_mounts(top, entry)
@@ -47,10 +51,10 @@ def _refuse_mounts(parent: int, name: str) -> None:
 
 def _move(source: int, name: str, target: int, new_name: str) -> None:
     """Move a folder entry by entry. After a failure, everything is back where it was."""
-    with descriptor(linux.openat2(source, name, FOLDER, _SAME_MOUNT)) as old:
+    with descriptor(linux.openat2(source, name, FOLDER, SAME_MOUNT)) as old:
         status = os.fstat(old)
         os.mkdir(new_name, 0o700, dir_fd=target)
-        with descriptor(linux.openat2(target, new_name, FOLDER, _SAME_MOUNT)) as new:
+        with descriptor(linux.openat2(target, new_name, FOLDER, SAME_MOUNT)) as new:
             try:
                 for entry in os.listdir(old):
                     try:

@@ -71,7 +71,7 @@ class OciRuntime:
             if isolation.may_write_as_root:
                 spec["process"] = process_spec(program, with_setfcap=False)
             rules, spec["annotations"] = self._filter(
-                isolation.lists_survivors, isolation.has_writable_mounts
+                isolation.lists_survivors, isolation.has_writable_mounts, bool(isolation.joiner)
             )
             listener = {"listenerPath": str(bundle / "listener")} if self.has_listener else {}
             spec["linux"]["seccomp"] = rules | listener
@@ -98,14 +98,18 @@ class OciRuntime:
         remove_tree(PRIVATE / container)
 
     def _make_filter(
-        self, with_waits: bool, guards_set_id: bool
+        self, with_waits: bool, guards_set_id: bool, with_copy_ups: bool
     ) -> tuple[seccomp.Profile, dict[str, Any]]:
         notified = (*seccomp.RENAMES, *(seccomp.EXECS if self._records else ()))
         if guards_set_id:  # It has writable mounts, where no step's changes can be dropped.
             notified += (seccomp.ALLOCATE,)
         if self.has_listener:
             rules = seccomp.profile(
-                notified, self._id_count, with_waits=with_waits, guards_set_id=guards_set_id
+                notified,
+                self._id_count,
+                with_waits=with_waits,
+                guards_set_id=guards_set_id,
+                with_copy_ups=with_copy_ups,
             )
         else:
             rules = seccomp.profile((), guards_set_id=guards_set_id)
@@ -131,6 +135,8 @@ class OciRuntime:
             wrappers + needs_decoding(program),
             program.rlimits,
             isolation.note,
+            isolation.joiner,
+            guards_set_id=isolation.has_writable_mounts,
         )
         with orphans.starting(), ExitStack() as theirs, ExitStack() as ours:
             if self.has_listener:

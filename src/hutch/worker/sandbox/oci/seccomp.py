@@ -11,6 +11,7 @@ from functools import cache
 from itertools import product
 from typing import Any
 
+from hutch.worker.sandbox.oci.targets import COPYING_UP
 from hutch.worker.system.linux import descriptor, memory_file
 
 RENAMES = ("rename", "renameat", "renameat2")
@@ -23,6 +24,9 @@ CHMODS = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "fchmodat2": 2}
 CREATIONS = {"creat": 1, "mknod": 1, "mknodat": 2, "open": 2, "openat": 3}
 """For each, which argument is the mode. For `open` and `openat`, the flags precede it."""
 SET_ID = stat.S_ISUID | stat.S_ISGID
+CREATING = os.O_CREAT | (os.O_TMPFILE & ~os.O_DIRECTORY)
+_OPENS = ("open", "openat")
+_SET_FILE_FLAGS = 0x40086602
 
 # Left out on purpose: mounts, namespaces, modules, keyrings, bpf, perf, io_uring, userfaultfd.
 _ALLOWED = """
@@ -79,17 +83,24 @@ def profile(
     *,
     with_waits: bool = False,
     guards_set_id: bool = False,
+    with_copy_ups: bool = False,
 ) -> Profile:
     """The filter in the words of the OCI specification.
 
     With `id_count`, a change of owner to an id from there up is notified too. `with_waits` adds the
     call with which an init collects its children. `guards_set_id` allows no call that could set
-    a setuid or setgid bit, and notifies those calls if it notifies any.
+    a setuid or setgid bit, and notifies those calls if it notifies any. `with_copy_ups` adds the
+    calls that can change an existing file.
     """
-    conditional = (*notified, *(CHOWNS if id_count else ()), *([WAIT] if with_waits else ()))
-    if guards_set_id:
-        # A filter cannot see the mode of `openat2`. Programs fall back to `openat`.
-        conditional += (*CHMODS, *CREATIONS, "openat2")
+    conditional = {*notified, *(CHOWNS if id_count else ()), *([WAIT] if with_waits else ())}
+    # A filter cannot see the mode of `openat2`. Programs fall back to `openat`.
+    refused = {"openat2"} if guards_set_id else set()
+    with_modes = {*(CHMODS | CREATIONS if guards_set_id else ())}
+    if with_copy_ups:
+        notified = sorted({*notified, *COPYING_UP} - {*_OPENS, "ioctl", "fchown", *refused})
+        with_modes = {*with_modes, *_OPENS} - {*notified}
+        conditional |= COPYING_UP
+    conditional |= with_modes | refused
     allow = "SCMP_ACT_ALLOW"
     plain_clone = {"index": 0, "value": _NEW_NAMESPACES, "valueTwo": 0, "op": "SCMP_CMP_MASKED_EQ"}
     rules: list[dict[str, Any]] = [
@@ -99,14 +110,15 @@ def profile(
     for family in _FAMILIES:
         argument = {"index": 0, "value": int(family), "op": "SCMP_CMP_EQ"}
         rules.append({"names": ["socket"], "action": allow, "args": [argument]})
-    if id_count:
+    if id_count and not with_copy_ups:
         rules += _owner_rules(id_count)
-    if guards_set_id:
-        rules += [rule for rule in _set_id_rules() if notified or rule["action"] == allow]
+    for name in sorted(with_modes):
+        cases = _mode_rules(name, guards_set_id, with_copy_ups)
+        rules += [rule for rule in cases if notified or rule["action"] == allow]
     if with_waits:
-        for action, operator in ((allow, "SCMP_CMP_NE"), ("SCMP_ACT_NOTIFY", "SCMP_CMP_EQ")):
-            argument = {"index": 2, "value": os.WNOHANG, "op": operator}
-            rules.append({"names": [WAIT], "action": action, "args": [argument]})
+        rules += _notified_for(WAIT, 2, os.WNOHANG)
+    if with_copy_ups:
+        rules += [*_notified_for("ioctl", 1, _SET_FILE_FLAGS), *_fchown_rules(id_count)]
     if notified:
         rules.append({"names": list(notified), "action": "SCMP_ACT_NOTIFY"})
     return {"defaultAction": "SCMP_ACT_ERRNO", "defaultErrnoRet": errno.ENOSYS, "syscalls": rules}
@@ -128,23 +140,44 @@ def _owner_rules(id_count: int) -> list[dict[str, Any]]:
     ]
 
 
-def _set_id_rules() -> Iterator[dict[str, Any]]:
+def _fchown_rules(id_count: int | None) -> Iterator[dict[str, Any]]:
+    """`crun exec` changes the owner of the standard streams before it hands the listener over."""
+    standard = {"index": 0, "value": 3, "op": "SCMP_CMP_LT"}
+    others = standard | {"op": "SCMP_CMP_GE"}
+    yield {"names": ["fchown"], "action": "SCMP_ACT_NOTIFY", "args": [others]}
+    for rule in _owner_rules(id_count or 1 << 32):
+        if rule["names"] == ["fchown"]:
+            yield rule | {"args": [standard, *rule["args"]]}
+
+
+def _notified_for(name: str, index: int, value: int) -> Iterator[dict[str, Any]]:
+    for action, operator in (("ALLOW", "NE"), ("NOTIFY", "EQ")):
+        argument = {"index": index, "value": value, "op": f"SCMP_CMP_{operator}"}
+        yield {"names": [name], "action": f"SCMP_ACT_{action}", "args": [argument]}
+
+
+def _mode_rules(name: str, guards_set_id: bool, with_copy_ups: bool) -> Iterator[dict[str, Any]]:
     """No two rules overlap, so the order in which libseccomp tries them does not matter."""
+    index, flag_mask = (CHMODS | CREATIONS)[name], 0
+    if name in _OPENS:
+        flag_mask |= CREATING if guards_set_id else 0
+        flag_mask |= os.O_ACCMODE | os.O_EXCL if with_copy_ups else 0
+    for flags in _subsets(flag_mask):
+        # Unless `open` creates a file, its mode may be any number.
+        mode_mask = SET_ID if guards_set_id and (flags & CREATING or name not in _OPENS) else 0
+        copies_up = flags & os.O_ACCMODE and not flags & os.O_EXCL
+        for mode in _subsets(mode_mask):
+            tests = [
+                {"index": at, "value": mask, "valueTwo": value, "op": "SCMP_CMP_MASKED_EQ"}
+                for at, mask, value in ((index - 1, flag_mask, flags), (index, mode_mask, mode))
+                if mask
+            ]
+            action = "SCMP_ACT_NOTIFY" if mode or copies_up else "SCMP_ACT_ALLOW"
+            yield {"names": [name], "action": action, "args": tests}
 
-    def bits(index: int, mask: int, value: int) -> dict[str, Any]:
-        return {"index": index, "value": mask, "valueTwo": value, "op": "SCMP_CMP_MASKED_EQ"}
 
-    temporary = os.O_TMPFILE & ~os.O_DIRECTORY
-    creating = os.O_CREAT | temporary
-    for name, index in (CHMODS | CREATIONS).items():
-        cases: list[list[dict[str, Any]]] = [[]]
-        if name.startswith("open"):  # Unless it creates a file, its mode may be any number.
-            only_opens = [bits(index - 1, creating, 0)]
-            yield {"names": [name], "action": "SCMP_ACT_ALLOW", "args": only_opens}
-            cases = [[bits(index - 1, creating, on)] for on in (os.O_CREAT, temporary, creating)]
-        for case, mode in product(cases, (0, stat.S_ISUID, stat.S_ISGID, SET_ID)):
-            action = "SCMP_ACT_NOTIFY" if mode else "SCMP_ACT_ALLOW"
-            yield {"names": [name], "action": action, "args": [*case, bits(index, SET_ID, mode)]}
+def _subsets(mask: int) -> Iterator[int]:
+    return map(sum, product(*((0, 1 << n) for n in range(mask.bit_length()) if mask >> n & 1)))
 
 
 class _Comparison(ctypes.Structure):

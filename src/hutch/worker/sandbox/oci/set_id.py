@@ -7,14 +7,12 @@ opens the file, and changes the mode of that very file itself.
 
 import errno
 import os
-import posixpath
-import re
 import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-from hutch.worker.layers.root import Root
-from hutch.worker.sandbox.oci.seccomp import CHMODS, SET_ID
+from hutch.worker.sandbox.oci.seccomp import CHMODS, CREATING, CREATIONS, SET_ID
+from hutch.worker.sandbox.oci.targets import open_path
 from hutch.worker.system.id_maps import container_id_count
 from hutch.worker.system.linux import descriptor
 
@@ -24,9 +22,16 @@ NOT_CREATED = (
     "writable mount. Create it first, and then use `chmod`."
 )
 
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100 & 0xFFFFFFFF, 0x100
+_AT_SYMLINK_NOFOLLOW = 0x100
 _CAP_FOWNER, _CAP_FSETID = 1 << 3, 1 << 4
-_OWN_DESCRIPTOR = re.compile(r"/proc/(?:self|thread-self)/fd/([0-9]+)")
+
+
+def is_asked_for(call: str, arguments: Sequence[int]) -> bool:
+    """Whether a call could set such a bit. A process cannot swap the arguments that say so."""
+    index = CHMODS.get(call) or CREATIONS.get(call)
+    if index is None or (call.startswith("open") and not arguments[index - 1] & CREATING):
+        return False
+    return bool(arguments[index] & SET_ID)
 
 
 def change_mode(pid: int, call: str, arguments: Sequence[int], path: str) -> str | None:
@@ -52,15 +57,7 @@ def change_mode(pid: int, call: str, arguments: Sequence[int], path: str) -> str
 
 
 def _open(pid: int, call: str, arguments: Sequence[int], path: str) -> int:
-    number = _AT_FDCWD if call == "chmod" else arguments[0] & 0xFFFFFFFF
-    start = f"/proc/{pid}/cwd" if number == _AT_FDCWD else f"/proc/{pid}/fd/{number}"
-    if own := _OWN_DESCRIPTOR.fullmatch(path):  # How the C library avoids following a link.
-        return os.open(f"/proc/{pid}/fd/{own[1]}", os.O_PATH)
-    if not path and call in ("fchmod", "fchmodat2"):
-        return os.open(start, os.O_PATH)
-    if path and not path.startswith("/"):
-        top = os.readlink(f"/proc/{pid}/root").rstrip("/")
-        path = posixpath.join(os.readlink(start).removeprefix(top), path)
+    if not path and call not in ("fchmod", "fchmodat2"):
+        raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
     follows = call != "fchmodat2" or not arguments[3] & _AT_SYMLINK_NOFOLLOW
-    with Root(os.open(f"/proc/{pid}/root", os.O_PATH)) as root:
-        return root.open(path, os.O_PATH | (0 if follows else os.O_NOFOLLOW))
+    return open_path(pid, None if call == "chmod" else arguments[0], path, follows)

@@ -1,9 +1,9 @@
 """Answering the seccomp notifications of one command and all that it starts.
 
-This is how processes are recorded, folders made renamable and impossible owners skipped. No bound
-rests on a call that it lets continue. It refuses the renaming of a folder that holds a mount: after
-EXDEV, `mv` would move half of it. It answers the calls that `set_id` describes itself, and refuses
-an allocation that would take a disk's reserve.
+This is how processes are recorded, folders made renamable, links joined and impossible owners
+skipped. No bound rests on a call that it lets continue. It refuses the renaming of a folder that
+holds a mount: after EXDEV, `mv` would move half of it. It answers the calls that `set_id` describes
+itself, and refuses an allocation that would take a disk's reserve.
 """
 
 import errno
@@ -21,9 +21,11 @@ from functools import cache
 
 from hutch.core.records import MOST_LISTED, Process
 from hutch.errors import Error
+from hutch.worker.layers.link_joiner import LinkJoiner
 from hutch.worker.layers.root import Root
 from hutch.worker.sandbox.oci import owners, seccomp, set_id
 from hutch.worker.sandbox.oci.copy_up import make_renamable
+from hutch.worker.sandbox.oci.targets import COPYING_UP, open_target, read_string
 from hutch.worker.system import process_tree
 from hutch.worker.system.linux import descriptor
 from hutch.worker.system.reserve import Space
@@ -35,15 +37,14 @@ _CONTINUE = _WAKE_ON_THIS_CPU = 1
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _FREEING_MODES = 0x02 | 0x08 | 0x20
 """Punching a hole, and collapsing or inserting a range."""
-_PAGE = 4096
 _MAX_WORDS, _MAX_BYTES = 256, 8192
-_SETTING_MODES = seccomp.CHMODS | seccomp.CREATIONS
+_INSPECTED = (*seccomp.RENAMES, *seccomp.EXECS)
 
 
 @cache
 def _names() -> dict[int, str]:
-    names = (*seccomp.RENAMES, *seccomp.EXECS, *seccomp.CHOWNS, seccomp.WAIT, seccomp.ALLOCATE)
-    return {seccomp.number_of(name): name for name in (*names, *_SETTING_MODES)}
+    names = (*seccomp.EXECS, *seccomp.CREATIONS, *COPYING_UP, seccomp.WAIT, seccomp.ALLOCATE)
+    return {seccomp.number_of(name): name for name in names}
 
 
 class Supervisor:
@@ -53,6 +54,9 @@ class Supervisor:
         wrappers: int,
         rlimits: dict[int, int],
         note: Callable[[str], None] | None = None,
+        joiner: LinkJoiner | None = None,
+        *,
+        guards_set_id: bool = False,
     ) -> None:
         """The first `wrappers` programs are Hutch's own, and are not recorded."""
         self.is_recording = True
@@ -60,6 +64,8 @@ class Supervisor:
         self._wrappers = wrappers
         self._rlimits = rlimits
         self._note = note
+        self._joiner = joiner
+        self._guards_set_id = guards_set_id
         self._processes: list[Process] = []
         self._omitted = 0
         self._survivors: list[str] = []
@@ -122,27 +128,38 @@ class Supervisor:
             except OSError:
                 continue  # A signal took the call back.
             cookie, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
-            self.limit(pid)
-            call, answer = _names()[number], _ANSWER.pack(cookie, 0, 0, _CONTINUE)
-            try:
-                if call in _SETTING_MODES:
-                    answer = _ANSWER.pack(cookie, 0, -errno.EPERM, 0)  # Even if the rest fails.
-                    answer = _ANSWER.pack(cookie, 0, -self._set_mode(pid, call, arguments), 0)
-                elif call == seccomp.ALLOCATE:
-                    if _takes_reserve(pid, *arguments[:4]):
-                        answer = _ANSWER.pack(cookie, 0, -errno.ENOSPC, 0)
-                elif call == seccomp.WAIT:
-                    self._list_children(pid)
-                elif call not in seccomp.CHOWNS:
-                    self._inspect(pid, call, arguments)
-                elif self._note and (reason := owners.reason_to_skip(pid, call, arguments)):
-                    self._note(reason)
-                    answer = _ANSWER.pack(cookie, 0, 0, 0)
-            except (OSError, OverflowError, RecursionError, Error) as error:
-                if isinstance(error, OSError) and error.errno == errno.EBUSY:
-                    answer = _ANSWER.pack(cookie, 0, -errno.EBUSY, 0)
+            error = self._handle(pid, _names()[number], arguments)
+            answer = (0, _CONTINUE) if error is None else (-error, 0)
             with suppress(OSError):
-                fcntl.ioctl(listener, _SEND, bytearray(answer))
+                fcntl.ioctl(listener, _SEND, bytearray(_ANSWER.pack(cookie, 0, *answer)))
+
+    def _handle(self, pid: int, call: str, arguments: list[int]) -> int | None:
+        """Returns the call's error number or 0, or None to let it continue."""
+        if call not in COPYING_UP:  # The runtime itself makes those, while it sets up.
+            self.limit(pid)
+        elif self._joiner and (failure := _join(self._joiner, pid, call, arguments)):
+            return failure
+        sets_id = self._guards_set_id and set_id.is_asked_for(call, arguments)
+        try:
+            if sets_id:
+                return self._set_mode(pid, call, arguments)
+            if call == seccomp.ALLOCATE and _takes_reserve(pid, *arguments[:4]):
+                return errno.ENOSPC
+            if call == seccomp.WAIT:
+                self._list_children(pid)
+            elif call in _INSPECTED:
+                self._inspect(pid, call, arguments)
+            elif (
+                call in seccomp.CHOWNS
+                and self._note
+                and (reason := owners.reason_to_skip(pid, call, arguments))
+            ):
+                self._note(reason)
+                return 0
+        except (OSError, OverflowError, RecursionError, Error) as error:
+            if isinstance(error, OSError) and error.errno == errno.EBUSY:
+                return errno.EBUSY
+        return errno.EPERM if sets_id else None
 
     def _set_mode(self, pid: int, call: str, arguments: list[int]) -> int:
         """Returns the call's error number, or 0."""
@@ -174,7 +191,7 @@ class Supervisor:
             if call == "renameat2" and arguments[4] & _RENAME_EXCHANGE:
                 moved.append(arguments[2:4])
             for folder, address in moved:
-                self._prepare_rename(pid, folder, os.fsdecode(_string(memory, address)))
+                self._prepare_rename(pid, folder, os.fsdecode(read_string(memory, address)))
 
     def _record(self, pid: int, argv: list[str]) -> None:
         # A search along PATH is one call for each folder.
@@ -197,7 +214,26 @@ class Supervisor:
             start = "cwd" if is_cwd else f"fd/{folder & 0xFFFFFFFF}"
             path = posixpath.join(os.readlink(f"/proc/{pid}/{start}"), path)
         with Root(os.open(f"/proc/{pid}/root", os.O_PATH)) as root:
-            make_renamable(root, path, self._is_in_lower_layer)
+            make_renamable(root, path, self._is_in_lower_layer, self._joiner)
+
+
+def _join(joiner: LinkJoiner, pid: int, call: str, arguments: list[int]) -> int:
+    """Returns the number of an error after which the call would separate links, or 0."""
+    is_exchange = call == "renameat2" and arguments[4] & _RENAME_EXCHANGE
+    for each in (arguments, arguments[2:]) if is_exchange else (arguments,):
+        try:
+            file = open_target(pid, call, each)
+        except (OSError, OverflowError):
+            continue  # The file is new, or the kernel will say what is wrong.
+        if file is not None:
+            try:
+                joiner.join(file)
+            except OSError as error:
+                if error.errno != errno.ENAMETOOLONG:  # No layer has so long a path.
+                    return error.errno or errno.EIO
+            finally:
+                os.close(file)
+    return 0
 
 
 def _takes_reserve(pid: int, number: int, mode: int, offset: int, length: int) -> bool:
@@ -212,13 +248,7 @@ def _takes_reserve(pid: int, number: int, mode: int, offset: int, length: int) -
 
 def _path(pid: int, address: int) -> str:
     with descriptor(os.open(f"/proc/{pid}/mem", os.O_RDONLY)) as memory:
-        return os.fsdecode(_string(memory, address))
-
-
-def _string(memory: int, address: int) -> bytes:
-    # A read that runs into an unmapped page returns the part before it.
-    text, end, _ = os.pread(memory, 256, address).partition(b"\0")
-    return text if end else os.pread(memory, _PAGE, address).partition(b"\0")[0]
+        return os.fsdecode(read_string(memory, address))
 
 
 def _argv(memory: int, address: int) -> list[str]:
@@ -230,6 +260,6 @@ def _argv(memory: int, address: int) -> list[str]:
             break
         if len(words) == _MAX_WORDS or size > _MAX_BYTES:
             return [*words, "…"]
-        words.append(_string(memory, pointer).decode(errors="backslashreplace"))
+        words.append(read_string(memory, pointer).decode(errors="backslashreplace"))
         size += len(words[-1])
     return words

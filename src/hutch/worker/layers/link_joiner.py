@@ -1,0 +1,115 @@
+"""Copying a linked file up with all of its names, just before overlayfs would copy up one."""
+
+import errno
+import os
+import posixpath
+import secrets
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from hutch.worker.layers.link_index import Group, all_links
+from hutch.worker.layers.root import FOLDER, SAME_MOUNT, Root
+from hutch.worker.layers.store import LayerStore, Stack
+from hutch.worker.layers.view import View
+from hutch.worker.system import linux
+
+
+class LinkJoiner:
+    """It works through the mount and enters no other, so it leaves read-only paths as they are."""
+
+    def __init__(
+        self, store: LayerStore, stack: Stack, upper: Path, mount: Path, root: Root
+    ) -> None:
+        self._layers = [f"{store.folder}/{layer}" for layer in stack]
+        self._upper, self._mount, self._root = str(upper), str(mount), root
+        self._groups: dict[str, dict[str, Group]] = {}
+        self._is_closed = False
+        self.lock = threading.Lock()
+        """While it is held, no file has only some of its names in the upper folder."""
+
+    def close(self) -> None:
+        with self.lock:
+            self._is_closed = True
+
+    def join(self, file: int) -> None:
+        """Call it before a change to this file, which may be open in a container's mount."""
+        status = os.fstat(file)
+        if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
+            path = os.readlink(f"/proc/self/fd/{file}")
+            self._join(path.removeprefix(f"{self._mount}/").lstrip("/"))
+
+    def join_below(self, folder: str) -> None:
+        for path, (_, status) in View(self._layers).walk(folder):
+            if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
+                self._join(path)
+
+    def _join(self, path: str) -> None:
+        with self.lock:
+            if self._is_closed or os.path.lexists(f"{self._upper}/{path}"):
+                return
+            if others := self._other_names(path):
+                self._link(path, others)
+
+    def _other_names(self, path: str) -> list[str]:
+        """Those that nothing has deleted or replaced."""
+        view = View([*self._layers, self._upper])
+        found = view.find(path)
+        if not found or (layer := found.source.removesuffix(f"/{path}")) == self._upper:
+            return []
+        if layer not in self._groups:
+            self._groups[layer] = all_links(layer)
+        return [
+            name
+            for name in self._groups[layer].get(path, ())
+            if name != path and (other := view.find(name)) and other.source == f"{layer}/{name}"
+        ]
+
+    def _link(self, path: str, others: list[str]) -> None:
+        with self._place(path) as source:
+            if source is None:
+                return
+            # Folders come first, so that a full disk most likely stops it before any name changes.
+            for other in others:
+                if not os.path.lexists(f"{self._upper}/{posixpath.dirname(other)}"):
+                    with self._place(other) as target:
+                        if target:
+                            _set_times(target[0], os.fstat(target[0]))
+            for other in others:
+                with self._place(other) as target:
+                    if target:
+                        _replace_with_link(*source, *target)
+
+    @contextmanager
+    def _place(self, path: str) -> Iterator[tuple[int, str] | None]:
+        """A path's folder and name. None if it is gone, or if another mount covers it."""
+        above, name = posixpath.split(path)
+        with ExitStack() as opened:
+            place = None
+            try:
+                folder = self._root.open(above or ".", FOLDER, SAME_MOUNT)
+                opened.callback(os.close, folder)
+                os.close(linux.openat2(folder, name, os.O_PATH | os.O_NOFOLLOW, SAME_MOUNT))
+                place = folder, name
+            except OSError as error:
+                if error.errno not in (errno.EXDEV, errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                    raise
+            yield place
+
+
+def _replace_with_link(source: int, name: str, folder: int, other: str) -> None:
+    before, temporary = os.fstat(folder), f".hutch-{secrets.token_hex(6)}"
+    os.link(name, temporary, src_dir_fd=source, dst_dir_fd=folder, follow_symlinks=False)
+    try:
+        os.rename(temporary, other, src_dir_fd=folder, dst_dir_fd=folder)
+    except OSError:
+        with suppress(OSError):
+            os.unlink(temporary, dir_fd=folder)
+        raise
+    _set_times(folder, before)
+
+
+def _set_times(folder: int, status: os.stat_result) -> None:
+    os.utime(folder, ns=(status.st_atime_ns, status.st_mtime_ns))
