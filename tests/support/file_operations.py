@@ -97,7 +97,7 @@ def apply(operations):
 
 def describe(top):
     """What a program can see of a folder, but for inode numbers and recent times."""
-    found, pending = {}, [top]
+    found, pending, first_names = {}, [top], {}
     while pending:
         status = os.lstat(path := pending.pop())
         if stat.S_ISDIR(status.st_mode):
@@ -116,6 +116,7 @@ def describe(top):
             "time": status.st_mtime_ns if status.st_mtime_ns < OLD else "recent",
             "contents": contents,
             "links": links,
+            "same as": first_names.setdefault((status.st_dev, status.st_ino), path),
             "attributes": {name: os.getxattr(path, name) for name in names},
         }
     return found

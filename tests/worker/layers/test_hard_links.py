@@ -41,6 +41,35 @@ def test_many_links_are_not_copied_and_leave_room_for_others(env):
     assert sorted(change.path for change in result.step.other_files) == ["/cache/7", "/installed/7"]
 
 
+def run_on_both(env, folder, script):
+    script = f"umask 022; {script}"
+    outside = subprocess.run(["bash", "-c", script], cwd=folder, capture_output=True)
+    inside = env.run(f"mkdir -p /top; cd /top; {script}")
+    assert (inside.stdout, inside.stderr) == (outside.stdout.decode(), outside.stderr.decode())
+
+
+@pytest.mark.parametrize("ballast", [":", "truncate -s 9M x; ln x y"])
+def test_a_new_link_to_an_older_file_is_the_same_file(env, tmp_path, ballast):
+    files = "mkdir src; for n in a changed open src/f; do seq 999 > $n; done; touch -d @5 src"
+    run_on_both(env, tmp_path, f"{files}; {ballast}")
+    run_on_both(
+        env.fork(),
+        tmp_path,
+        """
+        ln a b; cp a b; echo more >> changed; ln changed c; cp c changed
+        exec 3>> open 4< open; ln open o; echo more >&3; cp o open; tail -1 <&4
+        cp -al src snap; tar cf t.tar src snap; cp -r snap/. src/; stat -c %Y src
+        for n in a x; do ln $n l$n; flock $n flock -n l$n echo unlocked; done
+        cksum a b c changed o open src/* snap/*; ls -A -I repo . src
+        """,
+    )
+
+
+def test_a_lock_holds_on_every_name_of_a_large_file(env):
+    env.run("truncate -s 9M a; ln a b")
+    assert env.fork().run("flock a flock -n b echo unlocked || echo held").stdout == "held\n"
+
+
 FURNISH = """
 mkdir a; for n in $(seq 70); do echo $n > a/$n; done; head -c 2M /dev/zero > a/large
 ln -s nowhere a/symlink; ln -s "$PWD/a/12" pointer; cp -al a b; cp -al a c
@@ -68,10 +97,7 @@ LIST = "find a b c d f* -type f -printf '%p %m ' -exec cksum {} ';' | LC_ALL=C s
 @pytest.mark.parametrize("beside", [":", "sleep 600 &"])
 def test_links_of_any_size_and_number_are_as_in_a_plain_folder(env, tmp_path, beside):
     def compare(script):
-        script = f"umask 022; {script}"
-        outside = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True)
-        inside = env.run(f"mkdir -p /top; cd /top; {script}")
-        assert (inside.stdout, inside.stderr) == (outside.stdout.decode(), outside.stderr.decode())
+        run_on_both(env, tmp_path, script)
 
     compare(FURNISH)
     env = env.fork()

@@ -8,6 +8,7 @@ import stat
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from hutch.worker.layers.link_index import Group, all_links
@@ -21,8 +22,10 @@ class LinkJoiner:
     """It works through the mount and enters no other, so it leaves read-only paths as they are."""
 
     def __init__(
-        self, store: LayerStore, stack: Stack, upper: Path, mount: Path, root: Root
+        self, store: LayerStore, stack: Stack, upper: Path, mount: Path, root: Root, has_links: bool
     ) -> None:
+        self.has_links = has_links
+        """Whether the lower layers show any. If so, it must hear of each change to a file."""
         self._layers = [f"{store.folder}/{layer}" for layer in stack]
         self._upper, self._mount, self._root = str(upper), str(mount), root
         self._groups: dict[str, dict[str, Group]] = {}
@@ -37,14 +40,32 @@ class LinkJoiner:
     def join(self, file: int) -> None:
         """Call it before a change to this file, which may be open in a container's mount."""
         status = os.fstat(file)
-        if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
-            path = os.readlink(f"/proc/self/fd/{file}")
-            self._join(path.removeprefix(f"{self._mount}/").lstrip("/"))
+        if self.has_links and _is_linked(status):
+            self._join(self._path(file))
+
+    def prepare_link(self, file: int) -> None:
+        """Call it after `join`, before this file gets another name.
+
+        A name that was looked up in a lower layer keeps that inode number after a copy-up, and a
+        new name shows the copy's. `cp` would take them for two files, and empty both.
+        """
+        status, path = os.fstat(file), self._path(file)
+        with self.lock:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if os.lstat(f"{self._upper}/{path}").st_ino == status.st_ino:
+                    return
+            if not (self._is_closed or stat.S_ISDIR(status.st_mode)):
+                with self._place(path) as place:
+                    if place:
+                        _renew_name(*place)
 
     def join_below(self, folder: str) -> None:
-        for path, (_, status) in View(self._layers).walk(folder):
-            if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
+        for path, (_, status) in View(self._layers).walk(folder) if self.has_links else ():
+            if _is_linked(status):
                 self._join(path)
+
+    def _path(self, file: int) -> str:
+        return os.readlink(f"/proc/self/fd/{file}").removeprefix(f"{self._mount}/").lstrip("/")
 
     def _join(self, path: str) -> None:
         with self.lock:
@@ -97,6 +118,25 @@ class LinkJoiner:
                 if error.errno not in (errno.EXDEV, errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                     raise
             yield place
+
+
+def _is_linked(status: os.stat_result) -> bool:
+    return status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode)
+
+
+def _renew_name(folder: int, name: str) -> None:
+    """overlayfs forgets a name only when it is removed, and cannot rename a file onto itself."""
+    before, temporary = os.fstat(folder), f".hutch-{secrets.token_hex(6)}"
+    link = partial(os.link, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
+    link(name, temporary)
+    try:
+        os.unlink(name, dir_fd=folder)
+    except OSError:
+        os.unlink(temporary, dir_fd=folder)
+        raise
+    link(temporary, name)  # Unlike a rename, it replaces nothing that was created meanwhile.
+    os.unlink(temporary, dir_fd=folder)
+    _set_times(folder, before)
 
 
 def _replace_with_link(source: int, name: str, folder: int, other: str) -> None:

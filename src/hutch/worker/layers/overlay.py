@@ -43,7 +43,7 @@ class Overlay:
         except FileNotFoundError:
             raise missing_layer() from None
         self.joiner: LinkJoiner | None = None
-        """If there is one, it must hear of each change to a file before it is made."""
+        """There is one if there is an upper folder."""
         self._watched = {bind.watched: _identity(bind.watched) for bind in binds if bind.watched}
         with ExitStack() as undo:
             self.path.mkdir()
@@ -65,9 +65,10 @@ class Overlay:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             self.root = Root(os.open(self.path, os.O_PATH))
             undo.callback(self.root.close)
-            if upper and self._links and not self._links.has_all:
-                self.joiner = LinkJoiner(store, stack, upper, self.path, self.root)
-                self.root.before_write = self.joiner.join
+            if upper and self._links:
+                has_links = not self._links.has_all
+                self.joiner = LinkJoiner(store, stack, upper, self.path, self.root, has_links)
+                self.root.before_write = self.joiner.join if has_links else None
                 undo.callback(self.joiner.close)
             for bind in binds:
                 self._attach(bind, can_write=upper is not None)

@@ -71,7 +71,9 @@ class OciRuntime:
             if isolation.may_write_as_root:
                 spec["process"] = process_spec(program, with_setfcap=False)
             rules, spec["annotations"] = self._filter(
-                isolation.lists_survivors, isolation.has_writable_mounts, bool(isolation.joiner)
+                isolation.lists_survivors,
+                isolation.has_writable_mounts,
+                bool(isolation.joiner and isolation.joiner.has_links),
             )
             listener = {"listenerPath": str(bundle / "listener")} if self.has_listener else {}
             spec["linux"]["seccomp"] = rules | listener
@@ -100,7 +102,7 @@ class OciRuntime:
     def _make_filter(
         self, with_waits: bool, guards_set_id: bool, with_copy_ups: bool
     ) -> tuple[seccomp.Profile, dict[str, Any]]:
-        notified = (*seccomp.RENAMES, *(seccomp.EXECS if self._records else ()))
+        notified = (*seccomp.RENAMES, *seccomp.LINKS, *(seccomp.EXECS if self._records else ()))
         if guards_set_id:  # It has writable mounts, where no step's changes can be dropped.
             notified += (seccomp.ALLOCATE,)
         if self.has_listener:

@@ -15,6 +15,7 @@ from hutch.worker.sandbox.oci.targets import COPYING_UP
 from hutch.worker.system.linux import descriptor, memory_file
 
 RENAMES = ("rename", "renameat", "renameat2")
+LINKS = ("link", "linkat")
 EXECS = ("execve", "execveat")
 WAIT = "wait4"
 ALLOCATE = "fallocate"

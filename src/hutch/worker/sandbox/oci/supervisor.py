@@ -219,6 +219,8 @@ class Supervisor:
 
 def _join(joiner: LinkJoiner, pid: int, call: str, arguments: list[int]) -> int:
     """Returns the number of an error after which the call would separate links, or 0."""
+    if not (joiner.has_links or call in seccomp.LINKS):
+        return 0
     is_exchange = call == "renameat2" and arguments[4] & _RENAME_EXCHANGE
     for each in (arguments, arguments[2:]) if is_exchange else (arguments,):
         try:
@@ -228,6 +230,8 @@ def _join(joiner: LinkJoiner, pid: int, call: str, arguments: list[int]) -> int:
         if file is not None:
             try:
                 joiner.join(file)
+                if call in seccomp.LINKS:
+                    joiner.prepare_link(file)
             except OSError as error:
                 if error.errno != errno.ENAMETOOLONG:  # No layer has so long a path.
                     return error.errno or errno.EIO

@@ -31,7 +31,7 @@ _FORMS = {
     for names, form in {
         "creat truncate chmod chown utime utimes setxattr removexattr": _Form(None, 0),
         "link rename lchown lsetxattr lremovexattr": _Form(None, 0, False),
-        "fchmod fchown fsetxattr fremovexattr ioctl": _Form(0, None),
+        "fchmod fchown fsetxattr fremovexattr ioctl flock": _Form(0, None),
         "fchmodat futimesat openat2": _Form(0, 1),
         "renameat renameat2": _Form(0, 1, False),
         "open": _Form(None, 0, True, 1, os.O_NOFOLLOW),
@@ -43,7 +43,7 @@ _FORMS = {
     for name in names.split()
 }
 COPYING_UP = frozenset(_FORMS)
-"""The calls for which overlayfs copies a file up."""
+"""The calls for which overlayfs copies a file up, and `flock`, which holds on one name."""
 
 
 def open_target(pid: int, call: str, arguments: Sequence[int]) -> int | None:
