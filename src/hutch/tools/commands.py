@@ -32,7 +32,7 @@ _END_REASONS: dict[str, str] = {
     EndedBy.TIMEOUT: "The command timed out",
     EndedBy.CANCEL: "The command was cancelled",
     EndedBy.MEMORY: "The command ran out of memory",
-    EndedBy.DISK: "The command filled the environment's disk quota",
+    EndedBy.DISK: "The command wrote more than there is room for",
     EndedBy.BUDGET: "The command was stopped because a budget is spent",
 }
 

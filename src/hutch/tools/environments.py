@@ -51,6 +51,7 @@ def create(
     each task. Returns its id, its config and the project's instructions, which you must follow.
     """
     project, session = context.project, context.session
+    session.refuse_if_paused()
     if session.current and not allow_replace:
         raise AlreadyExists(
             f"you are working in {session.current.env.id} already",
@@ -154,6 +155,7 @@ def fork(
     """Copy the environment at once, with its packages and its services' data, to try something
     else. Returns the copy; you stay where you are.
     """
+    context.session.refuse_if_paused()
     copy = context.env.fork(step, title=title or None, explanation=context.explanation)
     context.session.open(copy)
     return introduce(copy, with_services=True)

@@ -4,6 +4,7 @@ The limit is enforced here, below both the tools and the registry, so that no fu
 """
 
 import builtins
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,6 +16,9 @@ from hutch.sdk.project import Project
 
 
 class IsolatedProject(Project):
+    before_new: Callable[[], None]
+    """Raises if the connection may not make an environment now."""
+
     @cached_property
     def allowed(self) -> set[str]:
         return set()
@@ -26,6 +30,7 @@ class IsolatedProject(Project):
         return [each for each in super().list() if each.id in self.allowed or each.assigned]
 
     def create(self, *arguments: Any, **options: Any) -> Environment:
+        self.before_new()
         created = super().create(*arguments, **options)
         self.allowed.add(created.id)
         return _IsolatedEnvironment(self, created.id, created.runner)
@@ -47,6 +52,8 @@ class _IsolatedEnvironment(Environment):
     project: IsolatedProject
 
     def fork(self, *arguments: Any, **options: Any) -> Self:
+        if not options.get("temporary"):
+            self.project.before_new()
         created = super().fork(*arguments, **options)
         self.project.allowed.add(created.id)
         return created

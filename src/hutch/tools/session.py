@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hutch.core.records import Caller
-from hutch.errors import InvalidInput
+from hutch.errors import InvalidInput, Paused
 from hutch.functions.invocation import Invocation
 from hutch.functions.objects import StartConversation
 from hutch.functions.registry import Registry
@@ -42,6 +42,7 @@ class OpenEnvironment:
         self.calls = PendingCalls(registry)
         self.message_given = -math.inf
         """When a result last carried a message from the user, by `time.monotonic`."""
+        self.was_connected = False
         self._connection: Cancellable | None = None
         self._running_calls = 0
         self._last_used = time.monotonic()
@@ -59,6 +60,7 @@ class OpenEnvironment:
         with self._lock:
             if self._connection is None or self._connection.closed:
                 self._connection = mark_agent_connected(self.env)
+                self.was_connected = True
                 set_takes_notices(self.env, not self.env.caller.is_person)
             self._last_used = time.monotonic()
 
@@ -158,6 +160,28 @@ class Session:
             self.current = opened
         opened.connect()
 
+    def refuse_if_paused(self) -> None:
+        """Call it before making an environment, in which a paused agent could carry on."""
+        if self.caller.is_person:
+            return
+        for project in list(self._projects.values()):
+            # Clients may share a session that is not confined, and some have left long ago.
+            is_one_agent = self._own or self.single_tenant
+            names = {
+                name
+                for (project_id, name), opened in list(self._environments.items())
+                if project_id == project.id
+                and (opened.was_connected if is_one_agent else opened.is_connected)
+            }
+            if isinstance(project, IsolatedProject):
+                names |= project.allowed
+            for each in project.list() if names else ():
+                if each.id in names and each.status == "paused":
+                    raise Paused(
+                        f"the user has paused {each.id}, so no new environment was made",
+                        hint=f"Wait, or ask them to run `hutch resume {each.id}`.",
+                    )
+
     def disconnect_idle(self, seconds: float) -> None:
         """Nothing is forgotten: the next call in an environment connects to it again."""
         for opened in list(self._environments.values()):
@@ -180,9 +204,10 @@ class Session:
         with self._lock:
             if repository.root not in self._projects:
                 kind = IsolatedProject if self._own else Project
-                self._projects[repository.root] = kind(
-                    repository, caller=self.caller, progress=_report_progress
-                )
+                project = kind(repository, caller=self.caller, progress=_report_progress)
+                if isinstance(project, IsolatedProject):
+                    project.before_new = self.refuse_if_paused
+                self._projects[repository.root] = project
             return self._projects[repository.root]
 
     def _open_given(self) -> None:

@@ -30,6 +30,11 @@ FORK_AS_MANY_USERS = """if True:
     else:
         time.sleep(60)
     print(count, flush=True)"""
+QUIET_THREADS = """if True:
+    import contextlib, threading, time
+    with contextlib.suppress(RuntimeError):
+        for _ in range(150):
+            threading.Thread(target=time.sleep, args=(1,)).start()"""
 
 
 @pytest.mark.root
@@ -66,6 +71,13 @@ def test_an_ordinary_user_is_held_too(ordinary_user):
         forks = cli("exec", env, "--", "python3", "-c", FORK_AS_MANY_USERS, check=False)
         assert "80 processes by default" in forks.stderr
         assert "default memory: 409.6 MB for each environment" in cli("doctor").stdout
+
+        repo.configure('limits = { processes = 100, disk = "30M" }', trust=False)
+        made = cli("create")
+        assert re.search(r"`limits.processes` is held at 80.*`hutch trust`", made.stderr)
+        run = partial(cli, "exec", made.stdout.strip(), check=False)
+        assert "disk limit of 30.0 MB" in run("-c", "truncate -s 1G /tmp/sparse").stderr
+        assert "limited to 80 processes" in run("--", "python3", "-c", QUIET_THREADS).stderr
     finally:
         cli("worker", "stop")
 
@@ -109,7 +121,7 @@ WRITERS = """if True:
             os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(disk).free - (megabytes << 20))
 
     env.write("/data/kept", "old")
-    refused(lambda: env.write("/data/kept", big), "no room for /data/kept", "64.0 MB")
+    refused(lambda: env.write("/data/kept", big), "no room for /data/kept", "64.0 MB", other)
     refused(lambda: env.copy_in(source, "/data/new/big"), "no room for /data/new/big")
     assert "No space" in env.run("fallocate -l 90M /data/at-once").stderr
     assert env.run("fallocate -l 2M /data/fits && rm /data/fits /data/at-once").exit_code == 0
@@ -125,7 +137,7 @@ WRITERS = """if True:
         assert env.run(f"rm {folder}/slow").exit_code == 0
 
     leave(other, 20)
-    refused(lambda: env.run("true"), "mount /data has less than 32.0 MB free")
+    refused(lambda: env.run("true"), "mount /data has less than 32.0 MB free", other)
     os.unlink(f"{other}/filler")
 
     leave(own, 100)
@@ -160,6 +172,26 @@ def test_file_tools_and_mounts_leave_some_disk_free(repo, tmp_path):
     argv, variables = ["unshare", "--mount", "sh", "-c", script], {"WRITERS": WRITERS}
     said = run_command(argv, cwd=repo.path, env={"HUTCH": HUTCH, **variables}, check=False).stdout
     assert "\nheld\n" in said, said
+
+
+@pytest.mark.root
+def test_a_small_mount_is_guarded_and_never_fills_without_a_word(repo, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    repo.configure(f'mounts = [{{from = "{disk}", to = "/data", writable = true}}]', trust=False)
+    script = f"""
+        exec 2>&1; mount -t tmpfs -o size=60m tmpfs {disk}
+        export HUTCH_HOME={tmp_path}/state; unset HUTCH_MIN_FREE_GB
+        trap '$HUTCH worker stop' EXIT
+        $HUTCH trust --yes; e=$($HUTCH create)
+        $HUTCH exec $e -c 'while head -c 1M /dev/zero >> /data/x; do sleep 0.02; done'
+        echo slow $?; $HUTCH exec $e -c 'rm /data/x'; echo removed $?
+        $HUTCH exec $e -c 'head -c 100M /dev/zero > /data/x'
+        head -c 100M /dev/zero >> {disk}/x; $HUTCH exec $e -c 'rm /data/x'
+    """
+    argv = ["unshare", "--mount", "sh", "-c", script]
+    said = run_command(argv, cwd=repo.path, env={"HUTCH": HUTCH}, check=False).stdout
+    assert "slow 137\nremoved 0" in said and said.count("less than 20.0 MB free") == 2, said
+    assert f"Make room on the disk of {disk}" in said and "hutch gc" not in said
 
 
 def test_a_disk_with_few_inodes_left_counts_as_full(monkeypatch):

@@ -16,7 +16,7 @@ from hutch.core.environments import ProcessInfo
 from hutch.core.output import HeadAndTail
 from hutch.core.records import EndedBy, Step, StepKind
 from hutch.core.streams import Stream
-from hutch.core.text import one_line
+from hutch.core.text import one_line, size_text
 from hutch.errors import Error, InvalidInput
 from hutch.util.threads import start_thread
 from hutch.wire.channel import Channel
@@ -33,8 +33,11 @@ from hutch.worker.sandbox.launcher import MAX_PEAK_BYTES
 TIMED_OUT = 124
 
 _REFUSED_FORK = re.compile(
-    r"can(no|')t fork|fork\b.{0,80}\s{0,20}.{0,80}temporarily unavailable", re.IGNORECASE
+    r"can(no|')t fork|(fork|thread|pthread_create)\b.{0,80}\s{0,20}.{0,80}temporarily unavailable"
+    r"|(can(no|')t|unable to|failed to) (start|create|spawn) (new )?(native |OS )?thread",
+    re.IGNORECASE,
 )
+_REFUSED_SIZE = re.compile(r"file too large|file size limit exceeded", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
 
@@ -264,10 +267,22 @@ class Execution:
             notes.append(self._cgroup.memory_note())
         elif self._cgroup.refused_forks() > self._refused_forks or self._seems_refused(record):
             notes.append(self._cgroup.processes_note())
+        if limits.disk and record.ended_by != EndedBy.DISK and _seems_too_large(record):
+            notes.append(
+                f"No file can grow past the disk limit of {size_text(limits.disk)}, "
+                "even if it is sparse or in /dev/shm."
+            )
 
     def _seems_refused(self, record: Step) -> bool:
         """The kernel keeps no count of the forks that RLIMIT_NPROC refused, so this is a guess."""
-        return bool(record.exit_code and _REFUSED_FORK.search(record.output[-4096:]))
+        may_be = record.exit_code or not self._cgroup.counts_refused_forks
+        return bool(may_be and _REFUSED_FORK.search(record.output[-4096:]))
+
+
+def _seems_too_large(record: Step) -> bool:
+    """RLIMIT_FSIZE kills a program, or fails its write if it ignores the signal."""
+    was_killed = record.exit_code == 128 + signal.SIGXFSZ
+    return was_killed or bool(_REFUSED_SIZE.search(record.output[-4096:]))
 
 
 def _info(env: Environment, name: str, text: str) -> ProcessInfo:

@@ -62,6 +62,9 @@ def create(registry: Registry, request: Create, channel: Channel) -> Environment
             }
         )
         builder = Builder(resources, parts.history, metadata, recipe, pending, channel)
+        for note in resources.cgroup.untrusted_notes():
+            pending.notes.append(note)
+            builder.progress(note)
         base = builder.build_base(
             quota.limit,
             fresh=request.fresh,

@@ -26,7 +26,7 @@ _MIN_POLL_SECONDS = 0.005
 _FASTEST_WRITER = 4 << 30
 """In bytes a second."""
 _ENTRY_BYTES = 1024
-_COMMANDS = StepKind.COMMAND, StepKind.BACKGROUND, StepKind.TERMINAL
+COMMANDS = StepKind.COMMAND, StepKind.BACKGROUND, StepKind.TERMINAL
 
 
 def shared_layers(layers: LayerStore, images: ImageStore) -> set[str]:
@@ -101,7 +101,7 @@ def seconds_to_write(size: int) -> float:
 
 def takes_reserve(changes: Path, kind: StepKind) -> bool:
     """Whether these are a command's changes, and keeping them would leave too little free."""
-    return kind in _COMMANDS and Space.of(changes).is_low and _taken(changes) > SLACK
+    return kind in COMMANDS and Space.of(changes).is_low and _taken(changes) > SLACK
 
 
 def note(limit: int | None, disk: Path, *, kept: bool) -> str:

@@ -99,7 +99,8 @@ class StepWriter:
         limit = metadata.config.limits.disk
         is_over = changes and room is not None and tree_size(changes).bytes > room + SLACK
         was_ended = pending.record.ended_by == EndedBy.DISK
-        if of_mount := was_ended and mount_note(self._resources.writable_mounts):
+        mounts = self._resources.writable_mounts if pending.record.kind in quota.COMMANDS else ()
+        if of_mount := mount_note(mounts, was_ended=was_ended):
             pending.notes.insert(0, of_mount)
         if changes and (is_over or quota.takes_reserve(changes, pending.record.kind)):
             limit = limit if is_over else None

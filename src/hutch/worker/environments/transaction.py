@@ -159,12 +159,13 @@ class Transaction:
                 overlay = self._mount().overlay
                 owner = env.resources.user(env.metadata, env.state).ids
                 self._enter_foreground()
+            mounts = env.resources.writable_mounts
             if self.record.kind == StepKind.SYNC:
                 # The user's own commits may change what is read-only for everybody else.
                 with overlay.without_binds() as root:
-                    self._files = GuardedRoot(root, workdir, owner)
+                    self._files = GuardedRoot(root, workdir, owner, mounts)
             else:
-                self._files = GuardedRoot(overlay.root, workdir, owner)
+                self._files = GuardedRoot(overlay.root, workdir, owner, mounts)
         return self._files
 
     def launch(

@@ -116,7 +116,7 @@ class Watchdog:
             return
         environments = defaultdict(list)
         for sandbox, cgroup in busy.items():
-            if not (cgroup.holds("memory") and cgroup.holds("pids")):
+            if not (cgroup.holds("memory") and cgroup.counts_refused_forks):
                 environments[cgroup].append(sandbox)
         if not environments:
             return
@@ -124,7 +124,7 @@ class Watchdog:
         for cgroup, sandboxes in environments.items():
             if not cgroup.holds("memory") and memory > cgroup.size.memory:
                 _check_memory(cgroup, sandboxes)
-            if not cgroup.holds("pids") and processes > cgroup.size.processes:
+            if not cgroup.counts_refused_forks and processes > cgroup.size.processes:
                 _check_processes(cgroup, sandboxes)
         self._due = began + 5 * (time.monotonic() - began)
 
@@ -142,9 +142,10 @@ def _check_memory(cgroup: Cgroup, sandboxes: list[Sandbox]) -> None:
 def _check_processes(cgroup: Cgroup, sandboxes: list[Sandbox]) -> None:
     """RLIMIT_NPROC counts for each user of each container, so together they can have more."""
     count = sum(map(process_tree.thread_count, _processes(sandboxes)))
-    if count > cgroup.size.processes + _SPARE_PROCESSES:
-        jobs = [job for sandbox in sandboxes for job in sandbox.jobs]
+    if count >= cgroup.size.processes:  # The kernel refuses forks here, and tells nobody.
         cgroup.measured["pids"] += 1
+    if count > cgroup.size.processes + _SPARE_PROCESSES and not cgroup.holds("pids"):
+        jobs = [job for sandbox in sandboxes for job in sandbox.jobs]
         for job in jobs:
             job.mark(EndedBy.STOP)
         for job in jobs:

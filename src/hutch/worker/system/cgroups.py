@@ -47,7 +47,7 @@ class Cgroup:
         self.limits = limits
         self.size = tree.machine.under(limits)
         self.measured: Counter[str] = Counter()
-        """How often the watchdog has enforced the limit of each controller."""
+        """How often the watchdog has found each controller's limit reached."""
         self._tree = tree
         self._users: int | None = None
         self._is_made = self._is_closed = False
@@ -69,6 +69,10 @@ class Cgroup:
     def user_namespace(self) -> str | None:
         """The path of one that the containers must join, where no cgroup limits their processes."""
         return None if self._users is None else f"/proc/{os.getpid()}/fd/{self._users}"
+
+    @property
+    def counts_refused_forks(self) -> bool:
+        return "pids" in self._folders
 
     def holds(self, controller: str) -> bool:
         """Whether the kernel enforces that limit."""
@@ -105,14 +109,24 @@ class Cgroup:
             return f"A process was killed for going past the memory limit of {limit}.{lack}"
         return (
             f"A process was killed because memory ran out. An environment may use {limit} of "
-            "this machine's by default, if that much is free. `limits.memory` changes that."
+            "this machine's by default, if that much is free. `limits.memory` raises that, after "
+            "`hutch trust`."
         )
 
     def processes_note(self) -> str:
-        how = "" if self.limits.processes else " by default. `limits.processes` raises that"
+        default = " by default. `limits.processes` raises that, after `hutch trust`"
+        how = "" if self.limits.processes else default
         is_held_back = (self.limits.processes or 0) > self.size.processes
         lack = _NEEDS_TRUST.format("processes") if is_held_back else ""
         return f"The environment is limited to {self.size.processes:,} processes{how}.{lack}"
+
+    def untrusted_notes(self) -> list[str]:
+        """One for each limit of the config that stays at the default for lack of trust."""
+        return [
+            f"`limits.{key}` is held at {text(amount)}.{_NEEDS_TRUST.format(key)}"
+            for key, text in (("memory", size_text), ("processes", "{:,}".format))
+            if (getattr(self.limits, key) or 0) > (amount := getattr(self.size, key))
+        ]
 
     def close(self) -> None:
         users, self._users = self._users, None
@@ -139,7 +153,8 @@ class Cgroup:
                 raise Unavailable(
                     f"`limits.{_KEYS[controller]}` cannot be enforced here: "
                     f"Hutch may not make a `{controller}` cgroup",
-                    hint="Remove the limit, or see `hutch doctor` for how to get a cgroup.",
+                    hint="See `hutch doctor` for how to get a cgroup. Or remove the limit, and "
+                    "then run `hutch trust`, because that loosens the project's config.",
                 )
             self._users = limited_namespace(self.size.processes + OWN_PROCESSES)
         if self._required:

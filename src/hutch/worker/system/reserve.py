@@ -16,12 +16,12 @@ from hutch.worker.system.machine import wanted_reserve
 
 SLACK = 1 << 20
 """Past a bound there is this much room, so that a step which deletes files can be recorded."""
-HINT = (
-    "Make room there: on the worker's disk, `hutch gc` does. The worker's HUTCH_MIN_FREE_GB sets "
-    "how much must stay free."
-)
+SETTING_HINT = "The worker's HUTCH_MIN_FREE_GB sets how much must stay free."
+HINT = f"`hutch gc` makes room on the worker's disk. {SETTING_HINT}"
 
 _MAX_RESERVE = 512 << 20
+_MIN_RESERVE = 32 << 20
+"""Less would be used up between two measurements."""
 _BLOCK = 4096
 
 
@@ -41,7 +41,8 @@ class Space:
             free = min(free, total * status.f_favail // status.f_files)
         wanted = wanted_reserve()
         fits = wanted is not None and wanted < total
-        return cls(free, (wanted or 0) if fits else min(_MAX_RESERVE, total // 20))
+        usual = min(_MAX_RESERVE, max(total // 20, min(_MIN_RESERVE, total // 3)))
+        return cls(free, (wanted or 0) if fits else usual)
 
     @property
     def is_low(self) -> bool:
@@ -54,10 +55,10 @@ class Space:
     def lacks_room_for(self, size: int) -> bool:
         return size > SLACK and self.free - size < self.reserve
 
-    def refusal(self, what: str) -> Refused:
+    def refusal(self, what: str, hint: str = HINT) -> Refused:
         return Refused(
             f"there is no room for {what}, since its disk must keep {size_text(self.reserve)} free",
-            hint=HINT,
+            hint=hint,
         )
 
 
@@ -67,15 +68,17 @@ class WriteGuard:
     def __init__(self) -> None:
         self._written = 0
 
-    def take(self, size: int, where: int | Path, what: str) -> None:
+    def take(self, size: int, where: int | Path, what: str, hint: str = HINT) -> None:
         """Call it before each write."""
         self._written += max(size, _BLOCK)
         if self._written > SLACK:
             space = Space.of(where)
             if space.reserve and space.free - size < space.floor:
-                raise space.refusal(what)
+                raise space.refusal(what, hint)
 
-    def chunks(self, chunks: Iterable[bytes], where: int | Path, what: str) -> Iterator[bytes]:
+    def chunks(
+        self, chunks: Iterable[bytes], where: int | Path, what: str, hint: str = HINT
+    ) -> Iterator[bytes]:
         for chunk in chunks:
-            self.take(len(chunk), where, what)
+            self.take(len(chunk), where, what, hint)
             yield chunk
