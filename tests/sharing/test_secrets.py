@@ -89,3 +89,47 @@ def test_a_secret_in_uncommitted_work_stops_a_push_but_no_merge(repo, project, r
         env.push(confirm=lambda question: True)
     assert "hutch fork" not in str(refused.value)
     assert [each.path for each in env.merge().files] == ["new"]
+
+
+def test_a_key_added_to_an_included_file_counts_too(with_dotenv, remote):
+    env, added, written = with_dotenv, "nk_" + "Zt5Yu8Io2Pa4Sd6F", "nk_" + "Qw3Er7Ty1Ui9Op5A"
+    env.run(f"echo NEW_API_KEY={added} >> .env; touch same-step")
+    env.run("cat .env; echo x > x.txt")
+    env.write(".env", f"NEW_API_KEY={written}\n")
+    env.run("cat .env; touch more")
+    env.push()
+    pushed = everything_in(remote)
+    assert "NEW_API_KEY=***" in pushed
+    assert not any(each in pushed for each in (KEY, added, written))
+
+    fork = env.fork()
+    fork.run("cp .env copy")
+    with pytest.raises(Refused, match=r"NEW_API_KEY from \.env in copy"):
+        fork.push()
+
+
+def test_a_rotated_secret_stays_a_secret(own_home, repo, project, remote, cli, tmp_path):
+    other = "ot_" + "Lk8Jh2Gf6Ds4Az0X"
+    (tmp_path / "token").write_text(KEY)
+    (tmp_path / "other").write_text(other)
+    repo.configure(
+        f'[secrets.TOKEN]\nfrom = "file://{tmp_path}/token"\n'
+        f'[secrets.OTHER]\nfrom = "file://{tmp_path}/other"'
+    )
+    project.create(name="a").run("echo $TOKEN > t.txt; echo login $OTHER > /var/login")
+    cli("worker", "stop")
+    (tmp_path / "token").write_text("sk-live-" + "0a1b2c3d4e5f")
+    (tmp_path / "other").write_text("ot_" + "Mn1Bv5Cx9Za3Sd7F")
+
+    cli("fork", "a", "--name", "b")
+    for name in "ab":
+        script = "cat t.txt /var/login; echo '#' >> t.txt; cp /var/login .; touch fine"
+        assert cli("exec", name, "-c", script).stdout == "***\nlogin ***\n"
+        cli("push", name)
+    cli("merge", "a")
+
+    assert "fine" in repo.git("ls-files")
+    stored = "".join(each.read_text() for each in own_home.rglob("environment.json"))
+    assert "secret_places" in stored
+    for text in (everything_in(remote), everything_in(repo), stored):
+        assert KEY not in text and other not in text

@@ -50,6 +50,9 @@ class SecretFinder:
             window = window[-overlap:] + chunk
             yield chunk, window
 
+    def forms_in(self, data: bytes) -> set[bytes]:
+        return {data[first:end] for first, end in self.spans(_Window(data), 0)}
+
     def scrub(self, data: bytes) -> bytes:
         return self.replace(data, _mask)
 

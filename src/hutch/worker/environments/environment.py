@@ -20,6 +20,7 @@ from hutch.worker.environments.quota import DiskQuota
 from hutch.worker.environments.recording import StepWriter
 from hutch.worker.environments.resources import Resources
 from hutch.worker.environments.services import Services
+from hutch.worker.environments.written_secrets import values_at
 from hutch.worker.gateway.environment_gateway import EnvironmentGateway
 from hutch.worker.gateway.network import Network
 from hutch.worker.git.history import History
@@ -113,6 +114,9 @@ class Environment:
         self.live = LiveState()
         self.locks = Locks()
         self._updating = threading.RLock()
+        if places := metadata.secret_places:
+            layers = set[str]().union(*(state.all_layers() for state in states))
+            self.policy.secrets.written |= values_at(places, self.layers, layers)
 
     @property
     def recipe(self) -> Recipe:

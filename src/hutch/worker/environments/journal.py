@@ -35,6 +35,15 @@ class Recipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How many layers are base layers: the image, set-up and checkout that environments share."""
 
 
+class SecretPlace(Struct, frozen=True, array_like=True):
+    """Where a step wrote a secret. The digest tells which version of the file has it."""
+
+    path: bytes
+    start: int
+    length: int
+    digest: bytes
+
+
 class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     project: str
@@ -51,6 +60,7 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The files and folders that `files.read_only` matched at the start."""
     included_secrets: dict[str, str] | None = None
     """The credentials in the `files.include` files, with their origins. None if not looked for."""
+    secret_places: tuple[SecretPlace, ...] = ()
     services_name_secrets: bool = False
     """False if an earlier release made the environment, whose services count on every secret."""
     parent: str | None = None

@@ -22,6 +22,7 @@ def outgoing_scrubber(env: Environment) -> SecretScrubber:
 def named_secrets(env: Environment) -> dict[bytes, str]:
     """Each value that must not be handed over, with a name for it."""
     names = dict.fromkeys(env.policy.scrubber.secrets(), "a model's key")
+    names |= dict.fromkeys(env.policy.secrets.earlier, "an earlier value of a secret")
     included = _included(env)
     public = _committed(env, [value for value in included if "\n" not in value])
     names |= {value.encode(): name for value, name in included.items() if value not in public}

@@ -3,29 +3,33 @@
 import errno
 import os
 import shutil
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from hutch.core.records import EndedBy, Step, StepKind
+from hutch.core.records import EndedBy, LeftOutReason, Step, StepKind
 from hutch.core.text import one_line, path_text
 from hutch.errors import Error, InvalidInput
 from hutch.wire.messages.git import OpenConflicts
 from hutch.worker.environments import quota
 from hutch.worker.environments.disks import mount_note
-from hutch.worker.environments.journal import Journal, Metadata, Snapshot, State
+from hutch.worker.environments.included_secrets import changed_secrets, included_secrets
+from hutch.worker.environments.journal import Journal, Metadata, SecretPlace, Snapshot, State
 from hutch.worker.environments.pending_step import PendingStep
 from hutch.worker.environments.read_only import undo_violations
 from hutch.worker.environments.resources import Resources
 from hutch.worker.environments.services import Services
+from hutch.worker.environments.written_secrets import places_in
 from hutch.worker.git.clone import Clone
 from hutch.worker.git.conflicts import may_conflict, open_conflicts
 from hutch.worker.git.history import History
 from hutch.worker.git.staging import Committed
 from hutch.worker.git.upstream import follow_head
 from hutch.worker.layers.compaction import Compactor
-from hutch.worker.layers.view import changes_in
+from hutch.worker.layers.view import Change, changes_in
 from hutch.worker.system.disk import remove_tree, tree_size
 from hutch.worker.system.reserve import SLACK
 
@@ -55,11 +59,13 @@ class StepWriter:
         onto: Snapshot,
         previous: State | None,
         room: int | None,
+        update_metadata: Callable[..., None],
     ) -> State:
         """Write a step whole or not at all, and return the state after it.
 
         `changes` is a draft to put on top of `onto`, and is dropped if it is larger than `room`.
         `previous` is the state whose records this step continues.
+        `update_metadata` stores what the step shows about secrets, before the step exists.
         """
         pending.stop_clock()
         try:
@@ -68,7 +74,8 @@ class StepWriter:
             changes = self._within_quota(pending, changes, metadata, room)
             own_layer = None
             if changes or pending.extra_parents:
-                onto = self._seal(pending, changes or self._layers.make_draft(), metadata, onto)
+                draft = changes or self._layers.make_draft()
+                onto = self._seal(pending, draft, metadata, onto, update_metadata)
                 own_layer = onto.layers[-1]
             services = onto.services | self._services.snapshot()
             record = self._write_record(pending, previous)
@@ -117,7 +124,12 @@ class StepWriter:
         return changes
 
     def _seal(
-        self, pending: PendingStep, changes: Path, metadata: Metadata, onto: Snapshot
+        self,
+        pending: PendingStep,
+        changes: Path,
+        metadata: Metadata,
+        onto: Snapshot,
+        update_metadata: Callable[..., None],
     ) -> Snapshot:
         """`onto` with a draft of changes as its top layer, and committed. The draft is used up."""
         store, scrubber = self._layers, self._resources.gateway.policy.scrubber
@@ -144,16 +156,26 @@ class StepWriter:
                 for each in (onto.layers, stack)
             )
             touches_git = os.path.lexists(changes / new.git.folder)
+            changed: Iterable[Change] = changes_in(changes, before)
+            written, included = list[str](), metadata.included_secrets or {}
+            if config.files.include or config.secrets:
+                changed = list(changed)
+                written = [it.path for it in changed if it.kind != "deleted" and not it.is_folder]
+            if config.files.include:
+                is_tracked = partial(self._is_tracked, pending.tree_from or onto.commit)
+                found = changed_secrets(store.view((layer,)), config, written, is_tracked)
+                if found.keys() - included.keys():
+                    if metadata.included_secrets is None:
+                        included = included_secrets(before, config)
+                    update_metadata(included_secrets=(included := found | included))
             committed = self._history.commit(
                 onto.commit,
                 before,
                 new.git.view,
-                changes_in(changes, before),
+                changed,
                 config=config,
                 author=metadata.author,
-                message=pending.commit_message(
-                    scrubber.including(metadata.included_secrets or ()).text
-                ),
+                message=pending.commit_message(scrubber.including(included).text),
                 secrets=scrubber.secrets(),
                 extra_parents=pending.extra_parents,
                 tree_from=pending.tree_from,
@@ -161,6 +183,8 @@ class StepWriter:
                 if touches_git and not is_sync
                 else None,
             )
+            if places := self._new_secret_places(layer, written, committed, metadata):
+                update_metadata(secret_places=(*metadata.secret_places, *places))
             commit, has_conflicts = committed.commit or onto.commit, False
             if onto.has_conflicts or (touches_git and may_conflict(new, commit != onto.commit)):
                 tree = self._history.store.objects.tree_of(commit)
@@ -175,6 +199,24 @@ class StepWriter:
             raise
         add_commit(pending.record, committed)
         return replace(onto, layers=stack, commit=commit, has_conflicts=has_conflicts)
+
+    def _is_tracked(self, commit: str, path: str) -> bool:
+        store = self._history.store
+        return store.trees.find(store.objects.tree_of(commit), os.fsencode(path)) is not None
+
+    def _new_secret_places(
+        self, layer: str, paths: list[str], committed: Committed, metadata: Metadata
+    ) -> list[SecretPlace]:
+        if not paths:
+            return []
+        secrets, top = self._resources.gateway.policy.secrets, metadata.config.workdir.strip("/")
+        left_out = {
+            f"{top}/{it.path}" for it in committed.left_out if it.reason == LeftOutReason.SECRET
+        }
+        found = dict(places_in(self._layers.view((layer,)), paths, secrets.readable, left_out))
+        secrets.written |= set(found.values())
+        known = set(metadata.secret_places)
+        return [place for place in found if place not in known]
 
     def _write_record(self, pending: PendingStep, previous: State | None) -> str:
         """Returns the commit of the records. No ref points to it yet."""

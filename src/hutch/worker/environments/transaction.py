@@ -285,6 +285,7 @@ class Transaction:
             onto=onto or env.state,
             previous=env.state,
             room=env.disk_room() if changes else None,
+            update_metadata=env.update_metadata,
         )
         if thinned:
             _note_thinned(env, -thinned)
@@ -338,9 +339,17 @@ def commit_first_step(
     room = components.quota.room({*own_layers, *components.services.layers()}) if changes else None
     components.journal.rewrite(earlier)
     previous = earlier[-1] if earlier else None
+    updates: dict[str, Any] = {}
     state = components.writer.write(
-        pending, changes, metadata=metadata, onto=onto, previous=previous, room=room
+        pending,
+        changes,
+        metadata=metadata,
+        onto=onto,
+        previous=previous,
+        room=room,
+        update_metadata=updates.update,
     )
+    metadata = replace(metadata, **updates)
     env = Environment(components, metadata, [*earlier, state])
     publish(env)
     _charge(env, pending)

@@ -52,7 +52,8 @@ class SecretScrubber:
         all_keys = (each.key for each in self._credentials.active)
         keys = (key for key in all_keys if key and len(key) >= _MIN_KEY_LENGTH)
         values = (*self._secrets.values.values(), *keys, *self._more)
-        return tuple(dict.fromkeys(each.encode(errors="replace") for each in values if each))
+        encoded = (each.encode(errors="replace") for each in values if each)
+        return tuple(dict.fromkeys((*encoded, *self._secrets.earlier)))
 
     def stream(self) -> Scrubber:
         """A scrubber for one stream that arrives in chunks."""

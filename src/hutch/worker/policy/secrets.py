@@ -1,11 +1,13 @@
 """An environment's secrets. They are kept only in memory."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from urllib.parse import quote
 
 from hutch.core.config import Config
 from hutch.core.network.placeholders import placeholder_for
 from hutch.core.network.rules import HttpRequest, Rule, parse_binding
+from hutch.core.scrubbing import MASK, distinct_finder
 from hutch.core.sql.urls import parse_database_url
 from hutch.wire.messages.network import Access
 
@@ -16,10 +18,18 @@ def database_host(name: str) -> str:
     return f"{name.lower().replace('_', '-')}.database.hutch.internal"
 
 
+@lru_cache(maxsize=64)
+def _unrecognised(written: frozenset[bytes], values: tuple[str, ...]) -> tuple[bytes, ...]:
+    finder = distinct_finder(each.encode() for each in values)
+    return tuple(sorted(each for each in written if finder.scrub(each) != MASK))
+
+
 class Secrets:
     def __init__(self, config: Config, access: Access) -> None:
         self.config = config
         self.access = access
+        self.written: frozenset[bytes] = frozenset()
+        """What steps wrote of secrets to files. It stays secret when a source gives a new value."""
 
     @property
     def values(self) -> dict[str, str]:
@@ -32,6 +42,18 @@ class Secrets:
             self.config.secrets.keys() <= self.values.keys()
             and self.config.databases.keys() <= self.access.databases.keys()
         )
+
+    @property
+    def readable(self) -> set[bytes]:
+        """The values that programs inside can have, present and earlier."""
+        unbound = (name for name, secret in self.config.secrets.items() if not secret.hosts)
+        present = {self.values[name].encode() for name in unbound if name in self.values}
+        return present.union(self.earlier)
+
+    @property
+    def earlier(self) -> tuple[bytes, ...]:
+        """What was written and is no form of a present value."""
+        return _unrecognised(self.written, tuple(self.values.values())) if self.written else ()
 
     def variables(self) -> dict[str, str]:
         """A secret that is bound to hosts appears as a placeholder, a database as a local URL."""
