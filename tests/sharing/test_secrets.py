@@ -113,20 +113,24 @@ def test_a_rotated_secret_stays_a_secret(own_home, repo, project, remote, cli, t
     (tmp_path / "token").write_text(KEY)
     (tmp_path / "other").write_text(other)
     repo.configure(
+        'setup = ["echo login $OTHER > /etc/login"]\n'
         f'[secrets.TOKEN]\nfrom = "file://{tmp_path}/token"\n'
         f'[secrets.OTHER]\nfrom = "file://{tmp_path}/other"'
     )
-    project.create(name="a").run("echo $TOKEN > t.txt; echo login $OTHER > /var/login")
+    project.create(name="a").run("echo $TOKEN > t.txt; echo $TOKEN | base64 > /var/encoded")
     cli("worker", "stop")
     (tmp_path / "token").write_text("sk-live-" + "0a1b2c3d4e5f")
     (tmp_path / "other").write_text("ot_" + "Mn1Bv5Cx9Za3Sd7F")
 
     cli("fork", "a", "--name", "b")
     for name in "ab":
-        script = "cat t.txt /var/login; echo '#' >> t.txt; cp /var/login .; touch fine"
-        assert cli("exec", name, "-c", script).stdout == "***\nlogin ***\n"
+        script = "cat t.txt /etc/login /var/encoded; echo >> t.txt; cp /etc/login .; touch fine"
+        assert cli("exec", name, "-c", script).stdout == "***\nlogin ***\n***\n"
         cli("push", name)
     cli("merge", "a")
+    assert project.create().run('grep -c "$OTHER" /etc/login; cat /etc/login').stdout == (
+        "1\nlogin ***\n"
+    )
 
     assert "fine" in repo.git("ls-files")
     stored = "".join(each.read_text() for each in own_home.rglob("environment.json"))

@@ -16,7 +16,7 @@ from hutch.errors import Cancelled, SetupFailed
 from hutch.wire.channel import Channel
 from hutch.wire.messages.commands import Command
 from hutch.worker.environments.caches import Caches
-from hutch.worker.environments.journal import Metadata, Recipe
+from hutch.worker.environments.journal import Metadata, Recipe, SecretPlace
 from hutch.worker.environments.pending_step import PendingStep
 from hutch.worker.environments.programs import Finder
 from hutch.worker.environments.read_only import protected_paths
@@ -24,6 +24,7 @@ from hutch.worker.environments.resources import Resources
 from hutch.worker.environments.scaffold import scaffolded
 from hutch.worker.environments.stray_files import without_strays
 from hutch.worker.environments.users import find_user, with_account
+from hutch.worker.environments.written_secrets import places_in
 from hutch.worker.git.history import History
 from hutch.worker.layers.archives import extract_into
 from hutch.worker.layers.copier import copy_attributes, extract
@@ -31,6 +32,7 @@ from hutch.worker.layers.store import Stack
 from hutch.worker.sandbox.runtime import User
 from hutch.worker.sandbox.sandbox import Sandbox
 
+_NO_SECRETS = "without secrets"
 _SHOWN_OUTPUT = 4000
 _HINTS = {
     "setup": "`setup` runs before the source arrives: "
@@ -59,6 +61,8 @@ class Builder:
         """`build_base` fills in `objects` and `protected`."""
         self.recipe = recipe
         """`build_base` fills in `base_depth`."""
+        self.secret_places: tuple[SecretPlace, ...] = ()
+        """`build_base` fills in where `setup` wrote secrets."""
         self._resources = resources
         self._history = history
         self._pending = pending
@@ -166,14 +170,31 @@ class Builder:
         digest = hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()
         key = f"setup {self.metadata.project} {digest}"
         with self._store.building(key):
-            if not fresh and (cached := self._store.recall(key)) is not None:
+            cached = None if fresh else self._store.recall(key)
+            if cached is not None and self._has_present_secrets(key, cached):
                 return cached
             changes = self._run((*stack, *caches), "setup", recipe.setup, User(), room)
             layers = (self._store.seal(changes),) if changes else ()
-            self._store.remember(key, layers)
+            self._store.remember(key, layers, self._note_secrets(layers))
         if fills_caches:
             self.caches.fill(layers)
         return layers
+
+    def _has_present_secrets(self, key: str, layers: Stack) -> bool:
+        """False if a set-up wrote a value that has changed since, and would not be recognised."""
+        if not self._resources.gateway.policy.secrets.readable:
+            return True
+        noted = self._store.recall_details(key, str)
+        return noted == _NO_SECRETS or noted == self._note_secrets(layers)
+
+    def _note_secrets(self, layers: Stack) -> str:
+        """Note where a set-up wrote secrets. Returns a name for those places and values."""
+        view, secrets = self._store.view(layers), self._resources.gateway.policy.secrets
+        found = dict(places_in(view, (path for path, _ in view.walk()), secrets.readable, ()))
+        secrets.written |= set(found.values())
+        self.secret_places = tuple(found)
+        digests = b"".join(place.digest for place in found)
+        return hashlib.sha256(digests).hexdigest() if found else _NO_SECRETS
 
     def _mount(self, stack: Stack, room: int | None = None, *, protected: bool) -> Sandbox:
         binds = self._resources.binds(self.metadata, self.recipe.image, protected=protected)

@@ -88,6 +88,7 @@ def create(registry: Registry, request: Create, channel: Channel) -> Environment
                 builder.metadata,
                 recipes=(builder.recipe,),
                 included_secrets=credentials,
+                secret_places=builder.secret_places,
                 title=title,
             ),
             pending,
@@ -233,7 +234,11 @@ def add_service(env: Environment, request: AddService) -> Step:
 def add_built_recipe(env: Environment, builder: Builder) -> int:
     """Store the recipe that a builder has built. Returns its index."""
     built = builder.metadata
-    return env.add_recipe(builder.recipe, objects=built.objects, protected=built.protected)
+    with between_commits(env):
+        places = tuple(dict.fromkeys((*env.metadata.secret_places, *builder.secret_places)))
+        return env.add_recipe(
+            builder.recipe, objects=built.objects, protected=built.protected, secret_places=places
+        )
 
 
 def _inherited(parent: Environment, name: str | None, title: str) -> Metadata:
