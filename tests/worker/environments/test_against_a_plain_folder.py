@@ -149,7 +149,7 @@ FURNISHING = [
     [("link", "top/a/a", "top/b/b"), ("setxattr", "top/c", "x"), ("setxattr", "top/c/a", "y")],
     [("age", f"top/{path}", 5) for path in ("a", "a/a", "a/b", "b", "c", "c/a", "c/b")],
 ]
-BALLAST = [("put", "/tmp/x", ""), ("truncate", "/tmp/x", 2 << 20), ("link", "/tmp/x", "/tmp/large")]
+BALLAST = [("put", "/tmp/x", ""), ("truncate", "/tmp/x", 9 << 20), ("link", "/tmp/x", "/tmp/large")]
 """With this in a layer, none of that layer's links is copied ahead of a mount."""
 
 
@@ -212,13 +212,13 @@ class Sequence:
         result = run_operations(self.env, operations, self.has_ballast)
         assert result.exit_code == 0, f"{result.stderr}\n{self}"
         seen_before, seen_errors, seen_after = ast.literal_eval(result.stdout)
-        self.compare(seen_before, before, "before", exact=False)
+        self.compare(seen_before, before, "before", exact=True)
         assert seen_errors[: len(errors)] == errors, str(self)
-        self.compare(seen_after, describe(TOP), "after", exact=given is not None)
+        self.compare(seen_after, describe(TOP), "after", exact=not operations)
         self.note(result.step, operations)
 
     def compare(self, inside, outside, when, exact):
-        if self.has_ballast and not exact:  # A deleted name counts until the file next changes.
+        if self.has_ballast and not exact:  # A deleted name counts until its step ends.
             for path in inside.keys() & outside.keys():
                 if inside[path]["links"] and outside[path]["links"]:
                     inside[path]["links"] = min(inside[path]["links"], outside[path]["links"])
@@ -311,6 +311,6 @@ def test_no_sequence_differs_from_a_plain_folder(
     for sequence in sequences:
         sequence.rebuild_folder()
         sequence.env.stop()
-        sequence.run([("age", path, 1) for path in describe(TOP) if sequence.has_ballast])
+        sequence.run([])
 
     assert Store().check() == []

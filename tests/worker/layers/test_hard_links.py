@@ -1,6 +1,13 @@
+import io
+import shutil
 import subprocess
+import tarfile
 
 import pytest
+
+from hutch.client.host.extract import unpack_copy
+from hutch.core.config import Config
+from hutch.errors import Error
 
 
 def test_links_stay_linked_and_are_stored_only_when_they_change(env):
@@ -70,8 +77,93 @@ def test_a_lock_holds_on_every_name_of_a_large_file(env):
     assert env.fork().run("flock a flock -n b echo unlocked || echo held").stdout == "held\n"
 
 
+@pytest.mark.parametrize("beside", [":", "sleep 600 &"])
+def test_the_link_count_falls_when_the_step_ends(env, beside):
+    env.run("mkdir d; truncate -s 9M a; echo > e; ln a b; ln a c; ln a d/x; ln e d/y; ln e f")
+    env = env.fork()
+    env.run(beside)
+    env.run("rm -r b d; echo new > t; mv t c")
+    env.delete_file("f")
+
+    for each in (env.fork(), env):
+        assert each.run("stat -c %h a e; gzip a && echo done").stdout == "1\n1\ndone\n"
+
+
+@pytest.mark.parametrize("size", ["1", "9M"])
+def test_copies_in_and_out_keep_links(env, tmp_path, size):
+    env.run(f"mkdir -p d/.git; cd d; truncate -s {size} a; ln a b; ln a .git/c; ln a .git/0")
+    env = env.fork()
+    (tmp_path / "new").write_text("new")
+
+    env.copy_in(tmp_path / "new", "d/a")
+    assert env.run("cat d/b").stdout == "new"
+
+    for _ in range(2):
+        out = env.copy_out("d", tmp_path)
+        assert (out / "a").samefile(out / "b") and (out / "b").read_text() == "new"
+        env.copy_in(out, "/tmp")
+        assert env.run("echo er >> /tmp/d/a; cat /tmp/d/b").stdout == "newer\n"
+
+
+@pytest.mark.parametrize("first", ["top/mine", "top/../secret", "top/pointer", "top/.git/x"])
+def test_a_copy_out_links_only_to_its_own_files(tmp_path, first):
+    (target := tmp_path / "out").mkdir()
+    for path in (target / "mine", tmp_path / "secret"):
+        path.write_text("the user's")
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
+        for name, kind, link in (
+            ("top/pointer", tarfile.REGTYPE, ""),
+            ("top/pointer", tarfile.SYMTYPE, "../secret"),
+            ("top/link", tarfile.LNKTYPE, first),
+        ):
+            entry = tarfile.TarInfo(name)
+            entry.type, entry.linkname = kind, link
+            archive.addfile(entry)
+
+    with pytest.raises(Error, match=r"links to no file|outside"):
+        unpack_copy(io.BytesIO(packed.getvalue()), target)
+    assert not (target / "link").exists()
+
+
+@pytest.mark.parametrize("runtime", ["crun", "runc"])
+def test_the_links_of_a_real_image(own_home, monkeypatch, project, debian_tar, runtime):
+    monkeypatch.setenv("HUTCH_RUNTIME", runtime)
+    env = project.create(config=Config(image=f"rootfs:{debian_tar}"))
+
+    # Only a copy that was made ahead has an exact count at once.
+    assert env.fork().run("cd /usr/bin; rm perl5.*[0-9]; stat -c %h perl").stdout == "1\n"
+    assert env.run("perl -e 1; echo 1 > a; truncate -s 9M large").step.other_files == []
+    step = env.run("chmod 700 /usr/bin/perl").step
+    assert len(step.other_files) == 2
+    assert "same file" in env.fork().run("ln a b; cp a b").stderr
+    env.run("ln large other")
+    script = "echo > large; stat -c '%a %s' other; stat -c %a /usr/bin/perl5.*[0-9]"
+    assert env.fork().run(script).stdout == "644 1\n700\n"
+
+
+def test_signals_do_not_fail_the_calls_that_are_looked_at(env):
+    env.run("truncate -s 9M a; ln a b")
+    script = "for n in $(seq 300); do true & : > /tmp/f; ln -f /tmp/f /tmp/g; done; wait"
+    assert env.fork().run(script).stderr == ""
+
+
+def test_a_step_tells_of_links_if_there_is_no_listener(own_home, monkeypatch, project, tmp_path):
+    (runtime := tmp_path / "crun").write_text(
+        '#!/bin/sh\nfor word; do grep -qs listenerPath -- "$word/config.json" && exit 1; done\n'
+        f'exec {shutil.which("crun")} "$@"\n'
+    )
+    runtime.chmod(0o755)
+    monkeypatch.setenv("HUTCH_RUNTIME", str(runtime))
+    env = project.create()
+    env.run("truncate -s 9M a; ln a b; echo > c")
+
+    assert not env.run("cat a > /dev/null; echo > other").step.notes
+    assert "link to /workdir/b was changed" in str(env.run("echo >> a").step.notes)
+    assert "/workdir/c got a hard link" in str(env.fork().run("ln c d").step.notes)
+
+
 FURNISH = """
-mkdir a; for n in $(seq 70); do echo $n > a/$n; done; head -c 2M /dev/zero > a/large
+mkdir a; for n in $(seq 70); do echo $n > a/$n; done; truncate -s 9M a/large
 ln -s nowhere a/symlink; ln -s "$PWD/a/12" pointer; cp -al a b; cp -al a c
 touch -h -d @5 a/* a b c
 """
@@ -111,7 +203,7 @@ def test_links_of_any_size_and_number_are_as_in_a_plain_folder(env, tmp_path, be
     compare(f"for n in d/[0-9]*; do echo last >> $n; done; stat -c %h d/[0-9]*; {LIST}")
 
 
-@pytest.mark.parametrize("size", ["1", "2M"])
+@pytest.mark.parametrize("size", ["1", "9M"])
 def test_a_link_cannot_write_to_a_read_only_path(repo, project, tmp_path, size):
     (tmp_path / "shared").mkdir()
     repo.write(".gitignore", "x\ny\none\nkept\n")

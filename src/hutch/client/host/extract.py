@@ -11,11 +11,21 @@ from hutch.errors import Damaged, Error, Refused
 
 def unpack_copy(source: IO[bytes], target: Path) -> None:
     """The archive's top entry becomes `target`. Nothing lands elsewhere, even by a link."""
+    written: set[Path] = set()
     try:
         with tarfile.open(fileobj=source, mode="r|") as archive:
             for entry in archive:
-                if path := _destination(target, entry.name):
+                if not (path := _destination(target, entry.name)):
+                    continue
+                if entry.islnk():
+                    first = _destination(target, entry.linkname)
+                    if first not in written or first is None or first.is_symlink():
+                        raise Damaged(f"the copy's entry {entry.name!r} links to no file in it")
+                    _link(first, path)
+                else:
                     _write(archive, entry, path)
+                    if entry.isfile() and path != target:
+                        written.add(path)
     except tarfile.TarError as error:
         raise Damaged(f"the copy is damaged: {error}") from None
     except OSError as error:
@@ -31,6 +41,16 @@ def _destination(target: Path, name: str) -> Path | None:
     if ".." in parts or any(folder.is_symlink() for folder in parents if folder != target):
         raise Refused(f"the copy's entry {name!r} would land outside {target}")
     return target.joinpath(*parts)
+
+
+def _link(first: Path, path: Path) -> None:
+    if os.path.lexists(path) and os.path.samestat(path.lstat(), first.lstat()):
+        return  # Such as on a disk that ignores case.
+    path.unlink(missing_ok=True)
+    try:
+        os.link(first, path)
+    except OSError:  # Not every disk has hard links.
+        shutil.copy(first, path)
 
 
 def _write(archive: tarfile.TarFile, entry: tarfile.TarInfo, path: Path) -> None:

@@ -6,7 +6,7 @@ Quotas of the file system need the machine's root, so the worker measures.
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,13 +81,15 @@ def enforce(sandbox: Sandbox, room: int) -> None:
 
 def written(sandbox: Sandbox, *, frozen: bool) -> int:
     with sandbox.frozen() if frozen else nullcontext():
-        return tree_size(sandbox.upper).bytes + _unlinked_size(sandbox)
+        size = tree_size(sandbox.upper).bytes - sandbox.overlay.copied_bytes
+        return size + _unlinked_size(sandbox)
 
 
-def held_in(sandbox: Sandbox, paths: Iterable[str | Path]) -> int:
+def held_in(sandbox: Sandbox, paths: Sequence[str | Path]) -> int:
     """How much of a disk's reserve these paths take, measured while the commands are stopped."""
     with sandbox.frozen():
-        return sum(map(_taken, paths)) + _unlinked_size(sandbox)
+        copied = sandbox.overlay.copied_bytes if sandbox.upper in paths else 0
+        return sum(map(_taken, paths)) - copied + _unlinked_size(sandbox)
 
 
 def end_commands(sandbox: Sandbox) -> None:

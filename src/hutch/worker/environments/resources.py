@@ -214,7 +214,7 @@ class Resources:
     def new_sandbox(self, stack: Stack, binds: list[Bind], room: int | None = None) -> Sandbox:
         """`room` is how many bytes its commands may write."""
         self._writable = None  # The user may have mounted other disks there since.
-        sandbox = Sandbox(self.host.layers, stack, binds, self.gateway.policy.activity.note)
+        sandbox = Sandbox(self.host.layers, stack, binds, self.gateway.policy.activity.note, room)
         if room is not None:
             start_thread(quota.enforce, sandbox, room)
         return sandbox

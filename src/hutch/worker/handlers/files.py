@@ -135,7 +135,7 @@ def copy_in(worker: Worker, request: CopyIn, channel: Channel) -> Step:
         def place(name: str) -> str:
             return posixpath.join(path, name if goes_into else name.partition("/")[2]).rstrip("/")
 
-        archives.extract(step.files, archive, place)
+        archives.extract(step.files, archive, place, like_cp=True)
         return step.commit()
 
 

@@ -9,7 +9,7 @@ keeps their link counts exact, and slows no system call. `LinkJoiner` looks afte
 import os
 import posixpath
 import stat
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from hutch.worker.layers.copier import copy_files, extended_attributes
 from hutch.worker.layers.link_index import MAX_BYTES, MAX_NAMES, listed_links
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.view import Found, View, is_opaque
+from hutch.worker.system.disk import tree_size
 
 
 class LinkCopies:
@@ -33,17 +34,20 @@ class LinkCopies:
         view = store.view(stack, cached=True)
         files = self._choose([f"{store.folder}/{layer}" for layer in stack], view, covered)
         folders = copy_files(view, files, upper)
+        self.size = tree_size(upper).bytes if files else 0
+        """The disk that the copies take."""
         self._unchanged = {path: self._signature(path) for path in (*files, *reversed(folders))}
         """Each path comes before the folder that holds it."""
 
-    def check(self) -> None:
-        """See which of the copies have changed in the upper folder."""
+    def check(self) -> Collection[str]:
+        """See which of the copies have changed in the upper folder. Returns the others."""
         # For good: once a layer has the changed version, changing it back is a change too.
         self._unchanged = {
             path: signature
             for path, signature in self._unchanged.items()
             if signature == self._signature(path)
         }
+        return self._unchanged
 
     def drop_unchanged(self, draft: Path) -> None:
         """`draft` is the upper folder, or what has changed in it. Call `check` first."""

@@ -10,8 +10,11 @@ from functools import lru_cache
 from hutch.worker.layers.view import is_whiteout
 
 MAX_NAMES = 64
-MAX_BYTES = 1 << 20
-"""Every mount copies the listed files, so there are only this many, and this large in all."""
+MAX_BYTES = 8 << 20
+"""Every mount copies the listed files, so there are only this many, and this large in all.
+
+That covers the links of a Debian image, of which perl has 4 MB.
+"""
 
 _ATTRIBUTE = "user.overlay.hutch.linked"
 """On the layer's top folder. Nothing inside can see or set a name with this prefix."""
@@ -62,4 +65,6 @@ def _search(layer: str) -> dict[int, Group]:
 @lru_cache(maxsize=8)
 def all_links(layer: str) -> dict[str, Group]:
     """For each linked name of a sealed layer, all the names of its file."""
-    return {path: group for group in _search(layer).values() for path in group}
+    listed = listed_links(layer)
+    groups = _search(layer).values() if listed is None else listed
+    return {path: group for group in groups for path in group}

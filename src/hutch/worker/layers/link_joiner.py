@@ -9,13 +9,18 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from hutch.worker.layers.link_index import Group, all_links
 from hutch.worker.layers.root import FOLDER, SAME_MOUNT, Root
 from hutch.worker.layers.store import LayerStore, Stack
-from hutch.worker.layers.view import View
+from hutch.worker.layers.view import Found, View, changes_in
 from hutch.worker.system import linux
+from hutch.worker.system.disk import tree_size
+from hutch.worker.system.reserve import Space
+
+_MOST_RECOUNTED, _MOST_RECOUNTED_BYTES = 64, 256 << 20
 
 
 class LinkJoiner:
@@ -64,6 +69,55 @@ class LinkJoiner:
             if _is_linked(status):
                 self._join(path)
 
+    def left_behind(self, changes: Path) -> Iterator[tuple[str, Found]]:
+        """A remaining name of each lower file that has lost another to these `changes`.
+
+        They are the upper folder, or a copy of a part of it.
+        """
+        below, now = View(self._layers), View([*self._layers, self._upper])
+        seen = set()
+        for path, kind, is_folder in changes_in(changes, below) if self.has_links else ():
+            if kind == "added" or not (top := below.find(path)):
+                continue
+            for name, old in below.walk(path) if is_folder else [(path, top)]:
+                if _is_linked(old.status) and old.status.st_ino not in seen:
+                    remaining = self._names_in(now, name, old)
+                    if name not in remaining:
+                        seen.add(old.status.st_ino)
+                        yield from ((each, old) for each in remaining[:1])
+
+    def recount(self, changes: Path, room: int | None) -> bool:
+        """Copy up the files that are `left_behind`, since a lower file's link count never falls.
+
+        Not if that is much, as when a package cache is left. Returns whether it copied any.
+        """
+        files = dict(islice(self.left_behind(changes), _MOST_RECOUNTED + 1))
+        if not 0 < len(files) <= _MOST_RECOUNTED:
+            return False
+        size = sum(found.status.st_blocks * 512 for found in files.values())
+        if (
+            size > _MOST_RECOUNTED_BYTES
+            or Space.of(self._upper).lacks_room_for(size)
+            or (room is not None and size + tree_size(self._upper).bytes > room)
+        ):
+            return False
+        for path, (_, status) in files.items():
+            with suppress(OSError):  # The count then stays as it was.
+                self._join(path)
+                with self.lock, self._place(path) as place:
+                    if place and not os.path.lexists(f"{self._upper}/{path}"):
+                        times = status.st_atime_ns, status.st_mtime_ns
+                        os.utime(place[1], ns=times, dir_fd=place[0], follow_symlinks=False)
+        return any(os.path.lexists(f"{self._upper}/{path}") for path in files)
+
+    def newly_linked(self, changes: Path) -> Iterator[str]:
+        """The lower files with one name that have several in these `changes`."""
+        below = View(self._layers)
+        for path, kind, _ in changes_in(changes, below):
+            old = below.find(path) if kind == "modified" else None
+            if old and old.status.st_nlink == 1 and _is_linked(os.lstat(changes / path)):
+                yield path
+
     def _path(self, file: int) -> str:
         return os.readlink(f"/proc/self/fd/{file}").removeprefix(f"{self._mount}/").lstrip("/")
 
@@ -78,14 +132,19 @@ class LinkJoiner:
         """Those that nothing has deleted or replaced."""
         view = View([*self._layers, self._upper])
         found = view.find(path)
-        if not found or (layer := found.source.removesuffix(f"/{path}")) == self._upper:
+        if not found or found.source == f"{self._upper}/{path}":
             return []
+        return [name for name in self._names_in(view, path, found) if name != path]
+
+    def _names_in(self, view: View, path: str, found: Found) -> list[str]:
+        """The names under which `view` shows the file that a lower layer has at `path`."""
+        layer = found.source.removesuffix(f"/{path}")
         if layer not in self._groups:
             self._groups[layer] = all_links(layer)
         return [
             name
             for name in self._groups[layer].get(path, ())
-            if name != path and (other := view.find(name)) and other.source == f"{layer}/{name}"
+            if (other := view.find(name)) and other.source == f"{layer}/{name}"
         ]
 
     def _link(self, path: str, others: list[str]) -> None:

@@ -88,6 +88,15 @@ class Overlay:
             self._links.check()
         self._links.drop_unchanged(draft)
 
+    @property
+    def copied_bytes(self) -> int:
+        """What the upper folder held before anything was written."""
+        return self._links.size if self._links else 0
+
+    def unchanged_copies(self) -> set[str]:
+        """What is in the upper folder without being a change, as `/path`."""
+        return {f"/{path}" for path in self._links.check()} if self._links else set()
+
     def has_stale_binds(self) -> bool:
         """A bind holds on to its file, even once an editor has renamed another into its place."""
         return any(_identity(path) != identity for path, identity in self._watched.items())

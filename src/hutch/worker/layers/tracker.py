@@ -101,17 +101,25 @@ class Tracker:
         self._read_events()
         return self._scan_all or self._top.stale or bool(self._top.stale_below)
 
-    def capture(self, layer: Path, *, thorough: bool = False, mapped: Collection[str] = ()) -> None:
+    def capture(
+        self,
+        layer: Path,
+        *,
+        thorough: bool = False,
+        mapped: Collection[str] = (),
+        unchanged: Collection[str] = (),
+    ) -> None:
         """Fill `layer` with what changed since the last capture. Writers must be frozen.
 
         A write through a memory map raises no event, and often changes no time. So the files that
         are `mapped` for writing, given as `/path`, are compared by their contents next time.
+        The `unchanged` files are known to be as in the lower layers.
         """
         self._read_events()
         for path in (*self._mapped, *mapped):
             self._mark_folder_of(path)
         self._mapped = mapped
-        self._fill(_Capture(layer, thorough or self._scan_all, False, mapped))
+        self._fill(_Capture(layer, thorough or self._scan_all, False, mapped, taken={*unchanged}))
 
     def move_changes(self, layer: Path) -> None:
         """The last capture, after unmounting. It moves files out of the upper folder."""

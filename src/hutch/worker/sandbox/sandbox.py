@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -17,6 +17,7 @@ from hutch.worker.layers.tracker import Tracker
 from hutch.worker.layers.view import View
 from hutch.worker.sandbox.container import Container
 from hutch.worker.sandbox.job import Child, Job, Sink
+from hutch.worker.sandbox.link_notes import notes_without_listener
 from hutch.worker.sandbox.runtime import SHELL, Isolation, Program, Runtime
 from hutch.worker.system import process_tree
 from hutch.worker.system.cgroups import Cgroup
@@ -32,7 +33,11 @@ class Sandbox:
         stack: Stack,
         binds: Sequence[Bind],
         note: Callable[[str], None] | None = None,
+        room: int | None = None,
     ) -> None:
+        """`room` is how many bytes its changes may take."""
+        self._room = room
+        self._lacks_listener = False
         self._note = note
         self._writable = [bind for bind in binds if bind.writable]
         self._store = store
@@ -74,6 +79,7 @@ class Sandbox:
         self, runtime: Runtime, like: Program, network: str, cgroup: Cgroup
     ) -> Container | None:
         """The container that commands share, started if need be. None in an image with no shell."""
+        self._lacks_listener = not runtime.has_listener
         if self._container and not self._container.is_alive:
             self._container.close()
             self._container = None
@@ -85,6 +91,7 @@ class Sandbox:
         self, runtime: Runtime, program: Program, network: str, cgroup: Cgroup, sink: Sink
     ) -> Job:
         """Run in a fresh container, which ends with the command and kills what it left running."""
+        self._lacks_listener = not runtime.has_listener
         isolation = self._isolation(network, cgroup)
         if self._note and not self._has_shell():
             isolation = replace(isolation, lists_survivors=True)
@@ -114,13 +121,14 @@ class Sandbox:
         if not (self._container and self._container.is_fresh):
             return False
         folders, entries, size = [str(self.upper)], 0, 0
+        free = {f"{self.upper}{path}" for path in self.overlay.unchanged_copies()}
         for folder in folders:
             with os.scandir(folder) as listing:
                 for entry in listing:
-                    entries += 1
+                    entries += entry.path not in free
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
-                    else:
+                    elif entry.path not in free:
                         size += entry.stat(follow_symlinks=False).st_size
                     if entries > _SMALL_ENTRIES or size > _SMALL_BYTES or len(entry.path) > 2048:
                         return False
@@ -132,11 +140,31 @@ class Sandbox:
 
     def capture(self, *, thorough: bool = False) -> Path | None:
         """A draft with what changed since the last capture, while the mount stays in use."""
+        draft = self._capture(thorough)
+        if self._settle_links(draft):
+            self._store.discard(draft)
+            self.undo_capture()
+            draft = self._capture(thorough)
+        return self._unless_empty(draft)
+
+    def _capture(self, thorough: bool) -> Path:
         tracker = self._tracker = self._tracker or Tracker(self.upper)
         between_joins = joiner.lock if (joiner := self.overlay.joiner) else nullcontext()
         with self._new_draft() as draft, self.frozen() as pids, between_joins:
-            tracker.capture(draft, thorough=thorough, mapped=process_tree.mapped_files(pids))
-        return self._unless_empty(draft)
+            mapped, unchanged = process_tree.mapped_files(pids), self.overlay.unchanged_copies()
+            tracker.capture(draft, thorough=thorough, mapped=mapped, unchanged=unchanged)
+        return draft
+
+    def _settle_links(self, changes: Path) -> bool:
+        """Returns whether that has added to the upper folder."""
+        if not (joiner := self.overlay.joiner):
+            return False
+        with suppress(OSError, RecursionError):  # Such as for a path that is too long.
+            if self._lacks_listener and self._note:
+                for note in notes_without_listener(joiner, changes):
+                    self._note(note)
+            return joiner.recount(changes, self._room)
+        return False
 
     @contextmanager
     def frozen(self) -> Iterator[list[int]]:
@@ -153,7 +181,11 @@ class Sandbox:
 
     def close(self) -> Path | None:
         """End every process, unmount, and return a draft with what has not been captured."""
-        self._shut_down()
+        self._end_processes()
+        try:
+            self._settle_links(self.upper)
+        finally:
+            self.overlay.close()
         if self._tracker is None:
             return self._unless_empty(self.upper)
         try:
@@ -168,17 +200,17 @@ class Sandbox:
             # It runs nothing, so nobody need wait for its end.
             container, self._container = self._container, None
             run_in_pool(container.close)
-        self._shut_down()
+        self._end_processes()
+        self.overlay.close()
         self._release()
 
-    def _shut_down(self) -> None:
+    def _end_processes(self) -> None:
         self.is_open = False
         for job in list(self._alone):
             job.kill(EndedBy.STOP)
             job.exited.wait()
         if self._container:
             self._container.close()
-        self.overlay.close()
 
     @contextmanager
     def _new_draft(self) -> Iterator[Path]:
