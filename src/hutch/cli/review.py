@@ -1,15 +1,20 @@
 """What the commands that show or merge an environment's work have in common."""
 
 import os
+from collections.abc import Sequence
 
 import click
 
 from hutch.cli.output import inform, print_json, warn
+from hutch.core.checks import Check, result_lines
+from hutch.core.text import printable
 from hutch.sdk.changes import MergeResult
 from hutch.sdk.environment import Environment
 
 WORDS_BEFORE_DASHES = "hutch.words_before_dashes"
 """In the context's `meta`: how many of the paths came before `--`."""
+
+_COLORS = {"passed": "green", "failed": "red", "not run": "yellow"}
 
 hooks_option = click.option(
     "--hooks", is_flag=True, help="Run git's hooks. The agent may have edited tracked ones."
@@ -40,6 +45,12 @@ class CommandWithPaths(click.Command):
 def paths_from_root(env: Environment, paths: tuple[str, ...]) -> list[str] | None:
     """Turns paths relative to the current folder into paths relative to the repository's top."""
     return [os.path.relpath(path or ".", env.project.root) for path in paths] or None
+
+
+def print_checks(results: Sequence[Check], *, err: bool = False) -> None:
+    for status, line in result_lines(results):
+        label = f"{click.style(status, _COLORS[status])}  " if status else ""
+        click.echo(label + printable(line), err=err)
 
 
 def finish_merge(

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from hutch.core.checks import LastCheck
 from hutch.core.config import Config
 
 MOST_PORTS = 100
@@ -58,6 +59,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     """Whether agents that are confined to their own environments may open it too."""
     failure: str | None = None
     """Why a detached run ended early. It is cleared when an agent works here again."""
+    last_check: LastCheck | None = None
 
 
 class Details(Summary, frozen=True, kw_only=True):

@@ -49,6 +49,8 @@ class StepKind(_OpenEnum):
     SERVICE = "service"
     MODEL = "model"
     MESSAGE = "message"
+    CHECK = "check"
+    """The results of checks, which ran in another environment."""
     PULL = "pull"
     RECOVERY = "recovery"
     UNREADABLE = "unreadable"
@@ -158,7 +160,11 @@ class StepDetails(TypedDict, total=False):
     ref: str
     """sync: the ref that was merged in."""
     commit: str
-    """sync: the commit that `ref` pointed to."""
+    """sync: the commit that `ref` pointed to. check: the environment's commit that was judged."""
+    onto: str | None
+    """check: the user's commit that the work was merged onto."""
+    checks: dict[str, str]
+    """check: for each name, `passed`, `failed` or `not run`."""
     conflicts: Sequence[str]
     """sync: the paths that were left with conflicts."""
     remote: str

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from hutch.core.checks import LastCheck
 from hutch.core.config import Config, Service
 from hutch.core.environments import Base, Identity
 from hutch.errors import Damaged, NotFound
@@ -70,6 +71,7 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     assigned: bool = False
     finished: bool = False
     failure: str | None = None
+    last_check: LastCheck | None = None
     last_notified: int = field(default=0, name="told")
     """The agent has been given the notices of all steps up to this one."""
     pause_message: int = 0

@@ -22,7 +22,7 @@ from hutch.errors import OverBudget
 from hutch.wire.messages.network import Balance, Spent
 
 _KINDS = ("steps", "minutes", "tokens", "usd")
-_FREE_STEPS = (StepKind.CREATE, StepKind.FORK, StepKind.MESSAGE, StepKind.MODEL)
+_FREE_STEPS = (StepKind.CREATE, StepKind.FORK, StepKind.MESSAGE, StepKind.MODEL, StepKind.CHECK)
 
 
 class Subscriber(Protocol):
@@ -125,6 +125,9 @@ class Account:
             step.kind in _FREE_STEPS or step.actor == Actor.BACKGROUND or "bounds" in step.details
         ):
             self._spend(steps=1, seconds=step.seconds)
+
+    def charge_seconds(self, seconds: float) -> None:
+        self._spend(seconds=seconds)
 
     def charge_metered_turn(self, turn: ModelTurn) -> None:
         """Charge it now, even if its step is never recorded. `charge_step` then skips it."""
