@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol, Self
 
 from hutch.client.connection.environment import EnvironmentConnection
-from hutch.core.checks import Check
 from hutch.core.config import Config
 from hutch.core.environments import Base, ProcessInfo
 from hutch.core.records import Caller, Step
@@ -35,15 +34,15 @@ class EnvironmentLike(Protocol):
         self,
         command: str | Sequence[str],
         *,
-        input: bytes | None,
-        timeout: float | None,
-        explanation: str,
-        env: Mapping[str, str] | None,
-        cwd: str | None,
-        user: str | None,
-        shell: str | None,
-        persistent: bool,
-        use_entrypoint: bool,
+        input: bytes | None = ...,
+        timeout: float | None = ...,
+        explanation: str = ...,
+        env: Mapping[str, str] | None = ...,
+        cwd: str | None = ...,
+        user: str | None = ...,
+        shell: str | None = ...,
+        persistent: bool = ...,
+        use_entrypoint: bool = ...,
     ) -> CommandResult: ...
 
     def start(
@@ -87,8 +86,6 @@ class EnvironmentLike(Protocol):
         usd: float | None,
         requests: Mapping[str, int] | None,
     ) -> object: ...
-
-    def check(self, checks: Mapping[str, str]) -> list[Check]: ...
 
     def delete(self, *, force: bool) -> None: ...
 

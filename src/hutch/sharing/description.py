@@ -48,7 +48,8 @@ def _checks(checks: Sequence[Check] | None) -> str:
         return "Not run." if checks is None else "None are configured."
     return _rows(
         [
-            f"{'passed' if it.passed else '**failed**'}: {_code(it.name)} ({_code(it.command)})"
+            f"{it.status if it.passed else f'**{it.status}**'}: "
+            f"{_code(it.name)} ({_code(it.command)})"
             for it in checks
         ]
     )

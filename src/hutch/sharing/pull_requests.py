@@ -80,7 +80,11 @@ def prepare(
         require_none_in(env.id, held, differences(repository, tree_of(repository, work.head), tree))
     details, log = env.inspect(), list(env.steps(leaving=True))
     results = run_checks() if run_checks else None
-    notes = [f"the check {each.name} fails" for each in results or () if not each.passed]
+    notes = [
+        f"the check {each.name} " + (f"could not run: {each.problem}" if each.problem else "fails")
+        for each in results or ()
+        if not each.passed
+    ]
     notes += left_out_notes_by_step({step.step: step.left_out for step in log})
     autorun = autorun_between(repository, tree_of(repository, work.head), tree)
     title = one_line(scrubbed(env, title or details.title or f"Take the work of {env.id}"), 200)

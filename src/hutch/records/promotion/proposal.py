@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from hutch.client.config.editing import change_config
 from hutch.client.git import transfer
-from hutch.core.checks import Check
+from hutch.core.checks import Check, check_of
 from hutch.core.config import Config
 from hutch.core.environments import Base
 from hutch.core.summaries import short_list
@@ -65,7 +65,10 @@ class Proposal:
             built, original = (
                 fingerprints(each, self._expected) for each in (clean._connection, env)
             )
-            checks = clean.check(self.config.checks)
+            checks = [
+                check_of(name, command, clean.run(command).step)
+                for name, command in self.config.checks.items()
+            ]
         finally:
             discard(clean)
         found = zip(self._expected, built, original, strict=True)
