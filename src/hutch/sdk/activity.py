@@ -1,5 +1,6 @@
 """What is going on in an environment, for front ends that drive or show an agent."""
 
+from hutch.client.connection.environment import observed_by as observed_by
 from hutch.core.records import ModelTurn, Step
 from hutch.sdk.commands import Cancellable
 from hutch.sdk.environment import Environment, connection_of

@@ -126,9 +126,7 @@ def run_command(
         if on_start:
             on_start(call)
         for stream, data in call:
-            if stream is Stream.PROGRESS:
-                env.project.progress(data.decode(errors="replace"))
-            elif stream is Stream.ITEM:
+            if stream is Stream.ITEM:
                 # Input is read only now, so that a call that is refused consumes none.
                 started = True
                 if stdin:

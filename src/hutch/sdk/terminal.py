@@ -44,9 +44,7 @@ def attach(env: EnvironmentConnection, command: Command, *, explanation: str = "
         nonlocal started
         with ExitStack() as stack, open(STDOUT, "wb", closefd=False) as screen:
             for stream, data in call:
-                if stream is Stream.PROGRESS:
-                    env.project.progress(data.decode(errors="replace"))
-                elif stream is not Stream.ITEM:
+                if stream is not Stream.ITEM:
                     screen.write(data)
                     screen.flush()
                 elif not started:

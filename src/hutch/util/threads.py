@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from queue import SimpleQueue
-from typing import TypeVarTuple
+from typing import Protocol, TypeVarTuple
 
 Args = TypeVarTuple("Args")
 Task = Callable[[], object]
@@ -45,12 +45,18 @@ def _run_tasks(queue: SimpleQueue[Task]) -> None:
         _idle_threads.append(queue)
 
 
+class _Lock(Protocol):
+    def acquire(self, *, blocking: bool) -> bool: ...
+
+    def release(self) -> None: ...
+
+
 @contextmanager
-def try_locks(*locks: "threading.RLock", timeout: float = 0) -> Iterator[bool]:
+def try_locks(*locks: _Lock) -> Iterator[bool]:
     """Yield whether every lock was acquired. Those that were are released after the block."""
     with ExitStack() as held:
         for lock in locks:
-            if not lock.acquire(timeout=timeout):
+            if not lock.acquire(blocking=False):
                 yield False
                 return
             held.callback(lock.release)

@@ -25,6 +25,8 @@ class Call(Channel, Generic[Reply]):
         super().__init__(transport, number)
         self._reply = reply
         self._answer: bytes | None = None
+        self.progress: Progress | None = None
+        """Receives the lines for a person who is waiting, however the call is read."""
 
     def __enter__(self) -> Self:
         return self
@@ -42,11 +44,16 @@ class Call(Channel, Generic[Reply]):
         if not self.closed:
             self._writer.write(self.number, Kind.CANCEL)
 
+    def receive(self, timeout: float | None = None) -> tuple[Stream, bytes] | None:
+        while (piece := super().receive(timeout)) and piece[0] is Stream.PROGRESS and self.progress:
+            self.progress(piece[1].decode(errors="replace"))
+        return piece
+
     def result(self, progress: Progress | None = None) -> Reply:
         """Wait for the answer, passing over data that was not read."""
-        for stream, data in self:
-            if progress and stream is Stream.PROGRESS:
-                progress(data.decode(errors="replace"))
+        self.progress = progress or self.progress
+        for _ in self:
+            pass
         if self._answer is None:
             raise Disconnected("the call ended without an answer")
         return decode(self._answer, self._reply)

@@ -15,13 +15,19 @@ from hutch.wire.encoding import decode_request
 from hutch.wire.frames import Envelope, ReplyFlag
 from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest, reply_type
 from hutch.wire.messages.commands import Run
-from hutch.wire.messages.environments import Watch
+from hutch.wire.messages.environments import Delete, Fork, ListLeftovers, Watch
+from hutch.wire.messages.files import CopyOut, ListFolder, ReadFile, Search
 from hutch.wire.messages.network import ServeSshAgent
 from hutch.wire.release import check_release
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.status import details_of
+from hutch.worker.environments.transaction import wait_for_state
 from hutch.worker.handlers import Handler, load_handlers
+from hutch.worker.system import waiting
 from hutch.worker.worker import Worker
+
+# These take an environment's state lock without beginning a step, which would wait for it.
+_NEED_STATE = (CopyOut, Delete, Fork, ListFolder, ListLeftovers, ReadFile, Search)
 
 
 class Dispatcher:
@@ -44,7 +50,10 @@ class Dispatcher:
             worker.admission.admit(request),
             worker.busy() if _keeps_worker_alive(request) else nullcontext(),
             worker.layers.lease(),
+            waiting.answering(channel),
         ):
+            if isinstance(request, _NEED_STATE):
+                wait_for_state(worker.environment(request))
             if isinstance(request, StepRequest) and request.call_id:
                 reply = self._handle_once(request, handler, channel)
             else:
@@ -61,7 +70,7 @@ class Dispatcher:
         """A retry waits for the first try, and gets its answer if that made a step."""
         with self._lock:
             call_lock = self._call_locks.setdefault(request.call_id, threading.RLock())
-        with call_lock:
+        with waiting.holding(call_lock, lambda: "the first try of this call to end"):
             return self._earlier_reply(request, channel) or handler(self._worker, request, channel)
 
     def _earlier_reply(self, request: StepRequest[Any], channel: Channel) -> Step | Details | None:

@@ -11,12 +11,14 @@ from hutch.cli.arguments import env_argument, environment, explanation_option
 from hutch.cli.output import inform, report_error, warn
 from hutch.core.records import Step
 from hutch.core.streams import Stream
-from hutch.errors import Error
+from hutch.errors import Cancelled, Error
 from hutch.sdk.commands import Cancellable
 from hutch.sdk.environment import Environment
 
 _HUTCH_FAILED = 125
 _READ_SIZE = 256 << 10
+_GRACE_SECONDS = 2
+"""How long the worker has to confirm a cancellation. It goes on with it afterwards."""
 
 
 def _read_variables(
@@ -129,6 +131,8 @@ def _run(env: Environment, line: str | list[str], /, **options: Any) -> int:
             nonlocal ending_signal
             ending_signal = number
             signal.signal(number, signal.SIG_DFL)
+            signal.signal(signal.SIGALRM, lambda *_: os._exit(128 + number))
+            signal.alarm(_GRACE_SECONDS)
             call.cancel()
 
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -139,13 +143,15 @@ def _run(env: Environment, line: str | list[str], /, **options: Any) -> int:
         target.write(data)
         target.flush()
 
-    result = env.run(
-        line,
-        input=_piped_input(),
-        on_output=show,
-        on_start=cancel_on_signals,
-        **options,
-    )
+    try:
+        result = env.run(
+            line, input=_piped_input(), on_output=show, on_start=cancel_on_signals, **options
+        )
+    except Cancelled:
+        if not ending_signal:
+            raise
+        warn("cancelled; the command did not run")
+        return 128 + ending_signal
     if result.timed_out:
         warn(f"timed out after {result.step.seconds:.3g} s")
     _warn_of(result.step)

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -20,6 +22,27 @@ from hutch.wire.messages.network import PendingAttempts, SetAccess
 
 T = TypeVar("T")
 R = TypeVar("R", bound=EnvironmentRequest[Any])
+
+
+class Observer(Protocol):
+    """One who waits for calls that they do not make themselves, such as a tool's caller."""
+
+    def report_progress(self, line: str) -> None: ...
+
+    def on_cancel(self, callback: Callable[[], object]) -> AbstractContextManager[None]: ...
+
+
+_observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+
+
+@contextmanager
+def observed_by(observer: Observer) -> Iterator[None]:
+    """The observer hears what this thread's calls wait for, and can cancel its steps."""
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
 
 
 class EnvironmentConnection:
@@ -57,7 +80,7 @@ class EnvironmentConnection:
 
     def call(self, request: EnvironmentRequest[Reply]) -> Reply:
         """Send a request and wait for its reply, with the retries of `exchange`."""
-        return self.exchange(request, lambda call: call.result(self.project.progress))
+        return self.exchange(request, Call.result)
 
     def exchange(
         self,
@@ -73,10 +96,16 @@ class EnvironmentConnection:
         if the connection is lost while `repeatable()` is true.
         """
         reconnected = supplied = False
+        # Other calls are left alone, since they may be what tidies up after a cancellation.
+        observer = _observer.get() if isinstance(request, StepRequest) else None
         while True:
             self.may_have_notices = True
             try:
-                with self.worker.open(request, data) as call:
+                with (
+                    self.worker.open(request, data) as call,
+                    observer.on_cancel(call.cancel) if observer else nullcontext(),
+                ):
+                    call.progress = self._report_progress
                     outcome = handle(call)
                     self.may_have_notices = call.reply_flag != ReplyFlag.NO_NOTICES
                     return outcome
@@ -119,6 +148,11 @@ class EnvironmentConnection:
     def save_secret_sources(self, sources: SecretSources | None) -> None:
         """None removes them."""
         write_sources(self.project.home, self.project.id, self.id, sources)
+
+    def _report_progress(self, line: str) -> None:
+        self.project.progress(line)
+        if observer := _observer.get():
+            observer.report_progress(line)
 
     def _supply_secrets(self) -> None:
         from hutch.client.host.access import resolve_access

@@ -42,6 +42,8 @@ class ProjectContext:
             self.id = source
         self.home = home or state_folder()
         self.progress: Progress = progress or (lambda line: None)
+        if self._repository:
+            self._repository.progress = lambda line: self.progress(line)
         self.workers = (
             _SingleWorker(self.home, worker)
             if worker

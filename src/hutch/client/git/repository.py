@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import subprocess
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,9 +17,11 @@ from hutch.client.git import project_id, ref_files
 from hutch.client.git.command import git_error, run_git, start_git, turn_off
 from hutch.core.config import Files
 from hutch.core.environments import Base, Identity
+from hutch.core.streams import Progress
 from hutch.errors import Error, InvalidInput, NotFound, Unavailable
 
 _SETTINGS_SECONDS = 1
+_QUIET_WAIT_SECONDS = 1
 _COMMAND = re.compile("[a-z][a-z0-9-]*")
 """Neither an option before the command nor the setting that follows `-c` has this form."""
 # These change no ref and no index, so they need not wait for the config to be read.
@@ -37,6 +40,8 @@ class Repository:
         self.common_folder = common_folder
         """The git folder that all linked worktrees share."""
         self.algorithm = algorithm
+        self.progress: Progress = lambda line: None
+        """Is told of a long wait for a lock."""
         self._settings: dict[str, str] = {}
         self._settings_expire = -float("inf")
 
@@ -76,7 +81,17 @@ class Repository:
         """Hold the lock of this name against other Hutch processes and other threads."""
         (folder := self.common_folder / "hutch").mkdir(exist_ok=True)
         with open(folder / f"{name}.lock", "wb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                task = "changing your checkout" if name == "checkout" else "using your repository"
+                line = f"waiting for another Hutch command that is {task}"
+                timer = threading.Timer(_QUIET_WAIT_SECONDS, self.progress, [line])
+                timer.start()
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                finally:
+                    timer.cancel()
             yield
 
     def save_id(self) -> None:

@@ -133,7 +133,7 @@ def changing_checkout(repository: Repository) -> Iterator[Checkout]:
         with (
             repository.locked("checkout"),
             deferred_signals() as signals,
-            _index_locked(repository),
+            _index_locked(repository, signals),
             tempfile.TemporaryDirectory(prefix="hutch-", dir=repository.git_folder) as scratch,
         ):
             _require_no_operation(repository)
@@ -170,13 +170,14 @@ def _put_back(repository: Repository, backup: Backup, error: BaseException) -> N
 
 
 @contextmanager
-def _index_locked(repository: Repository) -> Iterator[None]:
+def _index_locked(repository: Repository, signals: list[int]) -> Iterator[None]:
+    """`signals` are those that were held off. Nothing has begun yet, so one ends the wait."""
     lock, deadline = repository.git_folder / "index.lock", time.monotonic() + _LOCK_SECONDS
     while True:
         with suppress(FileExistsError):
             lock.touch(exist_ok=False)
             break
-        if time.monotonic() > deadline:
+        if signals or time.monotonic() > deadline:
             raise Conflict(
                 f"another git is at work in your checkout, and holds {lock}",
                 hint="Nothing was changed. Try again when it has finished."

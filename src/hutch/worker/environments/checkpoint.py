@@ -39,7 +39,7 @@ def write_checkpoint(env: Environment, sink: IO[bytes]) -> ExportedImage:
         inner = posixpath.relpath(path, workspace)
         return inner.partition("/")[0] == ".git" or included.matches(inner)
 
-    with between_steps(env):
+    with between_steps(env, cancellable=True):
         view = env.view()
         left_out = export(view, sink, is_private=is_private, secrets=secrets)
         user = config.user or image.user

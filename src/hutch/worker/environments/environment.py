@@ -29,6 +29,7 @@ from hutch.worker.layers.store import LayerStore
 from hutch.worker.layers.view import View
 from hutch.worker.policy.environment_policy import EnvironmentPolicy
 from hutch.worker.sandbox.job import Job
+from hutch.worker.system.waiting import QueueLock
 
 
 class Listener(Protocol):
@@ -68,6 +69,8 @@ class LiveState:
     """The calls that receive those commands' output."""
     foreground: str | None = None
     """The command or file operation that other steps are waiting behind."""
+    exclusive: str | None = None
+    """The command of the exclusive step that has its turn, whatever it is doing."""
     agents: dict[Channel, bool] = field(default_factory=dict)
     """The agents that are connected, and whether each says that it is busy."""
     last_agent_step: float = -float("inf")
@@ -87,7 +90,7 @@ class Locks:
     """Only `transaction` takes these. Its docstring says what each is for."""
 
     def __init__(self) -> None:
-        self.step = threading.RLock()
+        self.step = QueueLock()
         self.state = threading.RLock()
 
 

@@ -54,7 +54,7 @@ def steps_under_way(env: Environment) -> list[str]:
 def unchanged_since(env: Environment, step: int) -> Iterator[None]:
     """Keep new steps out during the block. Raises if one since `step` may have made new work."""
     _require_no_step(env)  # Before the step lock, which a command may hold for long.
-    with between_steps(env), between_commits(env):
+    with between_steps(env, cancellable=True), between_commits(env):
         _require_no_step(env)
         flush(env, thorough=True)
         newer = env.history.read_steps(env.state.record, range(step + 1, env.state.step + 1))

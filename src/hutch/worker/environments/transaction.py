@@ -8,7 +8,8 @@ The rules of a step
 -------------------
 
 1. **Wait.** An exclusive step waits for the one before it. Terminals, shared commands and notes
-   do not wait, and are not waited for. `Mode` says which of rules 1 to 3 apply.
+   do not wait, and are not waited for. A caller who waits is told what for, and if they give up,
+   the step never begins. `Mode` says which of rules 1 to 3 apply.
 2. **Admit.** The step is refused if the environment is deleted, untrusted, paused, over its budget,
    out of disk or without its secrets, or if the agent has yet to read a message that came with a
    pause. A refused step has changed nothing.
@@ -50,7 +51,7 @@ from msgspec.structs import replace
 
 from hutch.core.config import Service
 from hutch.core.records import Actor, Caller, EndedBy, ModelTurn, Step, StepDetails, StepKind
-from hutch.core.text import counted
+from hutch.core.text import counted, one_line
 from hutch.errors import Error, NotFound, Paused, Refused, Untrusted
 from hutch.util.threads import try_locks
 from hutch.wire.messages.base import StepRequest
@@ -66,6 +67,7 @@ from hutch.worker.layers.store import Stack
 from hutch.worker.sandbox.job import Job, Sink
 from hutch.worker.sandbox.runtime import Program
 from hutch.worker.sandbox.sandbox import Sandbox
+from hutch.worker.system import waiting
 from hutch.worker.system.deferred import defer
 
 
@@ -101,9 +103,13 @@ def begin(
     """Begin a step. It is rolled back unless the block calls `commit`."""
     notified = env.metadata.last_notified
     if mode.is_exclusive:
-        env.locks.step.acquire()
+        _take_turn(env, cancellable=mode.admits)
+    behind = env.live.exclusive
     try:
+        if mode.is_exclusive:
+            env.live.exclusive = command
         if mode.admits:
+            wait_for_state(env)
             admit(env, origin.caller)
             if isinstance(origin, StepRequest) and origin.takes_notices:
                 env.require_message_read(notified)
@@ -118,7 +124,27 @@ def begin(
             step.close()
     finally:
         if mode.is_exclusive:
+            env.live.exclusive = behind
             env.locks.step.release()
+
+
+def _take_turn(env: Environment, *, cancellable: bool) -> None:
+    def reason() -> str:
+        if not (command := env.live.exclusive):
+            return f"the step that is under way in {env.id}"
+        return f"`{one_line(env.policy.scrubber.record(command), 80)}` to end in {env.id}"
+
+    env.locks.step.wait(reason, cancellable=cancellable)
+
+
+def wait_for_state(env: Environment) -> None:
+    """Wait until the state lock is free, at a point where the caller can still give up."""
+    with waiting.holding(
+        env.locks.state,
+        lambda: f"{env.id} to start its container or record a step",
+        after=waiting.LONG_MOMENT,
+    ):
+        pass
 
 
 class Transaction:
@@ -175,6 +201,7 @@ class Transaction:
         env = self._env
         with env.locks.state:
             program = make_program(sandbox := self._mount())
+            waiting.require_caller()
             env.calls.note_started(self.pending.call_id)
             job = env.resources.launch_shared(sandbox, program, sink, is_brief=foreground)
             env.live.jobs[job], self._job = self.pending, job
@@ -430,7 +457,7 @@ def _on_behalf_of(running: list[PendingStep]) -> PendingStep:
 def start_services(env: Environment) -> None:
     """Start the declared services that are not running, and wait until all are ready."""
     recipe = env.recipe
-    with env.services.starting:
+    with waiting.holding(env.services.starting, lambda: f"the services of {env.id} to start"):
         for name, service in recipe.services.items():
             if not env.services.is_running(name):
                 start_service(env, name, service, recipe.service_images[name])
@@ -443,7 +470,8 @@ def start_service(env: Environment, name: str, service: Service, image: str) -> 
         data = env.state.services.get(name)
         started = env.services.launch(name, service, image, data, env.disk_room())
     try:
-        started.wait_until_ready()
+        with waiting.announced(f"the service {name} to be ready", after=waiting.LONG_MOMENT):
+            started.wait_until_ready()
     except BaseException:
         with env.locks.state:
             env.services.remove(name)
@@ -490,9 +518,17 @@ def between_commits(env: Environment) -> AbstractContextManager[object]:
     return env.locks.state
 
 
-def between_steps(env: Environment) -> AbstractContextManager[object]:
-    """Wait for the exclusive step that is under way, and keep others waiting during the block."""
-    return env.locks.step
+@contextmanager
+def between_steps(env: Environment, *, cancellable: bool = False) -> Iterator[None]:
+    """Wait for the exclusive step that is under way, and keep others waiting during the block.
+
+    With `cancellable`, it raises if the caller gives up first.
+    """
+    _take_turn(env, cancellable=cancellable)
+    try:
+        yield
+    finally:
+        env.locks.step.release()
 
 
 @contextmanager
@@ -500,7 +536,7 @@ def unmounted(env: Environment) -> Iterator[None]:
     """Hold an environment with no mount, service or step. Refused while a command is running."""
     if not env.is_deleted:
         require_idle(env)  # Before the step lock, which a command may hold for long.
-    with env.locks.step, env.locks.state:
+    with between_steps(env), env.locks.state:
         if not env.is_deleted:
             require_idle(env)
         env.services.remove_all()
