@@ -1,0 +1,1 @@
+"""Hutch as the sandbox of other frameworks. Each module needs the extra of its own name."""
