@@ -59,6 +59,14 @@ class Conflict(Error):
     """Git could not combine two changes."""
 
 
+class ChecksFailed(Error):
+    """The merged files fail one of the project's checks, so nothing was merged."""
+
+
+class ChecksNotRun(Error):
+    """One of the project's checks could not run, so nothing was merged."""
+
+
 class Unavailable(Error):
     """A runtime, runner, registry or kernel feature is missing or out of reach."""
 

@@ -16,8 +16,18 @@ _MAX_SHARED_FILES = 20
 def print_comparison(envs: Sequence[Environment], checks: Mapping[str, str] | None = None) -> None:
     attempts = compare(envs, checks)
     rows = [_row(attempt) for attempt in attempts]
-    columns = [name for name in rows[0] if any(row.get(name) for row in rows)]
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = [name for name in names if any(row.get(name) for row in rows)]
     print_table(columns, [[row.get(name) or "-" for name in columns] for row in rows])
+    problems = {
+        f"{attempt.id}: {one_line(check.problem.splitlines()[0])}": None
+        for attempt in attempts
+        for check in attempt.checks
+        if check.problem
+    }
+    if problems:
+        click.secho("\nWhy checks could not run", bold=True)
+        click.echo("\n".join(problems))
     shared = sorted({path for attempt in attempts for path in attempt.shared_files})
     if shared:
         click.secho("\nFiles that several of them touch", bold=True)
@@ -31,11 +41,8 @@ def print_comparison(envs: Sequence[Environment], checks: Mapping[str, str] | No
 def _row(attempt: Attempt) -> dict[str, str]:
     return {
         "ID": attempt.id,
-        "STATUS": attempt.status,
-        **{
-            f"CHECK {check.name}": "passed" if check.passed else "failed"
-            for check in attempt.checks
-        },
+        "STATUS": "merged" if attempt.merged else attempt.status,
+        **{f"CHECK {one_line(check.name)}": check.status for check in attempt.checks},
         "FILES": str(len(attempt.files)),
         "LINES": f"+{attempt.added} -{attempt.removed}",
         "STEPS": str(attempt.steps),

@@ -13,6 +13,8 @@ from hutch.sdk.environment import Environment
 
 WORDS_BEFORE_DASHES = "hutch.words_before_dashes"
 """In the context's `meta`: how many of the paths came before `--`."""
+EXIT_STATUS = {"passed": 0, "failed": 1, "not run": 3}
+"""For each verdict of the checks. A usage error has 2."""
 
 _COLORS = {"passed": "green", "failed": "red", "not run": "yellow"}
 
@@ -60,6 +62,7 @@ def finish_merge(
     if as_json:
         print_json(result)
     else:
+        print_checks(result.checks, err=True)
         inform(summary)
         for note in result.notes:
             warn(note)

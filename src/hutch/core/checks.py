@@ -1,7 +1,7 @@
 """The results of a project's checks, and when they stop counting."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -9,6 +9,7 @@ from msgspec import Struct
 from hutch.core.records import EndedBy, Step
 from hutch.core.summaries import outcome
 from hutch.core.text import one_line
+from hutch.errors import NotFound
 
 Verdict = Literal["passed", "failed", "not run"]
 CheckState = Literal["passed", "failed", "stale"]
@@ -59,6 +60,19 @@ def check_state(
     if not is_same or (last.commit, last.onto) != (commit, head):
         return "stale"
     return "passed" if last.passed else "failed"
+
+
+def select_checks(checks: Mapping[str, str], names: Sequence[str] = ()) -> dict[str, str]:
+    """The commands of the named checks, or of all. Raises `NotFound` if there are none."""
+    if not checks:
+        raise NotFound(
+            "the project has no checks",
+            hint='Add them under [checks] in .hutch/config.toml, such as test = "pytest -q".',
+        )
+    for name in names:
+        if name not in checks:
+            raise NotFound(f"there is no check {name!r}", hint=f"There are: {', '.join(checks)}.")
+    return {name: checks[name] for name in names or checks}
 
 
 def digest_of(checks: Mapping[str, str]) -> str:

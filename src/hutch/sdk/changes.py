@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import loose_diff, merge, plain_work
 from hutch.client.git.merge import MergeResult as MergeResult
+from hutch.client.git.rebase import merged_with_head
 from hutch.client.git.taken import with_taken_hunks
 from hutch.client.git.trees import (
     LINK_MODE,
@@ -15,9 +16,11 @@ from hutch.client.git.trees import (
     Difference,
     Entry,
     differences,
+    tree_of,
     with_entries,
     without_changes_to,
 )
+from hutch.core.checks import Check, select_checks
 from hutch.core.diffs import Edit, edits_between
 from hutch.core.left_out import left_out_notes_by_step
 from hutch.core.patterns import Patterns
@@ -42,6 +45,7 @@ class Changes(Diff):
     def __init__(self, env: EnvironmentConnection, step: int | None = None) -> None:
         self.env_id = env.id
         self._env = env
+        self._step = step
         self._branch = fetch_branch(env, step=step)
         super().__init__(env.project.repository, self._pending_trees)
         self.root = self._repository.root
@@ -95,6 +99,7 @@ class Changes(Diff):
         *,
         squash: bool = False,
         rebase: bool = False,
+        check: bool = False,
         message: str | None = None,
         hooks: bool = False,
         allow_markers: bool = False,
@@ -106,25 +111,53 @@ class Changes(Diff):
         Work is also squashed if its history holds what must not enter the user's.
         Markers that a sync's conflict left raise `Conflict`, unless `allow_markers` is set.
         A file that holds a secret raises `Refused`, unless `allow_secrets` is set.
+        With `check`, the merged files must pass the project's checks first: otherwise
+        `ChecksFailed` or `ChecksNotRun` is raised, and nothing is merged.
         """
         check_type("message", message, str | None)
         if squash and rebase:
             raise InvalidInput("a merge cannot both squash and rebase", hint="Choose one of them.")
         require_resolved(self._env, self._branch, allow_markers=allow_markers)
         in_steps = "" if allow_secrets else self._require_no_secrets(None)
+        commits = own_commits(self._env, self._branch, allow_secrets) if rebase else None
+        tree, checks = self._checked_tree(allow_markers) if check else (None, [])
         notes = self._left_out_notes()
+        details = self._env.inspect()
+        if checks and self._step is None and details.commit != self._branch.tip:
+            notes.append(f"{self.env_id} has newer work, which was neither checked nor merged.")
         result = merge.merge(
             self._branch,
-            title=self._env.inspect().title,
+            title=details.title,
             steps=self._env.steps(),
             message=message,
             squash=squash,
-            commits=own_commits(self._env, self._branch, allow_secrets) if rebase else None,
+            commits=commits,
             hooks=hooks,
             allow_markers=allow_markers,
             secrets_in_steps=in_steps,
+            checked=tree,
         )
-        return replace(result, notes=[*result.notes, *notes])
+        return replace(result, notes=[*result.notes, *notes], checks=checks)
+
+    def _checked_tree(self, allow_markers: bool) -> tuple[str, list[Check]]:
+        """The tree that a merge would land now. Raises unless it passes, or holds nothing new."""
+        from hutch.sdk.checks import check, configured_checks, require_passed
+
+        checks = select_checks(configured_checks(self._env))
+        branch = self._branch.against(self._repository.resolve("HEAD"))
+        tree, conflicts = merged_with_head(branch)
+        if not conflicts and tree == tree_of(self._repository, branch.head):
+            return tree, []
+        results = check(self._env, checks, branch=branch, allow_markers=allow_markers)
+        require_passed(self.env_id, results)
+        self._branch = branch
+        return tree, results
+
+    def _whole_work(self) -> Diff:
+        """All that the environment did, including what the user has taken."""
+        branch = self._branch.against(None)
+        old = branch.start
+        return Diff(self._repository, lambda: (old, self._visible(old, branch.tree)))
 
     @cached_property
     def _line(self) -> plain_work.Line | None:

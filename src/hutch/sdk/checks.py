@@ -1,8 +1,226 @@
-"""Running the project's checks on what a merge would land."""
+"""Running the project's checks on what a merge would land, in a clean environment."""
 
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec.structs import replace
+
+from hutch.client.config.narrowing import narrowed_to, withheld
+from hutch.client.config.sources import project_source
 from hutch.client.connection.environment import EnvironmentConnection
+from hutch.client.connection.project import ProjectContext
+from hutch.client.git import rebase
+from hutch.client.git.fetched_branch import FetchedBranch
+from hutch.client.git.origin import update_origin
+from hutch.client.git.ref_stamps import take_stamp
+from hutch.client.git.transfer import send_base
+from hutch.client.git.trees import path_list, tree_of
+from hutch.client.images.resolve import provide_image
+from hutch.core.checks import Check, digest_of, not_run, results_text, verdict
+from hutch.core.config import Config
+from hutch.core.environments import Base
+from hutch.errors import (
+    Cancelled,
+    ChecksFailed,
+    ChecksNotRun,
+    Conflict,
+    Error,
+    OverBudget,
+    Paused,
+    Unavailable,
+    Untrusted,
+)
+from hutch.sdk.arguments import check_type
+from hutch.sdk.fetching import fetch_branch, require_resolved
+from hutch.sdk.files import send_archive
+from hutch.wire.connection import Call
+from hutch.wire.messages.checks import MergeOntoOrigin, RecordChecks, RunChecks
+from hutch.wire.messages.git import SharedBranches
+
+OnStart = Callable[[Call[list[Check]]], object]
+"""Is given the call, whose `cancel` ends the checks."""
+
+_ABOUT_THE_CALLER = (Cancelled, OverBudget, Paused, Untrusted)
+"""These are raised. Any other error is the reason why the checks could not run."""
 
 
 def configured_checks(env: EnvironmentConnection) -> dict[str, str]:
     """The user's checks. Without a checkout, those that the environment was given."""
     return (env.project.config() if env.project.has_checkout else env.inspect().config).checks
+
+
+def check(
+    env: EnvironmentConnection,
+    checks: Mapping[str, str] | None = None,
+    *,
+    step: int | None = None,
+    branch: FetchedBranch | None = None,
+    allow_markers: bool = False,
+    on_start: OnStart | None = None,
+) -> list[Check]:
+    """Run `checks` or the user's on the merge of `branch` or of the work, and record them."""
+    check_type("checks", checks, dict[str, str] | None)
+    check_type("step", step, int | None)
+    if checks == {}:
+        return []
+    configured = configured_checks(env)
+    if not (checks := configured if checks is None else dict(checks)):
+        return []
+    run = _Run(env, checks, on_start)
+    if env.project.has_checkout:
+        branch = branch or fetch_branch(env, _target(env), step)
+        commit, onto = branch.tip, branch.head
+    else:
+        commit, onto = env.inspect().commit, None
+    try:
+        if branch:
+            require_resolved(env, branch, allow_markers=allow_markers)
+            results = run.on_branch(branch)
+        else:
+            merged = env.call(env.request(MergeOntoOrigin, step=step))
+            commit, onto = merged.commit, merged.onto
+            results = run.without_checkout(merged.base)
+    except _ABOUT_THE_CALLER:
+        raise
+    except Error as error:
+        results = not_run(checks, str(error))
+    results = [replace(each, notes=[*each.notes, *run.notes]) for each in results]
+    own = [each for each in results if configured.get(each.name) == each.command]
+    is_verdict = verdict(own) == "failed" or (verdict(own) == "passed" and checks == configured)
+    commands = digest_of(configured) if is_verdict else None
+    record = env.request(RecordChecks, results=results, commit=commit, onto=onto, commands=commands)
+    try:
+        env.call(record)
+    except Unavailable:
+        if verdict(results) != "not run":  # With the worker lost, the reason must still arrive.
+            raise
+    return results
+
+
+def require_passed(env_id: str, results: Sequence[Check]) -> None:
+    outcome, details = verdict(results), results_text(results)
+    if outcome == "failed":
+        raise ChecksFailed(f"{env_id} was not merged: the merged files fail a check", hint=details)
+    if outcome == "not run":
+        raise ChecksNotRun(f"{env_id} was not merged: a check could not run", hint=details)
+
+
+class _Run:
+    def __init__(
+        self, env: EnvironmentConnection, checks: dict[str, str], on_start: OnStart | None
+    ) -> None:
+        self.notes: list[str] = []
+        """How the run differs from one in a new environment of the user's."""
+        self._env = env
+        self._checks = checks
+        self._on_start = on_start
+
+    def on_branch(self, branch: FetchedBranch) -> list[Check]:
+        env, project, repository = self._env, self._env.project, branch.repository
+        base, own = _merged_base(env, branch), env.inspect().config
+        wanted = _users_config(project)
+        config = narrowed_to(wanted, own) if wanted else own
+        built: dict[str, Any] = {}
+        if wanted:
+            if keys := withheld(wanted, config):
+                self.notes.append(
+                    f"The checks kept to the narrower bounds of {env.id} in: {', '.join(keys)}. "
+                    f"`hutch config apply {env.id}` gives it the project's."
+                )
+            built["config"] = config
+            built["image"] = config.image and provide_image(project, env.runner, config.image)
+            built["service_images"] = {
+                name: provide_image(project, env.runner, service.image)
+                for name, service in config.services.items()
+            }
+        included = {*repository.included_files(config.files)}
+        if config.files.include != own.files.include:
+            included &= {*repository.included_files(own.files)}
+        send_base(repository, env.worker, base, project.progress)
+        if not config.files.hidden:
+            shown = SharedBranches(base.ref, config.git.refs)
+            update_origin(repository, env.worker, shown, take_stamp(repository), start=base.commit)
+        return self._call(base, config, sorted(included), **built)
+
+    def without_checkout(self, base: Base) -> list[Check]:
+        config = self._env.inspect().config
+        if config.files.include:
+            raise Unavailable(
+                "the files of `files.include` are in the user's checkout, which is not here",
+                hint=f"Run `hutch check {self._env.id}` there.",
+            )
+        self.notes.append(
+            f"With no checkout here, the work was merged onto {base.ref} as it was last sent "
+            f"({base.commit[:10]}), without the user's git filters."
+        )
+        return self._call(base, config, [])
+
+    def _call(self, base: Base, bounds: Config, included: list[str], **built: Any) -> list[Check]:
+        env, name = self._env, f"check-{os.urandom(6).hex()}"
+        request = env.request(
+            RunChecks, name=name, checks=self._checks, base=base, has_files=bool(included), **built
+        )
+
+        def handle(call: Call[list[Check]]) -> list[Check]:
+            if self._on_start:
+                self._on_start(call)
+            if included:
+                files = {path: env.project.root / path for path in included}
+                send_archive(call, files, recursive=False)
+            return call.result(env.project.progress)
+
+        with _sharing_ssh_agent(env, name, bounds):
+            return env.exchange(request, handle, repeatable=lambda: False)
+
+
+def _users_config(project: ProjectContext) -> Config | None:
+    """None if they have none, as when a program gives each environment its own."""
+    config = project.config()
+    return config if config.checks or project_source(project.root).name else None
+
+
+def _target(env: EnvironmentConnection) -> str:
+    """An agent gets the branch that `sync` would bring, since it may not be shown any other."""
+    if env.caller.is_person:
+        return "HEAD"
+    own = f"refs/heads/{env.inspect().base.ref}"
+    return own if env.project.repository.resolve(own) else "HEAD"
+
+
+def _merged_base(env: EnvironmentConnection, branch: FetchedBranch) -> Base:
+    """The user's commit, and on top of it one with the files that a merge would land."""
+    repository = branch.repository
+    tree, conflicts = rebase.merged_with_head(branch)
+    if conflicts:
+        hint = f"`hutch sync {env.id}` brings them in, so that it can be resolved there."
+        if branch.includes_uncommitted:
+            hint = f"It started from uncommitted edits. Commit those, or `hutch sync {env.id}`."
+        raise Conflict(
+            f"{env.id} conflicts with the user's commits in {path_list(conflicts)}", hint=hint
+        )
+    base = repository.base(branch.head or "HEAD")
+    # Environments that name one branch share its objects, so the name must be a true one.
+    for name in filter(None, (branch.base.ref, repository.branch())):
+        if repository.resolve(f"refs/heads/{name}") == branch.head:
+            base = replace(base, ref=name)
+            break
+    if tree == tree_of(repository, base.commit):
+        return base
+    merged = repository.internal_commit(tree, base.commit, message=f"Merge environment {env.id}")
+    return replace(base, dirty=merged)
+
+
+@contextmanager
+def _sharing_ssh_agent(env: EnvironmentConnection, name: str, config: Config) -> Iterator[None]:
+    """The link signs only for environments that this machine has noted."""
+    if not config.network.ssh_agent:
+        yield
+        return
+    clean = EnvironmentConnection(env.project, name, env.runner)
+    clean.save_secret_sources(env.secret_sources())
+    try:
+        yield
+    finally:
+        clean.save_secret_sources(None)

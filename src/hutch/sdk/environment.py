@@ -447,15 +447,20 @@ class Environment(Records):
         *,
         squash: bool = False,
         rebase: bool = False,
+        check: bool = False,
         message: str | None = None,
         hooks: bool = False,
         allow_markers: bool = False,
         allow_secrets: bool = False,
     ) -> "MergeResult":
-        """Commit the work on the user's current branch. Their uncommitted edits are kept."""
+        """Commit the work on the user's current branch. Their uncommitted edits are kept.
+
+        With `check`, only if the merged files pass the project's checks.
+        """
         return self.changes().merge(
             squash=squash,
             rebase=rebase,
+            check=check,
             message=message,
             hooks=hooks,
             allow_markers=allow_markers,
@@ -627,6 +632,7 @@ class Environment(Records):
 
         The work is one commit, or with `commits` the agent's own. `body` replaces the description.
         """
+        from hutch.sdk.checks import check
         from hutch.sdk.fetching import own_commits, require_resolved
         from hutch.sharing.pull_requests import fetch_work, prepare, submit
 
@@ -634,6 +640,7 @@ class Environment(Records):
         env = self._connection
         work = fetch_work(env)
         require_resolved(env, work, allow_markers=allow_markers)
+        run_checks = partial(check, env, branch=work, allow_markers=allow_markers)
         request = prepare(
             env,
             work,
@@ -642,7 +649,7 @@ class Environment(Records):
             body=body,
             base=base,
             branch=branch,
-            run_checks=self.check if checks else None,
+            run_checks=run_checks if checks else None,
             allow_secrets=allow_secrets,
         )
         return request if dry_run else submit(env, work, request, remote, program, draft, hooks)
@@ -685,16 +692,13 @@ class Environment(Records):
     def check(
         self, checks: Mapping[str, str] | None = None, *, step: int | None = None
     ) -> list[Check]:
-        """Run the checks of the user's config in a fork, which is then thrown away."""
-        checks = self.project.config().checks if checks is None else checks
-        check_type("checks", checks, dict[str, str])
-        if not checks:
-            return []
-        fork = self.fork(step, temporary=True, explanation="Run the checks")
-        try:
-            return [self._run_check(fork, name, command) for name, command in checks.items()]
-        finally:
-            fork.delete(force=True)
+        """Run the user's checks, or `checks`, on what a merge would land, and record the results.
+
+        They run in a clean environment, which is then thrown away.
+        """
+        from hutch.sdk.checks import check
+
+        return check(self._connection, checks, step=step)
 
     # Network rules and budgets
 
@@ -753,12 +757,6 @@ class Environment(Records):
 
     def _process(self, name: str) -> ProcessInfo:
         return next(process for process in self.processes() if process.name == name)
-
-    def _run_check(self, fork: Self, name: str, command: str) -> Check:
-        self.project.progress(f"Checking {self.id}: {command}")
-        result = fork.run(command, explanation=f"Check {name}")
-        code, step = result.exit_code, result.step
-        return Check(name, command, code == 0, code, step.seconds, step.output)
 
     def _with_all_files(self, step: Step) -> Step:
         from hutch.records.file_lists import with_all_files

@@ -2,7 +2,9 @@
 
 import contextvars
 import itertools
+from collections.abc import Callable
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import Any, NamedTuple
 
 from hutch.functions.for_models import call_json
@@ -25,8 +27,11 @@ class PendingCalls:
         self._numbers = itertools.count(1)
 
     def call(self, name: str, arguments: dict[str, Any], invocation: Invocation) -> str:
+        return self.run(name, partial(call_json, self._registry, name, arguments), invocation)
+
+    def run(self, name: str, work: Callable[[Invocation], str], invocation: Invocation) -> str:
         resumed = self._calls.pop(name, None)
-        running = resumed or self._start(name, arguments)
+        running = resumed or self._start(work)
         try:
             with invocation.on_cancel(running.invocation.cancel):
                 is_done = bool(wait([running.result], invocation.patience).done)
@@ -46,13 +51,13 @@ class PendingCalls:
         for running in list(self._calls.values()):
             running.invocation.cancel()
 
-    def _start(self, name: str, arguments: dict[str, Any]) -> _Running:
+    def _start(self, work: Callable[[Invocation], str]) -> _Running:
         result: Future[str] = Future()
         invocation = Invocation()
 
         def run() -> None:
             try:
-                result.set_result(call_json(self._registry, name, arguments, invocation))
+                result.set_result(work(invocation))
             except BaseException as error:
                 result.set_exception(error)
 

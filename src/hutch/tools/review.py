@@ -1,9 +1,13 @@
 """Tools that show an environment's work, and bring the user's into it."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Annotated
 
+from hutch.core.checks import results_text, select_checks
 from hutch.core.conflicts import sync_summary
+from hutch.functions.invocation import Invocation
+from hutch.sdk.environment import connection_of
 from hutch.tools.change_pages import Format, pages_of
 from hutch.tools.definition import about, tool
 from hutch.tools.descriptions import as_json
@@ -40,6 +44,31 @@ def sync(
     for step in context.env.sync(rebase=rebase, explanation=context.explanation):
         lines += [sync_summary(step, context.env.id), *step.notes]
     return "\n".join(lines) or "Already up to date."
+
+
+@tool("check")
+def check(
+    context: ToolContext,
+    names: Annotated[Sequence[str], about("Only these checks. The default is all.")] = (),
+) -> str:
+    """Run the project's checks as the user will: on your work merged onto their branch, in a clean
+    environment. Ignored files, and what you installed by hand, are not there.
+    """
+    from hutch.sdk import checks
+
+    env = connection_of(context.env)
+    chosen = select_checks(checks.configured_checks(env), names)
+
+    def run(invocation: Invocation) -> str:
+        with ExitStack() as stack:
+            results = checks.check(
+                env,
+                chosen,
+                on_start=lambda call: stack.enter_context(invocation.on_cancel(call.cancel)),
+            )
+        return results_text(results)
+
+    return context.opened.calls.run("check", run, context.invocation)
 
 
 @tool("changes", subject="review", read_only=True)

@@ -109,6 +109,16 @@ class Conformance(OnRunner):
 
         assert repo.git("log", "--format=%s", f"{head}..") == "The rest\nFirst part"
 
+    def test_checks_judge_the_merged_files(self, project, repo, configure):
+        configure('[checks]\nboth = "cat mine theirs && test ! -e ignored.log"')
+        env = project.create()
+        env.run("echo work >theirs; touch ignored.log")
+        assert env.check()[0].status == "failed"
+        repo.write("mine", "user\n")
+        repo.commit()
+
+        assert env.merge(check=True).checks[0].output == "user\nwork\n"
+
     def test_sync_needs_no_git_in_the_image(self, env, repo):
         env.write("README.md", "agent\n")
         repo.write("other", "1")

@@ -22,7 +22,7 @@ def command(envs: tuple[str, ...], no_checks: bool, as_json: bool) -> None:
     chosen = list(named.values() or project.environments())
     if not chosen:
         raise NotFound("there is no environment to compare", hint="`hutch create` makes one.")
-    checks = {} if no_checks else project.config().checks
+    checks = dict[str, str]() if no_checks else None
     if as_json:
         print_json(compare(chosen, checks))
     else:

@@ -33,6 +33,7 @@ from hutch.client.git.trees import (
 )
 from hutch.client.git.working_files import add_to_index
 from hutch.client.git.working_tree import Checkout, changing_checkout, check_untracked
+from hutch.core.checks import Check
 from hutch.core.records import FileChange, Step
 from hutch.core.text import one_line, path_text
 from hutch.errors import Conflict
@@ -47,6 +48,8 @@ class MergeResult(Struct, frozen=True):
     """What the user should know, such as changes in the environment that git does not hold."""
     autorun: list[str] = []
     """Those of the files that run by themselves, such as hooks and agents' settings."""
+    checks: list[Check] = []
+    """The checks that the merged files passed, if the merge was to run them."""
 
 
 def merge(
@@ -60,15 +63,24 @@ def merge(
     hooks: bool,
     allow_markers: bool,
     secrets_in_steps: str = "",
+    checked: str | None = None,
 ) -> MergeResult:
     """Commit the branch's changes on the user's current branch, as `commits` if they are given.
 
-    `secrets_in_steps` describes any that only the branch's history holds.
+    `secrets_in_steps` describes any that only the branch's history holds. With `checked`, only
+    that tree may be committed.
     """
     repository = branch.repository
     with changing_checkout(repository) as checkout:
-        branch = branch.against(checkout.commit)
+        # A clean filter that encrypts may not give the checked files a second time.
+        if not (checked and branch.head == checkout.commit):
+            branch = branch.against(checkout.commit)
         result = rebase.merged_with_head(branch)
+        if checked and result != (checked, []):
+            raise Conflict(
+                f"your branch changed while {branch.env} was checked",
+                hint="Nothing was merged. Run the merge again, to check the new result.",
+            )
         marked = conflict_markers.newly_marked(repository, branch.head_base, branch.stored_tree)
         if not allow_markers:
             conflict_markers.require_resolved(branch.env, marked, steps)
@@ -84,7 +96,8 @@ def merge(
         if result.conflicts and commits is None:
             _stop_at_conflict(branch, checkout, result, message, squash=squash, hooks=hooks)
         line = None if commits is None else rebase.replay(branch, commits, message)
-        commit = _commit(branch, checkout, result.tree, message, line, squash=squash, hooks=hooks)
+        options = {"squash": squash, "hooks": hooks, "is_checked": bool(checked)}
+        commit = _commit(branch, checkout, result.tree, message, line, **options)
     if hooks:
         run_post_merge_hook(repository, squash=squash)
     files = _file_changes(repository, checkout.head, result.tree)
@@ -172,6 +185,7 @@ def _commit(
     *,
     squash: bool,
     hooks: bool,
+    is_checked: bool,
 ) -> str:
     """Bring the checkout to `tree`, and its branch to a new commit or to the end of `line`."""
     repository = branch.repository
@@ -190,6 +204,11 @@ def _commit(
     if commit is None:
         committed, message = run_commit_hooks(repository, tree, message, squash=squash)
         restaged = differences(repository, tree, committed)
+        if restaged and is_checked:
+            raise Conflict(
+                f"a hook changed {path_list(restaged)} after the checks had passed",
+                hint="Nothing was merged. Make that change in the environment, or drop --hooks.",
+            )
         add_to_index(repository, checkout.index, {p: each.new for p, each in restaged.items()})
         commit = write_commit(repository, committed, parents, message)
     receipt = receipts.receipt(repository, branch.env, branch.tip, branch.stored_tree)

@@ -12,12 +12,14 @@ from hutch.client.git import gitlinks
 from hutch.client.git.commit import write_commit
 from hutch.client.git.fetched_branch import FetchedBranch
 from hutch.client.git.file_merges import Version
+from hutch.client.git.refs import REMOTE
 from hutch.client.git.trees import (
     Difference,
     MergedTree,
     changes_in,
     differences,
     entries_at,
+    merge_commits,
     merge_trees,
     path_list,
     resolve_as_ours,
@@ -72,13 +74,7 @@ def replay(branch: FetchedBranch, commits: Sequence[str], message: str) -> str |
     tip, tree = branch.head, tree_of(repository, branch.head)
     if final == tree:
         return tip
-    if carried := branch.carried:
-        # They are not among the agent's commits, so they would be folded into the last one.
-        raise Conflict(
-            f"{branch.env} builds on {carried[-1][:10]}, a commit of yours that this branch lacks",
-            hint=f"Nothing was changed. Run `git merge {carried[-1][:10]}` on this branch first,"
-            f" or a plain `hutch merge {branch.env}`, which brings your commits as they are.",
-        )
+    _require_nothing_carried(branch)
     picks = _pending_picks(branch, commits)
     last_use = {path: number for number, pick in enumerate(picks) for path in pick.changes}
     held: dict[str, Version] = {}
@@ -99,6 +95,29 @@ def replay(branch: FetchedBranch, commits: Sequence[str], message: str) -> str |
     if tree != final:
         tip = write_commit(repository, final, [tip] if tip else [], message)
     return tip
+
+
+def _require_nothing_carried(branch: FetchedBranch) -> None:
+    """Others' commits are not among the agent's, so they would be folded into the last one."""
+    repository, env, head = branch.repository, branch.env, branch.head
+    for commit in reversed(branch.carried):
+        if commit not in branch.unreviewed:
+            raise Conflict(
+                f"{env} builds on {commit[:10]}, a commit of yours that this branch lacks",
+                hint=f"Nothing was changed. Run `git merge {commit[:10]}` on this branch first,"
+                f" or a plain `hutch merge {env}`, which brings your commits as they are.",
+            )
+        if head and merge_commits(repository, head, commit) == (tree_of(repository, head), []):
+            continue  # It was squashed or rebased onto this branch.
+        other = branch.base.ref.rpartition(f"{REMOTE}/")[2]
+        is_named = commit == branch.base.commit and other != branch.base.ref
+        work = f"the work of {other}" if is_named else f"the work in {commit[:10]}"
+        first = f"Run `hutch merge {other}`" if is_named else "Merge that"
+        raise Conflict(
+            f"{env} builds on {work}, which this branch lacks",
+            hint=f"Nothing was changed. {first} first, or run a plain `hutch merge {env}`,"
+            " which squashes both into one commit.",
+        )
 
 
 def _pending_picks(branch: FetchedBranch, commits: Sequence[str]) -> list[_Pick]:

@@ -44,9 +44,16 @@ def files(changes: Changes) -> list[ChangedFile]:
 
 @register("stdlib")
 def check(env: Environment) -> list[Check]:
-    """Run the checks of the user's config in a fork. It is an error if one fails."""
+    """Run the checks of the user's config on what a merge would land. All must pass."""
     if not (checks := env.check()):
         raise NotFound("there are no checks", hint="Add [checks] to .hutch/config.toml.")
-    if failed := [each for each in checks if not each.passed]:
-        raise Error("\n".join(f"the check {each.name} failed:\n{each.output}" for each in failed))
+    reasons = [
+        f"the check {each.name} could not run: {each.problem}"
+        if each.problem
+        else f"the check {each.name} failed:\n{each.output}"
+        for each in checks
+        if not each.passed
+    ]
+    if reasons:
+        raise Error("\n".join(reasons))
     return checks

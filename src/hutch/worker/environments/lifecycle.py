@@ -29,7 +29,10 @@ from hutch.worker.environments.restore import restored
 from hutch.worker.environments.transaction import Mode, begin, between_commits, commit_first_step
 
 
-def create(registry: Registry, request: Create, channel: Channel) -> Environment:
+def create(
+    registry: Registry, request: Create, channel: Channel, parent: Environment | None = None
+) -> Environment:
+    """With a `parent`, the environment has that one's secrets and shares its budget."""
     config = request.config
     recipe = Recipe(
         image=request.image,
@@ -50,7 +53,8 @@ def create(registry: Registry, request: Create, channel: Channel) -> Environment
         temporary=request.temporary,
         services_name_secrets=True,
     )
-    with registry.reserve(wanted, request.taken, access=request.access) as (parts, metadata):
+    access = None if parent else request.access
+    with registry.reserve(wanted, request.taken, access=access, parent=parent) as (parts, metadata):
         resources, services, quota = parts.resources, parts.services, parts.quota
         _ = resources.host.runtime(), resources.cgroup  # Fail before any work if these cannot work.
         pending = PendingStep(Origin(request.caller, request.explanation), StepKind.CREATE)
