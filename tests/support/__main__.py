@@ -4,7 +4,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from tests.support import images, installs, poolers, servers, tools
+from tests.support import frameworks, images, installs, poolers, servers, tools
 
 if len(sys.argv) > 1:
     print(tools.tool(sys.argv[1]).parent)
@@ -12,6 +12,7 @@ if len(sys.argv) > 1:
 
 queues = [
     [images.debian_tar],
+    [frameworks.packages],
     [installs.dependencies, *(partial(tools.source_distribution, name) for name in tools.SOURCES)],
     [partial(tools.tool, name) for name in tools.NPM if name != "srt"],
     [partial(tools.tool, name) for name in tools.CONDA if name != "node"],

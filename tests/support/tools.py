@@ -27,6 +27,7 @@ CONDA = {
     ],
     "llama-server": ["llama.cpp=9222=cpu*"],
     "node": ["nodejs=22"],
+    "python": ["python=3.12"],
 }
 SOURCES = {"click": "8.2.1", "zopfli": "0.2.3.post1"}
 
