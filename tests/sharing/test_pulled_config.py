@@ -4,7 +4,8 @@ import pytest
 
 from hutch.client.config.validation import check_pulled
 from hutch.core.config import Config, Limits, Mount, Network, Service
-from hutch.errors import Damaged
+from hutch.errors import Damaged, NotFound
+from hutch.sdk.project import context_of
 from hutch.sdk.records import awaiting_trust
 from hutch.util.user_dirs import config_folder
 
@@ -62,4 +63,17 @@ def test_a_pull_stays_within_the_bounds_of_the_users_own_config(
 
     project.pull(odd.id, name="odd")
     with pytest.raises(Damaged, match="in the path"):
+        awaiting_trust(project)[0].trust()
+
+
+def test_a_pulled_record_reaches_no_stored_image_by_its_id(project, remote, busybox_tar):
+    private = project.create(image=f"rootfs:{busybox_tar}").inspect().image
+    misnamed = Config(image="rootfs:public.tar")
+    base = context_of(project).repository.base()
+    env = project.create(config=misnamed, base=base, image_id=private)
+    env.push()
+    assert env.replay().first_difference is None
+
+    project.pull(env.id, name="copy")
+    with pytest.raises(NotFound, match=r"public\.tar"):
         awaiting_trust(project)[0].trust()

@@ -105,14 +105,21 @@ def test_work_goes_back_and_forth_and_none_is_overwritten(env, project, colleagu
     theirs.push()
     env.write("three", "3")
 
-    with pytest.raises(Conflict):
-        env.push()
-    with pytest.raises(AlreadyExists):
-        project.pull(env.id)
+    for attempt in (env.push, partial(project.pull, env.id)):
+        with pytest.raises(Conflict, match=r"diverged.*write three.*write two") as refused:
+            attempt()
+        assert "--name" in refused.value.hint and "--force" in refused.value.hint
     back = project.pull(env.id, name="back")
     assert [each.path for each in back.changes().files] == ["one", "two"]
     assert env.read("three") == "3"
     env.push(force=True)
+
+    unrelated = project.create(name="same-name")
+    colleague.create(name="same-name").push()
+    with pytest.raises(Conflict, match="another environment"):
+        unrelated.push()
+    with pytest.raises(AlreadyExists):
+        project.pull("same-name")
 
 
 def test_bad_input(env, project, repo, remote, colleague):

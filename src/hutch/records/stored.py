@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from hutch.client.connection.project import ProjectContext
 from hutch.client.git.repository import Repository
 from hutch.core.record_format import STEP_FILE, decode_step, folder_of, unreadable_step
@@ -29,13 +31,18 @@ class StoredRecords(Records):
                 header = git.stdout.readline().split()
                 data = git.stdout.read(int(header[2]) + 1) if len(header) == 3 else None
                 try:
-                    yield decode_step(data, number)
+                    # A pulled record can claim any number.
+                    yield replace(decode_step(data, number), step=number)
                 except Damaged as error:
                     yield unreadable_step(number, error)
 
     def attachment(self, step: int, name: str) -> bytes:
         blob = f"{self._commit}:{folder_of(step)}/{name}"
         return self._context.repository.run("cat-file", "blob", blob, check=False).stdout
+
+    def stored_step(self, step: int) -> bytes:
+        """A step's record as it was written."""
+        return self.attachment(step, STEP_FILE)
 
     def _visible_tree(self, commit: str) -> str:
         return commit

@@ -2,12 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+from hutch.client.connection.environment import EnvironmentConnection
 from hutch.core.config import Config
 from hutch.core.environments import Base
 from hutch.core.names import pick_name
 from hutch.errors import NotFound
 from hutch.records.reader import Records
 from hutch.sdk.project import Project, context_of
+from hutch.wire.messages.environments import Fork
 
 if TYPE_CHECKING:
     from hutch.sharing.pull import PulledEnvironment
@@ -52,9 +54,15 @@ def awaiting_trust(project: Project) -> "list[PulledEnvironment]":
         )
         return Environment(project, made.id, made.runner)
 
+    def fork(env: EnvironmentConnection, step: int) -> Environment:
+        made = env.call(env.request(Fork, step=step, temporary=True, read_only_mounts=True))
+        seed = Environment(project, made.id, env.runner)
+        seed._connection.save_secret_sources(env.secret_sources())
+        return seed
+
     found = ((env, read_pending_trust(env._connection)) for env in project.environments())
     return [
-        PulledEnvironment(env, pending, project.create, restore)
+        PulledEnvironment(env, pending, project.create, restore, fork)
         for env, pending in found
         if pending
     ]

@@ -2,6 +2,7 @@
 
 A pull makes one that can be read and merged but runs nothing: the workspace with a minimal config.
 `hutch trust` then builds it again with the config and the file system that it came with.
+A pull into an environment that was trusted before is in `forward`.
 """
 
 import posixpath
@@ -27,13 +28,14 @@ from hutch.core.names import check_name, pick_name
 from hutch.core.records import Step, StepKind
 from hutch.core.summaries import short_list
 from hutch.core.text import one_line
-from hutch.errors import AlreadyExists, Damaged, Error, NotFound
+from hutch.errors import Error, NotFound
 from hutch.records.protocols import CreateEnvironment, EnvironmentLike
 from hutch.records.replay.initial_state import initial_config
 from hutch.records.replay.replayer import Replayer
 from hutch.records.replay.run import discard, pinned_image, with_confirmed_mounts
 from hutch.records.stored import StoredRecords, newest_step
-from hutch.sharing.manifest import MANIFEST_FILE, Manifest, decode_manifest, shared_refs
+from hutch.sharing.forward import move_forward, report_unexpected_changes
+from hutch.sharing.manifest import Manifest, fetched_manifest
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
 from hutch.sharing.trust import (
     PendingTrust,
@@ -41,7 +43,7 @@ from hutch.sharing.trust import (
     remove_pending_trust,
     write_pending_trust,
 )
-from hutch.wire.messages.records import Adopt
+from hutch.wire.messages.records import Adopt, TrustSteps
 
 _Mounts = tuple[Mount, ...]
 
@@ -61,25 +63,20 @@ def pull(
     id = _find(repository, remote, check_name(id))
     name = check_name(name or id)
     runners = {summary.id: summary.runner for summary in list_environments(project)[0]}
-    if name in runners:
-        runner = runners[name]
-        if not read_pending_trust(EnvironmentConnection(project, name, runner)):
-            raise AlreadyExists(
-                f"there is an environment {name!r} already",
-                hint=f"Pull it beside that one: `hutch pull {id} --name OTHER`.",
-            )
-    incoming = f"refs/hutch/incoming/{name}"
+    runner = runners.get(name, runner)
     project.progress(f"Fetching {id}")
-    fetch = ("-c", "fetch.fsckObjects=true", "fetch", "--no-tags", "--no-write-fetch-head", "--")
-    try:
-        repository.run(*fetch, remote, f"+{shared_refs(id)[2]}:{incoming}")
-        manifest = _read_manifest(repository, incoming)
+    with fetched_manifest(repository, remote, id) as manifest:
         move_large_files(repository, "fetch", remote, manifest.commit)
+        if name in runners:
+            env = EnvironmentConnection(project, name, runners[name])
+            pending = read_pending_trust(env)
+            # One that was never trusted has no work of the user's, and is simply replaced.
+            if pending is None or pending.trusted_step is not None:
+                move_forward(env, id, manifest, remote)
+                return env
         minimal = capped(Config(network=Network(mode="off"), runner=runner))
-        seed = create(config=minimal, base=_base(manifest), temporary=True)
+        seed = create(config=minimal, base=manifest.base, temporary=True)
         env = _adopt(seed, name, manifest, remote, untrusted=True)
-    finally:
-        repository.run("update-ref", "-d", incoming)
     write_pending_trust(env, manifest, remote)
     return env
 
@@ -93,6 +90,8 @@ class PulledEnvironment:
     create: CreateEnvironment
     restore: Callable[[Config, Base, str], EnvironmentLike]
     """Makes a temporary environment from a checkpoint, with all of that one's workspace."""
+    fork: Callable[[EnvironmentConnection, int], EnvironmentLike]
+    """Makes a temporary fork of a step, with read-only mounts."""
 
     @property
     def id(self) -> str:
@@ -109,8 +108,15 @@ class PulledEnvironment:
     def describe(self) -> str:
         """All that trusting it allows, taken from the same data that is then used."""
         manifest, log = self.pending.manifest, self._log()
-        lines = [f"{self.id} ({one_line(manifest.title)}) was pulled from {self.pending.remote}."]
-        lines += self._config_lines("It was made with this config:", initial_config(log[0]))
+        remote = without_login(self.pending.remote)
+        lines = [f"{self.id} ({one_line(manifest.title)}) was pulled from {remote}."]
+        if (trusted := self.pending.trusted_step) is None:
+            lines += self._config_lines("It was made with this config:", initial_config(log[0]))
+        else:
+            log = log[trusted + 1 :]
+            lines.append(f"It keeps its config, and has new steps after step {trusted}.")
+            if files := sorted({one_line(each.path) for step in log for each in step.files}):
+                lines.append(f"Their records list changes to {short_list(files, 10)}.")
         if manifest.checkpoint:
             lines += self._config_lines(
                 "It would be built from its checkpoint:", self._checkpoint_config()
@@ -122,10 +128,28 @@ class PulledEnvironment:
 
     def trust(self) -> None:
         """Build its file system from the checkpoint, or else by replay."""
-        seed, mounts = self._from_checkpoint() or self._by_replay()
-        manifest, remote = self.pending.manifest, self.pending.remote
-        _adopt(seed, self.id, manifest, remote, untrusted=False, mounts=mounts)
+        if self.pending.trusted_step is None:
+            seed, mounts = self._from_checkpoint() or self._by_replay()
+            manifest, remote = self.pending.manifest, self.pending.remote
+            _adopt(seed, self.id, manifest, remote, untrusted=False, mounts=mounts)
+        else:
+            self._trust_new_steps(self.pending.trusted_step)
         remove_pending_trust(self.env._connection)
+
+    def _trust_new_steps(self, since: int) -> None:
+        env, log, record = self.env._connection, self._log(), self.pending.manifest.record
+        try:
+            seed = self.fork(env, since)
+        except NotFound as error:
+            env.call(env.request(TrustSteps, record=record, seed=None))
+            env.project.progress(f"Note: only the tracked files came, as {error.message}")
+            return
+        try:
+            self._replay(log, seed, since)
+            report_unexpected_changes(env, seed._connection, log[since + 1 :], since)
+            env.call(env.request(TrustSteps, record=record, seed=seed.id))
+        finally:
+            discard(seed)
 
     def _from_checkpoint(self) -> tuple[EnvironmentLike, _Mounts] | None:
         project, manifest = self._project, self.pending.manifest
@@ -137,30 +161,38 @@ class PulledEnvironment:
             project.progress(f"Replaying, as the checkpoint cannot be had: {error.message}")
             return None
         config = self._localized(self._checkpoint_config())
-        return self.restore(config, _base(manifest), image), config.mounts
+        return self.restore(config, manifest.base, image), config.mounts
 
     def _by_replay(self) -> tuple[EnvironmentLike, _Mounts]:
         project, log = self._project, self._log()
         config, notes = self._localized(initial_config(log[0])), list[str]()
         read_only = with_confirmed_mounts(config, lambda question: False, notes)
-        seed = self._create(read_only, pinned_image(project, config, log[0], notes))
+        seed = self._create(read_only, pinned_image(project, config, log[0], notes, is_pulled=True))
         for note in notes:
             project.progress(f"Note: {note}")
-        replayer = Replayer(
-            self.env, log, seed, on_other_commit=False, confirm=lambda question: False
-        )
         try:
-            for done in replayer.run():
-                shown = filter(None, (short_list(done.differences, 3), *done.notes))
-                notes_text = "".join(f"; {each}" for each in shown)
-                project.progress(f"Step {done.step}: {one_line(done.command, 60)}{notes_text}")
+            self._replay(log, seed)
         except BaseException:
             discard(seed)
             raise
         return seed, config.mounts
 
+    def _replay(self, log: list[Step], seed: EnvironmentLike, since: int = 0) -> None:
+        replayer = Replayer(
+            self.env,
+            log,
+            seed,
+            on_other_commit=False,
+            confirm=lambda question: False,
+            last_pulled=len(log),
+        )
+        for done in replayer.run(since):
+            shown = filter(None, (short_list(done.differences, 3), *done.notes))
+            notes = one_line("".join(f"; {each}" for each in shown))
+            self._project.progress(f"Step {done.step}: {one_line(done.command, 60)}{notes}")
+
     def _create(self, config: Config, image: str) -> EnvironmentLike:
-        base = _base(self.pending.manifest)
+        base = self.pending.manifest.base
         return self.create(config=config, base=base, image_id=image, temporary=True)
 
     def _log(self) -> list[Step]:
@@ -212,20 +244,6 @@ def _find(repository: Repository, remote: str, wanted: str) -> str:
             f"{remote} has no environment {wanted!r}",
             hint=f"It has: {short_list(names, 20)}." if names else "`hutch push` sends one there.",
         ) from None
-
-
-def _read_manifest(repository: Repository, ref: str) -> Manifest:
-    data = repository.run("cat-file", "blob", f"{ref}:{MANIFEST_FILE}", check=False).stdout
-    manifest = decode_manifest(data)
-    start = _base(manifest).start
-    chain = [(manifest.base_commit, start), (start, manifest.commit), (manifest.commit, ref)]
-    if not all(repository.is_ancestor(*link) for link in (*chain, (manifest.record, ref))):
-        raise Damaged("the pushed commits do not belong together", hint="Have it pushed again.")
-    return manifest
-
-
-def _base(manifest: Manifest) -> Base:
-    return Base(manifest.base_ref, manifest.base_commit, manifest.base_dirty)
 
 
 def _adopt(

@@ -1,6 +1,7 @@
 """Sending an environment's branch, records and config to a git remote."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -16,8 +17,9 @@ from hutch.core.left_out import left_out_notes_by_step
 from hutch.core.records import Step, StepKind
 from hutch.core.text import counted, one_line, path_text
 from hutch.errors import Conflict, Refused
-from hutch.records.stored import StoredRecords
-from hutch.sharing.manifest import MANIFEST_FILE, Manifest, shared_refs
+from hutch.sharing import histories
+from hutch.sharing.histories import StepHistory
+from hutch.sharing.manifest import MANIFEST_FILE, Manifest, fetched_manifest, shared_refs
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
 from hutch.sharing.secrets import described, held_secrets, scrubbed
 from hutch.sharing.trust import require_trusted
@@ -31,6 +33,15 @@ class PushResult(Struct, frozen=True, kw_only=True):
     checkpoint: str | None
     notes: list[str] = []
     """What the user should know, such as changes in the environment that were not pushed."""
+
+
+class _Plan(NamedTuple):
+    record: str
+    """The records that the remote is to have."""
+    steps: list[Step]
+    """Those that are new to it."""
+    commit: str | None
+    """What was pushed before, if this push continues it."""
 
 
 def push(
@@ -61,8 +72,10 @@ def push(
         env.request(FetchScrubbedRecords, record=tips.record),
         lambda call: transfer.receive_scrubbed_records(repository, call),
     )
-    log = StoredRecords(env.project, env.id, records.record).log()
-    if own := _users_own(repository, tips.base, log):
+    here = StepHistory(env.project, env.id, records.record)
+    plan = _Plan(here.record, here.log, None) if force else _plan(env, remote, here)
+    is_first = len(plan.steps) == len(here.log)
+    if own := _users_own(repository, tips.base if is_first else None, plan.steps):
         listing = "".join(f"\n  {line}" for line in own)
         sending = (
             f"a push of {env.id} to {without_login(remote)} also sends this of yours:{listing}"
@@ -73,7 +86,7 @@ def push(
                 hint="Nothing was sent. Agree with --yes, or in Python with `confirm`. "
                 "`hutch pr` sends only the agent's changes.",
             )
-    notes = left_out_notes_by_step({step.step: step.left_out for step in log})
+    notes = left_out_notes_by_step({step.step: step.left_out for step in here.log})
     notes += _unpushed_notes(repository, remote, tips.base)
     image = checkpoint() if checkpoint else None
     manifest = Manifest(
@@ -82,7 +95,7 @@ def push(
         base_commit=tips.base.commit,
         base_dirty=tips.base.dirty,
         commit=tips.commit,
-        record=records.record,
+        record=plan.record,
         config=records.config,
         checkpoint=image,
     )
@@ -90,16 +103,20 @@ def push(
     tree = repository.git("mktree", input=f"100644 blob {blob}\t{MANIFEST_FILE}\n".encode())
     # With the branch and the records as its parents, a pull fetches one ref and sees one state.
     manifest_commit = repository.internal_commit(
-        tree, tips.commit, records.record, message=f"Environment {env.id}"
+        tree, tips.commit, plan.record, message=f"Environment {env.id}"
     )
     branch, records_ref, manifest_ref = shared_refs(env.id)
     plus = "+" if force else ""
-    refspecs = f"{plus}{tips.commit}:{branch}", f"{plus}{records.record}:{records_ref}"
+    refspecs = f"{plus}{tips.commit}:{branch}", f"{plus}{plan.record}:{records_ref}"
+    # A rewind past a sync goes forward in the records, but not on the branch.
+    is_rewound = plan.commit and not repository.is_ancestor(plan.commit, tips.commit)
+    lease = [f"--force-with-lease={branch}:{plan.commit}"] if is_rewound else []
     env.project.progress(f"Pushing {env.id}")
     move_large_files(repository, "push", remote, tips.commit)
     options = ("push", "--atomic", "--no-follow-tags", "--no-signed", "--porcelain")
     done = repository.run(
         *options,
+        *lease,
         "--",
         remote,
         *refspecs,
@@ -109,8 +126,9 @@ def push(
     )
     if b"\t[rejected] (" in done.stdout:
         raise Conflict(
-            f"the remote has steps of an environment {env.id} that this one lacks",
-            hint=f"Get them with `hutch pull {env.id} --name OTHER`, or replace them with --force.",
+            f"the branch hutch/{env.id} on the remote has changed meanwhile, or outside Hutch",
+            hint=f"Nothing was sent. Run `hutch pull {env.id}`, and push again. If commits were "
+            "added with git, keep them on another branch, and push with --force.",
         )
     if done.returncode:
         raise GitFailed(
@@ -124,6 +142,36 @@ def push(
         checkpoint=image,
         notes=notes,
     )
+
+
+def _plan(env: EnvironmentConnection, remote: str, here: StepHistory) -> _Plan:
+    """Raises `Conflict` unless the push only adds steps to what the remote has."""
+    repository, shown = env.project.repository, without_login(remote)
+    address = repository.settings.get(f"remote.{remote}.pushurl", remote)
+    if not repository.git("ls-remote", "--", address, shared_refs(env.id)[2]):
+        return _Plan(here.record, here.log, None)
+    with fetched_manifest(repository, address, env.id) as manifest:
+        there = StepHistory(env.project, env.id, manifest.record)
+    if not here.is_related_to(there):
+        raise Conflict(
+            f"{shown} has another environment with the id {env.id}",
+            hint=f"Nothing was sent. Push a fork, `hutch fork {env.id} --name OTHER`, "
+            "or replace that environment with --force.",
+        )
+    new = here.steps_not_in(there)
+    ours, theirs = histories.work_in(new), histories.work_in(there.steps_not_in(here))
+    if histories.have_diverged(ours, theirs, env.inspect().config.workdir):
+        raise Conflict(
+            histories.divergence_text(env.id, shown, ours, theirs),
+            hint=histories.divergence_hint(env.id, env.id),
+        )
+    if theirs:
+        raise Conflict(
+            f"{shown} has {histories.steps_text(theirs)} that {env.id} lacks",
+            hint=f"Nothing was sent. Run `hutch pull {env.id}` and `hutch trust`, then push again.",
+        )
+    steps = new if ours else []
+    return _Plan(there.extended(here, steps), steps, manifest.commit)
 
 
 def _require_no_secrets(env: EnvironmentConnection, base: Base, commit: str) -> None:
@@ -145,9 +193,9 @@ def _require_no_secrets(env: EnvironmentConnection, base: Base, commit: str) -> 
         )
 
 
-def _users_own(repository: Repository, base: Base, log: list[Step]) -> list[str]:
+def _users_own(repository: Repository, base: Base | None, log: list[Step]) -> list[str]:
     """One line for each uncommitted file and each thing that the user said to an agent."""
-    files = differences(repository, base.commit, base.dirty) if base.dirty else {}
+    files = differences(repository, base.commit, base.dirty) if base and base.dirty else {}
     lines = [
         f"uncommitted {'file' if each.new else 'deletion of'} {one_line(path_text(path))}"
         for path, each in files.items()

@@ -20,10 +20,16 @@ class PendingTrust(Struct, frozen=True, kw_only=True):
     remote: str
     created: datetime
     """When the environment was created, to tell it from a later one of the same name."""
+    trusted_step: int | None = None
+    """If the pull moved a trusted environment forward: its last step before that."""
 
 
-def write_pending_trust(env: EnvironmentConnection, manifest: Manifest, remote: str) -> None:
-    pending = PendingTrust(manifest=manifest, remote=remote, created=env.inspect().created)
+def write_pending_trust(
+    env: EnvironmentConnection, manifest: Manifest, remote: str, trusted_step: int | None = None
+) -> None:
+    pending = PendingTrust(
+        manifest=manifest, remote=remote, created=env.inspect().created, trusted_step=trusted_step
+    )
     write_atomically(_path(env), msgspec.json.encode(pending), parents=True)
 
 
@@ -36,7 +42,7 @@ def read_pending_trust(env: EnvironmentConnection) -> PendingTrust | None:
 
 
 def remove_pending_trust(env: EnvironmentConnection) -> None:
-    _path(env).unlink()
+    _path(env).unlink(missing_ok=True)
 
 
 def has_pending_trust(project: ProjectContext) -> bool:

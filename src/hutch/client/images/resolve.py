@@ -33,13 +33,15 @@ def provide_image(
     *,
     chosen_in: EnvironmentConnection | None = None,
     pinned: str | None = None,
+    is_pulled: bool = False,
     latest: bool = False,
 ) -> str:
     """The id of an image on a runner's worker, which gets it now if it lacks it.
 
     What an agent names through the environment `chosen_in` is held to that one's network rules.
     `pinned` is the id that the name had before, and must have now. With `latest`, a tag is looked
-    up again even though an image is held under it.
+    up again even though an image is held under it. `is_pulled` says that `pinned` is from
+    someone else's record, so that it counts only if the name leads to it.
     """
     if reference is None:
         reference = default_image(runner)
@@ -52,7 +54,13 @@ def provide_image(
         return _provide_host(project, runner)
     name = parse_image(reference)
     if pinned and project.workers.connection(runner).call(FindImage(names=(pinned,))):
-        return pinned
+        if not is_pulled:
+            return pinned
+        # By its id alone, a record could name what the user pulled for another project.
+        with suppress(Error):
+            if provide_image(project, runner, reference, chosen_in=chosen_in) == pinned:
+                return pinned
+        is_named = False
     try:
         if pinned and isinstance(name, RegistryName):
             # The id of an image from a local engine is known to no registry.

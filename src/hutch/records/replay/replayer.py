@@ -65,7 +65,10 @@ class Replayer:
         *,
         on_other_commit: bool,
         confirm: Confirm,
+        last_pulled: int,
     ) -> None:
+        """The steps up to `last_pulled` may be someone else's."""
+        self._last_pulled = last_pulled
         self._source = source
         self._log = [*log[:1], *(with_all_files(step, source._connection) for step in log[1:])]
         self._copy = copy
@@ -82,15 +85,17 @@ class Replayer:
             if "terminal" in start.details
             for part in self._steps_while_running(start)
         }
-        self._copy_steps = {0: 0}
+        self._copy_steps: dict[int, int] = {}
         """For each recorded step, the copy's step with the same state."""
         self._background: dict[str, Step] = {}
         """What runs in the copy, by its recorded name, with the record of its start."""
         self._renamed: dict[str, str] = {}
         """The copy's names for processes that were left running, which the worker chooses."""
 
-    def run(self) -> Iterator[ReplayedStep]:
-        for before, step in pairwise(self._log):
+    def run(self, since: int = 0) -> Iterator[ReplayedStep]:
+        """The copy is new, or a fork of the step `since`."""
+        self._copy_steps = {number: number for number in range(since + 1)}
+        for before, step in pairwise(self._log[since:]):
             result = ReplayedStep(step=step.step, command=summaries.headline(step))
             if self._background and step.argv:
                 # The agent may have given a server time to start.
@@ -134,14 +139,14 @@ class Replayer:
             copy.rewind(self._copy_steps[details["step"]], explanation=explanation)
         elif step.kind == StepKind.SERVICE and "service" in details:
             service = msgspec.convert(details["service"], Service)
-            image = self._image(service.image, details["image"])
+            image = self._image(step, service.image, details["image"])
             fields = {"name": details["name"], "service": service, "image": image}
             connection.call(connection.request(AddService, explanation=explanation, **fields))
         elif is_reconfiguration(step):
             request = connection.request(
                 Reconfigure,
                 image_name=details["image_name"],
-                image=self._image(details["image_name"], details["image"]),
+                image=self._image(step, details["image_name"], details["image"]),
                 setup=details["setup"],
                 variables=details["variables"],
                 explanation=explanation,
@@ -331,12 +336,17 @@ class Replayer:
         if rules and wanted.network.mode != "off":
             self._copy.allow(*rules)
 
-    def _image(self, name: str | None, pinned: str) -> str:
-        if self._copy._connection.worker.call(FindImage(names=(pinned,))):
+    def _image(self, step: Step, name: str | None, pinned: str) -> str:
+        is_pulled = step.step <= self._last_pulled
+        if is_pulled and pinned == self._copy._connection.inspect().image:
+            return pinned
+        if not is_pulled and self._copy._connection.worker.call(FindImage(names=(pinned,))):
             return pinned
         # An image named by a record is fetched only with an agent's permissions.
         agent = self._copy.acting_as(Caller(Actor.AGENT))._connection
-        return provide_image(agent.project, agent.runner, name, chosen_in=agent, pinned=pinned)
+        return provide_image(
+            agent.project, agent.runner, name, chosen_in=agent, pinned=pinned, is_pulled=is_pulled
+        )
 
 
 def _is_agent(step: Step) -> bool:

@@ -10,7 +10,7 @@ from hutch.client.connection.project import ProjectContext
 from hutch.client.git import transfer
 from hutch.client.images.resolve import provide_image
 from hutch.core.config import Config
-from hutch.core.records import Step
+from hutch.core.records import Step, StepKind
 from hutch.errors import Error
 from hutch.records.protocols import CreateEnvironment, EnvironmentLike
 from hutch.records.replay.initial_state import (
@@ -54,7 +54,11 @@ def replay(
     base = details.base if on_ref is None else project.repository.base(on_ref)
     if on_ref is not None and details.base.dirty:
         result.notes.append("the uncommitted work that it started from is not carried over")
-    image = pinned_image(project, config, log[0], result.notes)
+    pulls = (step.step for step in env.steps() if step.kind == StepKind.PULL)
+    last_pulled = max(pulls, default=-1)
+    # The image that the environment has is one that the user has trusted.
+    is_pulled = last_pulled > 0 and log[0].details.get("image") != details.image
+    image = pinned_image(project, config, log[0], result.notes, is_pulled=is_pulled)
     copy = create(
         f"Replay of {source.id}" + (f" on {on_ref}" if on_ref else ""),
         name=name,
@@ -67,7 +71,14 @@ def replay(
     try:
         if image.startswith("host:"):
             result.notes += changed_tools(env, log, copy._connection)
-        replayer = Replayer(source, log, copy, on_other_commit=on_ref is not None, confirm=confirm)
+        replayer = Replayer(
+            source,
+            log,
+            copy,
+            on_other_commit=on_ref is not None,
+            confirm=confirm,
+            last_pulled=last_pulled,
+        )
         for replayed in replayer.run():
             result.steps.append(replayed)
             on_step(replayed)
@@ -82,12 +93,14 @@ def replay(
     return result
 
 
-def pinned_image(project: ProjectContext, config: Config, creation: Step, notes: list[str]) -> str:
+def pinned_image(
+    project: ProjectContext, config: Config, creation: Step, notes: list[str], *, is_pulled: bool
+) -> str:
     """The recorded image; or if it cannot be had, what its name resolves to now."""
     runner = project.workers.place(config.runner)
     recorded = str(creation.details.get("image"))
     try:
-        image = provide_image(project, runner, config.image, pinned=recorded)
+        image = provide_image(project, runner, config.image, pinned=recorded, is_pulled=is_pulled)
     except Error:
         image = provide_image(project, runner, config.image)
     if image != recorded and not (image.startswith("host:") and recorded.startswith("host:")):

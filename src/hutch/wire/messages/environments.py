@@ -43,6 +43,7 @@ class Fork(StepRequest[Details], frozen=True, kw_only=True):
     taken: tuple[str, ...] = ()
     title: str | None = None
     temporary: bool = False
+    read_only_mounts: bool = False
 
 
 class Rewind(StepRequest[Step], frozen=True, kw_only=True):

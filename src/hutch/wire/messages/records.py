@@ -60,3 +60,22 @@ class Adopt(StepRequest[Details], frozen=True, kw_only=True):
     remote: str
     mounts: tuple[Mount, ...] = ()
     """They replace those of `env`, which are read-only for its replay."""
+
+
+class AppendSteps(StepRequest[int], frozen=True, kw_only=True):
+    """Move `env` forward to pulled steps. It runs nothing then. Returns the last trusted step."""
+
+    after: ObjectId
+    """The records that `env` must still have."""
+    commit: ObjectId
+    record: ObjectId
+    remote: str
+
+
+class TrustSteps(EnvironmentRequest[None], frozen=True, kw_only=True):
+    """Let `env` run again after `AppendSteps`."""
+
+    record: ObjectId
+    """The records that the user was shown."""
+    seed: str | None
+    """The fork in which they were replayed, and whose files `env` takes."""

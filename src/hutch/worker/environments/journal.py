@@ -67,6 +67,8 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     parent: str | None = None
     temporary: bool = False
     untrusted: bool = False
+    trusted_step: int | None = None
+    """While pulled steps wait for trust in an environment that had it: the step before them."""
     paused: bool = False
     assigned: bool = False
     finished: bool = False

@@ -107,7 +107,7 @@ def create(
 
 
 def fork(registry: Registry, parent: Environment, request: Fork) -> Environment:
-    transaction.admit(parent, request.caller, temporary=request.temporary)
+    transaction.admit(parent, request.caller, temporary=request.temporary, step=request.step)
     transaction.flush(parent, thorough=True)
     with between_commits(parent):
         if parent.is_deleted:
@@ -122,6 +122,9 @@ def fork(registry: Registry, parent: Environment, request: Fork) -> Environment:
             temporary=request.temporary,
             last_notified=state.step,
         )
+        if request.read_only_mounts:
+            mounts = tuple(replace(each, writable=False) for each in metadata.config.mounts)
+            metadata = replace(metadata, config=replace(metadata.config, mounts=mounts))
         pending = PendingStep(request, StepKind.FORK, f"fork {origin}")
         pending.details["parent"] = origin
         if names := [each.info.name for each in _background_commands(parent)]:
@@ -137,7 +140,8 @@ def fork(registry: Registry, parent: Environment, request: Fork) -> Environment:
 def adopt(registry: Registry, source: Environment, request: Adopt) -> Environment:
     """Fork `source`, with a pulled history and the workspace of that history's last commit."""
     name = check_name(request.name)
-    if (old := registry.find(source.project, name)) and old.metadata.untrusted:
+    old = registry.find(source.project, name)
+    if old and old.metadata.untrusted and old.metadata.trusted_step is None:
         registry.delete(old)
     metadata = replace(
         _inherited(source, name, request.title),
@@ -253,6 +257,8 @@ def _inherited(parent: Environment, name: str | None, title: str) -> Metadata:
         created=datetime.now(UTC),
         parent=None,
         temporary=False,
+        untrusted=False,
+        trusted_step=None,
         paused=False,
         pause_message=0,
         assigned=False,

@@ -4,7 +4,6 @@ import re
 from contextlib import suppress
 
 from hutch.core.record_format import STEP_FILE, decode_step, encode_step
-from hutch.core.records import StepKind
 from hutch.errors import Damaged
 from hutch.worker.git.store import Store
 from hutch.worker.git.trees import FILE, Entry, TreeEditor
@@ -14,11 +13,12 @@ _TREE_AND_PARENT = re.compile(rb"tree \w+\n(parent \w+\n)?")
 
 
 def scrubbed_records(store: Store, record: str, scrubber: SecretScrubber) -> str:
-    """The copy's last commit. Authors and times are kept, so a later copy continues this one."""
+    """The copy's last commit. Authors and times are kept, so each copy is the same."""
     objects, trees = store.objects, store.trees
-    parent, *commits = _since_pull(store, record)
-    old = new = objects.tree_of(parent) if parent else None
-    for commit in filter(None, commits):
+    parent = old = new = None
+    for commit in (
+        store.work.run("rev-list", "--first-parent", "--reverse", record).decode().split()
+    ):
         tree, editor = objects.tree_of(commit), TreeEditor(trees, new)
         for path, _, entry in trees.changed_files(old, tree):
             if entry and (data := objects.read(entry.oid)) != (
@@ -31,16 +31,6 @@ def scrubbed_records(store: Store, record: str, scrubber: SecretScrubber) -> str
         text = _TREE_AND_PARENT.sub(header.encode(), original := objects.read(commit), count=1)
         parent = commit if text == original else objects.write(b"commit", text)
     return parent or record
-
-
-def _since_pull(store: Store, record: str) -> list[str | None]:
-    """The last pulled commit or None, then the later ones. A remote has the pulled ones already."""
-    commits: list[str | None] = []
-    for commit in store.work.run("rev-list", "--first-parent", record).decode().split():
-        commits.append(commit)
-        if store.objects.read(commit).endswith(f": {StepKind.PULL}\n".encode()):
-            return [*store.objects.parents_of(commit)[:1], *reversed(commits)]
-    return [None, *reversed(commits)]
 
 
 def _scrubbed(path: bytes, data: bytes, scrubber: SecretScrubber) -> bytes:

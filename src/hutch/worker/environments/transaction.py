@@ -399,15 +399,18 @@ def record_model_turn(env: Environment, turn: ModelTurn, seconds: float) -> None
 # Before and after a step
 
 
-def admit(env: Environment, caller: Caller, *, temporary: bool = False) -> float | None:
+def admit(
+    env: Environment, caller: Caller, *, temporary: bool = False, step: int | None = None
+) -> float | None:
     """Raise unless `caller` may make a step now. Returns the seconds that the budget has left.
 
-    `temporary` says that the step makes a temporary fork.
+    `temporary` says that the step makes a temporary fork, and `step` is where a fork starts.
     """
     metadata = env.metadata
     if env.is_deleted:
         raise deleted_error(env.id)
-    if metadata.untrusted:
+    trusted = metadata.trusted_step
+    if metadata.untrusted and (step is None or trusted is None or step > trusted):
         raise Untrusted(
             f"{env.id} was pulled and is not trusted yet",
             hint="Look at it with `hutch log` and `hutch diff`, then run `hutch trust`.",

@@ -12,13 +12,15 @@ from hutch.errors import InvalidInput, NotFound
 from hutch.wire.channel import Channel
 from hutch.wire.messages.records import (
     Adopt,
+    AppendSteps,
     Fingerprint,
     ListOtherFiles,
     Locate,
     Location,
     PatchFiles,
+    TrustSteps,
 )
-from hutch.worker.environments import lifecycle
+from hutch.worker.environments import lifecycle, pulled_steps
 from hutch.worker.environments.status import details_of
 from hutch.worker.environments.transaction import (
     Mode,
@@ -116,6 +118,17 @@ def patch_files(worker: Worker, request: PatchFiles, channel: Channel) -> Step:
 @handles(Adopt)
 def adopt(worker: Worker, request: Adopt, channel: Channel) -> Details:
     return details_of(lifecycle.adopt(worker.environments, worker.environment(request), request))
+
+
+@handles(AppendSteps)
+def append_steps(worker: Worker, request: AppendSteps, channel: Channel) -> int:
+    return pulled_steps.append_steps(worker.environment(request), request)
+
+
+@handles(TrustSteps)
+def trust_steps(worker: Worker, request: TrustSteps, channel: Channel) -> None:
+    seed = worker.environments.get(request.project, request.seed) if request.seed else None
+    pulled_steps.trust_steps(worker.environment(request), seed, request)
 
 
 def _digest(found: Found) -> str:
