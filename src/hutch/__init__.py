@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from hutch.core.version import VERSION
 
 if TYPE_CHECKING:
+    from hutch import errors as errors
     from hutch.agent.attempts import run_each as run_each
     from hutch.agent.conversation import Conversation as Conversation
     from hutch.agent.conversation import Reply as Reply
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from hutch.agent.inside import run_agent as run_agent
     from hutch.agent.transcript import Listener as Listener
     from hutch.core.checks import Check as Check
+    from hutch.core.config import Config as Config
     from hutch.core.editing import Edit as Edit
     from hutch.core.records import Step as Step
     from hutch.errors import Error as Error
@@ -32,6 +34,12 @@ if TYPE_CHECKING:
     from hutch.sdk.project import open as open
     from hutch.sdk.runners import Runners as Runners
     from hutch.sdk.store import Store as Store
+    from hutch.tools.definition import Tool as Tool
+    from hutch.tools.toolbox import Toolbox as Toolbox
+    from hutch.tools.toolbox import ToolResult as ToolResult
+    from hutch.wire.messages.files import Entry as Entry
+    from hutch.wire.messages.files import FileInfo as FileInfo
+    from hutch.wire.messages.files import Match as Match
 
 __version__ = VERSION
 
@@ -39,12 +47,16 @@ __version__ = VERSION
 _MODULES = {
     "Changes": "hutch.sdk.changes",
     "Check": "hutch.core.checks",
+    "Config": "hutch.core.config",
     "Conversation": "hutch.agent.conversation",
     "Edit": "hutch.core.editing",
+    "Entry": "hutch.wire.messages.files",
     "Environment": "hutch.sdk.environment",
     "Error": "hutch.errors",
     "File": "hutch.functions.objects",
+    "FileInfo": "hutch.wire.messages.files",
     "Listener": "hutch.agent.transcript",
+    "Match": "hutch.wire.messages.files",
     "Model": "hutch.functions.objects",
     "Output": "hutch.functions.scope",
     "Project": "hutch.sdk.project",
@@ -55,6 +67,9 @@ _MODULES = {
     "Service": "hutch.functions.objects",
     "Step": "hutch.core.records",
     "Store": "hutch.sdk.store",
+    "Tool": "hutch.tools.definition",
+    "ToolResult": "hutch.tools.toolbox",
+    "Toolbox": "hutch.tools.toolbox",
     "deps": "hutch.functions.authoring",
     "detach": "hutch.agent.detach",
     "function": "hutch.functions.authoring",
@@ -69,6 +84,8 @@ if not TYPE_CHECKING:
     __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> object:
+        if name == "errors":
+            return import_module(f"{__name__}.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module 'hutch' has no attribute {name!r}")
         return getattr(import_module(_MODULES[name]), name)

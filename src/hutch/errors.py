@@ -1,5 +1,7 @@
 """Errors that say what went wrong and what to do next. They cross the wire by name."""
 
+import errno
+
 
 class Error(Exception):
     def __init__(self, message: str, *, hint: str | None = None) -> None:
@@ -81,6 +83,48 @@ class Cancelled(Error):
 
 class Damaged(Error):
     """Stored data is unreadable, or has a newer format."""
+
+
+class FileError(Error):
+    """Something is wrong with a path in an environment. `errno` is the number for an `OSError`."""
+
+    errno = errno.EIO
+
+
+class FileNotFound(NotFound, FileError):
+    """The environment has nothing at the path."""
+
+    errno = errno.ENOENT
+
+
+class IsAFolder(InvalidInput, FileError):
+    """The path names a folder, and a file is needed."""
+
+    errno = errno.EISDIR
+
+
+class NotAFolder(InvalidInput, FileError):
+    """The path, or a part of it, names a file where a folder is needed."""
+
+    errno = errno.ENOTDIR
+
+
+class FileExists(InvalidInput, AlreadyExists, FileError):
+    """A folder cannot be made, because something else has its name."""
+
+    errno = errno.EEXIST
+
+
+class PermissionDenied(Refused, FileError):
+    """The path is read-only, or its mode bits keep the given user out."""
+
+    errno = errno.EACCES
+
+
+class TooLarge(InvalidInput, FileError):
+    """The file is larger than the limit for reading it."""
+
+    errno = errno.EFBIG
 
 
 def error_named(name: str) -> type[Error]:

@@ -11,13 +11,13 @@ class HeadAndTail:
 
     def __init__(self, limit: int) -> None:
         self.total = 0
-        self._half = limit // 2
+        self._head_size, self._half = limit - limit // 2, limit // 2
         self._head = bytearray()
         self._tail = bytearray()
 
     def write(self, data: bytes) -> None:
         self.total += len(data)
-        room = self._half - len(self._head)
+        room = self._head_size - len(self._head)
         self._head += data[:room]
         self._tail += data[max(room, len(data) - self._half) :]
         del self._tail[: max(0, len(self._tail) - self._half)]

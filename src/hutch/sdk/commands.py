@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, Self
 
 from hutch.client.connection.environment import EnvironmentConnection
@@ -10,6 +10,7 @@ from hutch.core.output import HeadAndTail
 from hutch.core.records import EndedBy, Step
 from hutch.core.streams import Stream
 from hutch.errors import Error, InvalidInput
+from hutch.sdk.arguments import check_size
 from hutch.sdk.origin import share_refs
 from hutch.util.threads import start_thread
 from hutch.wire.connection import Call
@@ -29,6 +30,11 @@ class Result:
     stdout: str
     stderr: str
     step: Step
+    stdout_bytes: bytes = field(default=b"", repr=False)
+    """Exactly what was printed, unless `truncated` is true. `stdout` is this as UTF-8."""
+    stderr_bytes: bytes = field(default=b"", repr=False)
+    truncated: bool = False
+    """Whether a stream was longer than `max_output`. A line in its middle says how much is gone."""
 
     @property
     def timed_out(self) -> bool:
@@ -104,9 +110,11 @@ def run_command(
     explanation: str,
     patience: float | None,
     shared: bool,
+    max_output: int,
     on_output: Callable[[Stream, bytes], object] | None,
     on_start: Callable[[Call[Step]], object] | None,
 ) -> Result:
+    check_size("max_output", max_output)
     stdin = None if input is None else _Input(input)
     share_refs(env)
     request = env.request(
@@ -118,7 +126,7 @@ def run_command(
         shared=shared,
         quiet_start=stdin is None,
     )
-    output = {Stream.DATA: HeadAndTail(KEPT_OUTPUT), Stream.STDERR: HeadAndTail(KEPT_OUTPUT)}
+    output = {Stream.DATA: HeadAndTail(max_output), Stream.STDERR: HeadAndTail(max_output)}
     started = False
 
     def handle(call: Call[Step]) -> Step:
@@ -147,7 +155,16 @@ def run_command(
     if stdin and stdin.error:
         raise stdin.error
     exit_code = -1 if step.exit_code is None else step.exit_code
-    return Result(exit_code, output[Stream.DATA].text(), output[Stream.STDERR].text(), step)
+    stdout, stderr = output[Stream.DATA].getvalue(), output[Stream.STDERR].getvalue()
+    return Result(
+        exit_code,
+        stdout.decode(errors="replace"),
+        stderr.decode(errors="replace"),
+        step,
+        stdout,
+        stderr,
+        truncated=any(each.dropped for each in output.values()),
+    )
 
 
 class _Input:

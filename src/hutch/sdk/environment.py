@@ -24,7 +24,7 @@ from hutch.errors import InvalidInput
 from hutch.records.reader import Records, check_range
 from hutch.sdk import files
 from hutch.sdk.arguments import check_type
-from hutch.sdk.commands import TERMINAL_SIZE, Result, make_command, run_command
+from hutch.sdk.commands import KEPT_OUTPUT, TERMINAL_SIZE, Result, make_command, run_command
 from hutch.sdk.origin import share_refs
 from hutch.wire.connection import Call
 from hutch.wire.messages.base import EnvironmentRequest, Reply
@@ -38,7 +38,16 @@ from hutch.wire.messages.environments import (
     SetAssigned,
     SetPaused,
 )
-from hutch.wire.messages.files import DeleteFile, Entry, ListFolder, Match, Search
+from hutch.wire.messages.files import (
+    DeleteFile,
+    Entry,
+    FileInfo,
+    ListFolder,
+    MakeFolder,
+    Match,
+    Search,
+    Stat,
+)
 from hutch.wire.messages.network import AllowHosts, Balance, ReadBudget, SetBudget
 
 if TYPE_CHECKING:
@@ -117,6 +126,7 @@ class Environment(Records):
         use_entrypoint: bool = False,
         patience: float | None = None,
         shared: bool = False,
+        max_output: int = KEPT_OUTPUT,
         on_output: Callable[[Stream, bytes], object] | None = None,
         on_start: Callable[[Call[Step]], object] | None = None,
     ) -> Result:
@@ -128,6 +138,7 @@ class Environment(Records):
         After `patience` seconds the command goes on in the background. With `shared`, other steps
         may run meanwhile. `on_start` is given the call, whose `cancel` ends the command. If
         reading `input` raises, the command is cancelled and that error is raised here.
+        Of each stream, the result keeps `max_output` bytes.
         """
         return run_command(
             self._connection,
@@ -145,6 +156,7 @@ class Environment(Records):
             explanation=explanation,
             patience=patience,
             shared=shared,
+            max_output=max_output,
             on_output=on_output,
             on_start=on_start,
         )
@@ -271,22 +283,41 @@ class Environment(Records):
         """A file's text, now or after a step. Bytes that are not UTF-8 are replaced."""
         return self.read_bytes(path, step=step).decode(errors="replace")
 
-    def read_bytes(self, path: str, *, step: int | None = None) -> bytes:
-        """A file's exact contents, now or after a step."""
-        return files.read_file(self._connection, path, step)
+    def read_bytes(
+        self,
+        path: str,
+        *,
+        step: int | None = None,
+        user: str | None = None,
+        limit: int = files.LARGEST_READ,
+    ) -> bytes:
+        """A file's exact contents, now or after a step. Over `limit` bytes raises `TooLarge`.
+
+        With `user`, it raises `PermissionDenied` if the mode bits keep that user out.
+        """
+        return files.read_file(self._connection, path, step, user, limit)
+
+    def stat(self, path: str, *, follow_links: bool = True, user: str | None = None) -> FileInfo:
+        """The kind, size, mode, owner and time of what is at a path."""
+        return self._call(Stat, path=path, follow_links=follow_links, user=user)
 
     def view(self, path: str, *, step: int | None = None) -> FileView:
         """A file's contents, and whether they are text, an image or other binary data."""
         return view_of(path, self.read_bytes(path, step=step))
 
     def list_files(
-        self, path: str = ".", *, glob: str | None = None, limit: int | None = None
+        self,
+        path: str = ".",
+        *,
+        glob: str | None = None,
+        limit: int | None = None,
+        user: str | None = None,
     ) -> list[Entry]:
         """The entries of one folder, or the files below it that match a glob, up to any `limit`.
 
         Those are named by their paths from the folder, and leave out what git ignores.
         """
-        list_up_to = partial(self._call, ListFolder, path=path, glob=glob)
+        list_up_to = partial(self._call, ListFolder, path=path, glob=glob, user=user)
         if not glob:
             return list_up_to()
         return files.all_or_first(list_up_to, limit, files.MOST_FILES, "files")
@@ -316,9 +347,18 @@ class Environment(Records):
         )
         return files.all_or_first(search_up_to, limit, files.MOST_MATCHES, "lines")
 
-    def write(self, path: str, contents: str | bytes, *, explanation: str = "") -> Step:
-        """Create or replace a file, and the folders above it."""
-        return files.write_file(self._connection, path, contents, explanation)
+    def write(
+        self, path: str, contents: str | bytes, *, user: str | None = None, explanation: str = ""
+    ) -> Step:
+        """Create or replace a file, and the folders above it.
+
+        With `user`, the mode bits must allow that user to, and what is new belongs to them.
+        """
+        return files.write_file(self._connection, path, contents, user, explanation)
+
+    def make_folder(self, path: str, *, user: str | None = None, explanation: str = "") -> Step:
+        """Make a folder and those above it, unless it exists. `user` is as for `write`."""
+        return self._call(MakeFolder, path=path, user=user, explanation=explanation)
 
     def edit(
         self,
@@ -340,19 +380,41 @@ class Environment(Records):
         """Make several edits in one file and one step: all of them in order, or none."""
         return files.edit_file(self._connection, path, edits, explanation)
 
-    def delete_file(self, path: str, *, explanation: str = "") -> Step:
-        """Remove a file, a link or a whole folder."""
-        return self._call(DeleteFile, path=path, explanation=explanation)
+    def delete_file(self, path: str, *, user: str | None = None, explanation: str = "") -> Step:
+        """Remove a file, a link or a whole folder. A `user` must be able to write its parent."""
+        return self._call(DeleteFile, path=path, user=user, explanation=explanation)
 
-    def copy_in(self, source: str | os.PathLike[str], path: str, *, explanation: str = "") -> Step:
-        """Copy a file or folder of the user's to `path`, or into it if that is a folder."""
-        return files.copy_in(self._connection, source, path, explanation)
+    def copy_in(
+        self,
+        source: str | os.PathLike[str],
+        path: str,
+        *,
+        contents: bool = False,
+        user: str | None = None,
+        explanation: str = "",
+    ) -> Step:
+        """Copy a file or folder of the user's to `path`, or into it if that is a folder.
+
+        With `contents`, what the folder holds goes into `path`, which is made if need be.
+        `user` is as for `write`.
+        """
+        return files.copy_in(
+            self._connection, source, path, explanation, contents=contents, user=user
+        )
 
     def copy_out(
-        self, path: str, destination: str | os.PathLike[str], *, step: int | None = None
+        self,
+        path: str,
+        destination: str | os.PathLike[str],
+        *,
+        step: int | None = None,
+        contents: bool = False,
     ) -> Path:
-        """Copy a file or folder to `destination`, or into it if that is a folder."""
-        return files.copy_out(self._connection, path, destination, step)
+        """Copy a file or folder, less any `.git`, to `destination`, or into it if that is a folder.
+
+        With `contents`, what the folder holds goes into `destination`, which is made if need be.
+        """
+        return files.copy_out(self._connection, path, destination, step, contents=contents)
 
     # Life cycle
 

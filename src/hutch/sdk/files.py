@@ -9,7 +9,8 @@ from hutch.client.connection.environment import EnvironmentConnection
 from hutch.core.editing import Edit
 from hutch.core.records import Step
 from hutch.core.text import size_text
-from hutch.errors import Error, InvalidInput, NotFound
+from hutch.errors import Error, FileNotFound, InvalidInput, NotAFolder, TooLarge
+from hutch.sdk.arguments import check_size
 from hutch.wire.connection import Call
 from hutch.wire.messages.files import CopyIn, CopyOut, EditFile, ReadFile, WriteFile
 from hutch.wire.messages.files import Match as Match
@@ -33,28 +34,32 @@ def all_or_first(find: Callable[..., list[T]], limit: int | None, most: int, wha
     return found
 
 
-def read_file(env: EnvironmentConnection, path: str, step: int | None) -> bytes:
+def read_file(
+    env: EnvironmentConnection, path: str, step: int | None, user: str | None, limit: int
+) -> bytes:
+    check_size("limit", limit)
+
     def handle(call: Call[None]) -> bytes:
         contents = bytearray()
         for chunk in call.chunks():
             contents += chunk
-            if len(contents) > LARGEST_READ:
-                raise InvalidInput(
-                    f"{path} is larger than {size_text(LARGEST_READ)}",
+            if len(contents) > limit:
+                raise TooLarge(
+                    f"{path} is larger than {size_text(limit)}",
                     hint="Read a part of it with a command, or use `hutch cp`.",
                 )
         return bytes(contents)
 
-    return env.exchange(env.request(ReadFile, path=path, step=step), handle)
+    return env.exchange(env.request(ReadFile, path=path, step=step, user=user), handle)
 
 
 def write_file(
-    env: EnvironmentConnection, path: str, contents: str | bytes, explanation: str
+    env: EnvironmentConnection, path: str, contents: str | bytes, user: str | None, explanation: str
 ) -> Step:
     if not isinstance(contents, str | bytes):
         raise InvalidInput(f"contents are text or bytes, not {type(contents).__name__}")
     data = contents.encode(errors="replace") if isinstance(contents, str) else contents
-    request = env.request(WriteFile, path=path, explanation=explanation)
+    request = env.request(WriteFile, path=path, user=user, explanation=explanation)
     return env.exchange(request, Call.result, data=data)
 
 
@@ -78,30 +83,44 @@ def edit_file(
 
 
 def copy_in(
-    env: EnvironmentConnection, source: str | os.PathLike[str], path: str, explanation: str
+    env: EnvironmentConnection,
+    source: str | os.PathLike[str],
+    path: str,
+    explanation: str,
+    *,
+    contents: bool,
+    user: str | None,
 ) -> Step:
     local = Path(os.path.abspath(source))
     if not local.exists():
-        raise NotFound(f"there is no file {os.fspath(source)!r}")
+        raise FileNotFound(f"there is no file {os.fspath(source)!r}")
+    if contents and not local.is_dir():
+        raise NotAFolder(f"{os.fspath(source)!r} is not a folder", hint="Leave `contents` out.")
 
     def handle(call: Call[Step]) -> Step:
         send_archive(call, {local.name: local.resolve()}, recursive=True)
         return call.result()
 
-    return env.exchange(env.request(CopyIn, path=path, explanation=explanation), handle)
+    request = env.request(CopyIn, path=path, contents=contents, user=user, explanation=explanation)
+    return env.exchange(request, handle)
 
 
 def copy_out(
-    env: EnvironmentConnection, path: str, destination: str | os.PathLike[str], step: int | None
+    env: EnvironmentConnection,
+    path: str,
+    destination: str | os.PathLike[str],
+    step: int | None,
+    *,
+    contents: bool,
 ) -> Path:
     from hutch.client.host.extract import unpack_copy
 
     target = Path(destination)
-    if target.is_dir():
+    if target.is_dir() and not contents:
         name = os.path.basename(os.path.normpath(path))
         target = target if name in ("", ".", "..") else target / name
-    request = env.request(CopyOut, path=path, step=step)
-    env.exchange(request, lambda call: unpack_copy(call.reader(), target))
+    request = env.request(CopyOut, path=path, step=step, contents=contents)
+    env.exchange(request, lambda call: unpack_copy(call.reader(), target, parents=contents))
     return target
 
 

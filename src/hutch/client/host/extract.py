@@ -9,11 +9,16 @@ from typing import IO
 from hutch.errors import Damaged, Error, Refused
 
 
-def unpack_copy(source: IO[bytes], target: Path) -> None:
-    """The archive's top entry becomes `target`. Nothing lands elsewhere, even by a link."""
+def unpack_copy(source: IO[bytes], target: Path, *, parents: bool = False) -> None:
+    """The archive's top entry becomes `target`. Nothing lands elsewhere, even by a link.
+
+    With `parents`, the folders above `target` are made too.
+    """
     written: set[Path] = set()
     try:
         with tarfile.open(fileobj=source, mode="r|") as archive:
+            if parents:
+                target.parent.mkdir(parents=True, exist_ok=True)
             for entry in archive:
                 if not (path := _destination(target, entry.name)):
                     continue

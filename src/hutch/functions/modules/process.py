@@ -23,7 +23,7 @@ from hutch.core.config import Limits
 from hutch.core.output import HeadAndTail
 from hutch.core.streams import Stream
 from hutch.core.text import size_text
-from hutch.errors import Error, InvalidInput, error_named
+from hutch.errors import Error, FileError, InvalidInput, error_named
 from hutch.functions.function import Context
 from hutch.functions.invocation import Invocation
 from hutch.functions.modules.marshal import Marshaller
@@ -190,7 +190,9 @@ class ModuleProcess:
         try:
             reply = {"value": marshaller.encode(_run_callback(callback, marshaller, context))}
         except Error as error:
-            reply = {"kind": type(error).__name__, "message": error.message, "hint": error.hint}
+            # Modules compare the name, so a missing file is `NotFound` to them.
+            kind = type(error).__mro__[1] if isinstance(error, FileError) else type(error)
+            reply = {"kind": kind.__name__, "message": error.message, "hint": error.hint}
         except Exception as error:  # The module waits for a reply, whatever has happened.
             reply = {"kind": "Error", "message": f"{type(error).__name__}: {error}", "hint": None}
         self._send({"number": callback.number, **reply})

@@ -1,4 +1,7 @@
-"""Calls on an environment's files. Paths resolve inside it, relative ones from the workspace."""
+"""Calls on an environment's files. Paths resolve inside it, relative ones from the workspace.
+
+With a `user`, mode bits are checked for that user. An empty one is whoever runs the commands.
+"""
 
 from typing import Literal
 
@@ -10,9 +13,30 @@ from hutch.wire.messages.base import EnvironmentRequest, OsString, StepRequest
 
 
 class Entry(Struct, frozen=True):
+    """One name in a folder."""
+
     name: str
     kind: Literal["file", "folder", "link", "other"]
     size: int
+
+
+class FileInfo(Entry, frozen=True, kw_only=True):
+    """What is known about one path."""
+
+    mode: int
+    """The permission bits."""
+    modified: float
+    """Seconds since 1970."""
+    uid: int
+    gid: int
+    target: str | None = None
+    """Where a link leads."""
+
+
+class Stat(EnvironmentRequest[FileInfo], frozen=True, kw_only=True):
+    path: OsString
+    follow_links: bool = True
+    user: str | None = None
 
 
 class ReadFile(EnvironmentRequest[None], frozen=True, kw_only=True):
@@ -20,6 +44,7 @@ class ReadFile(EnvironmentRequest[None], frozen=True, kw_only=True):
 
     path: OsString
     step: int | None = None
+    user: str | None = None
 
 
 class ListFolder(EnvironmentRequest[list[Entry]], frozen=True, kw_only=True):
@@ -27,9 +52,12 @@ class ListFolder(EnvironmentRequest[list[Entry]], frozen=True, kw_only=True):
     glob: str | None = None
     """List up to `limit` matching files at any depth, by their paths from the folder."""
     limit: int = 10_000
+    user: str | None = None
 
 
 class Match(Struct, frozen=True):
+    """A line that a search found."""
+
     path: str
     line: int
     text: str
@@ -53,6 +81,12 @@ class WriteFile(StepRequest[Step], frozen=True, kw_only=True):
     """The client sends the contents as DATA."""
 
     path: OsString
+    user: str | None = None
+
+
+class MakeFolder(StepRequest[Step], frozen=True, kw_only=True):
+    path: OsString
+    user: str | None = None
 
 
 class EditFile(StepRequest[Step], frozen=True, kw_only=True):
@@ -64,18 +98,24 @@ class EditFile(StepRequest[Step], frozen=True, kw_only=True):
 
 class DeleteFile(StepRequest[Step], frozen=True, kw_only=True):
     path: OsString
+    user: str | None = None
 
 
 class CopyIn(StepRequest[Step], frozen=True, kw_only=True):
     """The client sends a tar archive whose one top entry becomes `path`, or goes into it."""
 
     path: OsString
+    contents: bool = False
+    """The top entry becomes `path`, even if that is a folder already."""
+    user: str | None = None
 
 
 class CopyOut(EnvironmentRequest[None], frozen=True, kw_only=True):
     """Sends a tar archive whose one top entry is `path`."""
 
     path: OsString
+    contents: bool = False
+    """Refuse anything but a folder."""
     step: int | None = None
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hutch.core.config import Config
 from hutch.core.patterns import Patterns
-from hutch.errors import Refused
+from hutch.errors import PermissionDenied
 from hutch.worker.layers.copier import Copier, copy_attributes
 from hutch.worker.layers.overlay import Bind
 from hutch.worker.layers.view import View, changes_in, make_opaque
@@ -24,7 +24,8 @@ def writable_path(config: Config, path: str) -> str:
         relative = posixpath.relpath(absolute, config.workdir)
         is_inside = relative != "." and not relative.startswith("../")
         if is_inside and Patterns(config.files.read_only).matches(relative):
-            raise Refused(f"{path} is read-only", hint="The user's `files.read_only` says so.")
+            hint = "The user's `files.read_only` says so."
+            raise PermissionDenied(f"{path} is read-only", hint=hint)
     return absolute
 
 

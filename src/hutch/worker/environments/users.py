@@ -34,6 +34,11 @@ def find_user(name: str, view: View) -> User:
     return _Accounts(read).find(name)
 
 
+def mounted_user(name: str, root: Root) -> User:
+    """Look a user up in a mounted file system."""
+    return _Accounts(lambda path: _read(root, path)).find(name)
+
+
 def provide_user(name: str, root: Root) -> User:
     """Look a user up in a mounted file system, and add the name and home that it lacks.
 

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from hutch.errors import InvalidInput, NotFound
+from hutch.errors import InvalidInput, IsAFolder, NotFound
 from hutch.wire.frames import CHUNK
 from hutch.worker.layers.root import FOLDER, Root, explained
 from hutch.worker.layers.view import is_opaque, is_whiteout
@@ -54,7 +54,7 @@ def _write(
     root: Root, path: str, contents: IO[bytes], entry: tarfile.TarInfo, *, like_cp: bool
 ) -> None:
     if root.is_folder(path):
-        raise InvalidInput(f"{path} is a folder, and cannot be replaced by a file")
+        raise IsAFolder(f"{path} is a folder, and cannot be replaced by a file")
     chunks = iter(partial(contents.read, CHUNK), b"")
     if like_cp and (old := _status(root, path)) and stat.S_ISREG(old.st_mode) and old.st_nlink > 1:
         root.write(path, chunks)
@@ -82,8 +82,8 @@ def _link(root: Root, first: str, path: str) -> bool:
 
 
 def _status(root: Root, path: str) -> os.stat_result | None:
-    with suppress(OSError), descriptor(root.open(path, os.O_PATH | os.O_NOFOLLOW)) as file:
-        return os.fstat(file)
+    with suppress(OSError):
+        return root.status(path, follow_links=False)
     return None
 
 

@@ -9,7 +9,16 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO, Self
 
 from hutch.core.text import path_text
-from hutch.errors import Error, InvalidInput, NotFound, Refused
+from hutch.errors import (
+    Error,
+    FileExists,
+    FileNotFound,
+    InvalidInput,
+    IsAFolder,
+    NotAFolder,
+    NotFound,
+    PermissionDenied,
+)
 from hutch.worker.system import linux
 from hutch.worker.system.disk import remove_tree
 from hutch.worker.system.id_maps import CONTAINER_IDS
@@ -94,6 +103,10 @@ class Root:
                 os.close(linux.openat2(folder, name, os.O_PATH, linux.RESOLVE_NO_XDEV))
             remove_tree(f"/proc/self/fd/{folder}/{name}")
 
+    def status(self, path: str, *, follow_links: bool = True) -> os.stat_result:
+        with descriptor(self.open(path, os.O_PATH | (0 if follow_links else os.O_NOFOLLOW))) as it:
+            return os.fstat(it)
+
     def is_folder(self, path: str) -> bool:
         with suppress(OSError):
             os.close(self.open(path, os.O_PATH | os.O_DIRECTORY))
@@ -157,13 +170,17 @@ def explained(path: str) -> Iterator[None]:
             case errno.ENOSPC | errno.EDQUOT:
                 raise
             case errno.ENOENT:
-                raise NotFound(f"there is no file {name} in the environment") from None
+                raise FileNotFound(f"there is no file {name} in the environment") from None
             case errno.EROFS | errno.EBUSY | errno.EXDEV:
-                raise Refused(f"{name} is read-only") from None
+                raise PermissionDenied(f"{name} is read-only") from None
+            case errno.EACCES | errno.EPERM:
+                raise PermissionDenied(f"{name}: Permission denied") from None
             case errno.EISDIR:
-                raise InvalidInput(f"{name} is a folder") from None
+                raise IsAFolder(f"{name} is a folder") from None
             case errno.ENXIO:
                 raise InvalidInput(f"{name} is not a regular file") from None
-            case errno.EEXIST | errno.ENOTDIR:
-                raise InvalidInput(f"{name} is not a folder, or is below a file") from None
+            case errno.EEXIST:
+                raise FileExists(f"{name} is not a folder, or is below a file") from None
+            case errno.ENOTDIR:
+                raise NotAFolder(f"{name} is not a folder, or is below a file") from None
         raise Error(f"{name}: {error.strerror}") from None
