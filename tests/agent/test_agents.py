@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shlex
 import shutil
 import subprocess
@@ -114,6 +115,14 @@ def test_a_real_agent_does_a_task_and_never_sees_its_key(
         20,
     )
     assert (turn.usd is None) == (name == "m")
+
+    env.say("Use tabs")
+    fork = env.fork()
+    (went_on,) = hutch.run_each([fork], "--now a test", models=[name], resume=True)
+    request = model.requests[-1]
+    assert went_on.error is None and len(request.results) == 1
+    assert re.search("(?s)--do the task.*All done.*says: Use tabs.*--now a test", request.text)
+    assert [file.path for step in fork.steps() for file in step.files] == ["task.txt"]
 
 
 @pytest.mark.slow

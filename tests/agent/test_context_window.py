@@ -28,7 +28,7 @@ def test_shortening_fits_and_keeps_what_providers_and_the_task_need(events, room
         history.shorten(room)
         assert history.tokens <= room + 50
 
-    parts = [part for message in History(history.to_json()).messages for part in message.parts]
+    parts = [part for message in history.messages for part in message.parts]
     ids = {
         kind: [part.tool_call_id for part in parts if part.part_kind == kind]
         for kind in ("tool-call", "tool-return")

@@ -113,6 +113,7 @@ def test_the_sdk_runs_forks_and_leaves_their_parent_alone(env, model):
         (["--model", "m", "--detach", "--host", "Go"], 1, "cannot have the host scope"),
         (["--model", "m", " "], 1, "the prompt is empty"),
         (["--env", "e", "--on", "docker", "Go"], 2, "for a new environment"),
+        (["--continue", "Go"], 2, "--continue needs --env"),
         ([], 2, "Give a PROMPT"),
     ],
 )

@@ -36,6 +36,31 @@ def test_a_module_works_where_the_image_has_no_python(project, module, busybox_t
     assert [step.command for step in env.log()[2:]] == ["echo -k parser"]
 
 
+def test_an_unknown_attribute_is_an_error_that_names_the_nearest(env, module):
+    module("""
+        from hutch import stdlib
+
+        @function
+        def look_up(env: Environment, code: str) -> str:
+            return str(eval(code, {"env": env, "result": env.run("false"), "stdlib": stdlib}))
+    """)
+    hints = {
+        "result.success": "It has: exit_code, stdout",
+        "result.exitcode": "Did you mean `exit_code`",
+        "result.run": "Result has no attribute `run`",
+        "result.step.comand": "Did you mean `command`",
+        "env.rn": "Did you mean `run`",
+        "env.run.ok": "no attribute `ok`",
+        "stdlib.pyton": "no attribute `pyton`",
+    }
+    with Registry(env, Scope(stdlib=True)) as registry:
+        for code, hint in hints.items():
+            with pytest.raises(Error, match=f"\nAttributeError: .*{hint}"):
+                registry.call("look_up", {"code": f"bool({code})"})
+        known = "hasattr(result, 'ok'), hasattr(result, 'check'), hasattr(stdlib, 'python')"
+        assert registry.call("look_up", {"code": known}) == "(False, True, True)"
+
+
 def test_module_code_runs_apart_from_the_users_machine(scoped, module, repo, tmp_path, monkeypatch):
     monkeypatch.setenv("PRIVATE", "value")
     with socket.create_server(("127.0.0.1", 0)) as server:

@@ -2,8 +2,14 @@ import json
 import re
 from urllib.parse import urlsplit
 
+import pytest
 from mcp.types import Implementation
 
+from hutch.core.records import Caller
+from hutch.integrations.agents.allowed_repositories import AllowedRepositories
+from hutch.integrations.agents.rules import RULES
+from hutch.tools.session import Session
+from hutch.tools.toolbox import Toolbox
 from tests.support import eventually
 from tests.support.web import fetch
 
@@ -22,6 +28,52 @@ def test_a_result_has_both_streams_and_the_status(serve, project):
     assert "Endpoints" not in agent.call("run_cmd", name, command="true", background=True)
     step = project.get(name).step(1)
     assert (step.actor, step.actor_name, step.explanation) == ("agent", "some-agent", "Try it")
+
+
+def test_a_result_names_what_changed_and_what_is_ignored(call):
+    def run(command):
+        return call("run_cmd", command=command).split("\n")[1:]
+
+    rules = "*.json\nout/\n__pycache__/\n.venv/\nnode_modules/\n"
+    call("file_write", target_file=".gitignore", contents=rules)
+    assert run("touch a b") == ["Changed: a (new), b (new)"]
+    noise = "x/__pycache__ .venv/lib node_modules/p"
+    assert run(f"mkdir -p empty {noise}; for d in {noise}; do touch $d/{{1..9}}.json; done") == []
+    changed, ignored = run("echo x > a; rm b; mkdir -p out/o; touch data.json out/1 out/o/2 /tmp/t")
+    assert changed == "Changed: a, b (deleted)"
+    assert "not handed over to the user: data.json, out/ (2 files). " in ignored
+    assert run("git add -f data.json; rm -r out") == ["Changed: data.json (new)"]
+    changed, ignored = run("touch {10..29} {10..29}.json")
+    assert changed.endswith("19 (new) and 10 more") and "17.json, and 12 more. " in ignored
+
+    for path in ("new.json", "node_modules/p/1.json"):
+        assert f"user: {path}. " in call("file_write", target_file=path, contents="a")
+        edit = {"search_text": "a", "replace_text": "b"}
+        assert f"user: {path}. " in call("file_edit", target_file=path, **edit)
+    for path in ("data.json", "/tmp/t.json"):
+        assert "Ignored" not in call("file_write", target_file=path, contents="a")
+
+
+def test_a_server_whose_environment_is_deleted_says_one_thing(serve, project):
+    project.create(name="fix")
+    other = project.create(name="fix-too")
+    agent = serve(single_tenant=True, given=["fix"])
+    agent.call("run_cmd", command="true")
+    project.get("fix").delete()
+
+    calls = {"run_cmd": {"command": "true"}, "file_read": {"target_file": "a"}, "diff": {}}
+    (text,) = {agent.error(tool, **arguments) for tool, arguments in calls.items()}
+    assert "fix was deleted" in text and "call environment_create" in text
+    assert other.inspect().step == 0
+    agent.call("create", title="Again")
+    assert "Step 1" in agent.call("run_cmd", command="true")
+
+
+@pytest.mark.parametrize("mode", [{}, {"single_tenant": True}, {"own": True}])
+def test_a_server_names_only_the_tools_that_it_offers(mode, repo):
+    tools = Toolbox(Session(AllowedRepositories(repo.path), caller=Caller(), **mode)).tools
+    named = set(re.findall(r"environment_[a-z_]+", f"{RULES} {tools}"))
+    assert named - {"environment_id", "environment_source"} == {each.name for each in tools}
 
 
 def test_a_timeout_keeps_the_output_so_far(call):

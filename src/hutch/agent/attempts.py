@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import cycle
 from typing import NamedTuple
 
 from hutch.agent.inside import AgentRun
-from hutch.agent.jobs import MAX_TURNS, Job, plan
+from hutch.agent.jobs import MAX_TURNS, Job, plan_in
 from hutch.agent.transcript import Listener
+from hutch.core.checks import Check
 from hutch.core.model_endpoint import ModelChoice
 from hutch.core.records import Step
 from hutch.core.streams import OnOutput
@@ -26,6 +27,8 @@ class Attempt:
     text: str = ""
     """The model's final reply, or the end of the agent's output."""
     error: Error | None = None
+    checks: list[Check] = field(default_factory=list)
+    """The results of the project's checks on its work, once they have been run."""
 
 
 def run_each(
@@ -36,10 +39,13 @@ def run_each(
     agent: str | None = None,
     scope: Scope | None = None,
     max_turns: int = MAX_TURNS,
+    resume: bool = False,
 ) -> list[Attempt]:
     """Give each environment the next of `models`, in turn. A failure stops only its own attempt."""
     attempts = [
-        Attempt(env, plan(env.project, prompt, model=model, agent=agent, max_turns=max_turns))
+        Attempt(
+            env, plan_in(env, prompt, model=model, agent=agent, max_turns=max_turns, resume=resume)
+        )
         for env, model in zip(envs, cycle(models or [None]))
     ]
     run_attempts(attempts, scope, lambda attempt: (Listener(), None))
@@ -98,7 +104,12 @@ def _prepare(
 
     chat = stack.enter_context(
         Conversation(
-            env, scope=scope, model=job.endpoint, listener=listener, max_turns=job.max_turns
+            env,
+            scope=scope,
+            model=job.endpoint,
+            listener=listener,
+            max_turns=job.max_turns,
+            resume=job.resume,
         )
     )
 
@@ -106,6 +117,11 @@ def _prepare(
         attempt.text = chat.send(job.prompt).text
 
     return _Task(run_conversation, chat.cancel)
+
+
+def needs_checks(env: Environment, *, failed: bool, start: str) -> bool:
+    """Every run ends with the checks, unless it `failed` with the branch still at `start`."""
+    return not failed or env.inspect().commit != start
 
 
 def require_success(job: Job, step: Step) -> None:

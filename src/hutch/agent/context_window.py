@@ -1,23 +1,27 @@
 """A conversation's messages, kept within the model's context."""
 
+from collections.abc import Iterable
+from itertools import count
+
 from pydantic_ai.messages import (
     BinaryContent,
     ModelMessage,
-    ModelMessagesTypeAdapter,
     ModelRequest,
     ModelResponse,
+    TextPart,
     ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
 )
 
+from hutch.core.conversations import Exchange, Sent
 from hutch.core.output import HeadAndTail
 from hutch.core.prices import IMAGE_TOKENS, estimated_tokens
 from hutch.tools.definition import Image
 
 _DROPPED_RESULT = "[This result was dropped to save room. Call the tool again if you need it.]"
 _DROPPED_TURNS = "[Some earlier turns were dropped to save room. Their work is in the files.]"
-UNANSWERED = "This call was interrupted. It may have run in part."
+UNANSWERED = "This call was interrupted. It may have run in full, in part or not at all."
 _DROPPED_IMAGE = "[The image was dropped. Read the file again if you need it.]"
 _UNSEEN_IMAGE = "[The request with this image failed. This model may not take images.]"
 _MOST_IMAGES = 5
@@ -27,21 +31,37 @@ _MOST_IMAGES = 5
 class History:
     """Each prompt is a message of its own. A response is followed by its tools' results."""
 
-    def __init__(self, saved: bytes = b"[]") -> None:
-        self.messages: list[ModelMessage] = ModelMessagesTypeAdapter.validate_json(saved)
-
-    def to_json(self) -> bytes:
-        return ModelMessagesTypeAdapter.dump_json(self.messages)
+    def __init__(self, stored: Iterable[Exchange] = ()) -> None:
+        self.messages: list[ModelMessage] = []
+        self.unrecorded = Sent()
+        """The prompts and results that no step has yet, as they were before any shortening."""
+        # Nine letters and digits make an id that every API accepts.
+        ids = (f"call{number:05}" for number in count())
+        calls: list[ToolCallPart] = []
+        for exchange in stored:
+            for call, result in zip(calls, exchange.sent.results, strict=False):
+                self.add_result(call, result)
+            for prompt in exchange.sent.prompts:
+                self.add_prompt(prompt)
+            if turn := exchange.turn:
+                calls = [ToolCallPart(it.name, it.arguments, next(ids)) for it in turn.tool_calls]
+                if self.messages and (calls or turn.reply):
+                    self._answer_open_calls()
+                    text = [TextPart(turn.reply)] if turn.reply else []
+                    self.add_response(ModelResponse([*text, *calls]))
+                self.unrecorded = Sent()
 
     def add_prompt(self, text: str) -> None:
         self._answer_open_calls()
         self.messages.append(ModelRequest([UserPromptPart(text)]))
+        self.unrecorded.prompts.append(_storable(text))
 
     def add_response(self, response: ModelResponse) -> None:
         self.messages.append(response)
 
     def add_result(self, call: ToolCallPart, text: str, image: Image | None = None) -> None:
         result = ToolReturnPart(call.tool_name, text, call.tool_call_id)
+        self.unrecorded.results.append(_storable(f"{text}\n{_DROPPED_IMAGE}" if image else text))
         if image:
             for old in self._with_images()[: 1 - _MOST_IMAGES]:
                 old.content = f"{_result_text(old)}\n{_DROPPED_IMAGE}"
@@ -61,6 +81,10 @@ class History:
             part.content[0] = longer
         else:
             part.content = longer
+        if texts := self.unrecorded.prompts or self.unrecorded.results:
+            texts[-1] += _storable(text)
+        else:
+            self.unrecorded.prompts.append(_storable(text).lstrip())
 
     def drop_images(self) -> bool:
         """For a model that refuses them. False if there were none."""
@@ -131,6 +155,10 @@ class History:
 def tokens_of(message: ModelMessage) -> int:
     size = len(_text_of(message).encode(errors="replace")) + 30 * len(message.parts)
     return estimated_tokens(size) + IMAGE_TOKENS * len(_results_with_images(message))
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="replace").decode()
 
 
 def _results_with_images(message: ModelMessage) -> list[ToolReturnPart]:

@@ -4,18 +4,27 @@ import json
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 from msgspec import structs
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 
 from hutch.agent.context_window import UNANSWERED, History
+from hutch.agent.continuation import (
+    conversation_to_continue,
+    model_after,
+    replace_interrupted_run,
+)
 from hutch.agent.endpoint import endpoint_for
+from hutch.agent.instructions import read_agents_file, system_prompt
 from hutch.agent.jobs import MAX_TURNS, admit_turn, check_prompt
 from hutch.agent.provider import ContextOverflow, Provider, RequestRefused
 from hutch.agent.transcript import Listener
 from hutch.core.config import Model
+from hutch.core.conversations import Exchange, LastRun, Sent
 from hutch.core.model_endpoint import Endpoint, ModelChoice
 from hutch.core.notices import appended, has_message
 from hutch.core.prices import estimated_tokens
@@ -25,11 +34,11 @@ from hutch.errors import Cancelled, ConfigError, Error, Paused, Unavailable
 from hutch.functions.for_models import describe_bindings
 from hutch.functions.invocation import Invocation
 from hutch.functions.scope import Scope
-from hutch.integrations.agents.rules import RULES
 from hutch.sdk.activity import mark_agent_connected, take_notices
 from hutch.sdk.environment import Environment, connection_of
 from hutch.tools.toolbox import Toolbox, ToolResult
 from hutch.wire.messages.commands import RecordModelTurn
+from hutch.wire.messages.runs import ReadConversation, RecordExchange, SaveUnanswered
 
 DEFAULT_CONTEXT_TOKENS = 128_000
 MAX_REMINDERS = 2
@@ -38,10 +47,6 @@ _NOT_RUN = (
     "This call was not run: the user paused the work and sent a message. "
     "Make the call again if it still fits."
 )
-
-_ROLE = """\
-You are a software engineer, at work in the environment {id}. The repository is in {workdir}. \
-Carry the task through without asking questions, check your work, and end with a short account."""
 
 
 @dataclass
@@ -62,6 +67,7 @@ class Conversation:
 
     `model` is `NAME`, `PROVIDER:NAME` or whole settings; by default the project's `[model]`.
     `env` and `scope` may be replaced between prompts, and the history stays.
+    With `resume`, it goes on with the last conversation that was held in the environment.
     """
 
     def __init__(
@@ -72,13 +78,18 @@ class Conversation:
         model: ModelChoice = None,
         listener: Listener | None = None,
         max_turns: int = MAX_TURNS,
+        resume: bool = False,
     ) -> None:
-        endpoint = endpoint_for(env.project, model)
+        last = conversation_to_continue(env) if resume else None
+        endpoint = endpoint_for(env.project, model_after(env, last, model) if last else model)
         self.env = env
         self.scope = scope or Scope()
         self.listener = listener or Listener()
         self.max_turns = max_turns
-        self.history = History()
+        self.history = _stored_history(env, last) if last else History()
+        self._newest_step = {env.id: last.step} if last else {}
+        """For each environment, the newest step there that holds a part of the history."""
+        self._is_resuming = resume
         self._endpoint = endpoint
         self._model = endpoint.model
         self._context = (
@@ -98,6 +109,9 @@ class Conversation:
         """Work until the model calls no more tools. After any error, it can be called again."""
         prompt = check_prompt(prompt)
         self._invocation = Invocation()
+        if self._is_resuming:
+            replace_interrupted_run(self.env)
+            self._is_resuming = False
         setup = self._current_setup()
         try:
             with mark_agent_connected(setup.env, busy=True):
@@ -124,15 +138,17 @@ class Conversation:
             if setup:
                 setup.tools.close()
             env = self.env.acting_as(Caller(Actor.MODEL, self._model.name))
-            self._setup = setup = _Setup(env, self.scope, self._endpoint)
+            # A token is about four bytes, so the file takes at most a quarter of the context.
+            project = read_agents_file(env, self._context, self.listener.notice)
+            self._setup = setup = _Setup(env, self.scope, self._endpoint, project)
         return setup
 
     def _loop(self, setup: "_Setup", prompt: str) -> Reply:
         reply = Reply()
         reminders = 0
         self._wait_for_admission(setup)
-        setup.record(ModelTurn(prompt=prompt), by=self.env)
         self.history.add_prompt(setup.full_prompt(prompt))
+        self._record(self.env, ModelTurn(prompt=prompt))
         while reply.turns < self.max_turns:
             response = self._take_turn(setup, reply)
             if response.tool_calls:
@@ -154,6 +170,26 @@ class Conversation:
             hint="The work so far is kept. Prompt it again, or raise --max-turns.",
         )
 
+    def _record(self, by: Environment, turn: ModelTurn, seconds: float = 0) -> None:
+        """Record a prompt or an answer, with all that the model was sent before it."""
+        connection = connection_of(by)
+        request = connection.request(
+            RecordExchange,
+            follows=self._newest_step.get(by.id, 0),
+            sent=self.history.unrecorded,
+            model=turn,
+            seconds=seconds,
+        )
+        self._newest_step[by.id] = connection.call(request).step
+        self.history.unrecorded = Sent()
+
+    def _save_unanswered(self, env: Environment) -> None:
+        """So that it is kept if the run ends before the model's next answer."""
+        connection, sent = connection_of(env), self.history.unrecorded
+        with suppress(Error):  # The next step has it too, and meets any error that lasts.
+            follows = self._newest_step[env.id]
+            connection.call(connection.request(SaveUnanswered, follows=follows, sent=sent))
+
     def _answer_calls(self, setup: "_Setup", calls: list[ToolCallPart]) -> None:
         """Calls that a pause held back are not run if the model has yet to read a message."""
         was_held = is_unread = False
@@ -164,6 +200,7 @@ class Conversation:
             if was_held and is_unread:
                 self.listener.notice(f"{call.tool_name} was not run; the model reads you first.")
                 self.history.add_result(call, _NOT_RUN + appended(notices))
+                self._save_unanswered(setup.env)
                 continue
             # They were taken, so they must be kept even if the call is interrupted.
             result = ToolResult(UNANSWERED)
@@ -171,12 +208,14 @@ class Conversation:
                 result = self._call_tool(setup, call)
             finally:
                 self.history.add_result(call, result.text + appended(notices), result.image)
+                self._save_unanswered(setup.env)
             was_held |= result.was_held
             is_unread |= result.has_message
 
     def _pass_on_notices(self, setup: "_Setup") -> None:
         if notices := take_notices(setup.env):
             self.history.extend_newest(appended(notices))
+            self._save_unanswered(setup.env)
 
     def _wait_for_admission(self, setup: "_Setup") -> bool:
         """Wait while paused, and say if it was. Raises if the budget is spent or unenforceable."""
@@ -204,9 +243,10 @@ class Conversation:
         self.listener.asking()
         account = _Account(setup, self._model, reply, admit_retry)
         response, turn = self._respond(setup, account)
-        self.history.add_response(response)
         calls = [ToolCall(call.tool_name, _arguments_text(call)) for call in response.tool_calls]
-        account.charge(structs.replace(turn, reply=response.text, tool_calls=calls))
+        turn = structs.replace(turn, reply=response.text, tool_calls=calls)
+        account.charge(turn, partial(self._record, setup.env))
+        self.history.add_response(response)
         reply.text = response.text or ""
         reply.turns += 1
         return response
@@ -257,13 +297,12 @@ class Conversation:
 class _Setup:
     """The instructions and tools for one environment and scope."""
 
-    def __init__(self, env: Environment, scope: Scope, endpoint: Endpoint) -> None:
+    def __init__(self, env: Environment, scope: Scope, endpoint: Endpoint, project: str) -> None:
         self.env = env
         self.scope = scope
         self.tools = Toolbox.of(env, replace(scope, model=scope.model or endpoint), Conversation)
-        config = env.inspect().config
-        role = _ROLE.format(id=env.id, workdir=config.workdir)
-        self.instructions = "\n\n".join(filter(None, (role, RULES, config.instructions)))
+        names = [each.name for each in self.tools.tools]
+        self.instructions = system_prompt(env, env.inspect().config, names, project)
         listed = json.dumps([(each.description, each.schema) for each in self.tools.tools])
         self.tokens = estimated_tokens(len(self.instructions) + len(listed))
         """The size of every request without its messages."""
@@ -272,8 +311,9 @@ class _Setup:
         notices = [f"[From the user] {item}" for item in take_notices(self.env)]
         return "\n\n".join(filter(None, (*notices, describe_bindings(self.scope), prompt)))
 
-    def record(self, turn: ModelTurn, *, by: Environment | None = None, seconds: float = 0) -> None:
-        connection = connection_of(by or self.env)
+    def record_unfinished(self, turn: ModelTurn, seconds: float) -> None:
+        """It is no part of the conversation."""
+        connection = connection_of(self.env)
         connection.call(connection.request(RecordModelTurn, model=turn, seconds=seconds))
 
     def disconnect(self) -> None:
@@ -297,17 +337,29 @@ class _Account:
         self._admit()
         self._started = time.monotonic()
 
-    def charge(self, turn: ModelTurn) -> None:
+    def charge(self, turn: ModelTurn, record: Callable[[ModelTurn, float], None]) -> None:
         model, reply = self._model, self._reply
         turn = structs.replace(turn, name=model.name, provider=model.provider, prompt=None)
-        self._setup.record(turn, seconds=time.monotonic() - self._started)
+        record(turn, time.monotonic() - self._started)
         reply.input_tokens += turn.input_tokens
         reply.output_tokens += turn.output_tokens
         reply.usd = None if turn.usd is None else (reply.usd or 0) + turn.usd
 
     def charge_unfinished(self, turn: ModelTurn) -> None:
         text = f"{turn.reply or ''}\n[The answer broke off.]".lstrip()
-        self.charge(structs.replace(turn, reply=text, tool_calls=[]))
+        self.charge(structs.replace(turn, reply=text, tool_calls=[]), self._setup.record_unfinished)
+
+
+def _stored_history(env: Environment, last: LastRun) -> History:
+    connection = connection_of(env)
+    with connection.worker.open(connection.request(ReadConversation, step=last.step)) as call:
+        exchanges = list(call.items(Exchange))
+    history = History(exchanges)
+    unanswered = "\n".join([*history.unrecorded.results, *history.unrecorded.prompts])
+    for message in last.missed:
+        if message not in unanswered:
+            history.add_prompt(f"[From the user] {message}")
+    return history
 
 
 def _arguments_text(call: ToolCallPart) -> str:

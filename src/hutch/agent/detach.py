@@ -6,8 +6,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hutch.agent.continuation import replace_interrupted_run
 from hutch.agent.endpoint import resolve_endpoint
-from hutch.agent.jobs import MAX_TURNS, Job, plan, prepare_job
+from hutch.agent.jobs import MAX_TURNS, Job, plan_in, prepare_job
 from hutch.core.model_endpoint import ModelChoice
 from hutch.core.records import Caller
 from hutch.errors import Damaged, InvalidInput
@@ -30,6 +31,9 @@ class DetachedRun(Struct, frozen=True, kw_only=True):
     stdlib: bool = False
     modules: tuple[ModuleSource, ...] = ()
     resumed: bool = False
+    """It was interrupted, and is started again."""
+    after_step: int = 0
+    """The environment's newest step when the run first started."""
 
 
 def detach(
@@ -40,9 +44,10 @@ def detach(
     agent: str | None = None,
     scope: Scope | None = None,
     max_turns: int = MAX_TURNS,
+    resume: bool = False,
 ) -> None:
     """Start a run on the environment's runner and return. `env.wait()` waits for its end."""
-    job = plan(env.project, prompt, model=model, agent=agent, max_turns=max_turns)
+    job = plan_in(env, prompt, model=model, agent=agent, max_turns=max_turns, resume=resume)
     start_detached_run(env, job, scope or Scope())
 
 
@@ -57,11 +62,14 @@ def check_scope(scope: Scope) -> None:
 def start_detached_run(env: Environment, job: Job, scope: Scope) -> None:
     check_scope(scope)
     job = prepare_job(env, job)
+    if job.resume:
+        replace_interrupted_run(env)
     run = DetachedRun(
         project=env.project.id,
         env=env.id,
         caller=env.caller,
         job=job,
+        after_step=env.inspect().step,
         deps=scope.deps,
         stdlib=scope.stdlib,
         modules=() if job.agent else read_user_modules(env.project, deps=scope.deps),

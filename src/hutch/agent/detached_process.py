@@ -7,23 +7,22 @@ import logging
 import shutil
 import signal
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from hutch.agent.attempts import require_success
+from hutch.agent.attempts import needs_checks, require_success
+from hutch.agent.continuation import last_run
 from hutch.agent.detach import DetachedRun
 from hutch.agent.inside import AgentRun
-from hutch.agent.transcript import Listener
 from hutch.core.records import Actor, Caller
 from hutch.errors import Disconnected, Error, NotFound
 from hutch.functions.scope import Scope
 from hutch.sdk.activity import mark_agent_connected
 from hutch.sdk.environment import Environment, connection_of
 from hutch.sdk.project import Project
-from hutch.util.files import write_atomically
+from hutch.tools.descriptions import checks_of
 from hutch.util.garbage import collect_less_often
 from hutch.util.sockets import connect_to
 from hutch.wire.connection import Connection
@@ -34,17 +33,6 @@ _RESUME_PROMPT = (
 )
 
 
-class _HistorySaver(Listener):
-    def __init__(self, save: Callable[[], object]) -> None:
-        self._save = save
-
-    def calling(self, *_: object) -> None:
-        self._save()
-
-    def asking(self) -> None:
-        self._save()
-
-
 def main(socket: Path, folder: Path) -> None:
     run = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=DetachedRun)
     if not (stream := connect_to(socket)):
@@ -53,14 +41,12 @@ def main(socket: Path, folder: Path) -> None:
     env = Environment(project, run.env, "local")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with mark_agent_connected(env, busy=True):
-        env.inspect()  # Once this is answered, the worker has also received the call before it.
+        # Once this is answered, the worker has also received the call before it.
+        start = env.inspect().commit
         sys.stdout.write("ready\n")
         sys.stdout.flush()
         try:
-            if run.job.agent:
-                _run_agent(env, run)
-            else:
-                _run_conversation(env, run, folder / "history")
+            _work_and_check(env, run, start)
         except Disconnected:
             return  # The folder stays, so the next worker sees that the run was interrupted.
         except NotFound:
@@ -75,6 +61,25 @@ def main(socket: Path, folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def _work_and_check(env: Environment, run: DetachedRun, start: str) -> None:
+    failure = None
+    try:
+        (_run_agent if run.job.agent else _run_conversation)(env, run)
+    except (Disconnected, NotFound):
+        raise
+    except Error as error:
+        failure = error
+    try:
+        if needs_checks(env, failed=bool(failure), start=start) and checks_of(env):
+            env.check()
+    except (Disconnected, NotFound):
+        raise
+    except Error as error:
+        _record_end(env, run, f"The checks could not run: {error}", failed=False)
+    if failure:
+        raise failure
+
+
 def _run_agent(env: Environment, run: DetachedRun) -> None:
     job = run.job
     if run.resumed:
@@ -82,27 +87,20 @@ def _run_agent(env: Environment, run: DetachedRun) -> None:
     require_success(job, AgentRun(env, job).run())
 
 
-def _run_conversation(env: Environment, run: DetachedRun, saved: Path) -> None:
-    from hutch.agent.context_window import History
+def _run_conversation(env: Environment, run: DetachedRun) -> None:
     from hutch.agent.conversation import Conversation
 
     job = run.job
     scope = Scope(deps=run.deps, stdlib=run.stdlib, modules=run.modules)
-    with Conversation(env, scope=scope, model=job.endpoint, max_turns=job.max_turns) as chat:
-
-        def save() -> None:
-            write_atomically(saved, chat.history.to_json())
-
-        chat.listener = _HistorySaver(save)
-        try:
-            chat.history = History(saved.read_bytes()) if run.resumed else History()
-        except (OSError, ValueError):  # Lost in a power cut, or never written.
-            lost = "The conversation could not be read, so the task starts again from its prompt."
-            _record_end(env, run, lost, failed=False)
-            chat.history = History()
-        if not run.resumed:
-            saved.unlink(missing_ok=True)
-        chat.send(_RESUME_PROMPT if chat.history.messages else job.prompt)
+    last = last_run(env) if run.resumed else None
+    if last and not last.agent and last.step > run.after_step:
+        job = replace(job, prompt=_RESUME_PROMPT, resume=True)
+    elif run.resumed and env.inspect().step > run.after_step:
+        job = replace(job, prompt=f"{job.prompt}\n\n{_RESUME_PROMPT}")
+    with Conversation(
+        env, scope=scope, model=job.endpoint, max_turns=job.max_turns, resume=job.resume
+    ) as chat:
+        chat.send(job.prompt)
 
 
 def _record_end(env: Environment, run: DetachedRun, reason: str, *, failed: bool = True) -> None:

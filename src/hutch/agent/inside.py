@@ -5,8 +5,12 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from hutch.agent.jobs import Job, admit_turn, plan, prepare_job
-from hutch.agent.profiles import LaunchOptions, parse_agent
+from msgspec.structs import replace
+
+from hutch.agent.continuation import last_run, replace_interrupted_run
+from hutch.agent.instructions import describe_checks
+from hutch.agent.jobs import Job, admit_turn, plan_in, prepare_job
+from hutch.agent.profiles import PROFILES, LaunchOptions, parse_agent
 from hutch.core.model_endpoint import ModelChoice
 from hutch.core.records import Actor, Caller, Step
 from hutch.core.streams import OnOutput, Stream
@@ -17,6 +21,11 @@ from hutch.wire.connection import Call
 from hutch.wire.messages.commands import Command, Run
 from hutch.wire.messages.runs import GrantModelAccess, ModelAccess, OverseeAgent
 
+_CHECKS = (
+    "[Hutch] These checks judge your work, in a clean copy without the files that git ignores. "
+    "Run them before you finish."
+)
+
 
 def run_agent(
     env: Environment,
@@ -25,22 +34,30 @@ def run_agent(
     *,
     model: ModelChoice = None,
     on_output: OnOutput | None = None,
+    resume: bool = False,
 ) -> Step:
     """Run `codex`, `claude`, `gemini`, `opencode`, `goose` or a command line until it ends.
 
     Its failure is in the step's `exit_code`. Raises `OverBudget` if a budget stopped it.
+    With `resume`, it goes on with its session from the environment's last run.
     """
-    return AgentRun(env, plan(env.project, prompt, model=model, agent=agent)).run(on_output)
+    job = plan_in(env, prompt, model=model, agent=agent, resume=resume)
+    return AgentRun(env, job).run(on_output)
 
 
 class AgentRun:
     """One run of an agent."""
 
     def __init__(self, env: Environment, job: Job) -> None:
+        if job.resume:
+            replace_interrupted_run(env)
+            missed = last.missed if (last := last_run(env)) else []
+            prompts = [*(f"[Hutch] {each}" for each in missed), job.prompt]
+            job = replace(job, prompt="\n\n".join(prompts).strip())
         self._job = job = prepare_job(env, job)
         self._program = job.program or ""
         self._profile, self._arguments = parse_agent(job.agent or "")
-        self._env = env.acting_as(Caller(Actor.AGENT, posixpath.basename(self._profile.name)))
+        self._env = env.acting_as(Caller(Actor.AGENT, self._profile.short_name))
         self._connection = connection_of(self._env)
         self._call: Call[Step] | None = None
 
@@ -88,7 +105,7 @@ class AgentRun:
         ):
             next(oversight.items(bool))
             options = LaunchOptions(
-                prompt=job.prompt,
+                prompt=self._full_prompt(),
                 arguments=self._arguments,
                 interactive=interactive,
                 provider=endpoint.model.provider if endpoint else "openai",
@@ -99,8 +116,16 @@ class AgentRun:
                 workdir=self._env.inspect().config.workdir,
                 subscription=bool(endpoint and (endpoint.key or "").startswith("sk-ant-oat")),
                 project_settings=self._project_settings(),
+                resume=job.resume,
             )
             yield self._command(options)
+
+    def _full_prompt(self) -> str:
+        """Any other command gets the prompt as it was given, since it may not be for a model."""
+        prompt = self._job.prompt
+        if prompt and self._profile.short_name in PROFILES:
+            return "\n\n".join(filter(None, [prompt, describe_checks(self._env, _CHECKS)]))
+        return prompt
 
     def _project_settings(self) -> str:
         with suppress(Error):
@@ -110,7 +135,7 @@ class AgentRun:
 
     def _command(self, options: LaunchOptions) -> Command:
         arguments, variables = self._profile.start(options)
-        text = shlex.join([self._profile.name, *self._arguments, *filter(None, [options.prompt])])
+        text = shlex.join([self._profile.name, *self._arguments, *filter(None, [self._job.prompt])])
         return Command(argv=[self._program, *arguments], text=text, variables=variables)
 
     @contextmanager

@@ -6,6 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hutch.agent.continuation import model_after, refuse_if_active, run_to_continue
 from hutch.agent.endpoint import choose_model, endpoint_for, require_name, resolve_endpoint
 from hutch.agent.profiles import Profile, parse_agent
 from hutch.agent.programs.install import install_program
@@ -34,6 +35,8 @@ class Job(Struct, frozen=True, kw_only=True):
     program: str | None = None
     """What starts the agent inside, once it is installed."""
     max_turns: int = MAX_TURNS
+    resume: bool = False
+    """Go on with the conversation of the environment's last run."""
 
     @property
     def label(self) -> str:
@@ -66,6 +69,27 @@ def plan(
         return Job(prompt=prompt, endpoint=model, agent=agent)
     chosen = choose_model(project, model, profile.provider)
     return Job(prompt=prompt, endpoint=_endpoint_of(profile, project, chosen), agent=agent)
+
+
+def plan_in(
+    env: Environment,
+    prompt: str,
+    *,
+    model: ModelChoice = None,
+    agent: str | None = None,
+    max_turns: int = MAX_TURNS,
+    interactive: bool = False,
+    resume: bool = False,
+) -> Job:
+    """Like `plan`. With `resume`, the agent is by default the one of the last run."""
+    if resume:
+        last = run_to_continue(env, agent)
+        refuse_if_active(env, last)
+        agent, model = agent or last.agent, model_after(env, last, model)
+    job = plan(
+        env.project, prompt, model=model, agent=agent, max_turns=max_turns, interactive=interactive
+    )
+    return replace(job, resume=resume)
 
 
 def prepare_job(env: Environment, job: Job) -> Job:

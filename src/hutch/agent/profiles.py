@@ -36,6 +36,8 @@ class LaunchOptions:
     """The key is the token of a Claude subscription."""
     project_settings: str = ""
     """The text of the profile's `settings_file`."""
+    resume: bool = False
+    """Go on with its newest session, which it keeps in the home folder."""
 
 
 Launch = tuple[list[str], dict[str, str]]
@@ -58,6 +60,11 @@ class Profile:
     """Where `hutch setup` turns the agent's tools off. Inside, they are turned on again."""
     files: dict[str, bytes] = field(default_factory=dict)
     """Put beside the program. One named `prepare` is a script that is run before it."""
+
+    @property
+    def short_name(self) -> str:
+        """Without the folder of a program that was given by its path."""
+        return posixpath.basename(self.name)
 
 
 def _codex(options: LaunchOptions) -> Launch:
@@ -82,6 +89,10 @@ def _codex(options: LaunchOptions) -> Launch:
         f'--config=projects={{{json.dumps(options.workdir)}={{trust_level="trusted"}}}}'
     )
     arguments += ["--dangerously-bypass-approvals-and-sandbox", *_flag("--model", options.model)]
+    if options.resume:
+        resume = ["resume", "--last", *["--include-non-interactive"] * options.interactive]
+        # After the user's arguments, since the subcommand takes only some of them.
+        options = replace(options, arguments=[*options.arguments, *resume])
     return [*arguments, *_arguments_and_prompt(options)], {"OPENAI_API_KEY": options.key}
 
 
@@ -106,6 +117,7 @@ def _claude(options: LaunchOptions) -> Launch:
     if "mcp__hutch" in options.project_settings:
         arguments.append("--setting-sources=user,project")
     arguments += [] if options.interactive else ["--print"]
+    arguments += ["--continue"] * options.resume
     return [*arguments, *_arguments_and_prompt(options)], variables
 
 
@@ -126,6 +138,7 @@ def _gemini(options: LaunchOptions) -> Launch:
         "GEMINI_CLI_NO_RELAUNCH": "true",  # It would start the loader instead of Node.
     }
     arguments = ["--approval-mode=yolo", *_flag("--model", options.model), *options.arguments]
+    arguments += ["--resume=latest"] * options.resume
     with suppress(ValueError, LookupError, TypeError):
         paths = jsonc.loads(options.project_settings.lstrip("\ufeff"))["policyPaths"]
         if GEMINI_POLICY in paths:  # The flag replaces the setting.
@@ -162,9 +175,10 @@ def _opencode(options: LaunchOptions) -> Launch:
         "OPENCODE_DISABLE_MODELS_FETCH": "1",
         "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
     }
+    resume = ["--continue"] * options.resume
     if options.interactive:
-        return [*options.arguments, *_flag("--prompt", options.prompt)], variables
-    return ["run", *_arguments_and_prompt(options)], variables
+        return [*resume, *options.arguments, *_flag("--prompt", options.prompt)], variables
+    return ["run", *resume, *_arguments_and_prompt(options)], variables
 
 
 def _goose(options: LaunchOptions) -> Launch:
@@ -186,6 +200,7 @@ def _goose(options: LaunchOptions) -> Launch:
     }
     arguments = ["run", f"--text={options.prompt}"] if options.prompt else ["session"]
     arguments += ["--interactive"] if options.prompt and options.interactive else []
+    arguments += ["--resume"] * options.resume
     arguments += ["--with-builtin=developer", *options.arguments]
     return arguments, variables | own[options.provider]
 

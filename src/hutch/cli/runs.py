@@ -9,17 +9,21 @@ from functools import partial
 
 import click
 
-from hutch.agent.attempts import Attempt, require_success, run_attempts
+from hutch.agent.attempts import Attempt, needs_checks, require_success, run_attempts
+from hutch.agent.continuation import run_to_continue
 from hutch.agent.detach import start_detached_run
 from hutch.agent.inside import AgentRun
 from hutch.agent.jobs import Job, prepare_job
 from hutch.agent.transcript import Listener, Transcript
-from hutch.cli.output import inform, print_json, report_error
+from hutch.cli.output import inform, print_json, report_error, warn
+from hutch.cli.review import print_checks
+from hutch.core.checks import verdict
 from hutch.core.streams import OnOutput, Stream
 from hutch.core.text import without_escapes
 from hutch.errors import Error
 from hutch.functions.scope import Scope
 from hutch.sdk.environment import Environment
+from hutch.tools.descriptions import checks_of
 
 Write = Callable[[str], object]
 
@@ -51,7 +55,9 @@ def start_detached(attempts: Sequence[Attempt], scope: Scope, as_json: bool) -> 
 
 def run_interactively(attempt: Attempt) -> None:
     _announce(attempt)
+    start = attempt.env.inspect().commit
     step = AgentRun(attempt.env, attempt.job).run_on_terminal()
+    _check(attempt, start, failed=step.exit_code != 0)
     _suggest_next_steps(attempt)
     require_success(attempt.job, step)
 
@@ -61,12 +67,18 @@ def run_in_foreground(attempts: Sequence[Attempt], scope: Scope, as_json: bool) 
     is_single = len(attempts) == 1
     for attempt in attempts:
         _announce(attempt)
+    starts = [attempt.env.inspect().commit for attempt in attempts]
     try:
         run_attempts(
             attempts, scope, partial(_output_handlers, is_single=is_single, as_json=as_json)
         )
+        if is_single or as_json or all(attempt.error for attempt in attempts):
+            for attempt, start in zip(attempts, starts, strict=True):
+                _check(attempt, start, failed=bool(attempt.error))
     except KeyboardInterrupt:
         inform(f"\nStopped. The work so far is in {', '.join(each.env.id for each in attempts)}.")
+        if is_single:
+            _suggest_going_on(attempts[0])
         sys.exit(130)
     if as_json:
         print_json([_as_json(attempt) for attempt in attempts])
@@ -75,7 +87,7 @@ def run_in_foreground(attempts: Sequence[Attempt], scope: Scope, as_json: bool) 
             report_error(Error(f"{attempt.env.id}: {error.message}", hint=error.hint))
     if all(attempt.error for attempt in attempts):
         if is_single:
-            inform(f"To go on from where it stopped, run again with --env {attempts[0].env.id}.")
+            _suggest_going_on(attempts[0])
         sys.exit(1)
     if is_single:
         _suggest_next_steps(attempts[0])
@@ -89,9 +101,35 @@ def _announce(attempt: Attempt) -> None:
     inform(f"Working in {attempt.env.id}: {attempt.job.label}")
 
 
+def _check(attempt: Attempt, start: str, *, failed: bool) -> None:
+    """The run's own outcome is reported whatever happens to its checks."""
+    env = attempt.env
+    try:
+        if checks_of(env) and needs_checks(env, failed=failed, start=start):
+            inform(f"Running the checks on {env.id}.")
+            attempt.checks = env.check()
+    except Error as error:
+        warn(f"The checks could not run: {error}")
+    print_checks(attempt.checks, err=True)
+
+
+def _suggest_going_on(attempt: Attempt) -> None:
+    options = f"--env {attempt.env.id}" + " --continue" * _can_continue(attempt)
+    inform(f"To go on from where it stopped, run again with {options}.")
+
+
+def _can_continue(attempt: Attempt) -> bool:
+    with suppress(Error):
+        return bool(run_to_continue(attempt.env, attempt.job.agent))
+    return False
+
+
 def _suggest_next_steps(attempt: Attempt) -> None:
     name = attempt.env.id
-    inform(f"Next: `hutch diff {name}`, then `hutch merge {name}` or `hutch discard {name}`.")
+    then = f"`hutch merge {name}`"
+    if verdict(attempt.checks) == "failed":
+        then = f"`hutch run --env {name} {'--continue ' * _can_continue(attempt)}PROMPT`"
+    inform(f"Next: `hutch diff {name}`, then {then} or `hutch discard {name}`.")
 
 
 def _as_json(attempt: Attempt) -> dict[str, object]:
@@ -102,6 +140,7 @@ def _as_json(attempt: Attempt) -> dict[str, object]:
         "model": job.endpoint and job.endpoint.model.name,
         "reply": attempt.text or None,
         "error": attempt.error and str(attempt.error),
+        "checks": attempt.checks,
     }
 
 

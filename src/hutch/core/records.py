@@ -104,6 +104,14 @@ class LeftOut(Struct, frozen=True, omit_defaults=True):
     """How many further paths with this reason and detail the record does not list."""
 
 
+class Ignored(TypedDict):
+    """Files that a step wrote in the workspace, and that stay out of git by an ignore rule."""
+
+    path: str
+    """A file, or a folder that ends in `/`. Empty for all those that the list has no room for."""
+    files: int
+
+
 class StepDetails(TypedDict, total=False):
     """Facts that only some kinds of step have. Each docstring starts with those kinds."""
 
@@ -153,6 +161,10 @@ class StepDetails(TypedDict, total=False):
     """service: the names of the services that were stopped."""
     path: str
     """write, edit, delete, copy: the absolute path that was asked for."""
+    ignored: Sequence[Ignored]
+    """command, background, terminal, write, edit, copy: but for tools' caches and packages."""
+    follows: int
+    """model: the step before it in a conversation of Hutch's loop, or 0 for the first."""
     parent: str
     """fork: the origin, as `ID@STEP`."""
     step: int

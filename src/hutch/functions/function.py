@@ -19,6 +19,8 @@ class Dispatcher(Protocol):
 
     def find(self, address: str, subject: object = None) -> "Function": ...
 
+    def is_namespace(self, address: str) -> bool: ...
+
     def call(
         self,
         function: "Function | str",

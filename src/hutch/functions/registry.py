@@ -68,6 +68,13 @@ class Registry:
         """The function that a name means for `subject`, or for the current environment."""
         return lookup.find(self._loader, self.state.scope, address, subject)
 
+    def is_namespace(self, address: str) -> bool:
+        """Whether it names a layer or a module, such as `deps`, `python` or `stdlib.python`."""
+        prefix = lookup.Address.parse(f"{address}.")
+        layers = (layer for layer in LAYERS if prefix.layer in (None, layer))
+        sources = (source for layer in layers for source in self._loader.sources(layer))
+        return prefix.module is None or any(prefix.may_be_in(each.name) for each in sources)
+
     def call(
         self,
         function: Function | str,

@@ -46,7 +46,9 @@ class ToolCall:
         return one_line(self._progress, 200)
 
     def run(self, roots: Sequence[Path] = ()) -> ToolResult:
+        self._progress = f"Waiting for one of the {MAX_CONCURRENT_CALLS} calls under way to end"
         with self._slots, roots_for_one_call(roots):
+            self._progress = "Working"
             return self._toolbox.call(
                 self._name, self._arguments, self._invocation, arrived=self._arrived
             )

@@ -17,6 +17,7 @@ from hutch.tools.definition import Port, about, tool
 from hutch.tools.descriptions import (
     as_json,
     branch,
+    changed_files,
     describe_service,
     endpoints,
     read_variables,
@@ -92,6 +93,8 @@ def run_cmd(
     output = [result.stdout, result.stderr and f"stderr: {result.stderr}"]
     printed = "\n".join(part.removesuffix("\n") for part in output if part)
     footer = _outcome(context, result)
+    if changed := changed_files(result.step):
+        footer += f"\n{changed}"
     if result.folder:
         footer += (
             f"\nThe current folder is {one_line(result.folder)}. "

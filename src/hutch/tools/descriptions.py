@@ -9,9 +9,17 @@ from msgspec.structs import replace
 from hutch.core.config import Config, Service
 from hutch.core.container_use import as_container_use
 from hutch.core.environments import Details
-from hutch.core.records import Step
-from hutch.errors import InvalidInput
-from hutch.sdk.environment import Environment
+from hutch.core.records import Ignored, Step
+from hutch.core.text import one_line
+from hutch.errors import ConfigError, InvalidInput, Untrusted
+from hutch.sdk.checks import configured_checks
+from hutch.sdk.environment import Environment, connection_of
+
+CHECKS_NOTE = "The checks judge your work. Run them with environment_check before you finish."
+
+_MAX_CHANGED = 10
+_MAX_PATH = 200
+_CHANGE_MARKS = {"added": " (new)", "modified": "", "deleted": " (deleted)"}
 
 
 def as_json(value: object) -> str:
@@ -44,9 +52,20 @@ def introduce(env: Environment, *, with_services: bool = False) -> str:
             describe_service(env, name, service)
             for name, service in details.config.services.items()
         ]
+    if checks := checks_of(env):
+        found["checks"] = checks
+        found["checks_note"] = CHECKS_NOTE
     if details.config.instructions:
         found["instructions"] = details.config.instructions
     return as_json(found)
+
+
+def checks_of(env: Environment) -> dict[str, str]:
+    """A mistake in the user's config must not keep an agent out of an environment that exists."""
+    try:
+        return configured_checks(connection_of(env))
+    except (ConfigError, Untrusted):
+        return env.inspect().config.checks
 
 
 def describe_service(env: Environment, name: str, service: Service) -> dict[str, Any]:
@@ -65,7 +84,33 @@ def endpoints(env: Environment, host: str, ports: Iterable[int]) -> dict[str, di
 
 
 def with_notes(text: str, step: Step) -> str:
-    return "\n".join([text, *(f"Note: {note}" for note in step.notes)])
+    return "\n".join([text, *(f"Note: {note}" for note in [*_ignored(step), *step.notes])])
+
+
+def changed_files(step: Step) -> str:
+    """A line that names the first few files that a step changed on the branch, or nothing."""
+    names = [
+        one_line(each.path, _MAX_PATH) + _CHANGE_MARKS[each.change]
+        for each in step.files[:_MAX_CHANGED]
+    ]
+    more = len(step.files) + step.omitted.get("files", 0) - len(names)
+    return f"Changed: {', '.join(names)}{f' and {more:,} more' if more else ''}" if names else ""
+
+
+def _ignored(step: Step) -> list[str]:
+    if not (names := [_ignored_name(each) for each in step.details.get("ignored", ())]):
+        return []
+    return [
+        f"Ignored by git, so not handed over to the user: {', '.join(names)}. "
+        "If the work needs one, `git add -f` it or change .gitignore."
+    ]
+
+
+def _ignored_name(ignored: Ignored) -> str:
+    path, files = one_line(ignored["path"], _MAX_PATH), ignored["files"]
+    if not path:
+        return f"and {files:,} more"
+    return f"{path} ({files:,} files)" if files > 1 else path
 
 
 def read_variables(pairs: Iterable[str]) -> dict[str, str]:

@@ -52,7 +52,7 @@ def create(
     """
     project, session = context.project, context.session
     session.refuse_if_paused()
-    if session.current and not allow_replace:
+    if session.current and not allow_replace and not session.current.is_deleted():
         raise AlreadyExists(
             f"you are working in {session.current.env.id} already",
             hint="Go on there. If the user wants a new environment, pass allow_replace=true.",

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hutch.core.records import Caller
-from hutch.errors import InvalidInput, Paused
+from hutch.errors import Error, InvalidInput, NotFound, Paused
 from hutch.functions.invocation import Invocation
 from hutch.functions.objects import StartConversation
 from hutch.functions.registry import Registry
@@ -55,6 +55,13 @@ class OpenEnvironment:
     @property
     def is_connected(self) -> bool:
         return self._connection is not None
+
+    def is_deleted(self) -> bool:
+        try:
+            self.env.inspect()
+        except Error as error:
+            return isinstance(error, NotFound)
+        return False
 
     def connect(self) -> None:
         with self._lock:

@@ -20,7 +20,7 @@ from hutch.functions.registry import Registry
 from hutch.functions.scope import Scope
 from hutch.functions.types import Parameter, Type
 from hutch.integrations.agents.allowed_repositories import AllowedRepositories, RepositoryNotAllowed
-from hutch.sdk.activity import take_notices_after_call
+from hutch.sdk.activity import observed_by, take_notices_after_call
 from hutch.sdk.environment import Environment
 from hutch.tools import commands, environments, files, functions, review
 from hutch.tools.definition import Image, Tool, ToolDefinition, WithImage, read_arguments
@@ -132,7 +132,8 @@ class Toolbox:
                         "the user sent a message while this call waited, and nothing was done",
                         hint="It came with another result. Make the call again if it still fits.",
                     )
-            with context.opened.in_use() if definition.subject == "environment" else nullcontext():
+            is_agent = definition.subject == "environment"
+            with observed_by(invocation), context.opened.in_use() if is_agent else nullcontext():
                 answer = definition.run(context, **own)
             if isinstance(answer, WithImage):
                 result = ToolResult(answer.text, image=answer.image)
@@ -140,7 +141,8 @@ class Toolbox:
                 result = ToolResult(answer)
         except Error as error:
             needs_roots = isinstance(error, RepositoryNotAllowed)
-            result = ToolResult(str(error), is_error=True, needs_roots=needs_roots)
+            text = str(self._explained(error, opened))
+            result = ToolResult(text, is_error=True, needs_roots=needs_roots)
             result = result._replace(was_held=isinstance(error, Paused))
         except Exception as error:
             log.exception("%s failed", name)
@@ -155,6 +157,18 @@ class Toolbox:
 
     def close(self) -> None:
         self.session.close()
+
+    def _explained(self, error: Error, opened: OpenEnvironment | None) -> Error:
+        """Every way in which a call fails in a deleted environment gets the same message."""
+        if not (opened and opened is self.session.current and opened.is_deleted()):
+            return error
+        return NotFound(
+            f"the environment {opened.env.id} was deleted",
+            hint="Stop, and tell the user."
+            if self._bound
+            else "Tell the user. To go on, call environment_create, or environment_open with "
+            "another environment's id.",
+        )
 
     def _find(self, name: str) -> ToolDefinition:
         if name in self._definitions:

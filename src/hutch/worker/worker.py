@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from hutch.errors import NotFound
 from hutch.wire.local import SOCKET
 from hutch.wire.messages.base import EnvironmentRequest
 from hutch.worker.admission import Admission
@@ -58,7 +59,12 @@ class Worker:
             return self._runtime
 
     def environment(self, request: EnvironmentRequest[Any]) -> Environment:
-        return self.environments.get(request.project, request.env)
+        """By its whole id: once `fix` is deleted, its calls must not reach `fix-2`."""
+        if env := self.environments.find(request.project, request.env):
+            return env
+        raise NotFound(
+            f"there is no environment {request.env!r}", hint="`hutch list` shows the environments."
+        )
 
     @contextmanager
     def busy(self) -> Iterator[None]:

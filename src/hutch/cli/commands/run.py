@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 from itertools import cycle, islice
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,12 @@ if TYPE_CHECKING:
     metavar="ENV",
     shell_complete=complete_environment,
     help="Work in this environment instead of a new one.",
+)
+@click.option(
+    "--continue",
+    "resume",
+    is_flag=True,
+    help="Go on with the conversation of the last run in --env.",
 )
 @click.option(
     "--agent",
@@ -52,6 +59,7 @@ if TYPE_CHECKING:
 def command(
     prompt: str,
     env: str | None,
+    resume: bool,
     agent: str | None,
     models: tuple[str, ...],
     count: int | None,
@@ -72,13 +80,19 @@ def command(
 
     \b
       hutch run "Fix the failing test"
+      hutch run --env fix --continue "Now add a test"
       hutch run -n 4 --model gpt-6.1-sol --model anthropic:claude-sonnet-5-5 "Speed it up"
       hutch run --agent codex --detach "Upgrade click"
     """
+    from hutch.agent.continuation import run_to_continue
     from hutch.agent.detach import check_scope
-    from hutch.agent.jobs import MAX_TURNS, plan
+    from hutch.agent.jobs import MAX_TURNS, plan, plan_in
     from hutch.cli import runs
 
+    if resume and not env:
+        raise click.UsageError("--continue needs --env. `hutch list` shows the environments.")
+    if resume and env:
+        agent = agent or run_to_continue(current_project().get(env)).agent
     count = count or len(models) or 1
     interactive = interactive or bool(agent and not prompt and not detach and sys.stdin.isatty())
     usage_errors = {
@@ -101,13 +115,15 @@ def command(
 
     project = current_project()
     turns = max_turns or MAX_TURNS
+    given = None if env is None else project.get(env)
+    plan_job = partial(plan_in, given, resume=resume) if given else partial(plan, project)
     jobs = [
-        plan(project, prompt, model=model, agent=agent, max_turns=turns, interactive=interactive)
+        plan_job(prompt, model=model, agent=agent, max_turns=turns, interactive=interactive)
         for model in models or [None]
     ]
     jobs = list(islice(cycle(jobs), count))
     titles = [_title(job, with_model=len(models) > 1) for job in jobs]
-    if env is None:
+    if given is None:
         first = project.create(
             titles[0],
             name=name,
@@ -118,7 +134,6 @@ def command(
         )
         envs = [first, *(first.fork(title=title) for title in titles[1:])]
     else:
-        given = project.get(env)
         envs = [given] if count == 1 else [given.fork(title=title) for title in titles]
     attempts = runs.prepare_attempts(envs, jobs, are_new=env is None or count > 1)
     if detach:

@@ -38,12 +38,26 @@ class Error(Exception):
         self.message, self.hint, self.kind = message, hint, kind
 
 
+class UnknownAttribute(Error, AttributeError):
+    """`hasattr` expects the one, and code that catches a missing function expects the other."""
+
+    def __init__(self, owner: str, name: str, known: list[str], hint: str | None = None) -> None:
+        from difflib import get_close_matches
+
+        if near := get_close_matches(name, known, n=1):
+            hint = f"Did you mean `{near[0]}`?"
+        elif known and not hint:
+            hint = f"It has: {', '.join(known[:30])}."
+        message = f"{owner} has no attribute `{name}`. {hint or ''}".rstrip()
+        super().__init__(message, kind="NotFound")
+
+
 class Step(dict):  # type: ignore[type-arg]
     """A record, or any other dict: its keys can be read as attributes too."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
-            raise AttributeError(name)
+            raise UnknownAttribute("The record", name, [str(key) for key in self])
         return self[name]
 
 
@@ -56,7 +70,27 @@ class FunctionProxy:
     def __getattr__(self, name: str) -> FunctionProxy:
         if name.startswith("_"):
             raise AttributeError(name)
-        return FunctionProxy(f"{self._address}.{name}", self._on)
+        return FunctionProxy(f"{self._address}.{name}", self._on)._found(f"`{self._address}`", [])
+
+    def _found(self, owner: str, fields: list[str]) -> FunctionProxy:
+        """Itself, unless there is no such function: any proxy is true, and would hide a typo."""
+        key = type(self._on), self._address
+        if _channel.can_call and key not in _channel.found:
+            try:
+                _channel.call(
+                    address=self._address,
+                    on=encode(self._on),
+                    positional=[],
+                    named={},
+                    only_find=True,
+                )
+            except Error as error:
+                if error.kind != "NotFound":
+                    raise
+                name = self._address.rpartition(".")[2]
+                raise UnknownAttribute(owner, name, fields, error.hint) from None
+            _channel.found.add(key)
+        return self
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         return _channel.call(
@@ -78,7 +112,8 @@ class Object:
             raise AttributeError(name)
         if (type(self).__name__, name) == ("Changes", "files"):  # A property in the SDK.
             return FunctionProxy(name, self)()
-        return FunctionProxy(name, self)
+        fields = [each for each in vars(self) if not each.startswith("_")]
+        return FunctionProxy(name, self)._found(type(self).__name__, fields)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {vars(self).get('id', self._number)}>"
@@ -124,6 +159,11 @@ def decode(value: Any) -> Any:
 
 class Channel:
     """The connection to the caller. Any thread of the module may use it."""
+
+    def __init__(self) -> None:
+        self.can_call = False
+        """False while the module is imported."""
+        self.found: set[tuple[type, str]] = set()
 
     def open(self) -> None:
         # Moved off 0 and 1, so that nothing that the module starts can read or write them.
@@ -196,6 +236,7 @@ def handle(request: dict[str, Any], signatures: str) -> Any:
         namespace: dict[str, Any] = {}
         exec(compile(signatures, "<string>", "exec"), namespace)
         return [namespace["describe"](each) for each in _functions.values()]
+    _channel.can_call = True
     value = _functions[request["function"]](**decode(request["arguments"]))
     if hasattr(type(value), "__await__"):
         import asyncio
@@ -210,7 +251,8 @@ def module_traceback(error: BaseException, origin: str) -> str:
 
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith("<")]
-    return "".join(report.format()).replace(FOLDER, origin)
+    text = "".join(report.format()).replace(UnknownAttribute.__name__, "AttributeError")
+    return text.replace(FOLDER, origin)
 
 
 def main(signatures: str) -> None:
@@ -223,7 +265,8 @@ def main(signatures: str) -> None:
         try:
             _channel.send("Returned", value=handle(request, signatures))
         except BaseException as error:
-            if isinstance(error, Error) and "function" in request:
+            is_bug = isinstance(error, UnknownAttribute)
+            if isinstance(error, Error) and not is_bug and "function" in request:
                 _channel.send(
                     "Raised", message=str(error.message), hint=error.hint, kind=error.kind
                 )

@@ -23,7 +23,7 @@ from hutch.core.config import Limits
 from hutch.core.output import HeadAndTail
 from hutch.core.streams import Stream
 from hutch.core.text import size_text
-from hutch.errors import Error, FileError, InvalidInput, error_named
+from hutch.errors import Error, FileError, InvalidInput, NotFound, error_named
 from hutch.functions.function import Context
 from hutch.functions.invocation import Invocation
 from hutch.functions.modules.marshal import Marshaller
@@ -56,6 +56,8 @@ class Callback(Struct, tag=True):
     on: Any
     positional: list[Any]
     named: dict[str, Any]
+    only_find: bool = False
+    """It has read an attribute, and asks whether there is such a function or namespace."""
 
 
 class Returned(Struct, tag=True):
@@ -231,9 +233,23 @@ class ModuleProcess:
         return ModuleFailed(f"the module `{self.source.name}` {what}")
 
 
+def _require(address: str, subject: object, context: Context) -> None:
+    if object_type(subject) in (None, "Environment") and context.dispatcher.is_namespace(address):
+        return
+    try:
+        context.dispatcher.find(address, subject)
+    except InvalidInput as error:
+        # Without a subject, its first argument may yet be the kind of object that it works on.
+        if subject is not None:
+            raise NotFound(error.message, hint=error.hint) from None
+
+
 def _run_callback(callback: Callback, marshaller: Marshaller, context: Context) -> object:
     subject, positional = marshaller.decode(callback.on), marshaller.decode(callback.positional)
     named = {name: marshaller.decode(value) for name, value in callback.named.items()}
+    if callback.only_find:
+        _require(callback.address, subject, context)
+        return None
     if subject is None and positional and object_type(positional[0]):
         subject = positional.pop(0)
     function = context.dispatcher.find(callback.address, subject)

@@ -5,6 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from hutch.core.config import Budget, Limits
+from hutch.core.conversations import LastRun, Sent
+from hutch.core.records import ModelTurn, Step
 from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest
 
 TOOLS = "/.hutch/tools"
@@ -12,6 +14,36 @@ TOOLS = "/.hutch/tools"
 
 class AdmitTurn(StepRequest[Budget], frozen=True):
     """Raises as a step would, while paused or over budget. Records nothing."""
+
+
+class RecordExchange(StepRequest[Step], frozen=True, kw_only=True):
+    """Record a prompt or an answer as part of a conversation."""
+
+    follows: int
+    sent: Sent
+    model: ModelTurn
+    seconds: float = 0.0
+
+
+class SaveUnanswered(EnvironmentRequest[None], frozen=True, kw_only=True):
+    """Keep what the model is about to be sent after the step `follows`. Makes no step."""
+
+    follows: int
+    sent: Sent
+
+
+class FindLastRun(EnvironmentRequest[LastRun | None], frozen=True):
+    pass
+
+
+class ReadConversation(EnvironmentRequest[None], frozen=True, kw_only=True):
+    """Sends the conversation whose newest step is `step`, as items of the type `Exchange`."""
+
+    step: int
+
+
+class ReplaceInterruptedRun(StepRequest[None], frozen=True):
+    """If a detached run was interrupted, forget it and end the pause that it caused."""
 
 
 class ModelAccess(Struct, frozen=True):

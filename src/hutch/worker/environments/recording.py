@@ -36,6 +36,10 @@ from hutch.worker.system.reserve import SLACK
 _NEARLY_FULL = 16 << 20
 """A file system refuses a large write while it still has a little room."""
 _ALWAYS_NOTICED = (StepKind.MESSAGE, StepKind.REWIND, StepKind.RECOVERY)
+_WRITES_FILES = (
+    *(StepKind.COMMAND, StepKind.BACKGROUND, StepKind.TERMINAL),
+    *(StepKind.WRITE, StepKind.EDIT, StepKind.COPY),
+)
 _NEVER_NOTICED = (StepKind.CREATE, StepKind.FORK)
 
 
@@ -239,6 +243,10 @@ def add_commit(step: Step, committed: Committed) -> None:
     step.left_out = committed.left_out
     step.omitted |= committed.omitted
     step.notes += committed.notes
+    if step.kind in _WRITES_FILES:
+        is_deliberate = step.kind in (StepKind.WRITE, StepKind.EDIT)
+        if ignored := committed.ignored.summary(is_deliberate=is_deliberate):
+            step.details["ignored"] = ignored
 
 
 def _needs_notice(step: Step) -> bool:

@@ -15,6 +15,7 @@ from functools import cached_property, lru_cache, partial
 from itertools import islice
 
 from hutch.core.config import Config
+from hutch.core.ignored_files import IgnoredFiles
 from hutch.core.left_out import PATHS_PER_NOTE, left_out_notes
 from hutch.core.patterns import Patterns
 from hutch.core.record_format import LARGEST_FILE
@@ -56,6 +57,7 @@ class Committed:
     other_files: list[FileChange] = field(default_factory=list)
     omitted: dict[str, int] = field(default_factory=dict)
     left_out: list[LeftOut] = field(default_factory=list)
+    ignored: IgnoredFiles = field(default_factory=IgnoredFiles)
     cut_rules: set[bytes] = field(default_factory=set)
     """The files of rules, such as a `.gitignore`, that were too large to read whole."""
 
@@ -116,6 +118,7 @@ class Staging:
         self._write_blob, self._large_files = write_blob, large_files
         self._read_before = partial(rules_in, before, self._top)
         self._ignores = ignores.Ignores(self._read)
+        self._is_ignored_folder = partial(self._ignores.covers, is_folder=True)
         self._attributes = ignores.AttributeRules(self._read)
         self._unignored_folders: list[bytes] = []
         self._ignored_folders: list[bytes] = []
@@ -170,11 +173,13 @@ class Staging:
             return tracked is not None
         if change.is_folder:
             return False
-        return self._add(path, tracked)
+        return self._add(path, tracked, is_written=True)
 
-    def _add(self, path: bytes, tracked: Entry | None) -> bool:
+    def _add(self, path: bytes, tracked: Entry | None, *, is_written: bool = False) -> bool:
         is_new = tracked is None or tracked.mode == FOLDER
         if is_new and (self._is_untracked_and_ignored(path) or self._included.matches(path)):
+            if is_written:
+                self.result.ignored.add(path, self._is_ignored_folder)
             return False
         found = self._after.find(self._top + os.fsdecode(path))
         if found is None or stat.S_ISDIR(found.status.st_mode):

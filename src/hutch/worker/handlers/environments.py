@@ -38,7 +38,7 @@ from hutch.worker.environments.transaction import (
     between_commits,
 )
 from hutch.worker.handlers import handles
-from hutch.worker.runs import notices
+from hutch.worker.runs import conversations, notices
 from hutch.worker.runs.detached import run_state, stop_run
 from hutch.worker.runs.oversight import agents_inside
 from hutch.worker.worker import Worker
@@ -134,6 +134,8 @@ def say(worker: Worker, request: Say, channel: Channel) -> Step:
         step.record.explanation = request.text
         for agent in agents_inside(env) if request.caller.is_person else ():
             step.record.notes.extend(agent.expect_message())
+        if request.caller.is_person and run_state(env) != "interrupted":
+            step.record.notes += conversations.how_to_go_on(env)
         said = step.commit()
     if env.metadata.paused and request.caller.is_person:
         env.update_metadata(pause_message=said.step)

@@ -1,22 +1,29 @@
 """What `hutch run` needs: model credentials, agents' programs and detached runs."""
 
 from hutch.core.config import Budget
-from hutch.core.records import ModelTurn, StepKind
+from hutch.core.conversations import LastRun
+from hutch.core.records import ModelTurn, Step, StepKind
 from hutch.wire.channel import Channel
 from hutch.wire.messages.runs import (
     AdmitTurn,
     EndRunEarly,
+    FindLastRun,
     GetRunState,
     GrantModelAccess,
     ModelAccess,
     OverseeAgent,
     PlaceProgram,
+    ReadConversation,
+    RecordExchange,
+    ReplaceInterruptedRun,
+    SaveUnanswered,
     StartRun,
     StoreProgram,
 )
 from hutch.worker.environments.transaction import Mode, admit, begin
 from hutch.worker.handlers import handles
-from hutch.worker.runs.detached import run_state, start_run
+from hutch.worker.runs import conversations
+from hutch.worker.runs.detached import run_state, start_run, stop_run
 from hutch.worker.runs.oversight import InsideAgent, registered
 from hutch.worker.runs.programs import Programs
 from hutch.worker.worker import Worker
@@ -27,6 +34,44 @@ def admit_turn(worker: Worker, request: AdmitTurn, channel: Channel) -> Budget:
     env = worker.environment(request)
     admit(env, request.caller)
     return env.policy.budget.limits
+
+
+@handles(RecordExchange)
+def record_exchange(worker: Worker, request: RecordExchange, channel: Channel) -> Step:
+    env = worker.environment(request)
+    env.gateway.require_access()  # A restarted worker cannot mask secrets until it has them.
+    with begin(env, Mode.NOTE, request, StepKind.MODEL) as step:
+        step.record.model, step.record.seconds = request.model, request.seconds
+        step.details["follows"] = request.follows
+        step.pending.attachments |= conversations.attachments_of(request.sent)
+        return step.commit()
+
+
+@handles(SaveUnanswered)
+def save_unanswered(worker: Worker, request: SaveUnanswered, channel: Channel) -> None:
+    env = worker.environment(request)
+    env.gateway.require_access()
+    conversations.save_unanswered(env, request.follows, request.sent)
+
+
+@handles(FindLastRun)
+def find_last_run(worker: Worker, request: FindLastRun, channel: Channel) -> LastRun | None:
+    return conversations.last_run(worker.environment(request))
+
+
+@handles(ReadConversation)
+def read_conversation(worker: Worker, request: ReadConversation, channel: Channel) -> None:
+    env = worker.environment(request)
+    for exchange in conversations.read_conversation(worker.environments, env, request.step):
+        channel.send_item(exchange)
+
+
+@handles(ReplaceInterruptedRun)
+def replace_interrupted(worker: Worker, request: ReplaceInterruptedRun, channel: Channel) -> None:
+    env = worker.environment(request)
+    if request.caller.is_person and run_state(env) == "interrupted":
+        stop_run(env)
+        env.set_paused(False)
 
 
 @handles(GrantModelAccess)
