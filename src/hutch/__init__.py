@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from hutch.core.version import VERSION
 
 if TYPE_CHECKING:
+    from hutch import aio as aio
     from hutch import errors as errors
     from hutch.agent.attempts import run_each as run_each
     from hutch.agent.conversation import Conversation as Conversation
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from hutch.sdk.project import Project as Project
     from hutch.sdk.project import open as open
     from hutch.sdk.runners import Runners as Runners
+    from hutch.sdk.scratch import scratch as scratch
     from hutch.sdk.store import Store as Store
     from hutch.tools.definition import Tool as Tool
     from hutch.tools.toolbox import Toolbox as Toolbox
@@ -77,6 +79,7 @@ _MODULES = {
     "open": "hutch.sdk.project",
     "run_agent": "hutch.agent.inside",
     "run_each": "hutch.agent.attempts",
+    "scratch": "hutch.sdk.scratch",
     "stdlib": "hutch.functions.authoring",
 }
 
@@ -84,7 +87,7 @@ if not TYPE_CHECKING:
     __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> object:
-        if name == "errors":
+        if name in ("aio", "errors"):
             return import_module(f"{__name__}.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module 'hutch' has no attribute {name!r}")

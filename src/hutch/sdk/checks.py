@@ -18,9 +18,10 @@ from hutch.client.git.ref_stamps import take_stamp
 from hutch.client.git.transfer import send_base
 from hutch.client.git.trees import path_list, tree_of
 from hutch.client.images.resolve import provide_image
-from hutch.core.checks import Check, digest_of, not_run, results_text, verdict
+from hutch.core.checks import Check, check_of, digest_of, not_run, results_text, verdict
 from hutch.core.config import Config
 from hutch.core.environments import Base
+from hutch.core.scratch import is_scratch
 from hutch.errors import (
     Cancelled,
     ChecksFailed,
@@ -33,10 +34,13 @@ from hutch.errors import (
     Untrusted,
 )
 from hutch.sdk.arguments import check_type
+from hutch.sdk.commands import make_command
 from hutch.sdk.fetching import fetch_branch, require_resolved
 from hutch.sdk.files import send_archive
 from hutch.wire.connection import Call
 from hutch.wire.messages.checks import MergeOntoOrigin, RecordChecks, RunChecks
+from hutch.wire.messages.commands import Run
+from hutch.wire.messages.environments import Delete, Fork
 from hutch.wire.messages.git import SharedBranches
 
 OnStart = Callable[[Call[list[Check]]], object]
@@ -48,7 +52,8 @@ _ABOUT_THE_CALLER = (Cancelled, OverBudget, Paused, Untrusted)
 
 def configured_checks(env: EnvironmentConnection) -> dict[str, str]:
     """The user's checks. Without a checkout, those that the environment was given."""
-    return (env.project.config() if env.project.has_checkout else env.inspect().config).checks
+    has_file = env.project.has_checkout and not is_scratch(env.project.id)
+    return (env.project.config() if has_file else env.inspect().config).checks
 
 
 def check(
@@ -69,13 +74,15 @@ def check(
     if not (checks := configured if checks is None else dict(checks)):
         return []
     run = _Run(env, checks, on_start)
-    if env.project.has_checkout:
+    if env.project.has_checkout and not is_scratch(env.project.id):
         branch = branch or fetch_branch(env, _target(env), step)
         commit, onto = branch.tip, branch.head
     else:
         commit, onto = env.inspect().commit, None
     try:
-        if branch:
+        if is_scratch(env.project.id):
+            results = run.in_fork(step)
+        elif branch:
             require_resolved(env, branch, allow_markers=allow_markers)
             results = run.on_branch(branch)
         else:
@@ -143,6 +150,19 @@ class _Run:
             shown = SharedBranches(base.ref, config.git.refs)
             update_origin(repository, env.worker, shown, take_stamp(repository), start=base.commit)
         return self._call(base, config, sorted(included), **built)
+
+    def in_fork(self, step: int | None) -> list[Check]:
+        """A scratch project has nothing to merge into, and its state is the whole file system."""
+        env, results = self._env, []
+        made = env.call(env.request(Fork, step=step, temporary=True, explanation="Run the checks"))
+        fork = EnvironmentConnection(env.project, made.id, env.runner, env.own_caller)
+        try:
+            for name, command in self._checks.items():
+                run = fork.request(Run, command=make_command(command), explanation=f"Check {name}")
+                results.append(check_of(name, command, fork.call(run)))
+        finally:
+            fork.call(fork.request(Delete))
+        return results
 
     def without_checkout(self, base: Base) -> list[Check]:
         config = self._env.inspect().config

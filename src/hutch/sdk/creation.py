@@ -16,6 +16,7 @@ from hutch.client.images.resolve import provide_image
 from hutch.core.config import Config
 from hutch.core.environments import Base
 from hutch.core.names import check_name
+from hutch.core.scratch import is_scratch
 from hutch.sdk.files import send_archive
 from hutch.wire.messages.environments import Create
 from hutch.wire.messages.git import SharedBranches
@@ -79,14 +80,15 @@ def create_environment(
     worker = project.workers.connection(runner)
     send_base(repository, worker, base, project.progress)
     stamp, shown = take_stamp(repository), SharedBranches(base.ref, config.git.refs)
-    if not config.files.hidden:
+    has_origin = not (config.files.hidden or is_scratch(project.id))
+    if has_origin:
         update_origin(repository, worker, shown, stamp, start=base.commit if is_own_base else None)
     with worker.open(request) as call:
         if included:
             send_archive(call, {path: project.root / path for path in included}, recursive=False)
         details = call.result(project.progress)
     env = EnvironmentConnection(project, details.id, runner)
-    if not config.files.hidden:
+    if has_origin:
         remember_shared(repository, env.id, stamp)
     env.save_secret_sources(sources)
     return env

@@ -7,6 +7,7 @@ from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import archive, branches, transfer
 from hutch.client.git.refs import applied_ref, branch_ref, proposed_refs, update_refs
 from hutch.core.left_out import paths_by_reason
+from hutch.core.scratch import needs_owner
 from hutch.core.summaries import short_list
 from hutch.core.text import one_line
 from hutch.errors import Damaged, Disconnected, NotFound, UnmergedWork
@@ -70,7 +71,7 @@ def delete(env: EnvironmentConnection, *, force: bool) -> None:
 
 def delete_checked(env: EnvironmentConnection, checked_step: int | None) -> None:
     """Raises `UnmergedWork` if there is new work since `checked_step`. None deletes anyway."""
-    if not env.project.has_checkout:
+    if not env.project.has_checkout or _was_never_fetched(env):
         _delete_on_worker(env, checked_step)
         env.save_secret_sources(None)
         return
@@ -93,6 +94,12 @@ def delete_checked(env: EnvironmentConnection, checked_step: int | None) -> None
     for name in branches.delete_tracking_branches(repository, env.id, tip) if tip else ():
         env.project.progress(f"The branch {name} stays: it is in use or has commits of yours.")
     env.save_secret_sources(None)
+
+
+def _was_never_fetched(env: EnvironmentConnection) -> bool:
+    """Known only of a scratch project without a name, whose refs nobody else writes or packs."""
+    folder = env.project.repository.common_folder
+    return needs_owner(env.project.id) and not (folder / branch_ref(env.id)).exists()
 
 
 def _delete_on_worker(env: EnvironmentConnection, checked_step: int | None) -> None:

@@ -3,11 +3,14 @@
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git.command import GitFailed
 from hutch.client.git.ref_stamps import is_shared, remember_shared, take_stamp
+from hutch.core.scratch import is_scratch
 
 
 def share_refs(env: EnvironmentConnection) -> None:
     """Call it before anything runs inside. Unless a ref has changed, it makes no call."""
-    if not env.project.has_checkout or is_shared(repository := env.project.repository, env.id):
+    if not env.project.has_checkout or is_scratch(env.project.id):
+        return
+    if is_shared(repository := env.project.repository, env.id):
         return
     from hutch.client.git.origin import update_origin
     from hutch.client.git.transfer import send_history

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from hutch.client.connection.project import ProjectContext, list_environments
 from hutch.client.git.repository import Repository
@@ -76,7 +76,7 @@ class Project:
 
     @property
     def has_checkout(self) -> bool:
-        """False for a project that was opened by its id."""
+        """False for a scratch project, and for one that was opened by its id."""
         return self._context.has_checkout
 
     @property
@@ -110,7 +110,7 @@ class Project:
         self.close()
 
     def close(self) -> None:
-        """Close the connections to workers."""
+        """Close the connections to workers. A scratch project without a name is removed."""
         self._context.workers.close()
 
     def config(self) -> Config:
@@ -127,7 +127,7 @@ class Project:
         image: str | None = None,
         runner: str | None = None,
         explanation: str = "",
-        config: Config | None = None,
+        config: Config | Mapping[str, Any] | None = None,
         base: Base | None = None,
         image_id: str | None = None,
         fresh: bool = False,
@@ -135,27 +135,24 @@ class Project:
     ) -> Environment:
         """Make an environment from a commit, or with `dirty` from the checkout as it is.
 
-        `config`, `base` and `image_id` pin what would be looked up. `fresh` runs the
+        A dictionary as `config` has keys of `config.toml`, and cannot loosen the user's bounds.
+        A `Config`, `base` and `image_id` pin what would be looked up. `fresh` runs the
         set-up even if it is cached. A `temporary` environment is not listed.
         """
-        from hutch.sdk.creation import create_environment
-
-        created = create_environment(
-            self._context,
+        return self._create(
             title,
+            config,
             name=name,
             from_ref=from_ref,
             dirty=dirty,
             image=image,
             runner=runner,
             explanation=explanation,
-            config=config,
             base=base,
             image_id=image_id,
             fresh=fresh,
             temporary=temporary,
         )
-        return Environment(self, created.id, created.runner)
 
     def list(self) -> builtins.list[Summary]:
         """Every environment on every runner, most recently updated first."""
@@ -204,3 +201,17 @@ class Project:
     def environments(self) -> Iterator[Environment]:
         """Each environment, most recently updated first."""
         return (Environment(self, summary.id, summary.runner) for summary in self.list())
+
+    def _create(
+        self, title: str, given: Config | Mapping[str, Any] | None, **options: Any
+    ) -> Environment:
+        from hutch.sdk.creation import create_environment
+
+        if not isinstance(given, Config | None):
+            from hutch.client.config.bounds import capped_by
+            from hutch.client.config.overrides import overridden
+
+            own = self.config()
+            given = capped_by(overridden(own, given), own)
+        created = create_environment(self._context, title, config=given, **options)
+        return Environment(self, created.id, created.runner)

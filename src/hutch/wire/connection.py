@@ -11,6 +11,7 @@ import msgspec
 from hutch.core.streams import Progress, Stream
 from hutch.errors import Disconnected, InvalidInput, error_named
 from hutch.util.threads import start_thread
+from hutch.wire.cancellation import CancelScope, scope_for
 from hutch.wire.channel import Channel
 from hutch.wire.encoding import decode, encode
 from hutch.wire.frames import CHUNK, LARGEST_FRAME, Envelope, Failure, Kind
@@ -93,10 +94,14 @@ class Connection:
         except (TypeError, OverflowError, UnicodeEncodeError) as error:
             raise InvalidInput(f"an argument cannot be sent: {error}") from None
         envelope = Envelope(PROTOCOL, type(request).__name__, body)
-        return self.forward(envelope, reply_type(type(request)), data)
+        return self.forward(envelope, reply_type(type(request)), data, scope_for(request))
 
     def forward(
-        self, envelope: Envelope, reply: type[Reply], data: bytes | None = None
+        self,
+        envelope: Envelope,
+        reply: type[Reply],
+        data: bytes | None = None,
+        scope: CancelScope | None = None,
     ) -> Call[Reply]:
         """Start a call that is encoded already."""
         payload = msgspec.msgpack.encode(envelope)
@@ -110,9 +115,11 @@ class Connection:
         opening = frame(call.number, Kind.CALL, payload)
         if data is not None and len(data) <= CHUNK:  # In one piece, it wakes the worker once.
             rest = frame(call.number, Kind.DATA, data) + frame(call.number, Kind.END)
-            self._transport.write_packed(opening + rest)
-            return call
+            opening, data = opening + rest, None
         self._transport.write_packed(opening)
+        if scope:
+            scope.on_cancel(call.cancel)
+            call.on_close(lambda: scope.forget(call.cancel))
         if data is not None:
             call.send(data)
             call.end()

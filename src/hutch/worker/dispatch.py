@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 from hutch.core.environments import Details
 from hutch.core.records import Step
+from hutch.core.scratch import needs_owner
 from hutch.core.streams import Stream
 from hutch.core.text import one_line
 from hutch.errors import Disconnected, Unavailable
@@ -16,7 +17,7 @@ from hutch.wire.frames import Envelope, ReplyFlag
 from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest, reply_type
 from hutch.wire.messages.commands import Run
 from hutch.wire.messages.environments import Delete, Fork, ListLeftovers, Watch
-from hutch.wire.messages.files import CopyOut, ListFolder, ReadFile, Search
+from hutch.wire.messages.files import CopyOut, ListFolder, ReadFile, Search, Stat
 from hutch.wire.messages.network import ServeSshAgent
 from hutch.wire.release import check_release
 from hutch.worker.environments.environment import Environment
@@ -27,7 +28,7 @@ from hutch.worker.system import waiting
 from hutch.worker.worker import Worker
 
 # These take an environment's state lock without beginning a step, which would wait for it.
-_NEED_STATE = (CopyOut, Delete, Fork, ListFolder, ListLeftovers, ReadFile, Search)
+_NEED_STATE = (CopyOut, Delete, Fork, ListFolder, ListLeftovers, ReadFile, Search, Stat)
 
 
 class Dispatcher:
@@ -46,8 +47,10 @@ class Dispatcher:
             )
         worker, (kind, handler) = self._worker, self._handlers[envelope.name]
         request = decode_request(envelope, kind)
+        project = getattr(request, "project", None) or ""
         with (
             worker.admission.admit(request),
+            worker.scratch.in_use(project, channel) if needs_owner(project) else nullcontext(),
             worker.busy() if _keeps_worker_alive(request) else nullcontext(),
             worker.layers.lease(),
             waiting.answering(channel),

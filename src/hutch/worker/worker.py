@@ -15,6 +15,7 @@ from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.prewarm import Prewarmer
 from hutch.worker.environments.registry import Registry
 from hutch.worker.environments.resources import Host
+from hutch.worker.environments.scratch import ScratchProjects
 from hutch.worker.gateway.gateway import Gateway
 from hutch.worker.git.history import Histories
 from hutch.worker.images.store import ImageStore
@@ -46,6 +47,7 @@ class Worker:
             self.gateway,
             Prewarmer(self.stopping),
         )
+        self.scratch = ScratchProjects(state, self.environments, self.histories, self.layers)
         self.admission = Admission(lambda: len(self.environments.all()))
         self._runtime: Runtime | None = None
         self._runtime_lock = threading.Lock()

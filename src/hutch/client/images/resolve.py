@@ -19,6 +19,7 @@ from hutch.core.image_names import (
     parse_image,
 )
 from hutch.core.runner_names import LOCAL
+from hutch.core.scratch import is_scratch
 from hutch.errors import Disconnected, Error, NotFound, Refused
 from hutch.util.user_dirs import config_folder
 from hutch.wire.messages.images import ANONYMOUS, FindImage, ProvideHostImage
@@ -133,7 +134,8 @@ def _provide(
     is_named: bool,
 ) -> str:
     """`is_named` says that the user or a config named the image, so any stored copy will do."""
-    connection, root = project.workers.connection(runner), _root(project)
+    connection = project.workers.connection(runner)
+    root = Path.cwd() if is_scratch(project.id) else _root(project)
     if isinstance(name, FileName):
         name, stored_name = _locate(name, str(root))
     else:

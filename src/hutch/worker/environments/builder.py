@@ -1,6 +1,7 @@
 """Building an environment's file system: image, set-up, checkout, install."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 
 from hutch.core.output import HeadAndTail
 from hutch.core.records import MOST_LISTED, EndedBy
+from hutch.core.scratch import is_scratch
 from hutch.core.streams import Stream
 from hutch.core.text import one_line, path_text
 from hutch.errors import Cancelled, SetupFailed
@@ -93,6 +95,8 @@ class Builder:
         stack = (*stack, *caches, *self._set_up(stack, caches, room, fresh, fills_caches))
         stack = with_account(self._store, stack, config.user or self._image.user)
         self._user = find_user(config.user or self._image.user, self._store.view(stack))
+        if is_scratch(metadata.project):
+            return self._without_checkout(stack)
         checkout = self._history.checkout(
             metadata.base, config, metadata.author, self._user.ids, self.progress
         )
@@ -126,6 +130,24 @@ class Builder:
         changes = self._run(stack, "install", self._config.install, self._user, room)
         self._pending.attach_output()
         return changes
+
+    def _without_checkout(self, stack: Stack) -> Stack:
+        """The workspace stays as the image has it, with any .git. A new one is the user's."""
+        path, view = Path(self._config.workdir.strip("/")), self._store.view(stack)
+        is_new = view.folders(str(path)) and not self._store.view(self._image.layers).find(
+            str(path)
+        )
+        if is_new and self._user.ids != (0, 0):
+            with self._store.draft() as draft:
+                (draft / path).mkdir(parents=True)
+                for each in (path, *path.parents[:-1]):
+                    if found := view.find(str(each)):
+                        copy_attributes(found.source, str(draft / each), found.status)
+                os.chown(draft / path, *self._user.ids)
+                stack = (*stack, self._store.seal(draft))
+        self.metadata = replace(self.metadata, protected=protected_paths(view, self._config))
+        self.recipe = replace(self.recipe, base_depth=len(stack))
+        return stack
 
     def _without_strays(self, below: Stack, workspace: Stack) -> Stack:
         stack, hidden = without_strays(self._store, below, workspace, self._config)

@@ -242,6 +242,13 @@ class Histories:
                 self._open[project] = History(self._folder / project, self._layers)
             return self._open[project]
 
+    def forget(self, project: str) -> None:
+        """For a project whose folder is about to be removed."""
+        with self._lock:
+            history = self._open.pop(project, None)
+        if history:
+            history.store.objects.close()
+
     def all(self) -> list[History]:
         names = sorted(path.name for path in self._folder.iterdir())
         return [self.of(name) for name in names if _PROJECT_ID.fullmatch(name)]

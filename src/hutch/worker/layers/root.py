@@ -179,6 +179,8 @@ def explained(path: str) -> Iterator[None]:
                 raise IsAFolder(f"{name} is a folder") from None
             case errno.ENXIO:
                 raise InvalidInput(f"{name} is not a regular file") from None
+            case errno.ELOOP | errno.ENAMETOOLONG:
+                raise InvalidInput(f"{name}: {error.strerror}") from None
             case errno.EEXIST:
                 raise FileExists(f"{name} is not a folder, or is below a file") from None
             case errno.ENOTDIR:

@@ -46,6 +46,7 @@ def open_store(worker: Worker, *, has_rebooted: bool) -> None:
     hide_stored_whiteouts(worker.state, worker.layers)
     repair_journals(worker)
     worker.environments.load()
+    worker.scratch.remove_abandoned()
     for env in worker.environments.all():
         try:
             if not is_whole(env, env.state, with_history=has_rebooted):
