@@ -8,6 +8,7 @@ from hutch.core.records import FileChange, Process
 from hutch.errors import ConfigError
 from hutch.records.promotion import formats
 from hutch.records.promotion.extractor import SetupExtractor
+from hutch.records.promotion.manifests import plain_install
 from hutch.records.scripts import split_script
 from tests.support.sample_records import step
 
@@ -101,6 +102,95 @@ def test_output_into_the_projects_files_is_work_and_no_set_up():
         "setup: pip install six",
         "setup: echo b >/etc/b",
     ]
+
+
+SIX = ["/workdir/.venv/lib/six.py"]
+
+
+def changed(*paths):
+    return [FileChange(path, "modified") for path in paths]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "sed -i s/a/b/ src/f",
+        "sed -i '/usr/d' src/*",
+        "cd src && echo b > f && cd ..",
+        "echo b | tee -a src/f",
+        "patch -p1 < /tmp/fix.diff",
+        "git apply fix.diff",
+        ".venv/bin/black .",
+        "uv run ruff format",
+        "python fix.py",
+        "./fix.sh /etc/b",
+        "make fmt",
+        "cp /etc/b src/f",
+        "sed -i s/a/b/ /etc/b src/f",
+    ],
+)
+def test_no_edit_of_the_source_is_proposed(edit):
+    script = f"sed -i s/c/d/ /etc/b; cp src/f ~/f; {edit}; pip install six"
+    mixed = step(1, script, added=[*SIX, "/etc/b", "/root/f"], files=changed("src/f"))
+
+    assert [line.rpartition(" && ")[2].removeprefix("install: ") for line in proposed(mixed)] == [
+        "sed -i s/c/d/ /etc/b",
+        "cp src/f ~/f",
+        "pip install six",
+    ]
+    assert not proposed(step(1, edit, added=SIX, files=changed("src/f")))
+
+
+def test_an_edit_that_changed_nothing_is_no_set_up_either():
+    script = "pip install six && black . && sed -i s/a/b/ src/f && npm run lint -- --fix"
+
+    assert proposed(step(1, script, added=SIX)) == ["install: pip install six"]
+
+
+def test_a_script_that_edits_and_installs_gives_its_installs():
+    ran = [Process(["pip", "install", "six"]), Process(["/usr/bin/pip3", "install", "six"])]
+
+    for script in ("./both.sh", "cat > src/f <<E\nb\nE\npip install six"):
+        both = step(1, script, added=SIX, files=changed("src/f"), processes=ran)
+        assert proposed(both) == ["install: pip install six"]
+
+
+@pytest.mark.parametrize(
+    ("script", "files", "line"),
+    [
+        ("sed -i s/a/b/ f; uv add rich", "f pyproject.toml uv.lock", "uv sync"),
+        ("uv add --optional=web rich | tail -3", "pyproject.toml", "uv sync --extra web"),
+        ("uv add a && uv remove b && pytest", "pyproject.toml", "uv sync"),
+        ("cd web && npm i -D x", "web/package.json", "cd web && npm install"),
+        ("npm install x --prefix web", "web/package.json", "npm install --prefix web"),
+        ("npm install -g x", "package.json", "npm install -g x"),
+        ("pnpm add x", "package.json pnpm-lock.yaml", "pnpm install"),
+        ("cargo add x && cargo build", "Cargo.toml Cargo.lock", "cargo fetch"),
+        ("go get a.test/x", "go.mod", "go mod download"),
+        ("pip install six > installed.txt", "installed.txt", "pip install six"),
+    ],
+)
+def test_a_new_dependency_is_installed_from_the_manifest(script, files, line):
+    assert proposed(step(1, script, added=SIX, files=changed(*files.split()))) == [
+        f"install: {line}"
+    ]
+
+
+def test_a_dependency_that_was_added_before_a_failure_is_kept():
+    files = changed("pyproject.toml", "uv.lock")
+    failed = step(1, "uv add rich && pytest", added=SIX, files=files, exit_code=1)
+
+    assert proposed(failed) == ["install: uv sync"]
+    assert plain_install("cd web && npm ci --silent") == "cd web && npm install"
+
+
+def test_the_proof_fails_for_a_line_that_edits_the_source(env):
+    env.write("tool.sh", "touch /etc/tool; sed -i s/Sample/Other/ README.md")
+    env.run("sed -i s/Sample/Other/ README.md")
+    env.run("sh tool.sh")
+    env.run("sed -i s/Other/Sample/ README.md")
+
+    assert env.promote().prove().problems == ["the build edits the source: README.md"]
 
 
 def test_failed_and_undone_steps_are_left_out():

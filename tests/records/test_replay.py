@@ -296,3 +296,20 @@ def test_a_difference_is_found_whatever_the_files_name(env):
     assert step.differences == [
         rf"{name} differs" for name in (r"/etc/caf\xe9", r"\xe8", r"caf\xe9")
     ]
+
+
+def test_an_installers_bookkeeping_is_no_difference_but_a_packages_file_is(env):
+    packages = "/srv/site-packages"
+    notes = [
+        f"{packages}/a-1.dist-info/RECORD",
+        f"{packages}/a-1.dist-info/uv_cache.json",
+        "/srv/node_modules/.modules.yaml",
+        "/root/.local/share/pnpm/store/v3/files/09/0a67-index.json",
+        "/root/.cargo/.global-cache",
+    ]
+    for paths in (notes, [*notes, f"{packages}/a/RECORD"]):
+        env.run(f"for p in {' '.join(paths)}; do mkdir -p ${{p%/*}}; date +%N > $p; done")
+
+    steps = env.replay().steps
+
+    assert [each.differences for each in steps] == [[], [f"{packages}/a/RECORD differs"]]

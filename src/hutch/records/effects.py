@@ -19,6 +19,17 @@ _VOLATILE = re.compile(
     | \.(pyc|log|pid)$""",
     re.VERBOSE,
 )
+# What installers note about their own runs: times, and digests of files that hold times. The
+# packages' own files are compared, so a real difference still shows.
+_BOOKKEEPING = re.compile(
+    r"""\.dist-info/(RECORD|uv_cache\.json|uv_build\.json)$
+    | /node_modules/(\.modules\.yaml|\.pnpm-workspace-state[^/]*|\.yarn-(integrity|state\.yml))$
+    | /(pnpm/store|\.pnpm-store)/v\d+/(index/|index\.db|projects/|files/.*-index\.json$)
+    | /pnpm/pnpm-state\.json$
+    | /\.?cargo/(\.global-cache|\.package-cache[^/]*|registry/index/.*)$
+    | /target/(\.rustc_info\.json|.*/deps/lib[^/]*\.rlib)$""",
+    re.VERBOSE,
+)
 _READING_METHODS = ("GET", "HEAD", "OPTIONS")
 _SENDING_OPTION = re.compile(
     r"-[a-zA-Z]*[deFTXK]|--(body|config|data|execute|expand|form|json|method|post|request|upload)"
@@ -118,7 +129,7 @@ def significant_changes(step: Step, workdir: str) -> list[FileChange]:
     return [
         each
         for number, each in enumerate(changed_files(step, workdir))
-        if number < tracked or not _VOLATILE.search(_with_neutral_workdir(workdir, each.path))
+        if number < tracked or not _is_noise(_with_neutral_workdir(workdir, each.path))
     ]
 
 
@@ -145,6 +156,10 @@ def outside_writes(step: Step) -> list[str]:
     if is_cut(step, "queries", "network"):
         found.append("made more requests than its record lists")
     return found
+
+
+def _is_noise(path: str) -> bool:
+    return bool(_VOLATILE.search(path) or _BOOKKEEPING.search(path))
 
 
 def _with_neutral_workdir(workdir: str, path: str) -> str:

@@ -48,6 +48,15 @@ _OPTIONS_WITH_VALUE = frozenset(
         "--virtual",
         "--registry",
         "--path",
+        "--dir",
+        "--directory",
+        "--extra",
+        "--filter",
+        "--group",
+        "--manifest-path",
+        "--optional",
+        "--package",
+        "--project",
     ]
 )
 

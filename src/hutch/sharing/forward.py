@@ -92,7 +92,9 @@ def report_unexpected_changes(
         for change in step.other_files
         if change.change != "added" and is_within(change.path, workdir)
     }
-    unexpected = sorted(path for path in paths - recorded if "/.git/" not in path)
+    unexpected = sorted(
+        path for path in paths - recorded if "/.git/" not in path and "/__pycache__/" not in path
+    )
     found = zip(
         unexpected,
         fingerprints(env, unexpected, since),

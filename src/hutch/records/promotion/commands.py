@@ -3,11 +3,14 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from hutch.core.records import Step
 from hutch.records.packages import SYSTEM_MANAGERS, PackageCall, package_call
+from hutch.records.promotion.manifests import without_manifest_edit
 from hutch.records.promotion.shell_state import Setter, portable, replayed
+from hutch.records.promotion.source_edits import REDIRECTION, may_edit_source
 from hutch.records.scripts import normalized_command, script_of, simple_commands, split_script
 
 _SHELL_SETTERS = frozenset({".", "cd", "export", "set", "source", "umask", "unset"})
@@ -40,7 +43,6 @@ _INSPECTS_OR_BUILDS = frozenset(
         "which",
     ]
 )
-_REDIRECTION = re.compile(r">>?\s*(?:\./)?([^\s;&|<>]+)")
 _PAGER = re.compile(r"(\s+2>&1)?\s*\|\s*(tail|head)(\s+-?\w+)*$")
 _DIFFERS_IN_BASH = re.compile(
     r"""[\[{(\\] | &> | \|& | <<< | \$' | \+= | \s==\s | \bpipefail\b | \becho\s+-[neE]
@@ -52,8 +54,14 @@ _DIFFERS_IN_BASH = re.compile(
 """What may mean something else to `sh`, such as a file that is sourced."""
 
 
-def commands_of(step: Step, workdir: str, kept: Sequence[Setter] = ()) -> list[str]:
-    """The parts of a command step that may have changed the system."""
+class Commands(NamedTuple):
+    lines: list[str]
+    """The parts of a step that may have changed the system."""
+    edits: list[str]
+    """The parts that may have edited the source, which no set-up may do."""
+
+
+def commands_of(step: Step, workdir: str, kept: Sequence[Setter] = ()) -> Commands:
     variables = [f"{name}={value}" for name, value in step.details.get("variables", {}).items()]
     own = [f"export {shlex.join(variables)}"] if variables else []
     inherited = [*replayed(kept, workdir), *own]
@@ -62,21 +70,53 @@ def commands_of(step: Step, workdir: str, kept: Sequence[Setter] = ()) -> list[s
     # System packages are installed before the source arrives, so they take nothing from it.
     exported = [*(each.command for each in kept if not each.reads_files), *own]
     setters: list[str] = []
-    found = []
-    for part in _parts(step.argv or []):
+    folder = posixpath.normpath(posixpath.join(workdir, cwd))
+    parts = _parts(step.argv or [])
+    found, edits = list[str](), list[str]()
+
+    def add(part: str) -> None:
+        call = sole_package_call(part)
+        start = exported if call and is_system_call(call) else inherited
+        found.append(" && ".join([*start, *setters, part]))
+
+    # An install that a script ran is known from the processes, unless another part ran it too.
+    managers = {call.manager for part in parts if (call := sole_package_call(_bare(part, step)))}
+    inner = [
+        line
+        for line in installs_among_processes(step)
+        if not ((call := sole_package_call(line)) and call.manager in managers)
+    ]
+    for part in parts:
         words = simple_commands(part)
-        if len(words) != 1 or words[0][0] not in _SHELL_SETTERS:
-            # A pipe into `tail` would hide that an install failed.
-            call = sole_package_call(bare := _PAGER.sub("", part))
-            start = exported if call and is_system_call(call) else inherited
-            found.append(" && ".join([*start, *setters, bare if call else part]))
-        elif words[0] != ["cd", workdir] or any(
-            each.startswith("cd ") for each in (*inherited, *setters)
-        ):
-            setters.append(portable(part))
-    tracked = {each.path for each in step.files}
-    wanted = [each for each in found if not _only_inspects_or_builds(each, tracked)] or found
-    return [_in_its_shell(each, step.argv or []) for each in wanted]
+        if len(words) == 1 and words[0][0] in _SHELL_SETTERS:
+            if words[0] != ["cd", workdir] or any(
+                each.startswith("cd ") for each in (*inherited, *setters)
+            ):
+                setters.append(portable(part))
+            if words[0][0] == "cd":
+                target = re.sub(r"^(~|\$HOME)", "/home", words[0][-1] if words[0][1:] else "~")
+                folder = posixpath.normpath(posixpath.join(folder, target))
+        elif sole_package_call(bare := _bare(part, step)) and len(simple_commands(bare)) == 1:
+            add(without_manifest_edit(bare, step))
+        elif may_edit_source(part, step, folder, workdir):
+            if inner or not _only_inspects_or_builds(part):
+                edits.append(part)
+            for line in inner:
+                add(line)
+            inner = []
+        else:
+            add(part)
+    wanted = [each for each in found if not _only_inspects_or_builds(each)]
+    lines = wanted or ([] if step.files else found)
+    return Commands([_in_its_shell(each, step.argv or []) for each in lines], edits)
+
+
+def _bare(call: str, step: Step) -> str:
+    """Without a pipe into `tail`, which would hide a failure, or output into a tracked file."""
+    tracked = {posixpath.basename(each.path) for each in step.files}
+    return REDIRECTION.sub(
+        lambda to: "" if posixpath.basename(to[1]) in tracked else to[0], _PAGER.sub("", call)
+    )
 
 
 def is_system_call(call: PackageCall) -> bool:
@@ -85,14 +125,16 @@ def is_system_call(call: PackageCall) -> bool:
 
 
 def installs_among_processes(step: Step) -> list[str]:
-    """What a person installed at a terminal, made to run without asking."""
-    found = []
+    """What a person at a terminal or a script installed, made to run without asking."""
+    found: dict[tuple[str, ...], str] = {}
     for process in step.processes:
         words = normalized_command(process.argv)
         if call := package_call(words):
             asks = call.manager in ("apt", "dnf") and call.action != "refresh" and "-y" not in words
-            found.append(shlex.join([*process.argv, "-y"] if asks else process.argv))
-    return found
+            line = shlex.join([*process.argv, "-y"] if asks else process.argv)
+            # A shim starts the real program with the same arguments.
+            found.setdefault(tuple(words), without_manifest_edit(line, step))
+    return list(found.values())
 
 
 def sole_package_call(command: str) -> PackageCall | None:
@@ -129,10 +171,7 @@ def _programs(command: str) -> list[list[str]]:
     return [words for words in simple_commands(command) if words[0] not in _SHELL_SETTERS]
 
 
-def _only_inspects_or_builds(command: str, tracked: Collection[str] = ()) -> bool:
-    """Output that goes to one of the `tracked` files is the work, and no part of a set-up."""
-    if not any(words[0] == "cd" for words in simple_commands(command)):
-        command = _REDIRECTION.sub(lambda to: "" if to[1] in tracked else to[0], command)
+def _only_inspects_or_builds(command: str) -> bool:
     if re.search(r">(?!&|\s*/dev/null)|\s-o\s*/", command):
         return False
     return all(

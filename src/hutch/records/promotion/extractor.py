@@ -27,6 +27,7 @@ from hutch.records.promotion.commands import (
     is_system_call,
     sole_package_call,
 )
+from hutch.records.promotion.manifests import ends_in_install, is_lock_file
 from hutch.records.promotion.shell_state import KeptState, kept_states
 from hutch.records.scripts import simple_commands
 
@@ -88,7 +89,7 @@ class SetupExtractor:
             if step.kind in _NEVER_SETUP:
                 continue
             package_calls = _package_calls(step, self._workdir)
-            if not changes and not any(call.action == "refresh" for call in package_calls):
+            if not (changes or any(call.action == "refresh" for call in package_calls)):
                 continue
             added = [each.path for each in changes if each.change == "added"]
             remaining = [path for path in added if not _is_gone(path, last_changes)]
@@ -130,7 +131,10 @@ class SetupExtractor:
         else:
             commands = self._file_commands(step)
         if not commands:
-            self._leave_out(step, "no command can stand for it; add its files to the repository")
+            if not (self.left_out and self.left_out[-1].step == step.step):
+                self._leave_out(
+                    step, "no command can stand for it; add its files to the repository"
+                )
             return
         self.expected += remaining if step.kind != StepKind.TERMINAL else []
         for command in commands:
@@ -140,14 +144,20 @@ class SetupExtractor:
         setters, unclear = self._kept.get(step.step, KeptState())
         masked = [each for each in setters if self._has_secrets and MASK.decode() in each.command]
         self.unclear.update(unclear, (each.step for each in masked))
-        return commands_of(step, self._workdir, [each for each in setters if each not in masked])
+        lines, edits = commands_of(step, self._workdir, [it for it in setters if it not in masked])
+        reason = "it may edit the source, and a merge brings such edits"
+        self.left_out += (SkippedStep(step.step, f"$ {each}", reason) for each in edits)
+        return lines
 
     def _propose_partial(self, step: Step, remaining: list[str]) -> None:
         """Of `apt-get install gcc && make`, the first half may have worked."""
+        # A package manager writes its lock file only once it has found the packages.
+        has_added = any(is_lock_file(each.path) for each in step.files)
         worked = [
             command
             for command in (self._commands_of(step) if step.kind == StepKind.COMMAND else [])
-            if (call := sole_package_call(command)) and _was_installed(call, remaining)
+            if ((call := sole_package_call(command)) and _was_installed(call, remaining))
+            or (has_added and ends_in_install(command))
         ]
         installed = any(
             call and call.action == "install" for call in map(sole_package_call, worked)
@@ -161,6 +171,8 @@ class SetupExtractor:
         if call and call.action == "remove" and self._cancel_installs(step, call):
             return
         if self.lines and self.lines[-1].command == command:
+            return
+        if ends_in_install(command) and any(each.command == command for each in self.lines):
             return
         stage = self._stage(step, command, call)
         runs_as = "root" if stage == "setup" else self._install_user
@@ -204,7 +216,12 @@ class SetupExtractor:
             return "setup"
         # A line may depend on an earlier one, so their order is kept.
         follows = any(line.stage == "install" for line in self.lines)
-        needs = follows or self._touches_workspace(step) or self._names_workspace(command)
+        needs = (
+            follows
+            or self._touches_workspace(step)
+            or self._names_workspace(command)
+            or ends_in_install(command)
+        )
         return "install" if needs else "setup"
 
     def _touches_workspace(self, step: Step) -> bool:
@@ -255,7 +272,9 @@ class SetupExtractor:
 
 
 def _package_calls(step: Step, workdir: str) -> list[PackageCall]:
-    commands = commands_of(step, workdir) if step.kind == StepKind.COMMAND and step.argv else []
+    commands = (
+        commands_of(step, workdir).lines if step.kind == StepKind.COMMAND and step.argv else []
+    )
     return [call for call in map(sole_package_call, commands) if call]
 
 

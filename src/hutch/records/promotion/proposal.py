@@ -1,5 +1,6 @@
 """A proposed set-up: making it, testing it in a clean build, and saving it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,14 @@ from hutch.errors import Error, SetupFailed
 from hutch.records.effects import is_rebuild
 from hutch.records.file_lists import with_all_files
 from hutch.records.promotion import formats
+from hutch.records.promotion.commands import sole_package_call
 from hutch.records.promotion.extractor import SetupExtractor, SetupLine, SkippedStep
+from hutch.records.promotion.manifests import (
+    ends_in_install,
+    is_lock_file,
+    is_manifest,
+    plain_install,
+)
 from hutch.records.protocols import CreateEnvironment, EnvironmentLike
 from hutch.records.replay.differences import fingerprints
 from hutch.records.replay.initial_state import initial_config
@@ -46,22 +54,19 @@ class Proposal:
     _create: CreateEnvironment = field(repr=False)
 
     def prove(self) -> Proof:
-        """Build the set-up afresh under the environment's work, and run the project's checks."""
+        """Build the set-up afresh under the environment's work, and run the project's checks.
+
+        It fails too if the build changes a tracked file.
+        """
         env = self.env._connection
-        details = env.inspect()
         tips = transfer.fetch(env.project.repository, env.worker, env.id)
         work = None if tips.commit == tips.base.commit else tips.commit
         try:
-            clean = self._create(
-                config=replace(self.config, runner=env.runner),
-                base=Base(tips.base.ref, tips.base.commit, work),
-                image_id=details.image,
-                fresh=True,
-                temporary=True,
-            )
+            clean = self._build(Base(tips.base.ref, tips.base.commit, work))
         except SetupFailed as error:
             return Proof(False, [error.message])
         try:
+            edited = _edited_by_build(clean)
             built, original = (
                 fingerprints(each, self._expected) for each in (clean._connection, env)
             )
@@ -74,8 +79,31 @@ class Proposal:
         found = zip(self._expected, built, original, strict=True)
         missing = [path for path, now, then in found if then and not now]
         problems = [f"the clean build lacks {short_list(missing, 5)}"] if missing else []
-        problems += [f"the check {check.name} fails" for check in checks if not check.passed]
+        installs = (line.command for line in self.lines if line.stage == "install")
+        if work and not all(map(sole_package_call, installs)):
+            # An edit that the work holds already would change nothing there.
+            with suppress(SetupFailed):  # The lines may need files of the work.
+                before = self._build(Base(tips.base.ref, tips.base.commit))
+                edited |= _edited_by_build(before)
+                discard(before)
+        if edited := edited - _edited_by_build(self.env):
+            problems.append(f"the build edits the source: {short_list(sorted(edited), 5)}")
+        problems += [
+            f"the check {it.name} " + (f"could not run: {it.problem}" if it.problem else "fails")
+            for it in checks
+            if not it.passed
+        ]
         return Proof(not problems, problems, checks)
+
+    def _build(self, base: Base) -> EnvironmentLike:
+        env = self.env._connection
+        return self._create(
+            config=replace(self.config, runner=env.runner),
+            base=base,
+            image_id=env.inspect().image,
+            fresh=True,
+            temporary=True,
+        )
 
     def write(self) -> Path:
         """Put the changes into `.hutch/config.toml`, keeping its comments."""
@@ -128,6 +156,10 @@ def propose(env: EnvironmentLike, create: CreateEnvironment) -> Proposal:
         if needed
         else []
     )
+    installing = {line.step for line in extractor.lines if ends_in_install(line.command)}
+    written = {each.path for step in later if step.step in installing for each in step.files}
+    if manifests := sorted(filter(is_manifest, written)):
+        notes.append(f"merge {env.id} to get the dependencies in {short_list(manifests, 5)}")
     if lines and extractor.unclear:
         steps = short_list([str(step) for step in sorted(extractor.unclear)], 5)
         notes.append(f"the lines lack any variables that these steps exported: {steps}")
@@ -137,6 +169,13 @@ def propose(env: EnvironmentLike, create: CreateEnvironment) -> Proposal:
     )
 
 
+def _edited_by_build(env: EnvironmentLike) -> set[str]:
+    """The tracked files that its creation changed. An installer may keep its lock file current."""
+    (creation,) = env._connection.steps(0, 0)
+    return {each.path for each in creation.files if not is_lock_file(each.path)}
+
+
 def _new(lines: list[SetupLine], config: Config) -> list[SetupLine]:
-    """Without the lines that the config has already."""
-    return [line for line in lines if line.command not in (*config.setup, *config.install)]
+    """Without the lines that the config has already. Its `npm ci` stands for `npm install`."""
+    known = {*config.setup, *config.install, *map(plain_install, config.install)}
+    return [line for line in lines if line.command not in known]
