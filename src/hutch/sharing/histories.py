@@ -21,6 +21,8 @@ from hutch.records.effects import is_rebuild, is_within, significant_changes
 from hutch.records.stored import StoredRecords
 
 _Identity = tuple[str, datetime, int]
+_STEP_NUMBERS = {"step", "follows"}
+"""The details that name another step."""
 
 
 class StepHistory:
@@ -77,11 +79,15 @@ class StepHistory:
         """Edited as plain JSON, to keep the fields that a newer release has added."""
         fields = msgspec.json.decode(self._records.stored_step(step.step))
         fields["step"] = numbers[step.step]
-        if step.kind == StepKind.REWIND and "step" in step.details:
+        for key in step.details.keys() & _STEP_NUMBERS:
             # A pull is not copied, and has the files of the step before it.
-            target = max((n for n in numbers if n <= step.details["step"]), default=0)
-            fields["details"]["step"] = numbers[target]
-            fields["command"] = f"rewind to step {numbers[target]}"
+            named = fields["details"][key]
+            target = (
+                named if named in numbers else max((n for n in numbers if n < named), default=0)
+            )
+            fields["details"][key] = numbers[target]
+        if step.kind == StepKind.REWIND and "step" in step.details:
+            fields["command"] = f"rewind to step {fields['details']['step']}"
         return msgspec.json.encode(fields) + b"\n"
 
 

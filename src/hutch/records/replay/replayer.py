@@ -154,6 +154,8 @@ class Replayer:
             connection.call(request)
         elif "bounds" in details:
             self._apply_bounds(step, result)
+            if "config" in details:
+                result.notes.append("of the new config, only network and budget were taken over")
         elif step.kind == StepKind.TERMINAL or (
             _changes_files(step) and not self._is_reproduced(step)
         ):
