@@ -59,6 +59,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     """Whether agents that are confined to their own environments may open it too."""
     failure: str | None = None
     """Why a detached run ended early. It is cleared when an agent works here again."""
+    last_words: str | None = None
+    """One line of the agent's last reply or explanation: its question, or else its beginning."""
     last_check: LastCheck | None = None
 
 

@@ -1,5 +1,6 @@
 """Changes to environments as a stream of events, for `hutch watch --plain` and `--json`."""
 
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -9,16 +10,21 @@ from msgspec import Struct, field
 
 from hutch.core.environments import Status, Summary
 from hutch.core.text import one_line
-from hutch.errors import NotFound
+from hutch.errors import Error, NotFound
 from hutch.records.text import step_line
 from hutch.sdk.environment import Environment
+from hutch.sdk.listing import Listed, with_work
+from hutch.sdk.overview import behind_text, notes_on, size_text
 from hutch.sdk.project import Project, context_of
 from hutch.sdk.watcher import Watcher
+
+WORK_SECONDS = 1.5
+"""Nothing announces the user's commits and edits, so the state of the work is polled."""
 
 
 class Event(Struct, frozen=True):
     env: str
-    event: Literal["present", "running", "step", "status", "ports", "deleted"]
+    event: Literal["present", "running", "step", "status", "work", "ports", "deleted"]
     text: str
     status: Status | None = None
     """The environment's status after the event."""
@@ -33,10 +39,19 @@ def events(project: Project) -> Iterator[Event]:
     """An event for each environment when it is first seen, then for each change. It never ends."""
     seen = {summary.id: summary for summary in project.list()}
     yield from map(_presence_event, seen.values())
+    told: dict[str, str] = {}
+    due = time.monotonic()
     with Watcher(context_of(project)) as watcher:
-        while change := watcher.next():
+        while True:
+            if time.monotonic() >= due:
+                with suppress(Error):
+                    yield from _work_events(with_work(context_of(project), [*seen.values()]), told)
+                due = time.monotonic() + WORK_SECONDS
+            if not (change := watcher.next(max(0, due - time.monotonic()))):
+                continue
             before, now = seen.pop(change.env, None), change.summary
             if now is None:
+                told.pop(change.env, None)
                 yield Event(change.env, "deleted", "")
                 continue
             seen[now.id] = now
@@ -54,6 +69,24 @@ def ports_text(tunnels: dict[int, int]) -> str:
 def _presence_event(summary: Summary) -> Event:
     text = f"({summary.status}) {one_line(summary.title, 100)}".rstrip()
     return Event(summary.id, "present", text, summary.status, summary.step)
+
+
+def _work_events(listed: list[Listed], told: dict[str, str]) -> Iterator[Event]:
+    """`told` has each environment's last text, and is kept up to date."""
+    for env in listed:
+        facts = (
+            env.work,
+            size_text(env),
+            behind_text(env) and f"{env.behind} behind",
+            env.check and f"check {env.check}",
+        )
+        # What a working agent says and runs is in the other events.
+        passing = ("runs", "said") if env.status == "working" else ()
+        notes = (str(note) for note in notes_on(env) if note.kind not in passing)
+        text = "; ".join(filter(None, (", ".join(filter(None, facts)), *notes)))
+        if text != told.get(env.id, "empty"):
+            told[env.id] = text
+            yield Event(env.id, "work", text, env.status, env.step)
 
 
 def _events_between(env: Environment, before: Summary, now: Summary) -> Iterator[Event]:

@@ -2,16 +2,18 @@
 
 from rich.text import Text
 
-from hutch.core.environments import Status, Summary
+from hutch.core.environments import Status
 from hutch.core.records import Actor, Step, StepKind
 from hutch.core.summaries import has_failed, headline
 from hutch.core.text import counted, one_line, shortened, without_escapes
 from hutch.records.text import render_step
 from hutch.sdk.activity import running_output
 from hutch.sdk.environment import Environment
+from hutch.sdk.listing import Listed
+from hutch.sdk.overview import behind_text, notes_on, size_text
 from hutch.watch.events import ports_text
 
-COLUMNS = ("Environment", "Status", "Title", "Step", "Running", "Ports")
+COLUMNS = ("Environment", "Status", "Work", "Diff", "Behind", "Check", "Title", "Notes", "Ports")
 
 _MAX_LINES = 2000
 _MAX_LINE_LENGTH = 1000
@@ -24,17 +26,42 @@ _STATUS_STYLES: dict[Status, str] = {
     "blocked": "bold red",
     "over budget": "bold red",
 }
+_WORD_STYLES = {
+    **dict.fromkeys(("conflict", "failed"), "bold red"),
+    **dict.fromkeys(("stale", "asks"), "yellow"),
+    **dict.fromkeys(("empty", "merged", "said", "overlaps"), "dim"),
+    "passed": "green",
+    "runs": "cyan",
+}
 
 
-def row(summary: Summary, tunnels: dict[int, int]) -> list[Text]:
+def row(env: Listed, tunnels: dict[int, int]) -> list[Text]:
+    note = next(iter(notes_on(env)), None)
     return [
-        Text(summary.id, "bold"),
-        Text(f"● {summary.status}", _STATUS_STYLES[summary.status]),
-        Text(one_line(summary.title, 36)),
-        Text(str(summary.step)),
-        Text(one_line(summary.running or "", 32)),
+        Text.assemble(("! " if env.needs_user else "  ", "bold red"), (one_line(env.id), "bold")),
+        Text(f"● {env.status}", _STATUS_STYLES[env.status]),
+        _word(env.work or ""),
+        Text(size_text(env)),
+        Text(behind_text(env)),
+        _word(env.check or ""),
+        Text(one_line(env.title, 26)),
+        Text(one_line(str(note), 32), _WORD_STYLES[note.kind]) if note else Text(),
         Text(ports_text(tunnels)),
     ]
+
+
+def notes_text(env: Listed | None, tunnels: dict[int, int]) -> Text:
+    """What the selected row has no room for."""
+    if env is None:
+        return Text()
+    lines = [Text(one_line(env.title or env.id), "bold")]
+    lines += [Text(str(note), _WORD_STYLES[note.kind]) for note in notes_on(env)]
+    lines += [Text(f"ports: {ports_text(tunnels)}")] * bool(tunnels)
+    return Text("\n").join(lines)
+
+
+def _word(word: str) -> Text:
+    return Text(word, _WORD_STYLES.get(word, ""))
 
 
 def step_label(step: Step) -> Text:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
+from msgspec.structs import asdict, replace
 from rich.text import Text
 from textual import work
 from textual.app import App, ComposeResult
@@ -19,10 +20,12 @@ from hutch.core.records import Step
 from hutch.core.text import printable
 from hutch.errors import Error
 from hutch.sdk.environment import Environment
+from hutch.sdk.listing import Listed, with_work
 from hutch.sdk.project import Project, context_of
 from hutch.sdk.watcher import Watcher
 from hutch.watch import panes
 from hutch.watch.dialogs import ConfirmDialog, InputDialog
+from hutch.watch.events import WORK_SECONDS
 
 _MAX_STEPS_LOADED = 200
 _TICK_SECONDS = 1.0
@@ -57,6 +60,9 @@ class WatchApp(App[None]):
         super().__init__()
         self._project = project
         self._summaries: dict[str, Summary] = {}
+        self._listed: dict[str, Listed] = {}
+        self._tunnels: dict[str, dict[int, int]] = {}
+        self._notes = Static(id="notes", markup=False)
         self._selected: str | None = None
         self._steps: list[Step] = []
         self._steps_of: str | None = None
@@ -70,6 +76,7 @@ class WatchApp(App[None]):
         self._table.border_title = "Environments"
         self._step_list.border_title = "Steps"
         yield self._table
+        yield self._notes
         with Horizontal():
             yield self._step_list
             with self._tabs:
@@ -84,6 +91,7 @@ class WatchApp(App[None]):
         self._watcher = Watcher(context_of(self._project))
         self._forward_changes()
         self._refresh_when_stale()
+        self._follow_work()
         self._stale.set()
         self.set_interval(_TICK_SECONDS, self._tick)
 
@@ -101,19 +109,39 @@ class WatchApp(App[None]):
 
     def on_environment_changed(self, change: EnvironmentChanged) -> None:
         name, summary = change.name, change.summary
-        known = self._summaries.pop(name, None)
         if summary is None:
+            del self._summaries[name], self._listed[name], self._tunnels[name]
             self._table.remove_row(name)
             if self._selected in self._summaries:  # Keep the cursor on the same environment.
                 self._table.move_cursor(row=self._table.get_row_index(self._selected))
-        elif known is None:
-            self._table.add_row(*panes.row(summary, change.tunnels), key=name)
         else:
-            for column, cell in zip(panes.COLUMNS, panes.row(summary, change.tunnels), strict=True):
-                self._table.update_cell(name, column, cell, update_width=True)
-        if summary:
-            self._summaries[name] = summary
+            self._summaries[name], self._tunnels[name] = summary, change.tunnels
+            self._show_row(summary, self._listed.get(name))
         self._update_selection(refresh=name == self._selected)
+
+    @work
+    async def _follow_work(self) -> None:
+        while True:
+            if summaries := list(self._summaries.values()):
+                with suppress(Error, OSError):
+                    project = context_of(self._project)
+                    for each in await asyncio.to_thread(with_work, project, summaries):
+                        if each.id in self._summaries and each != self._listed[each.id]:
+                            self._show_row(self._summaries[each.id], each)
+                    self._update_selection()
+            await asyncio.sleep(WORK_SECONDS if summaries else WORK_SECONDS / 10)
+
+    def _show_row(self, summary: Summary, judged: Listed | None) -> None:
+        """`judged` has the state of the work, and may be older than `summary`."""
+        name, fields = summary.id, asdict(summary)
+        listed = replace(judged, **fields) if judged else Listed(**fields)
+        cells = panes.row(listed, self._tunnels[name])
+        if name in self._listed:
+            for column, cell in zip(panes.COLUMNS, cells, strict=True):
+                self._table.update_cell(name, column, cell, update_width=True)
+        else:
+            self._table.add_row(*cells, key=name)
+        self._listed[name] = listed
 
     def on_data_table_row_highlighted(self) -> None:
         self._update_selection()
@@ -127,6 +155,8 @@ class WatchApp(App[None]):
     def _update_selection(self, refresh: bool = False) -> None:
         rows = self._table.ordered_rows
         selected = rows[min(self._table.cursor_row, len(rows) - 1)].key.value if rows else None
+        name = selected or ""
+        self._notes.update(panes.notes_text(self._listed.get(name), self._tunnels.get(name, {})))
         if refresh or selected != self._selected:
             self._selected = selected
             self._stale.set()

@@ -6,8 +6,9 @@ from unittest.mock import patch
 
 import pytest
 
-from hutch.client.git import loose_diff, plain_work, work_states
+from hutch.client.git import bulk_work, loose_diff, plain_work, work_states
 from hutch.client.git.repository import Repository
+from hutch.sdk.project import context_of
 
 WORK = "echo a >>f; mkdir -p dir/sub; echo n >'dir/sub/[n]*'; mv old/x moved; chmod +x g"
 USER = {
@@ -44,6 +45,7 @@ USER = {
 def without_fast_paths():
     with (
         patch.object(plain_work, "read_lines", return_value={}),
+        patch.object(bulk_work, "judge", return_value={}),
         patch.object(loose_diff, "untaken_patch", return_value=None),
         patch.object(work_states, "_read", return_value={}),
     ):
@@ -70,14 +72,22 @@ def env(repo, project):
 
 def views(env):
     changes = env.changes()
-    work = [each.work for each in env.project.list_work()]
-    return work, changes.diff(), changes.files, env.diff(stat=True), env.changes().patch()
+    listed = env.project.list_work()
+    return (
+        [each.work for each in listed],
+        listed,
+        changes.diff(),
+        changes.files,
+        env.diff(stat=True),
+        env.changes().patch(),
+    )
 
 
 def test_the_fast_paths_agree_with_the_general_one(repo, env):
     start = repo.git("rev-parse", "HEAD")
     for name, (work, script) in USER.items():
         subprocess.run(["sh", "-ec", script], cwd=repo.path, check=True, capture_output=True)
+        context_of(env.project).repository._settings_expire = 0
         fast = views(env)
         with without_fast_paths():
             assert fast == views(env), name
@@ -102,6 +112,7 @@ def test_a_plain_diff_starts_git_once(repo, env):
 def test_a_listing_starts_git_as_often_for_many_as_for_one(repo, project, env):
     def count():
         repo.commit()
+        (repo.path / ".git/hutch/work-states").unlink(missing_ok=True)
         with patch.object(Repository, "settings", {}), git_runs() as runs:
             listed = project.list_work()
         return len(runs), {each.id: each.work for each in listed}
@@ -113,7 +124,8 @@ def test_a_listing_starts_git_as_often_for_many_as_for_one(repo, project, env):
     project.create(name="e")
 
     runs, states = count()
-    assert runs <= for_one and states == dict.fromkeys("abcd", "pending") | {"e": "empty"}
+    assert runs <= for_one + 1  # They start from different commits.
+    assert states == dict.fromkeys("abcd", "pending") | {"e": "empty"}
     assert "WORK" in (table := repo.cli("list").stdout) and "empty" in table
     everywhere = [
         e for e in repo.cli("list", "--all", "--json").json() if e["project"] == project.id
@@ -126,7 +138,7 @@ def test_a_kept_result_counts_only_while_the_users_files_stay(repo, project):
     project.create().write("README.md", "new\n")
     with patch.object(work_states, "_CLOCK_TICK_NS", 0):
         assert project.list_work()[0].work == "pending"
-        with patch.object(work_states, "_plain_results", side_effect=AssertionError):
+        with patch.object(work_states, "_work_out", side_effect=AssertionError):
             assert project.list_work()[0].work == "pending"
         repo.write("README.md", "new\n")
         assert project.list_work()[0].work == "merged"

@@ -1,33 +1,41 @@
 from collections.abc import Mapping, Sequence
-from operator import itemgetter
 
 import click
 
 from hutch.cli.arguments import current_project, json_option
-from hutch.cli.output import inform, print_json, print_table, time_ago, warn
+from hutch.cli.environment_table import print_environments
+from hutch.cli.output import inform, print_json, warn
 from hutch.core.environments import Summary
 from hutch.core.text import one_line
 from hutch.errors import Error
-from hutch.sdk.listing import Listed, Located, list_all
-
-_TITLE_WIDTH = 40
+from hutch.sdk.listing import Listed, list_all
 
 
 @click.command("list")
 @click.option("-a", "--all", "everywhere", is_flag=True, help="List those of every repository.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only the ids.")
-@click.option("--no-trunc", is_flag=True, help="Do not shorten titles.")
+@click.option("--no-trunc", is_flag=True, help="Do not shorten titles and notes.")
 @json_option
 def command(everywhere: bool, quiet: bool, no_trunc: bool, as_json: bool) -> None:
-    """List the repository's environments, most recently updated first."""
+    """List the repository's environments, with those that need you first.
+
+    A row shows whether the work is empty, pending, in conflict or merged, the size of its diff,
+    how many of your commits it lacks, and the last check. Notes give the agent's last words or
+    question, and the environments that change the same files. With `--json` or `--quiet`, the
+    most recently updated come first.
+    """
     summaries: Sequence[Summary]
+    listed: Sequence[Listed]
     unreachable: Mapping[str, Error]
     if everywhere:
         listing = list_all()
-        summaries, unreachable = listing.environments, listing.unreachable
+        summaries = listed = listing.environments
+        unreachable = listing.unreachable
     else:
         project = current_project()
-        summaries = project.list() if quiet and not as_json else project.list_work()
+        only_ids = quiet and not as_json
+        listed = [] if only_ids else project.list_work()
+        summaries = project.list() if only_ids else listed
         unreachable = project.unreachable
     if "local" in unreachable and not summaries:
         raise unreachable["local"]
@@ -41,29 +49,4 @@ def command(everywhere: bool, quiet: bool, no_trunc: bool, as_json: bool) -> Non
     elif not summaries:
         inform("No environments. `hutch create` makes one.")
     else:
-        has_runners = any(each.runner != "local" for each in summaries)
-        columns = [*range(6), *[6] * has_runners, *[7] * everywhere]
-        width = 0 if no_trunc else _TITLE_WIDTH
-        rows = (
-            (
-                each.id,
-                one_line(each.title, width),
-                each.status,
-                (each.work or "") if isinstance(each, Listed) else "",
-                time_ago(each.created),
-                time_ago(each.updated),
-                each.runner,
-                _repository_of(each) if isinstance(each, Located) else "",
-            )
-            for each in summaries
-        )
-        header = ("ID", "TITLE", "STATUS", "WORK", "CREATED", "UPDATED", "RUNNER", "REPOSITORY")
-        pick = itemgetter(*columns)
-        print_table(pick(header), map(pick, rows))
-        for each in summaries:
-            if each.failure:
-                warn(f"{each.id}: {one_line(each.failure, 200)}")
-
-
-def _repository_of(env: Located) -> str:
-    return one_line(env.repository or f"not found (project {env.project})")
+        print_environments(listed, shorten=not no_trunc)

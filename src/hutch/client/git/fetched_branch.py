@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from hutch.client.git import receipts, upstream
-from hutch.client.git.file_merges import Version, merged_versions
+from hutch.client.git.file_merges import FileMerger, Version, merged_versions
 from hutch.client.git.filters import CleanFilters
 from hutch.client.git.repository import Repository
 from hutch.client.git.taken import Contested, Past, committed_versions, taken_versions
@@ -229,7 +229,8 @@ class FetchedBranch:
         """The base for a merge into `ours`: the start, plus the work that `ours` has already."""
         if ours not in self._bases:
             files = self._contested(ours)
-            taken = taken_versions(self.repository, files, lambda paths: self._past(paths, ours))
+            merger = FileMerger(self.repository)
+            taken = taken_versions(merger, files, lambda paths: self._past(paths, ours))
             moved = {path: each for path, each in taken.items() if each != files[path].start}
             self._bases[ours] = with_entries(self.repository, self.start, self._as_synced(moved))
         return self._bases[ours]

@@ -20,13 +20,26 @@ Outcome = Literal["contained", "clean", "conflict"]
 """`contained` means that ours has all of their change already."""
 
 
-def outcomes(repository: Repository, triples: Iterable[Triple]) -> dict[Triple, Outcome]:
-    triples = set(triples)
-    merged = merged_versions(repository, triples)
-    found: dict[Triple, Outcome] = dict.fromkeys(triples, "conflict")
-    for triple, version in merged.items():
-        found[triple] = "contained" if version == triple[1] else "clean"
-    return found
+class FileMerger:
+    """Makes each merge once, however often it is asked for."""
+
+    def __init__(self, repository: Repository) -> None:
+        self.repository = repository
+        self._tried: set[Triple] = set()
+        self._clean: dict[Triple, Version] = {}
+
+    def merged(self, triples: Iterable[Triple]) -> dict[Triple, Version]:
+        """The same as `merged_versions`."""
+        triples = set(triples)
+        self._clean |= merged_versions(self.repository, triples - self._tried)
+        self._tried |= triples
+        return {triple: self._clean[triple] for triple in triples if triple in self._clean}
+
+    def outcomes(self, triples: Iterable[Triple]) -> dict[Triple, Outcome]:
+        found: dict[Triple, Outcome] = dict.fromkeys(triples, "conflict")
+        for triple, version in self.merged(found).items():
+            found[triple] = "contained" if version == triple[1] else "clean"
+        return found
 
 
 def merged_versions(repository: Repository, triples: Iterable[Triple]) -> dict[Triple, Version]:

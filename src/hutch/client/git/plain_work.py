@@ -7,7 +7,7 @@ each file that they touch either as it was then or as it is at the tip, with no 
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from hutch.client.git.file_merges import Version
@@ -120,26 +120,13 @@ def taken_files(
     return taken if are_exactly(repository, committed) else None
 
 
-def merges_cleanly(line: Line, moved: Mapping[str, Difference]) -> bool:
-    """True if no file can meet a folder, and no file can have to follow a renamed folder."""
-    theirs = {path: each for path, each in line.touched.items() if each.old != each.new}
-    sides = ((theirs, moved), (moved, theirs))
-    for one, other in sides:
-        added = [path for path, each in one.items() if not each.old]
-        removed = [path for path, each in other.items() if not each.new] if added else []
-        if not _folders(added).isdisjoint({*other, *_folders(removed)}):
-            return False
-    # A file that both have deleted may be one that they renamed differently.
-    return all(each.new or path not in moved for path, each in theirs.items())
-
-
-def _folders(paths: Collection[str]) -> set[str]:
-    return {path[: slash.start()] for path in paths for slash in re.finditer("/", path)}
-
-
 def may_be_sparse(repository: Repository) -> bool:
     """If so, a file that is missing may be in the index."""
     return (repository.git_folder / "info/sparse-checkout").exists()
+
+
+def has_filters(repository: Repository) -> bool:
+    return any(_FILTER.fullmatch(os.fsencode(key)) for key in repository.settings)
 
 
 def may_have_filters(trace: bytes) -> bool:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import pairwise
+from typing import NamedTuple
 
 from hutch.client.git.command import GitFailed
 from hutch.client.git.file_merges import Version
@@ -50,6 +51,18 @@ def given_trees(repository: Repository, env: str, steps: Collection[str]) -> lis
         if ref == applied_ref(env) or any(tip in steps for tip in parents[-1:])
         for tree in trees
     ]
+
+
+class Receipt(NamedTuple):
+    ref: str
+    commit: str
+    last_step: str
+
+
+def last_steps(repository: Repository) -> list[Receipt]:
+    """Every receipt, with the environment's commit that was handed over."""
+    listed = repository.git("for-each-ref", "--format=%(refname) %(objectname) %(parent)", APPLIED)
+    return [Receipt(row[0], row[1], row[-1]) for row in map(str.split, listed.splitlines())]
 
 
 def naming(repository: Repository, env: str, *revisions: str) -> list[str]:

@@ -5,14 +5,17 @@ undo it at any time. So the user's files, and their history, are compared with t
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from hutch.client.git.file_merges import Version, merged_versions, outcomes
+from hutch.client.git.file_merges import FileMerger, Version, merged_versions
 from hutch.client.git.repository import Repository
 from hutch.client.git.trees import as_pathspecs, changes_in, differences, with_entries
 
 _MAX_MERGED = 12
 """So many versions of a file are merged on each side. Older ones count only if they are equal."""
+
+Key = TypeVar("Key")
+"""Names a file, usually by its path."""
 
 
 class Contested(NamedTuple):
@@ -34,19 +37,19 @@ class Past(NamedTuple):
 
 
 def taken_versions(
-    repository: Repository,
-    files: Mapping[str, Contested],
-    past_of: Callable[[Collection[str]], Mapping[str, Past]],
-) -> dict[str, Version]:
+    merger: FileMerger,
+    files: Mapping[Key, Contested],
+    past_of: Callable[[Collection[Key]], Mapping[Key, Past]],
+) -> dict[Key, Version]:
     """The newest version that the user has, or has built on. Without one, the file's start."""
-    now = _judge(repository, files, {path: [file.ours] for path, file in files.items()})
+    now = _judge(merger, files, {path: [file.ours] for path, file in files.items()})
     taken = {path: verdicts[0].version for path, verdicts in now.items()}
     if not (unclear := [path for path in files if now[path][0].conflicts]):
         return taken
     # A conflict means that the user changed the same lines, either instead or afterwards.
     past = past_of(unclear)
     earlier = {path: _without_undone([files[path].ours, *past[path].versions]) for path in unclear}
-    for path, verdicts in _judge(repository, files, earlier).items():
+    for path, verdicts in _judge(merger, files, earlier).items():
         changed = [each for each in files[path].theirs if each != files[path].start]
         for ours, (version, conflicts) in zip(earlier[path], verdicts, strict=True):
             candidates = (taken[path], version, past[path].reworked.get(ours, version))
@@ -95,10 +98,9 @@ class _Verdict(NamedTuple):
 
 
 def _judge(
-    repository: Repository, files: Mapping[str, Contested], ours: Mapping[str, Sequence[Version]]
-) -> dict[str, list[_Verdict]]:
-    first = outcomes(
-        repository,
+    merger: FileMerger, files: Mapping[Key, Contested], ours: Mapping[Key, Sequence[Version]]
+) -> dict[Key, list[_Verdict]]:
+    first = merger.outcomes(
         (
             (files[path].start, mine, theirs)
             for path, versions in ours.items()
@@ -120,7 +122,7 @@ def _judge(
         for path, versions in ours.items()
     }
     wanted = (each for triples in rests.values() for each in triples[:_MAX_MERGED])
-    known = first | outcomes(repository, (each for each in wanted if each not in first))
+    known = first | merger.outcomes(wanted)
     return {
         path: [
             _Verdict(each[0], each[0] != each[1] and known.get(each, "conflict") == "conflict")

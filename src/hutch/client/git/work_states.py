@@ -1,26 +1,38 @@
-"""Whether the work of each of many environments is pending, for a listing.
+"""The state of the work in each of many environments, for a listing.
 
 A result is kept on disk with all that it was worked out from, and counts only while that holds.
+It outlasts commits of the user's that have nothing to do with its files.
 """
 
 import hashlib
 import os
-import posixpath
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from hutch.client.git import plain_work, upstream
+from hutch.client.git import bulk_work, plain_work, receipts, upstream
+from hutch.client.git.bulk_diffs import (
+    Pair,
+    Size,
+    TreeChanges,
+    changes_between,
+    folders_of,
+    sizes_between,
+)
+from hutch.client.git.bulk_work import Sides
 from hutch.client.git.command import GitFailed
+from hutch.client.git.divergence import Divergence, commits_since, divergences
 from hutch.client.git.fetched_branch import FetchedBranch
-from hutch.client.git.ref_stamps import take_stamp
-from hutch.client.git.refs import APPLIED
+from hutch.client.git.refs import BRANCHES, applied_ref
 from hutch.client.git.repository import Repository
-from hutch.client.git.trees import differences, merge_trees, read_trees_of, tree_of
+from hutch.client.git.taken import with_taken_hunks
+from hutch.client.git.trees import entries_at, merge_trees, read_trees_of, tree_of
+from hutch.client.git.working_files import are_exactly
 from hutch.core.environments import Base, Work
 from hutch.util.files import write_atomically
 
@@ -34,40 +46,60 @@ class Tip(NamedTuple):
     base: Base
 
 
-class _Result(NamedTuple):
+class WorkState(NamedTuple):
     work: Work
-    paths: Collection[str]
-    """The user's files that it depends on."""
+    behind: int
+    """How many of HEAD's commits the environment lacks."""
+    size: Size
+    """Of the pending diff."""
+
+
+class _Reach(msgspec.Struct, frozen=True, array_like=True):
+    """What a new commit must leave alone for a result to outlast it."""
+
+    roots: list[str]
+    paths: list[bytes] = []
+    removed_folders: list[bytes] = []
+    hangs_on_renames: bool = False
 
 
 class _Memo(msgspec.Struct, frozen=True, array_like=True):
     work: Work
-    paths: list[bytes]
-    stamp: bytes
+    behind: int
+    head: str | None
+    steps: list[str]
+    reach: _Reach | None
+    """None if any commit may change the result."""
+    files: list[bytes] = []
+    """The user's files that it depends on."""
+    reads_index: bool = False
+    reads_refs: bool = False
+    pending: Pair | None = None
+    size: Size = Size()
+    stamp: bytes = b""
 
 
-def work_states(repository: Repository, tips: Mapping[str, Tip]) -> dict[str, Work]:
-    """The state of each environment's work. One whose commits git cannot read is left out."""
-    started, head = time.time_ns(), repository.resolve("HEAD")
-    shared = _repository_stamp(repository, head)
-    top = os.fsencode(repository.root)
-    status = cache(lambda path: _status(b"%b/%b" % (top, path)))
+def work_states(
+    repository: Repository, tips: Mapping[str, Tip], others: Collection[str] = ()
+) -> dict[str, WorkState]:
+    """The state of each environment's work. One whose commits git cannot read is left out.
 
-    def stamp(env: str, paths: list[bytes]) -> bytes:
-        return _digest(shared, tips[env], *map(status, paths))
-
-    known = _read(repository)
-    memos = {e: m for e, m in known.items() if e in tips and m.stamp == stamp(e, m.paths)}
-    states = {env: memo.work for env, memo in memos.items()}
-    results = _work_out(repository, {e: tip for e, tip in tips.items() if e not in memos}, head)
-    for env, (work, paths) in results.items():
-        states[env], watched = work, _with_attributes(paths)
-        if all(status(path).changed < started - _CLOCK_TICK_NS for path in watched):
-            memos[env] = _Memo(work, watched, stamp(env, watched))
-    if memos != known:
+    `others` are environments that still exist, whose results are kept for a later listing.
+    """
+    inputs, known = _Inputs(repository), _read(repository)
+    memos = {e: m for e, m in known.items() if e in tips and m.stamp == inputs.stamp(e, tips[e], m)}
+    memos = _carried_over(repository, memos, inputs.head)
+    fresh = _work_out_each(
+        inputs, {env: tip for env, tip in tips.items() if env not in memos}, known
+    )
+    for env, memo in fresh.items():
+        stamp = inputs.stamp(env, tips[env], memo) if inputs.is_settled(memo) else b""
+        memos[env] = replace(memo, stamp=stamp)
+    kept = {env: known[env] for env in others if env in known and env not in tips} | memos
+    if kept != known:
         with suppress(OSError):
-            write_atomically(repository.common_folder / _MEMOS, msgspec.msgpack.encode(memos))
-    return states
+            write_atomically(repository.common_folder / _MEMOS, msgspec.msgpack.encode(kept))
+    return {env: WorkState(memo.work, memo.behind, memo.size) for env, memo in memos.items()}
 
 
 def work_of(branch: FetchedBranch) -> Work:
@@ -85,51 +117,189 @@ def work_of(branch: FetchedBranch) -> Work:
     return "conflict" if merged.conflicts else "pending"
 
 
-def _work_out(
-    repository: Repository, tips: Mapping[str, Tip], head: str | None
-) -> dict[str, _Result]:
-    results = {e: _Result("empty", ()) for e, tip in tips.items() if tip.commit == tip.base.start}
-    tips = {env: tip for env, tip in tips.items() if env not in results}
+class _Status(NamedTuple):
+    inode: int = 0
+    size: int = 0
+    changed: int = 0
+
+
+class _Inputs:
+    """What `FetchedBranch` reads that no object id fixes, as of one listing."""
+
+    def __init__(self, repository: Repository) -> None:
+        self.repository = repository
+        self._started, self._top = time.time_ns(), os.fsencode(repository.root)
+        self._file = cache(lambda path: _status(b"%b/%b" % (self._top, path)))
+        self.head = repository.resolve("HEAD")
+        own, common = repository.git_folder, repository.common_folder
+        self._index = _status(own / "index"), _status(own / "logs/HEAD")
+        self._receipts = receipts.last_steps(repository)
+        places = (common / "info/attributes", common / "shallow", own / "info/sparse-checkout")
+        self._shared = _digest(self._top, repository.settings, *map(_status, places))
+
+    def receipts_for(self, env: str, steps: Collection[str]) -> list[str]:
+        own = applied_ref(env)
+        return [it.commit for it in self._receipts if it.ref == own or it.last_step in steps]
+
+    def stamp(self, env: str, tip: Tip, memo: _Memo) -> bytes:
+        return _digest(
+            self._shared,
+            tip,
+            self.receipts_for(env, memo.steps),
+            memo.reads_index and self._index,
+            memo.reads_refs and self._refs,
+            *map(self._file, memo.files),
+        )
+
+    def is_settled(self, memo: _Memo) -> bool:
+        newest = max((self._file(path).changed for path in memo.files), default=0)
+        return newest < self._started - _CLOCK_TICK_NS
+
+    @cached_property
+    def _refs(self) -> bytes:
+        """All but the current branch, which `head` stands for."""
+        branch = self.repository.branch()
+        refs = self.repository.refs("refs/heads", "refs/remotes", "refs/tags")
+        refs.pop(f"refs/heads/{branch}", None)
+        return _digest(branch, sorted(it for it in refs.items() if not it[0].startswith(BRANCHES)))
+
+
+def _carried_over(
+    repository: Repository, memos: Mapping[str, _Memo], head: str | None
+) -> dict[str, _Memo]:
+    """Those of the results that hold for `head`."""
+
+    @cache
+    def since(old: str | None) -> tuple[set[str], TreeChanges] | None:
+        if not (old and head) or (commits := commits_since(repository, old, head)) is None:
+            return None
+        read_trees_of(repository, (old, head))
+        pair = tree_of(repository, old), tree_of(repository, head)
+        return commits, changes_between(repository, [pair])[pair]
+
+    kept = {}
+    for env, memo in memos.items():
+        if memo.head == head:
+            kept[env] = memo
+        elif memo.reach and (new := since(memo.head)) and _is_beyond(memo.reach, *new):
+            kept[env] = replace(memo, head=head, behind=memo.behind + len(new[0]))
+    return kept
+
+
+def _is_beyond(reach: _Reach, commits: set[str], changes: TreeChanges) -> bool:
+    paths = set(map(os.fsdecode, reach.paths))
+    folders = folders_of(paths)
+    return (
+        commits.isdisjoint(reach.roots)
+        and changes.files.keys().isdisjoint(paths | folders)
+        and changes.removed_folders.isdisjoint(folders)
+        and changes.folders_added_to.isdisjoint({*paths, *map(os.fsdecode, reach.removed_folders)})
+        and not (reach.hangs_on_renames and (changes.added or changes.deleted))
+    )
+
+
+def _work_out_each(
+    inputs: _Inputs, tips: Mapping[str, Tip], known: Mapping[str, _Memo]
+) -> dict[str, _Memo]:
+    """If git fails, the environments are tried in halves, so that only the damaged ones fail."""
     with suppress(GitFailed):
-        results |= _plain_results(repository, tips, head) if head and tips else {}
-    for env, (commit, base) in tips.items():
-        if env not in results:
-            with suppress(GitFailed):
-                branch = FetchedBranch(repository, env, base, commit, head)
-                results[env] = _Result(work_of(branch), branch.touched_paths())
-    return results
+        memos = _work_out(inputs, tips) if tips else {}
+        # A size depends on attributes too, but rarely enough to wait for the next step.
+        sizes = {memo.pending: memo.size for memo in known.values() if memo.pending}
+        unknown = {memo.pending for memo in memos.values() if memo.pending} - sizes.keys()
+        sizes |= sizes_between(inputs.repository, unknown)
+        return {e: replace(m, size=sizes[m.pending]) if m.pending else m for e, m in memos.items()}
+    items = list(tips.items())
+    halves = (items[::2], items[1::2]) if len(items) > 1 else ()
+    return {e: m for half in halves for e, m in _work_out_each(inputs, dict(half), known).items()}
 
 
-def _plain_results(
-    repository: Repository, tips: Mapping[str, Tip], head: str
-) -> dict[str, _Result]:
-    """Git runs a few times for all of them, and once more for each commit that they start from."""
-    starts = {tip.base.start for tip in tips.values()}
-    revisions = "".join(f"{each}\n" for each in (*starts, f"^{head}")).encode()
-    lacking = set(repository.git("rev-list", "--stdin", "--", input=revisions).split())
-    bases = {commit: base for commit, base in tips.values() if base.start not in lacking}
-    lines = plain_work.read_lines(repository, bases, head)
-    read_trees_of(repository, [*lines, *starts])
-    listing = ("rev-list", "--no-walk", "--merges", "--stdin")
-    merged = "".join(f"{tip}\n" for tip, line in lines.items() if not line.touched).encode()
-    merges = repository.git(*listing, input=merged).split() if merged else []
-    moved_since = cache(lambda origin: differences(repository, origin, head))
-    results = {}
+def _work_out(inputs: _Inputs, tips: Mapping[str, Tip]) -> dict[str, _Memo]:
+    repository, head = inputs.repository, inputs.head
+    if head is None:
+        return {
+            env: _judged_alone(inputs, env, tip, _Memo("empty", 0, None, [], None))
+            for env, tip in tips.items()
+        }
+    found = divergences(repository, {(tip.base.start, tip.commit) for tip in tips.values()}, head)
+    graphs = {env: found[tip.base.start, tip.commit] for env, tip in tips.items()}
+    steps = {env: [step.commit.id for step in each.steps] for env, each in graphs.items()}
+    given = {env for env in tips if inputs.receipts_for(env, steps[env])}
+    branches = bulk_work.read_sides(repository, graphs, tree_of(repository, head), given)
+    verdicts = bulk_work.judge(repository, branches, head)
+    done = {env for env, each in graphs.items() if not (each.steps or each.has_others)}
+    done |= {env for env, verdict in verdicts.items() if not verdict.pending}
+    finished = _finished(repository, {env: tips[env] for env in done}, graphs)
+
+    memos = {}
     for env, tip in tips.items():
-        if not (line := lines.get(tip.commit)):
-            continue
-        moved = moved_since(line.origin) if line.touched else {}
-        if (taken := plain_work.taken_files(repository, line, moved)) is None:
-            continue
-        if all(each.old == each.new or path in taken for path, each in line.touched.items()):
-            is_empty = tree_of(repository, tip.commit) == tree_of(repository, tip.base.start)
-            work: Work = "empty" if is_empty else "merged"
-            if not line.touched and tip.commit in merges:
-                work = _without_pending(repository, tip)
-            results[env] = _Result(work, line.touched)
-        elif plain_work.merges_cleanly(line, moved):
-            results[env] = _Result("pending", line.touched)
-    return results
+        graph, sides = graphs[env], branches.get(env)
+        memo = _Memo("empty", graph.behind, head, steps[env], _reach(graph, sides))
+        if env in done:
+            memo = replace(memo, work=finished[env])
+        elif verdict := verdicts.get(env):
+            work: Work = "conflict" if verdict.conflicts else "pending"
+            memo = replace(memo, work=work, pending=verdict.pending)
+        else:
+            memo = _judged_alone(inputs, env, tip, replace(memo, reads_refs=graph.has_others))
+        if sides and env in verdicts:
+            memo = replace(memo, files=_with_attributes(sides.own.files))
+        if env in given and memo.pending:  # Any commit may be the one that concludes a hand-over.
+            memo = replace(memo, reach=None, reads_index=True)
+        memos[env] = memo
+    return memos
+
+
+def _judged_alone(inputs: _Inputs, env: str, tip: Tip, memo: _Memo) -> _Memo:
+    if tip.commit == tip.base.start:
+        return memo
+    repository = inputs.repository
+    branch = FetchedBranch(repository, env, tip.base, tip.commit, inputs.head)
+    work, paths, pending = work_of(branch), branch.touched_paths(), None
+    if work in ("pending", "conflict"):
+        new = branch.stored_tree
+        pending = with_taken_hunks(repository, branch.working_base, branch.working_tree, new), new
+    committed = entries_at(repository, tree_of(repository, inputs.head), paths)
+    reads_index = plain_work.may_be_sparse(repository) or not are_exactly(repository, committed)
+    files = _with_attributes(paths)
+    return replace(memo, work=work, pending=pending, files=files, reads_index=reads_index)
+
+
+def _reach(graph: Divergence, sides: Sides | None) -> _Reach | None:
+    if not graph.steps:
+        return _Reach(graph.roots)
+    if sides is None or len(graph.bases) > 1:
+        return None
+    own, users = sides.own, sides.users
+    paths = own.files.keys() | sides.written.keys()
+    hangs = graph.has_others or own.may_clash_with(users) or not users.deleted.isdisjoint(paths)
+    # One of the files that the user has added may be the new name of one of the environment's.
+    paths |= users.added if hangs else set()
+    return _Reach(graph.roots, _encoded(paths), _encoded(own.removed_folders), hangs)
+
+
+def _finished(
+    repository: Repository, tips: Mapping[str, Tip], graphs: Mapping[str, Divergence]
+) -> dict[str, Work]:
+    """`_without_pending` for many. It is called only where the graph leaves the answer open."""
+    found: dict[str, Work] = {e: "empty" for e, tip in tips.items() if tip.commit == tip.base.start}
+    if not (tips := {env: tip for env, tip in tips.items() if env not in found}):
+        return found
+    read_trees_of(repository, (c for tip in tips.values() for c in (tip.commit, tip.base.start)))
+    commits = "".join(f"{tip.commit}\n" for tip in tips.values()).encode()
+    merges = repository.git("rev-list", "--no-walk", "--merges", "--stdin", input=commits).split()
+    for env, tip in tips.items():
+        steps = graphs[env].steps
+        has_worked = any(not s.is_sync or s.commit.subject == upstream.MIGRATION for s in steps)
+        if tree_of(repository, tip.commit) == tree_of(repository, tip.base.start):
+            found[env] = "empty"
+        elif has_worked or tip.commit not in merges:
+            found[env] = "merged"
+        elif steps and steps[-1].parent.id == tip.base.start:
+            found[env] = "empty"
+        else:
+            found[env] = _without_pending(repository, tip)
+    return found
 
 
 def _without_pending(repository: Repository, tip: Tip) -> Work:
@@ -143,29 +313,15 @@ def _without_pending(repository: Repository, tip: Tip) -> Work:
 
 
 def _with_attributes(paths: Collection[str]) -> list[bytes]:
-    watched, folders = set(paths), set()
-    for path in paths:
-        while path and (path := posixpath.dirname(path)) not in folders:
-            folders.add(path)
-    watched |= {posixpath.join(folder, ".gitattributes") for folder in folders}
-    return sorted(map(os.fsencode, watched))
+    attributes = (f"{folder}/.gitattributes" for folder in folders_of(paths))
+    return _encoded({*paths, *attributes, ".gitattributes"}) if paths else []
 
 
-def _repository_stamp(repository: Repository, head: str | None) -> bytes:
-    """Besides the user's files, this is what `FetchedBranch` reads that no object id fixes."""
-    own, common = repository.git_folder, repository.common_folder
-    places = (own / "HEAD", own / "index", own / "logs/HEAD", common / "info/attributes")
-    statuses = map(_status, map(os.fsencode, (*places, common / APPLIED, common / "shallow")))
-    return _digest(head, repository.settings, take_stamp(repository), *statuses)
+def _encoded(paths: Iterable[str]) -> list[bytes]:
+    return sorted(map(os.fsencode, paths))
 
 
-class _Status(NamedTuple):
-    inode: int = 0
-    size: int = 0
-    changed: int = 0
-
-
-def _status(path: bytes) -> _Status:
+def _status(path: bytes | os.PathLike[str]) -> _Status:
     try:
         status = os.lstat(path)
     except OSError:

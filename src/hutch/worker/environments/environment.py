@@ -113,6 +113,8 @@ class Environment:
         self.is_deleted = False
         self.notices = [s.step for s in states if s.has_notice and s.step > metadata.last_notified]
         """The steps whose notices the agent has yet to be given."""
+        own = (s.words for s in reversed(states) if s.time >= metadata.created)  # Not a parent's.
+        self.last_words = next((words for words in own if words is not None), "")
         self.calls = CallLog(self.folder, states)
         self.live = LiveState()
         self.locks = Locks()

@@ -126,6 +126,8 @@ class State(Snapshot, frozen=True, kw_only=True, omit_defaults=True):
     call_id: str = field(default="", name="call")
     has_notice: bool = field(default=False, name="news")
     """A person said or changed something, which the agent should learn of."""
+    words: str | None = None
+    """What the step makes the agent's last words. None if it leaves them as they were."""
 
     def thinned(self) -> Self:
         return replace(self, layers=(), own_layer=None, services={})

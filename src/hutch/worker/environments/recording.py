@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from hutch.core.last_words import words_in
 from hutch.core.records import EndedBy, LeftOutReason, Step, StepKind
 from hutch.core.text import one_line, path_text
 from hutch.errors import Error, InvalidInput
@@ -95,6 +96,7 @@ class StepWriter:
                 record=record,
                 own_layer=own_layer,
                 call_id=pending.call_id,
+                words=words_in(pending.record),
                 has_notice=pending.caller.is_person and _needs_notice(pending.record),
             )
             self._journal.append(state)

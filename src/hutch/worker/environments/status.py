@@ -41,6 +41,7 @@ def summary_of(env: Environment) -> Summary:
         commit=state.commit,
         running=env.live.foreground,
         failure=metadata.failure,
+        last_words=env.last_words or None,
         last_check=metadata.last_check,
         assigned=metadata.assigned,
         ports=tuple(dict.fromkeys([*ports, *(metadata.config.ports if running else ())])),

@@ -247,6 +247,8 @@ class Transaction:
             finally:
                 env.resources.settle(stack)
             env.calls.note_recorded(state)
+            if state.words is not None:
+                env.last_words = state.words
             if state.has_notice:
                 env.notices.append(state.step)
             publish(env)
