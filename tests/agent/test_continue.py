@@ -103,6 +103,7 @@ def test_a_program_that_cannot_resume_is_refused_by_name(env, ask):
     with pytest.raises(InvalidInput, match="by Hutch's loop, whose conversation codex cannot"):
         hutch.run_agent(env, "codex", "Go on", resume=True)
     hutch.run_agent(env, "/bin/true", "Go")
+    assert f"run --env {env.id} PROMPT" in env.say("More").notes[0]
     for agent in ("true", None):
         with pytest.raises(InvalidInput, match="true cannot resume"):
             hutch.detach(env, "Go on", agent=agent, resume=True)

@@ -1,8 +1,8 @@
 """Finding the run that a new one goes on from, and refusing those that it cannot."""
 
 from hutch.agent.endpoint import choose_model
-from hutch.agent.profiles import PROFILES, parse_agent
-from hutch.core.conversations import LastRun
+from hutch.agent.profiles import parse_agent
+from hutch.core.conversations import RESUMABLE_AGENTS, LastRun
 from hutch.core.model_endpoint import ModelChoice
 from hutch.core.text import one_line
 from hutch.errors import InvalidInput, NotFound, Refused
@@ -21,7 +21,7 @@ def run_to_continue(env: Environment, agent: str | None = None) -> LastRun:
     """The last run, if it can go on. With `agent`, it must be a run of that program."""
     start = f"Start a new one with `hutch run --env {env.id} PROMPT`; the files stay as they are."
     wanted = parse_agent(agent)[0] if agent else None
-    if wanted and wanted.short_name not in PROFILES:
+    if wanted and wanted.short_name not in RESUMABLE_AGENTS:
         raise _cannot_resume(wanted.short_name, start)
     if not (last := last_run(env)):
         raise NotFound(f"{env.id} has no conversation to continue", hint=start)
@@ -31,7 +31,7 @@ def run_to_continue(env: Environment, agent: str | None = None) -> LastRun:
             f"whose conversation {wanted.short_name} cannot read",
             hint="Leave out --agent to go on with it, or --continue to start a new one.",
         )
-    if last.agent and last.agent not in PROFILES:
+    if last.agent and last.agent not in RESUMABLE_AGENTS:
         raise _cannot_resume(one_line(last.agent), start)
     if last.is_session_lost:
         raise NotFound(
@@ -72,5 +72,5 @@ def replace_interrupted_run(env: Environment) -> None:
 def _cannot_resume(name: str, start: str) -> InvalidInput:
     return InvalidInput(
         f"{name} cannot resume a conversation",
-        hint=f"{_LOOP}, {', '.join(PROFILES)} can. {start}",
+        hint=f"{_LOOP}, {', '.join(RESUMABLE_AGENTS)} can. {start}",
     )

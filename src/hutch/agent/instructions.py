@@ -36,11 +36,12 @@ def describe_checks(env: Environment, heading: str) -> str:
 
 def read_agents_file(env: Environment, most_bytes: int, notice: Callable[[str], object]) -> str:
     """The workspace's `AGENTS.md` under a heading, or nothing. `notice` hears what is left out."""
-    names = sorted(each.name for each in env.list_files() if each.kind != "folder")
-    # On a file system that ignores case, other agents find the file under any spelling.
-    if not (name := next((each for each in names if each.lower() == AGENTS_FILE.lower()), None)):
-        return ""
+    name = AGENTS_FILE
     try:
+        # On a file system that ignores case, other agents find the file under any spelling.
+        files = (each.name for each in env.list_files() if each.kind != "folder")
+        if not (name := min((it for it in files if it.lower() == name.lower()), default="")):
+            return ""
         text = _decoded(env.read_bytes(name))
     except Error as error:
         notice(f"{name} was not read: {error.message}")

@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from hutch.core.records import ModelTurn
 
+RESUMABLE_AGENTS = ("codex", "claude", "gemini", "opencode", "goose")
+
 
 class Sent(Struct):
     """What a model is sent between two of its turns."""

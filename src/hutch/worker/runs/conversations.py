@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hutch.core.conversations import Exchange, LastRun, Sent
+from hutch.core.conversations import RESUMABLE_AGENTS, Exchange, LastRun, Sent
 from hutch.core.notices import notice_text
 from hutch.core.records import Actor, Step, StepKind
 from hutch.errors import Damaged
@@ -82,12 +82,13 @@ def how_to_go_on(env: Environment) -> list[str]:
     """A note for a message that no agent is there to get."""
     if any(not each.closed for each in list(env.live.agents)):
         return []
-    if last_run(env):
+    last = last_run(env)
+    if last and last.agent in (None, *RESUMABLE_AGENTS) and not last.is_session_lost:
         return [
             f"The run in {env.id} has ended, so the message is kept for the next one. "
             f"Go on with `hutch run --env {env.id} --continue PROMPT`."
         ]
-    if env.metadata.finished:
+    if last or env.metadata.finished:
         return [
             f"The agent has left {env.id}, so the message is kept for the next one. "
             f"Ask your agent to go on there, or start one with `hutch run --env {env.id} PROMPT`."
