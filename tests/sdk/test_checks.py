@@ -187,6 +187,23 @@ def test_an_agents_check_reaches_no_more_than_the_agent(repo, project, tmp_path,
     assert unknown.is_error and "There are: look" in unknown.text
 
 
+def test_included_files_and_hidden_ones_are_as_in_a_new_environment(repo, project):
+    repo.write("private", "first\n")
+    repo.write("settings.log", "included\n")
+    files = "[files]\nhidden = ['private']\ninclude = ['*.log']"
+    repo.configure(f"[checks]\nlook = 'cat *.log work; git log -p --all; ls'\n{files}")
+    env = project.create()
+    env.run("echo changed >settings.log; echo work >work")
+    repo.write("private", "second\n")
+    repo.commit()
+
+    (look,) = env.merge(check=True).checks
+
+    assert look.output.startswith("included\nwork\n") and not look.notes
+    assert "first" not in look.output and "second" not in look.output
+    assert repo.git("show", "HEAD:private") == "second"
+
+
 def test_a_newer_config_grants_nothing_that_the_environment_lacks():
     own = Config(
         network=Network(mode="allow", allow=("*.corp.example", "10.0.0.0/8", "old.example")),
@@ -250,6 +267,9 @@ def test_the_clean_environment_ends_with_its_caller_or_worker(own_home, repo, pr
 
     for words, number in ((["compare"], signal.SIGINT), (["check"], signal.SIGKILL)):
         with started(*words) as process:
+            (clean,) = set(on_worker(project)) - {env.id}
+            with pytest.raises(NotFound):  # A paused agent could otherwise go on there.
+                project.get(clean)
             process.send_signal(number)
         eventually(lambda: on_worker(project) == [env.id])
     with started("check") as process:

@@ -1,8 +1,6 @@
 """Running the project's checks on what a merge would land, in a clean environment."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -149,7 +147,7 @@ class _Run:
         if not config.files.hidden:
             shown = SharedBranches(base.ref, config.git.refs)
             update_origin(repository, env.worker, shown, take_stamp(repository), start=base.commit)
-        return self._call(base, config, sorted(included), **built)
+        return self._call(base, sorted(included), **built)
 
     def in_fork(self, step: int | None) -> list[Check]:
         """A scratch project has nothing to merge into, and its state is the whole file system."""
@@ -165,8 +163,7 @@ class _Run:
         return results
 
     def without_checkout(self, base: Base) -> list[Check]:
-        config = self._env.inspect().config
-        if config.files.include:
+        if self._env.inspect().config.files.include:
             raise Unavailable(
                 "the files of `files.include` are in the user's checkout, which is not here",
                 hint=f"Run `hutch check {self._env.id}` there.",
@@ -175,12 +172,12 @@ class _Run:
             f"With no checkout here, the work was merged onto {base.ref} as it was last sent "
             f"({base.commit[:10]}), without the user's git filters."
         )
-        return self._call(base, config, [])
+        return self._call(base, [])
 
-    def _call(self, base: Base, bounds: Config, included: list[str], **built: Any) -> list[Check]:
-        env, name = self._env, f"check-{os.urandom(6).hex()}"
+    def _call(self, base: Base, included: list[str], **built: Any) -> list[Check]:
+        env = self._env
         request = env.request(
-            RunChecks, name=name, checks=self._checks, base=base, has_files=bool(included), **built
+            RunChecks, checks=self._checks, base=base, has_files=bool(included), **built
         )
 
         def handle(call: Call[list[Check]]) -> list[Check]:
@@ -191,8 +188,7 @@ class _Run:
                 send_archive(call, files, recursive=False)
             return call.result(env.project.progress)
 
-        with _sharing_ssh_agent(env, name, bounds):
-            return env.exchange(request, handle, repeatable=lambda: False)
+        return env.exchange(request, handle, repeatable=lambda: False)
 
 
 def _users_config(project: ProjectContext) -> Config | None:
@@ -212,35 +208,19 @@ def _target(env: EnvironmentConnection) -> str:
 def _merged_base(env: EnvironmentConnection, branch: FetchedBranch) -> Base:
     """The user's commit, and on top of it one with the files that a merge would land."""
     repository = branch.repository
-    tree, conflicts = rebase.merged_with_head(branch)
-    if conflicts:
-        hint = f"`hutch sync {env.id}` brings them in, so that it can be resolved there."
-        if branch.includes_uncommitted:
-            hint = f"It started from uncommitted edits. Commit those, or `hutch sync {env.id}`."
-        raise Conflict(
-            f"{env.id} conflicts with the user's commits in {path_list(conflicts)}", hint=hint
-        )
     base = repository.base(branch.head or "HEAD")
     # Environments that name one branch share its objects, so the name must be a true one.
     for name in filter(None, (branch.base.ref, repository.branch())):
         if repository.resolve(f"refs/heads/{name}") == branch.head:
             base = replace(base, ref=name)
             break
+    tree, conflicts = rebase.merged_with_head(branch)
+    if conflicts:
+        hint = f"After `hutch sync {env.id}`, the conflict can be resolved in the environment."
+        if branch.includes_uncommitted:
+            hint = f"It started from uncommitted edits. Commit those, or `hutch sync {env.id}`."
+        raise Conflict(f"the work conflicts with {base.ref} in {path_list(conflicts)}", hint=hint)
     if tree == tree_of(repository, base.commit):
         return base
     merged = repository.internal_commit(tree, base.commit, message=f"Merge environment {env.id}")
     return replace(base, dirty=merged)
-
-
-@contextmanager
-def _sharing_ssh_agent(env: EnvironmentConnection, name: str, config: Config) -> Iterator[None]:
-    """The link signs only for environments that this machine has noted."""
-    if not config.network.ssh_agent:
-        yield
-        return
-    clean = EnvironmentConnection(env.project, name, env.runner)
-    clean.save_secret_sources(env.secret_sources())
-    try:
-        yield
-    finally:
-        clean.save_secret_sources(None)

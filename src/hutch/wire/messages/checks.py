@@ -29,8 +29,6 @@ class RunChecks(StepRequest[list[Check]], frozen=True, kw_only=True):
     With `has_files`, the client sends a tar archive of the `files.include` files.
     """
 
-    name: str
-    """The new environment's id."""
     checks: dict[str, str]
     base: Base
     config: Config | None = None

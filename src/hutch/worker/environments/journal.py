@@ -66,6 +66,8 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """False if an earlier release made the environment, whose services count on every secret."""
     parent: str | None = None
     temporary: bool = False
+    checks_of: str | None = None
+    """The environment whose checks this one runs. No request can name it."""
     untrusted: bool = False
     trusted_step: int | None = None
     """While pulled steps wait for trust in an environment that had it: the step before them."""

@@ -32,7 +32,7 @@ from hutch.worker.environments.transaction import Mode, begin, between_commits, 
 def create(
     registry: Registry, request: Create, channel: Channel, parent: Environment | None = None
 ) -> Environment:
-    """With a `parent`, the environment has that one's secrets and shares its budget."""
+    """With a `parent`, it is for that one's checks, has its secrets and shares its budget."""
     config = request.config
     recipe = Recipe(
         image=request.image,
@@ -51,6 +51,7 @@ def create(
         author=request.author,
         config=config,
         temporary=request.temporary,
+        checks_of=parent.id if parent else None,
         services_name_secrets=True,
     )
     access = None if parent else request.access

@@ -93,9 +93,9 @@ class Registry:
 
     def get(self, project: str, name: str) -> Environment:
         """The environment with this id, or the only one whose id starts with it."""
-        if env := self.find(project, name):
+        if (env := self.find(project, name)) and not env.metadata.checks_of:
             return env
-        known = self._projects.get(project, {}).copy()
+        known = {env.id: env for env in self.of(project) if not env.metadata.checks_of}
         return known[pick_name(name, list(known))]
 
     def count_being_made(self) -> int:
@@ -202,7 +202,7 @@ class Registry:
             gateway = self._gateway.open(
                 folder / "guard",  # The format of the store fixes this name.
                 config,
-                name=metadata.id,
+                name=metadata.checks_of or metadata.id,
                 project=metadata.project,
                 on_change=on_policy_change,
                 on_model_turn=on_model_turn,

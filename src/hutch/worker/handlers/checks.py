@@ -1,5 +1,6 @@
 """Running a project's checks in a clean environment, and recording their results."""
 
+import os
 import threading
 import time
 from collections.abc import Iterator
@@ -125,7 +126,7 @@ def _creation(env: Environment, request: RunChecks) -> Create:
         config = replace(config, image=given.image)
     return Create(
         project=env.project,
-        name=request.name,
+        name=f"check-{os.urandom(6).hex()}",
         title=f"Checks of {env.id}",
         base=request.base,
         author=env.metadata.author,
