@@ -16,6 +16,7 @@ SELF_CONTAINED = [
 WITH_OWN_TEST = ["ci", "databases", "models", "tutorial"]
 NOT_RUN = {
     "architecture": "it has no example",
+    "python-reference": "it has no example",
     "runners": "it needs an SSH server; tests/client/runners runs the same commands",
     "scaling": "it runs a benchmark",
     "speed": "it runs the benchmarks",

@@ -7,7 +7,7 @@ import click
 import pytest
 
 from hutch.cli.main import hutch
-from tests.docs import cli_reference
+from tests.docs import cli_reference, python_reference
 from tests.docs.pages import PAGES, code_blocks, commands_in, prose
 from tests.support.cache import CHECKOUT
 
@@ -17,6 +17,12 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_command_line_reference_is_up_to_date():
     assert cli_reference.PAGE.read_text() == cli_reference.render(), (
         f"docs/cli.md is stale. Regenerate it: {cli_reference.REGENERATE}"
+    )
+
+
+def test_the_python_reference_is_up_to_date():
+    assert python_reference.PAGE.read_text() == python_reference.render(), (
+        f"docs/python-reference.md is stale. Regenerate it: {python_reference.REGENERATE}"
     )
 
 

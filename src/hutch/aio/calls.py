@@ -59,7 +59,8 @@ async def in_thread(
     except asyncio.CancelledError:
         within.is_cancelled = True
         # Being cancelled again ends only this wait: the thread finishes what it has begun.
-        await asyncio.wait([asyncio.wrap_future(_start(give_up))], timeout=_GRACE_SECONDS)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.wrap_future(_start(give_up)), _GRACE_SECONDS)
         raise
 
 

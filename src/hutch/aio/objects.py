@@ -24,8 +24,9 @@ Run = Callable[Concatenate[Wrapper, P], Coroutine[Any, Any, Result]]
 def _overlapping(run: Run[P]) -> Run[P]:
     @wraps(run)
     async def wrapper(self: Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> Result:
-        # Only a command that has the environment to itself can move to the background.
-        kwargs.setdefault("shared", kwargs.get("patience") is None)
+        # Only a command that has the environment to itself can go on later, or keep its folder.
+        needs_turn = kwargs.get("patience") is not None or kwargs.get("persistent")
+        kwargs.setdefault("shared", not needs_turn)
         return await run(self, *args, **kwargs)
 
     return wrapper

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 from msgspec import Struct
 
 from hutch.core.notices import appended, has_message
+from hutch.core.records import Actor, Caller
 from hutch.errors import Error, NotFound, Paused
 from hutch.functions.invocation import Invocation
 from hutch.functions.objects import StartConversation
@@ -80,7 +81,12 @@ class Toolbox:
         scope: Scope | None = None,
         start_conversation: StartConversation | None = None,
     ) -> Self:
-        """The tools for work in one environment, without those that select another."""
+        """The tools for work in one environment, without those that select another.
+
+        Its steps are recorded as a model's, and are held to a model's rules, such as `pause`.
+        """
+        if env.caller.is_person:
+            env = env.acting_as(Caller(Actor.MODEL))
         session = Session(
             AllowedRepositories(Path()),
             caller=env.caller,

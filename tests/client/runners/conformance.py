@@ -2,9 +2,11 @@
 
 import os
 import subprocess
+import sys
 
 import pytest
 
+import hutch
 from hutch.errors import OverBudget, Refused
 from hutch.wire.frames import HEADER, Kind
 from hutch.wire.transport import Transport
@@ -57,6 +59,27 @@ class Conformance(OnRunner):
         assert [each["runner"].partition("#")[0] for each in cli("list", "--json").json()] == [
             place.runner
         ]
+
+    def test_a_scratch_project_goes_with_its_owner(self, place, busybox_tar):
+        config = {"runner": place.runner, "image": f"rootfs:{busybox_tar}"}
+        program = f"""
+import hutch
+env = hutch.scratch({config!r}).create()
+env.write("a", b"\\xff")
+assert env.run("cat a").stdout_bytes == b"\\xff" and env.stat("a").size == 1 and "b/a" in env.diff()
+env.run("echo; sleep 600", on_output=lambda *_: print(env.project.id, flush=True))
+"""
+
+        def projects():
+            return {each.project for each in hutch.list_all().environments}
+
+        with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as owner:
+            try:
+                id = owner.stdout.readline().decode().strip()
+                assert id in projects()
+            finally:
+                owner.kill()
+        eventually(lambda: id not in projects())
 
     def test_users(self, env):
         made = env.run("cp /bin/busybox /tmp/x && chown 339315 /tmp/x && sudo -u nobody id -un")
