@@ -269,6 +269,44 @@ def test_the_proposal_follows_the_repository(tmp_path, home, files, image, insta
     assert (config.image, [*config.install], config.checks.get("test")) == (image, install, test)
 
 
+PURE = '[build-system]\nbuild-backend = "flit_core.buildapi"\n[project]\nreadme = "README.md"\n'
+UV_LOCK = '[[package]]\nsource = {{ {} = "." }}\n'
+
+
+@pytest.mark.parametrize(
+    ("files", "inputs"),
+    [
+        (
+            {"pyproject.toml": PURE, "uv.lock": UV_LOCK.format("editable")},
+            ["uv.lock", "pyproject.toml", "uv.toml", ".python-version", "/README.md"],
+        ),
+        ({"pyproject.toml": PURE, "uv.lock": UV_LOCK.format("directory")}, []),
+        ({"pyproject.toml": f'{PURE}dynamic = ["version"]'}, []),
+        ({"pyproject.toml": PURE.replace("flit_core.buildapi", "maturin")}, []),
+        ({"pyproject.toml": f"{PURE}[tool.hatch.build.hooks.custom]"}, []),
+        ({"setup.py": ""}, []),
+        (
+            {"requirements/tests.txt": "-r pins/all.txt", "requirements/pins/all.txt": "rich"},
+            ["requirements/tests.txt", "requirements/pins/all.txt"],
+        ),
+        ({"requirements.txt": "./vendored"}, []),
+        ({"package.json": "{}", "yarn.lock": ""}, ["package.json", "yarn.lock", ".npmrc"]),
+        ({"package.json": '{"scripts": {"prepare": "tsc"}}'}, []),
+        ({"package.json": '{"workspaces": ["a"]}'}, []),
+        ({"package.json": '{"devDependencies": {"a": "file:a"}}'}, []),
+    ],
+)
+def test_init_names_inputs_only_if_nothing_else_is_built(tmp_path, files, inputs):
+    from hutch.client.config.proposal import propose
+
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    proposed = tomllib.loads(propose(tmp_path).as_toml())
+    assert proposed["install"]
+    assert proposed.get("install_inputs", []) == inputs
+
+
 def test_init_writes_once_and_opens_the_repository_to_agents(repo, cli, tmp_path):
     from hutch.integrations.agents.allowed_repositories import AllowedRepositories
 

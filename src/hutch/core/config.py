@@ -1,4 +1,4 @@
-"""Every config key, declared once. An environment's config is fixed when it is created.
+"""Every config key, declared once. Only the user changes an environment's bounds.
 
 A field gives a key's type and default, its docstring describes the key, and a `Format` in the
 annotation says how a value in a file is checked. `hutch.client.config` builds the reader and the
@@ -187,7 +187,9 @@ class Config(Section, frozen=True, kw_only=True):
     setup: tuple[str, ...] = ()
     """Commands that run as root before the source arrives. Their result is cached."""
     install: tuple[str, ...] = ()
-    """Commands that run after the source arrives, in each new environment."""
+    """Commands that run after the source arrives. Their result is reused for the same inputs."""
+    install_inputs: _Globs = ()
+    """Patterns of all the tracked files that `install` depends on. The default is every file."""
     instructions: Annotated[str, Format.ANY_TEXT] = ""
     """Text that an agent gets when it creates or opens an environment."""
     caches: tuple[_ContainerPath, ...] = ()

@@ -1,7 +1,8 @@
 """What a project's files say about its language, its package manager and its dependencies.
 
 `hutch init` and the shipped modules both use this. The shipped modules run it in a container, so it
-imports only the standard library. `files` is always the names in the project's top folder.
+imports only the standard library. `files` is always the names in the project's top folder,
+and may also have those in its `requirements` folder, as `requirements/NAME`.
 """
 
 import os
@@ -32,11 +33,17 @@ _REQUIREMENTS_FILES = (
     "test-requirements.txt",
 )
 _TEST_GROUPS = ("test", "tests", "testing")
+_IN_REQUIREMENTS_FOLDER = (
+    ("base", "common", "main", "requirements", "prod", "production"),
+    (*_TEST_GROUPS, "dev", "development", "local"),
+)
+"""Of each group, the first that exists is installed."""
 
 
 def languages(files: Collection[str]) -> list[str]:
     """Those of python, go, rust and node that the project uses, in that order."""
-    return [name for name, markers in _MARKER_FILES.items() if any(f in files for f in markers)]
+    marking = {*files, *["requirements.txt"] * bool(_in_requirements_folder(files))}
+    return [name for name, markers in _MARKER_FILES.items() if not marking.isdisjoint(markers)]
 
 
 class NodeManager(NamedTuple):
@@ -54,6 +61,12 @@ def node_manager(package: dict[str, Any], files: Collection[str]) -> NodeManager
     release = declared or next(iter(locked), "npm")
     name = release.partition("@")[0]
     return NodeManager(name, release, name in locked)
+
+
+def node_lock_files(manager: str, files: Collection[str]) -> list[str]:
+    """Those of this manager that the project has, or else the one that it would write."""
+    own = [lock for lock, name in _NODE_LOCK_FILES.items() if name == manager]
+    return [lock for lock in own if lock in files] or own[:1]
 
 
 def python_lock_file(files: Collection[str]) -> str | None:
@@ -77,13 +90,18 @@ def pip_install_arguments(
     """What `pip install` needs to install the project with its test dependencies."""
     groups = _groups(pyproject)
     arguments = [each for group in _for_tests(groups) for each in _expand_group(groups, group)]
-    for name in _REQUIREMENTS_FILES:
+    for name in (*_REQUIREMENTS_FILES, *_in_requirements_folder(files)):
         arguments += ["-r", name] * (name in files)
     if _is_application(pyproject, files):
         arguments += _dependencies(pyproject, extras)
     elif "setup.py" in files or pyproject.keys() & {"project", "build-system"}:
         arguments += ["-e", f".[{','.join(extras)}]" if extras else "."]
     return arguments
+
+
+def _in_requirements_folder(files: Collection[str]) -> list[str]:
+    groups = ([f"requirements/{name}.txt" for name in each] for each in _IN_REQUIREMENTS_FOLDER)
+    return [path for group in groups for path in [each for each in group if each in files][:1]]
 
 
 def _table(pyproject: dict[str, Any], path: str) -> dict[str, Any]:

@@ -120,7 +120,9 @@ class StepDetails(TypedDict, total=False):
     base_commit: str
     """create: the commit that the environment started from."""
     config: dict[str, Any]
-    """create: the whole config. Left as plain data, since a masked secret can make it invalid."""
+    """create, config: the whole config, as plain data: a masked secret can make it invalid."""
+    install_reused: bool
+    """create: `install` did not run, and the step has the files of an earlier run."""
     image: str
     """create, config, service: the id of the image."""
     image_name: str | None

@@ -10,6 +10,7 @@ from hutch.client.config import preview_config, schema
 from hutch.client.config.editing import change_config, import_config, replace_config
 from hutch.client.config.proposal import propose
 from hutch.client.config.sources import project_source
+from hutch.core.checks import select_checks
 from hutch.core.config import Config
 from hutch.core.image_names import HOST, RegistryName, default_image, parse_image
 from hutch.core.runner_names import default_runner
@@ -39,17 +40,7 @@ class ProjectConfig:
 
     def checks(self, names: Sequence[str] = ()) -> dict[str, str]:
         """The commands of the named checks, or of all. Raises `NotFound` if there are none."""
-        checks = self._project.config().checks
-        if not checks:
-            raise NotFound(
-                "the project has no checks",
-                hint='Add them under [checks] in .hutch/config.toml, such as test = "pytest -q".',
-            )
-        for name in names:
-            if name not in checks:
-                hint = f"There are: {', '.join(checks)}."
-                raise NotFound(f"there is no check {name!r}", hint=hint)
-        return {name: checks[name] for name in names or checks}
+        return select_checks(self._project.config().checks, names)
 
     def set_image(self, image: str | None) -> None:
         """None goes back to the default image."""

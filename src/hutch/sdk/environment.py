@@ -473,6 +473,15 @@ class Environment(Records):
             explanation=explanation,
         )
 
+    def apply_config(self, *, explanation: str = "") -> list[Step]:
+        """Give it the project's present config, and keep its work. Only the user can.
+
+        Returns the steps that this took. Another image or set-up keeps only the workspace.
+        """
+        from hutch.sdk.updates import apply_config
+
+        return apply_config(self._connection, explanation)
+
     def checkpoint(self, destination: str) -> str:
         """Write the whole file system as an OCI image, less every file that holds a secret.
 
@@ -557,7 +566,8 @@ class Environment(Records):
 
         By default they come from the environment's checkouts and from the branch it started from.
         It is a git merge inside, or with `rebase` a rebase. A conflict stops it there, and is
-        listed in the step's `details["conflicts"]`.
+        listed in the step's `details["conflicts"]`. If the inputs of `install` changed, it runs
+        again. Should that fail, the sync stays and `SetupFailed` is raised.
         """
         from hutch.sdk.sync import sync
 

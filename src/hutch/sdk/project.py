@@ -136,8 +136,8 @@ class Project:
         """Make an environment from a commit, or with `dirty` from the checkout as it is.
 
         A dictionary as `config` has keys of `config.toml`, and cannot loosen the user's bounds.
-        A `Config`, `base` and `image_id` pin what would be looked up. `fresh` runs the
-        set-up even if it is cached. A `temporary` environment is not listed.
+        A `Config`, `base` and `image_id` pin what would be looked up. `fresh` runs `setup`
+        and `install` even if their results could be reused. A `temporary` one is not listed.
         """
         return self._create(
             title,

@@ -9,6 +9,7 @@ from hutch.errors import Conflict, NotFound
 from hutch.sdk.arguments import check_type
 from hutch.sdk.fetching import fetch_branch, fetch_tips
 from hutch.sdk.origin import share_refs
+from hutch.sdk.updates import install_if_due
 from hutch.wire.messages.git import Sync
 
 _ATTEMPTS = 5
@@ -31,7 +32,10 @@ def sync(
         if step := _sync_ref(env, each, explanation, rebase):
             steps.append(step)
             if step.details["conflicts"]:
-                break
+                return steps
+    if installed := install_if_due(env, kept=f"{env.id} is synced", retry="Syncing"):
+        for step in steps[-1:]:
+            step.notes.append(f"`install` ran again, as step {installed[0].step}.")
     return steps
 
 

@@ -47,6 +47,16 @@ class Conformance(OnRunner):
     optional_needs = frozenset()
     """What this kind of runner may lack."""
 
+    def test_a_shared_install_and_an_applied_config(self, project, configure):
+        install = 'install = ["cat /proc/sys/kernel/random/uuid > /stamp"]'
+        configure(install)
+        first, second = project.create(), project.create()
+        assert first.read("/stamp") == second.read("/stamp")
+        configure(f'{install}\nenv.NEW = "yes"')
+        second.apply_config()
+        assert second.run("echo $NEW").stdout == "yes\n"
+        assert first.read("/stamp") != second.read("/stamp")
+
     def test_steps(self, place, env, cli):
         failed = env.run("echo draft >note; cat >/etc/piped; echo bad >&2; exit 3", input="in")
         late = env.run("echo early; sleep 600", timeout=0.5)

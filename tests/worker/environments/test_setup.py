@@ -1,3 +1,5 @@
+import uuid
+
 import pytest
 
 from hutch.errors import AlreadyExists, NotFound, SetupFailed
@@ -49,6 +51,8 @@ def test_caches_are_filled_by_setup_and_not_by_agents(repo, project):
     first = project.create()
     fetched = first.read("/cache/x")
     first.run("echo poison > /cache/x")
+    repo.write("README.md", "other\n")
+    repo.commit()
     second = project.create()
     assert second.read("/cache/x") == fetched
     assert second.read("/own") != first.read("/own")
@@ -63,7 +67,10 @@ def test_a_cached_build_of_other_source_is_out_of_date(repo, project):
     repo.git("switch", "main")
 
     def built_from(ref):
-        result = project.create(from_ref=ref).run("cat /target/built; test -e /rebuilt")
+        repo.git("switch", ref)
+        repo.write("unique", uuid.uuid4().hex)  # Or the whole result would be reused.
+        repo.commit()
+        result = project.create().run("cat /target/built; test -e /rebuilt")
         return result.stdout, result.exit_code == 0
 
     main = repo.read("README.md")

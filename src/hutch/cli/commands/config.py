@@ -8,6 +8,7 @@ from hutch.cli.arguments import (
     current_project,
     env_argument,
     environment,
+    explanation_option,
     json_option,
     optional_env_argument,
 )
@@ -32,8 +33,8 @@ _ROW_TITLES = {
 def command() -> None:
     """Show or change the project's config.
 
-    Changes are written to .hutch/config.toml and keep its comments. They apply only to new
-    environments.
+    Changes are written to .hutch/config.toml and keep its comments. They apply to new
+    environments, and `apply` gives them to one that exists.
     """
 
 
@@ -87,6 +88,27 @@ def import_(env: str) -> None:
     source = environment(env)
     changed = _config().import_from(source.inspect().config)
     inform(f"Imported {', '.join(changed)} from {source.id}." if changed else "Nothing differs.")
+
+
+@command.command()
+@env_argument
+@explanation_option
+@json_option
+def apply(env: str, explanation: str, as_json: bool) -> None:
+    """Give ENV the config as it is now, and keep its work.
+
+    Its background commands are stopped. With another image or set-up, only the workspace is kept.
+    """
+    chosen = environment(env)
+    steps = chosen.apply_config(explanation=explanation)
+    if as_json:
+        print_json(steps)
+        return
+    for note in (note for step in steps for note in step.notes):
+        inform(note)
+    if any(step.details.get("rebuilt") for step in steps):
+        inform("It was rebuilt. Files outside the workspace are only in its earlier steps.")
+    inform(f"{chosen.id} has the present config{'' if steps else ' already'}.")
 
 
 @command.group("base-image")

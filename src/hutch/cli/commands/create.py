@@ -15,6 +15,7 @@ _MAX_LISTED = 20
 @click.option("--from", "from_ref", default="HEAD", metavar="REF", help="Start from this commit.")
 @click.option("--dirty", is_flag=True, help="Include your uncommitted changes.")
 @click.option("--image", help="Use this image instead of the config's.")
+@click.option("--fresh", is_flag=True, help="Run `setup` and `install`, and reuse no result.")
 @runner_option
 @json_option
 def command(
@@ -23,6 +24,7 @@ def command(
     from_ref: str,
     dirty: bool,
     image: str | None,
+    fresh: bool,
     runner: str | None,
     as_json: bool,
 ) -> None:
@@ -34,7 +36,7 @@ def command(
     """
     project = current_project()
     env = project.create(
-        title, name=name, from_ref=from_ref, dirty=dirty, image=image, runner=runner
+        title, name=name, from_ref=from_ref, dirty=dirty, image=image, runner=runner, fresh=fresh
     )
     if (
         not dirty

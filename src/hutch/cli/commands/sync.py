@@ -21,7 +21,7 @@ def command(
 
     They come from the branch that it started from, and from a branch that `hutch checkout` made.
     It is a git merge or rebase inside. A conflict stops it there, for you or the agent to resolve,
-    and the exit status is then 1.
+    and the exit status is then 1. If the inputs of `install` changed, it runs again.
     """
     chosen = environment_or_default(env, or_behind=True)
     steps = chosen.sync(ref, rebase=rebase, explanation=explanation)

@@ -1,17 +1,15 @@
 """Proposing a first config from the files in a repository, for `hutch init`."""
 
-import json
 import re
 import shlex
-import tomllib
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 
+from hutch.client.config import install_inputs
+from hutch.client.config.project_files import ProjectFiles, string_at
 from hutch.core import project_detection
 
 # The versions for a repository that names none.
@@ -24,6 +22,7 @@ class Proposal:
     image: str | None = None
     setup: list[str] = field(default_factory=list)
     install: list[str] = field(default_factory=list)
+    install_inputs: list[str] = field(default_factory=list)
     caches: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     test: str | None = None
@@ -43,9 +42,10 @@ class Proposal:
         for key, lines, meaning in (
             ("setup", self.setup, "Runs before the source arrives, and is cached."),
             ("install", self.install, "Runs after the source arrives."),
+            ("install_inputs", self.install_inputs, "`install` runs again only when these change."),
             ("caches", self.caches, "Filled by the commands above; later writes stay private."),
         ):
-            if lines or key != "caches":
+            if lines or key in ("setup", "install"):
                 document.add(tomlkit.nl())
                 document.add(tomlkit.comment(meaning))
                 document[key] = lines
@@ -56,31 +56,8 @@ class Proposal:
         return tomlkit.dumps(document)
 
 
-class _ProjectFiles:
-    """The repository's top folder. A malformed file counts as empty, and so gives no error."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self.names = {path.name for path in root.iterdir()}
-
-    def has(self, *names: str) -> bool:
-        return not self.names.isdisjoint(names)
-
-    def text(self, name: str) -> str:
-        file = self._root / name
-        return file.read_text("utf-8-sig", "replace") if file.is_file() else ""
-
-    def parsed(self, name: str) -> dict[str, Any]:
-        """A JSON or TOML file."""
-        parse: Callable[[str], object] = json.loads if name.endswith(".json") else tomllib.loads
-        with suppress(ValueError, RecursionError):
-            if isinstance(values := parse(self.text(name)), dict):
-                return values
-        return {}
-
-
 def propose(root: Path) -> Proposal:
-    files = _ProjectFiles(root)
+    files = ProjectFiles(root)
     proposers = {"python": _python, "go": _go, "rust": _rust, "node": _node}
     found = [proposers[language](files) for language in project_detection.languages(files.names)]
     proposal, *others = found or [Proposal("")]
@@ -88,7 +65,7 @@ def propose(root: Path) -> Proposal:
     return proposal
 
 
-def _python(files: _ProjectFiles) -> Proposal:
+def _python(files: ProjectFiles) -> Proposal:
     pyproject = files.parsed("pyproject.toml")
     proposal = Proposal("Python", f"python:{_python_version(files, pyproject)}")
     try:
@@ -99,7 +76,7 @@ def _python(files: _ProjectFiles) -> Proposal:
 
 
 def _add_python_commands(
-    proposal: Proposal, files: _ProjectFiles, pyproject: dict[str, Any]
+    proposal: Proposal, files: ProjectFiles, pyproject: dict[str, Any]
 ) -> None:
     uses_pytest = files.has("pytest.ini", "conftest.py", "tests", "test") or _mentions(
         pyproject, "pytest"
@@ -112,22 +89,25 @@ def _add_python_commands(
         proposal.setup, proposal.install = ["pip install uv"], [sync]
         proposal.caches, prefix = ["/root/.cache/uv"], "uv run --with pytest"
         proposal.env = {"UV_LINK_MODE": "copy"}
+        proposal.install_inputs = install_inputs.for_uv(files)
     elif lock_file == "poetry.lock":
         proposal.setup, proposal.install = ["pip install poetry"], ["poetry install"]
         proposal.caches, prefix = ["/root/.cache/pypoetry/artifacts"], "poetry run"
+        proposal.install_inputs = install_inputs.for_poetry(files)
     else:
         arguments = project_detection.pip_install_arguments(pyproject, files.names, extras)
         if uses_pytest and "pytest" not in arguments:
             arguments.append("pytest")
         proposal.install = [shlex.join(["pip", "install", *arguments])] if arguments else []
         proposal.caches = ["/root/.cache/pip"]
+        proposal.install_inputs = install_inputs.for_pip(files, arguments)
     proposal.test = f"{prefix} pytest -q" if uses_pytest else None
 
 
-def _python_version(files: _ProjectFiles, pyproject: dict[str, Any]) -> str:
+def _python_version(files: ProjectFiles, pyproject: dict[str, Any]) -> str:
     if chosen := _match(r"^(3\.\d+(?:\.\d+)?)", files.text(".python-version")):
         return chosen
-    wanted = _string_at(pyproject, "project", "requires-python") or _string_at(
+    wanted = string_at(pyproject, "project", "requires-python") or string_at(
         pyproject, "tool", "poetry", "dependencies", "python"
     )
     minor = int(_PYTHON.partition(".")[2])
@@ -141,7 +121,7 @@ def _python_version(files: _ProjectFiles, pyproject: dict[str, Any]) -> str:
     return f"3.{minor}"
 
 
-def _node(files: _ProjectFiles) -> Proposal:
+def _node(files: ProjectFiles) -> Proposal:
     package = files.parsed("package.json")
     proposal = Proposal("Node", f"node:{_node_version(files, package)}")
     manager, release, locked = project_detection.node_manager(package, files.names)
@@ -156,39 +136,42 @@ def _node(files: _ProjectFiles) -> Proposal:
     else:
         proposal.install = ["npm ci" if locked else "npm install"]
         manager, proposal.caches = "npm", ["/root/.npm"]
-    script = _string_at(package, "scripts", "test")
+    lock_files = project_detection.node_lock_files(manager, files.names)
+    proposal.install_inputs = install_inputs.for_node(files, package, lock_files)
+    script = string_at(package, "scripts", "test")
     if script and "no test specified" not in script:
         # `bun test` is Bun's own test runner, and not the project's script.
         proposal.test = "bun run test" if manager == "bun" else f"{manager} test"
     return proposal
 
 
-def _node_version(files: _ProjectFiles, package: dict[str, Any]) -> str:
+def _node_version(files: ProjectFiles, package: dict[str, Any]) -> str:
     for name in (".nvmrc", ".node-version"):
         if exact := _match(r"^v?(\d+(?:\.\d+){0,2})", files.text(name)):
             return exact
-    wanted = _string_at(package, "engines", "node") or _string_at(package, "volta", "node")
+    wanted = string_at(package, "engines", "node") or string_at(package, "volta", "node")
     if minimum := _match(r"^>=?\s*(\d{1,3})[^<]*$", wanted):
         return max(minimum, _NODE, key=int)
     return _match(r"^[\^~>= ]*(\d+)", wanted) or _NODE
 
 
-def _go(files: _ProjectFiles) -> Proposal:
+def _go(files: ProjectFiles) -> Proposal:
     module = files.text("go.mod")
     version = _match(r"^toolchain go(1\.\d+)", module) or _match(r"^go (1\.\d+)", module)
     return Proposal(
         "Go",
         f"golang:{version or _GO}",
         install=["go mod download"],
+        install_inputs=install_inputs.GO,
         caches=["/go/pkg/mod"],
         test="go test ./...",
     )
 
 
-def _rust(files: _ProjectFiles) -> Proposal:
+def _rust(files: ProjectFiles) -> Proposal:
     channel = (
-        _string_at(files.parsed("rust-toolchain.toml"), "toolchain", "channel")
-        or _string_at(files.parsed("rust-toolchain"), "toolchain", "channel")
+        string_at(files.parsed("rust-toolchain.toml"), "toolchain", "channel")
+        or string_at(files.parsed("rust-toolchain"), "toolchain", "channel")
         or files.text("rust-toolchain")  # In the older form, it holds only the channel.
     )
     version = _match(r"^(1\.\d+(?:\.\d+)?)", channel)
@@ -196,16 +179,10 @@ def _rust(files: _ProjectFiles) -> Proposal:
         "Rust",
         f"rust:{version or _RUST}",
         install=["cargo fetch"],
+        install_inputs=install_inputs.RUST,
         caches=["/usr/local/cargo/registry"],
         test="cargo test",
     )
-
-
-def _string_at(values: object, *keys: str) -> str:
-    """The text under these nested keys, or "" if there is none."""
-    for key in keys:
-        values = values.get(key) if isinstance(values, dict) else None
-    return values if isinstance(values, str) else ""
 
 
 def _mentions(values: object, word: str) -> bool:

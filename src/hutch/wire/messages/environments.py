@@ -28,7 +28,7 @@ class Create(Request[Details], frozen=True, kw_only=True):
     access: Access
     has_files: bool = False
     fresh: bool = False
-    """Run the set-up even if its result is cached."""
+    """Run `setup` and `install` even if their results could be reused."""
     temporary: bool = False
     """Unlisted, and deleted when the worker next starts."""
     keeps_strays: bool = False
@@ -57,6 +57,25 @@ class Reconfigure(StepRequest[Step], frozen=True, kw_only=True):
     image: str
     setup: tuple[str, ...]
     variables: dict[str, str]
+
+
+class ApplyConfig(StepRequest[Step | None], frozen=True, kw_only=True):
+    """Take over all of a config but its image, set-up and variables. None if nothing differs.
+
+    Services that it no longer has, or has in another form, are removed. None is added.
+    """
+
+    config: Config
+    service_images: dict[str, str]
+    access: Access
+
+
+class DueInstall(EnvironmentRequest[tuple[str, ...] | None], frozen=True):
+    """The `install` commands, if their inputs have changed and no conflict is open."""
+
+
+class MarkInstalled(EnvironmentRequest[None], frozen=True):
+    """Those commands have succeeded."""
 
 
 class ListEnvironments(Request[list[Summary]], frozen=True, kw_only=True):

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO
 
@@ -17,7 +18,8 @@ from hutch.core.text import one_line, path_text
 from hutch.errors import Cancelled, SetupFailed
 from hutch.wire.channel import Channel
 from hutch.wire.messages.commands import Command
-from hutch.worker.environments.caches import Caches
+from hutch.worker.environments.caches import Build, Caches
+from hutch.worker.environments.installs import Installed
 from hutch.worker.environments.journal import Metadata, Recipe, SecretPlace
 from hutch.worker.environments.pending_step import PendingStep
 from hutch.worker.environments.programs import Finder
@@ -28,11 +30,13 @@ from hutch.worker.environments.stray_files import without_strays
 from hutch.worker.environments.users import find_user, with_account
 from hutch.worker.environments.written_secrets import places_in
 from hutch.worker.git.history import History
+from hutch.worker.images.host import ProgramsUsed, without_programs
 from hutch.worker.layers.archives import extract_into
 from hutch.worker.layers.copier import copy_attributes, extract
 from hutch.worker.layers.store import Stack
 from hutch.worker.sandbox.runtime import User
 from hutch.worker.sandbox.sandbox import Sandbox
+from hutch.worker.system import waiting
 
 _NO_SECRETS = "without secrets"
 _SHOWN_OUTPUT = 4000
@@ -41,6 +45,13 @@ _HINTS = {
     "a command that needs the repository's files belongs under `install`.",
     "install": "Fix it under `install` in the project's config.",
 }
+
+
+class _SetUp(msgspec.Struct, frozen=True):
+    """What is remembered along with the layer of a set-up."""
+
+    secrets: str
+    programs: ProgramsUsed | None = None
 
 
 class Builder:
@@ -65,6 +76,12 @@ class Builder:
         """`build_base` fills in `base_depth`."""
         self.secret_places: tuple[SecretPlace, ...] = ()
         """`build_base` fills in where `setup` wrote secrets."""
+        self.set_up_identity: object = None
+        """`build_base` fills in a name for the image and the set-up."""
+        self.cache_layers: Stack = ()
+        self.checkout: Stack = ()
+        """`build_base` fills in these two parts of the base layers."""
+        self._around_caches: tuple[Stack, Stack] = (), ()
         self._resources = resources
         self._history = history
         self._pending = pending
@@ -73,7 +90,8 @@ class Builder:
         self._config = metadata.config
         self._image = resources.host.images.get(recipe.image)
         self._store.retain(self._image.layers)
-        self.caches = Caches(self._store, history, recipe.image, self._config)
+        self._image_name = without_programs(self._image) if self._image.is_host else recipe.image
+        self.caches = Caches(self._store, history, self._image_name, self._config)
         self._user = User()
 
     def progress(self, line: str) -> None:
@@ -90,23 +108,39 @@ class Builder:
         """The base layers, which environments share: image, caches, set-up and checkout."""
         metadata, config = self.metadata, self._config
         folders = [mount.to for mount in config.mounts if Path(mount.source).is_dir()]
-        stack = scaffolded(self._store, self._image, (config.workdir, *folders))
+        image = scaffolded(self._store, self._image, (config.workdir, *folders))
         caches = () if fresh else self.caches.recall()
-        stack = (*stack, *caches, *self._set_up(stack, caches, room, fresh, fills_caches))
+        set_up = self._set_up(image, caches, room, fresh, fills_caches)
+        self.set_up_identity = self._image_name, set_up or self.recipe.setup
+        stack = (*image, *caches, *set_up)
         stack = with_account(self._store, stack, config.user or self._image.user)
         self._user = find_user(config.user or self._image.user, self._store.view(stack))
         if is_scratch(metadata.project):
-            return self._without_checkout(stack)
-        checkout = self._history.checkout(
-            metadata.base, config, metadata.author, self._user.ids, self.progress
-        )
-        protected = protected_paths(self._store.view(checkout.layers), config)
-        self.metadata = replace(metadata, objects=str(checkout.objects), protected=protected)
-        workspace = (*checkout.layers, *self._folders_above_workspace(stack))
-        stack = (*stack, *workspace) if keeps_strays else self._without_strays(stack, workspace)
-        stack = self.caches.with_new_times(stack, metadata.base.start)
-        self.recipe = replace(self.recipe, base_depth=len(stack))
-        return stack
+            stack = self._without_checkout(stack)
+        else:
+            stack = self._with_checkout(stack, keeps_strays)
+        self._around_caches = image, stack[len(image) + len(caches) :]
+        return self._base_with(caches)
+
+    def base_under(self, result: Installed) -> Stack:
+        """The base layers for a reused `install`. Newer caches may be built from other source."""
+        self.caches.builds = [*result.builds, Build(result.tree, result.ended_ns)]
+        return self._base_with(result.caches)
+
+    def building(self, key: str, phase: str) -> AbstractContextManager[object]:
+        """Wait for the creation that is making this key's layers, and keep later ones waiting."""
+        reason = f"the `{phase}` that another creation is running"
+        return waiting.holding(self._store.building(key), lambda: reason)
+
+    def programs_used(self, lines: Sequence[str]) -> ProgramsUsed | None:
+        """By these commands, which have just run. None unless the image is `host`."""
+        started = (word for each in self._pending.record.processes for word in each.argv[:2])
+        used = (*lines, *(word.rpartition("/")[2][:100] for word in started))
+        scrubbed = map(self._resources.gateway.policy.scrubber.text, dict.fromkeys(used))
+        return ProgramsUsed.of(self._image, scrubbed) if self._image.is_host else None
+
+    def has_programs(self, used: ProgramsUsed | None) -> bool:
+        return used.are_in(self._image, self._store) if used else not self._image.is_host
 
     def workspace_of(self, layers: Stack) -> Stack:
         """What those layers changed in the workspace, as one layer."""
@@ -131,6 +165,17 @@ class Builder:
         self._pending.attach_output()
         return changes
 
+    def _with_checkout(self, stack: Stack, keeps_strays: bool) -> Stack:
+        metadata, config = self.metadata, self._config
+        checkout = self._history.checkout(
+            metadata.base, config, metadata.author, self._user.ids, self.progress
+        )
+        protected = protected_paths(self._store.view(checkout.layers), config)
+        self.metadata = replace(metadata, objects=str(checkout.objects), protected=protected)
+        self.checkout = checkout.layers
+        workspace = (*checkout.layers, *self._folders_above_workspace(stack))
+        return (*stack, *workspace) if keeps_strays else self._without_strays(stack, workspace)
+
     def _without_checkout(self, stack: Stack) -> Stack:
         """The workspace stays as the image has it, with any .git. A new one is the user's."""
         path, view = Path(self._config.workdir.strip("/")), self._store.view(stack)
@@ -146,7 +191,12 @@ class Builder:
                 os.chown(draft / path, *self._user.ids)
                 stack = (*stack, self._store.seal(draft))
         self.metadata = replace(self.metadata, protected=protected_paths(view, self._config))
-        self.recipe = replace(self.recipe, base_depth=len(stack))
+        return stack
+
+    def _base_with(self, caches: Stack) -> Stack:
+        below, above = self._around_caches
+        stack = self.caches.with_new_times((*below, *caches, *above), self.metadata.base.start)
+        self.cache_layers, self.recipe = caches, replace(self.recipe, base_depth=len(stack))
         return stack
 
     def _without_strays(self, below: Stack, workspace: Stack) -> Stack:
@@ -181,7 +231,7 @@ class Builder:
         if not recipe.setup:
             return ()
         inputs = (
-            stack,
+            (self._image_name, config.workdir) if self._image.is_host else stack,
             recipe.setup,
             recipe.variables,
             config.mounts,
@@ -191,23 +241,26 @@ class Builder:
         )
         digest = hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()
         key = f"setup {self.metadata.project} {digest}"
-        with self._store.building(key):
+        with self.building(key, "setup"):
             cached = None if fresh else self._store.recall(key)
-            if cached is not None and self._has_present_secrets(key, cached):
+            if cached is not None and self._is_current(key, cached):
                 return cached
             changes = self._run((*stack, *caches), "setup", recipe.setup, User(), room)
             layers = (self._store.seal(changes),) if changes else ()
-            self._store.remember(key, layers, self._note_secrets(layers))
+            noted = _SetUp(self._note_secrets(layers), self.programs_used(recipe.setup))
+            self._store.remember(key, layers, noted)
         if fills_caches:
             self.caches.fill(layers)
         return layers
 
-    def _has_present_secrets(self, key: str, layers: Stack) -> bool:
-        """False if a set-up wrote a value that has changed since, and would not be recognised."""
+    def _is_current(self, key: str, layers: Stack) -> bool:
+        """False if a program has changed since a set-up, or a secret that it wrote."""
+        noted = self._store.recall_details(key, _SetUp) or _SetUp("")
+        if not self.has_programs(noted.programs):
+            return False
         if not self._resources.gateway.policy.secrets.readable:
             return True
-        noted = self._store.recall_details(key, str)
-        return noted == _NO_SECRETS or noted == self._note_secrets(layers)
+        return noted.secrets == _NO_SECRETS or noted.secrets == self._note_secrets(layers)
 
     def _note_secrets(self, layers: Stack) -> str:
         """Note where a set-up wrote secrets. Returns a name for those places and values."""

@@ -20,7 +20,7 @@ _MAX_LAYERS = 4
 _MAX_BUILDS = 8
 
 
-class _Build(Struct, frozen=True):
+class Build(Struct, frozen=True):
     """An `install` that wrote to the caches."""
 
     tree: str
@@ -37,11 +37,11 @@ class Caches:
             # A package manager can leave a token in its cache.
             given = msgspec.json.encode((config.secrets, config.files.include), order="sorted")
             self._key += f" {hashlib.sha256(given).hexdigest()}"
-        self._builds: list[_Build] = []
+        self.builds: list[Build] = []
         """Those that made what `recall` returned, oldest first."""
 
     def recall(self) -> Stack:
-        stack, self._builds = self._read()
+        stack, self.builds = self._read()
         return stack
 
     def fill(self, layers: Stack, commit: str | None = None) -> None:
@@ -55,7 +55,7 @@ class Caches:
             if len(stack) > _MAX_LAYERS:
                 stack = extract(self._store, stack, paths)
             if commit:
-                new = _Build(self._git.objects.tree_of(commit), time.time_ns())
+                new = Build(self._git.objects.tree_of(commit), time.time_ns())
                 builds = [*(build for build in builds if build.tree != new.tree), new]
             self._store.remember(self._key, stack, builds[-_MAX_BUILDS:])
 
@@ -66,7 +66,7 @@ class Caches:
         and cargo would take that for up to date.
         """
         view, files, times = self._store.view(stack), dict[str, Found](), dict[str, int]()
-        for build in self._builds:
+        for build in self.builds:
             for path, found in self._differing(view, build.tree, commit):
                 if found.status.st_mtime_ns < build.ended_ns:
                     files[path], times[path] = found, build.ended_ns
@@ -86,13 +86,13 @@ class Caches:
                 below = view.walk(path) if stat.S_ISDIR(found.status.st_mode) else [(path, found)]
                 yield from (each for each in below if not stat.S_ISDIR(each[1].status.st_mode))
 
-    def _read(self) -> tuple[Stack, list[_Build]]:
+    def _read(self) -> tuple[Stack, list[Build]]:
         """Nothing, if the source of the last build is no longer known."""
         if not self._config.caches:
             return (), []
         with self._store.building(self._key):
             stack = self._store.recall(self._key)
-            builds = self._store.recall_details(self._key, list[_Build])
+            builds = self._store.recall_details(self._key, list[Build])
         known = [build for build in builds or () if self._git.objects.has(build.tree)]
         if stack is None or builds is None or known[-1:] != builds[-1:]:
             return (), []

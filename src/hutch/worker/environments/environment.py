@@ -161,6 +161,14 @@ class Environment:
             self.metadata = updated
         self.changed()
 
+    def follow_config(self) -> None:
+        """Put the metadata's new config into force. Nothing may be mounted."""
+        config = self.metadata.config
+        self._quota = DiskQuota(config.limits.disk, self.layers, self.resources.host.images)
+        self.resources.reconfigure(config)
+        self.policy.budget.replace_limits(config.budget)
+        self.policy.reconfigure(self.config)
+
     def set_paused(self, paused: bool) -> None:
         self.update_metadata(paused=paused)
         if paused:

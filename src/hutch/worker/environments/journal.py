@@ -78,6 +78,10 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     last_check: LastCheck | None = None
     last_notified: int = field(default=0, name="told")
     """The agent has been given the notices of all steps up to this one."""
+    needs_install: bool = False
+    """The inputs of `install` have changed since it last succeeded."""
+    installed_step: int = 0
+    """The files of earlier steps are from before `install` last ran."""
     pause_message: int = 0
     """The step of the newest message that the agent had not been given during a pause."""
     thinned_unasked: int = 0

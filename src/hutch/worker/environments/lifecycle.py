@@ -20,6 +20,7 @@ from hutch.worker.environments.background import Process
 from hutch.worker.environments.builder import Builder
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.included_secrets import included_secrets
+from hutch.worker.environments.install_sharing import SharedInstall
 from hutch.worker.environments.journal import Metadata, Recipe, Snapshot, State, deleted_error
 from hutch.worker.environments.outgoing import outgoing_scrubber
 from hutch.worker.environments.pending_step import Origin, PendingStep
@@ -77,32 +78,35 @@ def create(
             keeps_strays=request.keeps_strays,
         )
         included = builder.included_files(base, channel.reader()) if request.has_files else ()
-        stack, room = (*base, *included), quota.room({*included})
+        room = quota.room({*included})
         credentials = included_secrets(resources.host.layers.view(included), config)
         title = resources.gateway.policy.scrubber.including(credentials).title(request.title)
         pending.details["title"] = title
-        builder.check_mounts(stack)
-        if config.services:
-            builder.progress(f"starting {', '.join(config.services)}")
-        for name, service in config.services.items():
-            image = request.service_images[name]
-            services.launch(name, service, image, None, room).wait_until_ready()
-        env = commit_first_step(
-            parts,
-            replace(
-                builder.metadata,
-                recipes=(builder.recipe,),
-                included_secrets=credentials,
-                secret_places=builder.secret_places,
-                title=title,
-            ),
-            pending,
-            Snapshot(commit=request.base.start, layers=stack),
-            changes=builder.install(stack, room),
-        )
-        # On an environment's branch, `install` may be running what an agent wrote.
-        is_trusted = not request.temporary and not request.base.ref.startswith("hutch/")
-        if env.state.own_layer and is_trusted:
+        builder.check_mounts((*base, *included))
+        with SharedInstall(parts, builder, pending, request, included) as install:
+            reused = install.reused
+            stack = (*(builder.base_under(reused) if reused else base), *included)
+            if config.services:
+                builder.progress(f"starting {', '.join(config.services)}")
+            for name, service in config.services.items():
+                image = request.service_images[name]
+                data = reused.services[name] if reused else None
+                services.launch(name, service, image, data, room).wait_until_ready()
+            env = commit_first_step(
+                parts,
+                replace(
+                    builder.metadata,
+                    recipes=(builder.recipe,),
+                    included_secrets=credentials,
+                    secret_places=builder.secret_places,
+                    title=title,
+                ),
+                pending,
+                Snapshot(commit=request.base.start, layers=stack),
+                changes=None if reused else builder.install(stack, room),
+            )
+            install.publish(env, stack)
+        if env.state.own_layer and install.is_trusted and not reused:
             builder.caches.fill((env.state.own_layer,), request.base.start)
         return registry.add(env, StepKind.CREATE)
 
@@ -122,6 +126,8 @@ def fork(registry: Registry, parent: Environment, request: Fork) -> Environment:
             parent=origin,
             temporary=request.temporary,
             last_notified=state.step,
+            needs_install=_needs_install(parent, state),
+            installed_step=min(parent.metadata.installed_step, state.step + 1),
         )
         if request.read_only_mounts:
             mounts = tuple(replace(each, writable=False) for each in metadata.config.mounts)
@@ -163,7 +169,7 @@ def rewind(env: Environment, request: Rewind) -> Step:
     with begin(env, Mode.CONFIGURE, request, StepKind.REWIND, command) as step:
         old = env.state_at(request.step)
         step.details["step"] = request.step
-        _stop_background_commands(env, step.pending)
+        stop_background_commands(env, step.pending)
         with step.atomically():
             env.services.remove_all()
             committed = env.history.commit_rewind(
@@ -174,6 +180,7 @@ def rewind(env: Environment, request: Rewind) -> Step:
             )
             add_commit(step.record, committed)
             record = step.commit(onto=replace(old, commit=committed.commit or env.state.commit))
+            env.update_metadata(needs_install=_needs_install(env, old))
     _try_to_start_services(env)
     return record
 
@@ -206,15 +213,17 @@ def reconfigure(env: Environment, request: Reconfigure, channel: Channel) -> Ste
                 return step.commit(onto=replace(env.state, recipe=index, shell=shell))
         builder = Builder(env.resources, env.history, env.metadata, recipe, step.pending, channel)
         base = builder.build_base(env.disk_room())
-        _stop_background_commands(env, step.pending)
+        stop_background_commands(env, step.pending)
         stack = (*base, *builder.workspace_of(env.state.layers[env.recipe.base_depth :]))
         stack = builder.caches.with_new_times(stack, env.state.commit)
         transaction.start_services(env)
         changes = builder.install(stack, env.disk_room())
         index = add_built_recipe(env, builder)
-        return step.commit(
+        record = step.commit(
             changes, onto=replace(env.state, layers=stack, recipe=index, shell=shell)
         )
+        env.update_metadata(needs_install=False, installed_step=record.step)
+        return record
 
 
 def add_service(env: Environment, request: AddService) -> Step:
@@ -283,6 +292,11 @@ def _add_fork(
         return registry.add(env, pending.record.kind)
 
 
+def _needs_install(env: Environment, state: State) -> bool:
+    """Whether `install` may be out of date in one of the environment's states."""
+    return env.metadata.needs_install or state.step < env.metadata.installed_step
+
+
 def _try_to_start_services(env: Environment) -> None:
     """For after a step that is recorded already. The next command reports a failure."""
     with suppress(Error):
@@ -293,7 +307,7 @@ def _background_commands(env: Environment) -> list[Process]:
     return [each for each in env.processes.running() if each.info.kind == "command"]
 
 
-def _stop_background_commands(env: Environment, pending: PendingStep) -> None:
+def stop_background_commands(env: Environment, pending: PendingStep) -> None:
     """End what runs on the file system that is about to be replaced, and record its writes."""
     running = _background_commands(env)
     background = {each.job for each in env.processes.all()}

@@ -62,6 +62,10 @@ class PendingStep:
         self.extra_parents: list[str] = []
         self.tree_from: str | None = None
         """A commit whose tree the step's changes are applied to, instead of the last commit's."""
+        self.shared_layer: str | None = None
+        """A layer that holds the step's changes already, and that other environments use too."""
+        self.is_staged = False
+        """The record lists that layer's files, and git tracks none of them."""
         self._started = time.monotonic()
 
     @property

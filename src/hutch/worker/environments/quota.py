@@ -42,10 +42,15 @@ class DiskQuota:
     images: ImageStore
 
     def room(self, held: set[str]) -> int | None:
-        """The bytes left to an environment that holds these layers. Shared ones do not count."""
+        """The bytes left to an environment that holds these layers.
+
+        Shared ones do not count, except those of `install`: the room must not depend on whether
+        its result was reused, or is still cached.
+        """
         if self.limit is None:
             return None
-        own = held - shared_layers(self.layers, self.images)
+        cached = (each.stack for each in self.layers.cache_entries() if each.kind != "install")
+        own = held.difference(*cached, *self.images.stacks())
         return self.limit - sum(self.layers.size(layer).bytes for layer in own)
 
 

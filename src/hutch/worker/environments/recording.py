@@ -78,7 +78,14 @@ class StepWriter:
                 _refuse_if_disk_is_full(changes)
             changes = self._within_quota(pending, changes, metadata, room)
             own_layer = None
-            if changes or pending.extra_parents:
+            if shared := pending.shared_layer:
+                if pending.is_staged:
+                    onto = replace(onto, layers=(*onto.layers, shared))
+                else:
+                    folder = self._layers.path(shared)
+                    onto = self._seal(pending, folder, metadata, onto, update_metadata)
+                own_layer = shared
+            elif changes or pending.extra_parents:
                 draft = changes or self._layers.make_draft()
                 onto = self._seal(pending, draft, metadata, onto, update_metadata)
                 own_layer = onto.layers[-1]
@@ -143,10 +150,11 @@ class StepWriter:
         try:
             before = store.view(onto.layers, cached=True)
             is_sync = pending.record.kind == StepKind.SYNC
-            if not is_sync and (paths := undo_violations(changes, before, config)):
+            is_checked = is_sync or pending.shared_layer
+            if not is_checked and (paths := undo_violations(changes, before, config)):
                 names = one_line(", ".join(map(path_text, paths)), 300)
                 pending.notes.append(f"Changes to read-only paths were undone: {names}.")
-            layer = store.seal(changes)
+            layer = pending.shared_layer or store.seal(changes)
             changes = store.path(layer)
             stack = (*self.compactor.shortened(onto.layers, recipe.base_depth), layer)
             old, new = (
@@ -196,7 +204,8 @@ class StepWriter:
                 tree = self._history.store.objects.tree_of(commit)
                 has_conflicts = open_conflicts(new, tree) != OpenConflicts()
         except BaseException as error:
-            store.discard(changes)
+            if not pending.shared_layer:
+                store.discard(changes)
             if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
                 raise InvalidInput(
                     "the step made a path of more than 4,000 bytes, "

@@ -331,6 +331,10 @@ class Resources:
         if cgroup:
             cgroup.close()
 
+    def reconfigure(self, config: Config) -> None:
+        """Call it after `close`, so that everything is opened anew with this config."""
+        self._config, self._writable = config, None
+
     def close_gateway(self) -> None:
         if self._gateway:
             self._gateway.close()

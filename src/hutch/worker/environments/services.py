@@ -106,6 +106,11 @@ class Services:
         containers = list(self._containers.values())
         return {layer for each in containers for layer in each.stack + each.sandbox.overlay.stack}
 
+    def own_layers(self, name: str) -> Stack:
+        """What a service had written by the last snapshot."""
+        container = self._containers[name]
+        return container.stack[container.base_depth :]
+
     def snapshot(self) -> dict[str, Stack]:
         """Each service's data as it is now, copied while the whole service is frozen."""
         for container in self._containers.values():

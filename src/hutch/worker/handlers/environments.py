@@ -8,16 +8,19 @@ from hutch.core.environments import Details, Summary
 from hutch.core.records import Step, StepKind
 from hutch.wire.channel import Channel
 from hutch.wire.messages.environments import (
+    ApplyConfig,
     Changed,
     ConnectAgent,
     Create,
     Delete,
+    DueInstall,
     Fork,
     Inspect,
     Leftovers,
     ListAllEnvironments,
     ListEnvironments,
     ListLeftovers,
+    MarkInstalled,
     Reconfigure,
     Retitle,
     Rewind,
@@ -27,7 +30,7 @@ from hutch.wire.messages.environments import (
     TakeNotices,
     Watch,
 )
-from hutch.worker.environments import lifecycle
+from hutch.worker.environments import config_changes, lifecycle
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.leftovers import leftovers_of, unchanged_since
 from hutch.worker.environments.outgoing import outgoing_scrubber, require_secrets
@@ -65,6 +68,24 @@ def rewind(worker: Worker, request: Rewind, channel: Channel) -> Step:
 @handles(Reconfigure)
 def reconfigure(worker: Worker, request: Reconfigure, channel: Channel) -> Step:
     return lifecycle.reconfigure(worker.environment(request), request, channel)
+
+
+@handles(ApplyConfig)
+def apply_config(worker: Worker, request: ApplyConfig, channel: Channel) -> Step | None:
+    return config_changes.apply_config(worker.environment(request), request)
+
+
+@handles(DueInstall)
+def due_install(worker: Worker, request: DueInstall, channel: Channel) -> tuple[str, ...] | None:
+    env = worker.environment(request)
+    is_due = env.metadata.needs_install and not env.state.has_conflicts
+    return env.metadata.config.install if is_due else None
+
+
+@handles(MarkInstalled)
+def mark_installed(worker: Worker, request: MarkInstalled, channel: Channel) -> None:
+    env = worker.environment(request)
+    env.update_metadata(needs_install=False, installed_step=env.state.step)
 
 
 @handles(ListEnvironments)

@@ -14,6 +14,7 @@ from hutch.errors import Conflict, Error, NotFound, Refused
 from hutch.wire.channel import Channel
 from hutch.wire.messages.git import OpenConflicts, Sync
 from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.installs import has_changed_inputs
 from hutch.worker.environments.leftovers import left_out_of
 from hutch.worker.environments.transaction import Mode, Transaction, begin
 from hutch.worker.git.clone import Clone
@@ -55,6 +56,11 @@ def sync(worker: Worker, request: Sync, channel: Channel) -> Step | None:
         _require_nothing_lost(env, clone, request.ours, merged)
         _write(env, step.files, clone, request.ours, merged, outcome)
         step.pending.tree_from, step.pending.extra_parents = merged, [request.theirs]
+        trees = objects.tree_of(request.ours), outcome.tree
+        if has_changed_inputs(env.history.store.trees, env.config, *trees):
+            env.update_metadata(needs_install=True)
+            if step.details["conflicts"]:
+                step.record.notes.append("Sync again after resolving them, to run `install`.")
         return step.commit()
 
 

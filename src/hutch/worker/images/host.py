@@ -5,9 +5,11 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+
+from msgspec import Struct
 
 from hutch.wire.messages.images import ProvideHostImage
 from hutch.worker.images import sudo
@@ -97,6 +99,39 @@ def provide_host_image(store: ImageStore, request: ProvideHostImage) -> Image:
         image = Image(id=id, layers=stack, binds=tuple(tools.binds), env=env, command=("sh",))
         store.save(image)
         return image
+
+
+class ProgramsUsed(Struct, frozen=True):
+    """Which copied programs a build had, so that an unrelated new one does not outdate it."""
+
+    layer: str
+    names: frozenset[str]
+    """The programs that it ran, and the words of its commands."""
+
+    @classmethod
+    def of(cls, image: Image, lines: Iterable[str]) -> "ProgramsUsed":
+        return cls(image.layers[0], frozenset(re.findall(r"[\w.+-]+", " ".join(lines))))
+
+    def are_in(self, image: Image, layers: LayerStore) -> bool:
+        """Whether none has changed or gone, and no new one has a name that was used."""
+        if self.layer == image.layers[0]:
+            return True
+        if not layers.retain([self.layer]):
+            return False
+        old, new = (
+            {
+                (path, found.status.st_size, found.status.st_mtime_ns)
+                for path, found in layers.view([layer]).walk()
+                if not stat.S_ISDIR(found.status.st_mode)
+            }
+            for layer in (self.layer, image.layers[0])
+        )
+        return old <= new and self.names.isdisjoint(os.path.basename(it[0]) for it in new - old)
+
+
+def without_programs(image: Image) -> str:
+    """A name for a host image that leaves out the programs which were copied into it."""
+    return f"host:{_digest(image.layers[1:], image.binds, image.env)}"
 
 
 def at_home(variables: dict[str, str], home: str) -> dict[str, str]:

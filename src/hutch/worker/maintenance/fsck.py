@@ -80,7 +80,12 @@ class _Inspection:
         worker = self._worker
         subjects: dict[str, str] = {}
         for entry in worker.layers.cache_entries():
-            subjects |= dict.fromkeys(entry.stack, f"cache {entry.kind}")
+            if entry.kind != "install":
+                subjects |= dict.fromkeys(entry.stack, f"cache {entry.kind}")
+            elif not self._changed.keys().isdisjoint(entry.stack):
+                # Its layers are the first step of environments, which must not lose them.
+                forget = partial(self._forget_install, entry.key)
+                yield "cache install", "files in it have changed", forget
         for env in worker.environments.all():
             for layer in env.state.layers[: env.recipe.base_depth]:
                 subjects.setdefault(layer, "cache")
@@ -153,6 +158,10 @@ class _Inspection:
         del worker.environments.unreadable[name]
         place = target.relative_to(worker.state)
         return f"It was moved to {place} in the state folder. Its branch is untouched."
+
+    def _forget_install(self, key: str) -> str:
+        self._worker.layers.forget(key)
+        return "It will not be reused."
 
     def _forget_image(self, id: str) -> str:
         self._worker.images.remove(id)

@@ -156,6 +156,12 @@ class Account:
             self._store()
         self.ledger.notify()
 
+    def replace_limits(self, limits: Budget) -> None:
+        with self.ledger.lock:
+            self.ledger.balance = Balance(limits=limits, spent=self.spent)
+            self._store()
+        self.ledger.notify()
+
     def _spend(
         self, *, steps: int = 0, seconds: float = 0, tokens: int = 0, usd: float = 0
     ) -> None:

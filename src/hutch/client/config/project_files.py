@@ -1,0 +1,43 @@
+"""Reading a repository's files, to propose a config from them."""
+
+import json
+import os
+import tomllib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+
+class ProjectFiles:
+    """The repository's top folder. A malformed file counts as empty, and so gives no error."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self.names = {path.name for path in root.iterdir()}
+        self.names |= {f"requirements/{path.name}" for path in root.glob("requirements/*.txt")}
+
+    def has(self, *names: str) -> bool:
+        return not self.names.isdisjoint(names)
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(self._root / path)
+
+    def text(self, name: str) -> str:
+        file = self._root / name
+        return file.read_text("utf-8-sig", "replace") if file.is_file() else ""
+
+    def parsed(self, name: str) -> dict[str, Any]:
+        """A JSON or TOML file."""
+        parse: Callable[[str], object] = json.loads if name.endswith(".json") else tomllib.loads
+        with suppress(ValueError, RecursionError):
+            if isinstance(values := parse(self.text(name)), dict):
+                return values
+        return {}
+
+
+def string_at(values: object, *keys: str) -> str:
+    """The text under these nested keys, or "" if there is none."""
+    for key in keys:
+        values = values.get(key) if isinstance(values, dict) else None
+    return values if isinstance(values, str) else ""

@@ -1,0 +1,98 @@
+"""Keeping an environment in step with the project: its config, and what `install` makes."""
+
+from msgspec.structs import replace
+
+from hutch.client.config import check_mounts
+from hutch.client.config.bounds import relaxed_bounds
+from hutch.client.config.validation import check_counts
+from hutch.client.connection.environment import EnvironmentConnection
+from hutch.client.host.access import resolve_access
+from hutch.client.host.secret_sources import sources_in
+from hutch.client.images.resolve import provide_image
+from hutch.core.records import Step
+from hutch.core.text import one_line
+from hutch.errors import Error, Refused, SetupFailed
+from hutch.sdk.commands import make_command, run_command
+from hutch.sdk.fetching import fetch_tips
+from hutch.wire.messages.commands import AddService
+from hutch.wire.messages.environments import ApplyConfig, DueInstall, MarkInstalled, Reconfigure
+
+_SHOWN_OUTPUT = 4000
+
+
+def install_if_due(env: EnvironmentConnection, *, kept: str, retry: str) -> list[Step]:
+    """Run `install` as ordinary commands. An error says what was `kept`, and how to `retry`."""
+    if (lines := env.call(env.request(DueInstall))) is None:
+        return []
+    steps = []
+    for line in lines:
+        env.project.progress(f"install: {one_line(line, 200)}")
+        explanation = "Run `install` again, since its inputs changed"
+        result = run_command(
+            env,
+            make_command(line),
+            input=None,
+            explanation=explanation,
+            patience=None,
+            shared=False,
+            max_output=_SHOWN_OUTPUT,
+            on_output=None,
+            on_start=None,
+        )
+        steps.append(result.step)
+        if result.exit_code:
+            raise SetupFailed(
+                f"{kept}, but the install command `{line}` then failed with exit code "
+                f"{result.exit_code}\n{result.step.output[-_SHOWN_OUTPUT:]}".rstrip(),
+                hint=f"Fix the cause. {retry} again runs `install` once more.",
+            )
+    env.call(env.request(MarkInstalled))
+    fetch_tips(env)
+    return steps
+
+
+def apply_config(env: EnvironmentConnection, explanation: str) -> list[Step]:
+    """`Environment.apply_config` describes it."""
+    if not env.caller.is_person:
+        raise Refused("only the user can apply a config to an environment", hint="Ask them.")
+    project, old = env.project, env.inspect().config
+    config = replace(project.config(), runner=old.runner)
+    check_counts(config)
+    check_mounts(config, env.runner)
+    sources = sources_in(config, env.runner)
+    access = resolve_access(sources, project.home, project.root, project.progress)
+    image = provide_image(project, env.runner, config.image)
+    images = {
+        name: provide_image(project, env.runner, service.image)
+        for name, service in config.services.items()
+    }
+    request = env.request(
+        ApplyConfig, config=config, service_images=images, access=access, explanation=explanation
+    )
+    steps = [*filter(None, [env.call(request)])]
+    env.save_secret_sources(sources)
+    for line in relaxed_bounds(replace(old, checks={}), config):
+        project.progress(f"Widened {one_line(line, 300)}")
+
+    def make_step(kind: type[AddService | Reconfigure], **fields: object) -> None:
+        try:
+            steps.append(env.call(env.request(kind, explanation=explanation, **fields)))
+        except Error as error:
+            again = "The bounds, secrets and checks were applied. Apply again for the rest."
+            error.hint = f"{error.hint or ''} {again}".strip()
+            raise
+
+    now = env.inspect()
+    for name, service in config.services.items():
+        if name not in now.config.services:
+            project.progress(f"starting {name}")
+            make_step(AddService, name=name, service=service, image=images[name])
+    if (now.image, now.config.setup, now.config.env) != (image, config.setup, config.env):
+        make_step(
+            Reconfigure,
+            image_name=config.image,
+            image=image,
+            setup=config.setup,
+            variables=config.env,
+        )
+    return steps + install_if_due(env, kept="the config was applied", retry="Applying it")

@@ -1,0 +1,89 @@
+"""Giving a living environment the user's present config."""
+
+from msgspec import to_builtins
+from msgspec.structs import asdict, replace
+
+from hutch.core.config import Config
+from hutch.core.records import Step, StepKind
+from hutch.errors import Refused
+from hutch.wire.messages.environments import ApplyConfig
+from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.lifecycle import stop_background_commands
+from hutch.worker.environments.read_only import protected_paths
+from hutch.worker.environments.transaction import Mode, begin, unmounted
+
+_INSTALL_DEPENDS_ON = {"install", "env", "services", "shell"}
+
+
+def apply_config(env: Environment, request: ApplyConfig) -> Step | None:
+    """All but the recipe, which further steps change. It is stored where no rewind reaches."""
+    if not request.caller.is_person:
+        raise Refused("only the user can apply a config to an environment", hint="Ask them.")
+    if env.metadata.untrusted:
+        raise Refused(f"{env.id} was pulled and is not trusted yet", hint="Run `hutch trust`.")
+    config, old = request.config, env.metadata.config
+    _require_same_workspace(env, config)
+    # It must work where other steps are refused, such as over a budget that it raises.
+    with begin(env, Mode.UNCONDITIONAL, request, StepKind.CONFIG, "config apply") as step:
+        recipe, outdated = env.recipe, _outdated_services(env, config)
+        if not (changed := _changed_keys(env, request, has_outdated_services=bool(outdated))):
+            return None
+        step.pending.notes.append(f"Changed: {', '.join(changed)}.")
+        if config.files.include != old.files.include:
+            step.pending.notes.append("No file was copied for `files.include`: use `hutch cp`.")
+        whole = to_builtins(config)
+        bounds = {key: whole.get(key, {}) for key in ("network", "budget")}
+        step.details.update({"config": whole, "bounds": bounds})
+        stop_background_commands(env, step.pending)  # They have the old secrets and limits.
+        with step.atomically():
+            data = env.state.services | env.services.snapshot()
+            with unmounted(env):
+                for name in sorted(outdated):
+                    if request.service_images.get(name) != recipe.service_images[name]:
+                        data.pop(name, None)
+                        step.pending.notes.append(f"Only earlier steps keep the data of {name}.")
+                kept = {name: it for name, it in recipe.services.items() if name not in outdated}
+                images = {name: recipe.service_images[name] for name in kept}
+                needs_install = env.metadata.needs_install or bool(_INSTALL_DEPENDS_ON & {*changed})
+                index = env.add_recipe(
+                    replace(recipe, services=kept, service_images=images),
+                    config=config,
+                    protected=protected_paths(env.view(), config),
+                    needs_install=needs_install,
+                )
+                env.follow_config()
+                env.gateway.supply(request.access)
+                return step.commit(onto=replace(env.state, recipe=index, services=data))
+
+
+def _changed_keys(
+    env: Environment, request: ApplyConfig, *, has_outdated_services: bool
+) -> list[str]:
+    before = asdict(replace(env.metadata.config, budget=env.policy.budget.limits))
+    changed = [key for key, value in asdict(request.config).items() if value != before[key]]
+    secrets = env.policy.secrets
+    if secrets.is_complete and secrets.values != request.access.secrets:
+        changed.append("secrets")
+    return list(dict.fromkeys(changed + ["services"] * has_outdated_services))
+
+
+def _outdated_services(env: Environment, new: Config) -> set[str]:
+    """One that neither config declares was added by a step, and stays."""
+    declared = env.metadata.config.services.keys() | new.services.keys()
+    running = env.recipe.services
+    return {name for name in declared & running.keys() if running[name] != new.services.get(name)}
+
+
+def _require_same_workspace(env: Environment, new: Config) -> None:
+    old = env.metadata.config
+    fixed = {
+        "workdir": old.workdir == new.workdir,
+        "user": old.user == new.user,
+        "files.hidden": old.files.hidden == new.files.hidden,
+        "git.refs": old.git == new.git,
+    }
+    if keys := [f"`{key}`" for key, is_same in fixed.items() if not is_same]:
+        raise Refused(
+            f"{' and '.join(keys)} cannot change in an environment, so nothing was applied",
+            hint=f"`hutch create --from hutch/{env.id}` makes a new one with its work.",
+        )
