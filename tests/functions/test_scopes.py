@@ -209,8 +209,10 @@ def test_each_fixed_tool_is_a_function_of_every_scope(scoped, env):
         "config": "configure",
     }
     tools = {each.name.removeprefix("environment_") for each in Toolbox.of(env).tools}
+    tools -= {"functions", "call", "more"}
+    tools.remove("check")  # In the first layer, it would hide a module's own `check`.
 
-    assert {renamed.get(each, each) for each in tools - {"functions", "call", "more"}} <= names
+    assert {renamed.get(each, each) for each in tools} <= names
 
 
 def test_only_a_wider_scope_chooses_the_ref_to_sync(scoped):
