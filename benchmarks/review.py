@@ -81,15 +81,32 @@ def diffs(repo, env, branch):
     ratio(*measure(cases, rounds=15, before=before), at_most=2)
 
 
+def commit_to(file, repo):
+    repo.write(file, f"{repo.git('rev-parse', 'HEAD')}\n")
+    repo.commit()
+
+
 def listings(folder):
-    """Each environment has work. After a commit, no earlier result can be used."""
+    """Each environment has work. Two in ten are in conflict, and every third has synced."""
     repos = [repository(folder / f"list-{count}", 20) for count in (5, 200)]
     for repo, count in zip(repos, (size(5, 1), size(200, 2)), strict=True):
         with hutch.open(repo.path) as project:
-            for number in range(count):
-                project.create().write(FILES[number % len(FILES)], f"{number}\n")
+            envs = [project.create() for _ in range(count)]
+            for number, env in enumerate(envs):
+                for step in range(3):
+                    env.write(FILES[number % len(FILES)], f"{number} {step}\n")
+            commit_to("notes.txt", repo)
+            for env in envs[2::3]:
+                env.sync()
+            for file in FILES[:2]:
+                commit_to(file, repo)
             project.list_work()
-    for when, prepare in (("", lambda repo: None), (" after a commit", Repo.commit)):
+    cases = {
+        "": lambda repo: None,
+        " after a commit": partial(commit_to, "notes.txt"),
+        " after a commit to their files": partial(commit_to, FILES[0]),
+    }
+    for when, prepare in cases.items():
         named = dict(zip((f"list of 5{when}", f"list of 200{when}"), repos, strict=True))
         few, many = measure(
             {name: partial(repo.cli, "list") for name, repo in named.items()},

@@ -70,7 +70,9 @@ def test_an_environment_is_described_with_the_same_keys(agent, repo):
     }
     assert agent.json("open", name) == made
     renamed = json.loads(agent.call("update_metadata", name, title="New").splitlines()[1])
-    assert renamed["title"] == "New" and agent.json("list") == [renamed]
+    assert renamed["title"] == "New"
+    (listed,) = agent.json("list")
+    assert listed.items() >= renamed.items() and {"status", "work"} <= listed.keys()
     assert '"title":"New"' in agent.call("update_metadata", name, title="")
 
 

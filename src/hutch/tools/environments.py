@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypedDict
 from hutch.core.text import counted
 from hutch.errors import AlreadyExists, NotFound
 from hutch.integrations.agents.own_files import uncommitted_work
+from hutch.sdk.environment import Environment
 from hutch.sdk.project import context_of
 from hutch.tools.definition import about, tool
 from hutch.tools.descriptions import (
@@ -19,6 +20,7 @@ from hutch.tools.pages import PAGE_BYTES
 from hutch.tools.session import ToolContext
 
 _MAX_LISTED_FILES = 50
+_WORK_FIELDS = ("status", "work", "behind", "insertions", "deletions", "check", "overlaps")
 
 
 class Settings(TypedDict, total=False):
@@ -125,9 +127,12 @@ def list_(
     """List the repository's environments, most recently updated first."""
     shown: list[dict[str, Any]] = []
     note = "Stay in your own environment unless the user asks you to switch."
-    for number, env in enumerate(list(context.project.environments())[offset:], offset):
+    project = context.project
+    listed = project.list_work()
+    for number, each in enumerate(listed[offset:], offset):
         with suppress(NotFound):  # Deleted meanwhile.
-            entry = describe(env.inspect())
+            entry = describe(Environment(project, each.id, each.runner).inspect())
+            entry |= {name: value for name in _WORK_FIELDS if (value := getattr(each, name))}
             if shown and len(as_json([*shown, entry]).encode()) > PAGE_BYTES:
                 note += f" There are more: call again with offset={number}."
                 break

@@ -91,6 +91,22 @@ env.run("echo; sleep 600", on_output=lambda *_: print(env.project.id, flush=True
                 owner.kill()
         eventually(lambda: id not in projects())
 
+    def test_copying_between_environments(self, env, project, cli):
+        other = project.create(runner="local")
+        env.run("mkdir -m 700 d; echo x >d/x; chmod 751 d/x; ln d/x d/y; ln -s x d/link")
+        facts = "stat -c '%a %h' {0}/x {0}/y; stat -c %a {0}; readlink {0}/link"
+
+        cli("cp", f"{env.id}:d", f"{other.id}:")
+        cli("cp", f"{other.id}:d", f"{env.id}:back")
+        missing = cli("cp", f"{env.id}:missing", f"{other.id}:", check=False)
+        other.write(".git/own", "")
+        cli("cp", f"{other.id}:.", f"{env.id}:")
+
+        for place, folder in ((other, "d"), (env, "back")):
+            assert place.run(facts.format(folder)).stdout == "751 2\n751 2\n700\nx\n"
+        assert missing.returncode == 1 and "missing" in missing.stderr
+        assert env.run("test -e .git/own").exit_code == 1
+
     def test_users(self, env):
         made = env.run("cp /bin/busybox /tmp/x && chown 339315 /tmp/x && sudo -u nobody id -un")
 

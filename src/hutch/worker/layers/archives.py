@@ -31,7 +31,11 @@ def extract(
                 path = place(entry.name)
                 with explained(path):
                     if entry.isdir():
+                        is_new = like_cp and not root.is_folder(path)
                         root.make_folders(path)
+                        if is_new and path:
+                            with descriptor(root.open(path, FOLDER)) as folder:
+                                os.fchmod(folder, entry.mode & 0o777)
                     elif entry.issym():
                         root.symlink(path, entry.linkname)
                     elif entry.islnk():
