@@ -7,6 +7,8 @@ import sys
 import pytest
 
 import hutch
+from hutch import run_each
+from hutch.core.config import Model
 from hutch.errors import OverBudget, Refused
 from hutch.wire.frames import HEADER, Kind
 from hutch.wire.transport import Transport
@@ -15,6 +17,7 @@ from tests.support.commands import HUTCH
 from tests.support.pictures import PNG
 from tests.support.releases import earlier_release
 from tests.support.repos import Repo
+from tests.support.scripted_model import Call
 from tests.support.sites import Site
 from tests.support.terminals import Terminal
 from tests.support.web import fetch
@@ -106,6 +109,15 @@ env.run("echo; sleep 600", on_output=lambda *_: print(env.project.id, flush=True
             assert place.run(facts.format(folder)).stdout == "751 2\n751 2\n700\nx\n"
         assert missing.returncode == 1 and "missing" in missing.stderr
         assert env.run("test -e .git/own").exit_code == 1
+
+    def test_a_conversation_goes_on_in_a_fork(self, env, model):
+        settings = Model(name="scripted", base_url=model.base_url)
+        model.play(Call("run_cmd", command="echo '*.json' >.gitignore; touch data.json"))
+        run_each([env], "First", models=[settings])
+        run_each([env.fork()], "Second", models=[settings], resume=True)
+
+        (result,) = model.requests[-1].results
+        assert len(model.requests) == 3 and "not handed over to the user: data.json" in result
 
     def test_users(self, env):
         made = env.run("cp /bin/busybox /tmp/x && chown 339315 /tmp/x && sudo -u nobody id -un")
