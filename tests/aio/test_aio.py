@@ -59,6 +59,11 @@ def test_calls_overlap_on_one_environment(env):
     asyncio.run(asyncio.wait_for(main(aio.Environment(env)), 120))
 
 
+def test_the_time_limit_for_a_command_applies(project):
+    env = aio.Environment(project.create(config={"limits": {"command_seconds": 0.2}}))
+    assert asyncio.run(env.run("sleep 600")).timed_out
+
+
 def test_no_pool_of_threads_makes_a_call_wait_for_another():
     async def main():
         barrier = threading.Barrier(200, timeout=60)

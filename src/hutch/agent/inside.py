@@ -70,7 +70,7 @@ class AgentRun:
             return call.result()
 
         with self._running(interactive=False) as command:
-            request = self._connection.request(Run, command=command, shared=True)
+            request = self._connection.request(Run, command=command, shared=True, is_agent=True)
             return self._check_budget(
                 self._connection.exchange(request, forward_output, repeatable=lambda: False)
             )

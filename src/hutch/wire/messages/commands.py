@@ -43,6 +43,8 @@ class Run(StepRequest[Step], frozen=True, kw_only=True):
     """Run on a PTY, beside other steps. The client sends a `WindowSize` item on each resize."""
     shared: bool = False
     """Let other steps run meanwhile, as they do beside a background command."""
+    is_agent: bool = False
+    """It is an agent's whole run, which the time limit for a command does not apply to."""
     patience: float | None = None
     """After this many seconds the command becomes a background one, named in `details["name"]`."""
     quiet_start: bool = False

@@ -72,11 +72,14 @@ class Execution:
         if not (isinstance(request, Run) and request.terminal and request.caller.is_person):
             limits.append((left := admit(env, request.caller), EndedBy.BUDGET))
             self._budget_ends = None if left is None else time.monotonic() + left
-        if foreground:
+        is_command = isinstance(request, Run) and not (request.terminal or request.is_agent)
+        if is_command:
             limits.append((env.metadata.config.limits.command_seconds, EndedBy.TIMEOUT))
         invocation = Invocation(env, self._step.pending, request, foreground=foreground)
         try:
-            self.job = self._step.launch(invocation.program, self._on_output, foreground=foreground)
+            self.job = self._step.launch(
+                invocation.program, self._on_output, foreground=foreground, is_command=is_command
+            )
         except BaseException:
             invocation.close()
             raise

@@ -158,6 +158,7 @@ class Transaction:
         self._job: Job | None = None
         self._has_detached = False
         self._is_foreground = False
+        self._is_brief = False
 
     @property
     def record(self) -> Step:
@@ -195,15 +196,22 @@ class Transaction:
         return self._files
 
     def launch(
-        self, make_program: Callable[[Sandbox], Program], sink: Sink, *, foreground: bool
+        self,
+        make_program: Callable[[Sandbox], Program],
+        sink: Sink,
+        *,
+        foreground: bool,
+        is_command: bool,
     ) -> Job:
-        """Start the step's command."""
+        """Start the step's program. `is_command` says that a caller waits for it to end soon."""
         env = self._env
         with env.locks.state:
             program = make_program(sandbox := self._mount())
             waiting.require_caller()
             env.calls.note_started(self.pending.call_id)
-            job = env.resources.launch_shared(sandbox, program, sink, is_brief=foreground)
+            # A shared command that overlaps with no other is as quick as any.
+            self._is_brief = foreground or (is_command and not env.live.jobs)
+            job = env.resources.launch_shared(sandbox, program, sink, is_brief=self._is_brief)
             env.live.jobs[job], self._job = self.pending, job
         if foreground:
             self._enter_foreground()
@@ -288,9 +296,9 @@ class Transaction:
             self._job = None
         if sandbox := self._sandbox:
             self._sandbox = None
-            changes = env.resources.release(may_keep=bool(job) and self._is_foreground)
+            changes = env.resources.release(may_keep=bool(job) and self._is_brief)
             # What is started ahead would count against a limit on processes.
-            if job and self._is_foreground and not env.metadata.config.limits.processes:
+            if job and self._is_brief and not env.metadata.config.limits.processes:
                 sandbox.expect_another(job)
         elif self._has_detached:
             changes = env.resources.capture()
