@@ -160,6 +160,7 @@ def test_a_script_that_edits_and_installs_gives_its_installs():
     [
         ("sed -i s/a/b/ f; uv add rich", "f pyproject.toml uv.lock", "uv sync"),
         ("uv add --optional=web rich | tail -3", "pyproject.toml", "uv sync --extra web"),
+        ("uv sync -q && uv add rich", "pyproject.toml", "uv sync -q"),
         ("uv add a && uv remove b && pytest", "pyproject.toml", "uv sync"),
         ("cd web && npm i -D x", "web/package.json", "cd web && npm install"),
         ("npm install x --prefix web", "web/package.json", "npm install --prefix web"),

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass, field
+from functools import partial
 
 import pytest
 
@@ -127,7 +128,8 @@ def test_a_pull_keeps_what_is_the_receivers_and_waits_for_trust(project, other, 
 
     assert [each.path for each in mine.changes().files] == [".gitignore", "a.log"]
     assert mine.read("old/my.log") == "mine"
-    for operation in (lambda: mine.run("true"), mine.fork, mine.replay, mine.push):
+    check = partial(mine.check, {"any": "true"})
+    for operation in (lambda: mine.run("true"), mine.fork, mine.replay, mine.push, check):
         with pytest.raises(Untrusted):
             operation()
     assert mine.fork(before).run("cat old/tracked").stdout == "1\n"

@@ -66,14 +66,14 @@ def test_a_pull_stays_within_the_bounds_of_the_users_own_config(
         awaiting_trust(project)[0].trust()
 
 
-def test_a_pulled_record_reaches_no_stored_image_by_its_id(project, remote, busybox_tar):
+def test_a_pulled_record_reaches_no_stored_image_by_its_id(project, remote, busybox_tar, registry):
     private = project.create(image=f"rootfs:{busybox_tar}").inspect().image
-    misnamed = Config(image="rootfs:public.tar")
     base = context_of(project).repository.base()
-    env = project.create(config=misnamed, base=base, image_id=private)
-    env.push()
-    assert env.replay().first_difference is None
+    for name in ("rootfs:public.tar", f"{registry}/public@{private}", private):
+        env = project.create(config=Config(image=name), base=base, image_id=private)
+        env.push()
+        assert env.replay().first_difference is None
 
-    project.pull(env.id, name="copy")
-    with pytest.raises(NotFound, match=r"public\.tar"):
-        awaiting_trust(project)[0].trust()
+        project.pull(env.id, name="copy")
+        with pytest.raises(NotFound, match=r"public|only by its id"):
+            awaiting_trust(project)[0].trust()

@@ -135,9 +135,10 @@ def divergence_text(name: str, remote: str, ours: Sequence[Step], theirs: Sequen
 
 
 def divergence_hint(id: str, name: str) -> str:
+    force = f" `hutch push {id} --force` replaces theirs with yours." if id == name else ""
     return (
         f"Nothing was changed. `hutch pull {id} --name {name}-theirs` puts theirs beside yours, "
-        f"to compare and merge both. `hutch push {name} --force` replaces theirs with yours."
+        f"to compare and merge both.{force}"
     )
 
 

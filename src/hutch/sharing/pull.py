@@ -156,7 +156,7 @@ class PulledEnvironment:
         if not manifest.checkpoint:
             return None
         try:
-            image = provide_image(project, self._runner, manifest.checkpoint)
+            image = provide_image(project, self._runner, manifest.checkpoint, is_pulled=True)
         except Error as error:
             project.progress(f"Replaying, as the checkpoint cannot be had: {error.message}")
             return None
@@ -205,6 +205,9 @@ class PulledEnvironment:
     def _localized(self, config: Config) -> Config:
         """The config within this user's limits, on this runner, and without missing mounts."""
         check_pulled(config)
+        for service in config.services.values():
+            # The creation would take any stored image with the digest that a name ends in.
+            provide_image(self._project, self._runner, service.image, is_pulled=True)
         is_local = self._runner == "local"
         mounts = tuple(each for each in config.mounts if is_local and posixpath.exists(each.source))
         for mount in set(config.mounts) - set(mounts):

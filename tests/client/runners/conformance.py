@@ -10,6 +10,7 @@ import hutch
 from hutch import run_each
 from hutch.core.config import Model
 from hutch.errors import OverBudget, Refused
+from hutch.sdk.records import awaiting_trust
 from hutch.wire.frames import HEADER, Kind
 from hutch.wire.transport import Transport
 from tests.support import eventually
@@ -312,6 +313,18 @@ env.run("echo; sleep 600", on_output=lambda *_: print(env.project.id, flush=True
         env.run("cp .env copy")
         with pytest.raises(Refused, match="API_KEY from"):
             env.merge()
+
+    def test_a_pull_moves_an_environment_forward(self, project, env, tmp_path):
+        remote = str(Repo(tmp_path / "remote.git", "--bare").path)
+        behind = env.fork()
+        behind.write("mine.log", "mine\n")
+        env.run("echo new > new; echo tool > /etc/tool")
+        env.push(remote)
+
+        project.pull(env.id, remote=remote, name=behind.id)
+        awaiting_trust(project)[0].trust()
+
+        assert behind.run("cat mine.log new /etc/tool").stdout == "mine\nnew\ntool\n"
 
     def test_budget(self, project, configure):
         configure("budget.steps = 2")

@@ -1,6 +1,7 @@
 """From an image's name to an image that a worker holds."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,8 +42,8 @@ def provide_image(
 
     What an agent names through the environment `chosen_in` is held to that one's network rules.
     `pinned` is the id that the name had before, and must have now. With `latest`, a tag is looked
-    up again even though an image is held under it. `is_pulled` says that `pinned` is from
-    someone else's record, so that it counts only if the name leads to it.
+    up again even though an image is held under it. `is_pulled` says that the name and
+    `pinned` are from someone else's record, so that an id counts only under its own name.
     """
     if reference is None:
         reference = default_image(runner)
@@ -54,14 +55,20 @@ def provide_image(
     if reference == HOST:
         return _provide_host(project, runner)
     name = parse_image(reference)
+    # By an id alone, a record could name what the user pulled for another project.
+    is_named = is_named and not is_pulled
+    if is_pulled and re.fullmatch(r"(sha256|sha512|host):[0-9a-f]{16,}", str(name)):
+        raise NotFound(
+            f"a pulled record names the image {reference} only by its id",
+            hint="Have it pushed with an image from a registry, or with --checkpoint.",
+        )
     if pinned and project.workers.connection(runner).call(FindImage(names=(pinned,))):
         if not is_pulled:
             return pinned
-        # By its id alone, a record could name what the user pulled for another project.
         with suppress(Error):
-            if provide_image(project, runner, reference, chosen_in=chosen_in) == pinned:
+            found = provide_image(project, runner, reference, chosen_in=chosen_in, is_pulled=True)
+            if found == pinned:
                 return pinned
-        is_named = False
     try:
         if pinned and isinstance(name, RegistryName):
             # The id of an image from a local engine is known to no registry.

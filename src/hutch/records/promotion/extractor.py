@@ -27,7 +27,7 @@ from hutch.records.promotion.commands import (
     is_system_call,
     sole_package_call,
 )
-from hutch.records.promotion.manifests import ends_in_install, is_lock_file
+from hutch.records.promotion.manifests import ends_in_install, is_lock_file, plain_install
 from hutch.records.promotion.shell_state import KeptState, kept_states
 from hutch.records.scripts import simple_commands
 
@@ -172,7 +172,8 @@ class SetupExtractor:
             return
         if self.lines and self.lines[-1].command == command:
             return
-        if ends_in_install(command) and any(each.command == command for each in self.lines):
+        earlier = (it for line in self.lines for it in (line.command, plain_install(line.command)))
+        if ends_in_install(command) and command in earlier:
             return
         stage = self._stage(step, command, call)
         runs_as = "root" if stage == "setup" else self._install_user

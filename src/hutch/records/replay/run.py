@@ -102,7 +102,7 @@ def pinned_image(
     try:
         image = provide_image(project, runner, config.image, pinned=recorded, is_pulled=is_pulled)
     except Error:
-        image = provide_image(project, runner, config.image)
+        image = provide_image(project, runner, config.image, is_pulled=is_pulled)
     if image != recorded and not (image.startswith("host:") and recorded.startswith("host:")):
         notes.append(f"the image is {image} now, and was {recorded}")
     return image
