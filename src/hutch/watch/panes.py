@@ -44,8 +44,8 @@ def row(env: Listed, tunnels: dict[int, int]) -> list[Text]:
         Text(size_text(env)),
         Text(behind_text(env)),
         _word(env.check or ""),
-        Text(one_line(env.title, 26)),
-        Text(one_line(str(note), 32), _WORD_STYLES[note.kind]) if note else Text(),
+        Text(one_line(env.title, 24)),
+        Text(one_line(str(note), 23), _WORD_STYLES[note.kind]) if note else Text(),
         Text(ports_text(tunnels)),
     ]
 

@@ -207,6 +207,10 @@ class Transaction:
         env = self._env
         with env.locks.state:
             program = make_program(sandbox := self._mount())
+            if not sandbox.has_container:
+                reason = f"the container of {env.id} to start"
+                with waiting.announced(reason, after=waiting.LONG_MOMENT):
+                    env.resources.container(sandbox, program)
             waiting.require_caller()
             env.calls.note_started(self.pending.call_id)
             # A shared command that overlaps with no other is as quick as any.

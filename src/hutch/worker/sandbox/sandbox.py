@@ -75,6 +75,10 @@ class Sandbox:
         shared = container.roots if (container := self._container) else []
         return [*self._roots_alone(), *shared]
 
+    @property
+    def has_container(self) -> bool:
+        return self._container is not None
+
     def container(
         self, runtime: Runtime, like: Program, network: str, cgroup: Cgroup
     ) -> Container | None:
