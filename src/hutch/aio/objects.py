@@ -111,6 +111,7 @@ class Environment:
     add_service = awaited(BlockingEnvironment.add_service)
     allow = awaited(BlockingEnvironment.allow)
     apply = awaited(BlockingEnvironment.apply)
+    apply_config = awaited(BlockingEnvironment.apply_config)
     assign = awaited(BlockingEnvironment.assign)
     attach = awaited(BlockingEnvironment.attach)
     attachment = awaited(BlockingEnvironment.attachment)

@@ -74,7 +74,7 @@ class Conformance(OnRunner):
             place.runner
         ]
 
-    def test_a_scratch_project_goes_with_its_owner(self, place, busybox_tar):
+    def test_a_scratch_project_goes_with_its_owner(self, place, home, busybox_tar):
         config = {"runner": place.runner, "image": f"rootfs:{busybox_tar}"}
         program = f"""
 import hutch
