@@ -1,0 +1,101 @@
+"""An environment as the sandbox of a LangChain deep agent."""
+
+import hutch
+import hutch.aio
+from hutch import errors
+from hutch.adapters._environments import OWN_USER, blocking, raise_if_deleted
+from hutch.adapters._extras import needs_extra
+
+with needs_extra("deepagents"):
+    from deepagents.backends.protocol import (
+        ExecuteResponse,
+        FileDownloadResponse,
+        FileUploadResponse,
+    )
+    from deepagents.backends.sandbox import BaseSandbox
+
+__all__ = ["HutchSandbox"]
+
+_FILE_ERRORS: dict[type[hutch.Error], str] = {
+    errors.FileNotFound: "file_not_found",
+    errors.IsAFolder: "is_directory",
+    errors.NotAFolder: "invalid_path",
+    errors.PermissionDenied: "permission_denied",
+}
+
+
+class HutchSandbox(BaseSandbox):
+    """Works in an environment, which must have `python3` for the framework's file tools.
+
+    `timeout` is for commands that name none, and 0 means no limit. Of each output stream,
+    `max_output` bytes are kept.
+    """
+
+    def __init__(
+        self,
+        env: hutch.Environment | hutch.aio.Environment,
+        /,
+        *,
+        timeout: int = 120,
+        max_output: int = 10 << 20,
+    ) -> None:
+        given = blocking(env)
+        if not isinstance(given, hutch.Environment):
+            raise errors.InvalidInput(
+                "a sandbox needs an environment, not a project",
+                hint="Make one with `project.create()`.",
+            )
+        self._env = given
+        self._timeout = timeout
+        self._max_output = max_output
+
+    @property
+    def id(self) -> str:
+        return self._env.id
+
+    def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        timeout = self._timeout if timeout is None else timeout
+        try:
+            result = self._env.run(
+                command, timeout=timeout or None, shared=True, max_output=self._max_output
+            )
+        except errors.InvalidInput as error:
+            return ExecuteResponse(output=f"Error: {error}", exit_code=1)
+        raise_if_deleted(self._env, result)
+        output = result.stdout
+        notice = f"Error: the command timed out after {timeout} seconds." * result.timed_out
+        for more in filter(None, (result.stderr, notice)):
+            output += f"\n{more}" if output and not output.endswith("\n") else more
+        return ExecuteResponse(output, result.exit_code, result.truncated)
+
+    async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        """Unlike the inherited method, it ends the command when the task is cancelled."""
+        return await hutch.aio.call(lambda: self.execute(command, timeout=timeout))
+
+    def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        return [self._upload(path, contents) for path, contents in files]
+
+    def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
+        return [self._download(path) for path in paths]
+
+    def _upload(self, path: str, contents: bytes) -> FileUploadResponse:
+        if not path.startswith("/"):
+            return FileUploadResponse(path, error="invalid_path")
+        try:
+            self._env.write(path, contents, user=OWN_USER)
+        except hutch.Error as error:
+            return FileUploadResponse(path, error=_code(error))
+        return FileUploadResponse(path)
+
+    def _download(self, path: str) -> FileDownloadResponse:
+        if not path.startswith("/"):
+            return FileDownloadResponse(path, error="invalid_path")
+        try:
+            return FileDownloadResponse(path, self._env.read_bytes(path, user=OWN_USER))
+        except hutch.Error as error:
+            return FileDownloadResponse(path, error=_code(error))
+
+
+def _code(error: hutch.Error) -> str:
+    """The framework's word for the error, or else its message."""
+    return _FILE_ERRORS.get(type(error), str(error))

@@ -1,0 +1,193 @@
+"""Tasks through the runner of the OpenAI Agents SDK, which has no suite for providers."""
+
+import asyncio
+import io
+import json
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+from agents import RunConfig, Runner, RunState
+from agents.sandbox import Manifest, SandboxAgent, SandboxRunConfig, errors
+from agents.sandbox.capabilities import Shell
+from agents.sandbox.entries import File
+from agents.sandbox.manifest import Environment
+from agents.sandbox.snapshot import LocalSnapshot
+from agents.testing import ScriptedModel, assistant_message, function_call
+
+import hutch
+from hutch.adapters.openai_agents import HutchSandboxClient
+from tests.support.repos import small_repo
+
+IMAGE = os.environ["IMAGE"]
+
+
+@pytest.fixture
+def scratch():
+    with hutch.scratch() as opened:
+        yield opened
+
+
+@pytest.fixture
+def project(tmp_path):
+    with hutch.open(small_repo(tmp_path / "repo").path) as opened:
+        yield opened
+
+
+def agent_that_runs(first, second, **options):
+    """The second command waits for approval, which ends the run and saves its state."""
+
+    async def is_second(context, arguments, call_id):
+        return call_id == "second"
+
+    def configure(tools):
+        tools.exec_command.needs_approval = is_second
+
+    calls = [
+        [function_call("exec_command", {"cmd": command, "yield_time_ms": 30_000}, call_id=id)]
+        for id, command in {"first": first, "second": second}.items()
+    ]
+    model = ScriptedModel([*calls, [assistant_message("Done")]])
+    shell = Shell(configure_tools=configure)
+    return SandboxAgent(name="Coder", model=model, capabilities=[shell], **options)
+
+
+async def run(agent, client, input):
+    config = RunConfig(sandbox=SandboxRunConfig(client=client), tracing_disabled=True)
+    return await Runner.run(agent, input, run_config=config)
+
+
+async def approved(agent, result):
+    """Through JSON, as in another process."""
+    state = await RunState.from_json(agent, json.loads(json.dumps(result.to_state().to_json())))
+    state.approve(*state.get_interruptions())
+    return state
+
+
+def last_output(result):
+    outputs = [item.output for item in result.new_items if item.type == "tool_call_output_item"]
+    return outputs[-1].partition("Output:\n")[2]
+
+
+async def test_a_throwaway_run_resumes_from_its_snapshot(scratch):
+    manifest = Manifest(
+        entries={"task": File(content=b"given\n"), "k[e]y": File(content=b"k\n", ephemeral=True)},
+        environment=Environment(value={"WORD": "set"}),
+    )
+    agent = agent_that_runs(
+        "echo 'echo $WORD' > tool; chmod +x tool; ln tool hard; ln -s /bin/sh link; mkdir empty;"
+        "echo changed >> task; echo changed >> 'k[e]y'; echo kept > key; touch /outside",
+        "pwd; cat task 'k[e]y' key; ./hard; readlink link; ls -d empty /outside 2>/dev/null",
+        default_manifest=manifest,
+    )
+    client = HutchSandboxClient(scratch, image=IMAGE)
+
+    paused = await run(agent, client, "Work")
+    assert scratch.list() == []
+    result = await run(agent, client, await approved(agent, paused))
+
+    assert result.final_output == "Done"
+    expected = ["/workspace", "given", "changed", "k", "kept", "set", "/bin/sh", "empty"]
+    assert last_output(result).split() == expected
+    assert scratch.list() == []
+
+
+async def test_a_projects_environment_stays_for_review(project):
+    agent = agent_that_runs(
+        "echo one > new", "cat new by-hand; echo two >> new; git log -1 --format=%s"
+    )
+    client = HutchSandboxClient(project, name="task")
+
+    paused = await run(agent, client, "Work")
+    env = project.get("task")
+    env.write("by-hand", "between the runs\n")
+    result = await run(agent, client, await approved(agent, paused))
+
+    assert last_output(result) == "one\nbetween the runs\nStart\n"
+    assert "+one\n+two" in env.diff()
+    assert not list(Path.home().rglob("*.tar"))
+    env.delete(force=True)
+    with pytest.raises(errors.WorkspaceStartError, match="cannot resume"):
+        await run(agent, client, await approved(agent, paused))
+
+
+async def test_a_snapshot_replaces_the_files_but_not_the_clone(project, tmp_path):
+    snapshot = LocalSnapshot(id="saved", base_path=tmp_path)
+    source, target = project.create(), project.create()
+    target.run("touch stale; ln -s /etc outside")
+
+    async with await HutchSandboxClient(source).create(snapshot=snapshot) as session:
+        await session.write(Path("new"), io.BytesIO(b"text"))
+    async with await HutchSandboxClient(target).create(snapshot=snapshot) as session:
+        status = await session.exec("git status --short")
+
+    assert status.stdout == b"?? new\n"
+    with tarfile.open(tmp_path / "saved.tar") as archive:
+        assert "./new" in archive.getnames() and "./.git" not in archive.getnames()
+    with pytest.raises(hutch.errors.InvalidInput, match="outside the workspace"):
+        await HutchSandboxClient(source).create(manifest=Manifest(root="/elsewhere"))
+
+
+async def test_commands_files_and_their_errors(scratch):
+    session = await HutchSandboxClient(scratch, image=IMAGE).create()
+    assert not await session.running()
+    await session.start()
+
+    result = await session.exec(r"printf '\377'; id -un >&2; exit 3", user="nobody")
+    assert (result.stdout, result.stderr, result.exit_code) == (b"\xff", b"nobody\n", 3)
+    assert b"bytes dropped" in (await session.exec("head -c 17000000 /dev/zero")).stdout
+    await session.apply_patch({"type": "create_file", "path": "a/b", "diff": "+one\n"})
+    await session.apply_patch({"type": "update_file", "path": "a/b", "diff": "-one\n+two\n"})
+    assert (await session.read(Path("a/b"))).read().strip() == b"two"
+    await session.exec("ln -s /etc outside; chmod 600 a/b")
+    for error, call in [
+        (errors.ExecTimeoutError, session.exec("sleep 600", timeout=0.2)),
+        (errors.WorkspaceReadNotFoundError, session.read(Path("missing"))),
+        (errors.WorkspaceArchiveReadError, session.read(Path("a"))),
+        (errors.WorkspaceArchiveReadError, session.read(Path("a/b"), user="nobody")),
+        (errors.WorkspaceArchiveWriteError, session.write(Path("a"), io.BytesIO())),
+        (errors.WorkspaceArchiveWriteError, session.hydrate_workspace(io.BytesIO(b"x" * 999))),
+        (errors.InvalidManifestPathError, session.read(Path("outside/passwd"))),
+    ]:
+        with pytest.raises(error):
+            await call
+
+    running = asyncio.create_task(session.exec("touch begun; sleep 600"))
+    await session.exec("until test -e begun; do sleep 0.05; done")
+    scratch.get(session.state.environment).delete(force=True)
+    for lost in (running, session.exec("true"), session.pty_exec_start("true")):
+        with pytest.raises(errors.ExecTransportError) as raised:
+            await lost
+        assert raised.value.retryable is False
+    assert not await session.running()
+
+
+async def test_commands_that_outlast_their_call(scratch):
+    env = scratch.create(image=IMAGE)
+    async with await HutchSandboxClient(env).create() as session:
+
+        async def finish(first, typed):
+            update = await session.pty_write_stdin(
+                session_id=first.process_id, chars=typed, yield_time_s=30
+            )
+            return (first.output + update.output).split(), update.exit_code, update.process_id
+
+        def start(command, tty=False):
+            return session.pty_exec_start(command, tty=tty, yield_time_s=0)
+
+        slow = await start("echo a; until test -e go; do sleep 0.05; done; echo b; exit 4")
+        with pytest.raises(RuntimeError, match="stdin is not available"):
+            await finish(slow, "typed")
+        env.write("go", "")
+        assert await finish(slow, "") == ([b"a", b"b"], 4, None)
+        with pytest.raises(errors.PtySessionNotFoundError):
+            await finish(slow, "")
+
+        asking = await start("read word; echo got-$word; exit 5", tty=True)
+        assert await finish(asking, "this\n") == ([b"this", b"got-this"], 5, None)
+
+        await start("sleep 600")
+        await start("sleep 600", tty=True)
+
+    assert "sleep 600" not in env.run("ps").stdout
