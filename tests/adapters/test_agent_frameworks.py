@@ -19,7 +19,7 @@ TOOL_CALLS = {
 
 
 @pytest.mark.slow
-def test_pydantic_ai(home, tmp_path, busybox_tar):
+def test_pydantic_ai(own_home, tmp_path, busybox_tar):
     counts = frameworks.run_suite(
         "pydantic_ai_suite.py", "-p", "anyio", cwd=tmp_path, env={"IMAGE": f"rootfs:{busybox_tar}"}
     )
@@ -28,7 +28,7 @@ def test_pydantic_ai(home, tmp_path, busybox_tar):
 
 
 @pytest.mark.slow
-def test_deepagents(home, tmp_path, debian_tar):
+def test_deepagents(own_home, tmp_path, debian_tar):
     counts = frameworks.run_suite(
         "deepagents_suite.py", *ASYNCIO, cwd=tmp_path, env={"IMAGE": f"rootfs:{debian_tar}"}
     )
@@ -37,17 +37,19 @@ def test_deepagents(home, tmp_path, debian_tar):
 
 
 @pytest.mark.slow
-def test_openai_agents(home, tmp_path, busybox_tar):
+def test_openai_agents(own_home, tmp_path, busybox_tar):
     counts = frameworks.run_suite(
         "openai_agents_suite.py", *ASYNCIO, cwd=tmp_path, env={"IMAGE": f"rootfs:{busybox_tar}"}
     )
 
-    assert counts == {"passed": 5}
+    assert counts == {"passed": 6}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", TOOL_CALLS)
-def test_the_example_in_a_repository_and_without_one(name, repo, project, model, busybox_tar):
+def test_the_example_in_a_repository_and_without_one(
+    name, own_home, repo, project, model, busybox_tar
+):
     blocks = code_blocks((CHECKOUT / "docs/frameworks.md").read_text())
     (example,) = [block.text for block in blocks if f"hutch.adapters.{name}" in block.text]
     throwaway = example.replace(

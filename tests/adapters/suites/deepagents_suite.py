@@ -54,10 +54,8 @@ class TestConformance(SandboxIntegrationTests):
 def test_it_fails_without_hutch_too(name, tmp_path):
     local = LocalShellBackend(root_dir=tmp_path, virtual_mode=False, inherit_env=True)
 
-    with pytest.raises(AssertionError) as failure:
+    with pytest.raises(AssertionError):
         getattr(TestConformance(), name)(local, str(tmp_path))
-
-    print(failure.traceback[-1])
 
 
 def test_output_timeouts_and_bad_commands(env):

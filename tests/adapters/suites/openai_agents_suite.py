@@ -93,11 +93,21 @@ async def test_a_throwaway_run_resumes_from_its_snapshot(scratch):
     assert scratch.list() == []
 
 
+async def test_work_without_a_snapshot_is_not_deleted(scratch, caplog):
+    agent = agent_that_runs("echo work > file; rm /bin/tar", "true")
+
+    await run(agent, HutchSandboxClient(scratch, image=IMAGE, name="only"), "Work")
+
+    assert scratch.get("only").read("file") == "work\n"
+    assert "only is kept" in caplog.text and "status 127" in caplog.text
+
+
 async def test_a_projects_environment_stays_for_review(project):
     agent = agent_that_runs(
         "echo one > new", "cat new by-hand; echo two >> new; git log -1 --format=%s"
     )
     client = HutchSandboxClient(project, name="task")
+    snapshots = set(Path.home().rglob("*.tar"))
 
     paused = await run(agent, client, "Work")
     env = project.get("task")
@@ -106,7 +116,7 @@ async def test_a_projects_environment_stays_for_review(project):
 
     assert last_output(result) == "one\nbetween the runs\nStart\n"
     assert "+one\n+two" in env.diff()
-    assert not list(Path.home().rglob("*.tar"))
+    assert set(Path.home().rglob("*.tar")) == snapshots
     env.delete(force=True)
     with pytest.raises(errors.WorkspaceStartError, match="cannot resume"):
         await run(agent, client, await approved(agent, paused))

@@ -103,7 +103,7 @@ class HutchSandboxClient(BaseSandboxClient[None]):
         if not isinstance(state, HutchSessionState):
             raise TypeError(f"this is a session of {state.type!r}, not of Hutch")
         await session.pty_terminate_all()
-        if self._throwaway:
+        if self._throwaway and not state.snapshot_failed:
             with suppress(NotFound):
                 await hutch.aio.call(
                     lambda: find(self._place, state.environment).delete(force=True)

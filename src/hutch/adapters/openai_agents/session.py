@@ -1,11 +1,12 @@
 """A session's commands and files."""
 
 import io
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from agents.sandbox.errors import (
     ExecTimeoutError,
@@ -26,11 +27,15 @@ from hutch.adapters.openai_agents import archives
 from hutch.adapters.openai_agents.processes import Processes
 from hutch.errors import FileNotFound, NotFound
 
+log = logging.getLogger(__name__)
+
 
 class HutchSessionState(SandboxSessionState):
     type: Literal["hutch"] = "hutch"
     environment: str
     """The id of the session's environment."""
+    snapshot_failed: bool = False
+    """The environment then holds the only copy of the work, and is not deleted."""
 
 
 class HutchSession(BaseSandboxSession):
@@ -170,6 +175,17 @@ class HutchSession(BaseSandboxSession):
 
     # Snapshots
 
+    async def _persist_snapshot(self) -> None:
+        try:
+            await super()._persist_snapshot()
+        except Exception as error:
+            # The runner only logs that its clean-up failed, and goes on to delete the session.
+            self.state.snapshot_failed = True
+            cause = error.__cause__ or error
+            log.warning("%s is kept, since its snapshot failed: %r", self._env.id, cause)
+            raise
+        self.state.snapshot_failed = False
+
     async def persist_workspace(self) -> io.IOBase:
         root = self.state.manifest.root
         left_out = self._persist_workspace_skip_relpaths() | self._never_replaced()
@@ -197,7 +213,8 @@ class HutchSession(BaseSandboxSession):
 
     def _never_replaced(self) -> set[Path]:
         """A project's clone belongs to the environment, not to the session."""
-        return {Path(".git")} if self._env.project.has_checkout else set()
+        project = cast(hutch.Project, self._env.project)
+        return {Path(".git")} if project.has_checkout else set()
 
 
 def _name(user: str | User | None) -> str:
