@@ -148,9 +148,11 @@ def test_the_prompt_has_agents_md_and_names_only_offered_tools(env, ask, tmp_pat
         return read_agents_file(env, 1 << 20, notices.append).partition("\n\n")[2]
 
     notices = []
-    for encoding in ("utf-8-sig", "utf-16", "cp1252"):
+    for encoding in ("utf-16", "cp1252"):
         env.write("AGENTS.md", "Tabs,\r\ncafé.\r\n".encode(encoding))
-        assert read() == "Tabs,\ncafé."
+        assert read() == "" and "it is not UTF-8" in notices.pop()
+    env.write("AGENTS.md", "Tabs,\r\ncafé.\r\n".encode("utf-8-sig"))
+    assert read() == "Tabs,\ncafé."
     env.run("mv AGENTS.md CLAUDE.md; ln -s CLAUDE.md Agents.md")
     assert (read(), notices) == ("Tabs,\ncafé.", [])
     env.write("CLAUDE.md", "x" + "é" * 100_000)

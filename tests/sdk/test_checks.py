@@ -270,6 +270,8 @@ def test_the_clean_environment_ends_with_its_caller_or_worker(own_home, repo, pr
             (clean,) = set(on_worker(project)) - {env.id}
             with pytest.raises(NotFound):  # A paused agent could otherwise go on there.
                 project.get(clean)
+            with pytest.raises(NotFound):
+                type(env)(project, clean, env.runner).run("true", shared=True)
             process.send_signal(number)
         eventually(lambda: on_worker(project) == [env.id])
     with started("check") as process:

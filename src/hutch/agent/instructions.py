@@ -1,11 +1,9 @@
 """What a model is told of the project, besides its task."""
 
-import codecs
 import re
 from collections.abc import Callable, Collection
 
 from hutch.core.config import Config
-from hutch.core.file_views import UTF16_MARKS
 from hutch.core.text import size_text
 from hutch.errors import Error
 from hutch.integrations.agents.rules import RULES, without_rules
@@ -42,7 +40,10 @@ def read_agents_file(env: Environment, most_bytes: int, notice: Callable[[str], 
         files = (each.name for each in env.list_files() if each.kind != "folder")
         if not (name := min((it for it in files if it.lower() == name.lower()), default="")):
             return ""
-        text = _decoded(env.read_bytes(name))
+        text = env.read_bytes(name).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        notice(f"{name} was not read, because it is not UTF-8. Save it as UTF-8.")
+        return ""
     except Error as error:
         notice(f"{name} was not read: {error.message}")
         return ""
@@ -57,12 +58,3 @@ def read_agents_file(env: Environment, most_bytes: int, notice: Callable[[str], 
         f"The project's instructions, from {name}, follow. A subfolder can have an {AGENTS_FILE} "
         f"of its own: read it before you work there.\n\n{data.decode(errors='ignore')}"
     )
-
-
-def _decoded(data: bytes) -> str:
-    if data.startswith(UTF16_MARKS):
-        return data.decode("utf-16", "replace")
-    try:
-        return data.removeprefix(codecs.BOM_UTF8).decode()
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")

@@ -1,7 +1,6 @@
 """The table of `hutch list`. On a terminal it fits the width; in a pipe each row is one line."""
 
 import sys
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from shutil import get_terminal_size
@@ -127,8 +126,9 @@ def _cut(text: str, width: int) -> str:
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
-    spacing = (each for each in text if not unicodedata.combining(each))
-    return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in spacing)
+    from wcwidth import wcswidth  # Its tables are slow to import.
+
+    return max(wcswidth(text), 0)
 
 
 def _repository_of(env: Located) -> str:

@@ -165,6 +165,8 @@ class StepDetails(TypedDict, total=False):
     """write, edit, delete, copy: the absolute path that was asked for."""
     ignored: Sequence[Ignored]
     """command, background, terminal, write, edit, copy: but for tools' caches and packages."""
+    agent_program: bool
+    """command, background: it is the run of an agent inside, or what that run wrote."""
     follows: int
     """model: the step before it in a conversation of Hutch's loop, or 0 for the first."""
     parent: str

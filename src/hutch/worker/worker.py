@@ -62,7 +62,8 @@ class Worker:
 
     def environment(self, request: EnvironmentRequest[Any]) -> Environment:
         """By its whole id: once `fix` is deleted, its calls must not reach `fix-2`."""
-        if env := self.environments.find(request.project, request.env):
+        env = self.environments.find(request.project, request.env)
+        if env and not env.metadata.checks_of:
             return env
         raise NotFound(
             f"there is no environment {request.env!r}", hint="`hutch list` shows the environments."

@@ -75,6 +75,8 @@ class Execution:
         is_command = isinstance(request, Run) and not (request.terminal or request.is_agent)
         if is_command:
             limits.append((env.metadata.config.limits.command_seconds, EndedBy.TIMEOUT))
+        if isinstance(request, Run) and request.is_agent:
+            self._step.details["agent_program"] = True
         invocation = Invocation(env, self._step.pending, request, foreground=foreground)
         try:
             self.job = self._step.launch(

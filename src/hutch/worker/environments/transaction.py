@@ -468,7 +468,10 @@ def _on_behalf_of(running: list[PendingStep]) -> PendingStep:
     agents = {each.caller for each in running if not each.caller.is_person}
     commands = ", ".join(each.record.command or "" for each in running)
     caller = agents.pop() if len(agents) == 1 else Caller(Actor.BACKGROUND)
-    return PendingStep(Origin(caller, f"Written by {commands}"), StepKind.BACKGROUND)
+    pending = PendingStep(Origin(caller, f"Written by {commands}"), StepKind.BACKGROUND)
+    if any(each.details.get("agent_program") for each in running):
+        pending.details["agent_program"] = True
+    return pending
 
 
 def start_services(env: Environment) -> None:

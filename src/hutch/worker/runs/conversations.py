@@ -109,12 +109,11 @@ def _steps_in_effect(env: Environment) -> Iterator[Step]:
 
 
 def _is_agent_program(step: Step) -> bool:
-    """Its command is named after the agent. One that never ended left only what it wrote."""
+    """On a terminal, and in older records, it is known by a command with the agent's name."""
     if step.actor != Actor.AGENT or step.kind not in _AGENT_STEPS or not step.actor_name:
         return False
-    start = "^" if step.command else "(^Written by |, )"
-    pattern = rf"{start}(\S*/|'[^']*/)?{re.escape(step.actor_name)}'?( |,|$)"
-    return bool(re.search(pattern, step.command or step.explanation))
+    pattern = rf"(\S*/|'[^']*/)?{re.escape(step.actor_name)}'?( |$)"
+    return step.details.get("agent_program") or bool(re.match(pattern, step.command or ""))
 
 
 def _chain(env: Environment, number: int) -> Iterator[Step]:
