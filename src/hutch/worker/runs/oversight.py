@@ -45,6 +45,10 @@ class InsideAgent:
         self._wake = threading.Event()
         self._lock = threading.Lock()
 
+    @property
+    def has_ended(self) -> bool:
+        return self._channel.closed
+
     def oversee(self) -> None:
         """Returns when the channel closes."""
         self._channel.on_close(self._wake.set)
@@ -137,4 +141,4 @@ def registered(agent: InsideAgent) -> Iterator[None]:
 
 
 def agents_inside(env: Environment) -> list[InsideAgent]:
-    return [agent for agent in list(_agents) if agent.env is env]
+    return [agent for agent in list(_agents) if agent.env is env and not agent.has_ended]
