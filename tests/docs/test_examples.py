@@ -17,6 +17,7 @@ WITH_OWN_TEST = ["ci", "databases", "models", "tutorial"]
 NOT_RUN = {
     "architecture": "it has no example",
     "python-reference": "it has no example",
+    "evaluations": "it needs the harnesses; tests/adapters runs its examples",
     "frameworks": "it needs the frameworks; tests/adapters runs its examples",
     "runners": "it needs an SSH server; tests/client/runners runs the same commands",
     "scaling": "it runs a benchmark",

@@ -15,7 +15,7 @@ queues = [
     [frameworks.packages],
     [installs.dependencies, *(partial(tools.source_distribution, name) for name in tools.SOURCES)],
     [partial(tools.tool, name) for name in tools.NPM if name != "srt"],
-    [partial(tools.tool, name) for name in tools.CONDA if name != "node"],
+    [partial(tools.tool, name) for name in tools.CONDA if name not in ("docker-compose", "node")],
     [images.busybox_tar, images.postgres_tar, servers.sshd_files, poolers.pgbouncer_files],
 ]
 with ThreadPoolExecutor(len(queues)) as threads:

@@ -99,12 +99,12 @@ class Engine:
 
 
 @contextmanager
-def docker():
+def docker(daemon="dockerd"):
     with open_folder("docker") as folder, container_host(folder) as host:
         endpoint = f"unix://{folder}/docker.sock"
         (folder / "daemon.json").write_text("{}")
         host.start(
-            *(program("dockerd"), "--config-file", folder / "daemon.json", "--host", endpoint),
+            *(program(daemon), "--config-file", folder / "daemon.json", "--host", endpoint),
             *("--data-root", host.memory_folder(), "--bip", "10.210.0.1/24"),
         )
         variables = {"DOCKER_HOST": endpoint, "DOCKER_CONFIG": str(folder / "client")}

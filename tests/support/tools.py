@@ -17,6 +17,7 @@ NPM = {
 }
 CONDA = {
     "actionlint": ["actionlint=1.7"],
+    "docker-compose": ["docker-compose=2.40.1"],  # Some later builds report no version.
     "git": ["git=2.56"],
     "glab": ["glab=1.91.0"],
     "kubectl": [

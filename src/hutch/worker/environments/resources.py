@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from hutch.core.config import Config
 from hutch.core.streams import Stream
-from hutch.errors import NotFound
+from hutch.errors import FileNotFound
 from hutch.util.threads import start_thread, try_locks
 from hutch.wire.messages.commands import Command, WindowSize
 from hutch.worker.environments import programs, quota, scaffold, users
@@ -297,7 +297,7 @@ class Resources:
     def _checked(self, sandbox: Sandbox, program: Program) -> Program:
         if not programs.may_be_folder(sandbox.overlay.root, program.cwd):
             if program.cwd != self._config.workdir:
-                raise NotFound(f"there is no folder {program.cwd} in the environment")
+                raise FileNotFound(f"there is no folder {program.cwd} in the environment")
             with sandbox.overlay.root.at("/", program.user.ids) as root:
                 root.make_folders(program.cwd)
         return programs.or_complaint(program, sandbox.overlay.root)
