@@ -69,7 +69,7 @@ def plan_for(config: SandboxEnvironmentConfigType | None, metadata: Mapping[str,
 
 def _from_toml(file: Path) -> dict[str, Any]:
     try:
-        config = tomllib.loads(file.read_text())
+        config = tomllib.loads(file.read_text("utf-8-sig"))
     except ValueError as error:
         raise ConfigError(f"{file}: {error}") from None
     kind, _, path = str(config.get("image")).partition(":")
