@@ -54,7 +54,9 @@ class Conformance(OnRunner):
     def test_a_shared_install_and_an_applied_config(self, project, configure):
         install = 'install = ["cat /proc/sys/kernel/random/uuid > /stamp"]'
         configure(install)
-        first, second = project.create(), project.create()
+        on_worker = {}  # Each worker of a cluster installs for itself.
+        while (first := on_worker.get((second := project.create()).runner)) is None:
+            on_worker[second.runner] = second
         assert first.read("/stamp") == second.read("/stamp")
         configure(f'{install}\nenv.NEW = "yes"')
         second.apply_config()
