@@ -227,6 +227,24 @@ def test_a_setup_command_that_needs_the_source_points_to_install(repo, project):
             ["cargo fetch"],
             "cargo test",
         ),
+        (
+            {"Cargo.toml": "", "Cargo.lock": ""},
+            "rust:1",
+            ["cargo fetch --locked"],
+            "cargo test --locked",
+        ),
+        (
+            {"package.json": "{}", "yarn.lock": ""},
+            "node:22",
+            ["yarn install --frozen-lockfile"],
+            None,
+        ),
+        (
+            {"package.json": '{"packageManager": "yarn@4.5.0"}', "yarn.lock": ""},
+            "node:22",
+            ["yarn install --immutable"],
+            None,
+        ),
         ({"requirements.txt": ""}, "python:3.13", ["pip install -r requirements.txt"], None),
         (
             {
@@ -267,6 +285,17 @@ def test_the_proposal_follows_the_repository(tmp_path, home, files, image, insta
     config = preview_config(tmp_path)
 
     assert (config.image, [*config.install], config.checks.get("test")) == (image, install, test)
+
+
+def test_proposed_checks_leave_the_lock_file_alone_and_need_no_ignored_one(repo):
+    for name in ("pyproject.toml", "uv.lock", "conftest.py"):
+        repo.write(name, "")
+    assert tomllib.loads(propose(repo.path).as_toml())["checks"] == {
+        "test": "uv run --frozen --with pytest pytest -q",
+        "lock": "env -u UV_INDEX_URL uv lock --check",
+    }
+    repo.write(".gitignore", "*.lock\n")
+    assert propose(repo.path).install == ["pip install pytest"]
 
 
 PURE = '[build-system]\nbuild-backend = "flit_core.buildapi"\n[project]\nreadme = "README.md"\n'

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 
-from hutch.core.records import Step
+from hutch.core.records import Step, StepKind
 from hutch.core.text import counted, one_line
 
 _MOST_NAMED = 20
 
 
 def sync_summary(step: Step, env: str) -> str:
+    if step.kind != StepKind.SYNC:
+        command = one_line(step.command or "", 200)
+        return f"Step {step.step} ran `install` again in {env}, for commits that it had: {command}"
     files = counted(len(step.files) + step.omitted.get("files", 0), "file")
     return f"Step {step.step} brought {step.details['ref']} into {env}: {files} changed."
 

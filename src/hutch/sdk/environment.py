@@ -567,7 +567,8 @@ class Environment(Records):
         By default they come from the environment's checkouts and from the branch it started from.
         It is a git merge inside, or with `rebase` a rebase. A conflict stops it there, and is
         listed in the step's `details["conflicts"]`. If the inputs of `install` changed, it runs
-        again. Should that fail, the sync stays and `SetupFailed` is raised.
+        again. Should that fail, the sync stays and `SetupFailed` is raised. If the environment had
+        the commits already and only `install` was due, the steps are those of `install`.
         """
         from hutch.sdk.sync import sync
 

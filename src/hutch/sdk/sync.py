@@ -33,10 +33,12 @@ def sync(
             steps.append(step)
             if step.details["conflicts"]:
                 return steps
-    if installed := install_if_due(env, kept=f"{env.id} is synced", retry="Syncing"):
-        for step in steps[-1:]:
-            step.notes.append(f"`install` ran again, as step {installed[0].step}.")
-    return steps
+    installed = install_if_due(env, kept=f"{env.id} is synced", retry="Syncing")
+    if steps and installed:
+        steps[-1].notes.append(f"`install` ran again, as step {installed[0].step}.")
+    for step in installed:
+        step.details["conflicts"] = []  # Callers look this up in every step that they get.
+    return steps or installed
 
 
 def _sync_ref(env: EnvironmentConnection, ref: str, explanation: str, rebase: bool) -> Step | None:

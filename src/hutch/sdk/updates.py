@@ -46,7 +46,7 @@ def install_if_due(env: EnvironmentConnection, *, kept: str, retry: str) -> list
                 f"{result.exit_code}\n{result.step.output[-_SHOWN_OUTPUT:]}".rstrip(),
                 hint=f"Fix the cause. {retry} again runs `install` once more.",
             )
-    env.call(env.request(MarkInstalled))
+    env.call(env.request(MarkInstalled, steps=[each.step for each in steps]))
     fetch_tips(env)
     return steps
 

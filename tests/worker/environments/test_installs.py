@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hutch.core.records import Actor, Caller
-from hutch.errors import Refused, SetupFailed, Untrusted
+from hutch.errors import Conflict, Refused, SetupFailed, Untrusted
 
 STAMP = "cat /proc/sys/kernel/random/uuid > /stamp"
 
@@ -168,6 +168,65 @@ def test_a_sync_that_changes_the_inputs_installs_again(repo, project):
     env.write("deps", "both\n")
     env.sync()
     assert env.read("/installed") == "both\n"
+
+
+def test_install_follows_the_users_commits_however_they_arrive(repo, project, cli):
+    configure(repo, "cp deps /installed")
+    env = project.create()
+    for pull, catch_up in [
+        ("git pull --no-rebase --no-edit", env.sync),
+        ("git pull --rebase", env.apply_config),
+    ]:
+        commit(repo, "deps", pull)
+        env.run(f"echo x >> mine; git add mine; git commit -m mine; {pull}")
+        assert catch_up()
+        assert env.read("/installed") == pull
+        assert env.sync() == []
+    commit(repo, "deps", "later\n")
+    env.run("git pull --rebase")
+    assert "ran `install` again" in cli("sync", env.id).stderr
+
+    commit(repo, "README.md", "no input\n")
+    env.run("git pull --rebase; echo own >> deps")
+    assert env.sync() == []
+    env.run("git reset --hard origin/main~2")
+    env.apply_config()
+    assert env.read("/installed") == "git pull --rebase"
+
+
+def test_a_sync_renews_the_copies_that_install_made(repo, project):
+    configure(repo, "git config a.b c; mkdir -p /copy; cp -r src $(grep lib deps) /copy")
+    for env in (project.create(), project.create()):
+        commit(repo, "src/app.py", env.id)
+        env.sync()
+        assert env.read("/copy/src/app.py") == env.id
+    repo.write("lib/more.py", "first\n")
+    commit(repo, "deps", "lib\n")
+    env.sync()
+    commit(repo, "lib/more.py", "second\n")
+    env.sync()
+    assert env.read("/copy/lib/more.py") == "second\n"
+    last = stamp(env)
+    commit(repo, "README.md", "not copied\n")
+    env.sync()
+    assert stamp(env) == last
+
+
+def test_a_sync_overwrites_no_ignored_file(repo, project):
+    commit(repo, ".gitignore", "build/\n")
+    env = project.create()
+    env.run("mkdir -p build/d; for f in n same f d/x; do echo precious > build/$f; done")
+    for path in ("n", "f/x", "d"):
+        repo.write(f"build/{path}", "other\n")
+    repo.write("build/same", "precious\n")
+    repo.git("add", "-f", "build")
+    repo.commit()
+    for rebase in (False, True):
+        with pytest.raises(Conflict, match=r"not in git: build/d/x, build/f, build/n\n"):
+            env.sync(rebase=rebase)
+    assert env.run("cd build; cat n f d/x; rm -r n f d").stdout == "precious\n" * 3
+    env.sync()
+    assert env.read("build/n") == "other\n"
 
 
 def test_an_applied_config_keeps_the_work_and_outlasts_a_rewind(repo, project, cli, monkeypatch):

@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from hutch.client.git.command import run_git
 
 
 class ProjectFiles:
@@ -16,6 +19,10 @@ class ProjectFiles:
         self._root = root
         self.names = {path.name for path in root.iterdir()}
         self.names |= {f"requirements/{path.name}" for path in root.glob("requirements/*.txt")}
+        # An ignored lock file never reaches an environment, so no command may insist on it.
+        if locks := [name for name in self.names if re.fullmatch(r"[\w.-]*lock[\w.]*", name)]:
+            ignored = run_git("check-ignore", "--", *locks, folder=root, check=False).stdout
+            self.names -= set(os.fsdecode(ignored).splitlines())
 
     def has(self, *names: str) -> bool:
         return not self.names.isdisjoint(names)

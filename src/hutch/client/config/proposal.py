@@ -26,6 +26,8 @@ class Proposal:
     caches: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     test: str | None = None
+    lock_check: str | None = None
+    """Fails on an outdated lock file, where `install` does not."""
     others: list[str] = field(default_factory=list)
     """Further languages that the repository holds."""
 
@@ -51,8 +53,9 @@ class Proposal:
                 document[key] = lines
         if self.env:
             document["env"] = self.env
-        if self.test:
-            document["checks"] = {"test": self.test}
+        checks = {"test": self.test, "lock": self.lock_check}
+        if checks := {name: line for name, line in checks.items() if line}:
+            document["checks"] = checks
         return tomlkit.dumps(document)
 
 
@@ -87,7 +90,9 @@ def _add_python_commands(
     if lock_file == "uv.lock":
         sync = shlex.join(["uv", "sync", *project_detection.uv_sync_arguments(pyproject, extras)])
         proposal.setup, proposal.install = ["pip install uv"], [sync]
-        proposal.caches, prefix = ["/root/.cache/uv"], "uv run --with pytest"
+        proposal.caches, prefix = ["/root/.cache/uv"], "uv run --frozen --with pytest"
+        # With a mirror as its index, uv takes a lock file that names another index for outdated.
+        proposal.lock_check = "env -u UV_INDEX_URL uv lock --check"
         proposal.env = {"UV_LINK_MODE": "copy"}
         proposal.install_inputs = install_inputs.for_uv(files)
     elif lock_file == "poetry.lock":
@@ -132,7 +137,9 @@ def _node(files: ProjectFiles) -> Proposal:
         # Node's image has Yarn 1, and Corepack provides any other.
         needs_corepack = files.has(".yarnrc.yml") or release != manager
         proposal.setup = ["corepack enable"] if needs_corepack else []
-        proposal.install = ["yarn install"]
+        is_classic = release.startswith("yarn@1.") or not needs_corepack
+        strict = " --frozen-lockfile" if is_classic else " --immutable"
+        proposal.install = ["yarn install" + (strict if locked else "")]
     else:
         proposal.install = ["npm ci" if locked else "npm install"]
         manager, proposal.caches = "npm", ["/root/.npm"]
@@ -175,13 +182,14 @@ def _rust(files: ProjectFiles) -> Proposal:
         or files.text("rust-toolchain")  # In the older form, it holds only the channel.
     )
     version = _match(r"^(1\.\d+(?:\.\d+)?)", channel)
+    locked = " --locked" if files.has("Cargo.lock") else ""
     return Proposal(
         "Rust",
         f"rust:{version or _RUST}",
-        install=["cargo fetch"],
+        install=[f"cargo fetch{locked}"],
         install_inputs=install_inputs.RUST,
         caches=["/usr/local/cargo/registry"],
-        test="cargo test",
+        test=f"cargo test{locked}",
     )
 
 

@@ -74,8 +74,10 @@ class DueInstall(EnvironmentRequest[tuple[str, ...] | None], frozen=True):
     """The `install` commands, if their inputs have changed and no conflict is open."""
 
 
-class MarkInstalled(EnvironmentRequest[None], frozen=True):
-    """Those commands have succeeded."""
+class MarkInstalled(EnvironmentRequest[None], frozen=True, kw_only=True):
+    """Those commands have succeeded, as these steps."""
+
+    steps: list[int]
 
 
 class ListEnvironments(Request[list[Summary]], frozen=True, kw_only=True):

@@ -24,6 +24,7 @@ from hutch.worker.environments.pending_step import PendingStep
 from hutch.worker.layers.store import Stack
 
 _REUSED = "install: reused an earlier result (`hutch create --fresh` runs it again)"
+_NOT_REPEATED = "install: what it reads or writes in mounts and databases was not repeated"
 _MAY_BE_AN_AGENTS = re.compile(r"(^|/)hutch/|^[\da-f]{7,64}\b")
 """An environment's branch, or a bare commit, which could be on one."""
 
@@ -64,6 +65,8 @@ class SharedInstall:
     def publish(self, env: Environment, below: Stack) -> None:
         """Offer the result of `env`'s first step, whose `install` ran on the stack `below`."""
         step, state, builder = self._pending.record, env.state, self._builder
+        if self.reused:
+            _note_used_source(env, self.reused)
         if self._keys is None or self.reused or step.ended_by:
             return
         result = Installed(
@@ -75,11 +78,11 @@ class SharedInstall:
             programs=builder.programs_used(self._request.config.install),
             record=None if step.commit or step.left_out else state.record,
         )
+        result = self._installs.describe(result, below, builder.checkout)
+        _note_used_source(env, result)
         if self._is_private(env, result):
             builder.progress("install: its result may hold a secret, so it will not be reused")
             result = Installed(tree=result.tree, is_private=True)
-        else:
-            result = self._installs.describe(result, below, builder.checkout)
         dropped = self._installs.remember(self._keys.tree, result)
         if self._keys.inputs and self.is_trusted:
             dropped |= self._installs.remember(self._keys.inputs, result)
@@ -133,6 +136,8 @@ class SharedInstall:
     def _take(self, result: Installed) -> None:
         pending, record = self._pending, self._pending.record
         self._builder.progress(_REUSED)
+        if self._request.config.mounts or self._request.config.databases:
+            self._builder.progress(_NOT_REPEATED)
         pending.details["install_reused"] = True
         pending.notes.append("`install` did not run: an earlier result was reused.")
         pending.shared_layer = result.layer
@@ -156,3 +161,8 @@ class SharedInstall:
             return True
         data = (store.view(env.services.own_layers(name)) for name in result.services)
         return any(may_hold(view, secrets) or copied(included, view) for view in (written, *data))
+
+
+def _note_used_source(env: Environment, result: Installed) -> None:
+    if result.used_source:
+        env.update_metadata(installed_source=tuple(result.used_source))

@@ -110,8 +110,9 @@ class Installs:
             return "its earlier source is no longer known"
         used = set(result.used_source)
         for path, _, new in self._trees.changed_files(result.tree, self.tree):
-            is_used = not used.isdisjoint((path, *_folders_above(path)))
-            if is_used or (result.layer and self._covers(result.layer, path, is_gone=not new)):
+            if is_among(path, used) or (
+                result.layer and self._covers(result.layer, path, is_gone=not new)
+            ):
                 return f"its earlier result depends on {os.fsdecode(path)}, which differs"
         return None
 
@@ -123,31 +124,19 @@ class Installs:
     def describe(self, result: Installed, below: Stack, checkout: Stack) -> Installed:
         """`result`, with what ties it to the source that it was made from."""
         result = msgspec.structs.replace(result, ended_ns=time.time_ns())
-        if result.layer is None:
+        if (layer := result.layer) is None:
             return result
         git = f"{self._top}/.git"
-        changes = changes_in(self._store.path(result.layer), self._store.view(below))
+        changes = changes_in(self._store.path(layer), self._store.view(below))
         paths = {each.path for each in changes if not each.is_folder or each.kind == "deleted"}
         if any(_is_within(it, git) and not _is_within(it, f"{git}/hooks") for it in paths):
-            return msgspec.structs.replace(result, checkout=checkout)
+            result = msgspec.structs.replace(result, checkout=checkout)
         if not self._config.install_inputs:
             return result
-        source, used = self._store.view(checkout), set[str]()
-        tracked = {
-            path: found
-            for path, found in files_in(source, self._top)
-            if not _is_within(path, git) and path not in paths
-        }
-        inputs = Patterns(self._config.install_inputs)
-        for path in copied(tracked, self._store.view((result.layer,))):
-            if not inputs.matches(name := path.removeprefix(f"{self._top}/")):
-                # A package that was copied would lack a module that is added beside it.
-                used.add(posixpath.dirname(name) or name)
-        for path in paths:
-            folder, separator, name = path.rpartition("/__pycache__/")
-            if separator and (module := f"{folder}/{name.partition('.')[0]}.py") in tracked:
-                used.add(module.removeprefix(f"{self._top}/"))
-        return msgspec.structs.replace(result, used_source=sorted(map(os.fsencode, used)))
+        source = files_in(self._store.view(checkout), self._top)
+        tracked = {path: found for path, found in source if not _is_within(path, git)}
+        used = used_source(self._config, tracked, self._store.view((layer,)), paths)
+        return msgspec.structs.replace(result, used_source=sorted(used))
 
     def _covers(self, layer: str, path: bytes, *, is_gone: bool) -> bool:
         """Whether a layer would hide or replace a tracked path, or bring back a folder above it."""
@@ -164,10 +153,26 @@ class Installs:
         return os.path.lexists(f"{top}/{os.fsdecode(path)}")
 
 
-def has_changed_inputs(trees: Trees, config: Config, old: str, new: str) -> bool:
-    """Whether `install` has to run again, when the tree `old` becomes `new`."""
-    patterns, changed = Patterns(config.install_inputs), trees.changed_files(old, new)
-    return bool(config.install) and any(not patterns or patterns.matches(it.path) for it in changed)
+def used_source(
+    config: Config, tracked: dict[str, Found], written: View, paths: Collection[str]
+) -> set[bytes]:
+    """The tracked files and folders that `written` has copies or bytecode of, in its `paths`."""
+    top, inputs = config.workdir.strip("/") + "/", Patterns(config.install_inputs)
+    tracked, used = {path: it for path, it in tracked.items() if path not in paths}, set[str]()
+    for path in copied(tracked, written):
+        if not inputs.matches(name := path.removeprefix(top)):
+            # A package that was copied would lack a module that is added beside it.
+            used.add(posixpath.dirname(name) or name)
+    for path in paths:
+        folder, separator, name = path.rpartition("/__pycache__/")
+        if separator and (module := f"{folder}/{name.partition('.')[0]}.py") in tracked:
+            used.add(module.removeprefix(top))
+    return set(map(os.fsencode, used))
+
+
+def is_among(path: bytes, places: set[bytes]) -> bool:
+    """Whether `places` has the path or a folder above it."""
+    return not places.isdisjoint((path, *_folders_above(path)))
 
 
 def files_in(view: View, folder: str = "") -> Iterator[tuple[str, Found]]:

@@ -79,7 +79,11 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     last_notified: int = field(default=0, name="told")
     """The agent has been given the notices of all steps up to this one."""
     needs_install: bool = False
-    """The inputs of `install` have changed since it last succeeded."""
+    """`install` is due whatever the commits say, as after a new config or a failed run."""
+    installed_commit: str | None = None
+    """The branch's commit when `install` last succeeded. None stands for the branch's start."""
+    installed_source: tuple[bytes, ...] = ()
+    """The tracked files and folders that `install` has made copies or bytecode of."""
     installed_step: int = 0
     """The files of earlier steps are from before `install` last ran."""
     pause_message: int = 0

@@ -26,6 +26,7 @@ from hutch.worker.environments.outgoing import outgoing_scrubber
 from hutch.worker.environments.pending_step import Origin, PendingStep
 from hutch.worker.environments.recording import add_commit
 from hutch.worker.environments.registry import Registry
+from hutch.worker.environments.reinstalls import mark_installed
 from hutch.worker.environments.restore import restored
 from hutch.worker.environments.transaction import Mode, begin, between_commits, commit_first_step
 
@@ -222,7 +223,7 @@ def reconfigure(env: Environment, request: Reconfigure, channel: Channel) -> Ste
         record = step.commit(
             changes, onto=replace(env.state, layers=stack, recipe=index, shell=shell)
         )
-        env.update_metadata(needs_install=False, installed_step=record.step)
+        mark_installed(env, [record.step])
         return record
 
 

@@ -1,9 +1,5 @@
 """Adding pulled steps to an environment, and giving it their files once they are trusted."""
 
-import os
-import stat
-from collections.abc import Iterator
-
 from msgspec.structs import replace
 
 from hutch.core.records import StepKind
@@ -14,10 +10,9 @@ from hutch.wire.messages.records import AppendSteps, TrustSteps
 from hutch.worker.environments import transaction
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.journal import State
+from hutch.worker.environments.overwrites import overwritten
 from hutch.worker.environments.restore import restored
 from hutch.worker.environments.transaction import Mode, begin, between_commits, unmounted
-from hutch.worker.git.trees import SUBMODULE, Entry
-from hutch.worker.layers.view import Found
 
 
 def append_steps(env: Environment, request: AppendSteps) -> int:
@@ -30,7 +25,9 @@ def append_steps(env: Environment, request: AppendSteps) -> int:
         old = env.state
         if old.record != request.after:
             raise Conflict(f"{env.id} took a step during the pull", hint="Pull again.")
-        if paths := sorted(set(_overwritten(env, request.commit))):
+        steps = env.history.read_steps(old.record, range(old.step + 1))
+        left_out = {path.path for each in steps for path in each.left_out}
+        if paths := sorted(set(overwritten(env, request.commit, left_out))):
             names = short_list([one_line(path_text(path)) for path in paths], 5)
             raise Conflict(
                 f"the pull would overwrite what git does not hold in {env.id}: {names}",
@@ -123,42 +120,3 @@ def _states_without_files(env: Environment, record: str) -> list[State]:
             replace(states[-1], step=number, time=step.started, commit=commit, record=each)
         )
     return states[1:]
-
-
-def _overwritten(env: Environment, commit: str) -> Iterator[str]:
-    """Ignored files, and edits that were left out of the commits, where `commit` has others."""
-    store, view, top = env.history.store, env.view(), env.config.workdir.strip("/")
-    old, new = (
-        env.history.checkouts.visible_tree(store.objects.tree_of(each), env.config.files.hidden)
-        for each in (env.state.commit, commit)
-    )
-    steps = env.history.read_steps(env.state.record, range(env.state.step + 1))
-    left_out = {each.path for step in steps for each in step.left_out}
-
-    def is_tracked(path: str) -> bool:
-        return store.trees.find(old, os.fsencode(path)) is not None
-
-    def holds(found: Found, entry: Entry | None) -> bool:
-        if entry is None or entry.mode == SUBMODULE:
-            return False
-        contents = store.objects.read(entry.oid)
-        if stat.S_ISLNK(found.status.st_mode):
-            return os.readlink(os.fsencode(found.source)) == contents
-        return found.status.st_size == len(contents) and view.read(f"{top}/{path}") == contents
-
-    for name, before, after in store.trees.changed_files(old, new):
-        path = os.fsdecode(name)
-        if before and path_text(path) not in left_out:
-            continue
-        if (found := view.find(f"{top}/{path}")) is None:
-            parent = path
-            while parent := parent.rpartition("/")[0]:
-                above = view.find(f"{top}/{parent}")
-                if above and not stat.S_ISDIR(above.status.st_mode) and not is_tracked(parent):
-                    yield parent
-        elif stat.S_ISDIR(found.status.st_mode):
-            if after and after.mode != SUBMODULE:
-                inside = (each.removeprefix(f"{top}/") for each, _ in view.walk(f"{top}/{path}"))
-                yield from (each for each in inside if not is_tracked(each))
-        elif not (holds(found, before) or holds(found, after)):
-            yield path

@@ -30,7 +30,7 @@ from hutch.wire.messages.environments import (
     TakeNotices,
     Watch,
 )
-from hutch.worker.environments import config_changes, lifecycle
+from hutch.worker.environments import config_changes, lifecycle, reinstalls
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.leftovers import leftovers_of, unchanged_since
 from hutch.worker.environments.outgoing import outgoing_scrubber, require_secrets
@@ -78,14 +78,15 @@ def apply_config(worker: Worker, request: ApplyConfig, channel: Channel) -> Step
 @handles(DueInstall)
 def due_install(worker: Worker, request: DueInstall, channel: Channel) -> tuple[str, ...] | None:
     env = worker.environment(request)
-    is_due = env.metadata.needs_install and not env.state.has_conflicts
-    return env.metadata.config.install if is_due else None
+    if env.state.has_conflicts or not reinstalls.is_due(env):
+        return None
+    env.update_metadata(needs_install=True)  # A run that fails may leave half of a result.
+    return env.metadata.config.install
 
 
 @handles(MarkInstalled)
 def mark_installed(worker: Worker, request: MarkInstalled, channel: Channel) -> None:
-    env = worker.environment(request)
-    env.update_metadata(needs_install=False, installed_step=env.state.step)
+    reinstalls.mark_installed(worker.environment(request), request.steps)
 
 
 @handles(ListEnvironments)

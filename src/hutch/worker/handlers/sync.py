@@ -9,13 +9,15 @@ from pathlib import Path
 from hutch.core.conflicts import conflict_list
 from hutch.core.patterns import Patterns
 from hutch.core.records import Step, StepKind
+from hutch.core.summaries import short_list
 from hutch.core.text import one_line, path_text
 from hutch.errors import Conflict, Error, NotFound, Refused
 from hutch.wire.channel import Channel
 from hutch.wire.messages.git import OpenConflicts, Sync
 from hutch.worker.environments.environment import Environment
-from hutch.worker.environments.installs import has_changed_inputs
 from hutch.worker.environments.leftovers import left_out_of
+from hutch.worker.environments.overwrites import overwritten
+from hutch.worker.environments.reinstalls import changed_inputs
 from hutch.worker.environments.transaction import Mode, Transaction, begin
 from hutch.worker.git.clone import Clone
 from hutch.worker.git.conflicts import open_conflicts, parse_stages, still_open, write_stages
@@ -56,11 +58,8 @@ def sync(worker: Worker, request: Sync, channel: Channel) -> Step | None:
         _require_nothing_lost(env, clone, request.ours, merged)
         _write(env, step.files, clone, request.ours, merged, outcome)
         step.pending.tree_from, step.pending.extra_parents = merged, [request.theirs]
-        trees = objects.tree_of(request.ours), outcome.tree
-        if has_changed_inputs(env.history.store.trees, env.config, *trees):
-            env.update_metadata(needs_install=True)
-            if step.details["conflicts"]:
-                step.record.notes.append("Sync again after resolving them, to run `install`.")
+        if step.details["conflicts"] and changed_inputs(env, request.ours, merged):
+            step.record.notes.append("Sync again after resolving them, to run `install`.")
         return step.commit()
 
 
@@ -89,16 +88,19 @@ def _require_ready(env: Environment, clone: Clone, request: Sync) -> None:
 
 
 def _require_nothing_lost(env: Environment, clone: Clone, old: str, new: str) -> None:
-    """As git does for local changes, refuse to overwrite what was left out of the branch."""
+    """As git does for local changes, refuse to overwrite what is ignored or was left out."""
     paths = {
         path_text(path)
         for path, _ in env.history.changed_paths(old, new, clone.config.files.hidden)
         if clone.was_written(path)
     }
-    if paths and (lost := [each.path for each in left_out_of(env) if each.path in paths]):
+    lost = {each.path for each in left_out_of(env) if each.path in paths} if paths else set()
+    lost.update(path_text(path) for path in overwritten(env, new) if clone.was_written(path))
+    if lost:
+        names = short_list([one_line(path, 200) for path in sorted(lost)], 10)
         raise Conflict(
-            f"sync would overwrite changes that are not in git: {one_line(', '.join(lost), 300)}",
-            hint="Move or restore those files inside, then sync again.",
+            f"sync would overwrite changes that are not in git: {names}",
+            hint="Nothing was changed. Move, delete or restore those files inside, and sync again.",
         )
 
 

@@ -208,6 +208,7 @@ def _rebuilt(
             pending.notes.append(f"The data of {', '.join(lost)} was lost.")
     else:
         installed = builder.install(base, env.disk_room())
+        env.update_metadata(installed_commit=None)
         layers = (*base, store.seal(installed)) if installed else base
         state = replace(newest.thinned(), layers=layers, commit=env.metadata.base.start)
         pending.notes.append(f"The file system was built again, without the steps' {UNTRACKED}.")
