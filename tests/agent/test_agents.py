@@ -290,6 +290,13 @@ def test_a_failing_agent_is_named(cli, env):
     assert done.returncode == 1 and "exited with 3" in json.loads(done.stdout)[0]["error"]
 
 
+def test_an_agents_run_ends_with_the_checks(cli, project, repo):
+    repo.configure('[checks]\nnote = "test -e note"')
+    done = cli("run", "--agent", "sh -c 'touch note'", "Go")
+    (env,) = project.environments()
+    assert "passed  note" in done.stderr and env.inspect().last_check.passed
+
+
 def test_a_program_brings_its_libraries(project, busybox_tar):
     env = project.create(image=f"rootfs:{busybox_tar}")
     step = hutch.run_agent(env, f"{shutil.which('git')} config --file brought a.b", "yes")

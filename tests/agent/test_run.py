@@ -92,6 +92,15 @@ def test_forks_over_several_models_end_in_a_comparison(cli, project, model):
     assert "there is no model broken" in done.stderr
 
 
+def test_several_runs_end_with_the_checks_of_each(cli, project, repo, model):
+    repo.configure('[checks]\nnote = "echo >>README.md; test -e note.txt"')
+    model.then = lambda request: WRITE if request.model == "a" and not request.results else "Done."
+    done = cli("run", "-n2", "--model", "a", "--model", "b", "Write")
+    steps = [step for env in project.environments() for step in env.steps()]
+    assert sorted(step.exit_code for step in steps if step.kind == "check") == [0, 1]
+    assert all(it in done.stdout for it in ("CHECK note", "passed", "failed", "merged: README.md"))
+
+
 def test_the_sdk_runs_forks_and_leaves_their_parent_alone(env, model):
     model.then = lambda request: request.model if request.results else WRITE
     attempts = hutch.run_each([env.fork(), env.fork()], "Write", models=["a", "b"])

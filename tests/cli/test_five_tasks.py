@@ -117,7 +117,7 @@ def test_main_stays_green_through_five_tasks(repo, project, cli, model, monkeypa
 
     assert listing("work", "check", "question") == {
         "empty": ("empty", "stale", None),
-        "follow-up": ("merged", "stale", None),
+        "follow-up": ("merged", "passed", None),
         "conflict": ("conflict", "stale", None),
         "caller": ("pending", "failed", None),
         "dependency": ("pending", "stale", None),

@@ -79,7 +79,7 @@ def test_on_a_newer_commit_edits_are_merged_and_failures_found(project, repo):
     repo.commit()
     assert [each.differences for each in env.replay(on_ref="main", keep_going=True).steps] == [
         ["list conflicts with the newer commit"],
-        ["exit code 1, but then exit code 0"],
+        ["recorded: exit code 0; now: exit code 1"],
     ]
     with pytest.raises(NotFound):
         env.replay(on_ref="nowhere")
@@ -246,6 +246,23 @@ def test_a_secret_that_is_also_a_word_of_the_config_does_not_stop_a_replay(proje
     env.replay(name="again")
 
     assert project.get("again").read("length") == "14\n"
+
+
+def test_what_a_config_apply_tightened_is_repeated(repo, project):
+    repo.write("RO", "")
+    repo.write("OLD", "")
+    repo.configure("[files]\nread_only = ['OLD']")
+    env = project.create()
+    repo.configure("[files]\nread_only = ['RO']\n[network]\nallow = ['a.test']")
+    env.apply_config()
+    assert env.run("echo x >>RO").exit_code == 1
+
+    result = env.replay(name="again")
+
+    assert result.first_difference is None, result
+    config = project.get("again").inspect().config
+    assert config.files.read_only == ("OLD", "RO")
+    assert (config.network.mode, config.network.allow) == ("allow", ("a.test",))
 
 
 def test_a_step_gets_the_shell_folder_variables_and_user_that_it_had(env, project):

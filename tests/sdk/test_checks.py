@@ -10,6 +10,7 @@ import hutch
 from hutch.client.config.narrowing import narrowed_to
 from hutch.core.checks import check_state
 from hutch.core.config import Config, Database, Files, Limits, Network
+from hutch.core.notices import notice_text
 from hutch.core.records import Caller
 from hutch.errors import ChecksFailed, ChecksNotRun, Conflict, NotFound, OverBudget, Paused
 from hutch.functions.invocation import Invocation
@@ -48,6 +49,8 @@ def on_worker(project):
 def test_only_what_would_land_is_there(tested, project):
     env = project.create()
     env.run("echo 1 >data.log; touch /usr/local/by-hand; echo 'cat data.log' >test-data")
+    env.run("touch gone.log")
+    env.run("rm gone.log")
     tested.write("README.md", "uncommitted\n")
     tested.write("untracked", "")
 
@@ -55,8 +58,66 @@ def test_only_what_would_land_is_there(tested, project):
     absent = env.check({"a": "test ! -e /usr/local/by-hand -a ! -e untracked && cat README.md"})
 
     assert (test.status, lint.status) == ("failed", "passed") and "data.log" in test.output
+    assert "git ignores: data.log. " in test.notes[0] and not lint.notes
     assert [(each.passed, each.output) for each in absent] == [(True, "# Sample\n")]
     assert on_worker(project) == [env.id]
+
+
+def test_tracked_files_that_a_check_or_install_rewrites_are_named(repo, project, cli):
+    repo.write("lock", "stale\n")
+    repo.configure('install = ["echo new >lock"]\n[checks]\nfix = "echo >>README.md; touch out"')
+    env = project.create()
+    env.write("lock", "stale again\n")
+
+    with closing(Toolbox.of(env.acting_as(AGENT))) as tools:
+        told = tools.call("environment_check", {}).text
+    merged = cli("merge", "--check", env.id).stderr  # This one reuses the install.
+
+    for text in (told, merged):
+        assert (
+            "`install` changed tracked files, and those changes will not be merged: lock." in text
+        )
+        assert "The check fix changed tracked" in text and "merged: README.md. " in text
+    assert "passed" in (table := cli("list").stdout) and "stale" not in table
+
+
+def test_a_changed_config_is_parsed_and_not_tried(repo, project):
+    repo.configure('[checks]\ntest = "true"')
+    env, name = project.create(), ".hutch/config.toml"
+    for wrong in ("install = [", "install = 1"):
+        env.write(name, f"{wrong}\n")
+        with pytest.raises(ChecksNotRun, match=f"merged config is not valid: {name}, line 1"):
+            env.merge(check=True)
+    env.write(name, 'install = ["exit 1"]\n' + repo.read(name))
+
+    (untried,) = env.check()
+    env.apply([name])
+    (tried,) = env.check()
+
+    assert untried.passed and f"`hutch apply {env.id} -- {name}`" in untried.notes[0]
+    assert "`exit 1` failed" in tried.problem and not tried.notes
+
+
+def test_a_checks_advice_fits_a_check(repo, project):
+    fetch = "curl -sf http://refused.test"
+    repo.configure(f"[checks]\nfetch = '{fetch}'\n[network]\nallow = ['other.test']")
+    env = project.create()
+    assert "`network.allow`" in env.check()[0].notes[-1]
+    env.write("README.md", "agent\n")
+    repo.write("README.md", "user\n")
+    repo.commit()
+    env.sync()
+
+    problem = env.check()[0].problem
+
+    assert "conflict markers in 1 file: README.md" in problem
+    assert "--allow-markers" not in problem and "Nothing was changed" not in problem
+
+
+def test_a_notice_leaves_out_gits_and_pythons_own_files(env):
+    env.run("mkdir /etc/__pycache__; touch /etc/__pycache__/a.pyc /etc/own b; git add b")
+
+    assert "Changed: b (added), /etc/own (added)." in notice_text(env.log()[-1])
 
 
 def test_a_result_is_recorded_and_goes_stale(tested, project):
@@ -257,6 +318,7 @@ def test_an_agents_check_obeys_its_pause_and_budget(repo, project):
 def test_the_clean_environment_ends_with_its_caller_or_worker(own_home, repo, project):
     repo.configure('[checks]\nslow = "sleep 600"')
     env = project.create()
+    env.write("work", "")
 
     def started(*words):
         process = subprocess.Popen(
@@ -274,6 +336,12 @@ def test_the_clean_environment_ends_with_its_caller_or_worker(own_home, repo, pr
                 type(env)(project, clean, env.runner).run("true", shared=True)
             process.send_signal(number)
         eventually(lambda: on_worker(project) == [env.id])
+    with started("merge", "--check") as process:
+        process.send_signal(signal.SIGINT)
+        assert b"was not merged" in process.stderr.read() and process.wait() == 130
+    with started("check") as process:
+        env.stop()
+        assert b"was stopped" in process.stdout.read() and process.wait() == 3
     with started("check") as process:
         repo.cli("worker", "stop")
         assert b"not run" in process.stdout.read() and process.wait() == 3

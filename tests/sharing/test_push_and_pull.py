@@ -35,7 +35,10 @@ def test_what_is_pulled_can_be_read_but_runs_only_after_trust(
     repo.configure('[secrets.TOKEN]\nfrom = "env://SHARED_TOKEN"')
     env = project.create("Shared work", name="shared")
     env.write("src/new.py", "new\n", explanation="Add a file")
-    env.run("echo $TOKEN; echo built > out.log; echo x > /etc/tool; rm README.md; ln -s src link")
+    env.run(
+        "echo $TOKEN; echo built > out.log; echo x > /etc/tool; rm README.md; ln -s src link",
+        env={"A": "b c"},
+    )
     cli("push", "shared")
     theirs = partial(run_hutch, cwd=colleague.root, env={"SHARED_TOKEN": "other-token"})
 
@@ -49,6 +52,7 @@ def test_what_is_pulled_can_be_read_but_runs_only_after_trust(
     asked = theirs("trust", check=False)
     assert asked.returncode == 1
     assert "env://SHARED_TOKEN" in asked.stdout and "echo x > /etc/tool" in asked.stdout
+    assert "ln -s src link (variables: 'A=b c')\n" in asked.stdout
     (listed,) = theirs("trust", "--json", check=False).json()["pulled"]
     assert listed["id"] == "shared" and listed["description"] in asked.stdout
 

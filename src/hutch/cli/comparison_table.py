@@ -28,6 +28,15 @@ def print_comparison(envs: Sequence[Environment], checks: Mapping[str, str] | No
     if problems:
         click.secho("\nWhy checks could not run", bold=True)
         click.echo("\n".join(problems))
+    notes = {
+        f"{attempt.id}: {one_line(note)}": None
+        for attempt in attempts
+        for check in attempt.checks
+        for note in check.notes
+    }
+    if notes:
+        click.secho("\nNotes on the checks", bold=True)
+        click.echo("\n".join(notes))
     shared = sorted({path for attempt in attempts for path in attempt.shared_files})
     if shared:
         click.secho("\nFiles that several of them touch", bold=True)

@@ -7,6 +7,7 @@ from hutch.core.text import counted, one_line
 
 _MAX_PATHS = 20
 _MAX_ACTIONS = 50
+_NOISE = re.compile(r"/(\.git|__pycache__|\.\w+_cache)(/|$)|\.py[co]$")
 _MESSAGE = re.compile(r"The user( \([^`]*?\))? says: ")
 
 
@@ -41,7 +42,7 @@ def notice_text(step: Step) -> str:
         if step.kind == StepKind.TERMINAL
         else f"ran `{one_line(step.command or '', 200)}`"
     )
-    changes = [*step.files, *step.other_files]
+    changes = [*step.files, *(each for each in step.other_files if not _NOISE.search(each.path))]
     listed = [f"{change.path} ({change.change})" for change in changes[:_MAX_PATHS]]
     if len(changes) > _MAX_PATHS:
         listed.append(f"and {len(changes) - _MAX_PATHS:,} more")

@@ -117,10 +117,14 @@ class Changes(Diff):
         check_type("message", message, str | None)
         if squash and rebase:
             raise InvalidInput("a merge cannot both squash and rebase", hint="Choose one of them.")
-        require_resolved(self._env, self._branch, allow_markers=allow_markers)
-        in_steps = "" if allow_secrets else self._require_no_secrets(None)
-        commits = own_commits(self._env, self._branch, allow_secrets) if rebase else None
-        tree, checks = self._checked_tree(allow_markers) if check else (None, [])
+        try:
+            require_resolved(self._env, self._branch, allow_markers=allow_markers)
+            in_steps = "" if allow_secrets else self._require_no_secrets(None)
+            commits = own_commits(self._env, self._branch, allow_secrets) if rebase else None
+            tree, checks = self._checked_tree(allow_markers) if check else (None, [])
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(f"{self.env_id} was not merged, and your checkout is as it was.")
+            raise
         notes = self._left_out_notes()
         details = self._env.inspect()
         if checks and self._step is None and details.commit != self._branch.tip:

@@ -5,8 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from hutch.client.config.merged import untried_config
 from hutch.client.config.narrowing import narrowed_to, withheld
-from hutch.client.config.sources import project_source
+from hutch.client.config.sources import PROJECT_FILES, project_source
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.connection.project import ProjectContext
 from hutch.client.git import rebase
@@ -19,6 +20,7 @@ from hutch.client.images.resolve import provide_image
 from hutch.core.checks import Check, check_of, digest_of, not_run, results_text, verdict
 from hutch.core.config import Config
 from hutch.core.environments import Base
+from hutch.core.records import StepKind
 from hutch.core.scratch import is_scratch
 from hutch.errors import (
     Cancelled,
@@ -81,7 +83,7 @@ def check(
         if is_scratch(env.project.id):
             results = run.in_fork(step)
         elif branch:
-            require_resolved(env, branch, allow_markers=allow_markers)
+            require_resolved(env, branch, allow_markers=allow_markers, checking=True)
             results = run.on_branch(branch)
         else:
             merged = env.call(env.request(MergeOntoOrigin, step=step))
@@ -91,6 +93,7 @@ def check(
         raise
     except Error as error:
         results = not_run(checks, str(error))
+    run.explain_refusals(results)
     results = [replace(each, notes=[*each.notes, *run.notes]) for each in results]
     own = [each for each in results if configured.get(each.name) == each.command]
     is_verdict = verdict(own) == "failed" or (verdict(own) == "passed" and checks == configured)
@@ -121,11 +124,25 @@ class _Run:
         self._env = env
         self._checks = checks
         self._on_start = on_start
+        self._has_users_config = False
+
+    def explain_refusals(self, results: Sequence[Check]) -> None:
+        """The gateway's advice is for the environment, and checks also keep to the config."""
+        texts = (text for each in results for text in (each.problem or "", *each.notes))
+        if self._has_users_config and any("`hutch allow " in text for text in texts):
+            self.notes.append(
+                "For checks, `hutch allow` is not enough: the project's config must allow the "
+                "host too. The user can add it to `network.allow` there, and run `hutch trust`."
+            )
 
     def on_branch(self, branch: FetchedBranch) -> list[Check]:
         env, project, repository = self._env, self._env.project, branch.repository
         base, own = _merged_base(env, branch), env.inspect().config
+        trees = (tree_of(repository, each) for each in (base.commit, base.start))
+        if name := untried_config(repository, *trees):
+            self.notes.append(_untried_note(env.id, name))
         wanted = _users_config(project)
+        self._has_users_config = wanted is not None
         config = narrowed_to(wanted, own) if wanted else own
         built: dict[str, Any] = {}
         if wanted:
@@ -172,6 +189,9 @@ class _Run:
             f"With no checkout here, the work was merged onto {base.ref} as it was last sent "
             f"({base.commit[:10]}), without the user's git filters."
         )
+        own_steps = (step for step in self._env.steps() if step.kind != StepKind.SYNC)
+        changed = {each.path for step in own_steps for each in step.files}
+        self.notes += [_untried_note(self._env.id, it) for it in PROJECT_FILES if it in changed]
         return self._call(base, [])
 
     def _call(self, base: Base, included: list[str], **built: Any) -> list[Check]:
@@ -189,6 +209,14 @@ class _Run:
             return call.result(env.project.progress)
 
         return env.exchange(request, handle, repeatable=lambda: False)
+
+
+def _untried_note(env_id: str, name: str) -> str:
+    return (
+        f"The work changes {name}, and the changed config was not tried: checks use the user's. "
+        f"To try it, the user can read it, run `hutch apply {env_id} -- {name}` and check again. "
+        "After a merge, `hutch create` tries it."
+    )
 
 
 def _users_config(project: ProjectContext) -> Config | None:

@@ -46,6 +46,7 @@ def require_resolved(
     *,
     allow_markers: bool,
     applying: bool = False,
+    checking: bool = False,
 ) -> None:
     """Raise `Conflict` if a conflict is open inside. Markers can be applied, and resolved here."""
     conflicts = env.call(env.request(ListConflicts, commit=branch.tip))
@@ -55,7 +56,7 @@ def require_resolved(
         # The user may have applied a file with its markers, and resolved it in their checkout.
         pending = {*map(path_text, differences(branch.repository, branch.head_base, branch.tree))}
         conflicts = replace(conflicts, marked=[p for p in conflicts.marked if p in pending])
-    conflict_markers.require_none_open(env.id, conflicts)
+    conflict_markers.require_none_open(env.id, conflicts, checking=checking)
 
 
 def without_hidden_changes(env: EnvironmentConnection, commit: str) -> str:

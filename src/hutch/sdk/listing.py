@@ -102,6 +102,10 @@ def _listed(
         work, behind, size = states.get(each.id) or (None, None, Size())
         shared = [path for path in size.paths if len(changed_by[path]) > 1]
         check, is_busy = checks.get(each.id), each.status == "working"
+        if work == "merged" and (last := each.last_check):
+            # The merge itself moved the user's branch, and nothing is left to check again.
+            check = check_state(last, each.commit, last.onto, None)
+            check = None if check == "stale" else check
         is_open = not (is_busy or work == "merged")
         question = each.last_words if is_open and is_question(each.last_words or "") else None
         is_stuck = is_open and bool(each.failure or work == "conflict" or check == "failed")

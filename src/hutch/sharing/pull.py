@@ -45,6 +45,8 @@ from hutch.sharing.trust import (
 )
 from hutch.wire.messages.records import Adopt, TrustSteps
 
+_UNSHOWN_DETAILS = {"timeout", "ignored", "agent_program", "follows", "folder", "left_running"}
+"""These do not change what a command does when it runs again."""
 _Mounts = tuple[Mount, ...]
 
 
@@ -109,7 +111,8 @@ class PulledEnvironment:
         """All that trusting it allows, taken from the same data that is then used."""
         manifest, log = self.pending.manifest, self._log()
         remote = without_login(self.pending.remote)
-        lines = [f"{self.id} ({one_line(manifest.title)}) was pulled from {remote}."]
+        title = f" ({one_line(manifest.title)})" if manifest.title else ""
+        lines = [f"{self.id}{title} was pulled from {remote}."]
         if (trusted := self.pending.trusted_step) is None:
             lines += self._config_lines("It was made with this config:", initial_config(log[0]))
         else:
@@ -230,11 +233,22 @@ def _action(step: Step) -> str:
     details = msgspec.json.encode(step.details).decode() if step.details else ""
     if step.kind in (StepKind.COMMAND, StepKind.BACKGROUND) and step.argv is not None:
         is_script = len(step.argv) == 3 and step.argv[:2] in (["sh", "-c"], ["bash", "-c"])
-        is_plain = step.details.keys() <= {"timeout"}
         command = step.argv[2] if is_script else shlex.join(step.argv)
-        return f"{command} {'' if is_plain else details}"
+        options = "; ".join(
+            f"{key.replace('_', ' ')}{_option_text(value)}"
+            for key, value in step.details.items()
+            if value and key not in _UNSHOWN_DETAILS
+        )
+        return f"{command} ({options})" if options else command
     changes_bounds = step.kind in (StepKind.CONFIG, StepKind.SERVICE) or "bounds" in step.details
     return f"{step.kind} {details}" if changes_bounds else ""
+
+
+def _option_text(value: object) -> str:
+    if isinstance(value, dict):
+        value = [f"{name}={each}" for name, each in value.items()]
+    words = value if isinstance(value, list | tuple) else [value]
+    return "" if value is True else f": {shlex.join(map(str, words))}"
 
 
 def _find(repository: Repository, remote: str, wanted: str) -> str:

@@ -4,7 +4,7 @@ import click
 
 from hutch.cli.arguments import json_option, optional_env_argument
 from hutch.cli.default_environment import environment_and_step
-from hutch.cli.output import report_error
+from hutch.cli.output import inform, report_error
 from hutch.cli.review import (
     EXIT_STATUS,
     delete_option,
@@ -62,6 +62,9 @@ def command(
     except ChecksNotRun as error:
         report_error(error)
         sys.exit(EXIT_STATUS["not run"])
+    except KeyboardInterrupt as interrupt:
+        inform(" ".join(["\nStopped.", *getattr(interrupt, "__notes__", ())]))
+        sys.exit(130)
     summary = f"{chosen.id} is already merged: there is nothing new."
     if result.commit:
         files = counted(len(result.files), "file")

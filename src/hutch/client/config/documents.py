@@ -113,7 +113,6 @@ class Json(Document):
 
 
 def read_document(file: Path, name: str) -> Document:
-    kind = Json if file.suffix == ".json" else Toml
     if not file.is_file():
         raise ConfigError(f"{name} is not a file", hint="Remove it, or put a file in its place.")
     try:
@@ -121,6 +120,11 @@ def read_document(file: Path, name: str) -> Document:
             data = opened.read(_MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"{name} cannot be read: {error.strerror}") from None
+    return document_of(name, data)
+
+
+def document_of(name: str, data: bytes) -> Document:
+    kind = Json if name.endswith(".json") else Toml
     if len(data) > _MAX_BYTES:
         raise kind(name, "").error(
             data.count(b"\n") + 1,

@@ -36,6 +36,37 @@ def narrowed_to(config: Config, cap: Config) -> Config:
     )
 
 
+def tightened_by(config: Config, other: Config) -> Config:
+    """`config` with the bounds that `other` adds, and without the grants that `other` lacks.
+
+    It takes no grant from `other`, not even an allow rule for what `config` reaches already.
+    """
+    capped, narrowed = capped_by(config, other), narrowed_to(other, config)
+    writable = {(each.source, each.to): each.writable for each in other.mounts}
+    return replace(
+        config,
+        network=replace(
+            capped.network,
+            allow=tuple(it for it in config.network.allow if it in narrowed.network.allow),
+            hosts={it: to for it, to in config.network.hosts.items() if it in other.network.hosts},
+            ssh_agent=narrowed.network.ssh_agent,
+        ),
+        files=replace(config.files, read_only=capped.files.read_only),
+        limits=replace(capped.limits, untrusted=narrowed.limits.untrusted),
+        mounts=tuple(
+            replace(each, writable=each.writable and writable[each.source, each.to])
+            for each in config.mounts
+            if (each.source, each.to) in writable
+        ),
+        secrets={name: it for name, it in config.secrets.items() if name in other.secrets},
+        databases={
+            name: replace(it, allow=tuple(kind for kind in it.allow if kind in theirs.allow))
+            for name, it in config.databases.items()
+            if (theirs := other.databases.get(name))
+        },
+    )
+
+
 def withheld(config: Config, narrowed: Config) -> list[str]:
     """The keys in which `narrowed` reaches less."""
     keys = ("network", "files", "mounts", "secrets", "databases")

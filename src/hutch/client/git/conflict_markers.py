@@ -46,23 +46,26 @@ def require_resolved(env: str, marked: list[str], steps: Iterable[Step]) -> None
         require_none_open(env, OpenConflicts(marked=[*map(path_text, unresolved)]))
 
 
-def require_none_open(env: str, conflicts: OpenConflicts) -> None:
+def require_none_open(env: str, conflicts: OpenConflicts, *, checking: bool = False) -> None:
+    unchanged = "" if checking else "Nothing was changed. "
     where = f"in `hutch terminal {env}`, or have the agent do it"
     if conflicts.unmarked:
         raise Conflict(
             f"{env} has open conflicts in {conflict_list(conflicts.unmarked, conflicts.marked)}",
-            hint=f"Nothing was changed. Resolve them {where}. For a file without markers, choose a"
+            hint=f"{unchanged}Resolve them {where}. For a file without markers, choose a"
             " side with `git checkout --ours` or `--theirs` and `git add` it, or `git rm` it.",
         )
     if conflicts.is_rebasing:
         raise Conflict(
             f"{env} is in the middle of a rebase, so its files lack some of its commits",
-            hint=f"Nothing was changed. Run `git rebase --continue` or `--abort` {where}.",
+            hint=f"{unchanged}Run `git rebase --continue` or `--abort` {where}.",
         )
     if conflicts.marked:
+        other_ways = (
+            f"; or run `hutch apply {env}` and resolve them in your checkout."
+            " --allow-markers commits them as they are."
+        )
         raise Conflict(
             f"{env} still has conflict markers in {conflict_list([], conflicts.marked)}",
-            hint=f"Nothing was changed. Resolve them {where}, and try again; or run"
-            f" `hutch apply {env}` and resolve them in your checkout."
-            " --allow-markers commits them as they are.",
+            hint=f"{unchanged}Resolve them {where}, and try again{'.' if checking else other_ways}",
         )

@@ -17,7 +17,7 @@ from hutch.wire.messages.records import Fingerprint
 def of_status(then: Step, now: Step) -> list[str]:
     if (then.exit_code, then.ended_by) == (now.exit_code, now.ended_by):
         return []
-    return [f"{summaries.outcome(now)}, but then {summaries.outcome(then)}"]
+    return [f"recorded: {summaries.outcome(then)}; now: {summaries.outcome(now)}"]
 
 
 def of_names(then: Step, now: Step) -> list[str]:

@@ -11,14 +11,18 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from hutch.client.config import capped
-from hutch.client.config.bounds import relaxed_bounds
+from hutch.client.config.bounds import only_bounds, relaxed_bounds
+from hutch.client.config.narrowing import tightened_by
+from hutch.client.config.validation import check_pulled
+from hutch.client.host.access import resolve_access
+from hutch.client.host.secret_sources import sources_in
 from hutch.client.images.resolve import provide_image
 from hutch.core import summaries
 from hutch.core.config import Budget, Service
 from hutch.core.exact_command import exact_command
 from hutch.core.network.allow_lists import widened
 from hutch.core.records import Actor, Caller, EndedBy, Step, StepKind
-from hutch.errors import Disconnected, Error
+from hutch.errors import Damaged, Disconnected, Error
 from hutch.records.effects import (
     has_secrets,
     is_masked,
@@ -30,8 +34,9 @@ from hutch.records.file_lists import with_all_files
 from hutch.records.protocols import EnvironmentLike
 from hutch.records.replay import differences
 from hutch.records.replay.files import apply_file_changes, merged_files
+from hutch.records.replay.initial_state import initial_config
 from hutch.wire.messages.commands import AddService
-from hutch.wire.messages.environments import Reconfigure
+from hutch.wire.messages.environments import ApplyConfig, Reconfigure
 from hutch.wire.messages.images import FindImage
 from hutch.wire.messages.runs import TOOLS
 
@@ -153,9 +158,9 @@ class Replayer:
             )
             connection.call(request)
         elif "bounds" in details:
-            self._apply_bounds(step, result)
             if "config" in details:
-                result.notes.append("of the new config, only network and budget were taken over")
+                self._tighten(step, explanation, result)
+            self._apply_bounds(step, result)
         elif step.kind == StepKind.TERMINAL or (
             _changes_files(step) and not self._is_reproduced(step)
         ):
@@ -272,7 +277,7 @@ class Replayer:
         is_unknown = process.status != "running" and None in (process.exit_code, step.exit_code)
         if process.status == "running" or (process.exit_code != step.exit_code and not is_unknown):
             now = "still running" if process.exit_code is None else f"exit code {process.exit_code}"
-            result.differences.append(f"{now}, but then {summaries.outcome(step)}")
+            result.differences.append(f"recorded: {summaries.outcome(step)}; now: {now}")
         elif not (self._background or self._on_other_commit):
             result.differences += differences.of_paths(
                 self._source._connection,
@@ -315,6 +320,25 @@ class Replayer:
             result.notes.append(note)
         for path, contents in merged.items():
             copy.write(path, contents, explanation="Keep what the newer commit changed")
+
+    def _tighten(self, step: Step, explanation: str, result: ReplayedStep) -> None:
+        """What a `config apply` took away needs nobody's consent, whoever wrote the record."""
+        connection = self._copy._connection
+        now = connection.inspect().config
+        try:
+            config = tightened_by(now, initial_config(step, now))
+        except Damaged:
+            result.notes.append("its config cannot be read: only allow rules and budget were set")
+            return
+        if step.step <= self._last_pulled:
+            check_pulled(only_bounds(config))
+        if config != now:
+            project, sources = connection.project, sources_in(config, connection.runner)
+            access = resolve_access(sources, project.home, project.root, project.progress)
+            fields = {"config": config, "service_images": {}, "access": access}
+            connection.call(connection.request(ApplyConfig, explanation=explanation, **fields))
+            connection.save_secret_sources(sources)
+        result.notes.append("only its tighter bounds, allow rules and budget were taken over")
 
     def _apply_bounds(self, step: Step, result: ReplayedStep) -> None:
         """The record may be someone else's, so going past the user's own bounds needs a yes."""

@@ -67,6 +67,8 @@ class LiveState:
     """The commands that run on its own file system, oldest first, each with its step."""
     readers: set[Channel] = field(default_factory=set)
     """The calls that receive those commands' output."""
+    checks: dict[Channel, bool] = field(default_factory=dict)
+    """The calls that run its checks, and whether a person made each."""
     foreground: str | None = None
     """The command or file operation that other steps are waiting behind."""
     exclusive: str | None = None
@@ -79,6 +81,13 @@ class LiveState:
     def has_terminal(self) -> bool:
         """If so, a person's changes may not have been recorded yet."""
         return any(each.record.kind == StepKind.TERMINAL for each in list(self.jobs.values()))
+
+    def stop_checks(self, *, by_person: bool) -> None:
+        """An agent cannot stop a person's. A call that was stopped is no longer in `checks`."""
+        for channel, is_persons in self.checks.copy().items():
+            if by_person or not is_persons:
+                self.checks.pop(channel, None)
+                channel.close()
 
     def disconnect_readers(self, reason: Error) -> None:
         """A caller who has stopped reading would hold up the end of a command for ever."""

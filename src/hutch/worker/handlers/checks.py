@@ -8,18 +8,19 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from hutch.core.checks import Check, LastCheck, check_of, results_text, verdict
+from hutch.core.checks import Check, LastCheck, check_of, not_run, results_text, verdict
 from hutch.core.config import Config
 from hutch.core.records import Caller, StepKind
 from hutch.core.streams import Stream
 from hutch.core.text import one_line
-from hutch.errors import Cancelled, NotFound
+from hutch.errors import Cancelled, Error, NotFound
 from hutch.wire.channel import Channel
 from hutch.wire.messages.checks import MergedWork, MergeOntoOrigin, RecordChecks, RunChecks
 from hutch.wire.messages.commands import Command, Run
 from hutch.wire.messages.environments import Create
 from hutch.wire.messages.network import Access
 from hutch.worker.environments import commands, lifecycle
+from hutch.worker.environments.check_notes import absent_ignored_files, rewritten_files
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.pending_step import Origin
 from hutch.worker.environments.transaction import Mode, admit, begin, flush
@@ -44,10 +45,31 @@ def run_checks(worker: Worker, request: RunChecks, channel: Channel) -> list[Che
     env = worker.environment(request)
     if request.takes_notices:
         env.require_message_read(env.metadata.last_notified)
+    results: list[Check] = []
+    env.live.checks[channel] = request.caller.is_person
+    try:
+        for result in _results(worker, env, request, channel):
+            results.append(result)
+    except Error:
+        if channel in env.live.checks:
+            raise
+    finally:
+        was_stopped = env.live.checks.pop(channel, None) is None
+    if was_stopped:
+        results = [each for each in results if not each.problem]
+        ended = {each.name for each in results}
+        rest = {name: script for name, script in request.checks.items() if name not in ended}
+        results += not_run(rest, f"the work in {env.id} was stopped")
+    return results
+
+
+def _results(
+    worker: Worker, env: Environment, request: RunChecks, channel: Channel
+) -> Iterator[Check]:
     with _within_budget(env, request.caller, channel):
         clean = lifecycle.create(worker.environments, _creation(env, request), channel, parent=env)
     try:
-        results = []
+        installed = rewritten_files("`install`", clean.history.read_step(clean.state.record, 0))
         for name, script in request.checks.items():
             admit(env, request.caller, temporary=True)  # The user may have paused it since.
             if channel.closed:
@@ -61,8 +83,11 @@ def run_checks(worker: Worker, request: RunChecks, channel: Channel) -> list[Che
                 command=Command(argv=[], script=script, text=script),
             )
             step = commands.run(clean, run, channel, worker.stopping)
-            results.append(check_of(name, script, step))
-        return results
+            result = check_of(name, script, step)
+            notes = [*result.notes, *installed, *rewritten_files(f"The check {name}", step)]
+            if not result.passed:
+                notes += absent_ignored_files(env, clean)
+            yield replace(result, notes=notes)
     finally:
         clean.live.readers.discard(channel)  # Or the deletion would end the call.
         worker.layers.clear_lease()

@@ -70,6 +70,8 @@ def stop(worker: Worker, request: Stop, channel: Channel) -> list[ProcessInfo]:
     env = worker.environment(request)
     if request.name is None and request.caller.is_person:
         stop_run(env)
+    if request.name is None:
+        env.live.stop_checks(by_person=request.caller.is_person)
     return commands.stop(env, request)
 
 
