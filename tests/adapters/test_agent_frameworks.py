@@ -24,7 +24,7 @@ def test_pydantic_ai(own_home, tmp_path, busybox_tar):
         "pydantic_ai_suite.py", "-p", "anyio", cwd=tmp_path, env={"IMAGE": f"rootfs:{busybox_tar}"}
     )
 
-    assert counts == {"passed": 48 + 4}
+    assert counts == {"passed": 48 + 5}
 
 
 @pytest.mark.slow
@@ -33,7 +33,7 @@ def test_deepagents(own_home, tmp_path, debian_tar):
         "deepagents_suite.py", *ASYNCIO, cwd=tmp_path, env={"IMAGE": f"rootfs:{debian_tar}"}
     )
 
-    assert counts == {"passed": 79 + 7 + 2, "xfailed": 7}
+    assert counts == {"passed": 79 + 7 + 3, "xfailed": 7}
 
 
 @pytest.mark.slow
@@ -42,7 +42,7 @@ def test_openai_agents(own_home, tmp_path, busybox_tar):
         "openai_agents_suite.py", *ASYNCIO, cwd=tmp_path, env={"IMAGE": f"rootfs:{busybox_tar}"}
     )
 
-    assert counts == {"passed": 6}
+    assert counts == {"passed": 7}
 
 
 @pytest.mark.slow
@@ -87,4 +87,4 @@ for name, package in frameworks.items():
     printed = run(sys.executable, "-c", script)
 
     for name in TOOL_CALLS:
-        assert f"pip install 'hutch[{name}]'" in printed
+        assert f"pip install 'PATH/TO/hutch[{name}]'" in printed

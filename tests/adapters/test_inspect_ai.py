@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 def test_inspects_own_checks_and_ours(own_home, tmp_path):
     counts = frameworks.run_suite("inspect_ai_suite.py", "-p", "anyio", cwd=tmp_path)
 
-    assert counts == {"passed": 47 + 11, "xfailed": 3}
+    assert counts == {"passed": 47 + 12, "xfailed": 3}
 
 
 def test_a_tools_daemon_lives_on_until_the_harness_is_killed(own_home, tmp_path):

@@ -1,6 +1,7 @@
 """Bytes, file errors, `stat` and copies of folders."""
 
 import errno
+from functools import partial
 
 import pytest
 
@@ -79,3 +80,34 @@ def test_the_contents_of_a_folder_are_copied_both_ways(env, tmp_path):
     assert (back / "a").read_bytes() == b"\xff"
     with pytest.raises(errors.NotAFolder):
         env.copy_out("README.md", back, contents=True)
+
+
+def test_what_only_commands_see_is_refused_by_name(env, tmp_path):
+    assert env.run("echo s >/dev/shm/s").exit_code == 0
+    for path in ("/dev/shm/s", "/proc/version", "../proc", "//dev/"):
+        for call in (
+            *(env.read, env.list_files, env.delete_file, partial(env.search, "s")),
+            *(partial(env.write, contents=""), partial(env.copy_out, destination=tmp_path)),
+        ):
+            with pytest.raises(errors.PermissionDenied, match="only commands see"):
+                call(path)
+    with pytest.raises(errors.PermissionDenied, match="only commands see"):
+        env.stat("/dev/null")
+    assert env.stat("/dev").kind == "folder"
+    assert [each.name for each in env.list_files("/sys")] == env.run("ls /sys").stdout.split()
+
+
+def test_a_path_that_ends_in_a_dot_is_copied_as_cp_does(env, tmp_path):
+    (tmp_path / "given").mkdir()
+    (tmp_path / "given/a").touch()
+    (out := tmp_path / "out").mkdir()
+    env.make_folder("/in")
+
+    for ending in ("/.", "/"):
+        env.copy_in(f"{tmp_path}/given{ending}", "/in")
+        env.copy_out(f"/in{ending}", out)
+
+    assert sorted(env.run("find /in -type f").stdout.split()) == ["/in/a", "/in/given/a"]
+    assert {str(each.relative_to(out)) for each in out.rglob("a")} == {"a", "in/a", "in/given/a"}
+    with pytest.raises(errors.NotAFolder):
+        env.copy_in(f"{tmp_path}/given/a/.", "/in")

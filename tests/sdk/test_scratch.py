@@ -2,8 +2,10 @@
 
 import gzip
 import os
+import re
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -113,3 +115,31 @@ def test_nothing_is_left_after_the_end_a_kill_or_a_crash(own_home, busybox_tar, 
                     env.run("true")
                 assert project.create().run("echo a >a").exit_code == 0
         eventually(lambda: traces(own_home) == before)
+
+
+def test_what_needs_a_repository_is_refused_and_no_message_assumes_one(home, busybox_tar):
+    with hutch.scratch({"image": f"rootfs:{busybox_tar}"}) as project:
+        env = project.create()
+        env.write("a", "work\n")
+        for call in (
+            *(env.merge, env.apply, env.checkout, env.sync, env.push, env.pull_request),
+            *(env.lock_network, env.changes().merge, env.promote().write),
+            lambda: project.pull("a"),
+        ):
+            with pytest.raises(errors.Unavailable, match="copy_out"):
+                call()
+        assert "+work" in env.diff() and env.lock_network(write=False) == []
+        with pytest.raises(errors.UnmergedWork, match="copy_out") as kept:
+            env.delete()
+
+        with closing(hutch.Toolbox.of(env)) as tools:
+            assert "copy_out" in tools.call("environment_sync", None).text
+            said = [str(kept.value), tools.call("environment_check", None).text]
+            said.append(tools.call("environment_config", {"config": {"envs": ["A=1"]}}).text)
+            env.pause()
+            said.append(tools.call("environment_run_cmd", {"command": "true"}).text)
+            for wrong in ('{"command": "true"}', ["true"], {1: "true"}):
+                result = tools.call("environment_run_cmd", wrong)
+                assert result.is_error and "a tool's arguments are" in result.text
+        assert "no checks" in said[1] and "SUCCESS" in said[2] and "paused" in said[3]
+        assert not re.search(r"[Mm]erge|config\.toml|hutch [a-z]", "\n".join(said))

@@ -3,11 +3,12 @@
 import errno
 import os
 import posixpath
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import hutch
 import hutch.aio
-from hutch.errors import FileNotFound, InvalidInput, NotAFolder, NotFound
+from hutch.core.records import Actor, Caller
+from hutch.errors import FileNotFound, InvalidInput, NotAFolder, NotFound, OverBudget, Paused
 
 Place: TypeAlias = hutch.Project | hutch.Environment | hutch.aio.Project | hutch.aio.Environment
 """An environment to work in, or a project to make environments in."""
@@ -16,6 +17,11 @@ OWN_USER = ""
 """For file operations: act with the permissions of whoever runs the environment's commands."""
 
 MOST_LINKS = 40
+
+HELD = (Paused, OverBudget)
+"""The errors for a step that the user does not let an agent make now."""
+
+E = TypeVar("E", hutch.Environment, hutch.aio.Environment)
 
 
 def blocking(place: Place) -> hutch.Project | hutch.Environment:
@@ -27,6 +33,11 @@ def blocking(place: Place) -> hutch.Project | hutch.Environment:
             hint="Get one from `hutch.open()` or `hutch.scratch()`.",
         )
     return place
+
+
+def as_agent(env: E, framework: str) -> E:
+    """Its steps are recorded as an agent's, and are held to an agent's rules, such as `pause`."""
+    return env.acting_as(Caller(Actor.AGENT, framework)) if env.caller.is_person else env
 
 
 def find(place: hutch.Project | hutch.Environment, id: str) -> hutch.Environment:

@@ -12,6 +12,6 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ImportError as error:
         raise ImportError(
             f"hutch.adapters.{extra} cannot import its framework: {error}\n"
-            f"Install it with `pip install 'hutch[{extra}]'`.",
+            f"Install it with `pip install 'PATH/TO/hutch[{extra}]'`.",
             name=error.name,
         ) from error

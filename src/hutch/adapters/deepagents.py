@@ -3,7 +3,7 @@
 import hutch
 import hutch.aio
 from hutch import errors
-from hutch.adapters._environments import OWN_USER, blocking, raise_if_deleted
+from hutch.adapters._environments import HELD, OWN_USER, as_agent, blocking, raise_if_deleted
 from hutch.adapters._extras import needs_extra
 
 with needs_extra("deepagents"):
@@ -45,7 +45,7 @@ class HutchSandbox(BaseSandbox):
                 "a sandbox needs an environment, not a project",
                 hint="Make one with `project.create()`.",
             )
-        self._env = given
+        self._env = as_agent(given, "deepagents")
         self._timeout = timeout
         self._max_output = max_output
 
@@ -59,7 +59,7 @@ class HutchSandbox(BaseSandbox):
             result = self._env.run(
                 command, timeout=timeout or None, shared=True, max_output=self._max_output
             )
-        except errors.InvalidInput as error:
+        except (errors.InvalidInput, *HELD) as error:
             return ExecuteResponse(output=f"Error: {error}", exit_code=1)
         raise_if_deleted(self._env, result)
         output = result.stdout
@@ -97,5 +97,5 @@ class HutchSandbox(BaseSandbox):
 
 
 def _code(error: hutch.Error) -> str:
-    """The framework's word for the error, or else its message."""
-    return _FILE_ERRORS.get(type(error), str(error))
+    """The framework's word for the error, unless that would hide what to do next."""
+    return str(error) if error.hint else _FILE_ERRORS.get(type(error), str(error))

@@ -7,7 +7,7 @@ from typing import Any
 
 import hutch.aio
 from hutch.adapters._docker import CANNOT_RUN, built_from, run_entrypoint
-from hutch.adapters._environments import raise_if_deleted
+from hutch.adapters._environments import as_agent, raise_if_deleted
 from hutch.adapters._extras import needs_extra
 from hutch.errors import ConfigError, Error, FileError, InvalidInput
 
@@ -63,6 +63,10 @@ class HutchEnvironment(BaseEnvironment):
             raise RuntimeError("The hutch environment is not running.")
         return self._environment
 
+    @property
+    def _as_agent(self) -> hutch.aio.Environment:
+        return as_agent(self.environment, "harbor")
+
     def _validate_definition(self) -> None:
         if (compose := self.environment_dir / definition.COMPOSE_FILE_NAME).exists():
             raise ValueError(
@@ -87,8 +91,8 @@ class HutchEnvironment(BaseEnvironment):
                 self.environment_name, config=self._config(force_build)
             )
             if self.task_env_config.workdir:
-                await self._environment.make_folder(self.task_env_config.workdir)
-            await run_entrypoint(self._environment)
+                await self._as_agent.make_folder(self.task_env_config.workdir)
+            await run_entrypoint(self._as_agent)
         await self._upload_environment_dir_after_start()
         await self.ensure_dirs(self._mount_targets(writable_only=True))
 
@@ -107,7 +111,7 @@ class HutchEnvironment(BaseEnvironment):
         timeout_sec: int | None = None,
         user: str | int | None = None,
     ) -> ExecResult:
-        environment, user = self.environment, self._resolve_user(user)
+        environment, user = self._as_agent, self._resolve_user(user)
         with _as_harbor_errors():
             try:
                 result = await environment.run(
@@ -135,11 +139,11 @@ class HutchEnvironment(BaseEnvironment):
 
     async def upload_file(self, source_path: Path | str, target_path: str) -> None:
         with _as_harbor_errors():
-            await self.environment.copy_in(source_path, target_path, user="root")
+            await self._as_agent.copy_in(source_path, target_path, user="root")
 
     async def upload_dir(self, source_dir: Path | str, target_dir: str) -> None:
         with _as_harbor_errors():
-            await self.environment.copy_in(source_dir, target_dir, contents=True, user="root")
+            await self._as_agent.copy_in(source_dir, target_dir, contents=True, user="root")
 
     async def download_file(self, source_path: str, target_path: Path | str) -> None:
         Path(target_path).parent.mkdir(parents=True, exist_ok=True)
@@ -180,6 +184,6 @@ def _as_harbor_errors() -> Iterator[None]:
     try:
         yield
     except FileError as error:
-        raise OSError(error.errno, error.message) from error
+        raise OSError(error.errno, str(error)) from error
     except Error as error:
         raise RuntimeError(str(error)) from error

@@ -16,8 +16,10 @@ import hutch
 import hutch.aio
 from hutch import errors
 from hutch.adapters._environments import (
+    HELD,
     OWN_USER,
     Place,
+    as_agent,
     blocking,
     find,
     is_lost,
@@ -33,6 +35,7 @@ with needs_extra("pydantic_ai"):
         CommandResult,
         FileEntry,
         WorkspaceCommand,
+        WorkspaceError,
         WorkspaceOutputLimitError,
         WorkspaceRef,
         WorkspaceTimeoutError,
@@ -207,7 +210,7 @@ class HutchWorkspaceBackend:
                 return operation(env)
             except (errors.FileError, errors.InvalidInput) as error:
                 code = error.errno if isinstance(error, errors.FileError) else errno.EINVAL
-                raise OSError(code, error.message, path) from error
+                raise OSError(code, str(error), path) from error
 
         return await self._call(translated)
 
@@ -217,6 +220,8 @@ class HutchWorkspaceBackend:
             await to_thread.run_sync(self._environment)
         try:
             return await hutch.aio.call(lambda: operation(self._environment()))
+        except HELD as error:
+            raise WorkspaceError(str(error)) from error
         except hutch.Error as error:
             if is_lost(error):
                 raise WorkspaceUnavailableError(error.message) from error
@@ -227,11 +232,12 @@ class HutchWorkspaceBackend:
             if self._env:
                 return self._env
             if self._ref:
-                self._env = find(self._place, self._ref.id)
+                env = find(self._place, self._ref.id)
             else:
                 assert isinstance(self._place, hutch.Project)
-                self._env = self._place.create(**self._options)
-                self._ref = WorkspaceRef(provider=PROVIDER, id=self._env.id)
+                env = self._place.create(**self._options)
+                self._ref = WorkspaceRef(provider=PROVIDER, id=env.id)
+            self._env = as_agent(env, "pydantic-ai")
             return self._env
 
 

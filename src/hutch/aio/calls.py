@@ -21,6 +21,7 @@ _GRACE_SECONDS = 10
 """How long a cancelled task waits for its call to end. After that, it ends in the background."""
 
 log = logging.getLogger(__name__)
+log.addHandler(logging.NullHandler())  # Otherwise Python prints to stderr.
 
 
 class Wrapper(Protocol):

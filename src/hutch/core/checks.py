@@ -62,12 +62,16 @@ def check_state(
     return "passed" if last.passed else "failed"
 
 
-def select_checks(checks: Mapping[str, str], names: Sequence[str] = ()) -> dict[str, str]:
+def select_checks(
+    checks: Mapping[str, str], names: Sequence[str] = (), *, in_scratch: bool = False
+) -> dict[str, str]:
     """The commands of the named checks, or of all. Raises `NotFound` if there are none."""
     if not checks:
         raise NotFound(
             "the project has no checks",
-            hint='Add them under [checks] in .hutch/config.toml, such as test = "pytest -q".',
+            hint="The program that makes the environment can give it `checks` in `config`."
+            if in_scratch
+            else 'Add them under [checks] in .hutch/config.toml, such as test = "pytest -q".',
         )
     for name in names:
         if name not in checks:

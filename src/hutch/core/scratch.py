@@ -3,7 +3,7 @@
 import os
 
 from hutch.core.names import check_name
-from hutch.errors import InvalidInput
+from hutch.errors import InvalidInput, Unavailable
 
 _ANY = "scratch--"
 _NAMED = f"{_ANY}named-"
@@ -27,3 +27,18 @@ def is_scratch(project: str) -> bool:
 def needs_owner(project: str) -> bool:
     """Whether it lasts only as long as the process that made it is connected."""
     return project.startswith(UNNAMED)
+
+
+def require_repository(project: str, action: str) -> None:
+    """A scratch project has one only to work out diffs. What is put there reaches nobody."""
+    if is_scratch(project):
+        raise Unavailable(
+            f"{action} needs a repository, and a scratch project has none",
+            hint="Get the files with `copy_out`. To work on a repository, use `hutch.open(path)`.",
+        )
+
+
+def resume_hint(project: str, env: str) -> str:
+    """The command line cannot open a scratch project."""
+    how = "resume it" if is_scratch(project) else f"run `hutch resume {env}`"
+    return f"Wait, or ask them to {how}."

@@ -3,12 +3,15 @@
 from hutch.client.config.editing import change_config
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.core.network.allow_lists import locked
+from hutch.core.scratch import require_repository
 from hutch.errors import Refused
 from hutch.sdk.creation import create_environment
 from hutch.sdk.deletion import delete
 
 
 def lock_network(env: EnvironmentConnection, *, write: bool) -> list[str]:
+    if write:
+        require_repository(env.project.id, "saving an allow list")
     if write and not env.caller.is_person:
         raise Refused("only the user can change the project's bounds", hint="Ask them.")
     project = env.project

@@ -24,6 +24,7 @@ from hutch.core.checks import Check, select_checks
 from hutch.core.diffs import Edit, edits_between
 from hutch.core.left_out import left_out_notes_by_step
 from hutch.core.patterns import Patterns
+from hutch.core.scratch import require_repository
 from hutch.core.text import path_text
 from hutch.errors import InvalidInput, NotFound
 from hutch.sdk.arguments import check_type
@@ -86,6 +87,7 @@ class Changes(Diff):
         self, paths: Paths | None = None, *, hooks: bool = False, allow_secrets: bool = False
     ) -> MergeResult:
         """Write the changes to the user's files and stage them, without a commit."""
+        require_repository(self._env.project.id, "applying")
         chosen = None if paths is None else self._select(paths)
         require_resolved(self._env, self._branch, allow_markers=False, applying=True)
         if not allow_secrets:
@@ -114,6 +116,7 @@ class Changes(Diff):
         With `check`, the merged files must pass the project's checks first: otherwise
         `ChecksFailed` or `ChecksNotRun` is raised, and nothing is merged.
         """
+        require_repository(self._env.project.id, "merging")
         check_type("message", message, str | None)
         if squash and rebase:
             raise InvalidInput("a merge cannot both squash and rebase", hint="Choose one of them.")

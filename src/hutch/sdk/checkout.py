@@ -8,6 +8,7 @@ from hutch.client.git import intermediate_files
 from hutch.client.git.autorun import autorun_between
 from hutch.client.git.branches import check_out, check_out_in_worktree
 from hutch.client.git.trees import path_list
+from hutch.core.scratch import require_repository
 from hutch.errors import InvalidInput, Refused
 from hutch.sdk.arguments import check_type
 from hutch.sdk.fetching import fetch_branch
@@ -19,6 +20,7 @@ def checkout(
     worktree: str | os.PathLike[str] | None,
     hooks: bool,
 ) -> str:
+    require_repository(env.project.id, "checking out")
     check_type("branch", name, str | None)
     if not isinstance(worktree, str | os.PathLike | None) or worktree == "":
         raise InvalidInput(f"a worktree is the path of a folder, not {worktree!r}")

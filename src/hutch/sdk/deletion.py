@@ -7,7 +7,7 @@ from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import archive, branches, transfer
 from hutch.client.git.refs import applied_ref, branch_ref, proposed_refs, update_refs
 from hutch.core.left_out import paths_by_reason
-from hutch.core.scratch import needs_owner
+from hutch.core.scratch import is_scratch, needs_owner
 from hutch.core.summaries import short_list
 from hutch.core.text import one_line
 from hutch.errors import Damaged, Disconnected, NotFound, UnmergedWork
@@ -38,7 +38,8 @@ def losses_of(env: EnvironmentConnection) -> Losses:
     leftovers = env.call(env.request(ListLeftovers))
     under_way = [f"a step under way ({command})" for command in leftovers.running]
     under_way += ["a detached run at work"] * leftovers.has_run
-    work = ["work that is not merged"] * _is_pending(env)
+    pending = "changed files" if is_scratch(env.project.id) else "work that is not merged"
+    work = [pending] * _is_pending(env)
     inside = [each.text for each in env.call(env.request(ListPrivateWork))]
     nested = [f"the nested repository {folder}/" for folder in leftovers.repositories]
     work += [short_list(names, _MOST_NAMED) for names in (inside, nested) if names]
@@ -64,7 +65,9 @@ def delete(env: EnvironmentConnection, *, force: bool) -> None:
     if losses and losses.text:
         raise UnmergedWork(
             f"{env.id} was not deleted, since it has {losses.text}",
-            hint=f"Merge or copy out what you need. `hutch delete {env.id} --force` gives it up.",
+            hint="Get what you need with `copy_out`. `delete(force=True)` gives it up."
+            if is_scratch(env.project.id)
+            else f"Merge or copy out what you need. `hutch delete {env.id} --force` gives it up.",
         )
     delete_checked(env, losses.step if losses else None)
 

@@ -779,6 +779,8 @@ class Environment(Records):
         """Let the environment reach more hosts, at once. Only the user can."""
         if not rules or not all(isinstance(rule, str) for rule in rules):
             raise InvalidInput("`allow` takes one or more rules, such as example.com:443")
+        if self.caller.is_person:
+            self._connection.supply_mirrors()
         return self._call(AllowHosts, rules=rules, explanation=explanation)
 
     def network_log(self) -> list[tuple[int | None, NetworkAttempt]]:

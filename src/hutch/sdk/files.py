@@ -96,6 +96,10 @@ def copy_in(
         raise FileNotFound(f"there is no file {os.fspath(source)!r}")
     if contents and not local.is_dir():
         raise NotAFolder(f"{os.fspath(source)!r} is not a folder", hint="Leave `contents` out.")
+    if not _own_name(os.fspath(source)):
+        if not local.is_dir():
+            raise NotAFolder(f"{os.fspath(source)!r} is not a folder")
+        contents = True
 
     def handle(call: Call[Step]) -> Step:
         send_archive(call, {local.name: local.resolve()}, recursive=True)
@@ -117,11 +121,16 @@ def copy_out(
 
     target = Path(destination)
     if target.is_dir() and not contents:
-        name = os.path.basename(os.path.normpath(path))
-        target = target if name in ("", ".", "..") else target / name
+        target /= _own_name(path)
     request = env.request(CopyOut, path=path, step=step, contents=contents)
     env.exchange(request, lambda call: unpack_copy(call.reader(), target, parents=contents))
     return target
+
+
+def _own_name(path: str) -> str:
+    """Empty for a path such as `src/.`, where `cp -r` copies what the folder holds."""
+    name = os.path.basename(path.rstrip("/"))
+    return "" if name in (".", "..") else name
 
 
 def send_archive(call: Call[Any], files: Mapping[str, Path], *, recursive: bool) -> None:

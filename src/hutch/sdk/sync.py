@@ -4,6 +4,7 @@ from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git.sync import default_refs, merge_user_commit
 from hutch.client.git.transfer import send_commit, send_history
 from hutch.core.records import Step
+from hutch.core.scratch import require_repository
 from hutch.core.text import path_text
 from hutch.errors import Conflict, NotFound
 from hutch.sdk.arguments import check_type
@@ -18,6 +19,7 @@ _ATTEMPTS = 5
 def sync(
     env: EnvironmentConnection, ref: str | None, explanation: str, *, rebase: bool
 ) -> list[Step]:
+    require_repository(env.project.id, "syncing")
     check_type("ref", ref, str | None)
     repository = env.project.repository
     if ref is not None and repository.resolve(ref) is None:

@@ -26,6 +26,7 @@ from hutch.core.config import Config, Mount, Network
 from hutch.core.environments import Base
 from hutch.core.names import check_name, pick_name
 from hutch.core.records import Step, StepKind
+from hutch.core.scratch import require_repository
 from hutch.core.summaries import short_list
 from hutch.core.text import one_line
 from hutch.errors import Error, NotFound
@@ -60,6 +61,7 @@ def pull(
     runner: str | None = None,
 ) -> EnvironmentConnection:
     """Fetch what `Environment.push` sent. It runs nothing until the user has trusted it."""
+    require_repository(project.id, "pulling")
     repository = project.repository
     remote = choose_remote(repository, remote)
     id = _find(repository, remote, check_name(id))

@@ -15,6 +15,7 @@ from hutch.client.git.repository import Repository
 from hutch.client.git.trees import differences, tree_of
 from hutch.core.checks import Check
 from hutch.core.left_out import left_out_notes_by_step
+from hutch.core.scratch import require_repository
 from hutch.core.text import counted, one_line
 from hutch.errors import AlreadyExists, InvalidInput
 from hutch.records.effects import steps_in_effect
@@ -31,6 +32,7 @@ _LONGEST_BODY = 65_536
 
 def fetch_work(env: EnvironmentConnection) -> FetchedBranch:
     """The environment's branch, compared with the commit that a request would stand on."""
+    require_repository(env.project.id, "a pull request")
     require_trusted(env)
     repository = env.project.repository
     tips = transfer.fetch(repository, env.worker, env.id, flush=True)

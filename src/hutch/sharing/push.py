@@ -15,6 +15,7 @@ from hutch.client.git.trees import differences, path_list
 from hutch.core.environments import Base
 from hutch.core.left_out import left_out_notes_by_step
 from hutch.core.records import Step, StepKind
+from hutch.core.scratch import require_repository
 from hutch.core.text import counted, one_line, path_text
 from hutch.errors import Conflict, Refused
 from hutch.sharing import histories
@@ -55,6 +56,7 @@ def push(
     confirm: Callable[[str], bool] | None,
 ) -> PushResult:
     """`checkpoint` uploads the file system as an image, and returns the image's name."""
+    require_repository(env.project.id, "pushing")
     require_trusted(env)
     repository = env.project.repository
     remote = choose_remote(repository, remote)

@@ -10,6 +10,7 @@ from hutch.core.config import Config, Service
 from hutch.core.container_use import as_container_use
 from hutch.core.environments import Details
 from hutch.core.records import Ignored, Step
+from hutch.core.scratch import is_scratch
 from hutch.core.text import one_line
 from hutch.errors import ConfigError, InvalidInput, Untrusted
 from hutch.sdk.checks import configured_checks
@@ -30,11 +31,15 @@ def branch(env: Environment) -> str:
     return f"hutch/{env.id}"
 
 
-def describe(details: Details) -> dict[str, Any]:
-    return {
+def describe(details: Details, project: str) -> dict[str, Any]:
+    found = {
         "id": details.id,
         "title": details.title,
         "config": as_container_use(replace(details.config, image=details.config.image or "host")),
+    }
+    if is_scratch(project):  # It has no branch, and the command line cannot open it.
+        return found
+    return found | {
         "remote_ref": f"hutch/{details.id}",
         **{
             f"{verb}_command_to_share_with_user": f"hutch {verb} {details.id}"
@@ -46,7 +51,7 @@ def describe(details: Details) -> dict[str, Any]:
 def introduce(env: Environment, *, with_services: bool = False) -> str:
     """An environment, for an agent that is about to work in it."""
     details = env.inspect()
-    found = describe(details)
+    found = describe(details, env.project.id)
     if with_services and details.config.services:
         found["services"] = [
             describe_service(env, name, service)

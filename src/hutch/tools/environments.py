@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Annotated, Any, TypedDict
 
+from hutch.core.scratch import is_scratch
 from hutch.core.text import counted
 from hutch.errors import AlreadyExists, NotFound
 from hutch.integrations.agents.own_files import uncommitted_work
@@ -89,7 +90,8 @@ def update_metadata(
 ) -> str:
     """Change the environment's title."""
     details = context.env.retitle(title) if title else context.env.inspect()
-    return f"Environment metadata updated successfully.\n{as_json(describe(details))}"
+    described = as_json(describe(details, context.env.project.id))
+    return f"Environment metadata updated successfully.\n{described}"
 
 
 @tool("config")
@@ -112,11 +114,10 @@ def config(
         if step.details.get("rebuilt", True)
         else "Later commands get the new variables. Every file and process is kept."
     )
-    report = (
-        f"SUCCESS: {outcome}\n"
-        "IMPORTANT: This config belongs to this environment alone.\n"
-        f"Tell the user that `hutch config import {context.env.id}` keeps it for the project."
-    )
+    report = f"SUCCESS: {outcome}\nIMPORTANT: This config belongs to this environment alone."
+    if not is_scratch(context.env.project.id):
+        command = f"hutch config import {context.env.id}"
+        report += f"\nTell the user that `{command}` keeps it for the project."
     return f"{with_notes(report, step)}\n\n{introduce(context.env, with_services=True)}"
 
 
@@ -131,7 +132,7 @@ def list_(
     listed = project.list_work()
     for number, each in enumerate(listed[offset:], offset):
         with suppress(NotFound):  # Deleted meanwhile.
-            entry = describe(Environment(project, each.id, each.runner).inspect())
+            entry = describe(Environment(project, each.id, each.runner).inspect(), project.id)
             entry |= {name: value for name in _WORK_FIELDS if (value := getattr(each, name))}
             if shown and len(as_json([*shown, entry]).encode()) > PAGE_BYTES:
                 note += f" There are more: call again with offset={number}."

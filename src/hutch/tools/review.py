@@ -6,6 +6,7 @@ from typing import Annotated
 
 from hutch.core.checks import results_text, select_checks
 from hutch.core.conflicts import sync_summary
+from hutch.core.scratch import is_scratch
 from hutch.functions.invocation import Invocation
 from hutch.sdk.environment import connection_of
 from hutch.tools.change_pages import Format, pages_of
@@ -57,7 +58,9 @@ def check(
     from hutch.sdk import checks
 
     env = connection_of(context.env)
-    chosen = select_checks(checks.configured_checks(env), names)
+    chosen = select_checks(
+        checks.configured_checks(env), names, in_scratch=is_scratch(env.project.id)
+    )
 
     def run(invocation: Invocation) -> str:
         with ExitStack() as stack:

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hutch.core.records import Caller
+from hutch.core.scratch import resume_hint
 from hutch.errors import Error, InvalidInput, NotFound, Paused
 from hutch.functions.invocation import Invocation
 from hutch.functions.objects import StartConversation
@@ -186,7 +187,7 @@ class Session:
                 if each.id in names and each.status == "paused":
                     raise Paused(
                         f"the user has paused {each.id}, so no new environment was made",
-                        hint=f"Wait, or ask them to run `hutch resume {each.id}`.",
+                        hint=resume_hint(project.id, each.id),
                     )
 
     def disconnect_idle(self, seconds: float) -> None:

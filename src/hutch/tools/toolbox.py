@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from hutch.core.notices import appended, has_message
 from hutch.core.records import Actor, Caller
-from hutch.errors import Error, NotFound, Paused
+from hutch.errors import Error, InvalidInput, NotFound, Paused
 from hutch.functions.invocation import Invocation
 from hutch.functions.objects import StartConversation
 from hutch.functions.registry import Registry
@@ -42,6 +42,7 @@ _SOURCE = Parameter(
 _ID = Parameter("environment_id", Type("str", description="The environment's id."))
 
 log = logging.getLogger(__name__)
+log.addHandler(logging.NullHandler())  # Otherwise Python prints to stderr.
 
 
 class _SharedArguments(Struct):
@@ -113,7 +114,7 @@ class Toolbox:
     def call(
         self,
         name: str,
-        arguments: Mapping[str, Any],
+        arguments: Mapping[str, Any] | None,
         invocation: Invocation | None = None,
         *,
         arrived: float = math.inf,
@@ -125,6 +126,7 @@ class Toolbox:
         try:
             invocation.raise_if_cancelled()
             definition = self._find(name)
+            arguments = _checked(arguments)
             definition.refuse_unknown(arguments, (_EXPLANATION, _SOURCE, _ID))
             shared = read_arguments(arguments, _SharedArguments)
             context = ToolContext(self.session, invocation, **shared)
@@ -177,6 +179,8 @@ class Toolbox:
         )
 
     def _find(self, name: str) -> ToolDefinition:
+        if not isinstance(name, str):
+            raise InvalidInput(f"a tool's name is text, not {type(name).__name__}")
         if name in self._definitions:
             return self._definitions[name]
         near = get_close_matches(name, list(self._definitions), n=1)
@@ -193,6 +197,20 @@ class Toolbox:
         if takes_id or not self.session.single_tenant:
             return [_EXPLANATION, _SOURCE, _ID]
         return [_EXPLANATION]
+
+
+def _checked(arguments: object) -> Mapping[str, Any]:
+    if arguments is None:
+        return {}
+    if not isinstance(arguments, Mapping):
+        is_text = isinstance(arguments, str | bytes)
+        raise InvalidInput(
+            f"a tool's arguments are a JSON object, not {type(arguments).__name__}",
+            hint="Parse JSON text first, as with `json.loads`." if is_text else None,
+        )
+    if not all(isinstance(key, str) for key in arguments):
+        raise InvalidInput("the names of a tool's arguments are text")
+    return dict(arguments)
 
 
 def _notices(opened: OpenEnvironment | None, invocation: Invocation) -> list[str]:

@@ -93,3 +93,17 @@ async def test_cancelling_ends_the_command_and_deleting_raises(env):
         with pytest.raises(hutch.errors.NotFound):
             await lost
     assert fork.id in sandbox.download_files(["/etc/passwd"])[0].error
+
+
+def test_steps_are_an_agents(env):
+    sandbox = HutchSandbox(fork := env.fork())
+    sandbox.execute("true")
+    assert [*fork.steps()][-1].actor == "agent"
+
+    fork.pause()
+    assert "paused" in sandbox.execute("true").output
+    assert "paused" in sandbox.upload_files([("/tmp/a", b"")])[0].error
+    assert "paused" in sandbox.read("/etc/passwd").error
+    fork.resume()
+    fork.set_budget(steps=0)
+    assert "budget" in sandbox.execute("true").output

@@ -64,6 +64,12 @@ async def test_commands_files_and_bounds(make, tmp_path, monkeypatch):
     with pytest.raises(RuntimeError, match="more than 100 bytes"):
         await box.exec("seq 1000")
 
+    await box.environment.pause()
+    for call in (box.exec("true"), box.upload_dir(tmp_path / "environment", "/new")):
+        with pytest.raises(RuntimeError, match="paused"):
+            await call
+    await box.environment.resume()
+
     running = asyncio.create_task(box.exec("touch started; sleep 60"))
     await box.exec("until [ -e started ]; do sleep 0.05; done")
     await box.environment.delete(force=True)

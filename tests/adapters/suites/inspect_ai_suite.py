@@ -73,6 +73,14 @@ async def test_the_exceptions_pass_for_another_user():
             await getattr(self_check, name)(sandbox)
 
 
+async def test_a_pause_is_an_error_that_the_model_is_shown():
+    async with sample(compose()) as sandbox:
+        await sandbox.environment.pause()
+        for call in (sandbox.exec(["true"]), sandbox.write_file("a", "")):
+            with pytest.raises(PermissionError, match="paused"):
+                await call
+
+
 @pytest.mark.parametrize("name", NOT_FOR_ROOT)
 async def test_without_hutch_too_the_exceptions_fail_only_for_root(name):
     async with sample(None, LocalSandboxEnvironment) as sandbox:

@@ -201,3 +201,19 @@ async def test_commands_that_outlast_their_call(scratch):
         await start("sleep 600", tty=True)
 
     assert "sleep 600" not in env.run("ps").stdout
+
+
+async def test_steps_are_an_agents_and_a_paused_workspace_can_be_saved(scratch):
+    env = scratch.create(image=IMAGE)
+    async with await HutchSandboxClient(env).create() as session:
+        await session.exec("true")
+        assert [*env.steps()][-1].actor == "agent"
+
+        env.pause()
+        for tty in (False, True):
+            refused = await session.pty_exec_start("true", tty=tty)
+            assert b"paused" in refused.output and refused.exit_code == 1
+        for call in (session.exec("true"), session.write(Path("a"), io.BytesIO())):
+            with pytest.raises(errors.SandboxError, match="paused"):
+                await call
+        assert tarfile.is_tarfile(await session.persist_workspace())

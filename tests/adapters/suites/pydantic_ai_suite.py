@@ -9,6 +9,7 @@ from pydantic_ai import Agent, RunContext
 from pydantic_ai.models.test import TestModel as CallsEveryTool
 from pydantic_ai.workspaces import (
     Workspace,
+    WorkspaceError,
     WorkspaceOutputLimitError,
     WorkspaceRef,
     WorkspaceTimeoutError,
@@ -124,3 +125,15 @@ async def test_a_conversation_returns_to_its_environment(project):
     only = HutchWorkspace(project.get(first.workspace.ref.id))
     assert only.get_workspace(None, ref=None).ref == first.workspace.ref
     assert only.get_workspace(None, ref=other.workspace.ref) is None
+
+
+async def test_steps_are_an_agents(project):
+    backend = HutchWorkspaceBackend(project, **OPTIONS)
+    await backend.run(["true"])
+    env = project.get(backend.ref.id)
+    assert [*env.steps()][-1].actor == "agent"
+
+    env.pause()
+    for call in (backend.run(["true"]), HutchWorkspaceBackend(env).write_bytes("a", b"")):
+        with pytest.raises(WorkspaceError, match="paused"):
+            await call

@@ -27,6 +27,15 @@ def test_a_finished_command_is_answered_with_its_output(own_home, project, env):
     assert env.read("runs") == "ran\n"
 
 
+def test_a_long_shared_command_says_that_it_has_started(env):
+    command = make_command("sleep 600")
+    request = connection_of(env).request(Run, command=command, shared=True, quiet_start=True)
+    with connection_of(env).worker.open(request) as call:
+        assert call.receive()[0] is Stream.ITEM
+        call.cancel()
+        assert call.result().ended_by == "cancel"
+
+
 def test_one_that_died_with_the_worker_is_refused(own_home, project, env):
     request = connection_of(env).request(Run, command=make_command("sleep 600"), quiet_start=True)
     with connection_of(env).worker.open(request) as call:

@@ -22,7 +22,7 @@ from inspect_ai.util import (
 
 import hutch.aio
 from hutch.adapters._docker import CANNOT_RUN, ENTRYPOINT_SECONDS, run_entrypoint
-from hutch.adapters._environments import OWN_USER, is_lost, raise_if_deleted
+from hutch.adapters._environments import HELD, OWN_USER, as_agent, is_lost, raise_if_deleted
 from hutch.adapters.inspect_ai.config import CONFIG_FILES, Plan, plan_for
 from hutch.adapters.inspect_ai.samples import Samples
 from hutch.errors import (
@@ -46,6 +46,7 @@ class HutchSandboxEnvironment(SandboxEnvironment):
         super().__init__()
         self.environment = environment
         """The sample's environment, for its record and for forks."""
+        self._as_agent = as_agent(environment, "inspect-ai")
 
     @classmethod
     def config_files(cls) -> list[str]:
@@ -57,13 +58,14 @@ class HutchSandboxEnvironment(SandboxEnvironment):
     ) -> dict[str, SandboxEnvironment]:
         plan = plan_for(config, metadata)
         env = await _samples.create(task_name, plan.config)
+        sandbox = cls(env)
         try:
-            await _start(env, plan)
+            await _start(sandbox._as_agent, plan)
         except BaseException:
             with anyio.CancelScope(shield=True):
                 await _samples.delete(env)
             raise
-        return {"default": cls(env)}
+        return {"default": sandbox}
 
     @classmethod
     async def sample_cleanup(
@@ -100,7 +102,7 @@ class HutchSandboxEnvironment(SandboxEnvironment):
     ) -> ExecResult[str]:
         with _as_inspect_errors(cwd, user):
             try:
-                result = await self.environment.run(
+                result = await self._as_agent.run(
                     cmd,
                     input=input,
                     cwd=cwd,
@@ -131,7 +133,7 @@ class HutchSandboxEnvironment(SandboxEnvironment):
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
         with _as_inspect_errors(file, user):
-            await self.environment.write(file, contents, user=user or OWN_USER)
+            await self._as_agent.write(file, contents, user=user or OWN_USER)
 
     @overload
     async def read_file(
@@ -184,7 +186,11 @@ def _as_inspect_errors(path: str | None, user: str | None) -> Iterator[None]:
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR
         raise OutputLimitExceededError(limit, None) from error
     except FileError as error:
-        raise OSError(error.errno, os.strerror(error.errno), path) from error
+        reason = os.strerror(error.errno) + (f": {error}" if error.hint else "")
+        raise OSError(error.errno, reason, path) from error
+    except HELD as error:
+        # Inspect shows this kind to the model, and goes on with the sample.
+        raise PermissionError(errno.EACCES, str(error)) from error
     except Error as error:
         if is_lost(error) or isinstance(error, Unavailable):
             raise SandboxUnavailableError(str(error)) from error

@@ -68,6 +68,9 @@ class Processes:
         self._env = env
         self._running: dict[int, _Process] = {}
 
+    def __contains__(self, id: int) -> bool:
+        return id in self._running
+
     async def start(self, argv: list[str], options: dict[str, Any], *, tty: bool) -> int:
         terminal = None
         if tty:

@@ -11,6 +11,7 @@ from typing import Any, Literal, cast
 from agents.sandbox.errors import (
     ExecTimeoutError,
     ExecTransportError,
+    SandboxError,
     WorkspaceArchiveReadError,
     WorkspaceArchiveWriteError,
     WorkspaceReadNotFoundError,
@@ -22,7 +23,14 @@ from agents.sandbox.types import ExecResult, User
 
 import hutch
 import hutch.aio
-from hutch.adapters._environments import OWN_USER, is_lost, raise_if_deleted, real_path
+from hutch.adapters._environments import (
+    HELD,
+    OWN_USER,
+    as_agent,
+    is_lost,
+    raise_if_deleted,
+    real_path,
+)
 from hutch.adapters.openai_agents import archives
 from hutch.adapters.openai_agents.processes import Processes
 from hutch.errors import FileNotFound, NotFound
@@ -43,8 +51,10 @@ class HutchSession(BaseSandboxSession):
 
     def __init__(self, env: hutch.Environment, state: HutchSessionState, *, preserved: bool):
         self.state = state
-        self._env = env
-        self._processes = Processes(env)
+        self._env = as_agent(env, "openai-agents")
+        self._given = env
+        """For snapshots, which must save the work during a pause too."""
+        self._processes = Processes(self._env)
         self._started = False
         self._set_start_state_preserved(preserved)
 
@@ -116,8 +126,11 @@ class HutchSession(BaseSandboxSession):
         argv = self._prepare_exec_command(*command, shell=shell, user=None)
         options = await self._options(timeout, user)
         with _failing_as(ExecTransportError, command=argv):
-            id = await self._processes.start(argv, options, tty=tty)
-            return await self._processes.poll(id, None, yield_time_s, max_output_tokens)
+            try:
+                id = await self._processes.start(argv, options, tty=tty)
+                return await self._processes.poll(id, None, yield_time_s, max_output_tokens)
+            except HELD as error:
+                return _refusal(error, None)
 
     async def pty_write_stdin(
         self,
@@ -128,7 +141,12 @@ class HutchSession(BaseSandboxSession):
         max_output_tokens: int | None = None,
     ) -> PtyExecUpdate:
         with _failing_as(ExecTransportError, command=["write_stdin"]):
-            return await self._processes.poll(session_id, chars, yield_time_s, max_output_tokens)
+            try:
+                return await self._processes.poll(
+                    session_id, chars, yield_time_s, max_output_tokens
+                )
+            except HELD as error:
+                return _refusal(error, session_id if session_id in self._processes else None)
 
     async def pty_terminate_all(self) -> None:
         await self._processes.end_all()
@@ -190,7 +208,7 @@ class HutchSession(BaseSandboxSession):
         root = self.state.manifest.root
         left_out = self._persist_workspace_skip_relpaths() | self._never_replaced()
         with _failing_as(WorkspaceArchiveReadError, path=Path(root)):
-            return await hutch.aio.call(archives.pack, self._env, root, left_out)
+            return await hutch.aio.call(archives.pack, self._given, root, left_out)
 
     async def hydrate_workspace(self, data: io.IOBase) -> None:
         root = self.state.manifest.root
@@ -221,11 +239,24 @@ def _name(user: str | User | None) -> str:
     return user.name if isinstance(user, User) else user or OWN_USER
 
 
+def _refusal(error: hutch.Error, running: int | None) -> PtyExecUpdate:
+    """As output, which the model reads. An exception would end the run."""
+    return PtyExecUpdate(
+        process_id=running,
+        output=f"Error: {error}".encode(),
+        exit_code=1 if running is None else None,
+        original_token_count=None,
+    )
+
+
 @contextmanager
-def _failing_as(kind: Callable[..., Exception], **details: object) -> Iterator[None]:
+def _failing_as(kind: Callable[..., SandboxError], **details: object) -> Iterator[None]:
     try:
         yield
     except (hutch.Error, OSError) as error:
         retryable = False if is_lost(error) else None
         context = {"reason": str(error)}
-        raise kind(context=context, cause=error, retryable=retryable, **details) from error
+        failure = kind(context=context, cause=error, retryable=retryable, **details)
+        failure.message += f": {error}"  # The framework shows only this, and not the context.
+        failure.args = (failure.message,)
+        raise failure from error

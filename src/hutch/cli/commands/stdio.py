@@ -52,6 +52,7 @@ def command(
     `hutch setup AGENT` registers this command with an agent.
     """
     import asyncio
+    import logging
 
     from hutch.agent.lazy import start_conversation
     from hutch.integrations.agents.allowed_repositories import AllowedRepositories
@@ -71,6 +72,7 @@ def command(
             start_conversation=start_conversation,
         )
 
+    logging.basicConfig(format="%(message)s")  # Clients keep standard error as the server's log.
     with closing(ToolServer(open_session, patience)) as server:
         if port is None:
             # An exception would wait for the thread that reads standard input.

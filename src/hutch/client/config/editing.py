@@ -15,6 +15,7 @@ from hutch.client.config.readers import BadValue, path_name
 from hutch.client.config.sources import OWN_FILE, Source, project_source, source_of
 from hutch.client.config.trust import Trust
 from hutch.core.config import Config
+from hutch.core.scratch import require_repository
 from hutch.errors import ConfigError, InvalidInput
 from hutch.util.files import write_atomically
 
@@ -30,6 +31,7 @@ def change_config(
     The settings of a container-use or devcontainer file carry over into the new file. With
     `trusted` the change counts as the user's own; anything that needed trust before still does.
     """
+    require_repository(project.repository.id, "saving the config")
     root = project.repository.root
     before = project_source(root)
     if before.name == OWN_FILE:

@@ -112,7 +112,7 @@ class EnvironmentConnection:
             except SecretsNeeded:
                 if supplied:
                     raise
-                self._supply_secrets()
+                self._supply_access(self.secret_sources())
                 supplied = True
             except Disconnected:
                 if reconnected or not repeatable():
@@ -149,15 +149,22 @@ class EnvironmentConnection:
         """None removes them."""
         write_sources(self.project.home, self.project.id, self.id, sources)
 
+    def supply_mirrors(self) -> None:
+        """For an environment whose network was off, and so got none, before it is turned on."""
+        if (sources := self.secret_sources()).is_offline:
+            online = replace(sources, is_offline=False)
+            self._supply_access(online)
+            self.save_secret_sources(online)
+
     def _report_progress(self, line: str) -> None:
         self.project.progress(line)
         if observer := _observer.get():
             observer.report_progress(line)
 
-    def _supply_secrets(self) -> None:
+    def _supply_access(self, sources: SecretSources) -> None:
         from hutch.client.host.access import resolve_access
 
         project = self.project
         root = project.root if project.has_checkout else project.home
-        access = resolve_access(self.secret_sources(), project.home, root, project.progress)
+        access = resolve_access(sources, project.home, root, project.progress)
         self.worker.call(self.request(SetAccess, access=access))

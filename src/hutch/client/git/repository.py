@@ -84,7 +84,7 @@ class Repository:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                task = "changing your checkout" if name == "checkout" else "using your repository"
+                task = "changing your checkout" if name == "checkout" else "using this project"
                 line = f"waiting for another Hutch command that is {task}"
                 timer = threading.Timer(_QUIET_WAIT_SECONDS, self.progress, [line])
                 timer.start()

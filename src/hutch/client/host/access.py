@@ -15,7 +15,9 @@ from hutch.wire.messages.network import Access
 
 def resolve_access(sources: SecretSources, home: Path, root: Path, progress: Progress) -> Access:
     """Look up the secrets' values and this machine's settings. Relative paths start at `root`."""
-    access = read_host_settings(home, is_local=sources.runner == LOCAL, progress=progress)
+    access = read_host_settings(
+        home, is_local=sources.runner == LOCAL, is_offline=sources.is_offline, progress=progress
+    )
     if not (sources.secrets or sources.databases):
         return access
     databases = {name: resolve_database(name, url, root) for name, url in sources.databases.items()}

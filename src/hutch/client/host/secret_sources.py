@@ -22,6 +22,8 @@ class SecretSources(msgspec.Struct, frozen=True, kw_only=True):
     databases: dict[str, str] = {}
     ssh_agent: str | None = None
     """The agent's socket at creation, or empty if there was none. None if it may not be used."""
+    is_offline: bool = False
+    """Its network is off, so it needs no mirrors."""
 
 
 def sources_in(config: Config, runner: str) -> SecretSources:
@@ -30,6 +32,7 @@ def sources_in(config: Config, runner: str) -> SecretSources:
         secrets={name: secret.source for name, secret in config.secrets.items()},
         databases={name: database.url for name, database in config.databases.items()},
         ssh_agent=os.environ.get("SSH_AUTH_SOCK", "") if config.network.ssh_agent else None,
+        is_offline=config.network.mode == "off",
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from hutch.client.host.mirrors import cached_mirrors
+from hutch.client.host.package_managers import Mirrors
 from hutch.client.host.proxies import user_proxies
 from hutch.core.network.addresses import MACHINE, canonical_host, endpoint, is_loopback
 from hutch.core.network.certificates import BUNDLE_VARIABLES, SYSTEM_BUNDLES, merge_bundles
@@ -14,10 +15,10 @@ from hutch.wire.messages.network import Access, HostSettings
 
 
 def read_host_settings(
-    home: Path, *, is_local: bool, progress: Progress = lambda line: None
+    home: Path, *, is_local: bool, is_offline: bool = False, progress: Progress = lambda line: None
 ) -> Access:
     """Everything but secrets. What is on this machine's loopback serves the local runner only."""
-    found = cached_mirrors(home, progress)
+    found = Mirrors() if is_offline else cached_mirrors(home, progress)
     mirrors: dict[tuple[str, int], None] = {}
 
     def add_mirror(url: str) -> str | None:

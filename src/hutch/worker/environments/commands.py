@@ -27,13 +27,13 @@ def run(env: Environment, request: Run, channel: Channel, stopping: threading.Ev
     mode = Mode.COMMAND if is_foreground else Mode.SHARED_COMMAND
     kind = StepKind.TERMINAL if request.terminal else StepKind.COMMAND
     with begin(env, mode, request, kind, request.command.text) as step:
-        if not (is_foreground and request.quiet_start):
+        if request.terminal or not request.quiet_start:
             channel.send_item(None)
         execution = Execution(env, step, stopping)
         execution.launch(request, channel, foreground=is_foreground)
         execution.attach(channel, is_terminal=request.terminal is not None)
         deferred.hasten()
-        if not is_foreground or _ends_in_time(execution.job, request, channel):
+        if request.terminal or _ends_in_time(execution.job, request, channel):
             return execution.finish()
         return execution.leave_running(env.processes.free_name(None, request.command.text))
 
@@ -140,7 +140,7 @@ def _check_size(size: WindowSize | None) -> None:
 
 
 def _ends_in_time(job: Job, request: Run, channel: Channel) -> bool:
-    seconds = request.patience
+    seconds = None if request.shared else request.patience
     if request.quiet_start:
         quiet = _QUIET_START_SECONDS if seconds is None else min(_QUIET_START_SECONDS, seconds)
         if job.finished.wait(quiet):

@@ -69,6 +69,8 @@ class LiveState:
     """The calls that receive those commands' output."""
     checks: dict[Channel, bool] = field(default_factory=dict)
     """The calls that run its checks, and whether a person made each."""
+    commands: set[PendingStep] = field(default_factory=set)
+    """The steps of commands that a caller waits for, shared or not, until they are closed."""
     foreground: str | None = None
     """The command or file operation that other steps are waiting behind."""
     exclusive: str | None = None

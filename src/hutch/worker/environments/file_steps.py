@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 
 from hutch.core.records import Step, StepKind
 from hutch.core.text import path_text, valid_text
+from hutch.errors import PermissionDenied
 from hutch.wire.messages.base import StepRequest
 from hutch.wire.messages.files import EditFile, WriteFile
 from hutch.worker.environments.environment import Environment
@@ -26,6 +27,22 @@ from hutch.worker.system.reserve import Space
 Contents = Callable[[Callable[[], BinaryIO]], tuple[int, Iterable[bytes]]]
 """Makes a file's new size and contents, given a way to open the old."""
 
+_ONLY_IN_CONTAINERS = ("proc", "dev")
+
+
+def require_stored(env: Environment, path: str, *, but_top: bool = False) -> None:
+    """Refuse a path in a file system that each container mounts for itself.
+
+    `but_top` lets the folder that it is mounted on pass.
+    """
+    absolute = posixpath.normpath(posixpath.join(env.metadata.config.workdir, path))
+    top, _, below = absolute.lstrip("/").partition("/")
+    if top in _ONLY_IN_CONTAINERS and (below or not but_top):
+        raise PermissionDenied(
+            f"only commands see what is in /{top}, so the file tools cannot use {path_text(path)}",
+            hint="Use a command, such as `cat`. Files in /tmp work with both.",
+        )
+
 
 @contextmanager
 def open_file(env: Environment, path: str, step: int | None) -> Iterator[BinaryIO]:
@@ -44,6 +61,7 @@ def begin_file_step(
     env: Environment, request: StepRequest[Any], kind: StepKind, path: str
 ) -> Iterator[Transaction]:
     """Begin a step that changes one path, unless that path is read-only."""
+    require_stored(env, path)
     absolute = writable_path(env.metadata.config, path)
     with begin(env, Mode.FILES, request, kind, f"{kind} {path}") as step:
         step.details["path"] = valid_text(absolute)

@@ -40,7 +40,7 @@ class Prewarmer:
         while True:
             env = self._next()
             # With every core at work, nothing is gained by starting early.
-            busy = sum(each.live.foreground is not None for each in self._warm if each is not env)
+            busy = sum(_is_busy(each) for each in self._warm if each is not env)
             try:
                 if busy < (os.cpu_count() or 1):
                     self._prewarm(env)
@@ -59,7 +59,7 @@ class Prewarmer:
 
     def _prewarm(self, env: Environment) -> None:
         def is_wanted() -> bool:
-            is_idle = env.live.foreground is None and env.state.layers == state.layers
+            is_idle = not _is_busy(env) and env.state.layers == state.layers
             return is_idle and not (env.is_deleted or self._stopping.is_set())
 
         state, metadata = env.state, env.metadata
@@ -74,3 +74,7 @@ class Prewarmer:
         if len(self._warm) > MAX_WARM:
             del self._warm[oldest := next(iter(self._warm))]
             oldest.resources.drop_spare()
+
+
+def _is_busy(env: Environment) -> bool:
+    return env.live.foreground is not None or bool(env.live.commands)

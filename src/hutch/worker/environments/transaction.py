@@ -51,6 +51,7 @@ from msgspec.structs import replace
 
 from hutch.core.config import Service
 from hutch.core.records import Actor, Caller, EndedBy, ModelTurn, Step, StepDetails, StepKind
+from hutch.core.scratch import resume_hint
 from hutch.core.text import counted, one_line
 from hutch.errors import Error, NotFound, Paused, Refused, Untrusted
 from hutch.util.threads import try_locks
@@ -217,6 +218,8 @@ class Transaction:
             self._is_brief = foreground or (is_command and not env.live.jobs)
             job = env.resources.launch_shared(sandbox, program, sink, is_brief=self._is_brief)
             env.live.jobs[job], self._job = self.pending, job
+            if is_command:
+                env.live.commands.add(self.pending)
         if foreground:
             self._enter_foreground()
             env.changed()
@@ -288,6 +291,7 @@ class Transaction:
                     self._sandbox = None
                     env.resources.roll_back()
         finally:
+            env.live.commands.discard(self.pending)
             if self._is_foreground:
                 env.live.foreground = None
                 if used_files or self.record.kind == StepKind.COMMAND:
@@ -432,7 +436,7 @@ def admit(
     if metadata.paused and not caller.is_person:
         raise Paused(
             f"the user has paused {env.id}, and nothing was done",
-            hint=f"Wait, or ask them to run `hutch resume {env.id}`.",
+            hint=resume_hint(metadata.project, env.id),
         )
     if caller.is_person and (temporary or metadata.temporary):
         env.gateway.require_access()

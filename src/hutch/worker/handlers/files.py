@@ -59,6 +59,7 @@ _KINDS: dict[int, Literal["file", "folder", "link"]] = {
 @handles(ReadFile)
 def read_file(worker: Worker, request: ReadFile, channel: Channel) -> None:
     env = worker.environment(request)
+    file_steps.require_stored(env, request.path)
     require_secrets(env)
     scrubber = env.policy.scrubber.stream()
     with _opened(env, request) as file:
@@ -70,6 +71,7 @@ def read_file(worker: Worker, request: ReadFile, channel: Channel) -> None:
 @handles(Stat)
 def stat_file(worker: Worker, request: Stat, channel: Channel) -> FileInfo:
     env, path, target = worker.environment(request), request.path, None
+    file_steps.require_stored(env, path, but_top=True)
     with read_files(env) as root, explained(path):
         _act_as(env, request.user, root, path, os.F_OK, follow_links=request.follow_links)
         status = root.status(path, follow_links=request.follow_links)
@@ -93,6 +95,7 @@ def stat_file(worker: Worker, request: Stat, channel: Channel) -> FileInfo:
 @handles(ListFolder)
 def list_folder(worker: Worker, request: ListFolder, channel: Channel) -> list[Entry]:
     env = worker.environment(request)
+    file_steps.require_stored(env, request.path)
     with read_files(env) as root, explained(request.path):
         _act_as(env, request.user, root, request.path, os.R_OK)
         if request.glob:
@@ -108,6 +111,7 @@ def list_folder(worker: Worker, request: ListFolder, channel: Channel) -> list[E
 @handles(Search)
 def search_files(worker: Worker, request: Search, channel: Channel) -> list[Match]:
     env = worker.environment(request)
+    file_steps.require_stored(env, request.path)
     require_secrets(env)
     flush(env)
     return env.policy.scrubber.record(search(env, request))
@@ -115,7 +119,9 @@ def search_files(worker: Worker, request: Search, channel: Channel) -> list[Matc
 
 @handles(CopyOut)
 def copy_out(worker: Worker, request: CopyOut, channel: Channel) -> None:
-    with read_files(worker.environment(request), request.step) as root, channel.writer() as sink:
+    env = worker.environment(request)
+    file_steps.require_stored(env, request.path)
+    with read_files(env, request.step) as root, channel.writer() as sink:
         if request.contents:
             with explained(request.path):
                 os.close(root.open(request.path or ".", FOLDER))
