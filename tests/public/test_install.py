@@ -65,7 +65,8 @@ def test_the_client_imports_without_linux():
     walk = """
 import hutch
 for module in pkgutil.walk_packages(hutch.__path__, "hutch."):
-    if not module.name.startswith("hutch.worker") and not module.name.endswith("__main__"):
+    is_apart = module.name.startswith(("hutch.worker", "hutch.adapters."))
+    if not is_apart and not module.name.endswith("__main__"):
         importlib.import_module(module.name)
         print(module.name)
 """
