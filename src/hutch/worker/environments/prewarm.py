@@ -13,6 +13,8 @@ from hutch.worker.environments.environment import Environment
 
 MAX_WARM = 8
 """Each holds mounts, which every container that starts has to copy and drop."""
+_MAX_ACTIVE, _ACTIVE_SECONDS = 32, 1.0
+"""So many stay while they are in use, or each would lose its container between two commands."""
 _DELAY_SECONDS = 0.04
 """File steps come in bursts, and each would throw a container away."""
 _WITHOUT_DELAY = (StepKind.COMMAND, StepKind.CREATE, StepKind.FORK)
@@ -24,8 +26,8 @@ class Prewarmer:
     def __init__(self, stopping: threading.Event) -> None:
         self._stopping = stopping
         self._due: dict[Environment, float] = {}
-        self._warm: dict[Environment, None] = {}
-        """Least recently used first."""
+        self._warm: dict[Environment, float] = {}
+        """When each was last used, the earliest first."""
         self._changed = threading.Condition()
         start_thread(self._run)
 
@@ -39,28 +41,34 @@ class Prewarmer:
     def _run(self) -> None:
         while True:
             env = self._next()
-            # With every core at work, nothing is gained by starting early.
-            busy = sum(_is_busy(each) for each in self._warm if each is not env)
             try:
-                if busy < (os.cpu_count() or 1):
-                    self._prewarm(env)
-                self._count(env)  # It may have kept its container, too.
+                if env:
+                    # With every core at work, nothing is gained by starting early.
+                    busy = sum(_is_busy(each) for each in self._warm if each is not env)
+                    if busy < (os.cpu_count() or 1):
+                        self._prewarm(env)
+                    self._count(env)  # It may have kept its container, too.
+                self._drop_oldest()
             except Exception:
-                log.exception("%s could not be prewarmed", env.id)
+                log.exception("a container could not be started ahead, or closed")
 
-    def _next(self) -> Environment:
+    def _next(self) -> Environment | None:
+        """None if it is time to look at the surplus again."""
         with self._changed:
             while True:
                 env = min(self._due, key=self._due.__getitem__, default=None)
                 if env and (wait := self._due[env] - time.monotonic()) <= 0:
                     del self._due[env]
                     return env
-                self._changed.wait(wait if env else None)
+                if env or len(self._warm) <= MAX_WARM:
+                    self._changed.wait(wait if env else None)
+                elif not self._changed.wait(_ACTIVE_SECONDS):
+                    return None
 
     def _prewarm(self, env: Environment) -> None:
         def is_wanted() -> bool:
-            is_idle = not _is_busy(env) and env.state.layers == state.layers
-            return is_idle and not (env.is_deleted or self._stopping.is_set())
+            is_same = env.state.layers == state.layers and env.metadata.config is metadata.config
+            return is_same and not (_is_busy(env) or env.is_deleted or self._stopping.is_set())
 
         state, metadata = env.state, env.metadata
         if not (metadata.temporary or metadata.untrusted or metadata.config.limits.disk):
@@ -69,10 +77,15 @@ class Prewarmer:
 
     def _count(self, env: Environment) -> None:
         self._warm.pop(env, None)
-        self._warm[env] = None
-        self._warm = {each: None for each in self._warm if not each.is_deleted}
-        if len(self._warm) > MAX_WARM:
-            del self._warm[oldest := next(iter(self._warm))]
+        self._warm[env] = time.monotonic()
+
+    def _drop_oldest(self) -> None:
+        self._warm = {each: used for each, used in self._warm.items() if not each.is_deleted}
+        while len(self._warm) > MAX_WARM:
+            oldest, used = next(iter(self._warm.items()))
+            if len(self._warm) <= _MAX_ACTIVE and time.monotonic() - used < _ACTIVE_SECONDS:
+                return
+            del self._warm[oldest]
             oldest.resources.drop_spare()
 
 

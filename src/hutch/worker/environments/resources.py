@@ -332,8 +332,10 @@ class Resources:
             cgroup.close()
 
     def reconfigure(self, config: Config) -> None:
-        """Call it after `close`, so that everything is opened anew with this config."""
-        self._config, self._writable = config, None
+        """Everything is opened anew with this config. No command may be running."""
+        with self._lock:
+            self._config, self._writable = config, None
+        self.close()  # A spare may have been started ahead with the old bounds.
 
     def close_gateway(self) -> None:
         if self._gateway:
