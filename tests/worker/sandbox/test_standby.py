@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from hutch.sdk.project import context_of
+from hutch.worker.system.process_tree import is_stopped
 from tests.support import eventually
 from tests.support.processes import descendants, is_alive
 
@@ -67,6 +68,8 @@ def test_it_gives_what_a_fork_gives(own_home, project, persistent):
         os.kill(pid := standby(project)[member], number)
         if number == signal.SIGKILL:
             eventually(lambda pid=pid: not is_alive(pid))
+        elif member == 0:  # A stop that lands later is one during the command.
+            eventually(lambda pid=pid: is_stopped(pid))
         assert described() == forked
 
     other = env.run(["echo", "a"])

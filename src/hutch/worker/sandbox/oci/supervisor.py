@@ -16,7 +16,7 @@ import socket
 import struct
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 
 from hutch.core.records import MOST_LISTED, Process
@@ -105,16 +105,18 @@ class Supervisor:
 
     def serve(self, handover: socket.socket) -> None:
         """Take the listener that the runtime brings, and answer until its processes are gone."""
-        try:
-            with handover, handover.accept()[0] as runtime:
+        with ExitStack() as stack:
+            try:
+                # It stays open, since crun may have more to send. Its end is not waited for:
+                # runc closes it only once the container has started, which can need an answer.
+                with handover:
+                    runtime = stack.enter_context(handover.accept()[0])
                 _, listeners, _, _ = socket.recv_fds(runtime, 1 << 16, 1)
-                while runtime.recv(1 << 16) and not listeners:
-                    pass
-        except OSError:
-            return
-        for listener in listeners:
-            with descriptor(listener):
-                self._answer(listener)
+            except OSError:
+                return
+            for listener in listeners:
+                with descriptor(listener):
+                    self._answer(listener)
 
     def _answer(self, listener: int) -> None:
         with suppress(OSError):
