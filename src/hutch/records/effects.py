@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from hutch.core.config import Config
+from hutch.core.paths import is_within
 from hutch.core.records import FileChange, NetworkAttempt, Step, StepKind
 from hutch.core.scrubbing import MASK
 from hutch.core.summaries import address, is_cut, short_list
@@ -131,10 +132,6 @@ def significant_changes(step: Step, workdir: str) -> list[FileChange]:
         for number, each in enumerate(changed_files(step, workdir))
         if number < tracked or not _is_noise(_with_neutral_workdir(workdir, each.path))
     ]
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def outside_writes(step: Step) -> list[str]:

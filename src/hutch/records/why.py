@@ -13,16 +13,11 @@ from msgspec import Struct
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.core import summaries
 from hutch.core.environments import Details
+from hutch.core.paths import is_within
 from hutch.core.records import Actor, Step
 from hutch.core.text import path_from_text, valid_text
 from hutch.errors import NotFound
-from hutch.records.effects import (
-    changed_files,
-    is_rebuild,
-    is_within,
-    significant_changes,
-    steps_in_effect,
-)
+from hutch.records.effects import changed_files, is_rebuild, significant_changes, steps_in_effect
 from hutch.records.file_lists import with_all_files
 from hutch.wire.messages.records import Fingerprint, Locate, Location
 

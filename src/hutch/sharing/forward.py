@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import transfer
+from hutch.core.paths import is_within
 from hutch.core.records import Step
 from hutch.core.summaries import short_list
 from hutch.core.text import one_line
 from hutch.errors import AlreadyExists, Conflict, Disconnected, Error
-from hutch.records.effects import changed_files, is_within
+from hutch.records.effects import changed_files
 from hutch.records.replay.differences import fingerprints
 from hutch.sharing import histories
 from hutch.sharing.histories import StepHistory

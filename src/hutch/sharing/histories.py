@@ -13,11 +13,12 @@ from datetime import datetime
 import msgspec
 
 from hutch.client.connection.project import ProjectContext
+from hutch.core.paths import is_within
 from hutch.core.record_format import STEP_FILE, folder_of
 from hutch.core.records import Step, StepKind
 from hutch.core.summaries import headline, short_list
 from hutch.core.text import counted, one_line
-from hutch.records.effects import is_rebuild, is_within, significant_changes
+from hutch.records.effects import is_rebuild, significant_changes
 from hutch.records.stored import StoredRecords
 
 _Identity = tuple[str, datetime, int]

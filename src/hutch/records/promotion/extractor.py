@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from hutch.core.config import Config
+from hutch.core.paths import is_within
 from hutch.core.records import FileChange, Step, StepKind
 from hutch.core.scrubbing import MASK
 from hutch.core.summaries import has_failed, headline
@@ -16,7 +17,6 @@ from hutch.records.effects import (
     has_secrets,
     is_masked,
     is_rebuild,
-    is_within,
     significant_changes,
     steps_in_effect,
 )

@@ -9,8 +9,8 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from hutch.core.paths import is_within
 from hutch.core.records import Step
-from hutch.records.effects import is_within
 from hutch.records.packages import package_call
 from hutch.records.promotion.manifests import edits_manifest, installs_manifest, is_lock_file
 from hutch.records.scripts import simple_commands

@@ -17,6 +17,7 @@ import msgspec
 from msgspec import Struct
 
 from hutch.core.config import Config
+from hutch.core.paths import is_within
 from hutch.core.patterns import Patterns
 from hutch.core.scrubbing import MIN_DISTINCT_BYTES, distinct_finder
 from hutch.worker.environments.caches import Build
@@ -129,12 +130,12 @@ class Installs:
         git = f"{self._top}/.git"
         changes = changes_in(self._store.path(layer), self._store.view(below))
         paths = {each.path for each in changes if not each.is_folder or each.kind == "deleted"}
-        if any(_is_within(it, git) and not _is_within(it, f"{git}/hooks") for it in paths):
+        if any(is_within(it, git) and not is_within(it, f"{git}/hooks") for it in paths):
             result = msgspec.structs.replace(result, checkout=checkout)
         if not self._config.install_inputs:
             return result
         source = files_in(self._store.view(checkout), self._top)
-        tracked = {path: found for path, found in source if not _is_within(path, git)}
+        tracked = {path: found for path, found in source if not is_within(path, git)}
         used = used_source(self._config, tracked, self._store.view((layer,)), paths)
         return msgspec.structs.replace(result, used_source=sorted(used))
 
@@ -231,7 +232,3 @@ def _folders_above(path: bytes) -> list[bytes]:
     """From the top down."""
     names = path.split(b"/")
     return [b"/".join(names[:count]) for count in range(1, len(names))]
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder}/")

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from hutch.core.file_views import SNIFFED_BYTES, is_binary
 from hutch.core.globs import Glob, escaped
+from hutch.core.paths import is_within
 from hutch.core.text import path_text
 from hutch.errors import Error, InvalidInput
 from hutch.wire.messages.files import Match, Search
@@ -44,7 +45,7 @@ class Selection:
         with explained(path):
             self.path = self.resolve(path or ".")
         self.is_folder = root.is_folder(self.path)
-        self.in_workspace = _is_within(self.path, root.cwd)
+        self.in_workspace = is_within(self.path, root.cwd)
         folder = self.path if self.is_folder else posixpath.dirname(self.path)
         self.top = root.cwd if self.in_workspace else folder
         """Where git's rules start."""
@@ -110,10 +111,10 @@ def search(env: Environment, request: Search) -> list[Match]:
     with read_files(env) as root:
         chosen = Selection(root, request.path, request.glob)
         mounts = _mount_points(env, chosen)
-        if any(_is_within(chosen.path, each) for each in mounts):
+        if any(is_within(chosen.path, each) for each in mounts):
             matches = list(_search_copies(env, request, chosen, chosen.path))
         else:
-            mounts = [each for each in mounts if _is_within(each, chosen.path)]
+            mounts = [each for each in mounts if is_within(each, chosen.path)]
             matches = _search_layers(env, request, chosen, mounts)
             for each in mounts:
                 rest = replace(request, limit=request.limit - len(matches))
@@ -131,7 +132,7 @@ def _mount_points(env: Environment, chosen: Selection) -> list[str]:
     for path in (*(mount.to for mount in env.config.mounts), *env.image.binds):
         with suppress(OSError):
             found.add(chosen.resolve(path))
-    return sorted(a for a in found if not any(a != b and _is_within(a, b) for b in found))
+    return sorted(a for a in found if not any(a != b and is_within(a, b) for b in found))
 
 
 def _search_layers(
@@ -194,10 +195,6 @@ def _pieces(
 
 def _git_order(entry: tuple[str, os.stat_result]) -> bytes:
     return os.fsencode(entry[0]) + b"/" * stat.S_ISDIR(entry[1].st_mode)
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def _below(folder: str, path: str) -> str:
