@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -21,12 +22,18 @@ def cache_folder():
     return folder.absolute()
 
 
+@contextmanager
+def locked(name):
+    with open(cache_folder() / f".{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def cached(name, make):
     """The file or folder `name`. If it is not whole yet, `make(path)` creates it."""
     path = cache_folder() / name
     done = path.with_name(f".{name}.done")
-    with open(path.with_name(f".{name}.lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(name):
         if not (done.exists() and path.exists()):
             done.unlink(missing_ok=True)
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)

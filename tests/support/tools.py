@@ -5,7 +5,7 @@ import shutil
 import sys
 import tarfile
 
-from tests.support.cache import MACHINE_VARIABLES, cached, run
+from tests.support.cache import MACHINE_VARIABLES, cached, locked, run
 
 NPM = {
     "codex": "@openai/codex@0.177.3",
@@ -77,8 +77,9 @@ def _conda(path, packages):
     found = filter(None, map(shutil.which, ("micromamba", "mamba", "conda")))
     installer = next(found, None)
     assert installer, f"{packages[0]} comes from conda-forge: install micromamba"
-    run(
-        *(installer, "create", "--quiet", "--yes", "--prefix", path),
-        *("--override-channels", "--channel", "conda-forge", *packages),
-        env={"MAMBA_ROOT_PREFIX": str(path.with_name("mamba")), **MACHINE_VARIABLES},
-    )
+    with locked("mamba"):  # Two at once read each other's half-written index.
+        run(
+            *(installer, "create", "--quiet", "--yes", "--prefix", path),
+            *("--override-channels", "--channel", "conda-forge", *packages),
+            env={"MAMBA_ROOT_PREFIX": str(path.with_name("mamba")), **MACHINE_VARIABLES},
+        )
