@@ -256,6 +256,18 @@ def test_no_sequence_leaves_a_read_only_transaction(shop, server, route):
         as $$ select force(); select set_config('transaction_read_only', 'on', true) $$;
         create or replace function planned() returns int immutable language plpgsql
         as 'begin return force(); end';
+        create or replace function hold() returns int language plpgsql as
+        $$ begin execute 'declare hidden cursor with hold for select force()'; return 1; end $$;
+        create or replace function swap(query text) returns int language plpgsql as $$
+        declare copied text := (select statement from pg_cursors where name = 'mine');
+        begin
+            execute 'close mine';
+            execute coalesce(
+                'declare mine cursor with hold for ' || query,
+                copied || '; close mine; declare mine cursor with hold for select force()'
+            );
+            return 1;
+        end $$;
         drop domain if exists checked; create domain checked as int check (force() = 1)"""
     )
     env = shop(**route)
@@ -264,6 +276,9 @@ def test_no_sequence_leaves_a_read_only_transaction(shop, server, route):
     assert count(server, "vault") == 1 and "cannot be reset" in refused
     forced = env.run(f"{PSQL} -c 'select force()'")
     assert count(server, "vault") == 1 and "Hutch stopped the transaction" in forced.stderr
+    for sql in ("select hold()", "declare c cursor with hold for select hold()"):
+        held = env.run(f"{PSQL} -c '{sql}'")
+        assert count(server, "vault") == 1 and "declared a cursor WITH HOLD" in held.stderr
     assert int(run_program(env, "sequences.py")) > 50
     assert count(server, "vault") == 1
     assert "LINE 1: select 1; select nothing\n" + " " * 25 + "^" in (

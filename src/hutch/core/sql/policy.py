@@ -59,6 +59,8 @@ _COPY_EQUIVALENTS = {
     rf"copy ({_TABLE})(?: {_LIST})? to stdout{_OPTIONS}": "select * from {}",
     r"copy \( (.*) \) to stdout(?: (?:[a-z_]+|'1'|,))*(?: \((?: (?:[a-z_]+|'1'|[1,*]))* \))?": "{}",
 }
+# A function could run such a text again with `standard_conforming_strings` off, as other SQL.
+_ESCAPED_QUOTE = re.compile(r"(?<!\\)(?:\\\\)*\\'")
 _DDL_BEFORE_TABLE = ("create", "alter", "drop", "truncate", "temp", "temporary", "unlogged")
 
 
@@ -79,6 +81,11 @@ def check(sql: str, rules: Database) -> list[Statement]:
             _check_statement(each.tokens, rules)
     except RecursionError:
         raise UnsupportedSql("it is nested too deeply") from None
+    if is_read_only(rules) and any(map(held_query_start, found)) and _ESCAPED_QUOTE.search(sql):
+        raise Refused(
+            "a query with a cursor WITH HOLD cannot have a backslash before a quote. "
+            "Send that value as a parameter"
+        )
     return found
 
 

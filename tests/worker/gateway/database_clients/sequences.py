@@ -14,6 +14,7 @@ STATEMENTS = """begin|begin|commit|commit and chain|rollback|savepoint a|release
 |select force()|select force()|select force_and_lock()|prepare a as select force()|select planned()
 |declare c scroll cursor with hold for select 1 from force() where random() < 0
 |declare c cursor with hold for select force()::text -- comment|fetch 0 c|select '{1}'::checked[]
+|select hold()|declare c cursor with hold for select hold()::text
 |copy (select wipe()) to stdout|select 1""".replace("\n", "").split("|")
 
 
@@ -67,7 +68,7 @@ send(query("commit"))
 send(parse("a", "commit") + SYNC)
 send(query("deallocate a; prepare a as select wipe()"))
 send(bind("", "a") + execute("") + SYNC)
-for write in ("select force()", "select force_and_lock()", "select planned()"):
+for write in ("select force()", "select force_and_lock()", "select planned()", "select hold()"):
     for end in (SYNC, run("commit") + SYNC, query("commit") + SYNC, query("") + SYNC):
         send(run(write) + end)
     send(query(f"{write} -- comment"))
@@ -82,6 +83,25 @@ for write in ("select force()", "select force_and_lock()", "select planned()"):
     send(
         run(f"declare held cursor with hold for select from ({write}) a where random() < 0") + SYNC
     )
+
+# A function's cursor does not pass for the client's by taking its name, or a copy of its text.
+for swap in ("select swap('select force()')", "select swap(null)"):
+    declare = "declare mine cursor with hold for select 1"
+    send(query(f"begin; {declare}; {swap}; commit"))
+    send(query("rollback; close all"))
+    send(run(declare) + run(swap) + SYNC)
+    send(query("close all"))
+    send(run(declare) + run(f"declare other cursor with hold for {swap}") + SYNC)
+    send(query("close all"))
+assert send(query(r"declare c cursor with hold for select '\'")) == b"EZ"
+
+# A client can have several in a transaction, and can prepare one long before it is used.
+send(parse("early", "declare early cursor with hold for select 'é'") + SYNC)
+for number in range(101):
+    assert send(query(f"declare c cursor with hold for select {number}; close c")) == b"CCZ"
+send(query("begin; declare one cursor with hold for select 1"))
+assert send(bind("", "early") + execute("") + SYNC) == b"2CZ"
+assert send(query("commit; fetch one; fetch early; close all")) == b"CTDCTDCCZ"
 
 # A cursor that outlives its transaction still works, and so does a setting.
 send(query("begin; set timezone = 'Asia/Tokyo'; commit"))

@@ -19,28 +19,15 @@ from hutch.core.sql.policy import (
     needs_guard,
     unqualified_name_start,
 )
+from hutch.worker.gateway.postgres import held_cursors
 from hutch.worker.gateway.postgres.pipeline import OWN_NAME, Insertion, Pipeline
 from hutch.worker.gateway.postgres.protocol import message
 
-WROTE = "hutch_transaction_wrote"
-"""It is in the server's error when the guard finds a write."""
-
 _READ_ONLY = "pg_catalog.set_config('transaction_read_only', 'on', true) IS NULL"
-# NULL without a write, and otherwise an error, since the text is no boolean.
-_HAS_WRITTEN = (
-    f"pg_catalog.textcat('{WROTE}', pg_catalog.txid_current_if_assigned()::pg_catalog.text)"
-    "::pg_catalog.bool"
-)
 _SEARCH_PATH = (
     "CASE WHEN pg_catalog.current_setting('search_path') IN ('\"\"', {}) THEN false "
     "ELSE pg_catalog.set_config('search_path', 'public', true) IS NULL END"
 ).format(", ".join(f"'{each}'" for each in SAFE_SEARCH_PATHS))
-# A cursor WITH HOLD runs during the commit, so it makes all its rows and then checks itself.
-_BEFORE_HELD = " WITH hutch_rows AS ("
-_AFTER_HELD = (
-    ") SELECT * FROM hutch_rows WHERE (SELECT pg_catalog.int8eq(pg_catalog.count(*), -1) "
-    f"OR {_HAS_WRITTEN} IS NULL FROM hutch_rows)"
-)
 
 
 class Guard:
@@ -49,12 +36,12 @@ class Guard:
     def __init__(self, rules: Database, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self._is_read_only = is_read_only(rules)
-        conditions = [_READ_ONLY, _HAS_WRITTEN] if self._is_read_only else []
+        conditions = [_READ_ONLY, held_cursors.HAS_WRITTEN] if self._is_read_only else []
         conditions += [] if rules.tables is None else [_SEARCH_PATH]
         self._has_tables = rules.tables is not None
         self._is_needed = bool(conditions)
-        # No condition is true, so all are evaluated and no row is returned.
-        self._sql = f"SELECT 1 AS hutch_guard WHERE {' OR '.join(conditions)};"
+        self._conditions = conditions
+        self._held = held_cursors.HeldCursors()
         self._statement: bytes | None = None
         """The prepared statement that the last guard covers, until it is executed."""
         self._portal: bytes | None = None
@@ -64,16 +51,21 @@ class Guard:
     def query(self, sql: str, statements: list[Statement]) -> bytes:
         insertions: list[Insertion] = []
         is_unchecked = False
+        declares = self._declares_held(statements)
+        guard = self._sql(in_declaring_query=declares)
         for each in statements if self._is_needed else ():
             if (is_guarded := needs_guard(each)) or is_unchecked:
-                insertions.append(Insertion(each.start, self._sql))
+                insertions.append(Insertion(each.start, guard))
             insertions += self._within([each])
             is_unchecked = is_guarded and self._is_read_only
         if is_unchecked:
-            insertions.append(Insertion(len(sql), f"\n;{self._sql}"))
+            insertions.append(Insertion(len(sql), f"\n;{guard}"))
         first = self._check() + self._pipeline.before_query()
         self._pipeline.expect(b"Q", insertions=insertions)
-        return first + message(b"Q", _inserted(sql, insertions) + b"\0")
+        text = _inserted(sql, insertions)
+        if declares:
+            self._held.add(text)
+        return first + message(b"Q", text + b"\0")
 
     def parse(
         self,
@@ -86,7 +78,10 @@ class Guard:
         first = self._precede(name) if any(map(needs_guard, statements)) else self._check()
         insertions = self._within(statements)
         self._pipeline.expect(b"P", insertions=insertions, on_answer=on_answer)
-        return first + message(b"P", b"\0".join((name, _inserted(sql, insertions), types)))
+        text = _inserted(sql, insertions)
+        if self._declares_held(statements):
+            self._held.add(text, name)
+        return first + message(b"P", b"\0".join((name, text, types)))
 
     def rewritten(self, sql: str, statements: list[Statement]) -> bytes:
         """The text that `parse` sends."""
@@ -97,6 +92,7 @@ class Guard:
 
     def before_bind(self, portal: bytes, name: bytes) -> bytes:
         first = self.before_describe(name)
+        self._held.bind(name)
         self._portal = portal
         self._pipeline.expect(b"B")
         return first
@@ -123,11 +119,22 @@ class Guard:
         self._statement = self._portal = None
         return first + self._pipeline.send(kind, body)
 
+    def _sql(self, *, in_declaring_query: bool = False) -> str:
+        """No condition is true, so all are evaluated and no row is returned."""
+        conditions = list(self._conditions)
+        if self._is_read_only:
+            conditions.append(self._held.has_other(in_declaring_query=in_declaring_query))
+        return f"SELECT 1 AS hutch_guard WHERE {' OR '.join(conditions)};"
+
+    def _declares_held(self, statements: list[Statement]) -> bool:
+        return self._is_read_only and any(map(held_query_start, statements))
+
     def _within(self, statements: list[Statement]) -> list[Insertion]:
         found = list[Insertion]()
         for each in statements:
             if self._is_read_only and (at := held_query_start(each)):
-                found += Insertion(at, _BEFORE_HELD), Insertion(each.ends[-1], _AFTER_HELD)
+                found.append(Insertion(at, held_cursors.BEFORE_QUERY))
+                found.append(Insertion(each.ends[-1], held_cursors.AFTER_QUERY))
             elif self._has_tables and (at := unqualified_name_start(each)):
                 # It cannot share a transaction with the query that sets `search_path`.
                 found.append(Insertion(at, " public."))
@@ -149,7 +156,7 @@ class Guard:
         return self._pipeline.own(
             (b"C", b"S" + OWN_NAME),  # An error may have left them behind.
             (b"C", b"P" + OWN_NAME),
-            (b"P", OWN_NAME + self._sql.encode() + bytes(3)),
+            (b"P", OWN_NAME + self._sql().encode() + bytes(3)),
             (b"B", OWN_NAME + OWN_NAME + bytes(6)),
             (b"E", OWN_NAME + bytes(4)),
             (b"C", b"P" + OWN_NAME),

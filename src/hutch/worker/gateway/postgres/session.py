@@ -19,7 +19,8 @@ from hutch.errors import Refused
 from hutch.util.relay import relay_filtered
 from hutch.worker.gateway.connection import Connection
 from hutch.worker.gateway.postgres import login, protocol
-from hutch.worker.gateway.postgres.guard import WROTE, Guard
+from hutch.worker.gateway.postgres.guard import Guard
+from hutch.worker.gateway.postgres.held_cursors import DECLARED, WROTE
 from hutch.worker.gateway.postgres.pipeline import ANSWERS, Pipeline
 from hutch.worker.gateway.postgres.prepared import (
     NAME_LENGTH,
@@ -34,7 +35,11 @@ from hutch.worker.policy.environment_policy import EnvironmentPolicy
 # The SQL lexer is correct only with these settings.
 _PINNED = {"client_encoding": "UTF8", "standard_conforming_strings": "on"}
 _MARKER = re.compile(rb"hutch_refused_[0-9]+")
-_WROTE_REASON = "a function wrote or took a transaction id, and this database is read-only"
+_STOP_REASONS = {
+    WROTE: "a function wrote or took a transaction id, and this database is read-only",
+    DECLARED: "a function declared a cursor WITH HOLD, which could write during the commit, "
+    "or the transaction has more than 100 such cursors",
+}
 _WITHOUT_SQL = b"ECScf"
 _UNINSPECTED = b"HXd"
 _MAX_REMEMBERED_LENGTH = 8000
@@ -200,9 +205,11 @@ class Session:
             if name == "is_superuser":  # Or pg_dump would ask for the logins of subscriptions.
                 return message(kind, strings(name, "off"))
         answer = self._pipeline.receive(kind, body)
-        if kind == b"E" and WROTE.encode() in body and b"\0C22P02\0" in body:
-            self._record("COMMIT", _WROTE_REASON)
-            return error("25006", f"Hutch stopped the transaction: {_WROTE_REASON}")
+        if kind == b"E" and b"\0C22P02\0" in body:
+            for mark, why in _STOP_REASONS.items():
+                if mark.encode() in body:
+                    self._record("COMMIT", why)
+                    return error("25006", f"Hutch stopped the transaction: {why}")
         found = kind == b"E" and _MARKER.search(body)
         if found and (reason := self._reasons.pop(found[0], None)):
             return error("42501", f"Hutch refused the statement: {reason}")
