@@ -29,13 +29,17 @@ def places_in(
         is_known = bool(left_out) and path_text(path) in left_out
         if not (is_known or LIBRARY_FOLDERS.isdisjoint(path.split("/"))):
             continue
-        data = _read(view, path, 0, LARGEST_FILE)
-        forms = {each for each in secrets if len(each) >= MIN_DISTINCT_BYTES and each in data}
-        if (is_known or len(data) <= _LARGEST_SEARCHED_FOR_FORMS) and finder.is_in(data):
-            forms |= finder.forms_in(data)
-        for form in sorted(forms):
+        starts, end = dict[bytes, int](), 0
+        for chunk, data in finder.windows(_chunks(view, path, is_whole=is_known)):
+            end += len(chunk)
+            forms = {each for each in secrets if len(each) >= MIN_DISTINCT_BYTES and each in data}
+            if (is_known or end <= _LARGEST_SEARCHED_FOR_FORMS) and finder.is_in(data):
+                forms |= finder.forms_in(data)
+            for form in forms:
+                starts.setdefault(form, end - len(data) + data.find(form))
+        for form, start in sorted(starts.items()):
             name = os.fsencode(path)
-            yield SecretPlace(name, data.find(form), len(form), _digest(name, form)), form
+            yield SecretPlace(name, start, len(form), _digest(name, form)), form
 
 
 def values_at(places: Iterable[SecretPlace], store: LayerStore, layers: set[str]) -> set[bytes]:
@@ -50,6 +54,15 @@ def values_at(places: Iterable[SecretPlace], store: LayerStore, layers: set[str]
                 values.add(value)
                 break
     return values
+
+
+def _chunks(view: View, path: str, *, is_whole: bool) -> Iterator[bytes]:
+    """A sparse file can have any size, so only one that git has read whole is read whole again."""
+    start = 0
+    while len(chunk := _read(view, path, start, LARGEST_FILE)) == LARGEST_FILE and is_whole:
+        yield chunk
+        start += LARGEST_FILE
+    yield chunk
 
 
 def _read(view: View, path: str, start: int, length: int) -> bytes:
