@@ -212,16 +212,19 @@ class Sequence:
         result = run_operations(self.env, operations, self.has_ballast)
         assert result.exit_code == 0, f"{result.stderr}\n{self}"
         seen_before, seen_errors, seen_after = ast.literal_eval(result.stdout)
-        self.compare(seen_before, before, "before", exact=True)
+        self.compare(seen_before, before, "before")
         assert seen_errors[: len(errors)] == errors, str(self)
-        self.compare(seen_after, describe(TOP), "after", exact=not operations)
+        after = describe(TOP)
+        for path in before.keys() & after.keys() & seen_after.keys() if self.has_ballast else ():
+            # A file that has only lost names may keep its count until the step ends.
+            old, new = before[path]["links"], after[path]["links"]
+            if old and new and seen_after[path]["links"] == old > new:
+                seen_after[path]["links"] = new
+        self.compare(seen_after, after, "after")
+        assert not [note for note in result.step.notes if "link count" in note], str(self)
         self.note(result.step, operations)
 
-    def compare(self, inside, outside, when, exact):
-        if self.has_ballast and not exact:  # A deleted name counts until its step ends.
-            for path in inside.keys() & outside.keys():
-                if inside[path]["links"] and outside[path]["links"]:
-                    inside[path]["links"] = min(inside[path]["links"], outside[path]["links"])
+    def compare(self, inside, outside, when):
         differences = [
             f"{path}\n  inside:  {inside.get(path)}\n  outside: {outside.get(path)}"
             for path in sorted({*inside, *outside})

@@ -1,11 +1,13 @@
 import io
-import shutil
 import subprocess
+import sys
 import tarfile
+from functools import partial
 
 import pytest
 
 from hutch.client.host.extract import unpack_copy
+from hutch.client.images.connect_filter import filtered
 from hutch.core.config import Config
 from hutch.errors import Error
 
@@ -89,6 +91,20 @@ def test_the_link_count_falls_when_the_step_ends(env, beside):
         assert each.run("stat -c %h a e; gzip a && echo done").stdout == "1\n1\ndone\n"
 
 
+@pytest.mark.parametrize("beside", [":", "sleep 600 &"])
+def test_a_step_says_once_that_it_leaves_link_counts_too_high(env, beside):
+    env.run("mkdir /cache; cd /cache; touch $(seq 65); cp -al /cache /kept; touch /a; ln /a /b")
+    env = env.fork()
+    env.run(beside)
+
+    (note,) = env.run("rm -r /cache").step.notes
+    assert "link count of files such as /kept/1," in note and "`touch -a`" in note
+    # So many files end the mount, unless something still runs.
+    assert not env.run("rm /b; mkdir /many; cd /many; touch $(seq 200)").step.notes
+    result = env.run("touch -a /kept/1; stat -c %h /a /kept/1 /kept/2")
+    assert (result.stdout.split(), result.step.notes) == (["1", "1", "2"], [])
+
+
 @pytest.mark.parametrize("size", ["1", "9M"])
 def test_copies_in_and_out_keep_links(env, tmp_path, size):
     env.run(f"mkdir -p d/.git; cd d; truncate -s {size} a; ln a b; ln a .git/c; ln a .git/0")
@@ -147,19 +163,18 @@ def test_signals_do_not_fail_the_calls_that_are_looked_at(env):
     assert env.fork().run(script).stderr == ""
 
 
-def test_a_step_tells_of_links_if_there_is_no_listener(own_home, monkeypatch, project, tmp_path):
-    (runtime := tmp_path / "crun").write_text(
-        '#!/bin/sh\nfor word; do grep -qs listenerPath -- "$word/config.json" && exit 1; done\n'
-        f'exec {shutil.which("crun")} "$@"\n'
-    )
-    runtime.chmod(0o755)
-    monkeypatch.setenv("HUTCH_RUNTIME", str(runtime))
-    env = project.create()
-    env.run("truncate -s 9M a; ln a b; echo > c")
+@pytest.mark.root  # The filter keeps newuidmap from gaining privileges.
+@pytest.mark.parametrize("runtime", ["crun", "runc"])
+def test_nothing_runs_under_another_seccomp_listener(own_home, repo, monkeypatch, runtime):
+    """As on WSL with mirrored networking."""
+    monkeypatch.setenv("HUTCH_RUNTIME", runtime)
+    argv = [sys.executable, "-m", "hutch", "doctor"]
+    start = partial(subprocess.Popen, argv, cwd=repo.path, stdout=subprocess.PIPE, text=True)
+    with filtered(start, lambda *_: False) as doctor:
+        printed = " ".join(doctor.communicate()[0].split())
 
-    assert not env.run("cat a > /dev/null; echo > other").step.notes
-    assert "link to /workdir/b was changed" in str(env.run("echo >> a").step.notes)
-    assert "/workdir/c got a hard link" in str(env.fork().run("ln c d").step.notes)
+    assert doctor.returncode == 1, printed
+    assert "need a seccomp listener" in printed and "networkingMode=nat" in printed
 
 
 FURNISH = """

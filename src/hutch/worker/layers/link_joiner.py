@@ -6,12 +6,13 @@ import posixpath
 import secrets
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from hutch.core.text import path_text
 from hutch.worker.layers.link_index import Group, all_links
 from hutch.worker.layers.root import FOLDER, SAME_MOUNT, Root
 from hutch.worker.layers.store import LayerStore, Stack
@@ -34,6 +35,8 @@ class LinkJoiner:
         self._layers = [f"{store.folder}/{layer}" for layer in stack]
         self._upper, self._mount, self._root = str(upper), str(mount), root
         self._groups: dict[str, dict[str, Group]] = {}
+        self._not_recounted: set[str] = set()
+        """The changes of earlier steps that left too much to copy."""
         self._is_closed = False
         self.lock = threading.Lock()
         """While it is held, no file has only some of its names in the upper folder."""
@@ -69,7 +72,7 @@ class LinkJoiner:
             if _is_linked(status):
                 self._join(path)
 
-    def left_behind(self, changes: Path) -> Iterator[tuple[str, Found]]:
+    def _left_behind(self, changes: Path) -> Iterator[tuple[str, Found]]:
         """A remaining name of each lower file that has lost another to these `changes`.
 
         They are the upper folder, or a copy of a part of it.
@@ -77,7 +80,7 @@ class LinkJoiner:
         below, now = View(self._layers), View([*self._layers, self._upper])
         seen = set()
         for path, kind, is_folder in changes_in(changes, below) if self.has_links else ():
-            if kind == "added" or not (top := below.find(path)):
+            if kind == "added" or path in self._not_recounted or not (top := below.find(path)):
                 continue
             for name, old in below.walk(path) if is_folder else [(path, top)]:
                 if _is_linked(old.status) and old.status.st_ino not in seen:
@@ -86,20 +89,30 @@ class LinkJoiner:
                         seen.add(old.status.st_ino)
                         yield from ((each, old) for each in remaining[:1])
 
-    def recount(self, changes: Path, room: int | None) -> bool:
-        """Copy up the files that are `left_behind`, since a lower file's link count never falls.
+    def recount(self, changes: Path, room: int | None, note: Callable[[str], None] | None) -> bool:
+        """Copy up the files that are `_left_behind`, since a lower file's link count never falls.
 
-        Not if that is much, as when a package cache is left. Returns whether it copied any.
+        If that is much, as when a package cache is left, it gives a `note` instead. Returns whether
+        it copied any.
         """
-        files = dict(islice(self.left_behind(changes), _MOST_RECOUNTED + 1))
-        if not 0 < len(files) <= _MOST_RECOUNTED:
+        files = dict(islice(self._left_behind(changes), _MOST_RECOUNTED + 1))
+        if not files:
             return False
         size = sum(found.status.st_blocks * 512 for found in files.values())
         if (
-            size > _MOST_RECOUNTED_BYTES
+            len(files) > _MOST_RECOUNTED
+            or size > _MOST_RECOUNTED_BYTES
             or Space.of(self._upper).lacks_room_for(size)
             or (room is not None and size + tree_size(self._upper).bytes > room)
         ):
+            self._not_recounted.update(
+                path for path, _, _ in changes_in(changes, View(self._layers))
+            )
+            if note:
+                note(
+                    "Deleted hard links still count in the link count of files such as "
+                    f"{path_text(f'/{min(files)}')}, until you run `touch -a` on them."
+                )
             return False
         for path, (_, status) in files.items():
             with suppress(OSError):  # The count then stays as it was.
@@ -109,14 +122,6 @@ class LinkJoiner:
                         times = status.st_atime_ns, status.st_mtime_ns
                         os.utime(place[1], ns=times, dir_fd=place[0], follow_symlinks=False)
         return any(os.path.lexists(f"{self._upper}/{path}") for path in files)
-
-    def newly_linked(self, changes: Path) -> Iterator[str]:
-        """The lower files with one name that have several in these `changes`."""
-        below = View(self._layers)
-        for path, kind, _ in changes_in(changes, below):
-            old = below.find(path) if kind == "modified" else None
-            if old and old.status.st_nlink == 1 and _is_linked(os.lstat(changes / path)):
-                yield path
 
     def _path(self, file: int) -> str:
         return os.readlink(f"/proc/self/fd/{file}").removeprefix(f"{self._mount}/").lstrip("/")

@@ -89,13 +89,6 @@ def _runtime(worker: Worker) -> list[Finding]:
     return [
         Finding("runtime", True, runtime.program),
         _optional(
-            "seccomp listener",
-            runtime.has_listener,
-            "handed over",
-            "processes are not recorded, and renaming a folder of an earlier step fails",
-            "Install your system's own crun, then run `hutch worker stop`.",
-        ),
-        _optional(
             "init",
             runtime.init is not None,
             runtime.init or "",

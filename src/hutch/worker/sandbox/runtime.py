@@ -105,8 +105,6 @@ class Runtime(Protocol):
     """The runtime's path, for messages."""
     init: str | None
     """The path of a static init program, if the machine has one."""
-    has_listener: bool
-    """Whether it can record processes, rename the folders of lower layers and join links."""
 
     def under_init(self, program: Program) -> Program:
         """Wrap a program in an init, which reaps orphans and passes on signals and the status."""

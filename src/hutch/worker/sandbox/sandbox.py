@@ -17,7 +17,6 @@ from hutch.worker.layers.tracker import Tracker
 from hutch.worker.layers.view import View
 from hutch.worker.sandbox.container import Container
 from hutch.worker.sandbox.job import Child, Job, Sink
-from hutch.worker.sandbox.link_notes import notes_without_listener
 from hutch.worker.sandbox.runtime import SHELL, Isolation, Program, Runtime
 from hutch.worker.system import process_tree
 from hutch.worker.system.cgroups import Cgroup
@@ -37,7 +36,6 @@ class Sandbox:
     ) -> None:
         """`room` is how many bytes its changes may take."""
         self._room = room
-        self._lacks_listener = False
         self._note = note
         self._writable = [bind for bind in binds if bind.writable]
         self._store = store
@@ -83,7 +81,6 @@ class Sandbox:
         self, runtime: Runtime, like: Program, network: str, cgroup: Cgroup
     ) -> Container | None:
         """The container that commands share, started if need be. None in an image with no shell."""
-        self._lacks_listener = not runtime.has_listener
         if self._container and not self._container.is_alive:
             self._container.close()
             self._container = None
@@ -95,7 +92,6 @@ class Sandbox:
         self, runtime: Runtime, program: Program, network: str, cgroup: Cgroup, sink: Sink
     ) -> Job:
         """Run in a fresh container, which ends with the command and kills what it left running."""
-        self._lacks_listener = not runtime.has_listener
         isolation = self._isolation(network, cgroup)
         if self._note and not self._has_shell():
             isolation = replace(isolation, lists_survivors=True)
@@ -164,10 +160,7 @@ class Sandbox:
         if not (joiner := self.overlay.joiner):
             return False
         with suppress(OSError, RecursionError):  # Such as for a path that is too long.
-            if self._lacks_listener and self._note:
-                for note in notes_without_listener(joiner, changes):
-                    self._note(note)
-            return joiner.recount(changes, self._room)
+            return joiner.recount(changes, self._room, self._note)
         return False
 
     @contextmanager

@@ -1,6 +1,7 @@
 """Picking a runtime by what it does, since builds of one version differ."""
 
 import os
+import re
 from contextlib import ExitStack
 
 from hutch.errors import Error, Unavailable
@@ -9,6 +10,15 @@ from hutch.worker.sandbox.runtime import Isolation, Program, Runtime
 from hutch.worker.system import linux
 from hutch.worker.system.disk import remove_tree
 from hutch.worker.system.mounts import PRIVATE
+
+_SECOND_LISTENER_HINT = (
+    "On WSL, set `networkingMode=nat` in .wslconfig and run `wsl --shutdown`. In a sandbox, run "
+    "`hutch worker stop` and start Hutch outside it. Or use a runner on another machine."
+)
+_RUNTIME_HINT = (
+    "The runtime must be able to hand over a seccomp listener. Install runc 1.1 or crun 1.8, or "
+    "a newer one, then run `hutch worker stop`. `hutch doctor` checks what else containers need."
+)
 
 
 def choose_runtime() -> Runtime:
@@ -20,14 +30,19 @@ def choose_runtime() -> Runtime:
             f"no container runtime: {' or '.join(names)} is needed", hint=INSTALL_HINT
         )
     failures = []
-    for has_listener in (True, False):
-        for program in programs:
-            for run_from in (*_read_only_copy(program), program):
-                try:
-                    return _probe(OciRuntime(program, has_listener=has_listener, run_from=run_from))
-                except Error as error:
-                    failures.append(error)
-    raise failures[-1]
+    for program in programs:
+        for run_from in (*_read_only_copy(program), program):
+            try:
+                return _probe(OciRuntime(program, run_from=run_from))
+            except Error as error:
+                failures.append(error)
+    # Nothing runs without a listener, since writes to hard links would then lose data.
+    if any(re.search("seccomp.*busy", each.message, re.IGNORECASE) for each in failures):
+        raise Unavailable(
+            "containers need a seccomp listener, and the worker runs under another program's",
+            hint=_SECOND_LISTENER_HINT,
+        )
+    raise Unavailable(failures[-1].message, hint=_RUNTIME_HINT)
 
 
 def _read_only_copy(program: str) -> list[str]:

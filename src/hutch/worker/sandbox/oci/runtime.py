@@ -45,9 +45,8 @@ def find_program(*names: str) -> str | None:
 class OciRuntime:
     """See `Runtime` for what the public names do."""
 
-    def __init__(self, program: str, *, has_listener: bool, run_from: str | None = None) -> None:
+    def __init__(self, program: str, *, run_from: str | None = None) -> None:
         self.program = program
-        self.has_listener = has_listener
         self.init = find_program("tini-static", "docker-init")
         self.is_crun = "crun" in os.path.basename(program)
         self._id_count = container_id_count()
@@ -75,8 +74,7 @@ class OciRuntime:
                 isolation.has_writable_mounts,
                 bool(isolation.joiner and isolation.joiner.has_links),
             )
-            listener = {"listenerPath": str(bundle / "listener")} if self.has_listener else {}
-            spec["linux"]["seccomp"] = rules | listener
+            spec["linux"]["seccomp"] = rules | {"listenerPath": str(bundle / "listener")}
             (bundle / "config.json").write_bytes(msgspec.json.encode(spec))
             # Keyrings count against a small quota, and the filter keeps them out of reach anyway.
             verb = ["run", "--no-new-keyring", "--bundle", str(bundle)]
@@ -105,23 +103,20 @@ class OciRuntime:
         notified = (*seccomp.RENAMES, *seccomp.LINKS, *(seccomp.EXECS if self._records else ()))
         if guards_set_id:  # It has writable mounts, where no step's changes can be dropped.
             notified += (seccomp.ALLOCATE,)
-        if self.has_listener:
-            rules = seccomp.profile(
-                notified,
-                self._id_count,
-                with_waits=with_waits,
-                guards_set_id=guards_set_id,
-                with_copy_ups=with_copy_ups,
-            )
-        else:
-            rules = seccomp.profile((), guards_set_id=guards_set_id)
+        rules = seccomp.profile(
+            notified,
+            self._id_count,
+            with_waits=with_waits,
+            guards_set_id=guards_set_id,
+            with_copy_ups=with_copy_ups,
+        )
         if not self.is_crun:
             return rules, {}
         annotations = {"run.oci.seccomp_bpf_data": seccomp.compiled(rules)}
         # crun reads the rules only to learn that there is a listener. Were the annotation
         # ignored, these would allow nothing.
         flags = ["SECCOMP_FILTER_FLAG_SPEC_ALLOW"]
-        if self.has_listener and linux.kernel_version() >= (5, 19):
+        if linux.kernel_version() >= (5, 19):
             flags.append("SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV")
         return rules | {"syscalls": rules["syscalls"][-1:], "flags": flags}, annotations
 
@@ -141,10 +136,9 @@ class OciRuntime:
             guards_set_id=isolation.has_writable_mounts,
         )
         with orphans.starting(), ExitStack() as theirs, ExitStack() as ours:
-            if self.has_listener:
-                handover = _listen(bundle / "listener")
-                ours.callback(_stop_listening, handover)
-                run_in_pool(lambda: supervisor.serve(handover))
+            handover = _listen(bundle / "listener")
+            ours.callback(_stop_listening, handover)
+            run_in_pool(lambda: supervisor.serve(handover))
             if program.terminal:
                 console = theirs.enter_context(_listen(bundle / "console"))
                 argv += ["--console-socket", str(bundle / "console")]
@@ -171,9 +165,7 @@ class OciRuntime:
             if isolation.adopt:
                 isolation.adopt(pid)
             (bundle / "pid").unlink()
-            if not (
-                self.has_listener and self._records
-            ):  # Else it is done before the first program.
+            if not self._records:  # Else it is done before the first program.
                 supervisor.limit(pid)
             if program.terminal:
                 with console.accept()[0] as runtime:

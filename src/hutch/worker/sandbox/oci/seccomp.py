@@ -90,8 +90,8 @@ def profile(
 
     With `id_count`, a change of owner to an id from there up is notified too. `with_waits` adds the
     call with which an init collects its children. `guards_set_id` allows no call that could set
-    a setuid or setgid bit, and notifies those calls if it notifies any. `with_copy_ups` adds the
-    calls that can change an existing file.
+    a setuid or setgid bit, and notifies those calls. `with_copy_ups` adds the calls that
+    can change an existing file.
     """
     conditional = {*notified, *(CHOWNS if id_count else ()), *([WAIT] if with_waits else ())}
     # A filter cannot see the mode of `openat2`. Programs fall back to `openat`.
@@ -114,8 +114,7 @@ def profile(
     if id_count and not with_copy_ups:
         rules += _owner_rules(id_count)
     for name in sorted(with_modes):
-        cases = _mode_rules(name, guards_set_id, with_copy_ups)
-        rules += [rule for rule in cases if notified or rule["action"] == allow]
+        rules += _mode_rules(name, guards_set_id, with_copy_ups)
     if with_waits:
         rules += _notified_for(WAIT, 2, os.WNOHANG)
     if with_copy_ups:
