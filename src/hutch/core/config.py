@@ -205,6 +205,10 @@ class Config(Section, frozen=True, kw_only=True):
     """Named commands for `hutch check`."""
     services: dict[Annotated[str, Format.SERVICE_NAME], Service] = {}
     """Side containers, each reached by its name."""
+    docker: bool = False
+    """Whether the environment has a Docker engine of its own, which starts on first use."""
+    nested: bool = False
+    """Whether commands can make namespaces and mounts, as bwrap and Chromium's sandbox do."""
     network: Network = field(default_factory=Network)
     """What an environment can reach."""
     files: Files = field(default_factory=Files)

@@ -50,6 +50,8 @@ def trust(project):
         ('network.allow = ["wiki.internal"]', "network.allow"),
         ('network.hosts = {"example.com" = "127.0.0.1"}', "network.hosts"),
         ("network.ssh_agent = true", "ssh_agent"),
+        ("docker = true", "docker"),
+        ("nested = true", "nested"),
         ('runner = "ssh://server"', "runner"),
         ('dependencies.lint = "../lint"', "dependencies.lint"),
     ],

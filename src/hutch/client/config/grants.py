@@ -38,6 +38,10 @@ def _access_lines(config: Config, root: Path) -> Iterator[str]:
             yield f"{key}: {access}"
     if config.runner not in (None, "local"):
         yield f"runner: {config.runner}"
+    if config.docker:
+        yield "docker: runs an engine of its own, which can use more of the kernel"
+    if config.nested:
+        yield "nested: makes namespaces and mounts, which uses more of the kernel"
     for mount in config.mounts:
         access = "writable" if mount.writable else "read-only"
         yield f"mounts: {mount.source} at {mount.to}, {access}"

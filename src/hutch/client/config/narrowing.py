@@ -28,6 +28,8 @@ def narrowed_to(config: Config, cap: Config) -> Config:
             hidden=_ending_with(config.files.hidden, cap.files.hidden),
             read_only=_ending_with(config.files.read_only, cap.files.read_only),
         ),
+        docker=config.docker and cap.docker,
+        nested=config.nested and (cap.nested or cap.docker),
         git=replace(config.git, refs=tuple(it for it in config.git.refs if it in cap.git.refs)),
         mounts=tuple(mount for mount in config.mounts if mount in cap.mounts),
         secrets=_in_both(config.secrets, cap.secrets),
@@ -51,6 +53,8 @@ def tightened_by(config: Config, other: Config) -> Config:
             hosts={it: to for it, to in config.network.hosts.items() if it in other.network.hosts},
             ssh_agent=narrowed.network.ssh_agent,
         ),
+        docker=narrowed.docker,
+        nested=config.nested and (other.nested or other.docker),
         files=replace(config.files, read_only=capped.files.read_only),
         limits=replace(capped.limits, untrusted=narrowed.limits.untrusted),
         mounts=tuple(
@@ -69,7 +73,7 @@ def tightened_by(config: Config, other: Config) -> Config:
 
 def withheld(config: Config, narrowed: Config) -> list[str]:
     """The keys in which `narrowed` reaches less."""
-    keys = ("network", "files", "mounts", "secrets", "databases")
+    keys = ("network", "files", "mounts", "secrets", "databases", "docker", "nested")
     return [key for key in keys if getattr(config, key) != getattr(narrowed, key)]
 
 
