@@ -18,6 +18,7 @@ class Format(Enum):
     Without a format, text must not be empty and a number must not be negative.
     """
 
+    ABSOLUTE_PATH = auto()
     ANY_TEXT = auto()
     CONTAINER_PATH = auto()
     DATABASE_NAME = auto()
@@ -27,6 +28,7 @@ class Format(Enum):
     MODULE_NAME = auto()
     NETWORK_RULE = auto()
     PORT = auto()
+    PORT_PAIR = auto()
     POSITIVE_INTEGER = auto()
     POSITIVE_NUMBER = auto()
     RUNNER = auto()
@@ -38,11 +40,15 @@ class Format(Enum):
     USER = auto()
     VARIABLE_NAME = auto()
     VARIABLE_VALUE = auto()
+    VOLUME_NAME = auto()
+    WORKSPACE_PATH = auto()
 
 
 NOT_A_KEY = "not a key"
 """In an annotation, this marks a field that Hutch fills in and that no file can set."""
 
+_Arguments = tuple[Annotated[str, Format.VARIABLE_VALUE], ...]
+_Command = str | _Arguments
 _ContainerPath = Annotated[str, Format.CONTAINER_PATH]
 _Globs = tuple[Annotated[str, Format.GLOB], ...]
 _Host = Annotated[str, Format.HOST]
@@ -52,6 +58,7 @@ _Ports = tuple[Annotated[int, Format.PORT], ...]
 _PositiveInteger = Annotated[int, Format.POSITIVE_INTEGER]
 _PositiveNumber = Annotated[float, Format.POSITIVE_NUMBER]
 _SecretReference = Annotated[str, Format.SECRET_REFERENCE]
+_ServiceName = Annotated[str, Format.SERVICE_NAME]
 _Size = Annotated[int, Format.SIZE]
 _VariableName = Annotated[str, Format.VARIABLE_NAME]
 _Variables = dict[_VariableName, Annotated[str, Format.VARIABLE_VALUE]]
@@ -61,17 +68,74 @@ class Section(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A table of the config. Defaults are not stored, so adding a key changes no digest."""
 
 
+class Volume(Section, frozen=True, kw_only=True):
+    """With none of `name`, `from`, `text` and `tmpfs`, a folder that is kept but not shared."""
+
+    to: _ContainerPath
+    """The absolute path at which it appears."""
+    name: Annotated[str, Format.VOLUME_NAME] | None = None
+    """A volume that all who name it share. While empty, it is filled from the image."""
+    source: Annotated[str, Format.WORKSPACE_PATH] | None = field(default=None, name="from")
+    """A file or folder of the environment's workspace, such as `db/init` or `.`."""
+    text: Annotated[str, Format.ANY_TEXT] | None = None
+    """The contents of a file that cannot be changed."""
+    tmpfs: bool = False
+    """Whether it is a folder in memory, which is empty at each start."""
+    read_only: bool = False
+    """Whether writing there is refused."""
+    copy: bool = True
+    """Whether an empty volume is filled with what the image has at `to`."""
+    mode: int | None = None
+    """The permissions of a `text` or a `tmpfs`, such as 0o440."""
+    size: _Size | None = None
+    """How much a `tmpfs` can hold."""
+
+
+class Healthcheck(Section, frozen=True, kw_only=True):
+    command: _Command | None = None
+    """A script or a list of arguments that succeeds in the service once it is ready.
+    The default is the image's own, and `[]` turns that off."""
+    timeout_seconds: _PositiveNumber = 30
+    """How many seconds one try can take."""
+
+
 class Service(Section, frozen=True, kw_only=True):
     image: _Image
     """The image that the service runs."""
-    command: str | None = None
-    """The command to run, instead of the image's own."""
+    command: _Command | None = None
+    """A script or a list of arguments to run, instead of the image's own command."""
+    entrypoint: _Arguments | None = None
+    """Arguments that come before `command`. They replace the image's entry point and command."""
+    workdir: Annotated[str, Format.ABSOLUTE_PATH] | None = None
+    """The folder that it starts in. The default is the image's."""
+    user: Annotated[str, Format.USER] | None = None
+    """Who it runs as: `NAME`, `UID` or `UID:GID`. The default is the image's user."""
     ports: _Ports = ()
     """The ports that the service listens on. It is ready when they accept connections."""
+    wait_for_ports: bool = True
+    """Whether it is a failure if a service with no health check leaves one of `ports` closed."""
+    localhost: bool | tuple[Annotated[str, Format.PORT_PAIR], ...] = False
+    """Whether `ports` are on the environment's localhost too, or pairs such as "5433:5432"."""
     env: _Variables = {}
     """The service's environment variables."""
+    healthcheck: Healthcheck | None = None
+    """How to tell that it is ready, instead of by its ports."""
     ready_seconds: _PositiveNumber = 60
-    """How many seconds to wait for the ports to accept connections."""
+    """How many seconds to wait for it to be ready."""
+    depends_on: dict[_ServiceName, Literal["started", "healthy", "completed"]] = {}
+    """The services that it waits for, each with what it must have reached."""
+    restart: Literal["no", "on-failure", "always"] = "no"
+    """When to start it again at once after it exits, and not only with the next command."""
+    aliases: tuple[_Host, ...] = ()
+    """More host names that lead to it."""
+    hostname: _Host | None = None
+    """The name that it has for itself, which also leads to it."""
+    network: _ServiceName | None = None
+    """Whose network, and so whose localhost, it shares: `environment`, or another service's."""
+    volumes: tuple[Volume, ...] = ()
+    """Volumes, parts of the workspace and files that appear in it."""
+    shm_size: _Size | None = None
+    """The size of its `/dev/shm`."""
 
 
 class Network(Section, frozen=True, kw_only=True):
@@ -203,12 +267,16 @@ class Config(Section, frozen=True, kw_only=True):
     """Environment variables. A value can use the image's variables as `$NAME` or `${NAME}`."""
     checks: dict[str, str] = {}
     """Named commands for `hutch check`."""
-    services: dict[Annotated[str, Format.SERVICE_NAME], Service] = {}
+    services: dict[_ServiceName, Service] = {}
     """Side containers, each reached by its name."""
     docker: bool = False
     """Whether the environment has a Docker engine of its own, which starts on first use."""
     nested: bool = False
     """Whether commands can make namespaces and mounts, as bwrap and Chromium's sandbox do."""
+    aliases: tuple[_Host, ...] = ()
+    """Host names under which services reach the environment."""
+    volumes: tuple[Volume, ...] = ()
+    """Volumes and files that appear in the environment. It shares named ones with services."""
     network: Network = field(default_factory=Network)
     """What an environment can reach."""
     files: Files = field(default_factory=Files)

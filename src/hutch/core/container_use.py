@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from hutch.core.config import Config
+from hutch.core.services import script_of
 
 _SHARED_KEYS = ("workdir", "image", "setup", "install", "env", "secrets", "services")
 
@@ -15,7 +16,7 @@ def as_container_use(config: Config) -> dict[str, Any]:
         {
             "name": name,
             "image": service.image,
-            "command": service.command,
+            "command": script_of(service.command),
             "exposed_ports": list(service.ports),
             "env": _assignments(service.env),
         }

@@ -231,7 +231,7 @@ def add_service(
     context.env.add_service(
         name,
         image,
-        command=service.command,
+        command=command or None,
         ports=ports,
         env=service.env,
         explanation=context.explanation,

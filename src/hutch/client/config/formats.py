@@ -17,6 +17,7 @@ from hutch.core.network.rules import parse_binding, parse_host, parse_rule
 from hutch.core.patterns import Patterns
 from hutch.core.runner_names import runner_of
 from hutch.core.secret_references import LOCATION_FORMS, parse_reference
+from hutch.core.services import VOLUME_NAME
 from hutch.core.sql import OPERATIONS
 
 _RESERVED_FOLDERS = ("/proc", "/sys", "/dev", "/.hutch")
@@ -35,6 +36,30 @@ def _container_path(value: object) -> str:
     if path == "/" or any(f"{path}/".startswith(f"{folder}/") for folder in _RESERVED_FOLDERS):
         raise expected("a folder that the container does not need for itself", value)
     return path
+
+
+def _absolute_path(value: object) -> str:
+    if not readers.text(value).startswith("/"):
+        raise expected("an absolute path", value)
+    return posixpath.normpath("/" + readers.text(value).lstrip("/"))
+
+
+def _workspace_path(value: object) -> str:
+    path = posixpath.normpath(readers.nonempty_text(value))
+    if path.split("/")[0] in ("", "..", "~"):
+        raise expected("a path in the workspace, such as `db/init`", value)
+    return path
+
+
+def _port_pair(value: object) -> str:
+    published, colon, target = readers.variable_value(value).partition(":")
+    return f"{readers.port(published)}:{readers.port(target if colon else published)}"
+
+
+def _volume_name(value: object) -> str:
+    if not re.fullmatch(VOLUME_NAME, readers.text(value)):
+        raise expected("a name of letters, digits, `.`, `-` and `_`", value)
+    return readers.text(value)
 
 
 def _user(value: object) -> str:
@@ -64,6 +89,7 @@ PLAIN_TYPES: dict[object, ValueType] = {
 }
 
 FORMATS: dict[Format, ValueType] = {
+    Format.ABSOLUTE_PATH: ValueType(_absolute_path, _string("^/")),
     Format.ANY_TEXT: ValueType(readers.text, {"type": "string"}),
     Format.CONTAINER_PATH: ValueType(_container_path, _string("^/.")),
     Format.DATABASE_NAME: _name_of("a database"),
@@ -73,6 +99,9 @@ FORMATS: dict[Format, ValueType] = {
     Format.MODULE_NAME: _name_of("a module"),
     Format.NETWORK_RULE: ValueType(checked(parse_rule), _string()),
     Format.PORT: ValueType(readers.port, {"type": "integer", "minimum": 1, "maximum": 65535}),
+    Format.PORT_PAIR: ValueType(
+        _port_pair, {"type": ["string", "integer"], "pattern": r"^\d+(:\d+)?$"}
+    ),
     Format.POSITIVE_INTEGER: ValueType(
         readers.positive(readers.integer), {"type": "integer", "minimum": 1}
     ),
@@ -99,4 +128,6 @@ FORMATS: dict[Format, ValueType] = {
     Format.VARIABLE_VALUE: ValueType(
         readers.variable_value, {"type": ["string", "number", "boolean"]}
     ),
+    Format.VOLUME_NAME: ValueType(_volume_name, _string(f"^{VOLUME_NAME}$")),
+    Format.WORKSPACE_PATH: ValueType(_workspace_path, _string("^[^/]")),
 }

@@ -13,12 +13,13 @@ from msgspec.structs import FieldInfo, fields
 from hutch.client.config import readers
 from hutch.client.config.formats import FORMATS, PLAIN_TYPES, ValueType
 from hutch.client.config.readers import BadValue, Reader, Table, at
-from hutch.core.config import NOT_A_KEY, Config, Model, Network, Section, UserConfig
+from hutch.core.config import NOT_A_KEY, Config, Model, Network, Section, UserConfig, Volume
 from hutch.util.user_dirs import config_folder
 
 _KEYS_THAT_GO_TOGETHER: dict[type[Section], tuple[str, str]] = {
     Model: ("input_price", "output_price")
 }
+_SOURCES = ("name", "from", "text", "tmpfs")
 
 
 def project_settings(values: object) -> Table:
@@ -65,8 +66,9 @@ def _value_type(annotation: Any, *, described: bool) -> ValueType:
     if origin is Literal:
         return ValueType(readers.one_of(*arguments), {"enum": list(arguments)})
     if origin in (Union, UnionType):  # TOML has no null: None means that the key is left out.
-        (given,) = (each for each in arguments if each is not NoneType)
-        return _value_type(given, described=described)
+        given = [each for each in arguments if each is not NoneType]
+        types = [_value_type(each, described=described) for each in given]
+        return types[0] if len(types) == 1 else _single_or_list(*types)
     if origin is tuple:
         item = _value_type(arguments[0], described=described)
         return ValueType(readers.list_of(item.read), {"type": "array", "items": item.schema})
@@ -77,6 +79,13 @@ def _value_type(annotation: Any, *, described: bool) -> ValueType:
             {"type": "object", "propertyNames": key.schema, "additionalProperties": value.schema},
         )
     return PLAIN_TYPES.get(annotation) or _section_type(annotation, described=described)
+
+
+def _single_or_list(single: ValueType, several: ValueType) -> ValueType:
+    return ValueType(
+        lambda value: (several if isinstance(value, list) else single).read(value),
+        {"anyOf": [single.schema, several.schema]},
+    )
 
 
 @cache
@@ -105,6 +114,8 @@ def _apply_rules_across_keys(section: type[Section], settings: Table) -> Table:
     pair = _KEYS_THAT_GO_TOGETHER.get(section)
     if pair and (pair[0] in settings) != (pair[1] in settings):
         raise BadValue(f"`{pair[0]}` and `{pair[1]}` go together", hint="Give both or neither.")
+    if section is Volume and sum(settings.get(key, False) is not False for key in _SOURCES) > 1:
+        raise BadValue("a volume has only one of `name`, `from`, `text` and `tmpfs`")
     if section is Network and "allow" in settings:
         return {"mode": "allow"} | settings
     return settings

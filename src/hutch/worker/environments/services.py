@@ -14,6 +14,7 @@ import msgspec
 from hutch.core.config import Service
 from hutch.core.environments import ProcessInfo
 from hutch.core.names import check_name
+from hutch.core.services import script_of
 from hutch.errors import Error, SetupFailed
 from hutch.util.threads import start_thread
 from hutch.wire.messages.commands import Command
@@ -129,8 +130,9 @@ class Services:
         resources = self._resources
         image = resources.host.images.get(image_id)
         base = scaffold.scaffolded(self._layers, image)
-        argv = ["sh", "-c", service.command] if service.command else []
-        text = service.command or " ".join((*image.entrypoint, *image.command))
+        script = script_of(service.command)
+        argv = ["sh", "-c", script] if script else []
+        text = script or " ".join((*image.entrypoint, *image.command))
         command = Command(argv=argv, text=text, use_entrypoint=True, cwd=image.workdir or "/")
         user = find_user(image.user, self._layers.view(base))
         program = resources.program(command, image_id, user, service.env)
@@ -196,7 +198,8 @@ class Services:
         given = gateway.variables()
         secrets = {name: given.pop(name) for name in given.keys() & gateway.policy.config.secrets}
         if self._names_secrets:
-            named = _REFERENCE.findall("\n".join((service.command or "", *service.env.values())))
+            script = script_of(service.command) or ""
+            named = _REFERENCE.findall("\n".join((script, *service.env.values())))
             secrets = {name: value for name, value in secrets.items() if name in named}
         # As the image's variables, they can be used in `env`.
         image = msgspec.structs.replace(image, env=image.env | secrets)
