@@ -8,7 +8,7 @@ from hutch.core.text import size_text
 from hutch.errors import Error
 from hutch.integrations.agents.rules import RULES, without_rules
 from hutch.sdk.environment import Environment
-from hutch.tools.descriptions import CHECKS_NOTE, checks_of
+from hutch.tools.descriptions import CHECKS_NOTE, checks_of, folder_note
 
 AGENTS_FILE = "AGENTS.md"
 MAX_AGENTS_BYTES = 32 << 10
@@ -23,6 +23,7 @@ def system_prompt(env: Environment, config: Config, tools: Collection[str], proj
     """`tools` are the names of those that are offered. `project` is from `read_agents_file`."""
     rules = [line for line in RULES.split("\n") if set(_TOOL_NAME.findall(line)) <= set(tools)]
     role = _ROLE.format(id=env.id, workdir=config.workdir)
+    role = f"{role} {folder_note(config)}".strip()
     checks = describe_checks(env, CHECKS_NOTE)
     return "\n\n".join(filter(None, (role, "\n".join(rules), checks, project, config.instructions)))
 

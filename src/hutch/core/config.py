@@ -244,6 +244,10 @@ class Config(Section, frozen=True, kw_only=True):
     """What environments start from. The default is `host`, or `ubuntu:24.04` on other runners."""
     workdir: _ContainerPath = "/workdir"
     """Where the source goes inside the environment."""
+    folder: str = ""
+    """The folder of the repository in which commands start. The default is the config's own."""
+    config_folder: Annotated[str, NOT_A_KEY] = ""
+    """The folder whose config this is. Like `folder` once loaded, it is a path from the top."""
     user: Annotated[str, Format.USER] | None = None
     """Who runs commands: `NAME`, `UID` or `UID:GID`. The default is the image's user."""
     shell: str | None = None
@@ -297,6 +301,11 @@ class Config(Section, frozen=True, kw_only=True):
     """The model that `hutch run` and `hutch shell` use."""
     dependencies: dict[Annotated[str, Format.MODULE_NAME], str] = {}
     """Modules of functions: each is a folder, or a git repository as `URL@COMMIT[:FOLDER]`."""
+
+    @property
+    def start_folder(self) -> str:
+        """The absolute path at which commands start."""
+        return f"{self.workdir}/{self.folder}" if self.folder else self.workdir
 
 
 class UserConfig(Config, frozen=True, kw_only=True):

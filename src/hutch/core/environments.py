@@ -62,6 +62,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     last_words: str | None = None
     """One line of the agent's last reply or explanation: its question, or else its beginning."""
     last_check: LastCheck | None = None
+    config_folder: str = ""
+    """The folder of the repository whose config it has. Empty for the top."""
 
 
 class Details(Summary, frozen=True, kw_only=True):

@@ -14,7 +14,7 @@ def lock_network(env: EnvironmentConnection, *, write: bool) -> list[str]:
         require_repository(env.project.id, "saving an allow list")
     if write and not env.caller.is_person:
         raise Refused("only the user can change the project's bounds", hint="Ask them.")
-    project = env.project
+    project = env.project_in_folder()
     rules = locked(env.inspect().config.network, (each for _, each in env.network_log()))
     if (config := project.config()).setup:
         # The set-up may have come from the cache, and the next one will need its hosts.

@@ -1,10 +1,12 @@
 """Running the project's checks on what a merge would land, in a clean environment."""
 
+import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
+from hutch.client.config.folders import folders_down_to
 from hutch.client.config.merged import untried_config
 from hutch.client.config.narrowing import narrowed_to, withheld
 from hutch.client.config.sources import PROJECT_FILES, project_source
@@ -53,7 +55,7 @@ _ABOUT_THE_CALLER = (Cancelled, OverBudget, Paused, Untrusted)
 def configured_checks(env: EnvironmentConnection) -> dict[str, str]:
     """The user's checks. Without a checkout, those that the environment was given."""
     has_file = env.project.has_checkout and not is_scratch(env.project.id)
-    return (env.project.config() if has_file else env.inspect().config).checks
+    return (env.project_in_folder().config() if has_file else env.inspect().config).checks
 
 
 def check(
@@ -136,10 +138,10 @@ class _Run:
             )
 
     def on_branch(self, branch: FetchedBranch) -> list[Check]:
-        env, project, repository = self._env, self._env.project, branch.repository
+        env, project, repository = self._env, self._env.project_in_folder(), branch.repository
         base, own = _merged_base(env, branch), env.inspect().config
-        trees = (tree_of(repository, each) for each in (base.commit, base.start))
-        if name := untried_config(repository, *trees):
+        old, new = (tree_of(repository, each) for each in (base.commit, base.start))
+        if name := untried_config(repository, old, new, project.folder):
             self.notes.append(_untried_note(env.id, name))
         wanted = _users_config(project)
         self._has_users_config = wanted is not None
@@ -190,8 +192,10 @@ class _Run:
             f"({base.commit[:10]}), without the user's git filters."
         )
         own_steps = (step for step in self._env.steps() if step.kind != StepKind.SYNC)
+        folders = folders_down_to(self._env.inspect().config.config_folder)
+        names = [posixpath.join(folder, name) for folder in folders for name in PROJECT_FILES]
         changed = {each.path for step in own_steps for each in step.files}
-        self.notes += [_untried_note(self._env.id, it) for it in PROJECT_FILES if it in changed]
+        self.notes += [_untried_note(self._env.id, it) for it in names if it in changed]
         return self._call(base, [])
 
     def _call(self, base: Base, included: list[str], **built: Any) -> list[Check]:
@@ -222,7 +226,7 @@ def _untried_note(env_id: str, name: str) -> str:
 def _users_config(project: ProjectContext) -> Config | None:
     """None if they have none, as when a program gives each environment its own."""
     config = project.config()
-    return config if config.checks or project_source(project.root).name else None
+    return config if config.checks or project_source(project.root, project.folder).name else None
 
 
 def _target(env: EnvironmentConnection) -> str:

@@ -4,19 +4,20 @@ Changes go to `.hutch/config.toml`, keep its comments, and count as trusted unle
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from hutch.client.config import preview_config, schema
 from hutch.client.config.editing import change_config, import_config, replace_config
 from hutch.client.config.proposal import propose
-from hutch.client.config.sources import project_source
+from hutch.client.config.sources import Source, own_file, project_source
 from hutch.core.checks import select_checks
 from hutch.core.config import Config
 from hutch.core.image_names import HOST, RegistryName, default_image, parse_image
 from hutch.core.runner_names import default_runner
 from hutch.errors import Error, InvalidInput, NotFound
 from hutch.sdk import images
-from hutch.sdk.project import Project, context_of
+from hutch.sdk.environment import Environment, connection_of
+from hutch.sdk.project import Project, context_of, project_of
 
 CommandList = Literal["setup", "install"]
 NamedTable = Literal["env", "secrets"]
@@ -26,17 +27,28 @@ class ProjectConfig:
     def __init__(self, project: Project) -> None:
         self._project = context_of(project)
 
+    @classmethod
+    def of(cls, env: Environment) -> Self:
+        """The config that an environment was made from, wherever its project was opened."""
+        found = cls(project_of(env))
+        found._project = connection_of(env).project_in_folder()
+        return found
+
     def preview(self) -> Config:
         """What a new environment would get. This needs no trust, so it is for display only."""
-        return preview_config(self._project.root)
+        return preview_config(self._project.root, self._project.folder)
 
     def file_name(self) -> str | None:
         """The file that the config is read from, or None if the project has none."""
-        return project_source(self._project.root).name
+        return self._source().name
+
+    def own_file(self) -> str:
+        """The file that changes are written to."""
+        return own_file(self._source().prefix)
 
     def warning(self) -> str | None:
         """A message that names the file's unsupported keys, if it has any."""
-        return project_source(self._project.root).warning
+        return self._source().warning
 
     def checks(self, names: Sequence[str] = ()) -> dict[str, str]:
         """The commands of the named checks, or of all. Raises `NotFound` if there are none."""
@@ -70,7 +82,7 @@ class ProjectConfig:
         change_config(self._project, {key: {name: entry}})
 
     def remove_entry(self, key: NamedTable, name: str) -> None:
-        if name not in project_source(self._project.root).settings.get(key, {}):
+        if name not in self._source().settings.get(key, {}):
             raise NotFound(f"the project's `{key}` has no {name!r}", hint="`list` shows them.")
         change_config(self._project, {key: {name: None}})
 
@@ -99,7 +111,10 @@ class ProjectConfig:
 
     def replace(self, text: str) -> None:
         """Write the whole file. Dropping a bound that the old one had still needs trust."""
-        replace_config(self._project, text)
+        replace_config(self._project, text, self._source().prefix)
+
+    def _source(self) -> Source:
+        return project_source(self._project.root, self._project.folder)
 
     def _pinned_if_possible(self, image: str, warn: Callable[[str], object]) -> str:
         if image == HOST or not isinstance(parse_image(image), RegistryName) or "@" in image:

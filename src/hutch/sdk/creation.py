@@ -1,5 +1,8 @@
 """Gathering what a new environment needs, and handing it to a worker."""
 
+import os
+from pathlib import Path
+
 from msgspec.structs import replace
 
 from hutch.client.config import check_mounts
@@ -17,9 +20,25 @@ from hutch.core.config import Config
 from hutch.core.environments import Base
 from hutch.core.names import check_name
 from hutch.core.scratch import is_scratch
+from hutch.errors import NotFound
+from hutch.sdk.arguments import check_type
 from hutch.sdk.files import send_archive
 from hutch.wire.messages.environments import Create
 from hutch.wire.messages.git import SharedBranches
+
+
+def in_folder(project: ProjectContext, folder: str | None) -> ProjectContext:
+    """The project with the config of a folder that the caller has named, if they have."""
+    check_type("folder", folder, str | None)
+    if folder is None:
+        return project
+    root = project.root.resolve()
+    path = Path(os.path.realpath(root / folder)) if os.path.isdir(root / folder) else None
+    if not (path and path.is_relative_to(root)):
+        raise NotFound(
+            f"the repository has no folder {folder!r}", hint="Give its path from the top."
+        )
+    return project.in_folder("/".join(path.relative_to(root).parts))
 
 
 def create_environment(
@@ -49,6 +68,8 @@ def create_environment(
     if base is None and dirty:
         base = dirty_base(repository, from_ref, project.progress)
     base = base or repository.base(from_ref)
+    if config.config_folder and is_own_base and not temporary:
+        project.progress(f"using the config of {config.config_folder}")
     if name is not None:
         check_name(name)
     runner = project.workers.place(config.runner)

@@ -26,7 +26,7 @@ def diagnose(runner: str | None = None) -> list[Finding]:
         repository = None
     if repository:
         try:
-            runner = runner or load_config(repository, state_folder()).runner
+            runner = runner or load_config(repository, state_folder(), repository.prefix).runner
             findings.append(Finding("config", True, "readable and trusted"))
         except Error as error:
             findings.append(Finding("config", False, error.message, error.hint))

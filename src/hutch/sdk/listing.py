@@ -134,10 +134,14 @@ def _check_states(
         return {}
     from hutch.client.config import preview_config  # Slow to import.
 
-    head, commands = repository.resolve("HEAD"), None
-    with suppress(Error):
-        commands = preview_config(repository.root).checks
-    return {each.id: check_state(each.last_check, each.commit, head, commands) for each in checked}
+    head, commands = repository.resolve("HEAD"), {}
+    for folder in {each.config_folder for each in checked}:
+        with suppress(Error):
+            commands[folder] = preview_config(repository.root, folder).checks
+    return {
+        each.id: check_state(each.last_check, each.commit, head, commands.get(each.config_folder))
+        for each in checked
+    }
 
 
 def _states(

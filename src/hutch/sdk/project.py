@@ -31,7 +31,10 @@ def open(
     caller: Caller | None = None,
     progress: Progress | None = None,
 ) -> "Project":
-    """Open the repository that holds `path`. `progress` is told about slow work."""
+    """Open the repository that holds `path`. `progress` is told about slow work.
+
+    New environments get the config that is nearest to `path`.
+    """
     return Project(Repository.discover(Path(path)), caller=caller, progress=progress)
 
 
@@ -132,12 +135,14 @@ class Project:
         image_id: str | None = None,
         fresh: bool = False,
         temporary: bool = False,
+        folder: str | None = None,
     ) -> Environment:
         """Make an environment from a commit, or with `dirty` from the checkout as it is.
 
         A dictionary as `config` has keys of `config.toml`, and cannot loosen the user's bounds.
         A `Config`, `base` and `image_id` pin what would be looked up. `fresh` runs `setup`
         and `install` even if their results could be reused. A `temporary` one is not listed.
+        `folder`, a path from the top, chooses the config instead of the path that was opened.
         """
         return self._create(
             title,
@@ -152,6 +157,7 @@ class Project:
             image_id=image_id,
             fresh=fresh,
             temporary=temporary,
+            folder=folder,
         )
 
     def list(self) -> builtins.list[Summary]:
@@ -205,13 +211,14 @@ class Project:
     def _create(
         self, title: str, given: Config | Mapping[str, Any] | None, **options: Any
     ) -> Environment:
-        from hutch.sdk.creation import create_environment
+        from hutch.sdk.creation import create_environment, in_folder
 
+        context = in_folder(self._context, options.pop("folder", None))
         if not isinstance(given, Config | None):
             from hutch.client.config.bounds import capped_by
             from hutch.client.config.overrides import overridden
 
-            own = self.config()
+            own = context.config()
             given = capped_by(overridden(own, given), own)
-        created = create_environment(self._context, title, config=given, **options)
+        created = create_environment(context, title, config=given, **options)
         return Environment(self, created.id, created.runner)

@@ -20,7 +20,8 @@ from hutch.wire.messages.maintenance import CheckStore, CollectGarbage, DiskUse,
 def configured_runner() -> str | None:
     """The runner of the project in the current folder, if there is one and it is in use."""
     with suppress(Error), closing(Workers(state_folder())) as workers:
-        runner = load_config(Repository.discover(Path.cwd()), state_folder()).runner
+        repository = Repository.discover(Path.cwd())
+        runner = load_config(repository, state_folder(), repository.prefix).runner
         return runner if workers.names_on(runner) else None
     return None
 

@@ -33,9 +33,9 @@ class TrustReview:
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._trust = Trust(
-            context_of(project).repository, project.home, project_source(project.root)
-        )
+        context = context_of(project)
+        source = project_source(context.root, context.folder)
+        self._trust = Trust(context.repository, context.home, source)
         self.file_name = self._trust.source.name
         """None if the project has no config file."""
 

@@ -55,7 +55,7 @@ def apply_config(env: EnvironmentConnection, explanation: str) -> list[Step]:
     """`Environment.apply_config` describes it."""
     if not env.caller.is_person:
         raise Refused("only the user can apply a config to an environment", hint="Ask them.")
-    project, old = env.project, env.inspect().config
+    project, old = env.project_in_folder(), env.inspect().config
     config = replace(project.config(), runner=old.runner)
     check_counts(config)
     check_mounts(config, env.runner)

@@ -120,7 +120,7 @@ def _start(
         )
     if not tty:
         text += " environment_processes reads its output or stops it."
-    if (folder := steps[0].details.get("cwd")) and folder != context.opened.workdir:
+    if (folder := steps[0].details.get("cwd")) and folder != context.opened.start_folder:
         text += f"\nIt runs in {one_line(folder)}."
     if tty:
         with suppress(Error):  # It may have ended already, which the status says.

@@ -57,12 +57,22 @@ def introduce(env: Environment, *, with_services: bool = False) -> str:
             describe_service(env, name, service)
             for name, service in details.config.services.items()
         ]
+    if details.config.folder:
+        found["folder_note"] = folder_note(details.config)
     if checks := checks_of(env):
         found["checks"] = checks
         found["checks_note"] = CHECKS_NOTE
     if details.config.instructions:
         found["instructions"] = details.config.instructions
     return as_json(found)
+
+
+def folder_note(config: Config) -> str:
+    """Empty if commands start at the repository's top."""
+    return config.folder and (
+        f"Commands start in {config.start_folder}. "
+        f"The file tools' relative paths start in {config.workdir}."
+    )
 
 
 def checks_of(env: Environment) -> dict[str, str]:

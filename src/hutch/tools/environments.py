@@ -65,6 +65,7 @@ def create(
         from_ref=from_git_ref or "HEAD",
         dirty=dirty,
         runner=session.runner,
+        folder=session.folder(context.environment_source),
         explanation=context.explanation,
     )
     session.switch_to(session.open(env))

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +21,7 @@ from hutch.integrations.agents.allowed_repositories import AllowedRepositories
 from hutch.sdk.activity import mark_agent_connected, set_takes_notices
 from hutch.sdk.commands import Cancellable
 from hutch.sdk.environment import Environment
-from hutch.sdk.project import Project, project_of
+from hutch.sdk.project import Project, context_of, project_of
 from hutch.tools.isolation import IsolatedProject
 from hutch.tools.pages import Cursors, Pager
 from hutch.tools.pending_calls import PendingCalls
@@ -52,6 +52,10 @@ class OpenEnvironment:
     @cached_property
     def workdir(self) -> str:
         return self.env.inspect().config.workdir
+
+    @cached_property
+    def start_folder(self) -> str:
+        return self.env.inspect().config.start_folder
 
     @property
     def is_connected(self) -> bool:
@@ -138,6 +142,14 @@ class Session:
         if source is None and self.current:
             return project_of(self._still_allowed(self.current).env)
         return self._open_project(source or ".")
+
+    def folder(self, source: str | None) -> str:
+        """The folder whose config a new environment gets."""
+        if source is None and self.current:
+            with suppress(NotFound):
+                return self.current.env.inspect().config_folder
+            return context_of(self.project(None)).folder
+        return self.repositories.open(source or ".").prefix
 
     def environment(self, source: str | None, name: str | None) -> OpenEnvironment:
         """The environment that a call names, or else the current one."""

@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from hutch.cli.arguments import current_project, json_option, optional_env_argument
+from hutch.cli.arguments import json_option, optional_env_argument
 from hutch.cli.default_environment import environment_and_step
 from hutch.cli.output import print_json
 from hutch.cli.review import EXIT_STATUS, print_checks
@@ -22,7 +22,7 @@ def command(env: str | None, names: tuple[str, ...], as_json: bool) -> None:
     one could not run. ENV@N checks the work as it was after step N.
     """
     chosen, step = environment_and_step(env)
-    results = chosen.check(ProjectConfig(current_project()).checks(names), step=step)
+    results = chosen.check(ProjectConfig.of(chosen).checks(names), step=step)
     if as_json:
         print_json(results)
     else:

@@ -86,7 +86,7 @@ def schema(user: bool) -> None:
 def import_(env: str) -> None:
     """Copy ENV's image, commands, variables and services into the config."""
     source = environment(env)
-    changed = _config().import_from(source.inspect().config)
+    changed = ProjectConfig.of(source).import_from(source.inspect().config)
     inform(f"Imported {', '.join(changed)} from {source.id}." if changed else "Nothing differs.")
 
 

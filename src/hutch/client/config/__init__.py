@@ -15,10 +15,10 @@ from hutch.errors import NotFound, Refused
 
 
 def load_config(
-    repository: Checkout, home: Path, warn: Callable[[str], object] | None = None
+    repository: Checkout, home: Path, folder: str, warn: Callable[[str], object] | None = None
 ) -> Config:
-    """What a new environment gets. `warn` is called about keys that are not supported."""
-    source, user = project_source(repository.root), user_source()
+    """What a new environment gets in `folder`. `warn` hears of keys that are not supported."""
+    source, user = project_source(repository.root, folder), user_source()
     trust = Trust(repository, home, source)
     trust.require()
     if warn and source.warning:
@@ -29,10 +29,10 @@ def load_config(
     return replace(config, network=replace(config.network, untrusted=untrusted), limits=limits)
 
 
-def preview_config(root: Path) -> Config:
+def preview_config(root: Path, folder: str = "") -> Config:
     """What a new environment would get once it is trusted. For display only."""
     user = user_source()
-    return capped_by(project_source(root).config(user), user.config())
+    return capped_by(project_source(root, folder).config(user), user.config())
 
 
 def capped(config: Config) -> Config:

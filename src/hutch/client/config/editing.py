@@ -1,6 +1,7 @@
 """Changing `.hutch/config.toml`, and keeping its comments."""
 
 from collections.abc import Mapping, MutableMapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,10 @@ from tomlkit.items import Array
 
 from hutch.client.config import preview_config, schema
 from hutch.client.config.documents import Toml, read_document
+from hutch.client.config.folders import folders_down_to, from_top, images_from_folder
 from hutch.client.config.protocols import ConfigurableProject
 from hutch.client.config.readers import BadValue, path_name
-from hutch.client.config.sources import OWN_FILE, Source, project_source, source_of
+from hutch.client.config.sources import Source, own_file, project_source, source_in, source_of
 from hutch.client.config.trust import Trust
 from hutch.core.config import Config
 from hutch.core.scratch import require_repository
@@ -33,15 +35,15 @@ def change_config(
     """
     require_repository(project.repository.id, "saving the config")
     root = project.repository.root
-    before = project_source(root)
-    if before.name == OWN_FILE:
-        text = read_document(root / OWN_FILE, OWN_FILE).text
+    before = project_source(root, project.folder)
+    if before.name and before.is_own_file:
+        text = read_document(root / before.name, before.name).text
         document = tomlkit.parse(text.replace("\r\n", "\n"))
     else:
         text, document = "", _converted(project, before)
     _merge(document, changes)
     try:
-        schema.project_settings(document.unwrap())
+        from_top(schema.project_settings(document.unwrap()), before.prefix)
     except BadValue as bad:
         raise InvalidInput(f"{path_name(bad.path)}: {bad.message}", hint=bad.hint) from None
     changed = tomlkit.dumps(document)
@@ -49,20 +51,30 @@ def change_config(
     return _save(project, changed, before, trusted=trusted)
 
 
-def replace_config(project: ConfigurableProject, text: str) -> Path:
-    """Replace the project's file. Dropping a bound that the old file had still needs trust."""
-    return _save(project, text, Source(project.repository.root), trusted=True)
+def replace_config(project: ConfigurableProject, text: str, folder: str) -> Path:
+    """Replace a folder's file. Dropping a bound that the old file had still needs trust."""
+    root = project.repository.root
+    above = tuple(source_in(root, each) for each in folders_down_to(folder)[:-1])
+    return _save(project, text, Source(root / folder, prefix=folder, others=above), trusted=True)
+
+
+def change_from_top(
+    project: ConfigurableProject, changes: Mapping[str, Any], *, trusted: bool = True
+) -> Path:
+    """`change_config`, for values that were taken from a `Config`."""
+    prefix = project_source(project.repository.root, project.folder).prefix
+    return change_config(project, images_from_folder(dict(changes), prefix), trusted=trusted)
 
 
 def import_config(project: ConfigurableProject, config: Config) -> list[str]:
     """Copy the keys that build an environment, and no bounds. Returns the keys that changed."""
     theirs = msgspec.to_builtins(config)
-    ours = msgspec.to_builtins(preview_config(project.repository.root))
+    ours = msgspec.to_builtins(preview_config(project.repository.root, project.folder))
     keys = [key for key in _IMPORTED_KEYS if theirs.get(key) != ours.get(key)]
     if keys:
         # An agent may have chosen these.
         changes = {key: _change_between(ours.get(key), theirs.get(key)) for key in keys}
-        change_config(project, changes, trusted=False)
+        change_from_top(project, changes, trusted=False)
     return keys
 
 
@@ -74,13 +86,13 @@ def _change_between(old: object, new: object) -> object:
 
 
 def _save(project: ConfigurableProject, text: str, before: Source, *, trusted: bool) -> Path:
-    root = project.repository.root
-    file = (root / OWN_FILE).resolve()
+    root, name = project.repository.root, own_file(before.prefix)
+    file = (root / name).resolve()
     if not file.is_relative_to(root.resolve()):
         raise ConfigError(
-            f"{OWN_FILE} is a link that leads out of the repository", hint=f"Edit {file} by hand."
+            f"{name} is a link that leads out of the repository", hint=f"Edit {file} by hand."
         )
-    after = source_of(root, Toml(OWN_FILE, text))
+    after = replace(source_of(root, Toml(name, text), before.prefix), others=before.others)
     earlier = Trust(project.repository, project.home, before)
     later = Trust(project.repository, project.home, after)
     write_atomically(file, text.encode(), parents=True, keep_mode=True)
@@ -96,11 +108,11 @@ def _save(project: ConfigurableProject, text: str, before: Source, *, trusted: b
 
 def _converted(project: ConfigurableProject, source: Source) -> tomlkit.TOMLDocument:
     """A new `config.toml` with the settings of a container-use or devcontainer file."""
-    document = tomlkit.document()
+    document, name = tomlkit.document(), own_file(source.prefix)
     if source.credentials:
         raise ConfigError(
             f"converting {source.name} would write the value of your ${source.credentials[0]} "
-            f"into {OWN_FILE}",
+            f"into {name}",
             hint="Nothing was changed. Make that credential the whole value of a variable in "
             "`remoteEnv` and use the variable, or edit the devcontainer file instead.",
         )
@@ -108,7 +120,7 @@ def _converted(project: ConfigurableProject, source: Source) -> tomlkit.TOMLDocu
         # Their values are about to be written into the file.
         Trust(project.repository, project.home, source).require()
     if source.name:
-        project.progress(f"{OWN_FILE} takes over from {source.name}, with its settings")
+        project.progress(f"{name} takes over from {source.name}, with its settings")
         document.add(tomlkit.comment(f"Begun from {source.name}, which Hutch no longer reads."))
     _merge(document, source.settings)
     return document

@@ -9,6 +9,7 @@ import re
 from typing import Any, NamedTuple
 
 from hutch.client.config import readers
+from hutch.client.config.folders import without_parents
 from hutch.client.config.readers import Reader, checked, expected
 from hutch.core.config import Format
 from hutch.core.image_names import HOST, parse_image
@@ -93,7 +94,7 @@ FORMATS: dict[Format, ValueType] = {
     Format.ANY_TEXT: ValueType(readers.text, {"type": "string"}),
     Format.CONTAINER_PATH: ValueType(_container_path, _string("^/.")),
     Format.DATABASE_NAME: _name_of("a database"),
-    Format.GLOB: ValueType(checked(lambda glob: Patterns([glob])), _string()),
+    Format.GLOB: ValueType(checked(lambda glob: Patterns([without_parents(glob)])), _string()),
     Format.HOST: ValueType(checked(parse_host), _string(r"^\S+$")),
     Format.IMAGE: ValueType(checked(lambda name: name == HOST or parse_image(name)), _string()),
     Format.MODULE_NAME: _name_of("a module"),

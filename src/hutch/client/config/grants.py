@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 
+from hutch.client.config.folders import command_folder
 from hutch.client.config.sources import real_path
 from hutch.core.config import Config, Model, Network
 from hutch.core.image_names import HOST, BuildName, FileName, parse_image
@@ -102,9 +103,14 @@ def _describe_reference(source: str, root: Path) -> str:
         return f"file://{real_path(root, path)}"
     if scheme == "cmd":
         # A script of the repository runs outside every bound, so an edit needs trust again.
+        folders = dict.fromkeys([root, root / command_folder(path)])
         words = re.findall(r"[^\s'\";|&<>()]{1,255}", path)
-        scripts = [word for word in words if word[0] != "/" and os.path.isfile(root / word)]
-        return source + "".join(f" ({each}: {_fingerprint(root / each)})" for each in scripts)
+        return source + "".join(
+            f" ({word}: {_fingerprint(folder / word)})"
+            for folder in folders
+            for word in words
+            if word[0] != "/" and os.path.isfile(folder / word)
+        )
     return source
 
 

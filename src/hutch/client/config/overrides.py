@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from hutch.client.config import schema
+from hutch.client.config.folders import from_top
 from hutch.client.config.readers import BadValue, path_name
 from hutch.client.config.sources import Source
 from hutch.core.config import Config
@@ -19,6 +20,7 @@ def overridden(config: Config, values: Mapping[str, Any]) -> Config:
         raise InvalidInput(f"`config` is a dictionary, not {type(values).__name__}")
     try:
         settings = schema.project_settings(_as_parsed(values))
+        from_top(settings, "")
     except BadValue as bad:
         hint = bad.hint or "It takes the keys of .hutch/config.toml."
         raise ConfigError(f"config: {path_name(bad.path)}: {bad.message}", hint=hint) from None

@@ -19,6 +19,10 @@ class ConfigurableProject(Protocol):
     def repository(self) -> Checkout: ...
 
     @property
+    def folder(self) -> str:
+        """Where the search for the config begins, as a path from the repository's top."""
+
+    @property
     def home(self) -> Path:
         """Hutch's state folder."""
 

@@ -1,15 +1,18 @@
 """Finding the project's and the user's config files, and making a `Config` of them."""
 
 import os
-from dataclasses import dataclass, field
+import posixpath
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
 
 from hutch.client.config import schema
+from hutch.client.config.bounds import capped_by
 from hutch.client.config.container_use import from_container_use
 from hutch.client.config.devcontainer import Devcontainer
 from hutch.client.config.documents import Document, read_document
+from hutch.client.config.folders import folders_down_to, from_top
 from hutch.client.config.readers import Table
 from hutch.core.config import Config
 from hutch.util.user_dirs import config_folder
@@ -31,7 +34,7 @@ class Source:
     folder: Path
     """Where its relative paths start."""
     name: str | None = None
-    """None if there is no file."""
+    """The file's path from the repository's top. None if there is no file."""
     settings: Table = field(default_factory=dict)
     unsupported: tuple[str, ...] = ()
     """The file's keys that Hutch ignores."""
@@ -39,6 +42,14 @@ class Source:
     """The user's environment variables that the file reads."""
     credentials: tuple[str, ...] = ()
     """Those of them that hold a credential, and whose value is in `settings`."""
+    prefix: str = ""
+    """The path of `folder` from the repository's top."""
+    others: tuple["Source", ...] = ()
+    """Each other folder from the top down to where the search began. Their bounds hold too."""
+
+    @property
+    def is_own_file(self) -> bool:
+        return self.name == own_file(self.prefix)
 
     @property
     def warning(self) -> str | None:
@@ -47,13 +58,17 @@ class Source:
         return f"{self.name}: not supported, and left out: {', '.join(self.unsupported)}"
 
     def config(self, defaults: "Source | None" = None) -> Config:
-        settings = defaults._with_absolute_mounts() if defaults else {}
-        for key, value in self._with_absolute_mounts().items():
+        """Its paths start at the repository's top, and it keeps to the bounds of `others`."""
+        settings = defaults._resolved() if defaults else {}
+        for key, value in self._resolved().items():
             settings[key] = settings.get(key, {}) | value if isinstance(value, dict) else value
-        return msgspec.convert(settings, Config)
+        config = msgspec.convert(settings, Config)
+        for other in self.others:
+            config = capped_by(config, other.config()) if other.name else config
+        return config
 
-    def _with_absolute_mounts(self) -> Table:
-        settings = dict(self.settings)
+    def _resolved(self) -> Table:
+        settings = from_top(self.settings, self.prefix)
         if mounts := settings.get("mounts"):
             settings["mounts"] = [
                 mount | {"from": real_path(self.folder, mount["from"])} for mount in mounts
@@ -65,24 +80,53 @@ def real_path(folder: Path, path: str) -> str:
     return os.path.realpath(folder / os.path.expanduser(path))
 
 
-def project_source(root: Path) -> Source:
-    for name in PROJECT_FILES:
-        if os.path.lexists(root / name):
-            return source_of(root, read_document(root / name, name))
-    return Source(root)
+def own_file(prefix: str) -> str:
+    return posixpath.join(prefix, OWN_FILE)
 
 
-def source_of(root: Path, document: Document) -> Source:
-    name, values = document.name, document.values()
+def project_source(root: Path, start: str = "") -> Source:
+    """The nearest file, in the repository's folder `start` or above it."""
+    return nearest_of([source_in(root, prefix) for prefix in folders_down_to(start)])
+
+
+def nearest_of(sources: list[Source]) -> Source:
+    """`sources` has one for each folder, from the top down."""
+    nearest = next((each for each in reversed(sources) if each.name), sources[0])
+    return replace(nearest, others=tuple(each for each in sources if each is not nearest))
+
+
+def file_in(root: Path, prefix: str) -> str | None:
+    """The config file of this very folder, by its path from the repository's top."""
+    names = (posixpath.join(prefix, each) for each in PROJECT_FILES)
+    return next((name for name in names if os.path.lexists(root / name)), None)
+
+
+def source_in(root: Path, prefix: str) -> Source:
+    if name := file_in(root, prefix):
+        return source_of(root, read_document(root / name, name), prefix)
+    return Source(root / prefix, prefix=prefix)
+
+
+def source_of(root: Path, document: Document, prefix: str = "") -> Source:
+    """`document` is a file of the folder `prefix`, named by its path from the top."""
+    values, source = document.values(), Source(root / prefix, document.name, prefix=prefix)
     with document.locating_errors():
-        if name == OWN_FILE:
-            return Source(root, name, schema.project_settings(values))
-        if name == CONTAINER_USE_FILE:
+        if source.is_own_file:
+            source = replace(source, settings=schema.project_settings(values))
+        elif document.name.endswith(CONTAINER_USE_FILE):
             settings, unsupported = from_container_use(values)
-            return Source(root, name, settings, tuple(unsupported))
-        found = Devcontainer(values, root / name, root)
-        names = found.unsupported, found.local_variables, found.credentials
-        return Source(root, name, found.settings, *map(tuple, names))
+            source = replace(source, settings=settings, unsupported=tuple(unsupported))
+        else:
+            found = Devcontainer(values, root / document.name, source.folder)
+            source = replace(
+                source,
+                settings=found.settings,
+                unsupported=tuple(found.unsupported),
+                local_variables=tuple(found.local_variables),
+                credentials=tuple(found.credentials),
+            )
+        from_top(source.settings, prefix)  # Here, a bad path is reported with its line.
+    return source
 
 
 def user_source() -> Source:
@@ -91,4 +135,5 @@ def user_source() -> Source:
         return Source(file.parent)
     document = read_document(file, str(file))
     with document.locating_errors():
-        return Source(file.parent, str(file), schema.user_settings(document.values()))
+        settings = from_top(schema.user_settings(document.values()), "")
+        return Source(file.parent, str(file), settings)

@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from hutch.client.config import schema
+from hutch.client.config.folders import from_top
 from hutch.client.config.readers import BadValue, path_name
 from hutch.core.config import Config
 from hutch.core.environments import MOST_PORTS, MOST_SERVICES
@@ -33,17 +34,17 @@ def check_pulled(config: Config) -> None:
     # No file has these, and they can only make a bound stricter.
     network, limits = replace(config.network, untrusted=()), replace(config.limits, untrusted=())
     values = msgspec.json.decode(
-        msgspec.json.encode(replace(config, network=network, limits=limits))
+        msgspec.json.encode(replace(config, network=network, limits=limits, config_folder=""))
     )
     hint = "Ask its sender to push it again. You can still read and merge its work."
     try:
-        settings = schema.project_settings(values)
+        settings = from_top(schema.project_settings(values), "")
     except BadValue as bad:
         problem = one_line(f"{path_name(bad.path)}: {bad.message}", 300)
         raise Damaged(f"the pulled config is not valid: {problem}", hint=hint) from None
     # The reader normalises paths, but the config is used as it came.
     if settings.get("workdir") != values.get("workdir"):
         raise Damaged(f"the pulled config has the workspace {config.workdir!r}", hint=hint)
-    for path in (*config.caches, *(mount.to for mount in config.mounts)):
+    for path in (config.config_folder, *config.caches, *(mount.to for mount in config.mounts)):
         if ".." in path.split("/"):
             raise Damaged(f"the pulled config has `..` in the path {path!r}", hint=hint)

@@ -122,6 +122,10 @@ class EnvironmentConnection:
     def inspect(self) -> Details:
         return replace(self.call(self.request(Inspect)), runner=self.runner)
 
+    def project_in_folder(self) -> ProjectContext:
+        """The project with the config of this environment's folder, wherever it was opened."""
+        return self.project.in_folder(self.inspect().config.config_folder)
+
     def steps(
         self, first: int = 0, last: int | None = None, *, leaving: bool = False
     ) -> Iterator[Step]:

@@ -1,8 +1,10 @@
 """What every operation on a project needs. `hutch.Project` holds one and has the operations."""
 
+import copy
 import re
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from msgspec.structs import replace
 
@@ -40,6 +42,8 @@ class ProjectContext:
                     f"{source!r} is not a project's id", hint="`hutch.open` takes a path."
                 )
             self.id = source
+        self.folder = self._repository.prefix if self._repository else ""
+        """Where the search for the config begins, as a path from the repository's top."""
         self.home = home or state_folder()
         self.progress: Progress = progress or (lambda line: None)
         if self._repository:
@@ -80,13 +84,19 @@ class ProjectContext:
             Caller(Actor.USER, self.repository.identity().name) if self.has_checkout else Caller()
         )
 
+    def in_folder(self, folder: str) -> Self:
+        """The same project and connections, with the config that is nearest to another folder."""
+        other = copy.copy(self)
+        other.folder = folder
+        return other
+
     def config(self) -> Config:
         """The settings that a new environment gets. Raises if they need `hutch trust`."""
         if self._repository is None:
             return Config()  # This machine's own files say nothing about the project.
         from hutch.client.config import load_config
 
-        return load_config(self._repository, self.home, self.progress)
+        return load_config(self._repository, self.home, self.folder, self.progress)
 
 
 def list_environments(project: ProjectContext) -> tuple[list[Summary], dict[str, Error]]:

@@ -40,6 +40,8 @@ class Repository:
         self.common_folder = common_folder
         """The git folder that all linked worktrees share."""
         self.algorithm = algorithm
+        self.prefix = ""
+        """The folder that it was discovered from, as a path from `root`."""
         self.progress: Progress = lambda line: None
         """Is told of a long wait for a lock."""
         self._settings: dict[str, str] = {}
@@ -62,7 +64,10 @@ class Repository:
                 f"git's answer about {location} cannot be read",
                 hint="Hutch needs git 2.38 or newer, and a path without line breaks.",
             )
-        return cls(Path(folders[0]), Path(folders[1]), Path(folders[2]), algorithm)
+        found = cls(Path(folders[0]), Path(folders[1]), Path(folders[2]), algorithm)
+        if (real := folder.resolve()).is_relative_to(found.root):
+            found.prefix = "/".join(real.relative_to(found.root).parts)
+        return found
 
     @cached_property
     def id(self) -> str:

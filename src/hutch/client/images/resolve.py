@@ -50,6 +50,7 @@ def provide_image(
     rules, is_named = None, True
     if chosen_in and not chosen_in.caller.is_person:
         config = chosen_in.inspect().config
+        project = project.in_folder(config.config_folder)
         rules = _rules_for_agent(project, config, reference)
         is_named = reference in _images_of(config) or _is_in_project_config(project, reference)
     if reference == HOST:
@@ -95,7 +96,9 @@ def provide_image(
 def _rules_for_agent(project: ProjectContext, config: Config, reference: str) -> Network | None:
     """The rules that the pull is held to. None for an image that the user has chosen."""
     if reference == HOST:
-        if {config.image, preview_config(_root(project)).image}.isdisjoint({None, HOST}):
+        if {config.image, preview_config(_root(project), project.folder).image}.isdisjoint(
+            {None, HOST}
+        ):
             raise Refused(
                 "the host image shows the user's machine, and this project does not use it",
                 hint="Name an image in a registry, or ask the user.",

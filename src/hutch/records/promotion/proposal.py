@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hutch.client.config.editing import change_config
+from hutch.client.config.editing import change_from_top
 from hutch.client.git import transfer
 from hutch.core.checks import Check, check_of
 from hutch.core.config import Config
@@ -107,7 +107,7 @@ class Proposal:
 
     def write(self) -> Path:
         """Put the changes into `.hutch/config.toml`, keeping its comments."""
-        return change_config(self.env._connection.project, self.changes)
+        return change_from_top(self.env._connection.project_in_folder(), self.changes)
 
     def dockerfile(self) -> str:
         return formats.dockerfile(self.config, self.env._connection.project.root)
@@ -122,7 +122,7 @@ def propose(env: EnvironmentLike, create: CreateEnvironment) -> Proposal:
     connection = env._connection
     creation, *later = list(connection.steps())
     log = [creation, *(with_all_files(step, connection) for step in later)]
-    used, current = connection.inspect().config, connection.project.config()
+    used, current = connection.inspect().config, connection.project_in_folder().config()
     first = initial_config(log[0], used)
 
     def read(path: str, step: int) -> bytes | None:

@@ -216,7 +216,8 @@ class Replayer:
         details = step.details
         if details.get("persistent"):
             # The copy's kept folder is stale after a step that was not run again.
-            cwd = posixpath.join(self._workdir, cwd) if cwd else self._workdir
+            start = self._config.start_folder
+            cwd = posixpath.join(start, cwd) if cwd else start
         is_script = (step.argv or [])[1:] == ["-c", step.command]
         command = argv[2] if is_script else argv
         options: dict[str, Any] = {

@@ -293,7 +293,8 @@ class Builder:
             output.write(data)
             self._pending.transcript.write(stream, data)
 
-        command = Command(argv=[], script=line, text=line)
+        cwd = self._config.workdir if phase == "setup" else None  # It has no source yet.
+        command = Command(argv=[], script=line, text=line, cwd=cwd)
         program = resources.program(
             command,
             self.recipe.image,

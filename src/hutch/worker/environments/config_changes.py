@@ -12,7 +12,7 @@ from hutch.worker.environments.lifecycle import stop_background_commands
 from hutch.worker.environments.read_only import protected_paths
 from hutch.worker.environments.transaction import Mode, begin, unmounted
 
-_INSTALL_DEPENDS_ON = {"install", "install_inputs", "env", "services", "shell"}
+_INSTALL_DEPENDS_ON = {"install", "install_inputs", "env", "services", "shell", "folder"}
 
 
 def apply_config(env: Environment, request: ApplyConfig) -> Step | None:

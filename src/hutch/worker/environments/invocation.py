@@ -109,13 +109,13 @@ class Invocation:
             raise InvalidInput(error.message, hint=error.hint) from None
 
     def _resumed(self, fresh: Program, root: Root) -> Program:
-        state, workdir = self._env.state.shell, self._env.metadata.config.workdir
-        folder = os.fsdecode(state.folder) or workdir
+        state, start = self._env.state.shell, self._env.metadata.config.start_folder
+        folder = os.fsdecode(state.folder) or start
         if state.folder and not programs.may_be_folder(root, folder):
             self._pending.notes.append(
-                f"The folder {path_text(folder)} is gone, so the command started from {workdir}."
+                f"The folder {path_text(folder)} is gone, so the command started from {start}."
             )
-            state, folder = msgspec.structs.replace(state, folder=b""), workdir
+            state, folder = msgspec.structs.replace(state, folder=b""), start
         self._state = state
         cwd = programs.folder_for(self._command, folder)
         # PWD keeps the name by which the folder was reached, if that was through a link.
@@ -152,7 +152,7 @@ class Invocation:
             most = size_text(persistence.MAX_DEFINITIONS_BYTES)
             notes.append(f"The shell's functions were not kept, because they take over {most}.")
             new = ShellState(new.folder, new.variables, old.definitions)
-        is_home = new.folder == os.fsencode(env.metadata.config.workdir)
+        is_home = new.folder == os.fsencode(env.metadata.config.start_folder)
         return msgspec.structs.replace(new, folder=b"") if is_home else new
 
     def _describe(self, argv: list[str], folder: str) -> None:

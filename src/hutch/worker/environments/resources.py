@@ -258,7 +258,7 @@ class Resources:
         return Program(
             argv,
             variables | command.variables,
-            programs.folder_for(command, self._config.workdir),
+            programs.folder_for(command, self._config.start_folder),
             user,
             terminal,
             has_input,
@@ -296,7 +296,7 @@ class Resources:
 
     def _checked(self, sandbox: Sandbox, program: Program) -> Program:
         if not programs.may_be_folder(sandbox.overlay.root, program.cwd):
-            if program.cwd != self._config.workdir:
+            if program.cwd != self._config.start_folder:
                 raise FileNotFound(f"there is no folder {program.cwd} in the environment")
             with sandbox.overlay.root.at("/", program.user.ids) as root:
                 root.make_folders(program.cwd)

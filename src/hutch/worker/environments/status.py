@@ -43,6 +43,7 @@ def summary_of(env: Environment) -> Summary:
         failure=metadata.failure,
         last_words=env.last_words or None,
         last_check=metadata.last_check,
+        config_folder=metadata.config.config_folder,
         assigned=metadata.assigned,
         ports=tuple(dict.fromkeys([*ports, *(metadata.config.ports if running else ())])),
     )
