@@ -11,6 +11,8 @@ from typing import Annotated, Literal
 
 from msgspec import Struct, field
 
+from hutch.core.devcontainer import DevContainer
+
 
 class Format(Enum):
     """What a value must be, beyond its type. Each is implemented in `client/config/formats.py`.
@@ -22,6 +24,7 @@ class Format(Enum):
     ANY_TEXT = auto()
     CONTAINER_PATH = auto()
     DATABASE_NAME = auto()
+    FEATURE = auto()
     GLOB = auto()
     HOST = auto()
     IMAGE = auto()
@@ -252,6 +255,12 @@ class Config(Section, frozen=True, kw_only=True):
     """Who runs commands: `NAME`, `UID` or `UID:GID`. The default is the image's user."""
     shell: str | None = None
     """The shell that runs scripts. The default is bash where the image has it, else sh."""
+    devcontainer: str | None = None
+    """A `devcontainer.json` to read. The other keys go on top of its settings."""
+    features: dict[Annotated[str, Format.FEATURE], _Variables] = {}
+    """Dev container features, each with its options. They are installed before `setup`."""
+    container: Annotated[DevContainer, NOT_A_KEY] = DevContainer()
+    """What a dev container and the features add."""
     setup: tuple[str, ...] = ()
     """Commands that run as root before the source arrives. Their result is cached."""
     install: tuple[str, ...] = ()

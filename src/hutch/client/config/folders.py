@@ -35,6 +35,11 @@ def from_top(settings: Table, folder: str) -> Table:
     for keys in _PATTERNS:
         settings = _changed(settings, keys, partial(_pattern, folder))
     settings = _changed(settings, ("folder",), partial(_inside, folder))
+    settings = _changed(settings, ("devcontainer",), partial(_inside, folder))
+    if features := settings.get("features"):
+        with at("features"):
+            moved = {feature_from_top(folder, name): it for name, it in features.items()}
+        settings = settings | {"features": moved}
     if not folder:
         return settings
     settings = _with_images(settings, partial(_joined, folder))
@@ -53,6 +58,16 @@ def images_from_folder(settings: Table, folder: str) -> Table:
         return path if path[0] in "/~" else posixpath.relpath(f"/top/{path}", f"/top/{folder}")
 
     return _with_images(settings, relative) if folder else settings
+
+
+def feature_from_top(folder: str, reference: str) -> str:
+    """A feature that a file in `folder` names."""
+    if not reference.startswith(("./", "../")):
+        return reference
+    with at(reference):
+        if not (path := _inside(folder, reference)):
+            raise BadValue("a feature needs a folder of its own", hint="Put it in .devcontainer.")
+    return f"./{path}"
 
 
 def command_folder(command: str) -> str:

@@ -12,6 +12,7 @@ from hutch.client.config import readers
 from hutch.client.config.folders import without_parents
 from hutch.client.config.readers import Reader, checked, expected
 from hutch.core.config import Format
+from hutch.core.feature_names import parse_feature
 from hutch.core.image_names import HOST, parse_image
 from hutch.core.names import check_name
 from hutch.core.network.rules import parse_binding, parse_host, parse_rule
@@ -94,6 +95,7 @@ FORMATS: dict[Format, ValueType] = {
     Format.ANY_TEXT: ValueType(readers.text, {"type": "string"}),
     Format.CONTAINER_PATH: ValueType(_container_path, _string("^/.")),
     Format.DATABASE_NAME: _name_of("a database"),
+    Format.FEATURE: ValueType(checked(parse_feature), _string("/")),
     Format.GLOB: ValueType(checked(lambda glob: Patterns([without_parents(glob)])), _string()),
     Format.HOST: ValueType(checked(parse_host), _string(r"^\S+$")),
     Format.IMAGE: ValueType(checked(lambda name: name == HOST or parse_image(name)), _string()),

@@ -16,6 +16,7 @@ import msgspec
 from hutch.client.config.folders import command_folder
 from hutch.client.config.sources import real_path
 from hutch.core.config import Config, Model, Network
+from hutch.core.feature_names import host_of
 from hutch.core.image_names import HOST, BuildName, FileName, parse_image
 from hutch.core.network.addresses import canonical_host, is_internal_name
 from hutch.core.network.rules import parse_rule
@@ -33,10 +34,14 @@ def public_looking_names(network: Network) -> dict[str, str]:
 
 
 def _access_lines(config: Config, root: Path) -> Iterator[str]:
+    installed = config.container.features
     images = {f"services.{name}.image": each.image for name, each in config.services.items()}
     for key, image in ({"image": config.image or HOST} | images).items():
         if image != HOST and (access := _image_access(image, root)):
             yield f"{key}: {access}"
+    for reference in dict.fromkeys([*config.features, *(it.reference for it in installed)]):
+        if (host := host_of(reference)) and _is_local(host):
+            yield f"features: fetches {reference}"
     if config.runner not in (None, "local"):
         yield f"runner: {config.runner}"
     if config.docker:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from hutch.client.config import schema
 from hutch.client.config.folders import from_top
-from hutch.client.config.readers import BadValue, path_name
+from hutch.client.config.readers import BadValue, Table, path_name
 from hutch.core.config import Config
 from hutch.core.environments import MOST_PORTS, MOST_SERVICES
 from hutch.core.text import one_line
@@ -33,9 +33,12 @@ def check_pulled(config: Config) -> None:
     """Holds it to the rules of a config file. Decoding has checked only the types."""
     # No file has these, and they can only make a bound stricter.
     network, limits = replace(config.network, untrusted=()), replace(config.limits, untrusted=())
-    values = msgspec.json.decode(
-        msgspec.json.encode(replace(config, network=network, limits=limits, config_folder=""))
-    )
+    plain = replace(config, network=network, limits=limits, config_folder="")
+    values = msgspec.json.decode(msgspec.json.encode(plain))
+    # They are checked like the features of a file.
+    installed: Table = {each.reference: {} for each in config.container.features}
+    values |= {"features": config.features | installed}
+    values.pop("container", None)
     hint = "Ask its sender to push it again. You can still read and merge its work."
     try:
         settings = from_top(schema.project_settings(values), "")
@@ -45,6 +48,13 @@ def check_pulled(config: Config) -> None:
     # The reader normalises paths, but the config is used as it came.
     if settings.get("workdir") != values.get("workdir"):
         raise Damaged(f"the pulled config has the workspace {config.workdir!r}", hint=hint)
-    for path in (config.config_folder, *config.caches, *(mount.to for mount in config.mounts)):
+    links = config.container.links
+    for path in (
+        config.config_folder,
+        *config.caches,
+        *links,
+        *links.values(),
+        *(mount.to for mount in config.mounts),
+    ):
         if ".." in path.split("/"):
             raise Damaged(f"the pulled config has `..` in the path {path!r}", hint=hint)

@@ -13,6 +13,7 @@ from hutch.wire.messages.images import ImageSettings
 T = TypeVar("T")
 
 NAME_ANNOTATION = "org.opencontainers.image.ref.name"
+METADATA_LABEL = "devcontainer.metadata"
 MAX_DOCUMENT_BYTES = 16 << 20
 
 # A digest becomes a file's name, so its form matters.
@@ -49,6 +50,7 @@ class ContainerConfig(Struct, rename="pascal"):
     entrypoint: list[str] | None = None
     cmd: list[str] | None = None
     working_dir: str | None = None
+    labels: dict[str, str] | None = None
 
 
 class RootFs(Struct):
@@ -68,6 +70,7 @@ class Configuration(Platform):
             entrypoint=tuple(given.entrypoint or ()),
             command=tuple(given.cmd or ()),
             workdir=given.working_dir or "",
+            devcontainer=(given.labels or {}).get(METADATA_LABEL, ""),
         )
 
 

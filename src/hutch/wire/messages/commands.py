@@ -61,6 +61,14 @@ class Start(StepRequest[Step], frozen=True, kw_only=True):
     """Run on a PTY, which `SendInput` writes to. The log holds the terminal's raw output."""
 
 
+class RunStartCommands(EnvironmentRequest[list[str]], frozen=True, kw_only=True):
+    """Run a dev container's start commands now, if they are due. Replies with notes."""
+
+    caller: Caller
+    skip: bool = False
+    """Count them as done instead. A replay runs those that were recorded."""
+
+
 class SendInput(EnvironmentRequest[ProcessInfo], frozen=True, kw_only=True):
     """Type at a background command's terminal. It makes no step, and must not be retried."""
 

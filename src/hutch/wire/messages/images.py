@@ -18,6 +18,8 @@ class ImageSettings(Struct, frozen=True, kw_only=True):
     entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     workdir: str = ""
+    devcontainer: str | None = None
+    """Its `devcontainer.metadata` label. None if an earlier release stored the image."""
 
 
 class ImageInfo(Struct, frozen=True, kw_only=True):
@@ -43,6 +45,10 @@ class FindImage(Request[str | None], frozen=True, kw_only=True):
     """The id of the first stored image that has one of these ids or names."""
 
     names: tuple[str, ...]
+
+
+class GetImageSettings(Request[ImageSettings], frozen=True, kw_only=True):
+    id: str
 
 
 class MissingLayers(Request[list[str]], frozen=True, kw_only=True):

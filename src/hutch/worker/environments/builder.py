@@ -3,13 +3,14 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import IO
 
 import msgspec
 from msgspec.structs import replace
 
+from hutch.core.devcontainer import Feature
 from hutch.core.output import HeadAndTail
 from hutch.core.records import MOST_LISTED, EndedBy
 from hutch.core.scratch import is_scratch
@@ -18,6 +19,7 @@ from hutch.core.text import one_line, path_text
 from hutch.errors import Cancelled, SetupFailed
 from hutch.wire.channel import Channel
 from hutch.wire.messages.commands import Command
+from hutch.worker.environments import env_probe, features
 from hutch.worker.environments.caches import Build, Caches
 from hutch.worker.environments.installs import Installed
 from hutch.worker.environments.journal import Metadata, Recipe, SecretPlace
@@ -34,13 +36,14 @@ from hutch.worker.images.host import ProgramsUsed, without_programs
 from hutch.worker.layers.archives import extract_into
 from hutch.worker.layers.copier import copy_attributes, extract
 from hutch.worker.layers.store import Stack
-from hutch.worker.sandbox.runtime import User
+from hutch.worker.sandbox.runtime import Program, User
 from hutch.worker.sandbox.sandbox import Sandbox
 from hutch.worker.system import waiting
 
 _NO_SECRETS = "without secrets"
 _SHOWN_OUTPUT = 4000
 _HINTS = {
+    "feature": "Check its options, and that the network rules allow what it downloads.",
     "setup": "`setup` runs before the source arrives: "
     "a command that needs the repository's files belongs under `install`.",
     "install": "Fix it under `install` in the project's config.",
@@ -109,9 +112,11 @@ class Builder:
         metadata, config = self.metadata, self._config
         folders = [mount.to for mount in config.mounts if Path(mount.source).is_dir()]
         image = scaffolded(self._store, self._image, (config.workdir, *folders))
+        installed = self._features(image, room, fresh)
+        image = (*image, *installed)
         caches = () if fresh else self.caches.recall()
         set_up = self._set_up(image, caches, room, fresh, fills_caches)
-        self.set_up_identity = self._image_name, set_up or self.recipe.setup
+        self.set_up_identity = self._image_name, installed, set_up or self.recipe.setup
         stack = (*image, *caches, *set_up)
         stack = with_account(self._store, stack, config.user or self._image.user)
         self._user = find_user(config.user or self._image.user, self._store.view(stack))
@@ -119,6 +124,7 @@ class Builder:
             stack = self._without_checkout(stack)
         else:
             stack = self._with_checkout(stack, keeps_strays)
+        stack = features.with_paths(self._store, stack, config, self._user)
         self._around_caches = image, stack[len(image) + len(caches) :]
         return self._base_with(caches)
 
@@ -224,6 +230,32 @@ class Builder:
                     copy_attributes(found.source, str(draft / path), found.status)
             return (self._store.seal(draft),)
 
+    def _features(self, image: Stack, room: int | None, fresh: bool) -> Stack:
+        """A cached layer for each, so that adding a feature repeats none of those before it."""
+        layers: Stack = ()
+        for feature in self.recipe.features:
+            below = self._image_name if self._image.is_host else image
+            inputs = msgspec.json.encode((below, layers, feature, self._config.network))
+            key = f"feature {self.metadata.project} {hashlib.sha256(inputs).hexdigest()}"
+            with self.building(key, "feature"):
+                own = None if fresh else self._store.recall(key)
+                noted = self._store.recall_details(key, _SetUp)
+                if own is None or not (noted and self.has_programs(noted.programs)):
+                    own = self._install_feature((*image, *layers), feature, room)
+                    self._store.remember(key, own, _SetUp(_NO_SECRETS, self.programs_used(())))
+            layers += own
+        return layers
+
+    def _install_feature(self, stack: Stack, feature: Feature, room: int | None) -> Stack:
+        resources, config, image = self._resources, self._config, self.recipe.image
+        binds = resources.binds(self.metadata, image, protected=False)
+        binds = [each for each in binds if each.target not in {it.to for it in config.mounts}]
+        with resources.new_sandbox(stack, binds, room) as sandbox:
+            with features.installer(resources, sandbox, config, image, feature) as program:
+                self._run_program(sandbox, "feature", feature.reference, program)
+            changes = sandbox.close()
+        return (self._store.seal(changes),) if changes else ()
+
     def _set_up(
         self, stack: Stack, caches: Stack, room: int | None, fresh: bool, fills_caches: bool
     ) -> Stack:
@@ -232,6 +264,7 @@ class Builder:
             return ()
         inputs = (
             (self._image_name, config.workdir) if self._image.is_host else stack,
+            recipe.features,
             recipe.setup,
             recipe.variables,
             config.mounts,
@@ -281,18 +314,17 @@ class Builder:
         if not lines:
             return None
         with self._mount(stack, room, protected=phase == "install") as sandbox:
-            for line in lines:
-                self._run_line(sandbox, phase, line, user)
+            config, write = self.metadata.config_with(self.recipe), self._pending.transcript.write
+            with ExitStack() as running:
+                if phase == "install":
+                    arguments = self._resources, sandbox, config, self.recipe.image, write
+                    running.enter_context(features.entrypoints_running(*arguments))
+                for line in lines:
+                    self._run_line(sandbox, phase, line, user)
             return sandbox.close()
 
     def _run_line(self, sandbox: Sandbox, phase: str, line: str, user: User) -> None:
-        self.progress(f"{phase}: {one_line(line, 200)}")
-        resources, output = self._resources, HeadAndTail(_SHOWN_OUTPUT)
-
-        def on_output(stream: Stream, data: bytes) -> None:
-            output.write(data)
-            self._pending.transcript.write(stream, data)
-
+        resources = self._resources
         cwd = self._config.workdir if phase == "setup" else None  # It has no source yet.
         command = Command(argv=[], script=line, text=line, cwd=cwd)
         program = resources.program(
@@ -302,6 +334,23 @@ class Builder:
             self.recipe.variables,
             finder=Finder(sandbox.overlay.root),
         )
+        root, config = sandbox.overlay.root, self.metadata.config_with(self.recipe)
+        if phase == "install" and env_probe.start_up_files(config, root, user.home):
+            probed = env_probe.probe(resources, sandbox, config, program)
+            program = probed.applied_to(program)
+            if probed.note and probed.note not in self._pending.notes:
+                self._pending.notes.append(probed.note)
+                self.progress(probed.note)
+        self._run_program(sandbox, phase, line, program)
+
+    def _run_program(self, sandbox: Sandbox, phase: str, line: str, program: Program) -> None:
+        self.progress(f"{phase}: {one_line(line, 200)}")
+        resources, output = self._resources, HeadAndTail(_SHOWN_OUTPUT)
+
+        def on_output(stream: Stream, data: bytes) -> None:
+            output.write(data)
+            self._pending.transcript.write(stream, data)
+
         job = resources.launch(sandbox, program, on_output)
         self._channel.on_close(lambda: job.kill(EndedBy.CANCEL))
         if seconds := self._config.limits.command_seconds:
@@ -316,6 +365,7 @@ class Builder:
             if job.ended_by:
                 limit = "time" if job.ended_by == EndedBy.TIMEOUT else job.ended_by
                 cause = f"ran into the {limit} limit"
-            lines = [f"the {phase} command `{line}` {cause}", output.text().rstrip()]
+            what = f"the feature {line}" if phase == "feature" else f"the {phase} command `{line}`"
+            lines = [f"{what} {cause}", output.text().rstrip()]
             lines += resources.gateway.policy.activity.drain().notes
             raise SetupFailed("\n".join(filter(None, lines)), hint=_HINTS[phase])

@@ -114,6 +114,7 @@ def end_background_commands(env: Environment) -> None:
     """Call it between steps. One that has just ended by itself may have left others."""
     while unrecorded := [each for each in env.processes.all() if each.job in env.live.jobs]:
         end_processes(unrecorded)
+    env.live.due_at_start = env.live.probed = None  # The next command starts it anew.
 
 
 def end_processes(processes: list[Process]) -> None:

@@ -9,11 +9,13 @@ from typing import Any, Protocol
 from msgspec.structs import replace
 
 from hutch.core.config import Config
+from hutch.core.devcontainer import StartCommand
 from hutch.core.records import StepKind
 from hutch.errors import Error, NotFound, Paused
 from hutch.wire.channel import Channel
 from hutch.worker.environments.background import ProcessTable
 from hutch.worker.environments.call_log import CallLog
+from hutch.worker.environments.env_probe import Probed
 from hutch.worker.environments.journal import Journal, Metadata, Recipe, State
 from hutch.worker.environments.pending_step import PendingStep
 from hutch.worker.environments.quota import DiskQuota
@@ -78,6 +80,12 @@ class LiveState:
     agents: dict[Channel, bool] = field(default_factory=dict)
     """The agents that are connected, and whether each says that it is busy."""
     last_agent_step: float = -float("inf")
+    due_at_start: list[StartCommand] | None = None
+    """The dev container's start commands that have yet to run. None is all of them."""
+    starting: threading.Lock = field(default_factory=threading.Lock)
+    """Held while they run."""
+    probed: tuple[object, Probed] | None = None
+    """What the user's shell sets, and the state of the files from which it did."""
 
     @property
     def has_terminal(self) -> bool:

@@ -98,6 +98,7 @@ class SharedInstall:
                 (config.workdir, config.user, config.files, config.mounts, config.limits.disk),
                 (config.services, self._request.service_images, self._request.keeps_strays),
                 (config.network, config.secrets, config.databases, config.folder),
+                config.container,
                 parts.resources.gateway.settings.host_settings,
                 parts.history.store.excludes,
                 [(path_text(path), digest_of(found)) for path, found in included],

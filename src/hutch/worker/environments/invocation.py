@@ -7,11 +7,11 @@ from dataclasses import replace
 import msgspec
 
 from hutch.core.exact_command import ATTACHMENT, ExactCommand
-from hutch.core.records import Process
+from hutch.core.records import MOST_LISTED, Process
 from hutch.core.text import path_text, size_text, valid_text
 from hutch.errors import ConfigError, Error, InvalidInput
 from hutch.wire.messages.commands import Run, Start
-from hutch.worker.environments import persistence, programs, users
+from hutch.worker.environments import env_probe, persistence, programs, users
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.journal import ShellState
 from hutch.worker.environments.pending_step import PendingStep
@@ -35,6 +35,7 @@ class Invocation:
         self._base: dict[str, str] = {}
         self._given: list[str] = []
         self._started: list[str] = []
+        self._probe_processes: list[Process] = []
         self._report: persistence.Report | None = None
 
     def program(self, sandbox: Sandbox) -> Program:
@@ -49,6 +50,7 @@ class Invocation:
             terminal=self._request.terminal,
             has_input=isinstance(self._request, Run) and self._request.has_input,
         )
+        fresh = fresh if command.user else self._probed(sandbox, fresh)
         self._base = fresh.variables
         program = self._resumed(fresh, root) if command.persistent else fresh
         program = replace(program, variables=program.variables | command.variables)
@@ -90,6 +92,8 @@ class Invocation:
             added = started[2].removesuffix(self._given[2])
             script = [word.removeprefix(added) for word in processes[0].argv[2:3]]
             processes[0] = Process([*self._given[:2], *script])
+        processes += self._probe_processes[: max(0, MOST_LISTED - len(processes))]
+        self._probe_processes = []
 
     def close(self) -> None:
         if self._report:
@@ -107,6 +111,19 @@ class Invocation:
             return users.provide_user(self._command.user, root)
         except ConfigError as error:
             raise InvalidInput(error.message, hint=error.hint) from None
+
+    def _probed(self, sandbox: Sandbox, fresh: Program) -> Program:
+        """The shell is asked again only when one of its start-up files has changed."""
+        env, root = self._env, sandbox.overlay.root
+        if not (files := env_probe.start_up_files(env.metadata.config, root, fresh.user.home)):
+            return fresh
+        key, known = (env.state.recipe, files), env.live.probed
+        if known is None or known[0] != key:
+            probed = env_probe.probe(env.resources, sandbox, env.config, fresh)
+            known = env.live.probed = key, probed
+            self._probe_processes = probed.processes
+            self._pending.notes.extend(filter(None, [probed.note]))
+        return known[1].applied_to(fresh)
 
     def _resumed(self, fresh: Program, root: Root) -> Program:
         state, start = self._env.state.shell, self._env.metadata.config.start_folder

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from hutch.core.checks import LastCheck
 from hutch.core.config import Config, Service
+from hutch.core.devcontainer import Feature
 from hutch.core.environments import Base, Identity
 from hutch.errors import Damaged, NotFound
 from hutch.util.files import write_atomically
@@ -28,6 +29,7 @@ class Recipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     image: str
     image_name: str | None = None
+    features: tuple[Feature, ...] = ()
     setup: tuple[str, ...] = ()
     variables: dict[str, str] = {}
     services: dict[str, Service] = {}
@@ -95,6 +97,7 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return replace(
             self.config,
             image=recipe.image_name,
+            container=replace(self.config.container, features=recipe.features),
             setup=recipe.setup,
             env=recipe.variables,
             services=recipe.services,

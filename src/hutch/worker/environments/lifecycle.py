@@ -39,6 +39,7 @@ def create(
     recipe = Recipe(
         image=request.image,
         image_name=config.image,
+        features=config.container.features,
         setup=config.setup,
         variables=config.env,
         services=config.services,

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from hutch.core.config import Limits
+from hutch.core.variables import REFERENCE
 from hutch.errors import ConfigError, InvalidInput
 from hutch.wire.messages.commands import Command
 from hutch.worker.environments.users import user_variables
@@ -22,26 +23,25 @@ from hutch.worker.system.linux import descriptor
 BEST_SHELL = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"]
 
 _DEFAULTS = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
-_NON_INTERACTIVE = {
+NON_INTERACTIVE = {
     "DEBIAN_FRONTEND": "noninteractive",
     "EDITOR": "true",  # Not GIT_EDITOR, which would override `core.editor`.
     "GIT_PAGER": "cat",
     "GIT_TERMINAL_PROMPT": "0",
     "PAGER": "cat",
 }
-_REFERENCE = re.compile(r"\$(?:\$|\{(\w+)(?::-([^}]*))?\}|(\w+))", re.ASCII)
 
 
 def variables_for(
     image: Image, user: User, given: Mapping[str, str], own: Mapping[str, str], *, interactive: bool
 ) -> dict[str, str]:
     """`given` come from the gateway, and `own` from the config, which may refer to any before."""
-    mode = {"TERM": "xterm-256color"} if interactive else _NON_INTERACTIVE
+    mode = {"TERM": "xterm-256color"} if interactive else NON_INTERACTIVE
     variables = {**_DEFAULTS, **mode, **user_variables(image, user)}
     known = dict(variables)
     variables |= given
     for name, value in own.items():
-        value = _REFERENCE.sub(lambda found: _expanded(found, known), value)
+        value = REFERENCE.sub(lambda found: _expanded(found, known), value)
         variables[name] = known[name] = value
     check_names(variables)
     return variables

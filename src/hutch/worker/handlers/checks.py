@@ -19,7 +19,7 @@ from hutch.wire.messages.checks import MergedWork, MergeOntoOrigin, RecordChecks
 from hutch.wire.messages.commands import Command, Run
 from hutch.wire.messages.environments import Create
 from hutch.wire.messages.network import Access
-from hutch.worker.environments import commands, lifecycle
+from hutch.worker.environments import commands, lifecycle, start_commands
 from hutch.worker.environments.check_notes import absent_ignored_files, rewritten_files
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.pending_step import Origin
@@ -70,6 +70,7 @@ def _results(
         clean = lifecycle.create(worker.environments, _creation(env, request), channel, parent=env)
     try:
         installed = rewritten_files("`install`", clean.history.read_step(clean.state.record, 0))
+        installed += start_commands.run_if_due(clean, request.caller, worker.stopping)
         for name, script in request.checks.items():
             admit(env, request.caller, temporary=True)  # The user may have paused it since.
             if channel.closed:

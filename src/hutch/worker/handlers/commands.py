@@ -3,6 +3,8 @@
 import socket
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from hutch.core.environments import ProcessInfo
 from hutch.core.records import Step, StepKind
 from hutch.errors import Error, Unavailable
@@ -17,11 +19,12 @@ from hutch.wire.messages.commands import (
     ReadPartialOutput,
     RecordModelTurn,
     Run,
+    RunStartCommands,
     SendInput,
     Start,
     Stop,
 )
-from hutch.worker.environments import commands, lifecycle
+from hutch.worker.environments import commands, lifecycle, start_commands
 from hutch.worker.environments.transaction import (
     Mode,
     begin,
@@ -33,12 +36,28 @@ from hutch.worker.worker import Worker
 
 @handles(Run)
 def run(worker: Worker, request: Run, channel: Channel) -> Step:
-    return commands.run(worker.environment(request), request, channel, worker.stopping)
+    env = worker.environment(request)
+    notes = start_commands.run_if_due(env, request.caller, worker.stopping)
+    return _with_notes(commands.run(env, request, channel, worker.stopping), notes)
 
 
 @handles(Start)
 def start(worker: Worker, request: Start, channel: Channel) -> Step:
-    return commands.start(worker.environment(request), request, worker.stopping)
+    env = worker.environment(request)
+    notes = start_commands.run_if_due(env, request.caller, worker.stopping)
+    return _with_notes(commands.start(env, request, worker.stopping), notes)
+
+
+@handles(RunStartCommands)
+def run_start_commands(worker: Worker, request: RunStartCommands, channel: Channel) -> list[str]:
+    env = worker.environment(request)
+    if request.skip:
+        env.live.due_at_start = []
+    return start_commands.run_if_due(env, request.caller, worker.stopping)
+
+
+def _with_notes(step: Step, notes: list[str]) -> Step:
+    return replace(step, notes=[*notes, *step.notes]) if notes else step
 
 
 @handles(SendInput)

@@ -8,7 +8,9 @@ from hutch.wire.messages.images import (
     ExportedImage,
     ExportImage,
     FindImage,
+    GetImageSettings,
     ImageInfo,
+    ImageSettings,
     ListImages,
     MissingLayers,
     ProvideHostImage,
@@ -28,6 +30,12 @@ def provide_host(worker: Worker, request: ProvideHostImage, channel: Channel) ->
 @handles(FindImage)
 def find_image(worker: Worker, request: FindImage, channel: Channel) -> str | None:
     return next((image.id for image in map(worker.images.find, request.names) if image), None)
+
+
+@handles(GetImageSettings)
+def get_settings(worker: Worker, request: GetImageSettings, channel: Channel) -> ImageSettings:
+    image = worker.images.get(request.id)
+    return ImageSettings(**{key: getattr(image, key) for key in ImageSettings.__struct_fields__})
 
 
 @handles(MissingLayers)
@@ -60,6 +68,7 @@ def remove_image(worker: Worker, request: RemoveImage, channel: Channel) -> None
         for env in worker.environments.all()
         for recipe in env.metadata.recipes
         if request.id in (recipe.image, *recipe.service_images.values())
+        or any(request.id == feature.digest for feature in recipe.features)
     ]
     if users:
         raise Refused(

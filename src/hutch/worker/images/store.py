@@ -89,8 +89,10 @@ class ImageStore:
                 raise Damaged(f"the image's hard links cannot be made: {error.strerror}") from None
             stack = (*(each for each in stack if each not in layer), *layer, *linked)
         settings = replace(settings, env={"PATH": SYSTEM_PATH} | settings.env)
-        if self.find(id) is None:
+        if (held := self.find(id)) is None:
             self.save(Image(id=id, layers=stack, **asdict(settings)))
+        elif held.devcontainer is None:
+            self.save(replace(held, devcontainer=settings.devcontainer))
         with self._names_lock:
             names = self._names() | {name: id}
             if names.get(name + ANONYMOUS, id) != id:  # The tag has moved, for agents too.
