@@ -3,6 +3,7 @@
 import socket
 import threading
 from contextlib import suppress
+from functools import partial
 
 from hutch.core.network import dns
 from hutch.util.relay import relay, set_nodelay
@@ -36,7 +37,8 @@ class Network:
         self._trust = trust
         self._poller = poller
         self._threads = threads
-        self._routes: dict[str, Network] = {}
+        self._routes: dict[str, Network | None] = {}
+        self._published: dict[int, tuple[list[socket.socket], Connections]] = {}
         self._dns = DnsServer(upstream, policy.activity, self._is_internal)
         self._connections = Connections(threads, self._serve)
         self._lock = threading.Lock()
@@ -55,16 +57,53 @@ class Network:
                 return self._connect(host, port)
         raise ConnectionRefusedError(f"nothing listens on port {port}")
 
-    def route(self, name: str, other: "Network") -> None:
-        """Make `name` resolve to the other network's localhost."""
+    def route(self, name: str, other: "Network | None") -> None:
+        """Make `name` lead to the other network's localhost. With none, it only resolves."""
         self._routes[name.lower()] = other
 
+    def publish(self, port: int, other: "Network", target: int) -> None:
+        """Make a port of this localhost lead to one of the other network. Raises OSError."""
+
+        def serve(connection: Connection) -> None:
+            relay(set_nodelay(connection.inside), connection.own(other.dial(target)))
+
+        listeners = [self._listen(socket.AF_INET, "127.0.0.1", port)]
+        with suppress(OSError):  # The kernel may have no IPv6.
+            listeners.append(self._listen(socket.AF_INET6, "::1", port))
+        connections = Connections(self._threads, serve)
+        self._published[port] = listeners, connections
+        for listener in listeners:
+            self._poller.register(listener, partial(connections.accept, listener))
+
+    def unpublish(self, port: int) -> None:
+        if published := self._published.pop(port, None):
+            listeners, connections = published
+            for listener in listeners:
+                self._poller.unregister(listener)
+                listener.close()
+            connections.abort()
+
     def close(self) -> None:
+        for port in list(self._published):
+            self.unpublish(port)
         self._poller.unregister(self._namespace.listener)
         self._poller.unregister(self._namespace.dns_socket)
         self._connections.abort()
         with self._lock:
             self._namespace.close()
+
+    def _listen(self, family: socket.AddressFamily, host: str, port: int) -> socket.socket:
+        with self._lock:
+            listener = self._namespace.socket_inside(family)
+        try:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind((host, port))
+            listener.listen(1024)
+        except OSError:
+            listener.close()
+            raise
+        listener.setblocking(False)
+        return listener
 
     def _connect(self, host: str, port: int) -> socket.socket:
         with self._lock:
@@ -87,7 +126,9 @@ class Network:
         host = self._dns.fake_ips.name_of(address) or str(address)
         if address == RESOLVER:
             self._dns.serve_tcp(connection.inside)
-        elif service := self._routes.get(host):
+        elif host in self._routes:
+            if (service := self._routes[host]) is None:
+                raise ConnectionRefusedError(f"{host} is not running")
             relay(connection.inside, connection.own(service.dial(port)))
         elif database := self._database_at(host):
             # Imported on first use, so that sqlglot does not slow the worker's start.

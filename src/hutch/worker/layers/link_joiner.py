@@ -38,6 +38,7 @@ class LinkJoiner:
         self._not_recounted: set[str] = set()
         """The changes of earlier steps that left too much to copy."""
         self._is_closed = False
+        self._shared: list[tuple[str, LinkJoiner, str]] = []
         self.lock = threading.Lock()
         """While it is held, no file has only some of its names in the upper folder."""
 
@@ -45,11 +46,29 @@ class LinkJoiner:
         with self.lock:
             self._is_closed = True
 
+    def delegate(self, target: str, owner: "LinkJoiner", source: str) -> None:
+        """What the `owner`'s overlay has at `source` is mounted at `target` in this one."""
+        self._shared.insert(0, (target.strip("/"), owner, source.strip("/")))
+        self.has_links |= owner.has_links
+
+    def owner_of(self, path: str) -> tuple["LinkJoiner", str]:
+        """The joiner of the overlay that holds a path, and the path there."""
+        for target, owner, source in self._shared:
+            if f"{path}/".startswith(f"{target}/"):
+                return owner, (source + path.removeprefix(target)).lstrip("/")
+        return self, path
+
+    def is_in_lower_layer(self, folder: str) -> bool:
+        owner, folder = self.owner_of(folder)
+        parts = View([*owner._layers, owner._upper]).folders(folder)
+        return any(not part.startswith(f"{owner._upper}/") for part in parts)
+
     def join(self, file: int) -> None:
         """Call it before a change to this file, which may be open in a container's mount."""
         status = os.fstat(file)
         if self.has_links and _is_linked(status):
-            self._join(self._path(file))
+            owner, path = self.owner_of(self._path(file))
+            owner._join(path)
 
     def prepare_link(self, file: int) -> None:
         """Call it after `join`, before this file gets another name.
@@ -57,7 +76,10 @@ class LinkJoiner:
         A name that was looked up in a lower layer keeps that inode number after a copy-up, and a
         new name shows the copy's. `cp` would take them for two files, and empty both.
         """
-        status, path = os.fstat(file), self._path(file)
+        owner, path = self.owner_of(self._path(file))
+        owner._prepare_link(path, os.fstat(file))
+
+    def _prepare_link(self, path: str, status: os.stat_result) -> None:
         with self.lock:
             with suppress(FileNotFoundError, NotADirectoryError):
                 if os.lstat(f"{self._upper}/{path}").st_ino == status.st_ino:
@@ -68,9 +90,10 @@ class LinkJoiner:
                         _renew_name(*place)
 
     def join_below(self, folder: str) -> None:
-        for path, (_, status) in View(self._layers).walk(folder) if self.has_links else ():
+        owner, folder = self.owner_of(folder)
+        for path, (_, status) in View(owner._layers).walk(folder) if owner.has_links else ():
             if _is_linked(status):
-                self._join(path)
+                owner._join(path)
 
     def _left_behind(self, changes: Path) -> Iterator[tuple[str, Found]]:
         """A remaining name of each lower file that has lost another to these `changes`.

@@ -104,6 +104,10 @@ class Overlay:
     def without_binds(self) -> Root:
         return Root(linux.clone_tree(self.path, recursive=False))
 
+    def attach(self, bind: Bind) -> None:
+        """Add a bind to an overlay that has an upper folder, before anything runs on it."""
+        self._attach(bind, can_write=True)
+
     def _attach(self, bind: Bind, can_write: bool) -> None:
         with ExitStack() as open_now:
             if bind.source is None:

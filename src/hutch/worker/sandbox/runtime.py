@@ -46,6 +46,14 @@ class Program:
 
 
 @dataclass(frozen=True)
+class ContainerSettings:
+    """What a service can choose about its container."""
+
+    hostname: str = HOSTNAME
+    shm_bytes: int = 1 << 30
+
+
+@dataclass(frozen=True)
 class Isolation:
     """The file system, network and cgroups that a container is confined to."""
 
@@ -70,6 +78,7 @@ class Isolation:
     """Is given the id of each process that the runtime has started."""
     joiner: LinkJoiner | None = None
     """Must hear of each change to a file before it is made, which slows those system calls."""
+    settings: ContainerSettings = ContainerSettings()
 
 
 class ProcessLog(Protocol):

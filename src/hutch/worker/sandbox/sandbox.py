@@ -14,10 +14,9 @@ from hutch.util.threads import run_in_pool
 from hutch.worker.layers.overlay import Bind, Overlay
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.tracker import Tracker
-from hutch.worker.layers.view import View
 from hutch.worker.sandbox.container import Container
 from hutch.worker.sandbox.job import Child, Job, Sink
-from hutch.worker.sandbox.runtime import SHELL, Isolation, Program, Runtime
+from hutch.worker.sandbox.runtime import SHELL, ContainerSettings, Isolation, Program, Runtime
 from hutch.worker.system import process_tree
 from hutch.worker.system.cgroups import Cgroup
 
@@ -50,7 +49,10 @@ class Sandbox:
         self.is_open = True
         self.stack = stack
         """The layers that have the same files, as of the last step."""
+        self.settings = ContainerSettings()
         self._alone: set[Job] = set()
+        self._sharing: list[tuple[Sandbox, str, str]] = []
+        """The sandboxes that have a part of this one mounted, its path here, and its path there."""
         self._container: Container | None = None
         self._tracker: Tracker | None = None
         self._freezing = threading.Lock()
@@ -65,7 +67,8 @@ class Sandbox:
     @property
     def jobs(self) -> list[Job]:
         jobs = [*self._alone, *(container.jobs if (container := self._container) else ())]
-        return [job for job in jobs if not job.exited.is_set()]
+        jobs += (job for other, _, _ in self._sharing for job in other.jobs)
+        return [job for job in dict.fromkeys(jobs) if not job.exited.is_set()]
 
     @property
     def roots(self) -> list[int]:
@@ -111,6 +114,33 @@ class Sandbox:
         job.watch()
         return job
 
+    def run_beside(
+        self,
+        runtime: Runtime,
+        first: Job,
+        program: Program,
+        network: str,
+        cgroup: Cgroup,
+        sink: Sink,
+    ) -> Job:
+        """Run in the container that `run_alone` made for the `first` job."""
+        isolation = self._isolation(network, cgroup)
+        started = runtime.exec(first.container, runtime.under_init(program), isolation)
+        job = Child(started, sink, lambda _: None)
+        self._alone = {job, *(each for each in self._alone if not each.exited.is_set())}
+        job.watch()
+        return job
+
+    def share(self, source: str, other: "Sandbox", target: str) -> None:
+        """Note that `source` is mounted at `target` in another sandbox, which must close first.
+
+        Its processes then count among those that write here. Neither path has a link in it.
+        """
+        still_open = (each for each in self._sharing if each[0].is_open)
+        self._sharing = [*still_open, (other, source.rstrip("/"), target)]
+        if other.overlay.joiner and self.overlay.joiner:
+            other.overlay.joiner.delegate(target, self.overlay.joiner, source)
+
     def expect_another(self, job: Job) -> None:
         """Prepare for a command like this one, whose changes have just been captured."""
         if container := self._container:
@@ -152,6 +182,12 @@ class Sandbox:
         between_joins = joiner.lock if (joiner := self.overlay.joiner) else nullcontext()
         with self._new_draft() as draft, self.frozen() as pids, between_joins:
             mapped, unchanged = process_tree.mapped_files(pids), self.overlay.unchanged_copies()
+            mapped |= {
+                source + path.removeprefix(target)
+                for _, source, target in self._sharing
+                for path in mapped
+                if f"{path}/".startswith(f"{target}/")
+            }
             tracker.capture(draft, thorough=thorough, mapped=mapped, unchanged=unchanged)
         return draft
 
@@ -220,7 +256,8 @@ class Sandbox:
             raise
 
     def _roots_alone(self) -> list[int]:
-        return [job.pid for job in list(self._alone) if not job.exited.is_set()]
+        jobs = [*self._alone, *(job for other, _, _ in self._sharing for job in other.jobs)]
+        return [job.pid for job in dict.fromkeys(jobs) if not job.exited.is_set()]
 
     def _has_shell(self) -> bool:
         try:
@@ -255,8 +292,8 @@ class Sandbox:
             may_write_as_root=any(callable(bind.source) for bind in self._writable),
             adopt=cgroup.adopt,
             joiner=self.overlay.joiner,
+            settings=self.settings,
         )
 
     def _is_in_lower_layer(self, path: str) -> bool:
-        view = View([*map(self._store.path, self.overlay.stack), self.upper])
-        return any(not part.startswith(f"{self.upper}/") for part in view.folders(path))
+        return bool(self.overlay.joiner and self.overlay.joiner.is_in_lower_layer(path))

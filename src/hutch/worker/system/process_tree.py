@@ -87,6 +87,11 @@ def is_busy(pid: int) -> bool:
     return _state(pid, str(pid)) in "RD"
 
 
+def cpu_ticks(pid: int) -> int:
+    """The time that all its threads have computed for, with that of the children it waited for."""
+    return sum(map(int, read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()[11:15]))
+
+
 def is_stopped(pid: int) -> bool:
     return _state(pid, str(pid)) == "T"
 

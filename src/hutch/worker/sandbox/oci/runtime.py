@@ -20,7 +20,12 @@ from hutch.errors import Error, InvalidInput, Unavailable
 from hutch.util.threads import run_in_pool
 from hutch.worker.images.store import SYSTEM_PATH
 from hutch.worker.sandbox.oci import seccomp
-from hutch.worker.sandbox.oci.spec import container_spec, needs_decoding, process_spec
+from hutch.worker.sandbox.oci.spec import (
+    apply_settings,
+    container_spec,
+    needs_decoding,
+    process_spec,
+)
 from hutch.worker.sandbox.oci.supervisor import Supervisor
 from hutch.worker.sandbox.runtime import INIT, Isolation, Program, StartedProcess, resize
 from hutch.worker.system import linux
@@ -67,6 +72,7 @@ class OciRuntime:
             network = isolation.network if self.is_crun else None
             users = isolation.user_namespace
             spec = container_spec(program, isolation.root, network, self._id_count, users)
+            apply_settings(spec, isolation.settings)
             if isolation.may_write_as_root:
                 spec["process"] = process_spec(program, with_setfcap=False)
             rules, spec["annotations"] = self._filter(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hutch.core.text import valid_text
-from hutch.worker.sandbox.runtime import HOSTNAME, Program, rows_and_columns
+from hutch.worker.sandbox.runtime import ContainerSettings, Program, rows_and_columns
 from hutch.worker.system.id_maps import container_map
 
 # Docker's default less MKNOD. They count only in the container's own user namespace, which owns
@@ -91,14 +91,12 @@ def container_spec(
     terminals = ["nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620"]
     return {
         "ociVersion": "1.0.2",
-        "hostname": HOSTNAME,
         "root": {"path": str(root)},
         "process": process_spec(program),
         "mounts": [
             _mount("/proc", "proc", [*_PLAIN, "noexec"]),
             _mount("/dev", "tmpfs", ["nosuid", "mode=755", "size=65536k"]),
             _mount("/dev/pts", "devpts", terminals),
-            _mount("/dev/shm", "tmpfs", [*_PLAIN, "mode=1777", "size=1g"]),
         ],
         "linux": {
             "namespaces": [
@@ -112,6 +110,12 @@ def container_spec(
             "readonlyPaths": _READ_ONLY,
         },
     }
+
+
+def apply_settings(spec: dict[str, Any], settings: ContainerSettings) -> None:
+    spec["hostname"] = settings.hostname
+    options = [*_PLAIN, "mode=1777", f"size={settings.shm_bytes:d}"]
+    spec["mounts"].append(_mount("/dev/shm", "tmpfs", options))
 
 
 def _mount(destination: str, kind: str, options: list[str]) -> dict[str, Any]:
