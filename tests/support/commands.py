@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support import fork_server
+
 HUTCH = str(Path(sys.executable).with_name("hutch"))
 
 
@@ -15,16 +17,22 @@ class Outcome(subprocess.CompletedProcess):
 
 
 def run_hutch(*args, **options):
-    return run_command([HUTCH, *args], **options)
+    """Spares Python's start and the imports. `run_command([HUTCH, ...])` does not."""
+    return run_command([HUTCH, *args], start=fork_server.run, **options)
 
 
-def run_command(argv, *, input=None, cwd=None, check=True, env=None, text=True, timeout=300):
+def _spawn(argv, *, input, **options):
+    stdin = subprocess.DEVNULL if input is None else None
+    return subprocess.run(argv, input=input, stdin=stdin, capture_output=True, **options)
+
+
+def run_command(
+    argv, *, input=None, cwd=None, check=True, env=None, text=True, timeout=300, start=_spawn
+):
     """`env` adds variables. With `text=False`, input and output are bytes."""
-    done = subprocess.run(
+    done = start(
         [str(word) for word in argv],
         input=input.encode() if isinstance(input, str) else input,
-        stdin=subprocess.DEVNULL if input is None else None,
-        capture_output=True,
         cwd=cwd,
         env={**os.environ, **(env or {})},
         timeout=timeout,
