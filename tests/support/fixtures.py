@@ -75,7 +75,7 @@ def env(project):
 
 @pytest.fixture
 def cli(repo):
-    """`cli("list", "--json").json()` runs the real command in `repo`. See `run_command`."""
+    """`cli("list", "--json").json()` runs the real command in `repo`. See `run_hutch`."""
     return partial(run_hutch, cwd=repo.path)
 
 

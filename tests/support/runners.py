@@ -2,12 +2,16 @@
 
 import os
 import socket
+import sys
+import sysconfig
+import zlib
 from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from tests.support import images, kubernetes, servers
+from tests.support.cache import cached
 from tests.support.commands import run_hutch
 from tests.support.homes import scratch_home
 from tests.support.kubernetes import BASE_IMAGE
@@ -73,6 +77,15 @@ def _container_place(engine):
     return _place(engine.name, engine, engine.variables, f"--base-image={BASE_IMAGE}")
 
 
+def _share_bundles(home):
+    """Packing a worker takes seconds, and gives the same for each runner."""
+    libraries = sorted(os.listdir(sysconfig.get_path("purelib")))
+    name = f"bundles-{zlib.crc32(repr([sys.prefix, libraries]).encode()):x}"
+    home.mkdir(mode=0o700, exist_ok=True)
+    (home / "runners").mkdir()
+    (home / "runners/bundles").symlink_to(cached(name, os.mkdir))
+
+
 @contextmanager
 def _place(runner, server, variables, *options):
     def listen():
@@ -81,6 +94,7 @@ def _place(runner, server, variables, *options):
         return socket.create_server(("127.0.0.1", 0))
 
     with scratch_home() as home:
+        _share_bundles(home)
         place = Place(runner, {**variables, "HUTCH_HOME": os.fspath(home)}, listen, server)
         place.cli("runner", "add", runner, *options)
         yield place

@@ -349,6 +349,16 @@ env.run("echo; sleep 600", on_output=lambda *_: print(env.project.id, flush=True
 
         assert cli("shell", "--env", env.id, "-c", "who").stdout == "0\n"
 
+    def test_every_need_is_met(self, place):
+        findings = place.cli("runner", "check", place.runner, "--json").json()
+
+        assert {each["runner"].partition("#")[0] for each in findings} == {place.runner}
+        assert {each["need"] for each in findings if not each["ok"]} <= self.optional_needs
+
+
+class Upgrade(OnRunner):
+    """Installs a second release, which is slow. Remote runners all do that with the same script."""
+
     def test_another_release_is_replaced_once_nothing_runs(self, place, env, repo, cli, tmp_path):
         other = earlier_release(tmp_path)
         stop = ("worker", "stop", "--on", place.runner)
@@ -376,9 +386,3 @@ env.run("echo; sleep 600", on_output=lambda *_: print(env.project.id, flush=True
         assert "processes or agents are running there" in refused.stderr
         cli(*stop)
         assert env.read("late") == "late\n"
-
-    def test_every_need_is_met(self, place):
-        findings = place.cli("runner", "check", place.runner, "--json").json()
-
-        assert {each["runner"].partition("#")[0] for each in findings} == {place.runner}
-        assert {each["need"] for each in findings if not each["ok"]} <= self.optional_needs

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.client.runners.conformance import Conformance
+from tests.client.runners.conformance import Conformance, Upgrade
 from tests.support import runners
 
 pytestmark = pytest.mark.xdist_group("local")
@@ -14,7 +14,7 @@ def place():
         yield place
 
 
-class TestLocal(Conformance):
+class TestLocal(Upgrade, Conformance):
     optional_needs = frozenset({"cgroups"} if os.getuid() else ())
 
     @pytest.mark.root  # Only systemd gives an ordinary user a cgroup.
