@@ -15,9 +15,13 @@ from tests.support.tools import source_distribution
 PACKAGES = ("pytest==8.3.5", "iniconfig==2.1.0", "packaging==25.0", "pluggy==1.6.0")
 NEW_PACKAGE = "colorama==0.4.6"
 PYTEST = "-m pytest -q -p no:cacheprovider tests/test_formatting.py tests/added"
-# Unpacking wheels installs them with no network, and far sooner than pip.
+# Unpacking wheels installs them with no network, and far sooner than pip. Starting pytest compiles
+# it, which each check would do otherwise.
 CONFIG = f"""
-install = ["sed 's/==/-/' needs.txt | xargs -I@ sh -c 'python3 -m zipfile -e wheels/@-* .deps'"]
+install = [
+    "sed 's/==/-/' needs.txt | xargs -I@ sh -c 'python3 -m zipfile -e wheels/@-* .deps'",
+    "PYTHONPATH=.deps python3 -m pytest --help >/dev/null",
+]
 install_inputs = ["needs.txt", "wheels"]
 [env]
 PYTHONPATH = "src:.deps"
@@ -70,6 +74,9 @@ def repo(home, tmp_path, model):
     repo = Repo(shutil.copytree(source_distribution("click"), tmp_path / "click"))
     wheels = cached("-".join(("wheels", *PACKAGES, NEW_PACKAGE)), download_wheels)
     shutil.copytree(wheels, repo.path / "wheels")
+    for each in (*PACKAGES, NEW_PACKAGE):  # For tests outside. A wheel cannot keep bytecode.
+        wheel = next(wheels.glob(f"{each.replace('==', '-')}-*"))
+        shutil.unpack_archive(wheel, tmp_path / "unpacked" / each, "zip")
     repo.write("needs.txt", "".join(f"{each}\n" for each in PACKAGES))
     repo.write("tests/added/README", "")
     repo.write(".gitignore", ".deps/\n__pycache__/\n")
@@ -78,7 +85,7 @@ def repo(home, tmp_path, model):
 
 
 @pytest.mark.slow
-def test_main_stays_green_through_five_tasks(repo, project, cli, model, monkeypatch):
+def test_main_stays_green_through_five_tasks(repo, project, cli, model, monkeypatch, tmp_path):
     monkeypatch.setenv("OPENAI_API_KEY", "test-key")
     turns = {name: iter(each) for name, each in TURNS.items()}
     model.then = lambda request: next(next(turns[n] for n in turns if f"Task {n}." in request.text))
@@ -88,8 +95,7 @@ def test_main_stays_green_through_five_tasks(repo, project, cli, model, monkeypa
 
     def merge(name):
         status = cli("merge", name, "--check", check=False).returncode
-        wheels = (f"{each.replace('==', '-')}-*" for each in repo.read("needs.txt").split())
-        paths = ["src", *(str(next((repo.path / "wheels").glob(each))) for each in wheels)]
+        paths = ["src", *(str(tmp_path / "unpacked" / n) for n in repo.read("needs.txt").split())]
         variables = {"PYTHONPATH": ":".join(paths), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         if status == 0:  # With -S, only the project's own packages can be imported.
             run_command([sys.executable, "-S", *PYTEST.split()], cwd=repo.path, env=variables)

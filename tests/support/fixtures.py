@@ -14,7 +14,7 @@ from tests.support.homes import scratch_home
 from tests.support.repos import small_repo
 from tests.support.scripted_model import ScriptedModel
 
-SET_UP_ONCE = ("docker", "ordinary_user", "internet", "damaged_home")
+SET_UP_ONCE = ("docker", "ordinary_user", "debian_tar", "internet", "damaged_home")
 """Fixtures that are slow to set up. The tests of each run in one process, and start early."""
 
 

@@ -20,6 +20,8 @@ PINS = CHECKOUT / "tests/adapters/frameworks.txt"
 SUITES = CHECKOUT / "tests/adapters/suites"
 LOOPBACK_ONLY = Path(__file__).with_name("loopback_only.py")
 SITE_PACKAGES = "lib/python3.12/site-packages"
+COLLECT_LESS_OFTEN = "import atexit, gc; gc.set_threshold(50_000, 20); atexit.register(gc.freeze)"
+"""Importing a framework otherwise spends a quarter of its time looking for garbage."""
 
 NO_TELEMETRY = {
     "HARBOR_TELEMETRY": "0",
@@ -42,14 +44,15 @@ def packages():
 def python():
     """The Python that has those packages and Hutch's wheel."""
     shared, wheel = packages(), installs.wheel()
+    at_start = f"{shared / SITE_PACKAGES}\n{COLLECT_LESS_OFTEN}\n"
 
     def make(path):
         _uv("venv", "--python", tools.tool("python"), path)
         _uv("pip", "install", "--python", path, "--no-deps", wheel)
-        (path / SITE_PACKAGES / "frameworks.pth").write_text(f"{shared / SITE_PACKAGES}\n")
+        (path / SITE_PACKAGES / "frameworks.pth").write_text(at_start)
         shutil.copy(LOOPBACK_ONLY, path / SITE_PACKAGES / "sitecustomize.py")
 
-    name = _digest(bytes(shared) + bytes(wheel) + LOOPBACK_ONLY.read_bytes())
+    name = _digest(at_start.encode() + bytes(wheel) + LOOPBACK_ONLY.read_bytes())
     return cached(f"frameworks-hutch-{name}", make) / "bin/python"
 
 
