@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from hutch.agent.inside import run_agent as run_agent
     from hutch.agent.transcript import Listener as Listener
     from hutch.core.checks import Check as Check
+    from hutch.core.comments import Comment as Comment
     from hutch.core.config import Config as Config
     from hutch.core.editing import Edit as Edit
+    from hutch.core.hunks import Hunk as Hunk
     from hutch.core.records import Step as Step
     from hutch.errors import Error as Error
     from hutch.functions.authoring import deps as deps
@@ -49,6 +51,7 @@ __version__ = VERSION
 _MODULES = {
     "Changes": "hutch.sdk.changes",
     "Check": "hutch.core.checks",
+    "Comment": "hutch.core.comments",
     "Config": "hutch.core.config",
     "Conversation": "hutch.agent.conversation",
     "Edit": "hutch.core.editing",
@@ -57,6 +60,7 @@ _MODULES = {
     "Error": "hutch.errors",
     "File": "hutch.functions.objects",
     "FileInfo": "hutch.wire.messages.files",
+    "Hunk": "hutch.core.hunks",
     "Listener": "hutch.agent.transcript",
     "Match": "hutch.wire.messages.files",
     "Model": "hutch.functions.objects",

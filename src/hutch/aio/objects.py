@@ -53,7 +53,9 @@ class Diff:
 
     diff = awaited(BlockingDiff.diff)
     files_in = awaited(BlockingDiff.files_in)
+    hunks = awaited(BlockingDiff.hunks)
     patch = awaited(BlockingDiff.patch)
+    read = awaited(BlockingDiff.read)
 
 
 class Changes(Diff):
@@ -65,6 +67,7 @@ class Changes(Diff):
         super().__init__(blocking)
         self.env_id = blocking.env_id
         self.root = blocking.root
+        self.commit = blocking.commit
 
     async def to(self, other: "Changes") -> Diff:
         """The difference from this environment's files to another's."""
@@ -73,9 +76,10 @@ class Changes(Diff):
         )
 
     apply = awaited(BlockingChanges.apply)
+    blame = awaited(BlockingChanges.blame)
+    comment = awaited(BlockingChanges.comment)
     edits = awaited(BlockingChanges.edits)
     merge = awaited(BlockingChanges.merge)
-    read = awaited(BlockingChanges.read)
 
 
 class Environment:
@@ -119,6 +123,8 @@ class Environment:
     check = awaited(BlockingEnvironment.check)
     checkout = awaited(BlockingEnvironment.checkout)
     checkpoint = awaited(BlockingEnvironment.checkpoint)
+    comment = awaited(BlockingEnvironment.comment)
+    comments = awaited(BlockingEnvironment.comments)
     configure = awaited(BlockingEnvironment.configure)
     copy_in = awaited(BlockingEnvironment.copy_in)
     copy_out = awaited(BlockingEnvironment.copy_out)

@@ -21,7 +21,7 @@ def edits_between(old: str, new: str) -> list[Edit]:
     """Made in order, they turn `old` into `new`; each search then matches exactly once."""
     before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
     edits, lines = [], list(before)
-    for start, end, new_start, new_end in _changed_ranges(before, after):
+    for start, end, new_start, new_end in changed_ranges(before, after):
         # The lines above are already edited, so positions in the new text apply.
         start, end = new_start, new_start + end - start
         text, context = "".join(lines), 0
@@ -36,7 +36,7 @@ def edits_between(old: str, new: str) -> list[Edit]:
     return edits
 
 
-def _changed_ranges(before: list[str], after: list[str]) -> list[tuple[int, int, int, int]]:
+def changed_ranges(before: list[str], after: list[str]) -> list[tuple[int, int, int, int]]:
     shortest = min(len(before), len(after))
     top = next((n for n in range(shortest) if before[n] != after[n]), shortest)
     bottom = next((n for n in range(shortest - top) if before[~n] != after[~n]), shortest - top)

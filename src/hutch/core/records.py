@@ -7,6 +7,8 @@ from typing import Any, Literal, Self, TypedDict
 
 from msgspec import Struct
 
+from hutch.core.comments import Comment
+
 ChangeKind = Literal["added", "modified", "deleted"]
 
 MOST_LISTED = 10_000
@@ -176,7 +178,14 @@ class StepDetails(TypedDict, total=False):
     ref: str
     """sync: the ref that was merged in."""
     commit: str
-    """sync: the commit that `ref` pointed to. check: the environment's commit that was judged."""
+    """sync: the commit that `ref` pointed to. check: the environment's commit that was judged.
+
+    message: the commit whose lines the comments are on.
+    """
+    comments: Sequence[Comment]
+    """message: comments on lines. The step's `explanation` has them as text."""
+    text: str
+    """message: what was said beside the comments."""
     onto: str | None
     """check: the user's commit that the work was merged onto."""
     checks: dict[str, str]

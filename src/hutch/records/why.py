@@ -11,10 +11,12 @@ from typing import Literal
 from msgspec import Struct
 
 from hutch.client.connection.environment import EnvironmentConnection
+from hutch.client.git.blame import blame
+from hutch.client.git.fetched_branch import FetchedBranch
 from hutch.core import summaries
 from hutch.core.environments import Details
 from hutch.core.paths import is_within
-from hutch.core.records import Actor, Step
+from hutch.core.records import Actor, Step, StepKind
 from hutch.core.text import path_from_text, valid_text
 from hutch.errors import NotFound
 from hutch.records.effects import changed_files, is_rebuild, significant_changes, steps_in_effect
@@ -98,6 +100,23 @@ def trace(env: EnvironmentConnection, path: str, last: int | None) -> Origin:
         model="yes" if by_models - {"possible input"} else "possibly" if by_models else "no",
         models=list(dict.fromkeys(turn.name for turn in turns if turn.name and by_models)),
     )
+
+
+def steps_by_line(env: EnvironmentConnection, branch: FetchedBranch, path: str) -> list[int | None]:
+    """The step that wrote each line of a file at the branch's tip. A rewind writes none."""
+    start = newest = branch.base.start
+    numbers: dict[str, int] = {}
+    commit_after: dict[int | None, str] = {}
+    restoring = {}
+    for step in env.steps():
+        if step.commit and step.commit.isalnum():
+            newest = step.commit
+            if step.kind == StepKind.REWIND:
+                restoring[newest] = commit_after.get(step.details.get("step"), start)
+            numbers.setdefault(newest, step.step)
+        commit_after[step.step] = newest
+    commits = blame(branch.repository, branch.tip, path, start, restoring)
+    return [None if commit == start else numbers.get(commit) for commit in commits]
 
 
 def _since_rebuild(steps: list[Step], path: str, workdir: str) -> list[Step]:

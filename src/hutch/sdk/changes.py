@@ -1,37 +1,43 @@
 """An environment's changes as content, for review or for an editor to write itself."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.git import loose_diff, merge, plain_work
+from hutch.client.git.hunks import stored_contents
 from hutch.client.git.merge import MergeResult as MergeResult
 from hutch.client.git.rebase import merged_with_head
 from hutch.client.git.taken import with_taken_hunks
 from hutch.client.git.trees import (
     LINK_MODE,
     SUBMODULE_MODE,
-    Difference,
     Entry,
     differences,
+    entries_at,
     tree_of,
     with_entries,
     without_changes_to,
 )
 from hutch.core.checks import Check, select_checks
+from hutch.core.comments import Comment, Side
 from hutch.core.diffs import Edit, edits_between
+from hutch.core.file_views import is_binary
+from hutch.core.hunks import Hunk
 from hutch.core.left_out import left_out_notes_by_step
 from hutch.core.patterns import Patterns
+from hutch.core.records import Step
 from hutch.core.scratch import require_repository
-from hutch.core.text import path_text
+from hutch.core.text import path_from_text, path_text
 from hutch.errors import InvalidInput, NotFound
 from hutch.sdk.arguments import check_type
 from hutch.sdk.diffs import ChangedFile as ChangedFile
 from hutch.sdk.diffs import Diff
 from hutch.sdk.diffs import Paths as Paths
 from hutch.sdk.fetching import fetch_branch, own_commits, require_resolved
+from hutch.sdk.hunk_selection import HunkSelector
 from hutch.sharing import secrets
 from hutch.wire.messages.git import ListLeftOut
 
@@ -44,12 +50,14 @@ class Changes(Diff):
     """
 
     def __init__(self, env: EnvironmentConnection, step: int | None = None) -> None:
-        self.env_id = env.id
+        self.env_id = self._subject = env.id
         self._env = env
         self._step = step
         self._branch = fetch_branch(env, step=step)
         super().__init__(env.project.repository, self._pending_trees)
         self.root = self._repository.root
+        self.commit = self._branch.tip
+        self._selector = HunkSelector(self._branch, lambda: self._changed, self.hunks)
 
     def __repr__(self) -> str:
         return f"<Changes of {self.env_id}>"
@@ -62,13 +70,6 @@ class Changes(Diff):
         new = other._visible(old, self._visible(old, other._branch.tree))
         return Diff(self._repository, lambda: (old, new))
 
-    def read(self, path: str) -> bytes:
-        """A changed file, whole, as a checkout would write it."""
-        path, changed = self._changed_file(path)
-        if changed.new is None:
-            raise NotFound(f"{self.env_id} deletes {path_text(path)}, so it has no contents")
-        return self._contents(path, *changed.new)
-
     def edits(self, path: str) -> list[Edit] | None:
         """Replacements that turn the old file into the new, in order. Each search has one match.
 
@@ -78,23 +79,47 @@ class Changes(Diff):
         if not (old and new) or {old.mode, new.mode} & {LINK_MODE, SUBMODULE_MODE}:
             return None
         try:
-            before, after = (self._contents(path, *entry).decode() for entry in (old, new))
+            before, after = (self._contents(path, entry).decode() for entry in (old, new))
         except UnicodeDecodeError:
             return None
         return edits_between(before, after) if before and "\0" not in before + after else None
 
     def apply(
-        self, paths: Paths | None = None, *, hooks: bool = False, allow_secrets: bool = False
+        self,
+        paths: Paths | None = None,
+        *,
+        hunks: Iterable[Hunk | str] | None = None,
+        hooks: bool = False,
+        allow_secrets: bool = False,
     ) -> MergeResult:
-        """Write the changes to the user's files and stage them, without a commit."""
+        """Write the changes to the user's files and stage them, without a commit.
+
+        With `hunks`, or their ids, only those are taken, and all of each file in `paths`.
+        """
         require_repository(self._env.project.id, "applying")
         chosen = None if paths is None else self._select(paths)
+        parts = {}
+        if hunks is not None:
+            parts = self._selector.parts(hunks, except_in=chosen or ())
+            chosen = {*(chosen or ()), *parts}
         require_resolved(self._env, self._branch, allow_markers=False, applying=True)
         if not allow_secrets:
             self._require_no_secrets(chosen)
         title, notes = self._env.inspect().title, self._left_out_notes()
-        result = merge.apply(self._branch, chosen, title=title, hooks=hooks)
+        result = merge.apply(self._branch, chosen, parts, title=title, hooks=hooks)
         return replace(result, notes=[*result.notes, *notes])
+
+    def comment(self, comments: Iterable[Comment], message: str = "") -> Step:
+        """Send comments on this snapshot's lines as one message. It is delivered like `say`."""
+        from hutch.sdk.comments import send
+
+        return send(self._env, comments, message, self.commit, self._shown)
+
+    def blame(self, path: str) -> list[int | None]:
+        """For each line of a file, the step that wrote it. None means one of the user's commits."""
+        from hutch.records.why import steps_by_line
+
+        return steps_by_line(self._env, self._branch, self._entry(path, "new")[0])
 
     def merge(
         self,
@@ -217,14 +242,34 @@ class Changes(Diff):
     def _selectable(self) -> Collection[str]:
         return self._branch.touched_paths()
 
-    def _changed_file(self, given: str) -> tuple[str, Difference]:
-        wanted = self._relative(given)
+    def _is_indivisible(self, path: str) -> bool:
+        """A filtered file's old lines are as git stores them, and its new ones are not."""
+        return bool(self._branch.filters.filtered([path]))
+
+    def _shown(self, given: str, side: Side) -> tuple[str, bytes]:
+        """Any file of the snapshot, changed or not, with the lines that its hunks show."""
+        path, entry = self._entry(given, side)
+        contents = stored_contents(self._repository, entry)
+        if is_binary(contents):
+            raise InvalidInput(
+                f"{path_text(path)} is binary, so it has no lines",
+                hint=f"`hutch say {self.env_id} TEXT` sends a message about the whole file.",
+            )
+        return path_text(path), contents
+
+    def _entry(self, given: str, side: Side) -> tuple[str, Entry]:
+        wanted, tree = self._relative(given), self._trees()[side == "new"]
+        if not wanted.startswith(("/", "../")) and "\0" not in wanted:
+            names = [wanted, path_from_text(wanted)]
+            for path, entry in entries_at(self._repository, tree, names).items():
+                if entry:
+                    return path, entry
         if wanted in self._changed:
-            return wanted, self._changed[wanted]
-        for path, changed in self._changed.items():
-            if path_text(path) == wanted:
-                return path, changed
-        raise self._no_change_error(wanted)
+            raise self._no_side_error(wanted, side)
+        raise NotFound(
+            f"there is no file {path_text(wanted)} on the branch of {self.env_id}",
+            hint=f"`hutch diff {self.env_id} --stat` lists the changed files.",
+        )
 
     def _no_change_error(self, path: str) -> NotFound:
         return NotFound(
@@ -232,12 +277,10 @@ class Changes(Diff):
             hint=f"`hutch diff {self.env_id} --stat` lists the changed files.",
         )
 
-    def _contents(self, path: str, mode: str, oid: str) -> bytes:
-        if mode == SUBMODULE_MODE:
-            return f"Subproject commit {oid}\n".encode()
-        is_as_written = mode == LINK_MODE or self._branch.filters.clean({path: Entry(mode, oid)})
-        how = ("blob",) if is_as_written else ("--filters", f"--path={path}")
-        return self._repository.run("cat-file", *how, oid).stdout
+    def _contents(self, path: str, entry: Entry) -> bytes:
+        if entry.mode in (LINK_MODE, SUBMODULE_MODE) or self._branch.filters.clean({path: entry}):
+            return super()._contents(path, entry)
+        return self._repository.run("cat-file", "--filters", f"--path={path}", entry.oid).stdout
 
     def _require_no_secrets(self, paths: Collection[str] | None) -> str:
         """Returns a description of those that the branch holds elsewhere than in these paths."""

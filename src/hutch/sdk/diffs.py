@@ -11,18 +11,22 @@ from itertools import accumulate
 
 from msgspec import Struct
 
+from hutch.client.git.hunks import read_hunks, stored_contents
 from hutch.client.git.repository import Repository
 from hutch.client.git.trees import (
     EXECUTABLE_MODE,
     LINK_MODE,
     Difference,
+    Entry,
     differences,
     run_diff,
     with_entries,
 )
+from hutch.core.comments import Side
 from hutch.core.diffs import coloured
+from hutch.core.hunks import Hunk
 from hutch.core.records import ChangeKind
-from hutch.core.text import path_text
+from hutch.core.text import path_from_text, path_text
 from hutch.errors import InvalidInput, NotFound
 
 Paths = Iterable[str | os.PathLike[str]]
@@ -43,6 +47,8 @@ class Diff:
 
     Where a method takes several paths, each is a file, a folder or a glob.
     """
+
+    _subject = "the change"
 
     def __init__(self, repository: Repository, trees: Callable[[], tuple[str, str]]) -> None:
         self._repository, self._trees = repository, cache(trees)
@@ -77,6 +83,41 @@ class Diff:
     def patch(self, paths: Paths | None = None, *, binary: bool = True) -> bytes:
         """The exact bytes for `git apply`."""
         return self._diff_tree(paths, "--binary" if binary else "--patch")
+
+    def hunks(self, path: str) -> list[Hunk]:
+        """One file's hunks. A new or deleted file has one, and a change of mode is one."""
+        path, changed = self._changed_file(path)
+        whole = self._is_indivisible(path)
+        return read_hunks(self._repository, self._trees(), path, changed, whole=whole)
+
+    def read(self, path: str, side: Side = "new") -> bytes:
+        """A changed file, whole, as a checkout would write it. The `old` side is from before."""
+        if side not in ("old", "new"):
+            raise InvalidInput(f"`side` is 'old' or 'new', not {side!r}")
+        path, changed = self._changed_file(path)
+        if not (entry := changed.new if side == "new" else changed.old):
+            raise self._no_side_error(path, side)
+        return self._contents(path, entry)
+
+    def _contents(self, path: str, entry: Entry) -> bytes:
+        return stored_contents(self._repository, entry)
+
+    def _is_indivisible(self, path: str) -> bool:
+        return False
+
+    def _changed_file(self, given: str) -> tuple[str, Difference]:
+        wanted = self._relative(given)
+        for path in (wanted, path_from_text(wanted)):
+            if path in self._changed:
+                return path, self._changed[path]
+        for path, changed in self._changed.items():
+            if path_text(path) == wanted:
+                return path, changed
+        raise self._no_change_error(wanted)
+
+    def _no_side_error(self, path: str, side: Side) -> NotFound:
+        verb = "deletes" if side == "new" else "adds"
+        return NotFound(f"{self._subject} {verb} {path_text(path)}, so it has no {side} contents")
 
     @cached_property
     def _changed(self) -> dict[str, Difference]:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.connection.project import ProjectContext, ids_in_use
 from hutch.core.checks import Check
+from hutch.core.comments import Comment
 from hutch.core.config import Budget, Config, Network, Service
 from hutch.core.editing import Edit
 from hutch.core.environments import Details, ProcessInfo, Status
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from hutch.records.replay.run import Replay
     from hutch.records.why import Origin
     from hutch.sdk.changes import Changes, Paths
+    from hutch.sdk.comments import SentComments
     from hutch.sharing.pull_requests import PullRequest
     from hutch.sharing.push import PushResult
 
@@ -749,6 +751,16 @@ class Environment(Records):
         if not isinstance(text, str) or not text.strip():
             raise InvalidInput("there is nothing to say", hint="Give the message as text.")
         return self._call(Say, text=text)
+
+    def comment(self, comments: Iterable[Comment], message: str = "") -> Step:
+        """Send comments on lines of the work as it is now. See `Changes.comment`."""
+        return self.changes().comment(comments, message)
+
+    def comments(self) -> "list[SentComments]":
+        """The comments that were sent, oldest first, each batch with the agent's later steps."""
+        from hutch.sdk.comments import sent_comments
+
+        return sent_comments(self.steps())
 
     def terminal(self, command: str | Sequence[str] = (), *, explanation: str = "") -> Step:
         """Attach this process's terminal to a shell inside. Changes made there become a step."""

@@ -14,6 +14,7 @@ from hutch.client.git.filters import CleanFilters
 from hutch.client.git.repository import Repository
 from hutch.client.git.taken import Contested, Past, committed_versions, taken_versions
 from hutch.client.git.trees import (
+    Entry,
     changes_in,
     differences,
     entries_at,
@@ -225,6 +226,21 @@ class FetchedBranch:
         steps = {step.commit for step in self.steps}
         return receipts.given_trees(self.repository, self.env, steps)
 
+    @cached_property
+    def _partial(self) -> dict[Version, list[Entry]]:
+        steps = {step.commit for step in self.steps}
+        return receipts.partial_versions(self.repository, self.env, steps) if self._given else {}
+
+    def with_applied_hunks(self, base: str, ours: str) -> str:
+        """The base, with those files of `ours` that are as an apply of some hunks left them."""
+        edits = differences(self.repository, base, ours) if self._partial else {}
+        applied = {
+            path: each.new
+            for path, each in edits.items()
+            if any(each.new in self._partial.get(it, ()) for it in self._versions.get(path, ()))
+        }
+        return with_entries(self.repository, base, applied)
+
     def base_for(self, ours: str) -> str:
         """The base for a merge into `ours`: the start, plus the work that `ours` has already."""
         if ours not in self._bases:
@@ -243,6 +259,7 @@ class FetchedBranch:
         repository, (sync, *later) = self.repository, self.steps[syncs[-1] :]
         since = {*entries_at(repository, sync.commit, taken).items()}
         since |= {(p, each.new) for p, each in changes_in(repository, [s.commit for s in later])}
+        since |= {(path, part) for path, whole in since for part in self._partial.get(whole, ())}
         if not (earlier := [path for path, _ in taken.items() - since]):
             return taken
         old, new = (entries_at(repository, each, earlier) for each in (self._origin, self.start))
@@ -271,6 +288,7 @@ class FetchedBranch:
             versions = self._versions[path]
             if path in filtered:
                 versions = [self.filters.clean({path: each}).get(path, each) for each in versions]
+            versions = [each for it in versions for each in (it, *self._partial.get(it, ()))]
             files[path] = Contested(changed[path].old, mine[path], versions)
         return self._without_coincidences(files)
 

@@ -4,8 +4,8 @@ The result is worked out in memory first, for the commit, the index and the file
 uncommitted edits stay where they are, staged or not, and if they are in the way nothing changes.
 """
 
-from collections.abc import Collection, Iterable, Sequence
-from typing import NoReturn
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, NoReturn
 
 from msgspec import Struct
 
@@ -21,6 +21,7 @@ from hutch.client.git.commit import (
     write_commit,
 )
 from hutch.client.git.fetched_branch import FetchedBranch
+from hutch.client.git.file_merges import Version
 from hutch.client.git.refs import branch_ref, update_refs
 from hutch.client.git.repository import Repository
 from hutch.client.git.trees import (
@@ -50,6 +51,14 @@ class MergeResult(Struct, frozen=True):
     """Those of the files that run by themselves, such as hooks and agents' settings."""
     checks: list[Check] = []
     """The checks that the merged files passed, if the merge was to run them."""
+
+
+class Part(NamedTuple):
+    """Some hunks of a file: the change from `old` to `new`, where all would lead to `whole`."""
+
+    old: Version
+    new: Version
+    whole: Version
 
 
 def merge(
@@ -109,13 +118,26 @@ def merge(
 
 
 def apply(
-    branch: FetchedBranch, paths: Collection[str] | None, *, title: str, hooks: bool
+    branch: FetchedBranch,
+    paths: Collection[str] | None,
+    parts: Mapping[str, Part] = {},
+    *,
+    title: str,
+    hooks: bool,
 ) -> MergeResult:
-    """Write and stage the branch's changes to `paths`, or all of them, without a commit."""
+    """Write and stage the branch's changes to `paths`, or all of them, without a commit.
+
+    Of those paths that are in `parts`, only the part is taken.
+    """
     repository = branch.repository
     with changing_checkout(repository) as checkout:
         branch = branch.against(checkout.commit)
         base, wanted = branch.working_base, branch.stored_tree
+        base = with_entries(repository, base, {path: part.old for path, part in parts.items()})
+        wanted = with_entries(repository, wanted, {path: part.new for path, part in parts.items()})
+        partial = [
+            (new, whole) for _, new, whole in parts.values() if new and whole and new != whole
+        ]
         changed = differences(repository, base, wanted)
         if paths is not None:
             changed = {path: changed[path] for path in paths if path in changed}
@@ -128,16 +150,15 @@ def apply(
         )
         files = merge_trees(repository, base, old_files, wanted)
         if files.conflicts and index.conflicts:
-            _pick_into_conflict(
-                branch, checkout, base, wanted, index, _squash_message(branch, title)
-            )
+            message = _squash_message(branch, title)
+            _pick_into_conflict(branch, checkout, base, wanted, index, message, partial=partial)
         if files.conflicts:
             raise _overlap_error(branch, files.conflicts)
         staged = resolve_as_ours(repository, index, checkout.staged)
         check_untracked(repository, branch.env, old_files, files.tree)
         checkout.update(staged, old_files, files.tree)
         with checkout.finishing():
-            _write_receipt(branch, base, wanted)
+            _write_receipt(branch, base, wanted, partial)
     if (staged, files.tree) == (checkout.staged, old_files):
         return MergeResult()
     if branch.head:
@@ -171,9 +192,11 @@ def _reason_to_squash(branch: FetchedBranch, secrets: str) -> str | None:
     return f"The work was squashed, since its steps hold {secrets}" if secrets else None
 
 
-def _write_receipt(branch: FetchedBranch, base: str, wanted: str) -> None:
-    repository = branch.repository
-    update_refs(repository, receipts.receipt(repository, branch.env, branch.tip, wanted, base))
+def _write_receipt(
+    branch: FetchedBranch, base: str, wanted: str, partial: Sequence[receipts.Partial]
+) -> None:
+    receipt = receipts.receipt(branch.repository, branch.env, branch.tip, wanted, base, partial)
+    update_refs(branch.repository, receipt)
 
 
 def _commit(
@@ -191,7 +214,8 @@ def _commit(
     repository = branch.repository
     old_files = checkout.files(differences(repository, checkout.head, tree))
     index, files = (
-        merge_trees(repository, checkout.head, ours, tree) for ours in (checkout.staged, old_files)
+        merge_trees(repository, branch.with_applied_hunks(checkout.head, ours), ours, tree)
+        for ours in (checkout.staged, old_files)
     )
     if conflicts := {*index.conflicts, *files.conflicts}:
         checkout.require_not_skipped(conflicts)
@@ -268,6 +292,7 @@ def _pick_into_conflict(
     message: str,
     *,
     merging: bool = False,
+    partial: Sequence[receipts.Partial] = (),
 ) -> NoReturn:
     """The same by way of `git cherry-pick`, which can be given any base."""
     repository = branch.repository
@@ -282,7 +307,7 @@ def _pick_into_conflict(
     checkout.backup.save(_written_by(repository, checkout, result))
     checkout.refresh()
     with checkout.finishing():
-        _write_receipt(branch, base, wanted)
+        _write_receipt(branch, base, wanted, partial)
         command = ("cherry-pick", "--no-commit", change)
         done = repository.run(*command, check=False, variables=checkout.index)
         if done.returncode > 1:

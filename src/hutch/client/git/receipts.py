@@ -1,12 +1,13 @@
 """What Hutch notes about a hand-over. A note counts only while the repository bears it out.
 
-It settles two things that content cannot. One is whether a file of the user's came from the
-environment, which has since undone it. The other is whether the user reworked it, or resolved
-a conflict with it, before they committed.
+It settles three things that content cannot: whether a file of the user's came from the
+environment, which has since undone it; which hunks it has, where repeated lines leave a doubt;
+and whether the user reworked it, or resolved a conflict with it, before they committed.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,28 +17,41 @@ from hutch.client.git.file_merges import Version
 from hutch.client.git.refs import APPLIED, applied_ref
 from hutch.client.git.repository import Repository
 from hutch.client.git.resolutions import resolution
-from hutch.client.git.trees import Difference, differences, entries_at, renames
+from hutch.client.git.trees import Difference, Entry, differences, entries_at, renames
 
 TRAILER = "Hutch-Environment"
 
 _NOTE = "hutch: staged the change "
 _MAX_REFLOG = 5000
 _MAX_EARLIER = 10
+_MAX_PARTIAL = 1000
+_PARTIAL = re.compile(r"(\d+):(\w+)/(\d+):(\w+)")
+
+Partial = tuple[Entry, Entry]
+"""A file with only some hunks of one of the environment's versions, and that version."""
 
 
 def receipt(
-    repository: Repository, env: str, tip: str, tree: str, base: str | None = None
+    repository: Repository,
+    env: str,
+    tip: str,
+    tree: str,
+    base: str | None = None,
+    partial: Sequence[Partial] = (),
 ) -> dict[str, str]:
     """The ref to set once the user has been given `tree`.
 
     It lists the trees that they were given before, since they may undo this hand-over. Its parents
     keep those from garbage collection, and also the `base` that `note_staged` names.
+    Its subject lists the `partial` files of this hand-over and of earlier ones, newest first.
     """
-    fields = "--format=%(objectname) %(tree) %(contents:body)"
-    last = repository.git("for-each-ref", fields, applied_ref(env)).split()
+    fields = "--format=%(objectname) %(tree) %(contents:body)%00%(contents:subject)"
+    listed, _, subject = repository.git("for-each-ref", fields, applied_ref(env)).partition("\0")
+    last, every = listed.split(), [*dict.fromkeys([*partial, *_partial_in(subject)])]
+    words = (f"{a.mode}:{a.oid}/{b.mode}:{b.oid}" for a, b in every[:_MAX_PARTIAL])
     earlier = [each for each in last[1:] if each != tree][:_MAX_EARLIER]
     parents = [*last[:1], *([repository.internal_commit(base)] if base else []), tip]
-    message = f"Taken\n\n{' '.join(earlier)}".strip()
+    message = f"{' '.join(['Taken', *words])}\n\n{' '.join(earlier)}".strip()
     return {applied_ref(env): repository.internal_commit(tree, *parents, message=message)}
 
 
@@ -57,12 +71,34 @@ class Receipt(NamedTuple):
     ref: str
     commit: str
     last_step: str
+    partial: list[Partial]
 
 
 def last_steps(repository: Repository) -> list[Receipt]:
     """Every receipt, with the environment's commit that was handed over."""
-    listed = repository.git("for-each-ref", "--format=%(refname) %(objectname) %(parent)", APPLIED)
-    return [Receipt(row[0], row[1], row[-1]) for row in map(str.split, listed.splitlines())]
+    fields = "--format=%(refname) %(objectname) %(parent)%00%(contents:subject)"
+    found = []
+    for line in repository.git("for-each-ref", fields, APPLIED).splitlines():
+        names, _, subject = line.partition("\0")
+        row = names.split()
+        found.append(Receipt(row[0], row[1], row[-1], _partial_in(subject)))
+    return found
+
+
+def partial_versions(
+    repository: Repository, env: str, steps: Collection[str]
+) -> dict[Version, list[Entry]]:
+    """For each version that was given in part, the files that were given, newest first."""
+    found: dict[Version, list[Entry]] = defaultdict(list)
+    for each in last_steps(repository):
+        if each.ref == applied_ref(env) or each.last_step in steps:
+            for part, whole in each.partial:
+                found[whole].append(part)
+    return dict(found)
+
+
+def _partial_in(subject: str) -> list[Partial]:
+    return [(Entry(a, b), Entry(c, d)) for a, b, c, d in _PARTIAL.findall(subject)]
 
 
 def naming(repository: Repository, env: str, *revisions: str) -> list[str]:

@@ -137,15 +137,15 @@ class _Inputs:
         places = (common / "info/attributes", common / "shallow", own / "info/sparse-checkout")
         self._shared = _digest(self._top, repository.settings, *map(_status, places))
 
-    def receipts_for(self, env: str, steps: Collection[str]) -> list[str]:
+    def receipts_for(self, env: str, steps: Collection[str]) -> list[receipts.Receipt]:
         own = applied_ref(env)
-        return [it.commit for it in self._receipts if it.ref == own or it.last_step in steps]
+        return [it for it in self._receipts if it.ref == own or it.last_step in steps]
 
     def stamp(self, env: str, tip: Tip, memo: _Memo) -> bytes:
         return _digest(
             self._shared,
             tip,
-            self.receipts_for(env, memo.steps),
+            [each.commit for each in self.receipts_for(env, memo.steps)],
             memo.reads_index and self._index,
             memo.reads_refs and self._refs,
             *map(self._file, memo.files),
@@ -226,7 +226,9 @@ def _work_out(inputs: _Inputs, tips: Mapping[str, Tip]) -> dict[str, _Memo]:
     steps = {env: [step.commit.id for step in each.steps] for env, each in graphs.items()}
     given = {env for env in tips if inputs.receipts_for(env, steps[env])}
     branches = bulk_work.read_sides(repository, graphs, tree_of(repository, head), given)
-    verdicts = bulk_work.judge(repository, branches, head)
+    partial = {e for e in given if any(it.partial for it in inputs.receipts_for(e, steps[e]))}
+    plain = {env: sides for env, sides in branches.items() if env not in partial}
+    verdicts = bulk_work.judge(repository, plain, head)
     done = {env for env, each in graphs.items() if not (each.steps or each.has_others)}
     done |= {env for env, verdict in verdicts.items() if not verdict.pending}
     finished = _finished(repository, {env: tips[env] for env in done}, graphs)

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from hutch.core.comments import Comment
 from hutch.core.config import Config
 from hutch.core.environments import Base, Details, Identity, Summary
 from hutch.core.records import Caller, LeftOut, Step
@@ -129,6 +130,9 @@ class SetAssigned(EnvironmentRequest[None], frozen=True, kw_only=True):
 
 class Say(StepRequest[Step], frozen=True, kw_only=True):
     text: str
+    comments: list[Comment] = []
+    commit: str = ""
+    """The commit whose lines the comments are on."""
 
 
 class TakeNotices(EnvironmentRequest[list[str]], frozen=True):

@@ -4,6 +4,7 @@ import time
 
 from msgspec.structs import replace
 
+from hutch.core.comments import comments_text
 from hutch.core.environments import Details, Summary
 from hutch.core.records import Step, StepKind
 from hutch.wire.channel import Channel
@@ -154,6 +155,11 @@ def say(worker: Worker, request: Say, channel: Channel) -> Step:
     env = worker.environment(request)
     with begin(env, Mode.NOTE, request, StepKind.MESSAGE) as step:
         step.record.explanation = request.text
+        if comments := request.comments:
+            step.record.explanation = comments_text(comments, request.text)
+            step.details.update(
+                {"comments": comments, "text": request.text, "commit": request.commit}
+            )
         for agent in agents_inside(env) if request.caller.is_person else ():
             step.record.notes.extend(agent.expect_message())
         if request.caller.is_person and run_state(env) != "interrupted":

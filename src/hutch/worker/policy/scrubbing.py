@@ -22,12 +22,13 @@ _GENERATED_COMMANDS = (StepKind.FORK, StepKind.REWIND, StepKind.PULL)
 _FREE_TEXT = {
     *("arguments", "checks", "command", "env", "explanation", "install", "instructions", "notes"),
     *("output", "prompt", "reason", "reply", "setup", "sql", "text", "title", "variables"),
+    "quote",
 }
 """The fields, of records and of the config, that hold any text at all."""
 _STRUCTURED = {
     *("actor", "base_commit", "bounds", "budget", "change", "commit", "database", "files"),
     *("image", "image_name", "kind", "limits", "mode", "omitted", "parent", "provider", "runner"),
-    "workdir",
+    *("side", "workdir"),
 }
 """The fields that programs read, and that nothing inside chooses. All others are names."""
 _MAPS = ("checks", "databases", "env", "secrets", "services", "variables")

@@ -23,6 +23,7 @@ from hutch.errors import Damaged
 from hutch.util.files import write_atomically
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.registry import Registry
+from hutch.worker.runs.notices import with_current_lines
 
 _AGENT_STEPS = (StepKind.COMMAND, StepKind.TERMINAL, StepKind.BACKGROUND)
 
@@ -66,7 +67,7 @@ def last_run(env: Environment) -> LastRun | None:
         is_session_lost |= step.kind == StepKind.PULL or is_rebuild
         is_inherited |= step.kind == StepKind.FORK
         if is_inherited and step.kind == StepKind.MESSAGE and step.actor == Actor.USER:
-            missed.append(notice_text(step))
+            missed.append(notice_text(with_current_lines(env, step)))
     return None
 
 
