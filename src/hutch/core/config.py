@@ -317,6 +317,28 @@ class Config(Section, frozen=True, kw_only=True):
         return f"{self.workdir}/{self.folder}" if self.folder else self.workdir
 
 
+class Compose(Section, frozen=True, kw_only=True):
+    files: str | tuple[str, ...] | None = None
+    """A file or a list of files. The default is the one that Compose finds, with its override."""
+    profiles: tuple[str, ...] | None = None
+    """The profiles whose services start too. The default is `COMPOSE_PROFILES`."""
+    services: tuple[str, ...] | None = None
+    """The only services to start, with those that they depend on."""
+    without: tuple[str, ...] = ()
+    """Services that never start, even if others depend on them."""
+    main: str | None = None
+    """The service that the environment stands for, with its image, variables, user and names."""
+    env: _Variables = {}
+    """Values for the files' `${NAME}`. They win over your shell and `.env`."""
+
+
+class ProjectFile(Config, frozen=True, kw_only=True):
+    """The keys of a project's file. Those added here reach an environment only as other keys."""
+
+    compose: str | tuple[str, ...] | Compose | None = None
+    """A compose file or a list of them, whose services become the environment's."""
+
+
 class UserConfig(Config, frozen=True, kw_only=True):
     """The keys of the user's own file. Those added here never reach an environment."""
 

@@ -52,9 +52,11 @@ class BuildName(NamedTuple):
     """None is the Dockerfile's folder."""
     target: str | None = None
     arguments: tuple[tuple[str, str], ...] = ()
+    text: str | None = None
+    """The Dockerfile itself. With it, nothing is read at `path`."""
 
     def __str__(self) -> str:
-        options = {"context": self.context, "target": self.target}
+        options = {"context": self.context, "target": self.target, "text": self.text}
         given = {name: value for name, value in options.items() if value}
         query = urlencode(given | {f"arg.{k}": v for k, v in self.arguments}, safe="/:")
         return f"dockerfile:{quote(self.path)}" + (f"?{query}" if query else "")
@@ -91,12 +93,13 @@ def _parse_build(text: str) -> BuildName:
     path, _, query = text.partition("?")
     options = dict(parse_qsl(query, keep_blank_values=True))
     context, target = options.pop("context", None), options.pop("target", None)
+    inline = options.pop("text", None)
     if unknown := [name for name in options if not name.startswith("arg.")]:
         raise InvalidInput(
             f"a Dockerfile takes no option {unknown[0]!r}",
-            hint="The options are context, target and arg.NAME.",
+            hint="The options are context, target, text and arg.NAME.",
         )
     if "\0" in unquote(text):
         raise InvalidInput(f"{text!r} cannot name a Dockerfile")
     arguments = tuple((name.removeprefix("arg."), value) for name, value in options.items())
-    return BuildName(unquote(path), context, target, arguments)
+    return BuildName(unquote(path), context, target, arguments, inline or None)

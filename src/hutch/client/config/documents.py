@@ -34,7 +34,7 @@ class Document(ABC):
             message, *position = re.split(r":? \(?(?:at )?line (\d+),? column", str(error))
             line = int(position[0]) if position else self.text.rstrip().count("\n") + 1
             message = message[:1].lower() + message[1:] if self.text.strip() else "it is empty"
-            raise self.error(line, message, self._invisible_character_hint(line)) from None
+            raise self.error(line, message, self.invisible_character_hint(line)) from None
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
@@ -50,7 +50,7 @@ class Document(ABC):
             f"{self.name}, line {line}: {message}", hint=hint or "Correct it, then try again."
         )
 
-    def _invisible_character_hint(self, line: int) -> str | None:
+    def invisible_character_hint(self, line: int) -> str | None:
         """Text from a web page often has a no-break space, which looks like any other."""
         for character in self.text.split("\n")[line - 1]:
             if not (character.isascii() or character.isprintable()):

@@ -14,7 +14,14 @@ from hutch.client.config.documents import Toml, read_document
 from hutch.client.config.folders import folders_down_to, from_top, images_from_folder
 from hutch.client.config.protocols import ConfigurableProject
 from hutch.client.config.readers import BadValue, path_name
-from hutch.client.config.sources import Source, own_file, project_source, source_in, source_of
+from hutch.client.config.sources import (
+    Source,
+    composed,
+    own_file,
+    project_source,
+    source_in,
+    source_of,
+)
 from hutch.client.config.trust import Trust
 from hutch.core.config import Config
 from hutch.core.scratch import require_repository
@@ -93,6 +100,7 @@ def _save(project: ConfigurableProject, text: str, before: Source, *, trusted: b
             f"{name} is a link that leads out of the repository", hint=f"Edit {file} by hand."
         )
     after = replace(source_of(root, Toml(name, text), before.prefix), others=before.others)
+    after = composed(after, root)
     earlier = Trust(project.repository, project.home, before)
     later = Trust(project.repository, project.home, after)
     write_atomically(file, text.encode(), parents=True, keep_mode=True)

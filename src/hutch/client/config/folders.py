@@ -144,4 +144,4 @@ def _reference(folder: str, reference: str) -> str:
     scheme, _, location = reference.partition("://")
     if scheme == "cmd":
         return f"cmd://cd {shlex.quote(f'./{folder}')} || exit; {location}"
-    return f"file://{_joined(folder, location)}" if scheme == "file" else reference
+    return f"{scheme}://{_joined(folder, location)}" if scheme in ("file", "dotenv") else reference

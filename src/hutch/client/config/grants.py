@@ -89,7 +89,8 @@ def _image_access(image: str, root: Path) -> str | None:
         # The builder runs it outside every bound, so an edit needs trust again.
         file = Path(real_path(root, name.path))
         context = real_path(root, name.context or str(file.parent))
-        return f"builds {image} ({_fingerprint(file)}) from {context}, with your Docker or Podman"
+        edition = "given here" if name.text else _fingerprint(file)
+        return f"builds {image} ({edition}) from {context}, with your Docker or Podman"
     return f"pulls from {name.repository}" if name.host and _is_local(name.host) else None
 
 
@@ -104,6 +105,9 @@ def _dependency_access(location: str, root: Path) -> str | None:
 
 def _describe_reference(source: str, root: Path) -> str:
     scheme, _, path = source.partition("://")
+    if scheme == "dotenv":
+        file, _, name = path.rpartition("#")
+        return f"dotenv://{real_path(root, file)}#{name}"
     if scheme == "file":
         return f"file://{real_path(root, path)}"
     if scheme == "cmd":

@@ -13,7 +13,17 @@ from msgspec.structs import FieldInfo, fields
 from hutch.client.config import readers
 from hutch.client.config.formats import FORMATS, PLAIN_TYPES, ValueType
 from hutch.client.config.readers import BadValue, Reader, Table, at
-from hutch.core.config import NOT_A_KEY, Config, Model, Network, Section, UserConfig, Volume
+from hutch.core.config import (
+    NOT_A_KEY,
+    Config,
+    Model,
+    Network,
+    ProjectFile,
+    Section,
+    Service,
+    UserConfig,
+    Volume,
+)
 from hutch.util.user_dirs import config_folder
 
 _KEYS_THAT_GO_TOGETHER: dict[type[Section], tuple[str, str]] = {
@@ -30,7 +40,7 @@ def project_settings(values: object) -> Table:
                 "unknown key in a project's config, since it runs a command on your machine",
                 hint=f"Move it to {config_folder() / 'config.toml'}.",
             )
-    settings: Table = _section_type(Config, described=False).read(values)
+    settings: Table = _section_type(ProjectFile, described=False).read(values)
     return settings
 
 
@@ -54,7 +64,7 @@ def json_schema(*, user: bool = False) -> dict[str, Any]:
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "Hutch user config" if user else "Hutch project config",
-        **_section_type(UserConfig if user else Config, described=True).schema,
+        **_section_type(UserConfig if user else ProjectFile, described=True).schema,
     }
 
 
@@ -68,7 +78,7 @@ def _value_type(annotation: Any, *, described: bool) -> ValueType:
     if origin in (Union, UnionType):  # TOML has no null: None means that the key is left out.
         given = [each for each in arguments if each is not NoneType]
         types = [_value_type(each, described=described) for each in given]
-        return types[0] if len(types) == 1 else _single_or_list(*types)
+        return types[0] if len(types) == 1 else _by_shape(*types)
     if origin is tuple:
         item = _value_type(arguments[0], described=described)
         return ValueType(readers.list_of(item.read), {"type": "array", "items": item.schema})
@@ -81,10 +91,14 @@ def _value_type(annotation: Any, *, described: bool) -> ValueType:
     return PLAIN_TYPES.get(annotation) or _section_type(annotation, described=described)
 
 
-def _single_or_list(single: ValueType, several: ValueType) -> ValueType:
+def _by_shape(single: ValueType, several: ValueType, *table: ValueType) -> ValueType:
+    """A value that can be a list too, and perhaps a table."""
+    shapes = dict(zip((list, dict), (several, *table), strict=False))
     return ValueType(
-        lambda value: (several if isinstance(value, list) else single).read(value),
-        {"anyOf": [single.schema, several.schema]},
+        lambda value: next(
+            (it for shape, it in shapes.items() if isinstance(value, shape)), single
+        ).read(value),
+        {"anyOf": [each.schema for each in (single, several, *table)]},
     )
 
 
@@ -97,13 +111,16 @@ def _section_type(section: type[Section], *, described: bool) -> ValueType:
         key_readers[name], properties[name] = read, dict(schema)
         if key.name in descriptions:
             properties[name]["description"] = descriptions[key.name]
-        if key.required:
+        if key.required and section is not Service:  # Its image can come from a compose file.
             required.append(name)
         elif key.default not in (None, (), "", msgspec.NODEFAULT):
             properties[name]["default"] = msgspec.json.decode(msgspec.json.encode(key.default))
     schema = {"type": "object", "properties": properties, "additionalProperties": False}
     if required:
         schema["required"] = required
+    if issubclass(section, Config):
+        with_images = {"services": {"additionalProperties": {"required": ["image"]}}}
+        schema |= {"if": {"not": {"required": ["compose"]}}, "then": {"properties": with_images}}
     if pair := _KEYS_THAT_GO_TOGETHER.get(section):
         schema["dependencies"] = {pair[0]: [pair[1]], pair[1]: [pair[0]]}
     read_table = readers.table(key_readers, required=required)
@@ -116,6 +133,11 @@ def _apply_rules_across_keys(section: type[Section], settings: Table) -> Table:
         raise BadValue(f"`{pair[0]}` and `{pair[1]}` go together", hint="Give both or neither.")
     if section is Volume and sum(settings.get(key, False) is not False for key in _SOURCES) > 1:
         raise BadValue("a volume has only one of `name`, `from`, `text` and `tmpfs`")
+    if issubclass(section, Config) and "compose" not in settings:
+        for name, service in settings.get("services", {}).items():
+            if "image" not in service:
+                with at("services", name):
+                    raise BadValue("the key `image` is missing")
     if section is Network and "allow" in settings:
         return {"mode": "allow"} | settings
     return settings

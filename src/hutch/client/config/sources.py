@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,12 +10,15 @@ import msgspec
 
 from hutch.client.config import schema
 from hutch.client.config.bounds import capped_by
+from hutch.client.config.compose.key import composition_for, with_composition
+from hutch.client.config.compose.result import Composition
 from hutch.client.config.container_use import from_container_use
 from hutch.client.config.devcontainer import Devcontainer
 from hutch.client.config.documents import Document, read_document
 from hutch.client.config.folders import folders_down_to, from_top
 from hutch.client.config.readers import Table
 from hutch.core.config import Config
+from hutch.core.text import printable
 from hutch.util.user_dirs import config_folder
 
 OWN_FILE = ".hutch/config.toml"
@@ -42,6 +46,11 @@ class Source:
     """The user's environment variables that the file reads."""
     credentials: tuple[str, ...] = ()
     """Those of them that hold a credential, and whose value is in `settings`."""
+    reads: tuple[str, ...] = ()
+    """A line for `hutch trust` about each file of the user's own that it reads."""
+    composition: Composition = field(default_factory=Composition)
+    """What the key `compose` adds to `settings`, once `composed` has read its files."""
+    document: Document | None = None
     prefix: str = ""
     """The path of `folder` from the repository's top."""
     others: tuple["Source", ...] = ()
@@ -53,9 +62,13 @@ class Source:
 
     @property
     def warning(self) -> str | None:
-        if not self.unsupported:
-            return None
-        return f"{self.name}: not supported, and left out: {', '.join(self.unsupported)}"
+        notes = (
+            (self.name, "not supported, and left out", self.unsupported),
+            ("compose", "not supported, and left out", self.composition.unsupported),
+            ("compose", "not set, and so empty", self.composition.unset),
+        )
+        lines = (f"{file}: {what}: {', '.join(names)}" for file, what, names in notes if names)
+        return printable("\n".join(lines)) or None
 
     def config(self, defaults: "Source | None" = None) -> Config:
         """Its paths start at the repository's top, and it keeps to the bounds of `others`."""
@@ -69,6 +82,8 @@ class Source:
 
     def _resolved(self) -> Table:
         settings = from_top(self.settings, self.prefix)
+        if "compose" in settings:
+            settings = with_composition(settings, self.composition)
         if mounts := settings.get("mounts"):
             settings["mounts"] = [
                 mount | {"from": real_path(self.folder, mount["from"])} for mount in mounts
@@ -86,7 +101,18 @@ def own_file(prefix: str) -> str:
 
 def project_source(root: Path, start: str = "") -> Source:
     """The nearest file, in the repository's folder `start` or above it."""
-    return nearest_of([source_in(root, prefix) for prefix in folders_down_to(start)])
+    return composed(nearest_of([source_in(root, each) for each in folders_down_to(start)]), root)
+
+
+def composed(source: Source, root: Path | None) -> Source:
+    """With its compose files read. A file that counts only for its bounds does not need them."""
+    if "compose" not in source.settings:
+        return source
+    with source.document.locating_errors() if source.document else nullcontext():
+        found = composition_for(from_top(source.settings, source.prefix), source.folder, root)
+    variables = (*source.local_variables, *found.local_variables)
+    reads = (*source.reads, *found.reads)
+    return replace(source, composition=found, local_variables=variables, reads=reads)
 
 
 def nearest_of(sources: list[Source]) -> Source:
@@ -112,7 +138,7 @@ def source_of(root: Path, document: Document, prefix: str = "") -> Source:
     values, source = document.values(), Source(root / prefix, document.name, prefix=prefix)
     with document.locating_errors():
         if source.is_own_file:
-            source = replace(source, settings=schema.project_settings(values))
+            source = replace(source, settings=schema.project_settings(values), document=document)
         elif document.name.endswith(CONTAINER_USE_FILE):
             settings, unsupported = from_container_use(values)
             source = replace(source, settings=settings, unsupported=tuple(unsupported))

@@ -46,6 +46,7 @@ class Trust:
         self.requested = grants(config, repository.root) + [
             f"variables: reads your ${name}" for name in dict.fromkeys(source.local_variables)
         ]
+        self.requested += source.reads
         if config.runner == "local" and user_source().config().runner not in (None, "local"):
             self.requested.append("runner: this machine, instead of your default")
         self._file = home / "trust" / f"{repository.id}.json"

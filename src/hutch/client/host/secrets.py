@@ -76,6 +76,20 @@ def _file(path: str, cwd: Path) -> bytes:
         ) from None
 
 
+def _dotenv(location: str, cwd: Path) -> bytes:
+    from hutch.client.config.compose.dotenv import values_in
+    from hutch.client.config.documents import read_document
+
+    path, name = split_location("dotenv", location)
+    try:
+        values = values_in(read_document(cwd / os.path.expanduser(path), path))
+    except ConfigError as error:
+        raise _LookupFailed(error.message, error.hint) from None
+    if name not in values:
+        raise _LookupFailed(f"the file does not set {name}", f"Add a line `{name}=...` to it.")
+    return values[name].encode()
+
+
 def _command(script: str, cwd: Path) -> bytes:
     return _run(["sh", "-c", script], cwd)
 
@@ -158,6 +172,7 @@ def _run(argv: list[str], cwd: Path) -> bytes:
 _RESOLVERS: dict[str, Callable[[str, Path], bytes]] = {
     "env": _variable,
     "file": _file,
+    "dotenv": _dotenv,
     "cmd": _command,
     "op": _one_password,
     "vault": _vault,

@@ -46,9 +46,9 @@ def upload_local(upload: ImageUpload, image: LocalImage, id: str, scratch: Path)
 
 def build_key(name: BuildName, root: Path) -> str | None:
     """A cache key for the build. None if it reads other files, which only a builder tracks."""
-    if not (root / name.path).is_file():
+    if not (name.text or (root / name.path).is_file()):
         raise NotFound(f"there is no file {root / name.path}")
-    text = (root / name.path).read_bytes()
+    text = name.text.encode() if name.text else (root / name.path).read_bytes()
     if re.search(rb"(?im)^\s*(COPY|ADD|ONBUILD)\b|--mount", text):
         return None
     return hashlib.sha256(text).hexdigest()
@@ -63,10 +63,13 @@ def build(name: BuildName, root: Path, scratch: Path, progress: Progress) -> Loc
         )
     progress(f"Building {name.path} with {engine}")
     file = root / name.path
+    context = root / name.context if name.context else file.parent
+    if name.text:
+        (file := scratch / "Dockerfile").write_text(name.text)
     argv = [engine, "build", "--file", str(file), "--iidfile", str(scratch / "id")]
     argv += [f"--target={name.target}"] if name.target else []
     argv += [f"--build-arg={key}={value}" for key, value in name.arguments]
-    argv.append(str(root / name.context if name.context else file.parent))
+    argv.append(str(context))
     tail: deque[str] = deque(maxlen=20)
     with subprocess.Popen(
         argv,

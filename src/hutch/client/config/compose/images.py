@@ -1,0 +1,97 @@
+"""A service's `image` or `build`, as the name of an image."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from hutch.client.config import readers
+from hutch.client.config.compose.inputs import Inputs
+from hutch.client.config.compose.model import Project
+from hutch.client.config.compose.nodes import SECRET_MARK, Map, read, section, texts
+from hutch.client.config.compose.syntax import Location, is_remote
+from hutch.core.image_names import HOST, BuildName, RegistryName, parse_image
+from hutch.errors import ConfigError
+
+_USED = ("context", "dockerfile", "dockerfile_inline", "args", "target")
+_WITHOUT_EFFECT = (
+    *("cache_from", "cache_to", "labels", "no_cache", "no_cache_filter", "platforms"),
+    *("provenance", "pull", "sbom", "shm_size", "tags", "ulimits", "isolation"),
+)
+
+LeaveOut = Callable[[str], object]
+
+
+class Images:
+    def __init__(self, inputs: Inputs, project: Project) -> None:
+        self._inputs = inputs
+        self._project = project
+        self._builders: dict[str, str] | None = None
+
+    def of(self, name: str, service: Map, leave_out: LeaveOut) -> str | None:
+        """None if it can be neither built nor pulled."""
+        image = service.get("image")
+        is_pulled = image and service.get("pull_policy") in ("always", "missing", "if_not_present")
+        if service.get("build") is not None and not is_pulled:
+            built = self._built(name, service["build"], leave_out)
+            if built or not image:
+                return built
+        elif not image:
+            raise service.place.error("it has neither `image` nor `build`")
+        elif not is_pulled and (builder := self._builder_of(read(image))):
+            build = self._project.service(builder, lambda key: key == "build")["build"]
+            if built := self._built(builder, build, leave_out):
+                return built
+        return str(read(image, _registry_name))
+
+    def _builder_of(self, image: str) -> str | None:
+        """The service that builds an image for others, even if it does not run itself."""
+        if self._builders is None:
+            self._builders = {}
+            prefix = self._project.variables["COMPOSE_PROJECT_NAME"].text
+            for name in self._project.names:
+                with suppress(ConfigError), self._inputs.unnoted():
+                    service = self._project.service(name, lambda key: key in ("image", "build"))
+                    if service.get("build") is not None:
+                        own = [*texts(service.get("image")), *(prefix + it + name for it in "-_")]
+                        for tag in (*own, *texts(service["build"].get("tags"))):
+                            self._builders.setdefault(tag.removesuffix(":latest"), name)
+        return self._builders.get(image.removesuffix(":latest"))
+
+    def _built(self, name: str, build: Map, leave_out: LeaveOut) -> str | None:
+        project = self._project.names[name]
+        context: Location | None = build.get("context")
+        if context and is_remote(context.text):
+            leave_out(f"build: {context.text.written} is not in the repository")
+            return None
+        for key, value in build.items():
+            if value and key not in (*_USED, *_WITHOUT_EFFECT):
+                leave_out(f"build.{key}")
+        arguments = []
+        for key, value in project.variables_in(section(build, "args")).items():
+            if value is not None and SECRET_MARK in key + value:
+                leave_out(f"build.args.{key.partition(SECRET_MARK)[0]} (a credential)")
+            elif value is not None:
+                arguments.append((read(key, readers.variable_name), str(value)))
+        folder = context.path if context else project.folder
+        file = folder / (read(build["dockerfile"]) if build.get("dockerfile") else "Dockerfile")
+        inline = read(build["dockerfile_inline"]) if build.get("dockerfile_inline") else None
+        target = read(build["target"]) if build.get("target") else None
+        # Where a link leads is for `hutch trust` to show.
+        root = self._inputs.root
+        path, start = (
+            os.path.relpath(each, root) if root and each.is_relative_to(root) else str(each)
+            for each in (file, folder)
+        )
+        return str(BuildName(path, start, target, tuple(arguments), inline))
+
+
+def _registry_name(text: str) -> str:
+    """To Compose, `host` and `rootfs:x` are names in a registry, and no way to the user's files."""
+    if text == HOST:
+        return f"{HOST}:latest"
+    if not isinstance(parse_image(text), RegistryName):
+        raise readers.expected("the name of an image in a registry", text, _OTHER_IMAGES)
+    return text
+
+
+_OTHER_IMAGES = "To use another kind, set `image` under `[services.NAME]` in the config."

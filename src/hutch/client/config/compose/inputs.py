@@ -1,0 +1,289 @@
+"""The files and variables that compose files read, and which of them are the user's own.
+
+An agent's merged edit can name any file or variable. So whatever the repository does not hold is
+noted for `hutch trust`, and a credential from there becomes a secret, which is only named.
+"""
+
+import hashlib
+import json
+import os
+import re
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hutch.client.config.compose import dotenv, nodes
+from hutch.client.config.compose.interpolation import Required, interpolate
+from hutch.client.config.compose.nodes import SECRET_MARK, Map, Place, Seq, Text
+from hutch.client.config.documents import Document, read_document
+from hutch.client.git.command import run_git
+from hutch.core.config import Files
+from hutch.core.credentials import credentials_in
+from hutch.core.patterns import Patterns
+from hutch.errors import ConfigError, Error
+
+MARKED = re.compile(f"{SECRET_MARK}(\\w+){SECRET_MARK}")
+
+_MOST_FILES = 200
+_MOST_CHARACTERS = 4 << 20
+
+
+class Value(NamedTuple):
+    text: str
+    variables: frozenset[str] = frozenset()
+    """The variables of the user's shell that went into it."""
+    files: frozenset[Path] = frozenset()
+    """The user's own files that went into it."""
+
+
+Variables = Mapping[str, Value]
+
+
+class Inputs:
+    """With no `root` there is no repository: a program names the files, and vouches for them."""
+
+    def __init__(self, root: Path | None, files: Files) -> None:
+        self.root = root and Path(os.path.realpath(root))
+        self.files: dict[Path, None] = {}
+        """All that were looked for, as they were named."""
+        self.private_files: set[Path] = set()
+        self.local_variables: set[str] = set()
+        self.unset: dict[str, None] = {}
+        self._secrets: dict[str, tuple[str, str]] = {}
+        """The reference and the value of each."""
+        self._unreadable: dict[str, Place] = {}
+        self._hidden, self._included = Patterns(files.hidden), Patterns(files.include)
+        self._yaml: dict[Path, list[Map]] = {}
+        self._characters = 0
+
+    def relative(self, path: Path) -> str | None:
+        """The path in the repository, after links. None if it is elsewhere."""
+        real = Path(os.path.realpath(path))
+        if self.root is None or not real.is_relative_to(self.root):
+            return None
+        return None if ".git" in (inside := real.relative_to(self.root)).parts else str(inside)
+
+    def name_of(self, path: Path) -> str:
+        return self.relative(path) or os.path.realpath(path)
+
+    def is_in_workspace(self, path: Path) -> bool:
+        """Whether an environment gets this file."""
+        if (name := self.relative(path)) is None or self._hidden.matches(name):
+            return False
+        return self._included.matches(name) or self._git("cat-file", "-e", f":0:{name}") is not None
+
+    def document(self, path: Path, named_at: Place | None) -> Document:
+        self.files[path] = None
+        name = self.name_of(path)
+        if not os.path.exists(path):
+            samples = (path.name + each for each in (".example", ".sample", ".template", ".dist"))
+            sample = next((it for it in samples if os.path.exists(path.parent / it)), None)
+            hint = f"Copy {sample} to it." if sample else "Make it, or correct its name."
+            message = f"there is no file {name}"
+            raise named_at.error(message, hint) if named_at else ConfigError(message, hint=hint)
+        if len(self.files) > _MOST_FILES:
+            raise ConfigError(f"{name}: the compose files name more than {_MOST_FILES} files")
+        document = read_document(path, name)
+        self.spend(len(document.text), named_at or Place(name, 1))
+        return document
+
+    def yaml(self, path: Path, named_at: Place | None) -> list[Map]:
+        if path not in self._yaml:
+            document = self.document(path, named_at)
+            # Parsing takes far longer than anything else that is counted.
+            self.spend(3 * len(document.text), named_at or Place(document.name, 1))
+            if is_private := self._is_private_yaml(path):
+                self.private_files.add(path)
+            self._yaml[path] = nodes.load(document, is_private=is_private)
+        return self._yaml[path]
+
+    def spend(self, characters: int, place: Place) -> None:
+        self._characters += characters
+        if self._characters > _MOST_CHARACTERS:
+            raise place.error(
+                "the compose files grow too large here, with all that they repeat and refer to",
+                "Name fewer files, or repeat less.",
+            )
+
+    def shell(self) -> Variables:
+        return _Shell(self)
+
+    def env_file(
+        self, path: Path, named_at: Place | None, known: Variables, *, raw: bool = False
+    ) -> dict[str, Value]:
+        """A file's variables. Its values can refer to `known`, and then to its earlier lines."""
+        if str(path) == os.devnull:
+            return {}
+        document = self.document(path, named_at)
+        is_private = self._is_private_text(path, document.text)
+        alone = dotenv.values_in(document) if is_private and not raw else {}
+        values: dict[str, Value] = {}
+        scope = layered(known, values)
+        for name, template, place in dotenv.assignments(document, raw=raw):
+            if template is None:
+                values |= {name: known[name]} if name in known else {}
+                continue
+            value = self._evaluate(Text(template, place, is_private=is_private), scope, {})
+            if is_private:
+                value = value._replace(files=value.files | {path})
+                if is_credential(name, MARKED.sub("", value.text)):
+                    value = value._replace(text=self._from_file(name, value, path, place, alone))
+            values[name] = value
+        return values
+
+    def interpolated(self, node: Any, variables: Variables) -> Any:
+        if isinstance(node, Map):
+            self.spend(len(node), node.place)
+            kept = (key for key in node if not (key.startswith("x-") and _has_extensions(node)))
+            entries = ((key, self.interpolated(node[key], variables)) for key in kept)
+            return Map(node.place, entries, node.replaced)
+        if isinstance(node, Seq):
+            return Seq(node.place, (self.interpolated(each, variables) for each in node))
+        if node is None:
+            return None
+        if node.is_private and _has_credential(node):
+            raise node.place.error(
+                "this looks like a credential, which would go into the records",
+                "Move it to `.env`, and write `${NAME}` here.",
+            )
+        return self.use(self._evaluate(node, variables, self.unset), node)
+
+    def use(self, value: Value, at: Text) -> Text:
+        """Notes where a value came from, now that it has a part in the result."""
+        self.spend(len(value.text) + 1, at.place)
+        self.local_variables |= value.variables
+        self.private_files |= value.files
+        is_private = bool(at.is_private or value.variables or value.files)
+        return Text(value.text, at.place, at.written, is_private)
+
+    def secret(self, name: str, reference: str, value: str = "") -> str:
+        """What stands for a secret in text."""
+        name = re.sub(r"\W", "_", name, flags=re.ASCII)
+        if self._secrets.get(name, (reference,))[0] != reference:
+            name += "_" + hashlib.sha256(os.fsencode(reference)).hexdigest()[:8]
+        self._secrets[name] = reference, value
+        return f"{SECRET_MARK}{name}{SECRET_MARK}"
+
+    def secrets_named(self, names: set[str]) -> dict[str, dict[str, str]]:
+        """The config's `secrets`, for those of the names that stand for one."""
+        for secret in names & self._unreadable.keys():
+            raise self._unreadable[secret].error(
+                "this credential cannot be kept out of the records, "
+                "since the file is `raw` or the value depends on variables from elsewhere",
+                "Give the credential a line of its own, and refer to that as `${NAME}`.",
+            )
+        return {name: {"from": it[0]} for name, it in self._secrets.items() if name in names}
+
+    @contextmanager
+    def unnoted(self) -> Iterator[None]:
+        """For values that are only compared, and have no part in the result."""
+        noted = set(self.local_variables), dict(self.unset)
+        private = set(self.private_files)
+        try:
+            yield
+        finally:
+            self.local_variables, self.unset = noted
+            self.private_files = private | (self.private_files & self._yaml.keys())
+
+    def _from_file(
+        self, name: str, value: Value, path: Path, place: Place, alone: Mapping[str, str]
+    ) -> str:
+        whole = MARKED.sub(lambda found: self._secrets[found[1]][1], value.text)
+        reference = f"dotenv://{self.name_of(path)}#{name}"
+        if alone.get(name) == whole:
+            return self.secret(f"DOTENV_{name}", reference, whole)
+        # It may never be used, or a later line may set it again.
+        mark = self.secret(f"UNREADABLE_{name}", f"{reference} {place.line}", whole)
+        self._unreadable[mark.strip(SECRET_MARK)] = place._replace(key=name)
+        return mark
+
+    def _evaluate(self, template: Text, variables: Variables, unset: dict[str, None]) -> Value:
+        used: list[Value] = []
+
+        def lookup(name: str) -> str | None:
+            if (value := variables.get(name)) is None:
+                return None
+            used.append(value)
+            return value.text
+
+        try:
+            text = interpolate(template, lookup, unset.setdefault)
+        except Error as error:
+            is_quoted = template.is_private and isinstance(error, Required)
+            message = error.message.partition(":")[0] if is_quoted else error.message
+            raise template.place.error(message, error.hint) from None
+        self.spend(len(text), template.place)
+        names = frozenset(name for each in used for name in each.variables)
+        return Value(text, names, frozenset(file for each in used for file in each.files))
+
+    def _is_private_yaml(self, path: Path) -> bool:
+        if self.root is None:
+            return False
+        if (name := self.relative(path)) is None or self._hidden.matches(name):
+            return True
+        asked = run_git("check-ignore", "-q", "--", f"./{name}", folder=self.root, check=False)
+        return asked.returncode != 1
+
+    def _is_private_text(self, path: Path, text: str) -> bool:
+        """People also put credentials in a file that git tracks, or have git decrypt it."""
+        if self.root is None:
+            return False
+        if (name := self.relative(path)) is None or self._hidden.matches(name):
+            return True
+        staged = self._git("cat-file", "blob", f":0:{name}")
+        return staged is None or staged.decode("utf-8-sig", "replace").split() != text.split()
+
+    def _git(self, *arguments: str) -> bytes | None:
+        done = run_git(*arguments, folder=self.root or ".", check=False)
+        return None if done.returncode else done.stdout
+
+
+class _Shell(dict[str, Value]):
+    """The user's variables. Few are asked for, so each is examined only then."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+
+    def __contains__(self, name: object) -> bool:
+        return name in os.environ
+
+    def __missing__(self, name: str) -> Value:
+        text = os.environ[name]
+        if self._inputs.root is None:
+            return Value(text)
+        if is_credential(name, text):
+            text = self._inputs.secret(f"LOCAL_{name}", f"env://{name}", text)
+        return self.setdefault(name, Value(text, frozenset([name])))
+
+
+def with_references(text: str) -> str:
+    """With `${NAME}` for each secret, which the worker replaces."""
+    return MARKED.sub(r"${\1}", text).replace(SECRET_MARK, "")
+
+
+def layered(*scopes: Variables) -> Variables:
+    """The first that has a name gives its value."""
+    return ChainMap(*scopes)  # type: ignore[arg-type]  # It is never written to.
+
+
+def is_credential(name: str, value: str) -> bool:
+    return bool(credentials_in(".env", f"{name}={json.dumps(value, ensure_ascii=False)}"))
+
+
+def _has_credential(node: Text) -> bool:
+    """Whether a variable, a command or a config has one written out."""
+    if not re.search(r"\.(environment|args|command|entrypoint|test|content)\b", node.place.key):
+        return False
+    literal = re.sub(r"\$\{\w+|\$\w+", "", node)
+    is_variable = re.search(r"\.(environment|args)\.([^.]+)$", node.place.key)
+    if is_variable:
+        return is_credential(is_variable[2], literal)
+    options = re.sub(r"--([\w-]+)\s+(?!-)", r"\n\1=", literal)
+    return bool(credentials_in("compose.yaml", options + "\n."))
+
+
+def _has_extensions(node: Map) -> bool:
+    """Elsewhere, a key that starts with `x-` is no name of the project's."""
+    return not node.place.key.endswith((".environment", ".args", ".depends_on", ".networks"))

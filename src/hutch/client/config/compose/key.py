@@ -1,0 +1,122 @@
+"""The config's `compose` key: what its files add to the other settings."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from hutch.client.config.compose.result import Composition
+from hutch.client.config.readers import BadValue, Table, at
+from hutch.core.config import Compose, Files
+
+DEFAULT_FILES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
+"""In the order in which Compose looks for them."""
+
+
+def default_file(folder: Path) -> str | None:
+    return next((name for name in DEFAULT_FILES if os.path.isfile(folder / name)), None)
+
+
+def composition_for(settings: Table, folder: Path, root: Path | None) -> Composition:
+    """The key's paths start at `folder`. Raises `BadValue` for a fault of the key itself."""
+    from hutch.client.config.compose.reader import read_compose
+
+    given = settings["compose"]
+    key = msgspec.convert(given if isinstance(given, dict) else {"files": given}, Compose)
+    with at("compose"):
+        files = _files(key, folder)
+    if not files:
+        return Composition()
+    found = read_compose(
+        files,
+        root,
+        services=key.services,
+        without=key.without,
+        profiles=key.profiles,
+        main=key.main,
+        env=key.env,
+        bounds=msgspec.convert(settings.get("files", {}), Files),
+    )
+    if key.main:
+        found.unsupported += _left_out_of_main(found.main, key.main)
+    for name, own in settings.get("services", {}).items():
+        if name not in found.services and "image" not in own:
+            with at("services", name):
+                raise BadValue(
+                    "it has no `image`, and the compose files start no service of that name",
+                    hint=f"They start {', '.join(found.services) or 'none'}.",
+                )
+    return found
+
+
+def with_composition(settings: Table, composition: Composition) -> Table:
+    """The config's own settings win. Its tables add to those from the compose files."""
+    services = dict(composition.services)
+    for name, own in settings.get("services", {}).items():
+        if name in services or "image" in own:
+            services[name] = _on_top(services.get(name, {}), own)
+    found = _as_environment(composition) | {"services": services, "secrets": composition.secrets}
+    found["aliases"] = [*composition.main.get("aliases", ()), *composition.aliases]
+    own = {key: value for key, value in settings.items() if key != "services"}
+    result = _on_top({key: value for key, value in found.items() if value}, own)
+    for key in ("aliases", "volumes"):
+        if found.get(key) and own.get(key):
+            result[key] = [*(it for it in found[key] if it not in own[key]), *own[key]]
+    return result
+
+
+def _left_out_of_main(main: Table, name: str) -> list[str]:
+    """What the environment does not take over from the service that it stands for."""
+    found = [key for key in ("privileged", "cap_add", "security_opt") if main.get(key)]
+    found += ["network_mode: none (set `network.mode`)"] if main["offline"] else []
+    found += [f"volumes: the one at {it[1]} (outside the repository)" for it in main["binds"]]
+    found += [
+        f"volumes: {each['from']} at {each['to']}"
+        for each in main.get("volumes", ())
+        if "from" in each and each["to"] != os.path.normpath(f"{_workspace(main)}/{each['from']}")
+    ]
+    return [f"services.{name}.{each}" for each in found]
+
+
+def _as_environment(composition: Composition) -> Table:
+    main = composition.main
+    return {
+        **{key: main.get(key) for key in ("image", "user", "env", "ports")},
+        "workdir": _workspace(main),
+        "volumes": [each for each in main.get("volumes", ()) if "from" not in each],
+    }
+
+
+def _workspace(main: Table) -> str | None:
+    """Where the service has the repository, or else where it works."""
+    binds = (each["to"] for each in main.get("volumes", ()) if each.get("from") == ".")
+    return next(binds, None) or (main.get("workdir") if main.get("workdir") != "/" else None)
+
+
+def _on_top(base: Table, own: Table) -> Table:
+    tables = {
+        key: base[key] | value
+        for key, value in own.items()
+        if isinstance(value, dict) and key in base
+    }
+    return base | own | tables
+
+
+def _files(key: Compose, folder: Path) -> list[Path]:
+    """As with Compose, one file with a default name brings its override file. A list is exact."""
+    names = key.files if key.files is not None else default_file(folder)
+    if names is None:
+        raise BadValue(f"there is no {DEFAULT_FILES[0]}", hint="Name the file in `files`.")
+    files = [
+        folder / os.path.expanduser(it) for it in ([names] if isinstance(names, str) else names)
+    ]
+    if missing := [file for file in files if not os.path.exists(file)]:
+        raise BadValue(
+            f"there is no file {os.path.relpath(missing[0], folder)}",
+            hint="A relative path starts at the folder that holds `.hutch`.",
+        )
+    if isinstance(names, str) and files[0].name in DEFAULT_FILES:
+        stems = dict.fromkeys((files[0].stem, "compose", "docker-compose"))
+        overrides = (f"{stem}.override.{ending}" for stem in stems for ending in ("yml", "yaml"))
+        files += [it for it in map(files[0].with_name, overrides) if os.path.exists(it)][:1]
+    return files

@@ -1,0 +1,59 @@
+"""From the names of compose files to a `Composition`."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from hutch.client.config.compose.composition import Composer, chosen
+from hutch.client.config.compose.inputs import Inputs, Value, layered
+from hutch.client.config.compose.model import Project
+from hutch.client.config.compose.nodes import Place, Text
+from hutch.client.config.compose.result import Composition
+from hutch.core.config import Files
+from hutch.errors import ConfigError
+
+
+def read_compose(
+    files: Sequence[Path],
+    root: Path | None,
+    *,
+    services: Sequence[str] | None = None,
+    without: Sequence[str] = (),
+    profiles: Sequence[str] | None = None,
+    main: str | None = None,
+    env: Mapping[str, str] = {},
+    bounds: Files | None = None,
+) -> Composition:
+    """`root` is the repository's top, and `Inputs` says what None means.
+
+    `main` is the service that the environment stands for. `env` wins over all other variables.
+    """
+    inputs = Inputs(root, bounds or Files())
+    if root and inputs.root:  # The root may be behind a link.
+        files = [inputs.root / os.path.relpath(each, root) for each in files]
+    files = [Path(os.path.abspath(each)) for each in files]
+    given = {"PWD": str(files[0].parent), **env}
+    variables = layered({name: Value(text) for name, text in given.items()}, inputs.shell())
+    project = Project(inputs, [(each, None) for each in files], variables)
+    if not project.names:
+        raise Place(inputs.name_of(files[0]), 1).error("it has no services")
+    if profiles is None and (value := project.variables.get("COMPOSE_PROFILES")):
+        profiles = re.split(r"\s*,\s*", inputs.use(value, Text("", Place(".env", 1))).strip())
+    if main in without:
+        raise ConfigError(f"the service {main} is both `main` and in `without`")
+    found = chosen(project, services, profiles or (), without, main)
+    result = Composer(inputs, project, found, main).result
+
+    used = msgspec.json.encode([result.services, result.main]).decode()
+    result.secrets = inputs.secrets_named(set(re.findall(r"\$\{(\w+)\}", used)))
+    result.unsupported = list(dict.fromkeys(result.unsupported))
+    result.unset = list(inputs.unset)
+    result.local_variables = sorted(inputs.local_variables)
+    result.reads = sorted(
+        f"compose: reads your own file {inputs.name_of(each)}" for each in inputs.private_files
+    )
+    result.files = list(inputs.files)
+    return result
