@@ -38,6 +38,15 @@ def holds_key(folder):
     return subprocess.run(["grep", "-rqsF", "-D", "skip", KEY, folder]).returncode == 0
 
 
+def test_a_model_is_told_of_a_failed_install_and_can_mend_it(cli, project, repo, model):
+    repo.configure('install = ["cat note.txt"]')
+    model.play(WRITE, Call("config", config={}), "Mended.")
+    done = cli("run", "--model", "m", "Get it going")
+    (env,) = project.environments()
+    assert "No such file" in done.stderr and "No such file" in str(model.requests[0])
+    assert (env.inspect().title, env.inspect().install_failure) == ("Get it going", None)
+
+
 def test_a_run_works_in_a_new_environment(cli, project, repo, model):
     model.play(WRITE, "Wrote \x1b[2Jit.")
     done = cli("run", "--model", "m", "-", input="Write a note")

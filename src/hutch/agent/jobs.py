@@ -92,6 +92,16 @@ def plan_in(
     return replace(job, resume=resume)
 
 
+def with_install_failure(job: Job, failure: str) -> Job:
+    """The job for an environment whose `install` has failed. An empty prompt stays empty."""
+    note = (
+        "The project's install commands failed in this environment, so it is not ready. "
+        "Fix that first if the task needs it, and say in your account what was wrong."
+    )
+    told = "\n\n".join([job.prompt, note, failure.replace("\0", "")])
+    return replace(job, prompt=told) if job.prompt else job
+
+
 def prepare_job(env: Environment, job: Job) -> Job:
     """Check the budget and install the agent, so that errors come before the work begins.
 

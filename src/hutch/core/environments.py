@@ -75,6 +75,8 @@ class Details(Summary, frozen=True, kw_only=True):
     """The image's id on the worker; a digest where the image can be pinned."""
     parent: str | None = None
     """`ENV@N`, for a fork."""
+    install_failure: str | None = None
+    """How `install` failed, if the environment was kept all the same. None once it succeeds."""
 
 
 class ProcessInfo(Struct, frozen=True, kw_only=True):

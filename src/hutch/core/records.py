@@ -123,6 +123,8 @@ class StepDetails(TypedDict, total=False):
     """create: the commit that the environment started from."""
     config: dict[str, Any]
     """create, config: the whole config, as plain data: a masked secret can make it invalid."""
+    install_skipped: bool
+    """create: `install` was left out. If it failed instead, the step has its exit code."""
     install_reused: bool
     """create: `install` did not run, and the step has the files of an earlier run."""
     image: str

@@ -103,4 +103,6 @@ class CreateEnvironment(Protocol):
         name: str | None = None,
         image_id: str | None = None,
         fresh: bool = False,
+        install: bool = True,
+        keep_failed: bool = False,
     ) -> EnvironmentLike: ...

@@ -1,6 +1,7 @@
 """Gathering what a new environment needs, and handing it to a worker."""
 
 import os
+import posixpath
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from hutch.client.config import check_mounts
 from hutch.client.config.validation import check_counts
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.connection.project import ProjectContext, ids_in_use
+from hutch.client.git.env_files import mark_mentioned, unmentioned_env_files
 from hutch.client.git.origin import update_origin
 from hutch.client.git.ref_stamps import remember_shared, take_stamp
 from hutch.client.git.snapshots import dirty_base
@@ -20,6 +22,7 @@ from hutch.core.config import Config
 from hutch.core.environments import Base
 from hutch.core.names import check_name
 from hutch.core.scratch import is_scratch
+from hutch.core.text import one_line, path_text
 from hutch.errors import NotFound
 from hutch.sdk.arguments import check_type
 from hutch.sdk.files import send_archive
@@ -55,6 +58,8 @@ def create_environment(
     base: Base | None = None,
     image_id: str | None = None,
     fresh: bool = False,
+    install: bool = True,
+    keep_failed: bool = False,
     temporary: bool = False,
     keeps_strays: bool = False,
 ) -> EnvironmentConnection:
@@ -63,18 +68,20 @@ def create_environment(
     config = config or project.config()
     config = replace(config, image=image or config.image, runner=runner or config.runner)
     is_own_base = base is None
-    if is_own_base and not temporary:  # The others repeat an environment that exists.
+    is_new_work = is_own_base and not temporary  # The others repeat an environment that exists.
+    if is_new_work:
         check_counts(config)
     if base is None and dirty:
         base = dirty_base(repository, from_ref, project.progress)
     base = base or repository.base(from_ref)
-    if config.config_folder and is_own_base and not temporary:
+    if config.config_folder and is_new_work:
         project.progress(f"using the config of {config.config_folder}")
     if name is not None:
         check_name(name)
     runner = project.workers.place(config.runner)
     check_mounts(config, runner)
     included = repository.included_files(config.files)
+    absent = unmentioned_env_files(repository, project.home, config) if is_new_work else []
     sources = sources_in(config, runner)
     request = Create(
         project=project.id,
@@ -92,6 +99,9 @@ def create_environment(
         },
         has_files=bool(included),
         fresh=fresh,
+        install=install,
+        keep_failed=keep_failed,
+        notes=tuple(map(_absent_note, absent)),
         temporary=temporary,
         keeps_strays=keeps_strays,
         caller=project.caller,
@@ -112,4 +122,13 @@ def create_environment(
     if has_origin:
         remember_shared(repository, env.id, stamp)
     env.save_secret_sources(sources)
+    if absent:
+        mark_mentioned(repository, project.home, absent)
     return env
+
+
+def _absent_note(path: str) -> str:
+    return (
+        f"{one_line(path_text(path))} is ignored by git, so environments do not have it. "
+        f'To copy it in, put include = ["{posixpath.basename(path)}"] under [files] in the config.'
+    )

@@ -27,6 +27,7 @@ from hutch.sdk import files
 from hutch.sdk.arguments import check_type
 from hutch.sdk.commands import KEPT_OUTPUT, TERMINAL_SIZE, Result, make_command, run_command
 from hutch.sdk.origin import share_refs
+from hutch.sdk.ports import choose_ports, forwarded, prepare_for_command
 from hutch.wire.connection import Call
 from hutch.wire.messages.base import EnvironmentRequest, Reply
 from hutch.wire.messages.commands import AddService, ListProcesses, ReadLogs, Start, Stop
@@ -168,7 +169,7 @@ class Environment(Records):
         command: str | Sequence[str],
         *,
         name: str | None = None,
-        ports: Sequence[int] = (),
+        ports: Sequence[int] | Mapping[int, int | None] = (),
         timeout: float | None = None,
         explanation: str = "",
         env: Mapping[str, str] | None = None,
@@ -184,7 +185,7 @@ class Environment(Records):
 
         A `persistent` one starts from the kept folder and variables, and does not change them.
         With `tty` it gets a terminal, for `send_input`, `screen` and `attach`. `on_step` is given
-        the record of the start.
+        the record of the start. `ports` can be a dictionary, as in `forward`.
         """
         line = make_command(
             command,
@@ -201,7 +202,7 @@ class Environment(Records):
             Start,
             command=line,
             name=name,
-            ports=ports,
+            ports=prepare_for_command(self._connection, ports),
             terminal=TERMINAL_SIZE if tty else None,
             explanation=explanation,
         )
@@ -272,12 +273,22 @@ class Environment(Records):
 
     def ports(self) -> dict[int, int]:
         """For each forwarded port, the port on the user's loopback that leads to it."""
-        # Tunnels end on the user's machine, so a detached run has none.
-        return (
-            self._context.workers.tunnels(self.runner, self.id)
-            if self._context.has_checkout
-            else {}
-        )
+        return forwarded(self._connection)
+
+    def forward(
+        self,
+        add: Sequence[int] | Mapping[int, int | None] = (),
+        *,
+        same: bool = False,
+        remove: Sequence[int] = (),
+    ) -> dict[int, int]:
+        """Choose the forwarded ports, and return them as `ports` does. Only the user can.
+
+        In a dictionary, each port inside has its number on the user's machine. With `same`, every
+        other port has the same number there as inside. If one is taken, nothing changes.
+        """
+        choose_ports(self._connection, add, remove, same=same)
+        return self.ports()
 
     # Files. Relative paths start at the workspace.
 
@@ -474,6 +485,12 @@ class Environment(Records):
             variables=now.config.env if env is None else env,
             explanation=explanation,
         )
+
+    def install(self) -> list[Step]:
+        """Run the `install` commands, each as a step. Raises `SetupFailed` if one fails."""
+        from hutch.sdk.updates import install
+
+        return install(self._connection)
 
     def apply_config(self, *, explanation: str = "") -> list[Step]:
         """Give it the project's present config, and keep its work. Only the user can.

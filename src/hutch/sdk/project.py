@@ -134,6 +134,8 @@ class Project:
         base: Base | None = None,
         image_id: str | None = None,
         fresh: bool = False,
+        install: bool = True,
+        keep_failed: bool = False,
         temporary: bool = False,
         folder: str | None = None,
     ) -> Environment:
@@ -143,6 +145,8 @@ class Project:
         A `Config`, `base` and `image_id` pin what would be looked up. `fresh` runs `setup`
         and `install` even if their results could be reused. A `temporary` one is not listed.
         `folder`, a path from the top, chooses the config instead of the path that was opened.
+        With `install=False`, `Environment.install` is left to run it. With `keep_failed`, an
+        `install` that fails raises nothing, and `inspect().install_failure` says what happened.
         """
         return self._create(
             title,
@@ -156,6 +160,8 @@ class Project:
             base=base,
             image_id=image_id,
             fresh=fresh,
+            install=install,
+            keep_failed=keep_failed,
             temporary=temporary,
             folder=folder,
         )

@@ -1,5 +1,7 @@
 """Keeping an environment in step with the project: its config, and what `install` makes."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from hutch.client.config import check_mounts
@@ -24,10 +26,27 @@ def install_if_due(env: EnvironmentConnection, *, kept: str, retry: str) -> list
     """Run `install` as ordinary commands. An error says what was `kept`, and how to `retry`."""
     if (lines := env.call(env.request(DueInstall))) is None:
         return []
+    return _install(
+        env,
+        lines,
+        "Run `install` again, since its inputs changed",
+        preface=f"{kept}, but ",
+        hint=f"Fix the cause. {retry} again runs `install` once more.",
+    )
+
+
+def install(env: EnvironmentConnection) -> list[Step]:
+    """`Environment.install` describes it."""
+    lines = env.call(env.request(DueInstall, always=True)) or ()
+    return _install(env, lines, "Run `install`", preface="", hint="Fix the cause, and try again.")
+
+
+def _install(
+    env: EnvironmentConnection, lines: Sequence[str], explanation: str, *, preface: str, hint: str
+) -> list[Step]:
     steps = []
     for line in lines:
         env.project.progress(f"install: {one_line(line, 200)}")
-        explanation = "Run `install` again, since its inputs changed"
         result = run_command(
             env,
             make_command(line),
@@ -41,13 +60,17 @@ def install_if_due(env: EnvironmentConnection, *, kept: str, retry: str) -> list
         )
         steps.append(result.step)
         if result.exit_code:
-            raise SetupFailed(
-                f"{kept}, but the install command `{line}` then failed with exit code "
-                f"{result.exit_code}\n{result.step.output[-_SHOWN_OUTPUT:]}".rstrip(),
-                hint=f"Fix the cause. {retry} again runs `install` once more.",
+            failed = "then failed" if preface else "failed"
+            cause = f"the install command `{line}` {failed} with exit code {result.exit_code}"
+            told = (
+                preface + cause,
+                result.step.output[-_SHOWN_OUTPUT:].rstrip(),
+                *result.step.notes,
             )
+            raise SetupFailed("\n".join(filter(None, told)), hint=hint)
     env.call(env.request(MarkInstalled, steps=[each.step for each in steps]))
-    fetch_tips(env)
+    if env.project.has_checkout:
+        fetch_tips(env)
     return steps
 
 

@@ -31,7 +31,7 @@ from hutch.core.summaries import short_list
 from hutch.core.text import one_line
 from hutch.errors import Error, NotFound
 from hutch.records.protocols import CreateEnvironment, EnvironmentLike
-from hutch.records.replay.initial_state import initial_config
+from hutch.records.replay.initial_state import initial_config, install_options
 from hutch.records.replay.replayer import Replayer
 from hutch.records.replay.run import discard, pinned_image, with_confirmed_mounts
 from hutch.records.stored import StoredRecords, newest_step
@@ -198,7 +198,8 @@ class PulledEnvironment:
 
     def _create(self, config: Config, image: str) -> EnvironmentLike:
         base = self.pending.manifest.base
-        return self.create(config=config, base=base, image_id=image, temporary=True)
+        options = install_options(self._log()[0])
+        return self.create(config=config, base=base, image_id=image, temporary=True, **options)
 
     def _log(self) -> list[Step]:
         return StoredRecords(self._project, self.id, self.pending.manifest.record).log()

@@ -1,6 +1,6 @@
 """Environments, services and steps as a model reads them, with container-use's keys."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -17,6 +17,11 @@ from hutch.sdk.checks import configured_checks
 from hutch.sdk.environment import Environment, connection_of
 
 CHECKS_NOTE = "The checks judge your work. Run them with environment_check before you finish."
+INSTALL_NOTE = (
+    "The project's install commands failed, so this environment is not ready. Fix the cause in the "
+    "files, or with environment_config. That tool runs them again, even with an empty config. "
+    "Tell the user what was wrong."
+)
 
 _MAX_CHANGED = 10
 _MAX_PATH = 200
@@ -48,7 +53,7 @@ def describe(details: Details, project: str) -> dict[str, Any]:
     }
 
 
-def introduce(env: Environment, *, with_services: bool = False) -> str:
+def introduce(env: Environment, *, with_services: bool = False, notes: Sequence[str] = ()) -> str:
     """An environment, for an agent that is about to work in it."""
     details = env.inspect()
     found = describe(details, env.project.id)
@@ -57,6 +62,11 @@ def introduce(env: Environment, *, with_services: bool = False) -> str:
             describe_service(env, name, service)
             for name, service in details.config.services.items()
         ]
+    if notes:
+        found["notes"] = list(notes)
+    if details.install_failure:
+        found["install_failure"] = details.install_failure
+        found["install_note"] = INSTALL_NOTE
     if details.config.folder:
         found["folder_note"] = folder_note(details.config)
     if checks := checks_of(env):

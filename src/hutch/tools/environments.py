@@ -7,7 +7,7 @@ from hutch.core.scratch import is_scratch
 from hutch.core.text import counted
 from hutch.errors import AlreadyExists, NotFound
 from hutch.integrations.agents.own_files import uncommitted_work
-from hutch.sdk.environment import Environment
+from hutch.sdk.environment import Environment, connection_of
 from hutch.sdk.project import context_of
 from hutch.tools.definition import about, tool
 from hutch.tools.descriptions import (
@@ -65,11 +65,12 @@ def create(
         from_ref=from_git_ref or "HEAD",
         dirty=dirty,
         runner=session.runner,
+        keep_failed=True,
         folder=session.folder(context.environment_source),
         explanation=context.explanation,
     )
     session.switch_to(session.open(env))
-    description = introduce(env, with_services=True)
+    description = introduce(env, with_services=True, notes=_creation_notes(env))
     uncommitted = [] if dirty else uncommitted_work(context_of(project).repository)
     if not uncommitted:
         return description
@@ -82,6 +83,15 @@ def create(
         "Tell the user. To include them, create an environment with dirty=true."
     )
     return "\n".join([description, "", warning, *uncommitted])
+
+
+def _creation_notes(env: Environment) -> list[str]:
+    """What the command line would have printed for the user."""
+    from hutch.sdk.config import ProjectConfig  # Slow to import.
+
+    (creation,) = connection_of(env).steps(0, 0)
+    warning = None if is_scratch(env.project.id) else ProjectConfig.of(env).warning()
+    return [*filter(None, [warning]), *creation.notes]
 
 
 @tool("update_metadata")
@@ -103,13 +113,19 @@ def config(
     """Change the environment's image, set-up or variables. A new image or set-up rebuilds it: the
     workspace is kept; what commands installed outside it is not. New variables keep everything.
     """
-    variables = config.get("envs")
+    variables, failure = config.get("envs"), context.env.inspect().install_failure
+    if failure and not config:
+        return _install_again(context)
     step = context.env.configure(
         image=config.get("base_image") or None,
         setup=config.get("setup_commands"),
         env=None if variables is None else read_variables(variables),
         explanation=context.explanation,
     )
+    if context.env.inspect().install_failure:
+        if not step.details.get("rebuilt", True):
+            return f"The variables are set. {_install_again(context)}"
+        return f"It is rebuilt, but install still fails.\n\n{introduce(context.env)}"
     outcome = (
         "The environment is rebuilt. The workspace is kept; changes outside it are gone."
         if step.details.get("rebuilt", True)
@@ -120,6 +136,11 @@ def config(
         command = f"hutch config import {context.env.id}"
         report += f"\nTell the user that `{command}` keeps it for the project."
     return f"{with_notes(report, step)}\n\n{introduce(context.env, with_services=True)}"
+
+
+def _install_again(context: ToolContext) -> str:
+    context.env.install()
+    return "SUCCESS: The install commands ran, and the environment is ready."
 
 
 @tool("list", subject="project", read_only=True)

@@ -19,6 +19,7 @@ from tests.support.pictures import PNG
 from tests.support.releases import earlier_release
 from tests.support.repos import Repo
 from tests.support.scripted_model import Call
+from tests.support.servers import free_port
 from tests.support.sites import Site
 from tests.support.terminals import Terminal
 from tests.support.web import fetch
@@ -225,6 +226,12 @@ env.run("echo; sleep 600", on_output=lambda *_: print(env.project.id, flush=True
 
         assert eventually(lambda: fetch(port, "/README.md")) == "# Sample\n"
         env.write("README.md", "edited")
+        assert fetch(port, "/README.md") == "edited"
+        port = free_port()
+        assert env.forward({3000: port}) == {3000: port}
+        assert fetch(port, "/README.md") == "edited"
+        assert env.forward(remove=[3000]) == {}
+        env.start("sleep 600", ports={3000: port})
         assert fetch(port, "/README.md") == "edited"
         env.stop()
         assert env.ports() == {}

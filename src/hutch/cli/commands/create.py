@@ -3,6 +3,7 @@ import click
 from hutch.cli.arguments import current_project, json_option, runner_option
 from hutch.cli.output import print_json, warn
 from hutch.core.text import counted
+from hutch.errors import SetupFailed
 from hutch.integrations.agents.own_files import uncommitted_work
 from hutch.sdk.project import context_of
 
@@ -16,6 +17,8 @@ _MAX_LISTED = 20
 @click.option("--dirty", is_flag=True, help="Include your uncommitted changes.")
 @click.option("--image", help="Use this image instead of the config's.")
 @click.option("--fresh", is_flag=True, help="Run `setup` and `install`, and reuse no result.")
+@click.option("--no-install", is_flag=True, help="Leave `install` for `hutch install` to run.")
+@click.option("--keep-failed", is_flag=True, help="Keep the environment if `install` fails.")
 @runner_option
 @json_option
 def command(
@@ -25,6 +28,8 @@ def command(
     dirty: bool,
     image: str | None,
     fresh: bool,
+    no_install: bool,
+    keep_failed: bool,
     runner: str | None,
     as_json: bool,
 ) -> None:
@@ -36,7 +41,15 @@ def command(
     """
     project = current_project()
     env = project.create(
-        title, name=name, from_ref=from_ref, dirty=dirty, image=image, runner=runner, fresh=fresh
+        title,
+        name=name,
+        from_ref=from_ref,
+        dirty=dirty,
+        image=image,
+        runner=runner,
+        fresh=fresh,
+        install=not no_install,
+        keep_failed=keep_failed,
     )
     if (
         not dirty
@@ -51,3 +64,10 @@ def command(
         print_json(env.inspect())
     else:
         click.echo(env.id)
+    if keep_failed and (failure := env.inspect().install_failure):
+        raise SetupFailed(
+            failure,
+            hint=f"{env.id} was kept as the failure left it: `hutch terminal {env.id}` opens it. "
+            f"Once it is fixed, run `hutch install {env.id}`, "
+            f"or `hutch config apply {env.id}` if you have changed the config.",
+        )

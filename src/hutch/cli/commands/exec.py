@@ -9,6 +9,7 @@ import click
 
 from hutch.cli.arguments import env_argument, environment, explanation_option
 from hutch.cli.output import inform, report_error, warn
+from hutch.cli.port_options import read_ports
 from hutch.core.records import Step
 from hutch.core.streams import Stream
 from hutch.errors import Cancelled, Error
@@ -64,10 +65,10 @@ def _read_variables(
 @click.option(
     "--port",
     "ports",
-    type=click.IntRange(1, 65535),
     multiple=True,
-    metavar="P",
-    help="Forward this port of the background command to this machine.",
+    metavar="[HOST:]PORT",
+    callback=read_ports,
+    help="Forward this port of the background command. HOST is its number on this machine.",
 )
 def command(
     env: str,
@@ -83,7 +84,7 @@ def command(
     background: bool,
     tty: bool,
     name: str | None,
-    ports: tuple[int, ...],
+    ports: dict[int, int | None],
 ) -> None:
     """Run a command in an environment, as one step.
 

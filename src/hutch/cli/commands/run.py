@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from hutch.cli.arguments import complete_environment, current_project, json_option, runner_option
+from hutch.cli.output import warn
 from hutch.cli.scope_options import scope_options
 from hutch.core.text import one_line
 
@@ -86,7 +87,7 @@ def command(
     """
     from hutch.agent.continuation import run_to_continue
     from hutch.agent.detach import check_scope
-    from hutch.agent.jobs import MAX_TURNS, plan, plan_in
+    from hutch.agent.jobs import MAX_TURNS, plan, plan_in, with_install_failure
     from hutch.cli import runs
 
     if resume and not env:
@@ -131,7 +132,11 @@ def command(
             dirty=dirty,
             image=image,
             runner=runner,
+            keep_failed=True,
         )
+        if failure := first.inspect().install_failure:
+            warn(f"{failure}\nThe agent gets the environment as it is, and is told of this.")
+            jobs = [with_install_failure(job, failure) for job in jobs]
         envs = [first, *(first.fork(title=title) for title in titles[1:])]
     else:
         envs = [given] if count == 1 else [given.fork(title=title) for title in titles]

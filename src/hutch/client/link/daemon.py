@@ -15,7 +15,7 @@ from hutch.client.link import telemetry
 from hutch.client.link.control import Link, link_is_busy, no_answer
 from hutch.client.link.follower import Follower
 from hutch.client.link.multiplexer import Multiplexer
-from hutch.client.link.requests import Attach, Detach, ExportSteps, Leave, ListTunnels
+from hutch.client.link.requests import Attach, ChoosePorts, Detach, ExportSteps, Leave, ListTunnels
 from hutch.client.runners.catalog import RunnerCatalog, RunnerSettings
 from hutch.core.runner_names import LOCAL, runner_of
 from hutch.core.streams import Progress, Stream
@@ -34,7 +34,9 @@ from hutch.wire.release import (
 )
 from hutch.wire.server import serve
 
-_REQUESTS = {each.__name__: each for each in (Attach, Detach, ExportSteps, Leave, ListTunnels)}
+_REQUESTS = {
+    each.__name__: each for each in (Attach, ChoosePorts, Detach, ExportSteps, Leave, ListTunnels)
+}
 _CALLS_OF_ANY_RELEASE = (Detach.__name__, Leave.__name__)
 _IDLE_SECONDS = 5
 _RETRY_SECONDS = (1, 2, 4, 8, 15, 30, *[60] * 60)
@@ -123,6 +125,8 @@ class Daemon:
                     raise no_answer(worker, seconds or 0) from None
             case ListTunnels(worker=worker, project=project, env=env):
                 return self._attach(worker).result().tunnels.refresh(project, env)
+            case ChoosePorts() as request:
+                self._attach(request.worker).result().tunnels.choose(request)
             case Detach(workers=workers):
                 self._detach(workers)
             case ExportSteps(variables=variables):

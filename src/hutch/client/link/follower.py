@@ -48,7 +48,7 @@ class Follower:
         self, link: Link, worker: str, stream: socket.socket, *on_close: Callable[[], object]
     ) -> None:
         self.connection = Connection(stream, worker)
-        self.tunnels = Tunnels(self.connection, is_local=worker == LOCAL)
+        self.tunnels = Tunnels(self.connection, link.home, is_local=worker == LOCAL)
         self._link = link
         self._worker = worker
         self._on_close = on_close
@@ -102,7 +102,8 @@ class Follower:
         before = self._latest.pop(key, None)
         if now:
             self._latest[key] = now
-        if (now.ports if now else ()) != (before.ports if before else ()):
+        has_other_ports = (now.ports if now else ()) != (before.ports if before else ())
+        if has_other_ports or (not (now and before) and self.tunnels.has_choices(*key)):
             start_thread(self.tunnels.try_refresh, *key)
         with self._changed:
             changes = self._backlog.setdefault(key, [])

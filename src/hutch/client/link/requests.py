@@ -28,6 +28,17 @@ class ListTunnels(Request[dict[int, int]], frozen=True, kw_only=True):
     env: str
 
 
+class ChoosePorts(Request[None], frozen=True, kw_only=True):
+    worker: str
+    project: str
+    env: str
+    ports: dict[int, int | None]
+    """Ports inside, each with the number that it must get. None keeps the one that it has."""
+    add: tuple[int, ...] = ()
+    """Those of them that are forwarded even while nothing asks for them."""
+    remove: tuple[int, ...] = ()
+
+
 class ExportSteps(Request[None], frozen=True, kw_only=True):
     """Send steps to the OpenTelemetry collector that these variables name."""
 

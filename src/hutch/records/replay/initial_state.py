@@ -1,6 +1,7 @@
 """What a replay starts from: the recorded config, and the tools of that time."""
 
 from collections.abc import Sequence
+from typing import TypedDict
 
 import msgspec
 from msgspec.structs import replace
@@ -27,6 +28,17 @@ def initial_config(creation: Step, now: Config | None = None) -> Config:
             "the record of step 0 holds no config that this version can read",
             hint="Run `hutch fsck`, or upgrade Hutch if a newer one wrote the record.",
         ) from None
+
+
+class InstallOptions(TypedDict):
+    install: bool
+    keep_failed: bool
+
+
+def install_options(creation: Step) -> InstallOptions:
+    """The arguments of `create` that repeat a creation whose `install` was left out or failed."""
+    is_skipped = bool(creation.details.get("install_skipped"))
+    return {"install": not is_skipped, "keep_failed": bool(creation.exit_code)}
 
 
 def with_recorded_shell(config: Config, creation: Step) -> Config:

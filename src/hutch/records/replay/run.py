@@ -17,6 +17,7 @@ from hutch.records.replay.initial_state import (
     authorized_config,
     changed_tools,
     initial_config,
+    install_options,
     with_recorded_shell,
 )
 from hutch.records.replay.replayer import Confirm, ReplayedStep, Replayer
@@ -67,6 +68,7 @@ def replay(
         image_id=image,
         fresh=fresh,
         temporary=not keep,
+        **install_options(log[0]),
     )
     try:
         if image.startswith("host:"):

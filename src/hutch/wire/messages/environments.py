@@ -30,6 +30,11 @@ class Create(Request[Details], frozen=True, kw_only=True):
     has_files: bool = False
     fresh: bool = False
     """Run `setup` and `install` even if their results could be reused."""
+    install: bool = True
+    keep_failed: bool = False
+    """If `install` fails, make the environment of what it has done so far."""
+    notes: tuple[str, ...] = ()
+    """For the first step."""
     temporary: bool = False
     """Unlisted, and deleted when the worker next starts."""
     keeps_strays: bool = False
@@ -71,8 +76,10 @@ class ApplyConfig(StepRequest[Step | None], frozen=True, kw_only=True):
     access: Access
 
 
-class DueInstall(EnvironmentRequest[tuple[str, ...] | None], frozen=True):
+class DueInstall(EnvironmentRequest[tuple[str, ...] | None], frozen=True, kw_only=True):
     """The `install` commands, if their inputs have changed and no conflict is open."""
+
+    always: bool = False
 
 
 class MarkInstalled(EnvironmentRequest[None], frozen=True, kw_only=True):

@@ -46,7 +46,8 @@ _HINTS = {
     "feature": "Check its options, and that the network rules allow what it downloads.",
     "setup": "`setup` runs before the source arrives: "
     "a command that needs the repository's files belongs under `install`.",
-    "install": "Fix it under `install` in the project's config.",
+    "install": "Fix it under `install` in the project's config. "
+    "`hutch create --keep-failed` keeps the environment, to look into.",
 }
 
 
@@ -84,6 +85,8 @@ class Builder:
         self.cache_layers: Stack = ()
         self.checkout: Stack = ()
         """`build_base` fills in these two parts of the base layers."""
+        self.failure: str | None = None
+        """How `install` failed, if it was told to keep a failed result."""
         self._around_caches: tuple[Stack, Stack] = (), ()
         self._resources = resources
         self._history = history
@@ -165,9 +168,10 @@ class Builder:
         if self._config.mounts:
             self._mount(stack, protected=True).abandon()
 
-    def install(self, stack: Stack, room: int | None) -> Path | None:
+    def install(self, stack: Stack, room: int | None, *, keep_failed: bool) -> Path | None:
         """Run `install`, and return a draft of its changes."""
-        changes = self._run(stack, "install", self._config.install, self._user, room)
+        lines = self._config.install
+        changes = self._run(stack, "install", lines, self._user, room, keep_failed=keep_failed)
         self._pending.attach_output()
         return changes
 
@@ -309,7 +313,14 @@ class Builder:
         return self._resources.new_sandbox(stack, binds, room)
 
     def _run(
-        self, stack: Stack, phase: str, lines: Sequence[str], user: User, room: int | None
+        self,
+        stack: Stack,
+        phase: str,
+        lines: Sequence[str],
+        user: User,
+        room: int | None,
+        *,
+        keep_failed: bool = False,
     ) -> Path | None:
         if not lines:
             return None
@@ -320,10 +331,13 @@ class Builder:
                     arguments = self._resources, sandbox, config, self.recipe.image, write
                     running.enter_context(features.entrypoints_running(*arguments))
                 for line in lines:
-                    self._run_line(sandbox, phase, line, user)
+                    program = self._program_for(sandbox, phase, line, user)
+                    self._run_program(sandbox, phase, line, program, keep_failed=keep_failed)
+                    if self.failure:
+                        break
             return sandbox.close()
 
-    def _run_line(self, sandbox: Sandbox, phase: str, line: str, user: User) -> None:
+    def _program_for(self, sandbox: Sandbox, phase: str, line: str, user: User) -> Program:
         resources = self._resources
         cwd = self._config.workdir if phase == "setup" else None  # It has no source yet.
         command = Command(argv=[], script=line, text=line, cwd=cwd)
@@ -341,9 +355,17 @@ class Builder:
             if probed.note and probed.note not in self._pending.notes:
                 self._pending.notes.append(probed.note)
                 self.progress(probed.note)
-        self._run_program(sandbox, phase, line, program)
+        return program
 
-    def _run_program(self, sandbox: Sandbox, phase: str, line: str, program: Program) -> None:
+    def _run_program(
+        self,
+        sandbox: Sandbox,
+        phase: str,
+        line: str,
+        program: Program,
+        *,
+        keep_failed: bool = False,
+    ) -> None:
         self.progress(f"{phase}: {one_line(line, 200)}")
         resources, output = self._resources, HeadAndTail(_SHOWN_OUTPUT)
 
@@ -366,6 +388,8 @@ class Builder:
                 limit = "time" if job.ended_by == EndedBy.TIMEOUT else job.ended_by
                 cause = f"ran into the {limit} limit"
             what = f"the feature {line}" if phase == "feature" else f"the {phase} command `{line}`"
-            lines = [f"{what} {cause}", output.text().rstrip()]
-            lines += resources.gateway.policy.activity.drain().notes
-            raise SetupFailed("\n".join(filter(None, lines)), hint=_HINTS[phase])
+            failure = f"{what} {cause}\n{output.text()}".rstrip()
+            if not keep_failed:
+                notes = resources.gateway.policy.activity.drain().notes
+                raise SetupFailed("\n".join([failure, *notes]), hint=_HINTS[phase])
+            self.failure, self._pending.record.exit_code = failure, job.exit_code

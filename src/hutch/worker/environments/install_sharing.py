@@ -47,7 +47,7 @@ class SharedInstall:
         self._request, self._included = request, included
         self._store = parts.resources.host.layers
         self._installs = Installs(self._store, parts.history, request.config, request.base.start)
-        self._keys = self._make_keys() if request.config.install else None
+        self._keys = self._make_keys() if request.config.install and request.install else None
         self._locks = ExitStack()
 
     def __enter__(self) -> Self:
@@ -67,7 +67,7 @@ class SharedInstall:
         step, state, builder = self._pending.record, env.state, self._builder
         if self.reused:
             _note_used_source(env, self.reused)
-        if self._keys is None or self.reused or step.ended_by:
+        if self._keys is None or self.reused or step.ended_by or builder.failure:
             return
         result = Installed(
             tree=self._installs.tree,

@@ -82,6 +82,8 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The agent has been given the notices of all steps up to this one."""
     needs_install: bool = False
     """`install` is due whatever the commits say, as after a new config or a failed run."""
+    install_failure: str | None = None
+    """How `install` failed in a build that was kept, until it succeeds."""
     installed_commit: str | None = None
     """The branch's commit when `install` last succeeded. None stands for the branch's start."""
     installed_source: tuple[bytes, ...] = ()

@@ -26,7 +26,7 @@ from hutch.worker.environments.outgoing import outgoing_scrubber
 from hutch.worker.environments.pending_step import Origin, PendingStep
 from hutch.worker.environments.recording import add_commit
 from hutch.worker.environments.registry import Registry
-from hutch.worker.environments.reinstalls import mark_installed
+from hutch.worker.environments.reinstalls import mark_failed, mark_installed
 from hutch.worker.environments.restore import restored
 from hutch.worker.environments.transaction import Mode, begin, between_commits, commit_first_step
 
@@ -70,7 +70,7 @@ def create(
             }
         )
         builder = Builder(resources, parts.history, metadata, recipe, pending, channel)
-        for note in resources.cgroup.untrusted_notes():
+        for note in (*request.notes, *resources.cgroup.untrusted_notes()):
             pending.notes.append(note)
             builder.progress(note)
         base = builder.build_base(
@@ -94,6 +94,11 @@ def create(
                 image = request.service_images[name]
                 data = reused.services[name] if reused else None
                 services.launch(name, service, image, data, room).wait_until_ready()
+            changes = None
+            if is_skipped := bool(config.install and not request.install):
+                pending.details["install_skipped"] = True
+            elif not reused:
+                changes = builder.install(stack, room, keep_failed=request.keep_failed)
             env = commit_first_step(
                 parts,
                 replace(
@@ -102,13 +107,16 @@ def create(
                     included_secrets=credentials,
                     secret_places=builder.secret_places,
                     title=title,
+                    needs_install=is_skipped or bool(builder.failure),
                 ),
                 pending,
                 Snapshot(commit=request.base.start, layers=stack),
-                changes=None if reused else builder.install(stack, room),
+                changes=changes,
             )
             install.publish(env, stack)
-        if env.state.own_layer and install.is_trusted and not reused:
+        if builder.failure:
+            mark_failed(env, pending.record, builder.failure)
+        elif env.state.own_layer and install.is_trusted and not reused:
             builder.caches.fill((env.state.own_layer,), request.base.start)
         return registry.add(env, StepKind.CREATE)
 
@@ -219,12 +227,17 @@ def reconfigure(env: Environment, request: Reconfigure, channel: Channel) -> Ste
         stack = (*base, *builder.workspace_of(env.state.layers[env.recipe.base_depth :]))
         stack = builder.caches.with_new_times(stack, env.state.commit)
         transaction.start_services(env)
-        changes = builder.install(stack, env.disk_room())
+        # An environment that has not worked yet may need several changes before it does.
+        has_failed = env.metadata.install_failure is not None
+        changes = builder.install(stack, env.disk_room(), keep_failed=has_failed)
         index = add_built_recipe(env, builder)
         record = step.commit(
             changes, onto=replace(env.state, layers=stack, recipe=index, shell=shell)
         )
-        mark_installed(env, [record.step])
+        if builder.failure:
+            mark_failed(env, record, builder.failure)
+        else:
+            mark_installed(env, [record.step])
         return record
 
 

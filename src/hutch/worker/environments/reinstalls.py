@@ -10,8 +10,10 @@ import stat
 from collections.abc import Collection
 
 from hutch.core.patterns import Patterns
+from hutch.core.records import Step
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.installs import files_in, is_among, used_source
+from hutch.worker.environments.outgoing import outgoing_scrubber
 from hutch.worker.environments.transaction import between_commits
 from hutch.worker.git.upstream import merges_on
 
@@ -56,10 +58,17 @@ def mark_installed(env: Environment, steps: Collection[int]) -> None:
     used = {*env.metadata.installed_source, *_source_used_by(env, steps)}
     env.update_metadata(
         needs_install=False,
+        install_failure=None,
         installed_step=env.state.step,
         installed_commit=env.state.commit,
         installed_source=tuple(sorted(used)),
     )
+
+
+def mark_failed(env: Environment, step: Step, failure: str) -> None:
+    """Note that this step was kept although its `install` failed. Its notes may tell why."""
+    text = outgoing_scrubber(env).text("\n".join([failure, *step.notes]))
+    env.update_metadata(needs_install=True, install_failure=text)
 
 
 def _source_used_by(env: Environment, steps: Collection[int]) -> set[bytes]:

@@ -57,4 +57,5 @@ def details_of(env: Environment) -> Details:
         config=env.config,
         image=env.recipe.image,
         parent=env.metadata.parent,
+        install_failure=env.metadata.install_failure,
     )

@@ -79,7 +79,7 @@ def apply_config(worker: Worker, request: ApplyConfig, channel: Channel) -> Step
 @handles(DueInstall)
 def due_install(worker: Worker, request: DueInstall, channel: Channel) -> tuple[str, ...] | None:
     env = worker.environment(request)
-    if env.state.has_conflicts or not reinstalls.is_due(env):
+    if not request.always and (env.state.has_conflicts or not reinstalls.is_due(env)):
         return None
     env.update_metadata(needs_install=True)  # A run that fails may leave half of a result.
     return env.metadata.config.install

@@ -207,7 +207,8 @@ def _rebuilt(
         elif lost := sorted(kept.services.keys() - services.keys()):
             pending.notes.append(f"The data of {', '.join(lost)} was lost.")
     else:
-        installed = builder.install(base, env.disk_room())
+        has_failed = env.metadata.install_failure is not None
+        installed = builder.install(base, env.disk_room(), keep_failed=has_failed)
         env.update_metadata(installed_commit=None)
         layers = (*base, store.seal(installed)) if installed else base
         state = replace(newest.thinned(), layers=layers, commit=env.metadata.base.start)
