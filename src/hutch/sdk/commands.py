@@ -8,7 +8,7 @@ from typing import Protocol, Self
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.core.output import HeadAndTail
 from hutch.core.records import EndedBy, Step
-from hutch.core.streams import Stream
+from hutch.core.streams import OnOutput, Stream
 from hutch.errors import Error, InvalidInput
 from hutch.sdk.arguments import check_size
 from hutch.sdk.origin import share_refs
@@ -116,7 +116,6 @@ def run_command(
 ) -> Result:
     check_size("max_output", max_output)
     stdin = None if input is None else _Input(input)
-    share_refs(env)
     request = env.request(
         Run,
         command=command,
@@ -127,6 +126,55 @@ def run_command(
         quiet_start=stdin is None,
     )
     output = {Stream.DATA: HeadAndTail(max_output), Stream.STDERR: HeadAndTail(max_output)}
+
+    def keep(stream: Stream, data: bytes) -> None:
+        output[stream].write(data)
+        if on_output:
+            on_output(stream, data)
+
+    step = _exchange(env, request, stdin, keep, on_start)
+    exit_code = -1 if step.exit_code is None else step.exit_code
+    stdout, stderr = output[Stream.DATA].getvalue(), output[Stream.STDERR].getvalue()
+    return Result(
+        exit_code,
+        stdout.decode(errors="replace"),
+        stderr.decode(errors="replace"),
+        step,
+        stdout,
+        stderr,
+        truncated=any(each.dropped for each in output.values()),
+    )
+
+
+def run_stream(
+    env: EnvironmentConnection,
+    command: Command,
+    input: Iterable[bytes],
+    on_output: OnOutput,
+    *,
+    explanation: str = "",
+    is_agent: bool = False,
+    on_start: Callable[[Cancellable], object] | None = None,
+) -> Step:
+    """Connect to a command that speaks a protocol on its standard streams, until it ends.
+
+    Other steps run meanwhile, and only its standard error is recorded. `input` is read in a thread
+    of its own. If the call is cancelled or the caller dies, the command gets SIGHUP, and what it
+    has written is kept.
+    """
+    options = {"has_input": True, "shared": True, "is_stream": True, "is_agent": is_agent}
+    request = env.request(Run, command=command, explanation=explanation, **options)
+    return _exchange(env, request, _Input(input), on_output, on_start)
+
+
+def _exchange(
+    env: EnvironmentConnection,
+    request: Run,
+    stdin: "_Input | None",
+    on_output: OnOutput,
+    on_start: Callable[[Call[Step]], object] | None,
+) -> Step:
+    share_refs(env)
     started = False
 
     def handle(call: Call[Step]) -> Step:
@@ -141,9 +189,7 @@ def run_command(
                     start_thread(stdin.send, call)
             else:
                 started = True
-                output[stream].write(data)
-                if on_output:
-                    on_output(stream, data)
+                on_output(stream, data)
         return call.result()
 
     try:
@@ -154,17 +200,7 @@ def run_command(
             raise
     if stdin and stdin.error:
         raise stdin.error
-    exit_code = -1 if step.exit_code is None else step.exit_code
-    stdout, stderr = output[Stream.DATA].getvalue(), output[Stream.STDERR].getvalue()
-    return Result(
-        exit_code,
-        stdout.decode(errors="replace"),
-        stderr.decode(errors="replace"),
-        step,
-        stdout,
-        stderr,
-        truncated=any(each.dropped for each in output.values()),
-    )
+    return step
 
 
 class _Input:

@@ -45,6 +45,11 @@ class Run(StepRequest[Step], frozen=True, kw_only=True):
     """Let other steps run meanwhile, as they do beside a background command."""
     is_agent: bool = False
     """It is an agent's whole run, which the time limit for a command does not apply to."""
+    is_stream: bool = False
+    """Its input and standard output carry a protocol, and are not recorded. It must be `shared`.
+
+    Unless it is an agent's run, it counts as a terminal: its changes are its caller's.
+    """
     patience: float | None = None
     """After this many seconds the command becomes a background one, named in `details["name"]`."""
     quiet_start: bool = False

@@ -25,13 +25,15 @@ def run(env: Environment, request: Run, channel: Channel, stopping: threading.Ev
     """`stopping` is set when the worker is exiting."""
     is_foreground = not (request.terminal or request.shared)
     mode = Mode.COMMAND if is_foreground else Mode.SHARED_COMMAND
-    kind = StepKind.TERMINAL if request.terminal else StepKind.COMMAND
+    is_visit = request.terminal or (request.is_stream and not request.is_agent)
+    kind = StepKind.TERMINAL if is_visit else StepKind.COMMAND
     with begin(env, mode, request, kind, request.command.text) as step:
         if request.terminal or not request.quiet_start:
             channel.send_item(None)
+        step.pending.transcript.keeps_stdout = not request.is_stream
         execution = Execution(env, step, stopping)
         execution.launch(request, channel, foreground=is_foreground)
-        execution.attach(channel, is_terminal=request.terminal is not None)
+        execution.attach(channel, is_terminal=bool(request.terminal or request.is_stream))
         deferred.hasten()
         if request.terminal or _ends_in_time(execution.job, request, channel):
             return execution.finish()

@@ -31,8 +31,11 @@ class Transcript:
         self.streams = {each: HeadAndTail(MAX_ATTACHMENT) for each in (Stream.DATA, Stream.STDERR)}
         self.excerpt = HeadAndTail(_MAX_EXCERPT)
         self.newlines = 0
+        self.keeps_stdout = True
 
     def write(self, stream: Stream, data: bytes) -> None:
+        if stream is Stream.DATA and not self.keeps_stdout:
+            return
         self.streams[stream].write(data)
         self.excerpt.write(data)
         self.newlines += data.count(b"\n")
