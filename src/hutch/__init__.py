@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from hutch.functions.scope import Scope as Scope
     from hutch.sdk.changes import Changes as Changes
     from hutch.sdk.commands import Result as Result
+    from hutch.sdk.compose import read_compose as read_compose
     from hutch.sdk.environment import Environment as Environment
     from hutch.sdk.listing import list_all as list_all
     from hutch.sdk.project import Project as Project
@@ -81,6 +82,7 @@ _MODULES = {
     "function": "hutch.functions.authoring",
     "list_all": "hutch.sdk.listing",
     "open": "hutch.sdk.project",
+    "read_compose": "hutch.sdk.compose",
     "run_agent": "hutch.agent.inside",
     "run_each": "hutch.agent.attempts",
     "scratch": "hutch.sdk.scratch",

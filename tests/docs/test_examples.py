@@ -10,7 +10,7 @@ from tests.support.scripted_model import Call
 SELF_CONTAINED = [
     *("agents", "bounds", "cli", "configuration", "container-use", "functions", "git", "images"),
     *("live", "python", "records", "review", "secrets", "security", "shell", "storage"),
-    "checks",
+    *("checks", "compose"),
 ]
 # Pages that have a test of their own below.
 WITH_OWN_TEST = ["ci", "databases", "models", "tutorial"]

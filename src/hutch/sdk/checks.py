@@ -18,7 +18,7 @@ from hutch.client.git.origin import update_origin
 from hutch.client.git.ref_stamps import take_stamp
 from hutch.client.git.transfer import send_base
 from hutch.client.git.trees import path_list, tree_of
-from hutch.client.images.resolve import provide_image
+from hutch.client.images.resolve import provide_image, provide_service_images
 from hutch.core.checks import Check, check_of, digest_of, not_run, results_text, verdict
 from hutch.core.config import Config
 from hutch.core.environments import Base
@@ -155,10 +155,7 @@ class _Run:
                 )
             built["config"] = config
             built["image"] = config.image and provide_image(project, env.runner, config.image)
-            built["service_images"] = {
-                name: provide_image(project, env.runner, service.image)
-                for name, service in config.services.items()
-            }
+            built["service_images"] = provide_service_images(project, env.runner, config)
         included = {*repository.included_files(config.files)}
         if config.files.include != own.files.include:
             included &= {*repository.included_files(own.files)}

@@ -17,7 +17,7 @@ from hutch.client.git.snapshots import dirty_base
 from hutch.client.git.transfer import send_base
 from hutch.client.host.access import resolve_access
 from hutch.client.host.secret_sources import sources_in
-from hutch.client.images.resolve import provide_image
+from hutch.client.images.resolve import provide_image, provide_service_images
 from hutch.core.config import Config
 from hutch.core.environments import Base
 from hutch.core.names import check_name
@@ -25,6 +25,7 @@ from hutch.core.scratch import is_scratch
 from hutch.core.text import one_line, path_text
 from hutch.errors import NotFound
 from hutch.sdk.arguments import check_type
+from hutch.sdk.compose_offer import unused_compose_file
 from hutch.sdk.files import send_archive
 from hutch.wire.messages.environments import Create
 from hutch.wire.messages.git import SharedBranches
@@ -93,10 +94,7 @@ def create_environment(
         config=config,
         access=resolve_access(sources, project.home, project.root, project.progress),
         image=image_id or provide_image(project, runner, config.image),
-        service_images={
-            each: provide_image(project, runner, service.image)
-            for each, service in config.services.items()
-        },
+        service_images=provide_service_images(project, runner, config),
         has_files=bool(included),
         fresh=fresh,
         install=install,
@@ -124,6 +122,9 @@ def create_environment(
     env.save_secret_sources(sources)
     if absent:
         mark_mentioned(repository, project.home, absent)
+    if is_new_work and (offer := unused_compose_file(repository, project.home, config)):
+        project.progress(one_line(offer[1]))
+        mark_mentioned(repository, project.home, [offer[0]])
     return env
 
 

@@ -10,7 +10,7 @@ from hutch.client.config.validation import check_counts
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.host.access import resolve_access
 from hutch.client.host.secret_sources import sources_in
-from hutch.client.images.resolve import provide_image
+from hutch.client.images.resolve import provide_image, provide_service_images
 from hutch.core.records import Step
 from hutch.core.text import one_line
 from hutch.errors import Error, Refused, SetupFailed
@@ -85,10 +85,7 @@ def apply_config(env: EnvironmentConnection, explanation: str) -> list[Step]:
     sources = sources_in(config, env.runner)
     access = resolve_access(sources, project.home, project.root, project.progress)
     image = provide_image(project, env.runner, config.image)
-    images = {
-        name: provide_image(project, env.runner, service.image)
-        for name, service in config.services.items()
-    }
+    images = provide_service_images(project, env.runner, config)
     request = env.request(
         ApplyConfig, config=config, service_images=images, access=access, explanation=explanation
     )

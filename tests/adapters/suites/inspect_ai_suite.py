@@ -135,13 +135,20 @@ services:
     network_mode: none
     pids_limit: 200
     environment: ["LEVEL=${{SAMPLE_METADATA_LEVEL}}", "PRICE=${{UNSET:-5}}$$PATH"]
+  web:
+    image: {IMAGE}
+    network_mode: none
+    command: sh -c 'echo served >/tmp/page; exec httpd -f -p 80 -h /tmp'
+    ports: ["8080:80"]
 """)
     script = "until [ -s /tmp/level ]; do sleep 0.05; done; cat /tmp/level; pwd; echo $PRICE"
 
     async with sample(str(tmp_path / "compose.yaml"), level="hard") as sandbox:
         result = await sandbox.exec(["sh", "-c", script], timeout=60)
+        page = await sandbox.exec(["wget", "-qO-", "web/page"])
         config = (await sandbox.environment.inspect()).config
 
+    assert page.stdout == "served\n"
     assert result.stdout == "hard\n/srv/task\n5$PATH\n"
     assert (config.network.mode, config.limits.processes) == ("off", 200)
 
@@ -157,19 +164,23 @@ def test_builds_and_limits_are_translated(tmp_path):
 
     assert alone["image"].startswith(f"dockerfile:{tmp_path}/Dockerfile?")
     assert alone["network"] == plan_for(None, {}).config["network"] == {"mode": "off"}
-    assert composed == {"image": alone["image"], "limits": {"memory": "2G", "cpus": 2.0}}
+    assert composed["image"] == f"dockerfile:{tmp_path}/Dockerfile?context={tmp_path}"
+    assert composed["limits"] == {"memory": 2 << 30, "cpus": 2.0}
+    assert "network" not in composed
 
 
 async def test_what_cannot_be_honoured_is_refused_by_name(tmp_path):
     (tmp_path / "hutch.toml").write_text("gpus = 1\n")
-    two = {"services": {"default": {"image": IMAGE}, "victim": {"image": IMAGE}}}
+    two = {"victim": {"image": IMAGE, "network_mode": "none"}, "default": {"image": IMAGE}}
     refused = {
-        "`volumes`, `privileged`": compose(privileged=True, volumes=["./data:/data"]),
-        "`network_mode`": compose(network_mode="host"),
-        "`deploy.resources.reservations`": compose(
-            deploy={"resources": {"reservations": {"cpus": 1}}}
+        "default.privileged, services.default.volumes": compose(
+            privileged=True, volumes=["./data:/data"]
         ),
-        "victim": ComposeConfig.model_validate(two),
+        "network_mode: host": compose(network_mode="host"),
+        "deploy.resources.reservations.devices": compose(
+            deploy={"resources": {"reservations": {"devices": [{"capabilities": ["gpu"]}]}}}
+        ),
+        "victim": ComposeConfig.model_validate({"services": two}),
         "gpus": str(tmp_path / "hutch.toml"),
         "python:3.13": "python:3.13",
         "exited with 127": compose(command="no-such-program"),

@@ -163,7 +163,10 @@ async def _start(env: hutch.aio.Environment, plan: Plan) -> None:
     if plan.command is not None:
         try:
             result = await env.run(
-                plan.command, use_entrypoint=True, patience=ENTRYPOINT_SECONDS, shared=False
+                plan.command,
+                use_entrypoint=plan.use_entrypoint,
+                patience=ENTRYPOINT_SECONDS,
+                shared=False,
             )
         except InvalidInput:
             if plan.command:

@@ -8,7 +8,7 @@ import msgspec
 
 from hutch.client.config import schema
 from hutch.client.config.folders import from_top
-from hutch.client.config.readers import BadValue, path_name
+from hutch.client.config.readers import BadValue, at, path_name
 from hutch.client.config.sources import Source
 from hutch.core.config import Config
 from hutch.errors import ConfigError, InvalidInput
@@ -21,6 +21,9 @@ def overridden(config: Config, values: Mapping[str, Any]) -> Config:
     try:
         settings = schema.project_settings(_as_parsed(values))
         from_top(settings, "")
+        if "compose" in settings:
+            with at("compose"):
+                raise BadValue("only a file can have this key", hint="Use `hutch.read_compose`.")
     except BadValue as bad:
         hint = bad.hint or "It takes the keys of .hutch/config.toml."
         raise ConfigError(f"config: {path_name(bad.path)}: {bad.message}", hint=hint) from None

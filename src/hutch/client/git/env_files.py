@@ -19,14 +19,19 @@ def unmentioned_env_files(repository: Repository, home: Path, config: Config) ->
     # A folder named .env is a virtual environment.
     if not (paths := [path for path in paths if (repository.root / path).is_file()]):
         return []
-    known, mentioned = Patterns((*config.files.include, *config.files.hidden)), ""
-    with suppress(OSError):
-        mentioned = _record(repository, home).read_text(errors="surrogateescape")
-    paths = [it for it in paths if not known.matches(it) and it not in mentioned.split("\0")]
+    known = Patterns((*config.files.include, *config.files.hidden))
+    paths = [it for it in paths if not known.matches(it) and it not in mentioned(repository, home)]
     if not paths:
         return []
     listed = b"".join(os.fsencode(path) + b"\0" for path in paths)
     return repository.fields("check-ignore", "-z", "--stdin", input=listed, check=False)
+
+
+def mentioned(repository: Repository, home: Path) -> list[str]:
+    """The files that the user has been told about."""
+    with suppress(OSError):
+        return _record(repository, home).read_text(errors="surrogateescape").split("\0")
+    return []
 
 
 def mark_mentioned(repository: Repository, home: Path, paths: list[str]) -> None:

@@ -93,6 +93,13 @@ def provide_image(
     return id
 
 
+def provide_service_images(project: ProjectContext, runner: str, config: Config) -> dict[str, str]:
+    """The id of each service's image. One that several share is built once."""
+    names = dict.fromkeys(service.image for service in config.services.values())
+    ids = {name: provide_image(project, runner, name) for name in names}
+    return {name: ids[service.image] for name, service in config.services.items()}
+
+
 def _rules_for_agent(project: ProjectContext, config: Config, reference: str) -> Network | None:
     """The rules that the pull is held to. None for an image that the user has chosen."""
     if reference == HOST:

@@ -41,7 +41,7 @@ def variables_for(
     known = dict(variables)
     variables |= given
     for name, value in own.items():
-        value = REFERENCE.sub(lambda found: _expanded(found, known), value)
+        value = REFERENCE.sub(lambda found: _expanded(found, known, given), value)
         variables[name] = known[name] = value
     check_names(variables)
     return variables
@@ -53,11 +53,12 @@ def check_names(variables: Mapping[str, str]) -> None:
             raise InvalidInput(f"{name!r} cannot name a variable")
 
 
-def _expanded(reference: re.Match[str], known: Mapping[str, str]) -> str:
+def _expanded(reference: re.Match[str], known: Mapping[str, str], given: Mapping[str, str]) -> str:
     braced, fallback, bare = reference.groups()
     if fallback is not None:
         return known.get(braced) or fallback
-    return known.get(braced or bare, reference[0]) if braced or bare else "$"
+    name = braced or bare
+    return known.get(name, given.get(name, reference[0])) if name else "$"
 
 
 class Finder:

@@ -82,6 +82,7 @@ class Composer:
         self._names = _own_names(services)
         self._tables: dict[str, Table] = {}
         self._aliases: dict[str, list[Text]] = {}
+        self._unnamed: set[str] = set()
         images = Images(inputs, project)
         shared = {it for each in services.values() for it, _ in _volumes_from(each)}
         for name, service in services.items():
@@ -97,7 +98,9 @@ class Composer:
         self.result.services = {self._names[name]: it for name, it in self._tables.items()}
 
     def _leave_out(self, name: str, what: str) -> None:
-        if not (name == self._main and what in _FOR_THE_CALLER):
+        if name == self._main and what in _FOR_THE_CALLER:
+            self._unnamed.add(what)
+        else:
             self.result.unsupported.append(f"services.{name}.{what}")
 
     def _translated(self, name: str, shares_volumes: bool) -> Table:
@@ -107,8 +110,8 @@ class Composer:
         table = translation.settings()
         self._aliases[name] = translation.aliases()
         volumes = Volumes(self._inputs, self._project, self._names[name], leave_out)
-        if found := volumes.of(service, are_shared=shares_volumes):
-            table["volumes"] = found
+        if mounted := volumes.of(service, are_shared=shares_volumes):
+            table["volumes"] = mounted
         if volumes.shm_size:
             table["shm_size"] = volumes.shm_size
         if name != self._main:
@@ -116,10 +119,15 @@ class Composer:
                 source = each.source.written.partition(f":{each.target}")[0] if each.source else ""
                 leave_out(f"volumes: {source} (outside the repository)")
             return table
+        found = [key for key in _FOR_THE_CALLER if key in self._unnamed]
+        found += (
+            f"volumes: the one at {it.target} (outside the repository)" for it in volumes.outside
+        )
+        self.result.beyond_the_environment = [f"services.{name}.{each}" for each in found]
         return table | {
             "binds": [(str(it.path), read(it.target), it.read_only) for it in volumes.outside],
             "limits": translation.limits(),
-            "offline": service.get("network_mode") == "none",
+            "offline": self._is_offline(name),
             "privileged": flag(service.get("privileged")),
             **{key: [read(it) for it in texts(service.get(key))] for key in _FOR_THE_CALLER[1:]},
         }
@@ -147,11 +155,28 @@ class Composer:
         mode = read(service["network_mode"]) if service.get("network_mode") else "bridge"
         if name != self._main and mode == "host":
             self._leave_out(name, "network_mode: host (it shares the environment's instead)")
-        elif not re.fullmatch("bridge|default|service:.*", mode) and not table.get("offline"):
+        elif not re.fullmatch("bridge|default|none|service:.*", mode):
             self._leave_out(name, f"network_mode: {service['network_mode'].written}")
+        self._compare_way_out(name, mode)
         if name != self._main and (owner := self._network_owner(name)) != name:
             table["network"] = ENVIRONMENT if owner is None else self._names[owner]
         self._note_host_names(name)
+
+    def _is_offline(self, name: str) -> bool:
+        service = self._services[name]
+        names = section(service, "networks") or ["default"]
+        declared = (self._project.resource("networks", each) for each in names)
+        if mode := service.get("network_mode"):
+            return bool(mode == "none")
+        return all(each and flag(each.get("internal")) for each in declared)
+
+    def _compare_way_out(self, name: str, mode: str) -> None:
+        """Services have the environment's network rules. In a project, those are the user's."""
+        if self._inputs.root is not None or self._main is None:
+            if mode == "none":
+                self._leave_out(name, "network_mode: none (the config's network rules apply)")
+        elif "service:" not in mode and self._is_offline(name) != self._is_offline(self._main):
+            self._leave_out(name, f"networks (it has the same way out as {self._main})")
 
     def _network_owner(self, name: str) -> str | None:
         """The service whose network this one is in. None is the environment's."""

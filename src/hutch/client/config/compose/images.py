@@ -1,15 +1,20 @@
 """A service's `image` or `build`, as the name of an image."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from hutch.client.config import readers
 from hutch.client.config.compose.inputs import Inputs
 from hutch.client.config.compose.model import Project
 from hutch.client.config.compose.nodes import SECRET_MARK, Map, read, section, texts
 from hutch.client.config.compose.syntax import Location, is_remote
-from hutch.core.image_names import HOST, BuildName, RegistryName, parse_image
+from hutch.client.config.documents import read_document
+from hutch.client.config.schema import key_readers
+from hutch.core.config import Service
+from hutch.core.image_names import BuildName
 from hutch.errors import ConfigError
 
 _USED = ("context", "dockerfile", "dockerfile_inline", "args", "target")
@@ -41,7 +46,7 @@ class Images:
             build = self._project.service(builder, lambda key: key == "build")["build"]
             if built := self._built(builder, build, leave_out):
                 return built
-        return str(read(image, _registry_name))
+        return str(read(image, key_readers(Service)["image"]))
 
     def _builder_of(self, image: str) -> str | None:
         """The service that builds an image for others, even if it does not run itself."""
@@ -56,6 +61,16 @@ class Images:
                         for tag in (*own, *texts(service["build"].get("tags"))):
                             self._builders.setdefault(tag.removesuffix(":latest"), name)
         return self._builders.get(image.removesuffix(":latest"))
+
+    def _bases(self, file: Path, inline: str | None) -> list[str]:
+        """Hutch's builds get no tags, so one cannot start from another's result."""
+        text = inline or ""
+        if not inline and self._inputs.relative(file):
+            with suppress(ConfigError):
+                text = read_document(file, file.name).text
+        stages = re.findall(r"(?im)^FROM +(?:--\S+ +)*(\S+)(?: +AS +(\S+))?", text)
+        own = {name for _, name in stages}
+        return [base for base, _ in stages if base not in own]
 
     def _built(self, name: str, build: Map, leave_out: LeaveOut) -> str | None:
         project = self._project.names[name]
@@ -76,6 +91,9 @@ class Images:
         file = folder / (read(build["dockerfile"]) if build.get("dockerfile") else "Dockerfile")
         inline = read(build["dockerfile_inline"]) if build.get("dockerfile_inline") else None
         target = read(build["target"]) if build.get("target") else None
+        for base in self._bases(file, inline):
+            if (builder := self._builder_of(base)) not in (None, name):
+                leave_out(f"build: its base {base} (run `docker compose build {builder}` first)")
         # Where a link leads is for `hutch trust` to show.
         root = self._inputs.root
         path, start = (
@@ -83,15 +101,3 @@ class Images:
             for each in (file, folder)
         )
         return str(BuildName(path, start, target, tuple(arguments), inline))
-
-
-def _registry_name(text: str) -> str:
-    """To Compose, `host` and `rootfs:x` are names in a registry, and no way to the user's files."""
-    if text == HOST:
-        return f"{HOST}:latest"
-    if not isinstance(parse_image(text), RegistryName):
-        raise readers.expected("the name of an image in a registry", text, _OTHER_IMAGES)
-    return text
-
-
-_OTHER_IMAGES = "To use another kind, set `image` under `[services.NAME]` in the config."

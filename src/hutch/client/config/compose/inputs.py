@@ -10,14 +10,14 @@ import os
 import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hutch.client.config.compose import dotenv, nodes
 from hutch.client.config.compose.interpolation import Required, interpolate
 from hutch.client.config.compose.nodes import SECRET_MARK, Map, Place, Seq, Text
-from hutch.client.config.documents import Document, read_document
+from hutch.client.config.documents import Document, document_of, read_document
 from hutch.client.git.command import run_git
 from hutch.core.config import Files
 from hutch.core.credentials import credentials_in
@@ -78,9 +78,8 @@ class Inputs:
         self.files[path] = None
         name = self.name_of(path)
         if not os.path.exists(path):
-            samples = (path.name + each for each in (".example", ".sample", ".template", ".dist"))
-            sample = next((it for it in samples if os.path.exists(path.parent / it)), None)
-            hint = f"Copy {sample} to it." if sample else "Make it, or correct its name."
+            sample = next(_samples_of(path), None)
+            hint = f"Copy {sample.name} to it." if sample else "Make it, or correct its name."
             message = f"there is no file {name}"
             raise named_at.error(message, hint) if named_at else ConfigError(message, hint=hint)
         if len(self.files) > _MOST_FILES:
@@ -119,6 +118,7 @@ class Inputs:
         document = self.document(path, named_at)
         is_private = self._is_private_text(path, document.text)
         alone = dotenv.values_in(document) if is_private and not raw else {}
+        public = self._committed_lines(path) if is_private else set()
         values: dict[str, Value] = {}
         scope = layered(known, values)
         for name, template, place in dotenv.assignments(document, raw=raw):
@@ -128,7 +128,8 @@ class Inputs:
             value = self._evaluate(Text(template, place, is_private=is_private), scope, {})
             if is_private:
                 value = value._replace(files=value.files | {path})
-                if is_credential(name, MARKED.sub("", value.text)):
+                own = MARKED.sub("", value.text)
+                if (name, template) not in public and is_credential(name, own):
                     value = value._replace(text=self._from_file(name, value, path, place, alone))
             values[name] = value
         return values
@@ -136,7 +137,7 @@ class Inputs:
     def interpolated(self, node: Any, variables: Variables) -> Any:
         if isinstance(node, Map):
             self.spend(len(node), node.place)
-            kept = (key for key in node if not (key.startswith("x-") and _has_extensions(node)))
+            kept = (key for key in node if not _is_extension(key, node))
             entries = ((key, self.interpolated(node[key], variables)) for key in kept)
             return Map(node.place, entries, node.replaced)
         if isinstance(node, Seq):
@@ -235,6 +236,17 @@ class Inputs:
         staged = self._git("cat-file", "blob", f":0:{name}")
         return staged is None or staged.decode("utf-8-sig", "replace").split() != text.split()
 
+    def _committed_lines(self, path: Path) -> set[tuple[str, str | None]]:
+        """A default that was copied from the repository's own sample is no credential."""
+        found: set[tuple[str, str | None]] = set()
+        for name in filter(None, map(self.relative, (path, *_samples_of(path)))):
+            if not self._hidden.matches(name) and (
+                data := self._git("cat-file", "blob", f":0:{name}")
+            ):
+                with suppress(Error):
+                    found.update(it[:2] for it in dotenv.assignments(document_of(name, data)))
+        return found
+
     def _git(self, *arguments: str) -> bytes | None:
         done = run_git(*arguments, folder=self.root or ".", check=False)
         return None if done.returncode else done.stdout
@@ -272,6 +284,13 @@ def is_credential(name: str, value: str) -> bool:
     return bool(credentials_in(".env", f"{name}={json.dumps(value, ensure_ascii=False)}"))
 
 
+def _samples_of(path: Path) -> Iterator[Path]:
+    for word in ("example", "sample", "template", "dist", "defaults"):
+        for name in (f"{path.name}.{word}", f"{path.name}-{word}", f"{word}{path.name}"):
+            if os.path.isfile(sample := path.parent / name):
+                yield sample
+
+
 def _has_credential(node: Text) -> bool:
     """Whether a variable, a command or a config has one written out."""
     if not re.search(r"\.(environment|args|command|entrypoint|test|content)\b", node.place.key):
@@ -284,6 +303,7 @@ def _has_credential(node: Text) -> bool:
     return bool(credentials_in("compose.yaml", options + "\n."))
 
 
-def _has_extensions(node: Map) -> bool:
-    """Elsewhere, a key that starts with `x-` is no name of the project's."""
-    return not node.place.key.endswith((".environment", ".args", ".depends_on", ".networks"))
+def _is_extension(key: str, node: Map) -> bool:
+    """In some mappings, a key that starts with `x-` is a name of the project's."""
+    has_names = node.place.key.endswith((".environment", ".args", ".depends_on", ".networks"))
+    return key.startswith("x-") and key != "x-default" and not has_names

@@ -12,6 +12,7 @@ from hutch.client.config.compose.inputs import Inputs, Value, layered
 from hutch.client.config.compose.model import Project
 from hutch.client.config.compose.nodes import Place, Text
 from hutch.client.config.compose.result import Composition
+from hutch.client.config.compose.syntax import flag
 from hutch.core.config import Files
 from hutch.errors import ConfigError
 
@@ -25,23 +26,31 @@ def read_compose(
     profiles: Sequence[str] | None = None,
     main: str | None = None,
     env: Mapping[str, str] = {},
+    folder: Path | None = None,
     bounds: Files | None = None,
 ) -> Composition:
     """`root` is the repository's top, and `Inputs` says what None means.
 
-    `main` is the service that the environment stands for. `env` wins over all other variables.
+    `main` is the service that the environment stands for, and "" has one chosen. `env` wins over
+    all other variables. Relative paths start at `folder`, or else beside the first file.
     """
     inputs = Inputs(root, bounds or Files())
-    if root and inputs.root:  # The root may be behind a link.
-        files = [inputs.root / os.path.relpath(each, root) for each in files]
-    files = [Path(os.path.abspath(each)) for each in files]
-    given = {"PWD": str(files[0].parent), **env}
+
+    def absolute(path: Path) -> Path:
+        if root and inputs.root and path.is_relative_to(root):  # The root may be behind a link.
+            path = inputs.root / path.relative_to(root)
+        return Path(os.path.abspath(path))
+
+    files = [absolute(each) for each in files]
+    folder = absolute(folder) if folder else files[0].parent
+    given = {"PWD": str(folder), **env}
     variables = layered({name: Value(text) for name, text in given.items()}, inputs.shell())
-    project = Project(inputs, [(each, None) for each in files], variables)
+    project = Project(inputs, [(each, None) for each in files], variables, folder=folder)
     if not project.names:
         raise Place(inputs.name_of(files[0]), 1).error("it has no services")
     if profiles is None and (value := project.variables.get("COMPOSE_PROFILES")):
         profiles = re.split(r"\s*,\s*", inputs.use(value, Text("", Place(".env", 1))).strip())
+    main = _default_service(project) if main == "" else main
     if main in without:
         raise ConfigError(f"the service {main} is both `main` and in `without`")
     found = chosen(project, services, profiles or (), without, main)
@@ -57,3 +66,10 @@ def read_compose(
     )
     result.files = list(inputs.files)
     return result
+
+
+def _default_service(project: Project) -> str:
+    """By the convention of Inspect AI."""
+    marks = ((it, project.service(it, lambda key: key == "x-default")) for it in project.names)
+    marked = next((name for name, service in marks if flag(service.get("x-default"))), None)
+    return str(marked or ("default" if "default" in project.names else next(iter(project.names))))

@@ -18,6 +18,8 @@ class Composition:
     """The names under which the services expect the environment."""
     secrets: Table = field(default_factory=dict)
     unsupported: list[str] = field(default_factory=list)
+    beyond_the_environment: list[str] = field(default_factory=list)
+    """What the main service has, and only a dev container's reader could make use of."""
     unset: list[str] = field(default_factory=list)
     """The variables that were taken to be empty."""
     local_variables: list[str] = field(default_factory=list)

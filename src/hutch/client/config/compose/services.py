@@ -110,9 +110,6 @@ class Translation:
         networks = section(service, "networks")
         if any(key.endswith("_address") for name in networks for key in section(networks, name)):
             leave_out("networks: its fixed address")
-        declared = [self._project.resource("networks", it) for it in networks or ["default"]]
-        if all(each and flag(each.get("internal")) for each in declared):
-            leave_out("networks: `internal` (the environment's network rules apply)")
 
     def _ports(self) -> Table:
         targets: dict[int, None] = {}
