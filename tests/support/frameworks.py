@@ -104,8 +104,8 @@ if __name__ == "__main__":
     sys.exit(
         subprocess.call(
             [
-                *(sys.executable, "-m", "mypy", "--cache-dir", ".mypy_cache/adapters"),
-                *("--python-version", "3.12", "--python-executable", packages() / "bin/python"),
+                *(sys.executable, "-m", "mypy", "--config-file", "tests/adapters/mypy.ini"),
+                *("--python-executable", packages() / "bin/python"),
                 *sorted(CHECKOUT.glob("src/hutch/adapters/**/*.py")),
             ],
             cwd=CHECKOUT,
