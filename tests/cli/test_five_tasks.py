@@ -15,18 +15,14 @@ from tests.support.tools import source_distribution
 PACKAGES = ("pytest==8.3.5", "iniconfig==2.1.0", "packaging==25.0", "pluggy==1.6.0")
 NEW_PACKAGE = "colorama==0.4.6"
 PYTEST = "-m pytest -q -p no:cacheprovider tests/test_formatting.py tests/added"
-# Unpacking wheels installs them with no network, and far sooner than pip. Starting pytest compiles
-# it, which each check would do otherwise.
+# Unpacking wheels installs them with no network, and far sooner than pip.
 CONFIG = f"""
-install = [
-    "sed 's/==/-/' needs.txt | xargs -I@ sh -c 'python3 -m zipfile -e wheels/@-* .deps'",
-    "PYTHONPATH=.deps python3 -m pytest --help >/dev/null",
-]
+install = ["sed 's/==/-/' needs.txt | xargs -I@ sh -c 'python3 -m zipfile -e wheels/@-* .deps'"]
 install_inputs = ["needs.txt", "wheels"]
 [env]
 PYTHONPATH = "src:.deps"
 [checks]
-test = "python3 {PYTEST}"
+test = "python3 -S {PYTEST}"
 """
 
 FORMATTING = "src/click/formatting.py"

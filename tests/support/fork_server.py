@@ -24,6 +24,8 @@ from importlib import import_module
 from pathlib import Path
 
 PRELOADED = ("cli.commands", "client.config", "client.git", "records", "sdk", "sharing")
+PRELOADED_FOR = {"run": ("hutch.agent.conversation", "pydantic_ai.models.openai")}
+"""Large libraries make every fork slower, so a command that needs them has a server of its own."""
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_")
 """Variables that a fork would take no notice of. Each set of values gets a server of its own."""
 
@@ -36,12 +38,13 @@ def run(argv, *, input, cwd, env, timeout):
     umask = int(re.search(r"Umask:\s(\d+)", Path("/proc/self/status").read_text())[1], 8)
     variables = {name: os.fsdecode(value) for name, value in env.items()}
     call = {"argv": argv, "cwd": os.path.abspath(cwd or "."), "env": variables, "umask": umask}
+    server = _server(variables, PRELOADED_FOR.get("".join(argv[1:2]), ()))
     stdin, feed = os.pipe() if input is not None else (os.open(os.devnull, os.O_RDWR), None)
     outputs, ends = zip(os.pipe(), os.pipe(), strict=True)
     ours, theirs = socket.socketpair()
     with ThreadPoolExecutor(3) as threads, ours:
         descriptors = [stdin, *ends, theirs.detach()]
-        socket.send_fds(_server(variables), [b"."], descriptors)
+        socket.send_fds(server, [b"."], descriptors)
         for each in descriptors:
             os.close(each)
         ours.settimeout(timeout)
@@ -64,20 +67,20 @@ def _write(pipe, data):
         file.write(data)
 
 
-def _server(variables):
-    key = frozenset(each for each in variables.items() if each[0].startswith(_READ_AT_START))
+def _server(variables, modules):
+    key = modules, *sorted(each for each in variables.items() if each[0].startswith(_READ_AT_START))
     with _lock:
         if key not in _servers:
-            _servers[key] = _start(variables)
+            _servers[key] = _start(variables, modules)
         return _servers[key]
 
 
-def _start(variables):
+def _start(variables, modules):
     ours, theirs = socket.socketpair()
     with theirs:
         # Python sets its streams up for what they are at the start, so they are pipes here too.
         process = subprocess.Popen(
-            [sys.executable, "-P", __file__, str(theirs.fileno())],
+            [sys.executable, "-P", __file__, str(theirs.fileno()), *modules],
             pass_fds=[theirs.fileno()],
             cwd="/",
             env=variables,
@@ -149,16 +152,19 @@ def _run_script():
     os._exit(status)
 
 
-def _preload():
-    import_module("hutch.cli.main")
+def _preload(modules):
+    gc.disable()
+    for name in ("hutch.cli.main", *modules):
+        import_module(name)
     for package in (import_module(f"hutch.{name}") for name in PRELOADED):
         for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             import_module(module.name)
     gc.freeze()
+    gc.enable()
 
 
 if __name__ == "__main__":
-    _preload()
+    _preload(sys.argv[2:])
     requests = socket.socket(fileno=int(sys.argv[1]))
     requests.send(b".")
     _become(*_serve(requests))

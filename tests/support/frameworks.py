@@ -104,7 +104,7 @@ if __name__ == "__main__":
     sys.exit(
         subprocess.call(
             [
-                *(sys.executable, "-m", "mypy", "--config-file", "tests/adapters/mypy.ini"),
+                *(sys.executable, "-m", "mypy", "--config-file", "tests/adapters/mypy.toml"),
                 *("--python-executable", packages() / "bin/python"),
                 *sorted(CHECKOUT.glob("src/hutch/adapters/**/*.py")),
             ],

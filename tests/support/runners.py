@@ -77,7 +77,7 @@ def _container_place(engine):
     return _place(engine.name, engine, engine.variables, f"--base-image={BASE_IMAGE}")
 
 
-def _share_bundles(home):
+def share_bundles(home):
     """Packing a worker takes seconds, and gives the same for each runner."""
     libraries = sorted(os.listdir(sysconfig.get_path("purelib")))
     name = f"bundles-{zlib.crc32(repr([sys.prefix, libraries]).encode()):x}"
@@ -94,7 +94,7 @@ def _place(runner, server, variables, *options):
         return socket.create_server(("127.0.0.1", 0))
 
     with scratch_home() as home:
-        _share_bundles(home)
+        share_bundles(home)
         place = Place(runner, {**variables, "HUTCH_HOME": os.fspath(home)}, listen, server)
         place.cli("runner", "add", runner, *options)
         yield place

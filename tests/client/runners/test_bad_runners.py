@@ -14,6 +14,7 @@ from hutch.errors import InvalidInput
 from hutch.sdk.project import context_of
 from hutch.wire.messages.base import PROTOCOL
 from tests.support import eventually
+from tests.support.runners import share_bundles
 
 FALSE_WORKER = shlex.join([sys.executable, str(Path(__file__).with_name("false_worker.py"))])
 
@@ -127,7 +128,8 @@ def test_a_dead_runner_is_shown_and_can_be_forgotten(fake_ssh, cli):
 
 
 @pytest.mark.slow
-def test_adding_a_server_that_lacks_a_need_says_so(fake_ssh, cli, tmp_path):
+def test_adding_a_server_that_lacks_a_need_says_so(own_home, fake_ssh, cli, tmp_path):
+    share_bundles(own_home)
     worker = f"exec {FALSE_WORKER} none {tmp_path}/heard {PROTOCOL}"
     python = shlex.join([sys.executable, "-c", DESCRIBE])
     fake_ssh(f'case "$*" in *libc_ver*) {python};; *relay*) {worker};; esac')
