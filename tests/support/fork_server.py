@@ -24,7 +24,7 @@ from importlib import import_module
 from pathlib import Path
 
 PRELOADED = ("cli.commands", "client.config", "client.git", "records", "sdk", "sharing")
-PRELOADED_FOR = {"run": ("hutch.agent.conversation", "pydantic_ai.models.openai")}
+PRELOADED_FOR = {"run": ("hutch.agent.chat_completions", "hutch.agent.conversation")}
 """Large libraries make every fork slower, so a command that needs them has a server of its own."""
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_")
 """Variables that a fork would take no notice of. Each set of values gets a server of its own."""

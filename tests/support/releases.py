@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 
-from tests.support.cache import CHECKOUT, run
+from tests.support.cache import CHECKOUT, cached
 from tests.support.commands import run_command
 
 PROTOCOL_1 = "6e0e261"
@@ -33,9 +33,12 @@ def next_release(folder):
 
 def earlier_release(folder):
     """Protocol 1 from git's history. A checkout without the history gets `next_release`."""
-    archive = folder / "source.tar"
-    argv = ["git", "-C", CHECKOUT, "archive", f"--output={archive}", PROTOCOL_1, "src"]
-    if subprocess.run(argv, capture_output=True).returncode:
+    argv = ["git", "-C", CHECKOUT, "archive", PROTOCOL_1, "src"]
+    if (archive := subprocess.run(argv, capture_output=True)).returncode:
         return next_release(folder)
-    run("tar", "-xf", archive, "-C", folder)
-    return Release(folder / "src")
+
+    def unpack(path):
+        path.mkdir()
+        subprocess.run(["tar", "-x"], cwd=path, input=archive.stdout, check=True)
+
+    return Release(cached(f"release-{PROTOCOL_1}", unpack) / "src")  # Tests share its bytecode.

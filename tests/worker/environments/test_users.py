@@ -31,7 +31,10 @@ class Machine:
         return self.run("set -e\n" + textwrap.dedent(script)).stdout.splitlines()
 
 
-@pytest.fixture(params=["own", pytest.param("ordinary", marks=pytest.mark.slow)])
+AS_ORDINARY_USER = [pytest.mark.slow, pytest.mark.xdist_group("with-ordinary_user")]
+
+
+@pytest.fixture(params=["own", pytest.param("ordinary", marks=AS_ORDINARY_USER)])
 def machine(request):
     if request.param == "own":
         return Machine(request.getfixturevalue("repo"), lambda path: path)
