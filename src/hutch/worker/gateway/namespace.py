@@ -13,6 +13,7 @@ from pathlib import Path
 
 from hutch.worker.gateway import netlink
 from hutch.worker.system import linux
+from hutch.worker.system.user_namespaces import OwnedNetwork
 
 RESOLVER = IPv4Address("198.18.0.1")
 OWN_ADDRESS = IPv4Address("198.18.0.2")
@@ -20,7 +21,7 @@ FAKE_IP_RANGE = IPv4Network("198.19.0.0/16")
 RESOLV_CONF = f"nameserver {RESOLVER}\n"
 NO_NFTABLES = (
     "Environments reach no network without nftables in the kernel. "
-    "Run `sudo modprobe -a nf_tables nft_chain_nat nft_nat` on the worker's machine."
+    "Run `sudo modprobe -a nf_tables nft_chain_nat nft_nat nft_fib_ipv4` on the worker's machine."
 )
 
 # The one port that programs inside cannot bind. It is unassigned, and above the ephemeral ones.
@@ -31,16 +32,30 @@ _REFILL_DELAY_SECONDS = 0.1
 
 
 class Namespace:
-    def __init__(self) -> None:
+    def __init__(self, owned: OwnedNetwork | None = None) -> None:
+        """An `owned` one can have an engine's bridges. It is closed along with this."""
+        self._owned = owned
         self.nftables_error: OSError | None = None
         """Why nothing is redirected to the gateway, on a kernel without nftables."""
         with ExitStack() as self._resources:
-            linux.in_network(None, self._build)
+            for each in owned or ():
+                self._resources.callback(os.close, each)
+            linux.in_network(f"/proc/self/fd/{owned.network}" if owned else None, self._build)
             self._resources = self._resources.pop_all()
 
     @property
     def path(self) -> str:
         return f"/proc/{os.getpid()}/fd/{self._descriptor}"
+
+    @property
+    def owner(self) -> str | None:
+        """The path of the user namespace that owns it, unless that is the worker's."""
+        return f"/proc/{os.getpid()}/fd/{self._owned.owner}" if self._owned else None
+
+    def admit_bridges(self) -> None:
+        """Let what comes from a bridge be redirected to loopback. Raises OSError."""
+        setting = Path("/proc/sys/net/ipv4/conf/all/route_localnet")
+        linux.in_network(self.path, lambda: setting.write_text("1"))
 
     def socket_inside(self, family: socket.AddressFamily) -> socket.socket:
         return linux.in_network(self.path, lambda: socket.socket(family))
@@ -61,7 +76,9 @@ class Namespace:
         self.listener.listen(1024)
         self.dns_socket = self._bind(socket.SOCK_DGRAM)
         try:
-            self._resources.enter_context(netlink.redirect_output(_NOT_REDIRECTED, *_LISTEN_AT))
+            self._resources.enter_context(
+                netlink.redirect(_NOT_REDIRECTED, *_LISTEN_AT, with_bridges=bool(self._owned))
+            )
         except OSError as error:
             self.nftables_error = error
 

@@ -15,6 +15,7 @@ _NETFILTER = 12
 _LOOPBACK = 1
 _NESTED = 0x8000
 _REGISTER = 1
+_PREROUTING_HOOK, _OUTPUT_HOOK = 0, 3
 
 
 def route_everything_to_loopback(own: IPv4Address) -> None:
@@ -60,16 +61,20 @@ def offer_ipv6_loopback() -> None:
         _send_batch(netlink, messages)
 
 
-def redirect_output(exempt: Sequence[IPv4Network], to: IPv4Address, port: int) -> socket.socket:
+def redirect(
+    exempt: Sequence[IPv4Network], to: IPv4Address, port: int, *, with_bridges: bool
+) -> socket.socket:
     """Send TCP and DNS to one local port and refuse the rest, unless it is for an `exempt` address.
 
-    Returns the netlink socket, since closing it can wait for the kernel to clean up.
+    `with_bridges` does the same for what comes in, and exempts every address that has an interface.
+    Returns the netlink socket. While that is open, root of the namespace cannot change the rules.
     """
     new_table, new_chain, new_rule = 0, 3, 6
-    output_hook, nat_priority = 3, -100
-    table, chain = _text(1, "hutch"), "out"
-    hook = _nest(4, _number(1, output_hook), _number(2, nat_priority))
+    nat_priority, owned = -100, 0x2
+    table, hooks = _text(1, "hutch"), {"out": _OUTPUT_HOOK}
     not_exempt = b"".join(_not_to(each) for each in exempt)
+    if with_bridges:
+        hooks["in"] = _PREROUTING_HOOK
     dnat = (
         _load(_REGISTER, to.packed)
         + _load(_REGISTER + 1, port.to_bytes(2))
@@ -81,14 +86,15 @@ def redirect_output(exempt: Sequence[IPv4Network], to: IPv4Address, port: int) -
     )
     dns = _protocol(socket.IPPROTO_UDP) + _read(header=2, offset=2, size=2) + _equals(b"\0\x35")
     drop = _load_verdict(0)  # The sender gets EPERM at once.
-    changes = [
-        (new_table, table),
-        (new_chain, table + _text(3, chain) + hook + _text(7, "nat")),
-        *(
-            (new_rule, table + _text(2, chain) + _nest(4, not_exempt, rule))
+    changes = [(new_table, table + _number(2, owned if with_bridges else 0))]
+    for chain, number in hooks.items():
+        hook = _nest(4, _number(1, number), _number(2, nat_priority))
+        changes.append((new_chain, table + _text(3, chain) + hook + _text(7, "nat")))
+        outbound = not_exempt + (_takes_default_route(number) if with_bridges else b"")
+        changes += [
+            (new_rule, table + _text(2, chain) + _nest(4, outbound, rule))
             for rule in (_protocol(socket.IPPROTO_TCP) + dnat, dns + dnat, drop)
-        ),
-    ]
+        ]
     subsystem, begin, end = 10, 16, 17
     batch = struct.pack("!BBH", 0, 0, subsystem)
     family = struct.pack("!BBH", socket.AF_INET, 0, 0)
@@ -160,6 +166,23 @@ def _equals(value: bytes, negated: bool = False) -> bytes:
 
 def _protocol(number: int) -> bytes:
     return _read(header=1, offset=9, size=1) + _equals(bytes([number]))
+
+
+def _takes_default_route(hook: int) -> bytes:
+    """The destination is reached through loopback, and is no address of an interface."""
+    route_interface, address_type, by_destination, unicast, output_interface = 1, 3, 2, 1, 5
+
+    def look_up(result: int) -> bytes:
+        fields = _number(1, _REGISTER), _number(2, result), _number(3, by_destination)
+        return _expression("fib", *fields)
+
+    routed = _expression("meta", _number(1, _REGISTER), _number(2, output_interface))
+    return (
+        (routed if hook == _OUTPUT_HOOK else look_up(route_interface))
+        + _equals(struct.pack("=I", _LOOPBACK))
+        + look_up(address_type)
+        + _equals(struct.pack("=I", unicast))
+    )
 
 
 def _not_to(network: IPv4Network) -> bytes:

@@ -50,6 +50,15 @@ class Network:
         """A path by which a container can join it."""
         return self._namespace.path
 
+    @property
+    def owner(self) -> str | None:
+        """The path of the user namespace that an engine must join to have power over it."""
+        return self._namespace.owner
+
+    def admit_bridges(self) -> None:
+        """Serve an engine's containers too. Raises OSError."""
+        self._namespace.admit_bridges()
+
     def dial(self, port: int) -> socket.socket:
         """Connect to a port inside. Raises OSError."""
         for host in ("127.0.0.1", "::1", str(OWN_ADDRESS)):

@@ -37,6 +37,9 @@ class Copier:
             os.mknod(target, status.st_mode, status.st_rdev)
         else:
             _copy_contents(source, target, status.st_size)
+        self.copy_attributes(source, target, status)
+
+    def copy_attributes(self, source: str, target: str, status: os.stat_result) -> None:
         copy_attributes(source, target, status)
 
 

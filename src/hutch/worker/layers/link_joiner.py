@@ -19,6 +19,7 @@ from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.view import Found, View, changes_in
 from hutch.worker.system import linux
 from hutch.worker.system.disk import tree_size
+from hutch.worker.system.mount_table import MountTable
 from hutch.worker.system.reserve import Space
 
 _MOST_RECOUNTED, _MOST_RECOUNTED_BYTES = 64, 256 << 20
@@ -88,6 +89,19 @@ class LinkJoiner:
                 with self._place(path) as place:
                     if place:
                         _renew_name(*place)
+
+    def path_of(self, pid: int, path: str) -> str | None:
+        """A path of a process with mounts of its own, as the overlay has it. None if elsewhere."""
+        place = MountTable(pid).locate(path)
+        return place.path if place and place.device == os.stat(self._mount).st_dev else None
+
+    def reopen(self, pid: int, file: int) -> int | None:
+        """A file of such a process, opened under the name that the overlay has for it."""
+        path = self.path_of(pid, os.readlink(f"/proc/self/fd/{file}"))
+        with self.lock:
+            if path is None or self._is_closed:
+                return None
+            return self._root.open(path, os.O_PATH | os.O_NOFOLLOW)
 
     def join_below(self, folder: str) -> None:
         owner, folder = self.owner_of(folder)

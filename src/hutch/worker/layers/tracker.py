@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hutch.worker.layers.copier import Copier, copy_attributes
+from hutch.worker.layers.copier import Copier
 from hutch.worker.layers.view import is_opaque, is_whiteout, make_opaque, make_whiteout
 from hutch.worker.system import linux
 
@@ -73,7 +73,9 @@ class _Capture:
 
 
 class Tracker:
-    def __init__(self, upper: Path) -> None:
+    def __init__(self, upper: Path, *, is_overlay: bool = True) -> None:
+        """Without `is_overlay` it is a plain folder, in which being opaque hides nothing."""
+        self._is_overlay = is_overlay
         self._upper = str(upper)
         self._top = _Folder(None)
         self._watches: dict[int, _Folder] = {}
@@ -108,6 +110,7 @@ class Tracker:
         thorough: bool = False,
         mapped: Collection[str] = (),
         unchanged: Collection[str] = (),
+        copier: Copier | None = None,
     ) -> None:
         """Fill `layer` with what changed since the last capture. Writers must be frozen.
 
@@ -119,7 +122,8 @@ class Tracker:
         for path in (*self._mapped, *mapped):
             self._mark_folder_of(path)
         self._mapped = mapped
-        self._fill(_Capture(layer, thorough or self._scan_all, False, mapped, taken={*unchanged}))
+        thorough |= self._scan_all
+        self._fill(_Capture(layer, thorough, False, mapped, copier or Copier(), taken={*unchanged}))
 
     def move_changes(self, layer: Path) -> None:
         """The last capture, after unmounting. It moves files out of the upper folder."""
@@ -137,7 +141,7 @@ class Tracker:
         for path in sorted(capture.folders, key=len, reverse=True):
             status, changed = capture.folders[path]
             if changed or os.listdir(f"{capture.layer}{path}"):
-                copy_attributes(self._upper + path, f"{capture.layer}{path}", status)
+                capture.copier.copy_attributes(self._upper + path, f"{capture.layer}{path}", status)
             else:
                 os.rmdir(f"{capture.layer}{path}")
 
@@ -175,7 +179,7 @@ class Tracker:
             if not stat.S_ISDIR(status.st_mode):
                 folder.entries[entry.name] = self._compare_file(where, status, old, capture)
                 continue
-            identity = status.st_ino, is_opaque(entry.path)
+            identity = status.st_ino, self._is_overlay and is_opaque(entry.path)
             if not isinstance(old, _Folder) or old.identity != identity:
                 capture.note_gone(old)
                 destination = f"{capture.layer}{where}"

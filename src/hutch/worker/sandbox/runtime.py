@@ -5,6 +5,7 @@ import fcntl
 import termios
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
 from typing import Protocol
 
@@ -45,6 +46,16 @@ class Program:
     """Its standard input is a socket, on which it can answer."""
 
 
+class Nesting(IntEnum):
+    """What a container's processes may make of their own. Each level includes those before it."""
+
+    NONE = 0
+    NAMESPACES = 1
+    MOUNTS = 2
+    CONTAINERS = 3
+    """For an engine, which has every capability over the container's mounts and network."""
+
+
 @dataclass(frozen=True)
 class ContainerSettings:
     """What a service can choose about its container."""
@@ -79,6 +90,7 @@ class Isolation:
     joiner: LinkJoiner | None = None
     """Must hear of each change to a file before it is made, which slows those system calls."""
     settings: ContainerSettings = ContainerSettings()
+    nesting: Nesting = Nesting.NONE
 
 
 class ProcessLog(Protocol):

@@ -16,9 +16,11 @@ from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.tracker import Tracker
 from hutch.worker.sandbox.container import Container
 from hutch.worker.sandbox.job import Child, Job, Sink
-from hutch.worker.sandbox.runtime import SHELL, ContainerSettings, Isolation, Program, Runtime
+from hutch.worker.sandbox.runtime import SHELL, ContainerSettings, Isolation, Nesting, Program, Runtime
 from hutch.worker.system import process_tree
 from hutch.worker.system.cgroups import Cgroup
+from hutch.worker.system.disk import tree_size
+from hutch.worker.system.mount_table import mapped_places
 
 _SMALL_ENTRIES, _SMALL_BYTES = 128, 1 << 20
 """Up to here, copying a step's changes is quicker than starting the next container."""
@@ -32,17 +34,26 @@ class Sandbox:
         binds: Sequence[Bind],
         note: Callable[[str], None] | None = None,
         room: int | None = None,
+        *,
+        below: Stack = (),
+        is_nested: bool = False,
     ) -> None:
-        """`room` is how many bytes its changes may take."""
+        """`room` is how many bytes its changes may take. No step has the layers `below`."""
         self._room = room
         self._note = note
         self._writable = [bind for bind in binds if bind.writable]
+        # An overlay that a command mounts there could copy a setuid program into a writable one.
+        nesting = Nesting.NAMESPACES if self._writable else Nesting.MOUNTS
+        self._nesting = nesting if is_nested else Nesting.NONE
+        self.other_folders: dict[Path, int] = {}
+        """Those that its processes write beside `upper`, each with the bytes that it began with."""
+        self.on_close: Callable[[], object] | None = None
         self._store = store
         self.disk = store.folder
         """A path on the file system that its changes are written to."""
         self.upper = store.make_draft()
         try:
-            self.overlay = Overlay(store, stack, binds, self.upper)
+            self.overlay = Overlay(store, (*below, *stack), binds, self.upper)
         except BaseException:
             store.discard(self.upper)
             raise
@@ -92,10 +103,16 @@ class Sandbox:
         return self._container
 
     def run_alone(
-        self, runtime: Runtime, program: Program, network: str, cgroup: Cgroup, sink: Sink
+        self,
+        runtime: Runtime,
+        program: Program,
+        network: str,
+        cgroup: Cgroup,
+        sink: Sink,
+        adjust: Callable[[Isolation], Isolation] = lambda same: same,
     ) -> Job:
         """Run in a fresh container, which ends with the command and kills what it left running."""
-        isolation = self._isolation(network, cgroup)
+        isolation = adjust(self._isolation(network, cgroup))
         if self._note and not self._has_shell():
             isolation = replace(isolation, lists_survivors=True)
         started = runtime.run(runtime.under_init(program), isolation)
@@ -141,6 +158,10 @@ class Sandbox:
         if other.overlay.joiner and self.overlay.joiner:
             other.overlay.joiner.delegate(target, self.overlay.joiner, source)
 
+    def also_writes(self, folder: Path) -> None:
+        if folder not in self.other_folders:
+            self.other_folders = self.other_folders | {folder: tree_size(folder).bytes}
+
     def expect_another(self, job: Job) -> None:
         """Prepare for a command like this one, whose changes have just been captured."""
         if container := self._container:
@@ -181,7 +202,7 @@ class Sandbox:
         tracker = self._tracker = self._tracker or Tracker(self.upper)
         between_joins = joiner.lock if (joiner := self.overlay.joiner) else nullcontext()
         with self._new_draft() as draft, self.frozen() as pids, between_joins:
-            mapped, unchanged = process_tree.mapped_files(pids), self.overlay.unchanged_copies()
+            mapped, unchanged = self._mapped_files(pids), self.overlay.unchanged_copies()
             mapped |= {
                 source + path.removeprefix(target)
                 for _, source, target in self._sharing
@@ -190,6 +211,12 @@ class Sandbox:
             }
             tracker.capture(draft, thorough=thorough, mapped=mapped, unchanged=unchanged)
         return draft
+
+    def _mapped_files(self, pids: list[int]) -> set[str]:
+        if self._nesting < Nesting.MOUNTS:
+            return process_tree.mapped_files(pids)
+        device = self.overlay.path.stat().st_dev
+        return {place.path for place in mapped_places(pids) if place.device == device}
 
     def _settle_links(self, changes: Path) -> bool:
         """Returns whether that has added to the upper folder."""
@@ -239,6 +266,9 @@ class Sandbox:
 
     def _end_processes(self) -> None:
         self.is_open = False
+        on_close, self.on_close = self.on_close, None
+        if on_close:
+            on_close()
         for job in list(self._alone):
             job.kill(EndedBy.STOP)
             job.exited.wait()
@@ -293,6 +323,7 @@ class Sandbox:
             adopt=cgroup.adopt,
             joiner=self.overlay.joiner,
             settings=self.settings,
+            nesting=self._nesting,
         )
 
     def _is_in_lower_layer(self, path: str) -> bool:

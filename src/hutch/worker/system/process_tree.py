@@ -118,6 +118,12 @@ def inner_id(pid: int) -> int | None:
     return int(found[1]) if found else None
 
 
+def depth(pid: int) -> int:
+    """How many PID namespaces it is below the worker's. A command is at 1."""
+    found = re.search(rb"^NSpid:(.*)", read(f"/proc/{pid}/status"), re.MULTILINE)
+    return len(found[1].split()) - 1 if found else 0
+
+
 def standard_input(pid: int) -> str | None:
     with suppress(OSError):
         return os.readlink(f"/proc/{pid}/fd/0")

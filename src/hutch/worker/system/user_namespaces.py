@@ -5,16 +5,29 @@ process in a user namespace also counts for that namespace's creator, against th
 creator had at the time. A namespace in between gives each creator a count of its own.
 """
 
+import ctypes
 import os
 import resource
 import signal
 import socket
 import subprocess
 import sys
+from typing import NamedTuple
 
 from hutch.errors import Unavailable
 from hutch.worker.system import linux
 from hutch.worker.system.id_maps import IdMap, container_id_count, container_map, write_map
+from hutch.worker.system.reaper import orphans
+
+_CLONE_FILES = 0x400
+_STACK_BYTES = 1 << 16
+
+
+class OwnedNetwork(NamedTuple):
+    """Descriptors of a network namespace, and of the user namespace whose root has power over it."""
+
+    network: int
+    owner: int
 
 
 def new_namespace(uids: IdMap, gids: IdMap) -> int:
@@ -35,12 +48,37 @@ def new_namespace(uids: IdMap, gids: IdMap) -> int:
         os.waitpid(child, 0)
 
 
+def owned_network(owner: str | None) -> OwnedNetwork:
+    """A new network, of the user namespace at this path or else of a new one for containers."""
+    if owner:
+        return OwnedNetwork(_made_by_helper("network", owner), os.open(owner, os.O_RDONLY))
+    # The child runs no Python, which would be unsafe beside other threads. It only waits.
+    stack = ctypes.create_string_buffer(_STACK_BYTES)
+    flags = linux.CLONE_NEWUSER | linux.CLONE_NEWNET | _CLONE_FILES | signal.SIGCHLD
+    top, ids = ctypes.addressof(stack) + _STACK_BYTES, container_map(container_id_count())
+    with orphans.starting():
+        child = linux.call("clone", ctypes.CDLL(None).pause, top, flags, 0)
+        try:
+            write_map(child, "uid", ids)
+            write_map(child, "gid", ids)
+            paths = (f"/proc/{child}/ns/{kind}" for kind in ("net", "user"))
+            return OwnedNetwork(*(os.open(path, os.O_RDONLY) for path in paths))
+        finally:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+
+
 def limited_namespace(processes: int) -> int:
     """A descriptor of a user namespace for containers, which holds at most so many processes."""
+    return _made_by_helper("limited", str(processes))
+
+
+def _made_by_helper(*arguments: str) -> int:
+    """Only a process with one thread can enter a user namespace."""
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
-            argv = [sys.executable, "-P", "-m", __name__, str(processes)]
+            argv = [sys.executable, "-P", "-m", __name__, *arguments]
             done = subprocess.run(argv, stdin=theirs.fileno(), stderr=subprocess.PIPE, cwd="/")
         _, namespaces, _, _ = socket.recv_fds(ours, 1, 1)
     if not namespaces:
@@ -53,16 +91,24 @@ def limited_namespace(processes: int) -> int:
     return namespaces[0]
 
 
-def _send_limited_namespace(processes: int) -> None:
+def _make_limited(processes: int) -> int:
     ids = container_map(container_id_count())
     linux.call("setns", new_namespace(ids, ids), linux.CLONE_NEWUSER)
     held = resource.getrlimit(resource.RLIMIT_NPROC)[1]
     resource.setrlimit(
         resource.RLIMIT_NPROC, (processes if held < 0 else min(processes, held),) * 2
     )
-    with socket.socket(fileno=0) as worker:
-        socket.send_fds(worker, [b"0"], [new_namespace(ids, ids)])
+    return new_namespace(ids, ids)
+
+
+def _make_network(owner: str) -> int:
+    linux.call("setns", os.open(owner, os.O_RDONLY), linux.CLONE_NEWUSER)
+    linux.unshare(linux.CLONE_NEWNET)
+    return os.open("/proc/self/ns/net", os.O_RDONLY)
 
 
 if __name__ == "__main__":
-    _send_limited_namespace(int(sys.argv[1]))
+    _, kind, argument = sys.argv
+    made = _make_limited(int(argument)) if kind == "limited" else _make_network(argument)
+    with socket.socket(fileno=0) as worker:
+        socket.send_fds(worker, [b"0"], [made])

@@ -6,6 +6,7 @@ the folder is rebuilt in the upper layer, where it can be renamed like any other
 
 import errno
 import os
+import posixpath
 import secrets
 import stat
 from collections.abc import Callable
@@ -18,15 +19,17 @@ from hutch.worker.system.linux import descriptor
 
 
 def make_renamable(
-    root: Root, path: str, is_in_lower_layer: Callable[[str], bool], joiner: LinkJoiner | None
+    root: Root, path: str, lower_path: Callable[[str], str | None], joiner: LinkJoiner | None
 ) -> None:
-    """Raises EBUSY for a folder with a mount below it, which must stay where it is."""
+    """Raises EBUSY for a folder with a mount below it, which must stay where it is.
+
+    `lower_path` gives a folder's path in the layers, or None if no lower one has it.
+    """
     with root.parent(path) as (parent, name):
         if not stat.S_ISDIR(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode):
             return
         # The link gives the path as the container sees it, with every symbolic link resolved.
-        resolved = f"{os.readlink(f'/proc/self/fd/{parent}')}/{name}".lstrip("/")
-        if is_in_lower_layer(resolved):
+        if resolved := lower_path(posixpath.join(os.readlink(f"/proc/self/fd/{parent}"), name)):
             _refuse_mounts(parent, name)
             if joiner:
                 joiner.join_below(resolved)

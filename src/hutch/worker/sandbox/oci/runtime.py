@@ -27,7 +27,7 @@ from hutch.worker.sandbox.oci.spec import (
     process_spec,
 )
 from hutch.worker.sandbox.oci.supervisor import Supervisor
-from hutch.worker.sandbox.runtime import INIT, Isolation, Program, StartedProcess, resize
+from hutch.worker.sandbox.runtime import INIT, Isolation, Nesting, Program, StartedProcess, resize
 from hutch.worker.system import linux
 from hutch.worker.system.disk import remove_tree
 from hutch.worker.system.id_maps import container_id_count
@@ -69,16 +69,13 @@ class OciRuntime:
         bundle = PRIVATE / name
         bundle.mkdir(0o711)
         try:
-            network = isolation.network if self.is_crun else None
-            users = isolation.user_namespace
-            spec = container_spec(program, isolation.root, network, self._id_count, users)
+            spec = container_spec(program, isolation, self._id_count, joins_network=self.is_crun)
             apply_settings(spec, isolation.settings)
-            if isolation.may_write_as_root:
-                spec["process"] = process_spec(program, with_setfcap=False)
             rules, spec["annotations"] = self._filter(
                 isolation.lists_survivors,
                 isolation.has_writable_mounts,
                 bool(isolation.joiner and isolation.joiner.has_links),
+                isolation.nesting,
             )
             spec["linux"]["seccomp"] = rules | {"listenerPath": str(bundle / "listener")}
             (bundle / "config.json").write_bytes(msgspec.json.encode(spec))
@@ -91,8 +88,7 @@ class OciRuntime:
 
     def exec(self, container: str, program: Program, isolation: Isolation) -> StartedProcess:
         process = PRIVATE / container / "process.json"
-        spec = process_spec(program, with_setfcap=not isolation.may_write_as_root)
-        process.write_bytes(msgspec.json.encode(spec))
+        process.write_bytes(msgspec.json.encode(process_spec(program, isolation)))
         tty = ["--tty"] if program.terminal else []
         return self._start(
             container, ["exec", "--process", str(process), *tty], program, isolation, 1
@@ -104,7 +100,7 @@ class OciRuntime:
         remove_tree(PRIVATE / container)
 
     def _make_filter(
-        self, with_waits: bool, guards_set_id: bool, with_copy_ups: bool
+        self, with_waits: bool, guards_set_id: bool, with_copy_ups: bool, nesting: Nesting
     ) -> tuple[seccomp.Profile, dict[str, Any]]:
         notified = (*seccomp.RENAMES, *seccomp.LINKS, *(seccomp.EXECS if self._records else ()))
         if guards_set_id:  # It has writable mounts, where no step's changes can be dropped.
@@ -115,6 +111,7 @@ class OciRuntime:
             with_waits=with_waits,
             guards_set_id=guards_set_id,
             with_copy_ups=with_copy_ups,
+            nesting=nesting,
         )
         if not self.is_crun:
             return rules, {}
@@ -140,6 +137,7 @@ class OciRuntime:
             isolation.note,
             isolation.joiner,
             guards_set_id=isolation.has_writable_mounts,
+            nesting=isolation.nesting,
         )
         with orphans.starting(), ExitStack() as theirs, ExitStack() as ours:
             handover = _listen(bundle / "listener")

@@ -12,6 +12,7 @@ from itertools import product
 from typing import Any
 
 from hutch.worker.sandbox.oci.targets import COPYING_UP
+from hutch.worker.sandbox.runtime import Nesting
 from hutch.worker.system.linux import descriptor, memory_file
 
 RENAMES = ("rename", "renameat", "renameat2")
@@ -62,7 +63,14 @@ sync_file_range syncfs sysinfo tee tgkill time timer_create timer_delete timer_g
 timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime times tkill truncate
 umask uname unlink unlinkat utime utimensat utimes vfork wait4 waitid write writev
 """
+_NESTING = {
+    Nesting.MOUNTS: "mount pivot_root sethostname umount2",
+    Nesting.CONTAINERS: "fsconfig fsmount fsopen mount_setattr move_mount open_tree setdomainname "
+    "setns",
+}
 _NEW_NAMESPACES = 0x7E020000
+_NEW_CGROUP = 0x02000000
+"""Never allowed: in such a namespace, root could mount its own cgroup and raise its limits."""
 # Not AF_VSOCK, which leaves a virtual machine whatever the network namespace.
 _FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
 
@@ -85,6 +93,7 @@ def profile(
     with_waits: bool = False,
     guards_set_id: bool = False,
     with_copy_ups: bool = False,
+    nesting: Nesting = Nesting.NONE,
 ) -> Profile:
     """The filter in the words of the OCI specification.
 
@@ -103,10 +112,12 @@ def profile(
         conditional |= COPYING_UP
     conditional |= with_modes | refused
     allow = "SCMP_ACT_ALLOW"
-    plain_clone = {"index": 0, "value": _NEW_NAMESPACES, "valueTwo": 0, "op": "SCMP_CMP_MASKED_EQ"}
+    allowed = [_ALLOWED, *(names for level, names in _NESTING.items() if nesting >= level)]
+    refused_flags = _NEW_CGROUP if nesting else _NEW_NAMESPACES
+    flags = {"index": 0, "value": refused_flags, "valueTwo": 0, "op": "SCMP_CMP_MASKED_EQ"}
     rules: list[dict[str, Any]] = [
-        {"names": [name for name in _ALLOWED.split() if name not in conditional], "action": allow},
-        {"names": ["clone"], "action": allow, "args": [plain_clone]},
+        {"names": [it for it in " ".join(allowed).split() if it not in conditional], "action": allow},
+        {"names": ["clone", "unshare"] if nesting else ["clone"], "action": allow, "args": [flags]},
     ]
     for family in _FAMILIES:
         argument = {"index": 0, "value": int(family), "op": "SCMP_CMP_EQ"}

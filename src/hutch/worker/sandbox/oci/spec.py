@@ -3,11 +3,10 @@
 import re
 import shlex
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from hutch.core.text import valid_text
-from hutch.worker.sandbox.runtime import ContainerSettings, Program, rows_and_columns
+from hutch.worker.sandbox.runtime import ContainerSettings, Isolation, Nesting, Program, rows_and_columns
 from hutch.worker.system.id_maps import container_map
 
 # Docker's default less MKNOD. They count only in the container's own user namespace, which owns
@@ -17,6 +16,14 @@ _CAPABILITIES = [
     *("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_SYS_CHROOT"),
     *("CAP_SETGID", "CAP_SETUID", "CAP_SETFCAP", "CAP_SETPCAP"),
     *("CAP_AUDIT_WRITE", "CAP_NET_BIND_SERVICE", "CAP_NET_RAW"),
+]
+# With these, an engine has all that `--privileged` asks for in Linux 5.12.
+_ENGINE_CAPABILITIES = [
+    f"CAP_{name}"
+    for name in """AUDIT_CONTROL AUDIT_READ BLOCK_SUSPEND BPF CHECKPOINT_RESTORE DAC_READ_SEARCH
+    IPC_LOCK IPC_OWNER LEASE LINUX_IMMUTABLE MAC_ADMIN MAC_OVERRIDE MKNOD NET_ADMIN NET_BROADCAST
+    PERFMON SYSLOG SYS_ADMIN SYS_BOOT SYS_MODULE SYS_NICE SYS_PACCT SYS_PTRACE SYS_RAWIO
+    SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG WAKE_ALARM""".split()
 ]
 _MASKED = ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list"]
 _READ_ONLY = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"]
@@ -55,10 +62,14 @@ def _under_decoder(program: Program) -> Program:
     return replace(program, argv=argv, variables=variables, cwd=cwd)
 
 
-def process_spec(program: Program, *, with_setfcap: bool = True) -> dict[str, Any]:
+def process_spec(program: Program, isolation: Isolation) -> dict[str, Any]:
     if needs_decoding(program):
         program = _under_decoder(program)
-    bounding = [each for each in _CAPABILITIES if with_setfcap or each != "CAP_SETFCAP"]
+    bounding = list(_CAPABILITIES)
+    if isolation.may_write_as_root:
+        bounding.remove("CAP_SETFCAP")
+    if isolation.nesting == Nesting.CONTAINERS:
+        bounding += _ENGINE_CAPABILITIES
     held = bounding if program.user.uid == 0 else []
     size = program.terminal and rows_and_columns(program.terminal)
     return {
@@ -81,9 +92,12 @@ def process_spec(program: Program, *, with_setfcap: bool = True) -> dict[str, An
 
 
 def container_spec(
-    program: Program, root: Path, network: str | None, id_count: int, users: str | None = None
+    program: Program, isolation: Isolation, id_count: int, *, joins_network: bool
 ) -> dict[str, Any]:
-    """Everything but the seccomp filter. `network` and `users` are namespaces to join."""
+    """Everything but the seccomp filter."""
+    network, users = isolation.network if joins_network else None, isolation.user_namespace
+    # The kernel mounts another /proc only where no part of the first is covered.
+    covers_proc = isolation.nesting < Nesting.MOUNTS
     ids = [
         {"containerID": inside, "hostID": outside, "size": size}
         for inside, outside, size in container_map(id_count)
@@ -91,8 +105,8 @@ def container_spec(
     terminals = ["nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620"]
     return {
         "ociVersion": "1.0.2",
-        "root": {"path": str(root)},
-        "process": process_spec(program),
+        "root": {"path": str(isolation.root)},
+        "process": process_spec(program, isolation),
         "mounts": [
             _mount("/proc", "proc", [*_PLAIN, "noexec"]),
             _mount("/dev", "tmpfs", ["nosuid", "mode=755", "size=65536k"]),
@@ -106,8 +120,8 @@ def container_spec(
             ],
             "uidMappings": ids,
             "gidMappings": ids,
-            "maskedPaths": _MASKED,
-            "readonlyPaths": _READ_ONLY,
+            "maskedPaths": _MASKED if covers_proc else [],
+            "readonlyPaths": _READ_ONLY if covers_proc else [],
         },
     }
 

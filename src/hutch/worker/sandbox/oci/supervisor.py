@@ -17,7 +17,7 @@ import struct
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 
 from hutch.core.records import MOST_LISTED, Process
 from hutch.errors import Error
@@ -26,6 +26,7 @@ from hutch.worker.layers.root import Root
 from hutch.worker.sandbox.oci import owners, seccomp, set_id
 from hutch.worker.sandbox.oci.copy_up import make_renamable
 from hutch.worker.sandbox.oci.targets import COPYING_UP, open_target, read_string
+from hutch.worker.sandbox.runtime import Nesting
 from hutch.worker.system import process_tree
 from hutch.worker.system.linux import descriptor
 from hutch.worker.system.reserve import Space
@@ -57,6 +58,7 @@ class Supervisor:
         joiner: LinkJoiner | None = None,
         *,
         guards_set_id: bool = False,
+        nesting: Nesting = Nesting.NONE,
     ) -> None:
         """The first `wrappers` programs are Hutch's own, and are not recorded."""
         self.is_recording = True
@@ -66,6 +68,7 @@ class Supervisor:
         self._note = note
         self._joiner = joiner
         self._guards_set_id = guards_set_id
+        self._nesting = nesting
         self._processes: list[Process] = []
         self._omitted = 0
         self._survivors: list[str] = []
@@ -139,7 +142,7 @@ class Supervisor:
         """Returns the call's error number or 0, or None to let it continue."""
         if call not in COPYING_UP:  # The runtime itself makes those, while it sets up.
             self.limit(pid)
-        elif self._joiner and (failure := _join(self._joiner, pid, call, arguments)):
+        elif self._joiner and (failure := self._join(self._joiner, pid, call, arguments)):
             return failure
         sets_id = self._guards_set_id and set_id.is_asked_for(call, arguments)
         try:
@@ -183,7 +186,7 @@ class Supervisor:
             self._survivors = [process_tree.arguments(each)[0] for each in alive]
 
     def _inspect(self, pid: int, call: str, arguments: list[int]) -> None:
-        if call in seccomp.EXECS and not self.is_recording:
+        if call in seccomp.EXECS and not self._records(pid):
             return
         with descriptor(os.open(f"/proc/{pid}/mem", os.O_RDONLY)) as memory:
             if call in seccomp.EXECS:
@@ -194,6 +197,11 @@ class Supervisor:
                 moved.append(arguments[2:4])
             for folder, address in moved:
                 self._prepare_rename(pid, folder, os.fsdecode(read_string(memory, address)))
+
+    def _records(self, pid: int) -> bool:
+        """Of an engine's programs, only those in its containers are of interest."""
+        is_engine = self._nesting == Nesting.CONTAINERS
+        return self.is_recording and not (is_engine and process_tree.depth(pid) < 2)
 
     def _record(self, pid: int, argv: list[str]) -> None:
         # A search along PATH is one call for each folder.
@@ -216,30 +224,38 @@ class Supervisor:
             start = "cwd" if is_cwd else f"fd/{folder & 0xFFFFFFFF}"
             path = posixpath.join(os.readlink(f"/proc/{pid}/{start}"), path)
         with Root(os.open(f"/proc/{pid}/root", os.O_PATH)) as root:
-            make_renamable(root, path, self._is_in_lower_layer, self._joiner)
+            make_renamable(root, path, partial(self._lower_path, pid), self._joiner)
 
+    def _lower_path(self, pid: int, path: str) -> str | None:
+        """A process's folder by its path in the layers, if it has a part in a lower one."""
+        if self._nesting >= Nesting.MOUNTS and self._joiner:
+            path = self._joiner.path_of(pid, path) or ""
+        return path if (path := path.lstrip("/")) and self._is_in_lower_layer(path) else None
 
-def _join(joiner: LinkJoiner, pid: int, call: str, arguments: list[int]) -> int:
-    """Returns the number of an error after which the call would separate links, or 0."""
-    if not (joiner.has_links or call in seccomp.LINKS):
-        return 0
-    is_exchange = call == "renameat2" and arguments[4] & _RENAME_EXCHANGE
-    for each in (arguments, arguments[2:]) if is_exchange else (arguments,):
-        try:
-            file = open_target(pid, call, each)
-        except (OSError, OverflowError):
-            continue  # The file is new, or the kernel will say what is wrong.
-        if file is not None:
+    def _join(self, joiner: LinkJoiner, pid: int, call: str, arguments: list[int]) -> int:
+        """Returns the number of an error after which the call would separate links, or 0."""
+        if not (joiner.has_links or call in seccomp.LINKS):
+            return 0
+        is_exchange = call == "renameat2" and arguments[4] & _RENAME_EXCHANGE
+        for each in (arguments, arguments[2:]) if is_exchange else (arguments,):
             try:
-                joiner.join(file)
-                if call in seccomp.LINKS:
-                    joiner.prepare_link(file)
-            except OSError as error:
-                if error.errno != errno.ENAMETOOLONG:  # No layer has so long a path.
-                    return error.errno or errno.EIO
-            finally:
-                os.close(file)
-    return 0
+                file = open_target(pid, call, each)
+                if file is not None and self._nesting >= Nesting.MOUNTS:
+                    with descriptor(file) as theirs:
+                        file = joiner.reopen(pid, theirs)
+            except (OSError, OverflowError):
+                continue  # The file is new, or the kernel will say what is wrong.
+            if file is not None:
+                try:
+                    joiner.join(file)
+                    if call in seccomp.LINKS:
+                        joiner.prepare_link(file)
+                except OSError as error:
+                    if error.errno != errno.ENAMETOOLONG:  # No layer has so long a path.
+                        return error.errno or errno.EIO
+                finally:
+                    os.close(file)
+        return 0
 
 
 def _takes_reserve(pid: int, number: int, mode: int, offset: int, length: int) -> bool:

@@ -1,0 +1,1 @@
+"""An environment's own Docker engine, for `docker = true`."""
