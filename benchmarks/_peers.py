@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from hutch.worker.sandbox.oci import seccomp
 from hutch.worker.sandbox.oci.spec import container_spec
-from hutch.worker.sandbox.runtime import Program
+from hutch.worker.sandbox.runtime import Isolation, Program
 from hutch.worker.system.id_maps import ROOTS_RANGE
 from tests.support import images, servers
 from tests.support.cache import run
@@ -35,7 +35,8 @@ def bare_crun(folder, script):
         (root / name).symlink_to(f"usr/{name}")
     os.chown(root / "workdir", ROOTS_RANGE, ROOTS_RANGE)
     program = Program(["sh", "-c", script], {"PATH": "/usr/bin"}, "/workdir")
-    spec, rules = container_spec(program, root, None, 1), seccomp.profile(())
+    isolation = Isolation(root, "", lambda _: False)
+    spec, rules = container_spec(program, isolation, 1, joins_network=False), seccomp.profile(())
     ids = [{"containerID": 0, "hostID": ROOTS_RANGE, "size": 65536}]
     spec["linux"] |= {"uidMappings": ids, "gidMappings": ids, "seccomp": rules | {"syscalls": []}}
     spec["annotations"] = {"run.oci.seccomp_bpf_data": seccomp.compiled(rules)}

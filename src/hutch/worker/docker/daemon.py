@@ -45,6 +45,7 @@ class Confinement:
     network: Network
     cgroup: Cgroup
     rlimits: dict[int, int]
+    sink: Sink
 
 
 class Daemon:
@@ -56,6 +57,7 @@ class Daemon:
         """Must call `launch`, and see to it that the mount stays while the job runs."""
         self.socket = ApiSocket(gateway, self._connect)
         self.job: Job | None = None
+        self._scrub = lambda text: gateway.policy.scrubber.text(text)
         self._run_folder: int | None = None
         self._output = HeadAndTail(_KEPT_OUTPUT)
         self._failure: tuple[float, Error] | None = None
@@ -66,10 +68,10 @@ class Daemon:
     def is_running(self) -> bool:
         return self.job is not None and not self.job.exited.is_set()
 
-    def launch(self, within: Confinement, data: Path, sink: Sink) -> Job:
+    def launch(self, within: Confinement, data: Path) -> Job:
         def on_output(stream: Stream, piece: bytes) -> None:
             output.write(piece)
-            sink(stream, piece)
+            within.sink(stream, piece)
 
         def confine(isolation: Isolation) -> Isolation:
             owner, nesting = within.network.owner, Nesting.CONTAINERS
@@ -118,7 +120,7 @@ class Daemon:
         assert self.job
         for _ in process_tree.polling(_STARTING_SECONDS):
             if self.job.finished.is_set():
-                last_line = self._output.text().rstrip().rpartition("\n")[2]
+                last_line = self._scrub(self._output.text()).rstrip().rpartition("\n")[2]
                 raise Unavailable(f"dockerd has ended: {one_line(last_line, 500)}")
             with suppress(OSError):
                 return self._dial()

@@ -1,7 +1,7 @@
 """An environment's engine across its mounts: a daemon for each, and the data that they share."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 from hutch.core.config import Config
 from hutch.core.records import EndedBy
@@ -43,7 +43,7 @@ def check_config(config: Config) -> None:
 class Engine:
     """Calls that use the data are made one at a time, between the environment's commits."""
 
-    def __init__(self, store: LayerStore, confinement: Callable[[Sandbox], Confinement]) -> None:
+    def __init__(self, store: LayerStore, confinement: Callable[[Sink], Confinement]) -> None:
         self._store = store
         self._confinement = confinement
         self._daemons: dict[Sandbox, Daemon] = {}
@@ -84,6 +84,21 @@ class Engine:
     def daemon(self, sandbox: Sandbox) -> Daemon | None:
         return self._daemons.get(sandbox)
 
+    @contextmanager
+    def serving_build(self, sandbox: Sandbox, recorded: Stack) -> Iterator[None]:
+        """Let `install` use the engine, which then ends with the block."""
+        if (daemon := self.daemon(sandbox)) is None:
+            yield
+            return
+
+        def start() -> None:
+            restored = None if self.has_data_of(recorded) else Data(self._store, recorded)
+            self.launch(daemon, restored, lambda *_: None)
+
+        daemon.on_first_use = start
+        yield
+        daemon.stop()
+
     def has_data_of(self, recorded: Stack) -> bool:
         return self._data is not None and self._data.recorded == recorded
 
@@ -96,7 +111,7 @@ class Engine:
             raise Refused("the environment has changed meanwhile", hint="Try again.")
         daemon.sandbox.also_writes(self._data.folder)
         self._writer = daemon
-        return daemon.launch(self._confinement(daemon.sandbox), self._data.folder, sink)
+        return daemon.launch(self._confinement(sink), self._data.folder)
 
     def snapshot(
         self, held: dict[str, Stack], room: int | None, note: Callable[[str], None]

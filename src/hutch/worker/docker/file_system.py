@@ -1,4 +1,4 @@
-"""What the engine sees: the environment's files, so that `-v` works, with its own mounted on top."""
+"""What the engine sees: the environment's files, so that `-v` works, and its own on top."""
 
 import itertools
 import os

@@ -23,7 +23,8 @@ INSTALL_HINT = (
 )
 
 _PLUGIN_FOLDERS = ":".join(
-    f"/usr/{folder}/docker/cli-plugins" for folder in ("local/lib", "local/libexec", "lib", "libexec")
+    f"/usr/{folder}/docker/cli-plugins"
+    for folder in ("local/lib", "local/libexec", "lib", "libexec")
 )
 
 

@@ -7,30 +7,38 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
+from functools import partial
 
 from msgspec.structs import replace
 
 from hutch.core.environments import ProcessInfo
 from hutch.core.output import HeadAndTail
-from hutch.core.records import EndedBy, Step, StepKind
+from hutch.core.records import MOST_LISTED, Actor, Caller, EndedBy, Step, StepKind
 from hutch.core.streams import Stream
 from hutch.core.text import one_line, size_text
-from hutch.errors import Error, InvalidInput
+from hutch.errors import Error, InvalidInput, Refused
 from hutch.util.threads import start_thread
 from hutch.wire.channel import Channel
 from hutch.wire.encoding import decode
 from hutch.wire.messages.commands import Run, Start, WindowSize
+from hutch.worker.docker.daemon import Daemon
+from hutch.worker.docker.data import Data
+from hutch.worker.docker.engine import DATA_NAME
 from hutch.worker.environments.background import Process
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.invocation import Invocation
+from hutch.worker.environments.missing_keys import notes_on_keys
 from hutch.worker.environments.pending_step import MAX_ATTACHMENT, Origin, PendingStep
-from hutch.worker.environments.transaction import Transaction, admit, between_steps
+from hutch.worker.environments.transaction import Transaction, admit, between_commits, between_steps
 from hutch.worker.sandbox.job import Job, Orphan
 from hutch.worker.sandbox.launcher import MAX_PEAK_BYTES
+from hutch.worker.sandbox.runtime import Program
+from hutch.worker.sandbox.sandbox import Sandbox
 
 TIMED_OUT = 124
+_ENGINE = "dockerd"
 
 _REFUSED_FORK = re.compile(
     r"can(no|')t fork|(fork|thread|pthread_create)\b.{0,80}\s{0,20}.{0,80}temporarily unavailable"
@@ -78,9 +86,15 @@ class Execution:
         if isinstance(request, Run) and request.is_agent:
             self._step.details["agent_program"] = True
         invocation = Invocation(env, self._step.pending, request, foreground=foreground)
+
+        def make_program(sandbox: Sandbox) -> Program:
+            if daemon := env.resources.docker.daemon(sandbox):
+                daemon.on_first_use = partial(_start_engine, env, daemon, self._stopping)
+            return invocation.program(sandbox)
+
         try:
             self.job = self._step.launch(
-                invocation.program, self._on_output, foreground=foreground, is_command=is_command
+                make_program, self._on_output, foreground=foreground, is_command=is_command
             )
         except BaseException:
             invocation.close()
@@ -164,6 +178,20 @@ class Execution:
                 self.job.kill(EndedBy.STOP)  # The caller is told that the start failed.
                 raise
 
+    def launch_engine(self, daemon: Daemon, restored: Data | None, name: str) -> None:
+        """Run Docker's engine as a background command. Only its log has its output."""
+        env = self._env
+        self._is_recorded = True
+        with self._output_lock:
+            self.job = env.resources.docker.launch(daemon, restored, self._on_output)
+            self._step.hold(self.job)
+            process = self._add_process(_info(env, name, _ENGINE))
+        start_thread(self._wait_in_background, process)
+        if self._stopping.is_set():
+            self.job.stop(EndedBy.STOP)
+        elif (left := env.policy.budget.seconds_left()) is not None:
+            self.job.kill_after(left, EndedBy.BUDGET)
+
     def _add_process(self, info: ProcessInfo) -> Process:
         process = self._process = self._env.processes.add(info, self._step.pending.caller)
         process.job, process.wait = self.job, lambda: self._record_end(process)
@@ -175,7 +203,7 @@ class Execution:
         followed = [self._follow(orphan) for orphan in self.job.left_behind]
         if followed:
             pending = self._step.pending
-            pending.details["left_running"] = [info.name for info in followed]
+            _add_left_running(pending, [info.name for info in followed])
             listed = ", ".join(
                 f"{info.name} (pid {info.pid}, `{one_line(info.command, 60)}`)" for info in followed
             )
@@ -254,6 +282,11 @@ class Execution:
         record.processes, omitted = self.job.process_log.drain()
         if self._invocation:
             self._invocation.restore_argv(record.processes)
+        if engine := self._env.resources.docker.job:
+            nested, more = engine.process_log.drain()
+            everything = record.processes + nested
+            record.processes = everything[:MOST_LISTED]
+            omitted += more + len(everything[MOST_LISTED:])
         if omitted:
             record.omitted["processes"] = omitted
 
@@ -272,6 +305,7 @@ class Execution:
             notes.append(self._cgroup.memory_note())
         elif self._cgroup.refused_forks() > self._refused_forks or self._seems_refused(record):
             notes.append(self._cgroup.processes_note())
+        notes += notes_on_keys(record, self._env.metadata.config)
         if limits.disk and record.ended_by != EndedBy.DISK and _seems_too_large(record):
             notes.append(
                 f"No file can grow past the disk limit of {size_text(limits.disk)}, "
@@ -282,6 +316,33 @@ class Execution:
         """The kernel keeps no count of the forks that RLIMIT_NPROC refused, so this is a guess."""
         may_be = record.exit_code or not self._cgroup.counts_refused_forks
         return bool(may_be and _REFUSED_FORK.search(record.output[-4096:]))
+
+
+def _start_engine(env: Environment, daemon: Daemon, stopping: threading.Event) -> None:
+    """It counts as left running by the newest command, which has most likely asked for it."""
+    with between_commits(env):
+        recorded = env.state.services.get(DATA_NAME, ())
+        is_current = env.resources.docker.has_data_of(recorded)
+    with env.layers.lease(), ExitStack() as undo:
+        env.layers.retain(recorded)
+        if restored := None if is_current else Data(env.layers, recorded):
+            undo.callback(restored.close)
+        with between_commits(env):
+            is_same = recorded == env.state.services.get(DATA_NAME, ())
+            if env.is_deleted or daemon.sandbox is not env.resources.sandbox or not is_same:
+                raise Refused("the environment has changed meanwhile", hint="Try again.")
+            undo.pop_all()
+            asking, name = [*env.live.jobs.values()], env.processes.free_name(None, _ENGINE)
+            last = PendingStep(Origin(Caller(Actor.BACKGROUND)), StepKind.BACKGROUND, _ENGINE)
+            last.details["ended"] = name
+            Execution(env, Transaction(env, last), stopping).launch_engine(daemon, restored, name)
+            for pending in asking[-1:]:
+                _add_left_running(pending, [name])
+    env.changed()
+
+
+def _add_left_running(pending: PendingStep, names: list[str]) -> None:
+    pending.details["left_running"] = [*pending.details.get("left_running", ()), *names]
 
 
 def _seems_too_large(record: Step) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from hutch.core.config import Config
+from hutch.core.records import Step
 
 _SEARCHED = 16 << 10
 _NO_CLIENT = re.compile(r"\bdocker(-compose)?: (command )?not found|command not found: docker\b")
@@ -21,9 +22,16 @@ _NO_NAMESPACE = re.compile(
     re.MULTILINE,
 )
 _HOW = "The user can set `{} = true` in the config, and run `hutch trust` and `hutch config apply`."
+_PROGRAMS = re.compile(r"docker|bwrap|unshare|chrom")
 
 
-def notes_on_keys(output: str, config: Config) -> Iterator[str]:
+def notes_on_keys(step: Step, config: Config) -> Iterator[str]:
+    """A pipe can hide the failure, but a command that only shows a log gets no note."""
+    if step.exit_code or _PROGRAMS.search(step.command or ""):
+        yield from notes_on_output(step.output, config)
+
+
+def notes_on_output(output: str, config: Config) -> Iterator[str]:
     if len(output) > 2 * _SEARCHED:
         output = f"{output[:_SEARCHED]}\n{output[-_SEARCHED:]}"
     lacks_client = "docker" in output and _NO_CLIENT.search(output)

@@ -90,6 +90,7 @@ class StepWriter:
                 onto = self._seal(pending, draft, metadata, onto, update_metadata)
                 own_layer = onto.layers[-1]
             services = onto.services | self._services.snapshot()
+            services = self._resources.docker.snapshot(services, room, pending.notes.append)
             record = self._write_record(pending, previous)
             state = State(
                 commit=onto.commit,
@@ -107,6 +108,7 @@ class StepWriter:
                 has_notice=pending.caller.is_person and _needs_notice(pending.record),
             )
             self._journal.append(state)
+            self._resources.docker.note_recorded()
         except BaseException:
             if changes:
                 self._resources.undo_capture()

@@ -13,6 +13,8 @@ from hutch.core.streams import Stream
 from hutch.errors import FileNotFound
 from hutch.util.threads import start_thread, try_locks
 from hutch.wire.messages.commands import Command, WindowSize
+from hutch.worker.docker.daemon import Confinement
+from hutch.worker.docker.engine import Engine, check_config
 from hutch.worker.environments import programs, quota, scaffold, users
 from hutch.worker.environments.disks import WritableMount, writable_mounts
 from hutch.worker.environments.journal import Metadata, Snapshot
@@ -63,6 +65,7 @@ class Resources:
         """The folder that is mounted at `scaffold.TOOLS`."""
         self.sandbox: Sandbox | None = None
         """The environment's file system, while it is mounted for steps."""
+        self.docker = Engine(host.layers, self._confinement)
         self._config = config
         self._open_gateway = open_gateway
         self._gateway: EnvironmentGateway | None = None
@@ -91,6 +94,9 @@ class Resources:
     def network(self) -> Network:
         self._last_used = time.monotonic()
         with self._lock:
+            if self._network is None and self._config.docker:
+                owner = self.cgroup.user_namespace
+                self._network = self.gateway.new_network(for_engine=True, owner=owner)
             self._network = self._network or self.gateway.new_network()
             return self._network
 
@@ -170,7 +176,7 @@ class Resources:
         """A mount that was kept stands on the stack of an earlier step."""
         # In this order and the sandbox again, since one becomes the other at any time.
         mounts = filter(None, (self.sandbox, self._spare, self.sandbox))
-        return {layer for each in mounts for layer in each.overlay.stack}
+        return {*(layer for each in mounts for layer in each.overlay.stack), *self.docker.layers}
 
     def mounted_root(self, stack: Stack) -> Root | None:
         """The workspace, if the sandbox is open or the spare has this stack mounted."""
@@ -204,17 +210,39 @@ class Resources:
         spare = self._spare
         if spare is None or spare.stack != snapshot.layers or spare.overlay.has_stale_binds():
             self.drop_spare()
-            binds = self.binds(metadata, metadata.recipes[snapshot.recipe].image)
-            spare = self._spare = self.new_sandbox(snapshot.layers, binds, room)
+            image = metadata.recipes[snapshot.recipe].image
+            binds = self.binds(metadata, image)
+            spare = self._spare = self.own_sandbox(image, snapshot.layers, binds, room)
         self._last_used = time.monotonic()
         return spare
 
     # Containers, for steps, builds and services
 
-    def new_sandbox(self, stack: Stack, binds: list[Bind], room: int | None = None) -> Sandbox:
+    def own_sandbox(self, image: str, stack: Stack, binds: list[Bind], room: int | None) -> Sandbox:
+        """One for the environment's own commands, to which `docker` and `nested` apply."""
+        if not self._config.docker:
+            return self.new_sandbox(stack, binds, room, is_nested=self._config.nested)
+        check_config(self._config)
+
+        def make(below: Stack, socket: Bind) -> Sandbox:
+            return self.new_sandbox(stack, [*binds, socket], room, below=below, is_nested=True)
+
+        is_host = self.host.images.get(image).is_host
+        return self.docker.mount(self.gateway, make, lends_programs=not is_host)
+
+    def new_sandbox(
+        self,
+        stack: Stack,
+        binds: list[Bind],
+        room: int | None = None,
+        *,
+        below: Stack = (),
+        is_nested: bool = False,
+    ) -> Sandbox:
         """`room` is how many bytes its commands may write."""
         self._writable = None  # The user may have mounted other disks there since.
-        sandbox = Sandbox(self.host.layers, stack, binds, self.gateway.policy.activity.note, room)
+        layers, note = self.host.layers, self.gateway.policy.activity.note
+        sandbox = Sandbox(layers, stack, binds, note, room, below=below, is_nested=is_nested)
         if room is not None:
             start_thread(quota.enforce, sandbox, room)
         return sandbox
@@ -294,6 +322,11 @@ class Resources:
             self._scrubbed(sink),
         )
 
+    def _confinement(self, sink: Sink) -> Confinement:
+        config, rlimits = self._config, programs.rlimits_for(self._config.limits)
+        parts = self.host.runtime(), self.gateway, self.network, self.cgroup
+        return Confinement(config, *parts, rlimits, self._scrubbed(sink))
+
     def _checked(self, sandbox: Sandbox, program: Program) -> Program:
         if not programs.may_be_folder(sandbox.overlay.root, program.cwd):
             if program.cwd != self._config.start_folder:
@@ -326,6 +359,7 @@ class Resources:
             self.sandbox = self._network = self._cgroup = None
         if sandbox:
             sandbox.abandon()
+        self.docker.close()
         if network:
             network.close()
         if cgroup:

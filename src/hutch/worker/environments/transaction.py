@@ -248,6 +248,12 @@ class Transaction:
             successor._job, successor._sandbox = orphan, self._sandbox
         return successor
 
+    def hold(self, job: Job) -> None:
+        """Keep the mount open for a job that the worker has started on it."""
+        with self._env.locks.state:
+            self._mount()
+            self._env.live.jobs[job], self._job = self.pending, job
+
     def commit(self, changes: Path | None = None, *, onto: Snapshot | None = None) -> Step:
         """Record the step, with the changes made in its mount or else with the draft `changes`.
 
@@ -329,7 +335,7 @@ class Transaction:
             metadata=env.metadata,
             onto=onto or env.state,
             previous=env.state,
-            room=env.disk_room() if changes else None,
+            room=env.disk_room() if changes or env.resources.docker.may_have_changes else None,
             update_metadata=env.update_metadata,
         )
         if thinned:

@@ -101,7 +101,9 @@ class Watchdog:
         disk = next(iter(busy)).disk
         own = disk.stat().st_dev
         spaces = {own: Space.of(disk)}
-        writers: dict[int, dict[Sandbox, list[str | Path]]] = {own: {s: [s.upper] for s in busy}}
+        writers: dict[int, dict[Sandbox, list[str | Path]]] = {
+            own: {s: [s.upper, *s.other_folders] for s in busy}
+        }
         for sandbox, mounts in busy.items():
             for mount in mounts:
                 if space := spaces.get(mount.device) or mount.space():

@@ -1,14 +1,16 @@
 """One environment's part of the gateway: its networks, its SSH agent socket and tool settings."""
 
+import socket
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from hutch.errors import SecretsNeeded, Unavailable
 from hutch.wire.messages.network import Access
-from hutch.worker.gateway.connection import SharedSlots, ThreadLimit
-from hutch.worker.gateway.namespace import NO_NFTABLES, NamespacePool
+from hutch.worker.gateway.connection import Connection, Connections, SharedSlots, ThreadLimit
+from hutch.worker.gateway.namespace import NO_NFTABLES, Namespace, NamespacePool
 from hutch.worker.gateway.network import Network
 from hutch.worker.gateway.poller import Poller
 from hutch.worker.gateway.ssh_agent import SOCKET_NAME, SshAgentLinks, SshAgentSocket
@@ -16,6 +18,7 @@ from hutch.worker.gateway.tool_settings import MOUNT_POINT, ToolSettings
 from hutch.worker.gateway.trust_store import TrustStore
 from hutch.worker.gateway.upstream import Upstream
 from hutch.worker.policy.environment_policy import EnvironmentPolicy
+from hutch.worker.system.user_namespaces import owned_network
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,14 @@ class EnvironmentGateway:
         self._ssh_agent: SshAgentSocket | None = None
         self._lock = threading.Lock()
 
-    def new_network(self) -> Network:
-        """A network for the environment or for one of its services. The caller closes it."""
+    def new_network(self, *, for_engine: bool = False, owner: str | None = None) -> Network:
+        """A network for the environment or for one of its services. The caller closes it.
+
+        One `for_engine` belongs to a user namespace: a new one, or that at the path `owner`.
+        """
         shared = self._shared
         try:
-            namespace = shared.namespaces.take()
+            namespace = Namespace(owned_network(owner)) if for_engine else shared.namespaces.take()
         except OSError as error:
             raise Unavailable(
                 f"cannot make a network namespace: {error.strerror}", hint="Run `hutch doctor`."
@@ -62,6 +68,19 @@ class EnvironmentGateway:
         return Network(
             namespace, self.policy, self._upstream, shared.trust, shared.poller, self._threads
         )
+
+    def serve(
+        self, listener: socket.socket, handler: Callable[[Connection], object]
+    ) -> Callable[[], None]:
+        """Accept connections from inside, within the environment's limit. Returns how to stop."""
+        connections = Connections(self._threads, handler)
+        self._shared.poller.register(listener, lambda: connections.accept(listener))
+
+        def stop() -> None:
+            self._shared.poller.unregister(listener)
+            connections.abort()
+
+        return stop
 
     def variables(self) -> dict[str, str]:
         """The environment variables that a command gets: tool settings and secrets."""

@@ -5,6 +5,7 @@ import shutil
 from hutch.core.text import size_text
 from hutch.errors import Error
 from hutch.wire.messages.worker import Finding
+from hutch.worker.docker import programs
 from hutch.worker.sandbox.sandbox import Sandbox
 from hutch.worker.system.cgroup_tree import CONTROLLERS, worker_tree
 from hutch.worker.system.cgroups import DELEGATION_HINT
@@ -31,6 +32,7 @@ def examine(worker: Worker) -> list[Finding]:
         ),
         *_limits(),
         *worker.gateway.diagnose(),
+        _docker(),
         _optional(
             "disk",
             free > max(_MIN_FREE_BYTES, reserve),
@@ -67,6 +69,17 @@ def _limits() -> list[Finding]:
         Finding("default memory", True, memory, required=False),
         Finding("default processes", True, processes, required=False),
     ]
+
+
+def _docker() -> Finding:
+    """Only a project with `docker = true` needs it, so what is missing is no warning."""
+    missing = programs.missing_on_runner() + ["docker"] * (not programs.on_runner("docker"))
+    text = "the runner has an engine for `docker = true`"
+    if missing:
+        text = f"`docker = true` needs {', '.join(missing)}. {programs.INSTALL_HINT}"
+    elif not programs.on_runner("docker-compose"):
+        text += "; for `docker compose`, install Docker's Compose plugin there or in the image"
+    return Finding("docker inside", True, text, required=False)
 
 
 def _overlays(worker: Worker) -> Finding:

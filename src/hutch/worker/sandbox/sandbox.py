@@ -16,7 +16,14 @@ from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.tracker import Tracker
 from hutch.worker.sandbox.container import Container
 from hutch.worker.sandbox.job import Child, Job, Sink
-from hutch.worker.sandbox.runtime import SHELL, ContainerSettings, Isolation, Nesting, Program, Runtime
+from hutch.worker.sandbox.runtime import (
+    SHELL,
+    ContainerSettings,
+    Isolation,
+    Nesting,
+    Program,
+    Runtime,
+)
 from hutch.worker.system import process_tree
 from hutch.worker.system.cgroups import Cgroup
 from hutch.worker.system.disk import tree_size

@@ -116,7 +116,10 @@ def profile(
     refused_flags = _NEW_CGROUP if nesting else _NEW_NAMESPACES
     flags = {"index": 0, "value": refused_flags, "valueTwo": 0, "op": "SCMP_CMP_MASKED_EQ"}
     rules: list[dict[str, Any]] = [
-        {"names": [it for it in " ".join(allowed).split() if it not in conditional], "action": allow},
+        {
+            "names": [it for it in " ".join(allowed).split() if it not in conditional],
+            "action": allow,
+        },
         {"names": ["clone", "unshare"] if nesting else ["clone"], "action": allow, "args": [flags]},
     ]
     for family in _FAMILIES:

@@ -6,7 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from hutch.core.text import valid_text
-from hutch.worker.sandbox.runtime import ContainerSettings, Isolation, Nesting, Program, rows_and_columns
+from hutch.worker.sandbox.runtime import (
+    ContainerSettings,
+    Isolation,
+    Nesting,
+    Program,
+    rows_and_columns,
+)
 from hutch.worker.system.id_maps import container_map
 
 # Docker's default less MKNOD. They count only in the container's own user namespace, which owns
@@ -20,10 +26,36 @@ _CAPABILITIES = [
 # With these, an engine has all that `--privileged` asks for in Linux 5.12.
 _ENGINE_CAPABILITIES = [
     f"CAP_{name}"
-    for name in """AUDIT_CONTROL AUDIT_READ BLOCK_SUSPEND BPF CHECKPOINT_RESTORE DAC_READ_SEARCH
-    IPC_LOCK IPC_OWNER LEASE LINUX_IMMUTABLE MAC_ADMIN MAC_OVERRIDE MKNOD NET_ADMIN NET_BROADCAST
-    PERFMON SYSLOG SYS_ADMIN SYS_BOOT SYS_MODULE SYS_NICE SYS_PACCT SYS_PTRACE SYS_RAWIO
-    SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG WAKE_ALARM""".split()
+    for name in [
+        "AUDIT_CONTROL",
+        "AUDIT_READ",
+        "BLOCK_SUSPEND",
+        "BPF",
+        "CHECKPOINT_RESTORE",
+        "DAC_READ_SEARCH",
+        "IPC_LOCK",
+        "IPC_OWNER",
+        "LEASE",
+        "LINUX_IMMUTABLE",
+        "MAC_ADMIN",
+        "MAC_OVERRIDE",
+        "MKNOD",
+        "NET_ADMIN",
+        "NET_BROADCAST",
+        "PERFMON",
+        "SYSLOG",
+        "SYS_ADMIN",
+        "SYS_BOOT",
+        "SYS_MODULE",
+        "SYS_NICE",
+        "SYS_PACCT",
+        "SYS_PTRACE",
+        "SYS_RAWIO",
+        "SYS_RESOURCE",
+        "SYS_TIME",
+        "SYS_TTY_CONFIG",
+        "WAKE_ALARM",
+    ]
 ]
 _MASKED = ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list"]
 _READ_ONLY = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"]
