@@ -57,7 +57,7 @@ class Daemon:
         """Must call `launch`, and see to it that the mount stays while the job runs."""
         self.socket = ApiSocket(gateway, self._connect)
         self.job: Job | None = None
-        self._scrub = lambda text: gateway.policy.scrubber.text(text)
+        self._policy = gateway.policy
         self._run_folder: int | None = None
         self._output = HeadAndTail(_KEPT_OUTPUT)
         self._failure: tuple[float, Error] | None = None
@@ -120,7 +120,8 @@ class Daemon:
         assert self.job
         for _ in process_tree.polling(_STARTING_SECONDS):
             if self.job.finished.is_set():
-                last_line = self._scrub(self._output.text()).rstrip().rpartition("\n")[2]
+                output = self._policy.scrubber.text(self._output.text())
+                last_line = output.rstrip().rpartition("\n")[2]
                 raise Unavailable(f"dockerd has ended: {one_line(last_line, 500)}")
             with suppress(OSError):
                 return self._dial()

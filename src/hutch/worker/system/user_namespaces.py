@@ -24,7 +24,7 @@ _STACK_BYTES = 1 << 16
 
 
 class OwnedNetwork(NamedTuple):
-    """Descriptors of a network namespace, and of the user namespace whose root has power over it."""
+    """Descriptors of a network namespace, and of the user namespace that owns it."""
 
     network: int
     owner: int

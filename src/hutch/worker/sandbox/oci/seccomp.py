@@ -112,12 +112,12 @@ def profile(
         conditional |= COPYING_UP
     conditional |= with_modes | refused
     allow = "SCMP_ACT_ALLOW"
-    allowed = [_ALLOWED, *(names for level, names in _NESTING.items() if nesting >= level)]
+    allowed = _ALLOWED + " ".join(names for level, names in _NESTING.items() if nesting >= level)
     refused_flags = _NEW_CGROUP if nesting else _NEW_NAMESPACES
     flags = {"index": 0, "value": refused_flags, "valueTwo": 0, "op": "SCMP_CMP_MASKED_EQ"}
     rules: list[dict[str, Any]] = [
         {
-            "names": [it for it in " ".join(allowed).split() if it not in conditional],
+            "names": [name for name in allowed.split() if name not in conditional],
             "action": allow,
         },
         {"names": ["clone", "unshare"] if nesting else ["clone"], "action": allow, "args": [flags]},

@@ -23,40 +23,13 @@ _CAPABILITIES = [
     *("CAP_SETGID", "CAP_SETUID", "CAP_SETFCAP", "CAP_SETPCAP"),
     *("CAP_AUDIT_WRITE", "CAP_NET_BIND_SERVICE", "CAP_NET_RAW"),
 ]
-# With these, an engine has all that `--privileged` asks for in Linux 5.12.
-_ENGINE_CAPABILITIES = [
-    f"CAP_{name}"
-    for name in [
-        "AUDIT_CONTROL",
-        "AUDIT_READ",
-        "BLOCK_SUSPEND",
-        "BPF",
-        "CHECKPOINT_RESTORE",
-        "DAC_READ_SEARCH",
-        "IPC_LOCK",
-        "IPC_OWNER",
-        "LEASE",
-        "LINUX_IMMUTABLE",
-        "MAC_ADMIN",
-        "MAC_OVERRIDE",
-        "MKNOD",
-        "NET_ADMIN",
-        "NET_BROADCAST",
-        "PERFMON",
-        "SYSLOG",
-        "SYS_ADMIN",
-        "SYS_BOOT",
-        "SYS_MODULE",
-        "SYS_NICE",
-        "SYS_PACCT",
-        "SYS_PTRACE",
-        "SYS_RAWIO",
-        "SYS_RESOURCE",
-        "SYS_TIME",
-        "SYS_TTY_CONFIG",
-        "WAKE_ALARM",
-    ]
-]
+# With these, an engine has all that `--privileged` asks for. They too count only inside.
+_ENGINE_CAPABILITIES = """
+AUDIT_CONTROL AUDIT_READ BLOCK_SUSPEND BPF CHECKPOINT_RESTORE DAC_READ_SEARCH IPC_LOCK IPC_OWNER
+LEASE LINUX_IMMUTABLE MAC_ADMIN MAC_OVERRIDE MKNOD NET_ADMIN NET_BROADCAST PERFMON SYSLOG SYS_ADMIN
+SYS_BOOT SYS_MODULE SYS_NICE SYS_PACCT SYS_PTRACE SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG
+WAKE_ALARM
+"""
 _MASKED = ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list"]
 _READ_ONLY = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"]
 _PLAIN = ["nosuid", "nodev"]
@@ -101,7 +74,7 @@ def process_spec(program: Program, isolation: Isolation) -> dict[str, Any]:
     if isolation.may_write_as_root:
         bounding.remove("CAP_SETFCAP")
     if isolation.nesting == Nesting.CONTAINERS:
-        bounding += _ENGINE_CAPABILITIES
+        bounding += (f"CAP_{name}" for name in _ENGINE_CAPABILITIES.split())
     held = bounding if program.user.uid == 0 else []
     size = program.terminal and rows_and_columns(program.terminal)
     return {
