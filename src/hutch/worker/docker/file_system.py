@@ -20,6 +20,24 @@ from hutch.worker.system.mounts import PRIVATE
 
 _IMAGE_PATH = f"{SYSTEM_PATH}:/usr/libexec/docker"
 _LIBRARY_CACHE = "/etc/ld.so.cache"
+# The engine and its builder call `runc`, which cannot do without cgroups. `--privileged` asks for a
+# writable /sys, which the kernel refuses here.
+_RUNC = """
+for word; do
+    [ "$previous" = --bundle ] && file=$word/config.json
+    previous=$word
+done
+key='"source":"sysfs","options":['
+options='"nosuid","noexec","nodev","ro"]'
+[ -n "$file" ] && read -r spec <"$file"
+case $spec in
+*"$key$options"*) ;;
+*"$key"*)
+    rest=${spec#*"$key"}
+    printf %s "${spec%%"$key"*}$key$options${rest#*]}" >"$file"
+esac
+exec "$crun" --cgroup-manager=disabled "$@"
+"""
 _numbers = itertools.count()
 
 
@@ -71,8 +89,7 @@ def _add_programs(root: Root, folder: Path) -> str:
     else:
         _add_runners_programs(root)
         shell, crun, search_path = f"{OWN_PROGRAMS}/sh", "crun", OWN_PROGRAMS
-    # The engine and its builder call `runc`, which cannot do without cgroups.
-    (folder / "runc").write_text(f'#!{shell}\nexec {crun} --cgroup-manager=disabled "$@"\n')
+    (folder / "runc").write_text(f"#!{shell}\ncrun={crun}\n{_RUNC}")
     (folder / "runc").chmod(0o755)
     return search_path
 

@@ -122,7 +122,8 @@ class Sandbox:
         isolation = adjust(self._isolation(network, cgroup))
         if self._note and not self._has_shell():
             isolation = replace(isolation, lists_survivors=True)
-        started = runtime.run(runtime.under_init(program), isolation)
+        is_engine = isolation.nesting == Nesting.CONTAINERS  # Its own programs are not recorded.
+        started = runtime.run(runtime.under_init(program), isolation, wrappers=int(not is_engine))
 
         def clean_up(job: Job) -> None:
             runtime.delete(started.container)
