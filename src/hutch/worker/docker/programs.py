@@ -22,6 +22,8 @@ INSTALL_HINT = (
     "Install them on the runner (`sudo apt-get install docker.io crun iptables`), or in the image."
 )
 
+_HEAD_BYTES = 8192
+"""Linkers put the path of the loader right after the headers."""
 _PLUGIN_FOLDERS = ":".join(
     f"/usr/{folder}/docker/cli-plugins"
     for folder in ("local/lib", "local/libexec", "lib", "libexec")
@@ -74,11 +76,13 @@ def _copy(source: str, target: Path) -> None:
 @lru_cache(maxsize=64)
 def _inspected(path: str, version: tuple[int, int]) -> Binary | None:
     with open(path, "rb") as file:
-        if file.read(4) != b"\x7fELF":
-            return None
+        head = file.read(_HEAD_BYTES)
+    if not head.startswith(b"\x7fELF"):
+        return None
+    # `ldd` calls a program static if it has a loader and no library, as Go's can.
+    loader = re.search(rb"/[\w/.-]*/ld-[\w.-]+\.so\.\d(?=\0)", head)
     listed = subprocess.run(
         ["ldd", path], capture_output=True, text=True, env={"PATH": SYSTEM_PATH}
     ).stdout
-    loader = re.search(r"^\s*(/\S+) .*\(0x", listed, re.MULTILINE)
     libraries = re.findall(r"^\s*[^/\s]+ => (/\S+) \(0x", listed, re.MULTILINE)
-    return Binary(path, loader[1] if loader else None, tuple(libraries), version)
+    return Binary(path, loader[0].decode() if loader else None, tuple(libraries), version)

@@ -18,7 +18,8 @@ _NO_ENGINE = re.compile(
 _NO_NAMESPACE = re.compile(
     r"^bwrap: .*(namespace|Function not implemented|Operation not permitted|uid map)"
     r"|\bunshare: .*(Function not implemented|Operation not permitted)"
-    r"|sandbox/linux/.*Function not implemented|No usable sandbox|Failed to move to new (PID )?namespace",
+    r"|sandbox/linux/.*Function not implemented"  # Chromium
+    r"|No usable sandbox|Failed to move to new (PID )?namespace",
     re.MULTILINE,
 )
 _HOW = "The user can set `{} = true` in the config, and run `hutch trust` and `hutch config apply`."
