@@ -8,6 +8,7 @@ from tests.support.scripted_model import Call
 
 # Pages whose first example needs only a git repository.
 SELF_CONTAINED = [
+    "acp",
     *("agents", "bounds", "cli", "configuration", "container-use", "functions", "git", "images"),
     *("live", "python", "records", "review", "secrets", "security", "shell", "storage"),
     *("checks", "compose"),

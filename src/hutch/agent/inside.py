@@ -2,7 +2,7 @@
 
 import posixpath
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from hutch.core.records import Actor, Caller, Step
 from hutch.core.streams import OnOutput, Stream
 from hutch.errors import Error, Paused
 from hutch.sdk.activity import mark_agent_connected
+from hutch.sdk.commands import Cancellable, run_stream
 from hutch.sdk.environment import Environment, connection_of
 from hutch.wire.connection import Call
 from hutch.wire.messages.commands import Command, Run
@@ -54,12 +55,13 @@ class AgentRun:
             missed = last.missed if (last := last_run(env)) else []
             prompts = [*(f"[Hutch] {each}" for each in missed), job.prompt]
             job = replace(job, prompt="\n\n".join(prompts).strip())
-        self._job = job = prepare_job(env, job)
+        self.job = job = prepare_job(env, job)
         self._program = job.program or ""
         self._profile, self._arguments = parse_agent(job.agent or "")
-        self._env = env.acting_as(Caller(Actor.AGENT, self._profile.short_name))
-        self._connection = connection_of(self._env)
-        self._call: Call[Step] | None = None
+        self.env = env.acting_as(Caller(Actor.AGENT, self._profile.short_name))
+        """With the agent as its caller."""
+        self._connection = connection_of(self.env)
+        self._call: Cancellable | None = None
 
     def run(self, on_output: OnOutput | None = None) -> Step:
         def forward_output(call: Call[Step]) -> Step:
@@ -81,6 +83,18 @@ class AgentRun:
         with self._running(interactive=True) as command:
             return self._check_budget(attach(self._connection, command))
 
+    def serve(self, input: Iterable[bytes], on_output: OnOutput) -> Step:
+        """Run it as a server of the Agent Client Protocol, until its input or the program ends."""
+
+        def on_start(call: Cancellable) -> None:
+            self._call = call
+
+        with self._running(interactive=True, acp=True) as command:
+            step = run_stream(
+                self._connection, command, input, on_output, is_agent=True, on_start=on_start
+            )
+            return self._check_budget(step)
+
     def cancel(self) -> None:
         """From any thread: end the agent, keeping what it wrote."""
         if self._call:
@@ -90,14 +104,14 @@ class AgentRun:
         """Raises `OverBudget` if that is why the agent failed."""
         if step.exit_code != 0 or step.ended_by:
             with suppress(Paused):
-                admit_turn(self._env, self._job.endpoint)
+                admit_turn(self.env, self.job.endpoint)
         return step
 
     @contextmanager
-    def _running(self, *, interactive: bool) -> Iterator[Command]:
-        job, endpoint = self._job, self._job.endpoint
+    def _running(self, *, interactive: bool, acp: bool = False) -> Iterator[Command]:
+        job, endpoint = self.job, self.job.endpoint
         with (
-            mark_agent_connected(self._env, busy=not interactive),
+            mark_agent_connected(self.env, busy=not interactive),
             self._model_access() as access,
             self._connection.worker.open(
                 self._connection.request(OverseeAgent, placeholder=access.placeholder)
@@ -113,34 +127,35 @@ class AgentRun:
                 url=access.url,
                 key=access.placeholder,
                 folder=posixpath.dirname(self._program),
-                workdir=self._env.inspect().config.workdir,
+                workdir=self.env.inspect().config.workdir,
                 subscription=bool(endpoint and (endpoint.key or "").startswith("sk-ant-oat")),
                 project_settings=self._project_settings(),
                 resume=job.resume,
+                acp=acp,
             )
             yield self._command(options)
 
     def _full_prompt(self) -> str:
         """Any other command gets the prompt as it was given, since it may not be for a model."""
-        prompt = self._job.prompt
+        prompt = self.job.prompt
         if prompt and self._profile.short_name in PROFILES:
-            return "\n\n".join(filter(None, [prompt, describe_checks(self._env, _CHECKS)]))
+            return "\n\n".join(filter(None, [prompt, describe_checks(self.env, _CHECKS)]))
         return prompt
 
     def _project_settings(self) -> str:
         with suppress(Error):
             if path := self._profile.settings_file:
-                return self._env.read(path)
+                return self.env.read(path)
         return ""
 
     def _command(self, options: LaunchOptions) -> Command:
         arguments, variables = self._profile.start(options)
-        text = shlex.join([self._profile.name, *self._arguments, *filter(None, [self._job.prompt])])
+        text = shlex.join([self._profile.name, *self._arguments, *filter(None, [self.job.prompt])])
         return Command(argv=[self._program, *arguments], text=text, variables=variables)
 
     @contextmanager
     def _model_access(self) -> Iterator[ModelAccess]:
-        endpoint = self._job.endpoint
+        endpoint = self.job.endpoint
         if not endpoint:
             yield ModelAccess("", "")
             return

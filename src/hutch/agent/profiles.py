@@ -38,6 +38,8 @@ class LaunchOptions:
     """The text of the profile's `settings_file`."""
     resume: bool = False
     """Go on with its newest session, which it keeps in the home folder."""
+    acp: bool = False
+    """Speak the Agent Client Protocol on the standard streams, which bring the prompts."""
 
 
 Launch = tuple[list[str], dict[str, str]]
@@ -58,6 +60,8 @@ class Profile:
     """In `node_modules`, the package and the path of its Linux build. None if Node runs it."""
     settings_file: str | None = None
     """Where `hutch setup` turns the agent's tools off. Inside, they are turned on again."""
+    acp_adapter: str | None = None
+    """The program that speaks the Agent Client Protocol for it, if it does not itself."""
     files: dict[str, bytes] = field(default_factory=dict)
     """Put beside the program. One named `prepare` is a script that is run before it."""
 
@@ -139,6 +143,7 @@ def _gemini(options: LaunchOptions) -> Launch:
     }
     arguments = ["--approval-mode=yolo", *_flag("--model", options.model), *options.arguments]
     arguments += ["--resume=latest"] * options.resume
+    arguments += ["--acp"] * (options.acp and "--acp" not in arguments)
     with suppress(ValueError, LookupError, TypeError):
         paths = jsonc.loads(options.project_settings.lstrip("\ufeff"))["policyPaths"]
         if GEMINI_POLICY in paths:  # The flag replaces the setting.
@@ -175,6 +180,8 @@ def _opencode(options: LaunchOptions) -> Launch:
         "OPENCODE_DISABLE_MODELS_FETCH": "1",
         "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
     }
+    if options.acp:
+        return _acp_subcommand(options), variables
     resume = ["--continue"] * options.resume
     if options.interactive:
         return [*resume, *options.arguments, *_flag("--prompt", options.prompt)], variables
@@ -198,6 +205,9 @@ def _goose(options: LaunchOptions) -> Launch:
         "GOOSE_MODE": "auto",
         "GOOSE_DISABLE_KEYRING": "1",
     }
+    if options.acp:
+        arguments = [*_acp_subcommand(options), "--with-builtin=developer"]
+        return arguments, variables | own[options.provider]
     arguments = ["run", f"--text={options.prompt}"] if options.prompt else ["session"]
     arguments += ["--interactive"] if options.prompt and options.interactive else []
     arguments += ["--resume"] * options.resume
@@ -211,6 +221,10 @@ def _any_command(options: LaunchOptions) -> Launch:
     if options.url:
         variables |= {provider.url_variable: options.url, provider.key_variable: options.key}
     return [*options.arguments, *filter(None, [options.prompt])], variables
+
+
+def _acp_subcommand(options: LaunchOptions) -> list[str]:
+    return options.arguments if "acp" in options.arguments else ["acp", *options.arguments]
 
 
 def _flag(name: str, value: str | None) -> list[str]:
@@ -231,6 +245,7 @@ PROFILES = {
             package="@openai/codex",
             binary="@openai/codex-linux-{cpu}:vendor/*/bin/codex",
             settings_file=".codex/config.toml",
+            acp_adapter="codex-acp",
         ),
         Profile(
             "claude",
@@ -240,6 +255,7 @@ PROFILES = {
             package="@anthropic-ai/claude-code",
             binary="@anthropic-ai/claude-code-linux-{cpu}:claude",
             settings_file=".claude/settings.local.json",
+            acp_adapter="claude-agent-acp",
             files={
                 "prepare": b"test -e ~/.claude.json || printenv HUTCH_ANSWERS > ~/.claude.json\n"
             },
@@ -278,3 +294,13 @@ def parse_agent(agent: str) -> tuple[Profile, list[str]]:
     if known and "/" in program:  # This exact copy, not the vendor's newest.
         return replace(known, name=program, package=None), arguments
     return known or Profile(program, _any_command), arguments
+
+
+def require_acp(agent: str) -> None:
+    profile, _ = parse_agent(agent)
+    if adapter := profile.acp_adapter:
+        raise InvalidInput(
+            f"{profile.short_name} does not speak the Agent Client Protocol",
+            hint=f"Install the npm package @agentclientprotocol/{adapter}, and give "
+            f"`--agent {adapter} --model {profile.provider}:NAME`.",
+        )

@@ -13,7 +13,7 @@ from hutch.errors import Error
 from hutch.util.garbage import collect_less_often
 
 SECTIONS = {
-    "Work": "create install exec cp run shell functions stdio",
+    "Work": "create install exec cp run shell functions stdio acp",
     "Review": "list inspect log diff comment why report watch wait compare check",
     "Merge and share": "checkout merge apply delete pr push pull",
     "Control": "terminal pause resume say assign sync fork rewind ps logs attach stop ports",

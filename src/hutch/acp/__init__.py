@@ -1,0 +1,1 @@
+"""Running an editor's agent inside an environment, over the Agent Client Protocol."""
