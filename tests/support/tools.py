@@ -9,6 +9,7 @@ from tests.support.cache import MACHINE_VARIABLES, cached, locked, run
 
 NPM = {
     "codex": "@openai/codex@0.177.3",
+    "devcontainer": "@devcontainers/cli@0.92.0",
     "gemini": "@google/gemini-cli@0.72.0",
     "opencode": "opencode-ai@1.19.5",
     "pg": "pg@8.23.1",

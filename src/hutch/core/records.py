@@ -133,6 +133,8 @@ class StepDetails(TypedDict, total=False):
     """config: the image's name as it was given."""
     rebuilt: bool
     """config: false if only variables changed, so that every file was kept. Absent means true."""
+    features: Sequence[dict[str, Any]]
+    """config: the new dev container features, if they have changed."""
     setup: Sequence[str]
     """config: the new set-up commands."""
     variables: dict[str, str]

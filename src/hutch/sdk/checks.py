@@ -12,13 +12,14 @@ from hutch.client.config.narrowing import narrowed_to, withheld
 from hutch.client.config.sources import PROJECT_FILES, project_source
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.connection.project import ProjectContext
+from hutch.client.devcontainer.provide import provide_container
 from hutch.client.git import rebase
 from hutch.client.git.fetched_branch import FetchedBranch
 from hutch.client.git.origin import update_origin
 from hutch.client.git.ref_stamps import take_stamp
 from hutch.client.git.transfer import send_base
 from hutch.client.git.trees import path_list, tree_of
-from hutch.client.images.resolve import provide_image, provide_service_images
+from hutch.client.images.resolve import provide_service_images
 from hutch.core.checks import Check, check_of, digest_of, not_run, results_text, verdict
 from hutch.core.config import Config
 from hutch.core.environments import Base
@@ -153,8 +154,9 @@ class _Run:
                     f"The checks kept to the narrower bounds of {env.id} in: {', '.join(keys)}. "
                     f"`hutch config apply {env.id}` gives it the project's."
                 )
-            built["config"] = config
-            built["image"] = config.image and provide_image(project, env.runner, config.image)
+            image = None if config.image else env.inspect().image
+            config, image = provide_container(project, env.runner, config, base.start, image)
+            built["config"], built["image"] = config, config.image and image
             built["service_images"] = provide_service_images(project, env.runner, config)
         included = {*repository.included_files(config.files)}
         if config.files.include != own.files.include:

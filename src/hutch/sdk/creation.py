@@ -10,6 +10,7 @@ from hutch.client.config import check_mounts
 from hutch.client.config.validation import check_counts
 from hutch.client.connection.environment import EnvironmentConnection
 from hutch.client.connection.project import ProjectContext, ids_in_use
+from hutch.client.devcontainer.provide import provide_container, with_image
 from hutch.client.git.env_files import mark_mentioned, unmentioned_env_files
 from hutch.client.git.origin import update_origin
 from hutch.client.git.ref_stamps import remember_shared, take_stamp
@@ -17,7 +18,7 @@ from hutch.client.git.snapshots import dirty_base
 from hutch.client.git.transfer import send_base
 from hutch.client.host.access import resolve_access
 from hutch.client.host.secret_sources import sources_in
-from hutch.client.images.resolve import provide_image, provide_service_images
+from hutch.client.images.resolve import provide_service_images
 from hutch.core.config import Config
 from hutch.core.environments import Base
 from hutch.core.names import check_name
@@ -27,6 +28,7 @@ from hutch.errors import NotFound
 from hutch.sdk.arguments import check_type
 from hutch.sdk.compose_offer import unused_compose_file
 from hutch.sdk.files import send_archive
+from hutch.wire.messages.commands import RunStartCommands
 from hutch.wire.messages.environments import Create
 from hutch.wire.messages.git import SharedBranches
 
@@ -67,7 +69,7 @@ def create_environment(
     """`Project.create` describes the arguments, and `Create` describes `keeps_strays`."""
     repository = project.repository
     config = config or project.config()
-    config = replace(config, image=image or config.image, runner=runner or config.runner)
+    config = replace(with_image(project, config, image or None), runner=runner or config.runner)
     is_own_base = base is None
     is_new_work = is_own_base and not temporary  # The others repeat an environment that exists.
     if is_new_work:
@@ -84,6 +86,8 @@ def create_environment(
     included = repository.included_files(config.files)
     absent = unmentioned_env_files(repository, project.home, config) if is_new_work else []
     sources = sources_in(config, runner)
+    access = resolve_access(sources, project.home, project.root, project.progress)
+    config, image_id = provide_container(project, runner, config, base.start, image_id)
     request = Create(
         project=project.id,
         name=name,
@@ -92,8 +96,8 @@ def create_environment(
         base=base,
         author=repository.identity(),
         config=config,
-        access=resolve_access(sources, project.home, project.root, project.progress),
-        image=image_id or provide_image(project, runner, config.image),
+        access=access,
+        image=image_id,
         service_images=provide_service_images(project, runner, config),
         has_files=bool(included),
         fresh=fresh,
@@ -120,6 +124,9 @@ def create_environment(
     if has_origin:
         remember_shared(repository, env.id, stamp)
     env.save_secret_sources(sources)
+    if is_new_work and config.container.start and not next(iter(env.steps())).exit_code and install:
+        for note in env.call(env.request(RunStartCommands, caller=project.caller)):
+            project.progress(note)
     if absent:
         mark_mentioned(repository, project.home, absent)
     if is_new_work and (offer := unused_compose_file(repository, project.home, config)):

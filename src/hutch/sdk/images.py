@@ -15,9 +15,17 @@ def list_images(project: Project, runner: str | None = None) -> list[ImageInfo]:
 
 
 def pull_image(project: Project, runner: str | None, image: str | None) -> str:
-    """Fetch what a name stands for now, by default the project's image. Returns the id."""
+    """Fetch what a name stands for now, or the project's image and features. Returns the id."""
     worker = _worker_name(project, runner)
-    return provide_image(context_of(project), worker, image or project.config().image, latest=True)
+    context = context_of(project)
+    if image:
+        return provide_image(context, worker, image, latest=True)
+    config = project.config()
+    if config.features:
+        from hutch.client.devcontainer.resolve import feature_graph
+
+        feature_graph(context, worker, config, latest=True)
+    return provide_image(context, worker, config.image, latest=True)
 
 
 def remove_image(project: Project, runner: str | None, wanted: str) -> str:

@@ -206,7 +206,9 @@ class PulledEnvironment:
 
     def _checkpoint_config(self) -> Config:
         manifest = self.pending.manifest
-        return replace(manifest.config, image=manifest.checkpoint, setup=(), install=(), caches=())
+        container = replace(manifest.config.container, features=())
+        config = replace(manifest.config, image=manifest.checkpoint, container=container)
+        return replace(config, setup=(), install=(), caches=())
 
     def _localized(self, config: Config) -> Config:
         """The config within this user's limits, on this runner, and without missing mounts."""

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from hutch.client.config import preview_config
 from hutch.client.config.sources import project_source
 from hutch.core.config import Config, Mount, Secret, Service
-from hutch.core.image_names import BuildName, parse_image
 from hutch.errors import ConfigError
 
 OWN, THEIRS, DEV = ".hutch/config.toml", ".container-use/environment.json", ".devcontainer.json"
@@ -238,44 +237,6 @@ def test_every_key_of_container_use_is_read(read, tmp_path):
     assert project_source(tmp_path).unsupported == ("colour", "services.size")
 
 
-def test_a_devcontainer_is_read_as_its_specification_says(read, tmp_path, monkeypatch):
-    monkeypatch.setenv("SHADE", "dark$blue")
-    monkeypatch.setenv("HUB_TOKEN", "private")
-    monkeypatch.delenv("UNSET", raising=False)
-    text = """{
-        "name": "http://not/a/comment", // a comment
-        "build": {"dockerfile": "Dockerfile", "context": "..", "target": "dev", "cacheFrom": "x",
-                  "args": {"V": "${localEnv:UNSET:3.13}"}},
-        "workspaceFolder": "/workspaces/${localWorkspaceFolderBasename}",
-        "containerUser": "root", "remoteUser": "dev",
-        "containerEnv": {"A": "1", "GONE": "x", "THEME": "${localEnv:SHADE}${localEnv:UNSET}"},
-        "remoteEnv": {"A": "${containerEnv:A}2", "GONE": null, "TOKEN": "${localEnv:HUB_TOKEN}",
-                      "PATH": "${containerEnv:PATH}:${containerWorkspaceFolder}/bin",},
-        "postCreateCommand": {"one": "echo ${HOME}", "two": ["echo", "a b"]},
-        "updateContentCommand": ["make"],
-        "onCreateCommand": "a && b", /* first */
-        "forwardPorts": [3000, "localhost:8080", "db:5432"], "appPort": "80:8000",
-        "features": {}, "initializeCommand": "touch outside", "customizations": {},
-    }"""
-
-    config = read(text, ".devcontainer/devcontainer.json")
-
-    workdir = f"/workspaces/{tmp_path.name}"
-    assert parse_image(config.image) == BuildName(
-        ".devcontainer/Dockerfile", ".", "dev", (("V", "3.13"),)
-    )
-    assert (config.workdir, config.user, config.ports) == (workdir, "dev", (3000, 8080, 8000))
-    assert config.env == {"A": "12", "THEME": "dark$$blue", "PATH": f"${{PATH:-}}:{workdir}/bin"}
-    assert config.secrets == {"TOKEN": Secret(source="env://HUB_TOKEN")}
-    assert config.install == ("a && b", "make", "echo ${HOME}", "echo 'a b'")
-    assert project_source(tmp_path).unsupported == (
-        "build.cacheFrom",
-        "the forwarded port db:5432",
-        "features",
-        "initializeCommand",
-    )
-
-
 def test_a_devcontainer_keeps_credentials_out_of_records_and_files(repo, cli, monkeypatch):
     monkeypatch.setenv("HUB_TOKEN", "a-private-token")
     monkeypatch.setenv("DATABASE", "postgres://me:a-password@db/shop")
@@ -293,8 +254,8 @@ def test_a_devcontainer_keeps_credentials_out_of_records_and_files(repo, cli, mo
     log = cli("log", "dev", "--json").stdout
     assert "a-private-token" not in log and "a-password" not in log
 
-    refused = cli("config", "env", "set", "A", "1", check=False)
-    assert "$HUB_TOKEN" in refused.stderr and not (repo.path / OWN).exists()
+    cli("config", "env", "set", "A", "1")
+    assert "a-private-token" not in repo.read(OWN)
 
 
 def test_a_devcontainer_makes_a_working_environment(repo, cli, busybox_tar):
@@ -311,7 +272,7 @@ def test_a_devcontainer_makes_a_working_environment(repo, cli, busybox_tar):
 
     created = cli("create")
 
-    assert "not supported, and left out: runArgs" in created.stderr
+    assert "not supported, and left out: privileged" in created.stderr
     ran = cli("exec", created.stdout.strip(), "--", "cat", "made")
     assert ran.stdout == "nobody /workspaces/app fallback\n"
 

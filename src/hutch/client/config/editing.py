@@ -1,5 +1,6 @@
 """Changing `.hutch/config.toml`, and keeping its comments."""
 
+import os
 from collections.abc import Mapping, MutableMapping
 from dataclasses import replace
 from pathlib import Path
@@ -37,7 +38,7 @@ def change_config(
 ) -> Path:
     """Merge `changes` into the project's file: tables key by key, and None removes a key.
 
-    The settings of a container-use or devcontainer file carry over into the new file. With
+    A new file takes over container-use's settings, or goes on top of a dev container. With
     `trusted` the change counts as the user's own; anything that needed trust before still does.
     """
     require_repository(project.repository.id, "saving the config")
@@ -48,6 +49,7 @@ def change_config(
         document = tomlkit.parse(text.replace("\r\n", "\n"))
     else:
         text, document = "", _converted(project, before)
+    _keep_variables_out(project, before, changes)
     _merge(document, changes)
     try:
         from_top(schema.project_settings(document.unwrap()), before.prefix)
@@ -75,7 +77,7 @@ def change_from_top(
 
 def import_config(project: ConfigurableProject, config: Config) -> list[str]:
     """Copy the keys that build an environment, and no bounds. Returns the keys that changed."""
-    theirs = msgspec.to_builtins(config)
+    theirs = msgspec.to_builtins(_as_declared(config))
     ours = msgspec.to_builtins(preview_config(project.repository.root, project.folder))
     keys = [key for key in _IMPORTED_KEYS if theirs.get(key) != ours.get(key)]
     if keys:
@@ -83,6 +85,19 @@ def import_config(project: ConfigurableProject, config: Config) -> list[str]:
         changes = {key: _change_between(ours.get(key), theirs.get(key)) for key in keys}
         change_from_top(project, changes, trusted=False)
     return keys
+
+
+def _as_declared(config: Config) -> Config:
+    """Without what the image's label and the features add, since they would add it again."""
+    if (added := config.container.added) is None:
+        return config
+    env: dict[str, str] = {}
+    for name, value in config.env.items():
+        merged, declared = added.env.get(name, (None, None))
+        if (kept := declared if value == merged else value) is not None:
+            env[name] = kept
+    install = tuple(line for line in config.install if line not in added.install)
+    return msgspec.structs.replace(config, env=env, install=install)
 
 
 def _change_between(old: object, new: object) -> object:
@@ -114,20 +129,27 @@ def _save(project: ConfigurableProject, text: str, before: Source, *, trusted: b
     return file
 
 
+def _keep_variables_out(project: ConfigurableProject, source: Source, changes: object) -> None:
+    """A changed list repeats the dev container's items, which may hold the user's variables."""
+    written = msgspec.json.encode(changes, enc_hook=str)
+    for name in source.local_variables if source.below else ():
+        value = os.environ.get(name)
+        if value and msgspec.json.encode(value)[1:-1] in written:
+            if name in source.credentials:
+                raise ConfigError(
+                    f"that would write the value of your ${name} into {own_file(source.prefix)}",
+                    hint="Nothing was changed. Make that credential the whole value of a variable "
+                    "in `remoteEnv` and use the variable, or edit the devcontainer file instead.",
+                )
+            Trust(project.repository, project.home, source).require()
+
+
 def _converted(project: ConfigurableProject, source: Source) -> tomlkit.TOMLDocument:
-    """A new `config.toml` with the settings of a container-use or devcontainer file."""
+    """A new `config.toml` with the settings of container-use, or that names a dev container."""
     document, name = tomlkit.document(), own_file(source.prefix)
-    if source.credentials:
-        raise ConfigError(
-            f"converting {source.name} would write the value of your ${source.credentials[0]} "
-            f"into {name}",
-            hint="Nothing was changed. Make that credential the whole value of a variable in "
-            "`remoteEnv` and use the variable, or edit the devcontainer file instead.",
-        )
-    if source.local_variables:
-        # Their values are about to be written into the file.
-        Trust(project.repository, project.home, source).require()
-    if source.name:
+    if source.below:
+        project.progress(f"{name} goes on top of {source.name}")
+    elif source.name:
         project.progress(f"{name} takes over from {source.name}, with its settings")
         document.add(tomlkit.comment(f"Begun from {source.name}, which Hutch no longer reads."))
     _merge(document, source.settings)

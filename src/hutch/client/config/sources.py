@@ -13,12 +13,13 @@ from hutch.client.config.bounds import capped_by
 from hutch.client.config.compose.key import composition_for, with_composition
 from hutch.client.config.compose.result import Composition
 from hutch.client.config.container_use import from_container_use
-from hutch.client.config.devcontainer import Devcontainer
+from hutch.client.config.devcontainer.discovery import alternatives
 from hutch.client.config.documents import Document, read_document
 from hutch.client.config.folders import folders_down_to, from_top
-from hutch.client.config.readers import Table
-from hutch.core.config import Config
+from hutch.client.config.readers import BadValue, Table, at
+from hutch.core.config import Config, Files
 from hutch.core.text import printable
+from hutch.core.variables import layered
 from hutch.util.user_dirs import config_folder
 
 OWN_FILE = ".hutch/config.toml"
@@ -50,6 +51,11 @@ class Source:
     """A line for `hutch trust` about each file of the user's own that it reads."""
     composition: Composition = field(default_factory=Composition)
     """What the key `compose` adds to `settings`, once `composed` has read its files."""
+    below: Table = field(default_factory=dict)
+    """The settings of the key `devcontainer`, once `composed` has read it. Their paths start at
+    the repository's top."""
+    notes: tuple[str, ...] = ()
+    """What the user should know about the dev container."""
     document: Document | None = None
     prefix: str = ""
     """The path of `folder` from the repository's top."""
@@ -68,7 +74,7 @@ class Source:
             ("compose", "not set, and so empty", self.composition.unset),
         )
         lines = (f"{file}: {what}: {', '.join(names)}" for file, what, names in notes if names)
-        return printable("\n".join(lines)) or None
+        return printable("\n".join([*self.notes, *lines])) or None
 
     def config(self, defaults: "Source | None" = None) -> Config:
         """Its paths start at the repository's top, and it keeps to the bounds of `others`."""
@@ -84,11 +90,23 @@ class Source:
         settings = from_top(self.settings, self.prefix)
         if "compose" in settings:
             settings = with_composition(settings, self.composition)
+        if self.below:
+            settings = _over_devcontainer(self.below, settings, "folder" in self.settings)
         if mounts := settings.get("mounts"):
             settings["mounts"] = [
                 mount | {"from": real_path(self.folder, mount["from"])} for mount in mounts
             ]
         return settings
+
+
+def _over_devcontainer(below: Table, own: Table, has_folder: bool) -> Table:
+    settings = below | own
+    for key in below.keys() & own.keys():
+        if isinstance(own[key], dict):
+            settings[key] = layered(below[key], own[key]) if key == "env" else below[key] | own[key]
+    for name in below.get("services", {}).keys() & own.get("services", {}).keys():
+        settings["services"][name] = below["services"][name] | own["services"][name]
+    return settings if has_folder else settings | {"folder": below["folder"]}
 
 
 def real_path(folder: Path, path: str) -> str:
@@ -105,7 +123,9 @@ def project_source(root: Path, start: str = "") -> Source:
 
 
 def composed(source: Source, root: Path | None) -> Source:
-    """With its compose files read. A file that counts only for its bounds does not need them."""
+    """With the files that it names. One that counts only for its bounds does not need them."""
+    if root and "devcontainer" in source.settings:
+        source = _with_devcontainer(source, root)
     if "compose" not in source.settings:
         return source
     with source.document.locating_errors() if source.document else nullcontext():
@@ -113,6 +133,39 @@ def composed(source: Source, root: Path | None) -> Source:
     variables = (*source.local_variables, *found.local_variables)
     reads = (*source.reads, *found.reads)
     return replace(source, composition=found, local_variables=variables, reads=reads)
+
+
+def _with_devcontainer(source: Source, root: Path) -> Source:
+    from hutch.client.config.devcontainer.file import Devcontainer  # Few configs need it.
+
+    settings, others = from_top(source.settings, source.prefix), alternatives(root, source.prefix)
+    name = settings["devcontainer"]
+    if source.document and not os.path.isfile(root / name):
+        with source.document.locating_errors(), at("devcontainer"):
+            hint = f"There are {', '.join(others)}." if others else "Give the file's path."
+            raise BadValue(f"there is no file {name}", hint=hint)
+    folder, is_usual, _ = f"/{name}".rpartition("/.devcontainer")
+    prefix = folder.lstrip("/") if is_usual else source.prefix
+    document, bounds = read_document(root / name, name), settings.get("files", {})
+    with document.locating_errors():
+        found = Devcontainer(document, root, prefix, msgspec.convert(bounds, Files))
+    lists = {"not supported, and left out": found.unsupported, "not set, and so empty": found.unset}
+    notes = [f"{name}: {what}: {', '.join(names)}" for what, names in lists.items() if names]
+    if "image" not in found.settings | settings:
+        notes.append(f"{name} names no image, so the default one is used")
+    if source.name == name and name in others and len(others) > 1:
+        notes.append(
+            f'Using {name}. For another, put devcontainer = "PATH" in {own_file(source.prefix)}: '
+            + ", ".join(posixpath.relpath(each, source.prefix or ".") for each in others[1:])
+        )
+    return replace(
+        source,
+        below=found.settings,
+        notes=tuple(notes),
+        local_variables=tuple(found.local_variables),
+        credentials=tuple(found.credentials),
+        reads=tuple(found.reads),
+    )
 
 
 def nearest_of(sources: list[Source]) -> Source:
@@ -124,7 +177,8 @@ def nearest_of(sources: list[Source]) -> Source:
 def file_in(root: Path, prefix: str) -> str | None:
     """The config file of this very folder, by its path from the repository's top."""
     names = (posixpath.join(prefix, each) for each in PROJECT_FILES)
-    return next((name for name in names if os.path.lexists(root / name)), None)
+    found = next((name for name in names if os.path.lexists(root / name)), None)
+    return found or next(iter(alternatives(root, prefix)), None)
 
 
 def source_in(root: Path, prefix: str) -> Source:
@@ -143,14 +197,8 @@ def source_of(root: Path, document: Document, prefix: str = "") -> Source:
             settings, unsupported = from_container_use(values)
             source = replace(source, settings=settings, unsupported=tuple(unsupported))
         else:
-            found = Devcontainer(values, root / document.name, source.folder)
-            source = replace(
-                source,
-                settings=found.settings,
-                unsupported=tuple(found.unsupported),
-                local_variables=tuple(found.local_variables),
-                credentials=tuple(found.credentials),
-            )
+            path = document.name.removeprefix(prefix).lstrip("/")
+            source = replace(source, settings={"devcontainer": path})
         from_top(source.settings, prefix)  # Here, a bad path is reported with its line.
     return source
 

@@ -67,6 +67,11 @@ class Skopeo:
             [*options, *self._access("src-"), f"docker://{name}", "oci:.:it"], layout, on_poll
         )
 
+    def download(self, name: RegistryName, folder: Path) -> None:
+        """Any artifact's blobs, unconverted, each in a file that is named by its digest."""
+        options = ["--retry-times=2", "--remove-signatures", *self._access("src-")]
+        self._copy([*options, f"docker://{name}", f"dir:{folder}"], folder)
+
     def push(self, layout: Path, destination: str) -> str:
         """Returns the digest of what was written."""
         self._copy(["--digestfile=digest", *self._access("dest-"), "oci:.", destination], layout)

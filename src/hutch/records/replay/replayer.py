@@ -19,6 +19,7 @@ from hutch.client.host.secret_sources import sources_in
 from hutch.client.images.resolve import provide_image
 from hutch.core import summaries
 from hutch.core.config import Budget, Service
+from hutch.core.devcontainer import Feature
 from hutch.core.exact_command import exact_command
 from hutch.core.network.allow_lists import widened
 from hutch.core.records import Actor, Caller, EndedBy, Step, StepKind
@@ -35,7 +36,7 @@ from hutch.records.protocols import EnvironmentLike
 from hutch.records.replay import differences
 from hutch.records.replay.files import apply_file_changes, merged_files
 from hutch.records.replay.initial_state import initial_config
-from hutch.wire.messages.commands import AddService
+from hutch.wire.messages.commands import AddService, RunStartCommands
 from hutch.wire.messages.environments import ApplyConfig, Reconfigure
 from hutch.wire.messages.images import FindImage
 from hutch.wire.messages.runs import TOOLS
@@ -123,6 +124,10 @@ class Replayer:
         copy = self._copy.acting_as(Caller(step.actor, step.actor_name))
         explanation = f"{step.explanation} (replay of {self._source.id}@{step.step})".lstrip()
         connection, details = copy._connection, step.details
+        if self._config.container.start:  # They are among the recorded steps.
+            connection.call(
+                connection.request(RunStartCommands, caller=connection.caller, skip=True)
+            )
         if step.kind == StepKind.UNREADABLE:
             result.how, result.differences = "skipped", [step.explanation]
         elif step.kind in (StepKind.COMMAND, StepKind.BACKGROUND) and step.argv is not None:
@@ -154,6 +159,7 @@ class Replayer:
                 image=self._image(step, details["image_name"], details["image"]),
                 setup=details["setup"],
                 variables=details["variables"],
+                features=self._features(step),
                 explanation=explanation,
             )
             connection.call(request)
@@ -362,6 +368,17 @@ class Replayer:
         rules = [rule for rule in wanted.network.allow if rule not in now.network.allow]
         if rules and wanted.network.mode != "off":
             self._copy.allow(*rules)
+
+    def _features(self, step: Step) -> tuple[Feature, ...] | None:
+        if "features" not in step.details:
+            return None
+        from hutch.client.devcontainer.resolve import restore_features
+
+        features = msgspec.convert(step.details["features"], tuple[Feature, ...])
+        copy = self._copy._connection
+        commit = self._source._connection.inspect().commit
+        restore_features(copy.project, copy.runner, self._config, features, commit)
+        return features
 
     def _image(self, step: Step, name: str | None, pinned: str) -> str:
         is_pulled = step.step <= self._last_pulled

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from hutch.core.comments import Comment
 from hutch.core.config import Config
+from hutch.core.devcontainer import Feature
 from hutch.core.environments import Base, Details, Identity, Summary
 from hutch.core.records import Caller, LeftOut, Step
 from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest
@@ -63,6 +64,8 @@ class Reconfigure(StepRequest[Step], frozen=True, kw_only=True):
     image: str
     setup: tuple[str, ...]
     variables: dict[str, str]
+    features: tuple[Feature, ...] | None = None
+    """None keeps those that it has."""
 
 
 class ApplyConfig(StepRequest[Step | None], frozen=True, kw_only=True):

@@ -205,6 +205,9 @@ def reconfigure(env: Environment, request: Reconfigure, channel: Channel) -> Ste
             variables=request.variables,
         )
         rebuilds = (recipe.image, recipe.setup) != (env.recipe.image, env.recipe.setup)
+        if request.features is not None and request.features != recipe.features:
+            recipe, rebuilds = replace(recipe, features=request.features), True
+            step.details["features"] = msgspec.to_builtins(request.features)
         if removed := sorted(env.recipe.variables.keys() - recipe.variables.keys()):
             step.pending.notes.append(f"No longer set: {one_line(', '.join(removed), 300)}.")
         step.details.update(

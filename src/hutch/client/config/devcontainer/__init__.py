@@ -1,0 +1,1 @@
+"""Reading `devcontainer.json` (containers.dev). `client.devcontainer` fetches what it names."""

@@ -1,0 +1,16 @@
+"""Finding the files in the subfolders of `.devcontainer`."""
+
+import os
+import posixpath
+from pathlib import Path
+
+
+def alternatives(root: Path, prefix: str) -> list[str]:
+    """Their paths from the repository's top. The first is the one to use if none is chosen."""
+    folder = posixpath.join(prefix, ".devcontainer")
+    try:
+        names = sorted(os.listdir(root / folder), key=lambda name: (name != "default", name))
+    except OSError:
+        return []
+    paths = (f"{folder}/{name}/devcontainer.json" for name in names)
+    return [path for path in paths if os.path.lexists(root / path)]
