@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +28,8 @@ from hutch.sdk.project import Project
 from hutch.sdk.project import open as open_project
 
 _INTERNAL_ERROR = RequestError.internal_error().code
-_RELEASE_SECONDS = 0.05
+_REPLY_SECONDS = 0.05
+"""Lets the connection send the replies that are ready."""
 # The agent starts only with a session, so these are Hutch's own. It makes up for what one lacks.
 _CAPABILITIES = {
     "loadSession": True,
@@ -62,8 +64,11 @@ async def serve_stdio(options: Options) -> None:
         asyncio.get_running_loop().add_signal_handler(number, listening.cancel)
     try:
         await listening
+        await asyncio.sleep(_REPLY_SECONDS)
     finally:
         await server.close()
+        for stream in (sys.stdin, sys.stdout):  # A terminal's mode outlasts this process.
+            os.set_blocking(stream.fileno(), True)
 
 
 class _Server:
@@ -182,5 +187,5 @@ class _Server:
 
 
 async def _release_after_reply(session: Session) -> None:
-    await asyncio.sleep(_RELEASE_SECONDS)
+    await asyncio.sleep(_REPLY_SECONDS)
     await session.release_updates()
