@@ -15,6 +15,7 @@ from hutch.wire.channel import Channel
 from hutch.wire.messages.commands import AddService
 from hutch.wire.messages.environments import Create, Fork, Reconfigure, Rewind
 from hutch.wire.messages.records import Adopt
+from hutch.worker.docker.engine import check_config, data_among
 from hutch.worker.environments import commands, persistence, transaction
 from hutch.worker.environments.background import Process
 from hutch.worker.environments.builder import Builder
@@ -35,7 +36,7 @@ def create(
     registry: Registry, request: Create, channel: Channel, parent: Environment | None = None
 ) -> Environment:
     """With a `parent`, it is for that one's checks, has its secrets and shares its budget."""
-    config = request.config
+    check_config(config := request.config)
     recipe = Recipe(
         image=request.image,
         image_name=config.image,
@@ -94,7 +95,7 @@ def create(
                 image = request.service_images[name]
                 data = reused.services[name] if reused else None
                 services.launch(name, service, image, data, room).wait_until_ready()
-            changes = None
+            changes, engine_data = None, data_among(reused.services) if reused else {}
             if is_skipped := bool(config.install and not request.install):
                 pending.details["install_skipped"] = True
             elif not reused:
@@ -110,7 +111,7 @@ def create(
                     needs_install=is_skipped or bool(builder.failure),
                 ),
                 pending,
-                Snapshot(commit=request.base.start, layers=stack),
+                Snapshot(commit=request.base.start, layers=stack, services=engine_data),
                 changes=changes,
             )
             install.publish(env, stack)
@@ -129,7 +130,9 @@ def fork(registry: Registry, parent: Environment, request: Fork) -> Environment:
             raise deleted_error(parent.id)
         state = parent.state_at(request.step)
         if request.step is None:
-            state = replace(state, services=state.services | parent.services.snapshot())
+            data, note = state.services | parent.services.snapshot(), parent.policy.activity.note
+            data = parent.resources.docker.snapshot(data, parent.disk_room(), note)
+            state = replace(state, services=data)
         origin = f"{parent.id}@{state.step}"
         metadata = replace(
             _inherited(parent, request.name, request.title or parent.metadata.title),
