@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -135,7 +137,10 @@ def test_a_devcontainer_reads_the_users_variables_only_once_trusted(repo, projec
     with pytest.raises(Untrusted, match=r"reads your \$HOME"):
         project.config()
     with pytest.raises(Untrusted):
-        change_config(context_of(project), {"image": "debian"})
+        change_config(context_of(project), {"install": [f"echo {os.environ['HOME']}", "make"]})
+    change_config(context_of(project), {"image": "debian"})
+    with pytest.raises(Untrusted, match=r"reads your \$HOME"):
+        project.config()
 
 
 def test_the_users_own_edit_is_trusted_but_vouches_for_nothing_else(repo, project):
