@@ -77,12 +77,16 @@ class Workspace:
     def _link(self, path: str, part: str) -> None:
         if path == posixpath.join(self.workdir, part).rstrip("/"):
             return
-        if is_within(path, self.workdir) or is_within(self.workdir, path) or not _is_usable(path):
-            self.unsupported.append(f"the mount of {part or 'the repository'} at {path}")
+        is_new = not os.path.lexists(self._root / part)  # Docker would make an empty folder.
+        is_inside = is_within(path, self.workdir)
+        if is_inside and is_new:
+            self.folders.append(path)
+        elif is_inside or is_within(self.workdir, path) or not _is_usable(path):
+            if not path.endswith("/.vscode"):
+                self.unsupported.append(f"the mount of {part or 'the repository'} at {path}")
         else:
             self.links[path] = part
-            if not os.path.lexists(self._root / part):  # Docker would make it.
-                self.folders.append(posixpath.join(self.workdir, part))
+            self.folders += [posixpath.join(self.workdir, part)] * is_new
 
     def _add(self, mount: MountSpec) -> None:
         if mount.is_engine_socket:
