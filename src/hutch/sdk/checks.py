@@ -155,7 +155,7 @@ class _Run:
                     f"`hutch config apply {env.id}` gives it the project's."
                 )
             image = None if config.image else env.inspect().image
-            config, image = provide_container(project, env.runner, config, base.start, image)
+            config, image, _ = provide_container(project, env.runner, config, base.start, image)
             built["config"], built["image"] = config, config.image and image
             built["service_images"] = provide_service_images(project, env.runner, config)
         included = {*repository.included_files(config.files)}

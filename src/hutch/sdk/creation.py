@@ -24,7 +24,7 @@ from hutch.core.environments import Base
 from hutch.core.names import check_name
 from hutch.core.scratch import is_scratch
 from hutch.core.text import one_line, path_text
-from hutch.errors import NotFound
+from hutch.errors import Error, NotFound
 from hutch.sdk.arguments import check_type
 from hutch.sdk.compose_offer import unused_compose_file
 from hutch.sdk.files import send_archive
@@ -87,7 +87,7 @@ def create_environment(
     absent = unmentioned_env_files(repository, project.home, config) if is_new_work else []
     sources = sources_in(config, runner)
     access = resolve_access(sources, project.home, project.root, project.progress)
-    config, image_id = provide_container(project, runner, config, base.start, image_id)
+    config, image_id, notes = provide_container(project, runner, config, base.start, image_id)
     request = Create(
         project=project.id,
         name=name,
@@ -103,7 +103,7 @@ def create_environment(
         fresh=fresh,
         install=install,
         keep_failed=keep_failed,
-        notes=tuple(map(_absent_note, absent)),
+        notes=(*notes, *map(_absent_note, absent)),
         temporary=temporary,
         keeps_strays=keeps_strays,
         caller=project.caller,
@@ -124,15 +124,24 @@ def create_environment(
     if has_origin:
         remember_shared(repository, env.id, stamp)
     env.save_secret_sources(sources)
-    if is_new_work and config.container.start and not next(iter(env.steps())).exit_code and install:
-        for note in env.call(env.request(RunStartCommands, caller=project.caller)):
-            project.progress(note)
+    if is_new_work and config.container.start and install:
+        _run_start_commands(env)
     if absent:
         mark_mentioned(repository, project.home, absent)
     if is_new_work and (offer := unused_compose_file(repository, project.home, config)):
         project.progress(one_line(offer[1]))
         mark_mentioned(repository, project.home, [offer[0]])
     return env
+
+
+def _run_start_commands(env: EnvironmentConnection) -> None:
+    """The environment exists by now, and its first command tries again."""
+    try:
+        if not next(iter(env.steps())).exit_code:
+            for note in env.call(env.request(RunStartCommands, caller=env.caller)):
+                env.project.progress(note)
+    except Error as error:
+        env.project.progress(f"The dev container's start commands did not run: {error.message}")
 
 
 def _absent_note(path: str) -> str:

@@ -31,15 +31,16 @@ def with_image(project: ProjectContext, config: Config, image: str | None) -> Co
 
 def provide_container(
     project: ProjectContext, runner: str, config: Config, commit: str, image: str | None = None
-) -> tuple[Config, str]:
-    """The config with what a dev container adds, and the id of its image, which may be given."""
+) -> tuple[Config, str, list[str]]:
+    """The config with what a dev container adds, its image's id, and notes on what is left out."""
     if not (config.devcontainer or config.features or config.container.features):
-        return config, image or provide_image(project, runner, config.image)
+        return config, image or provide_image(project, runner, config.image), []
     from hutch.client.devcontainer.resolve import resolve
 
     try:
         image = image or provide_image(project, runner, config.image)
-        return resolve(project, runner, config, image, commit), image
+        resolved, notes = resolve(project, runner, config, image, commit)
+        return resolved, image, notes
     except Disconnected:
         raise
     except Error as error:

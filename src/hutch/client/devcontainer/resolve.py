@@ -21,18 +21,19 @@ from hutch.wire.messages.worker import GetStatus
 
 def resolve(
     project: ProjectContext, runner: str, config: Config, image: str, commit: str
-) -> Config:
-    """`config` with what the image `image` and the features add. The worker gets the features.
+) -> tuple[Config, list[str]]:
+    """`config` with what the image `image` and the features add, and notes. The worker gets them.
 
     A config that was resolved before stays as it is. Its folders are looked for in `commit`.
     """
     if config.container.added is not None:
         restore_features(project, runner, config, config.container.features, commit)
-        return config
+        return config, []
     graph = feature_graph(project, runner, config)
     settings = project.workers.connection(runner).call(GetImageSettings(id=image))
+    notes = []
     if config.devcontainer and settings.devcontainer is None and not image.startswith("host:"):
-        project.progress(
+        notes.append(
             f"An earlier release stored {config.image} without its dev container settings. "
             "`hutch image pull` fetches them."
         )
@@ -40,11 +41,10 @@ def resolve(
     resolved, left_out = merge.config(), merge.left_out
     if graph.wants_engine and not config.docker:
         left_out.append("a feature depends on a Docker engine (`docker = true` gives it one)")
-    for line in left_out:
-        project.progress(f"Left out: {one_line(line, 600)}")
+    notes += (f"Left out: {one_line(line, 600)}." for line in left_out)
     if short := list(_unmet(project, runner, config, merge.requirements())):
-        project.progress(f"{config.devcontainer} asks for {' and '.join(short)}")
-    return resolved
+        notes.append(f"{config.devcontainer} asks for {' and '.join(short)}.")
+    return resolved, notes
 
 
 def restore_features(

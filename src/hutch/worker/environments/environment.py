@@ -82,6 +82,8 @@ class LiveState:
     last_agent_step: float = -float("inf")
     due_at_start: list[StartCommand] | None = None
     """The dev container's start commands that have yet to run. None is all of them."""
+    due_after_install: list[StartCommand] = field(default_factory=list)
+    """Those that wait for `install` to succeed."""
     starting: threading.Lock = field(default_factory=threading.Lock)
     """Held while they run."""
     probed: tuple[object, Probed] | None = None

@@ -53,7 +53,6 @@ def changed_inputs(env: Environment, old: str, new: str) -> set[bytes]:
 
 def mark_installed(env: Environment, steps: Collection[int]) -> None:
     """Note that `install` has succeeded, as these steps."""
-    env.live.probed = None
     # An installer leaves the copies that are current as they are, so earlier ones still count.
     used = {*env.metadata.installed_source, *_source_used_by(env, steps)}
     env.update_metadata(

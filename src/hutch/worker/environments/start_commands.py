@@ -28,7 +28,10 @@ def run_if_due(env: Environment, caller: Caller, stopping: threading.Event) -> l
         return notes
     with waiting.holding(env.live.starting, lambda: f"the start commands of {env.id}"):
         if (due := env.live.due_at_start) is None:
-            due = env.live.due_at_start = list(commands)
+            # Nobody attaches to the environment of a check.
+            skipped = "postAttachCommand" if env.metadata.checks_of else None
+            due = env.live.due_at_start = [each for each in commands if each.kind != skipped]
+            env.live.due_after_install = []
         while due:
             step = _run(env, command := due[0], caller, stopping)
             del due[0]
@@ -43,6 +46,21 @@ def run_if_due(env: Environment, caller: Caller, stopping: threading.Event) -> l
                 if is_last:
                     due.clear()
     return notes
+
+
+def hold_for_install(env: Environment) -> None:
+    """`install` is about to run as commands. It needs the daemons, and the rest may need it."""
+    if env.live.due_at_start is None:
+        commands = env.metadata.config.container.start
+        env.live.due_at_start = [each for each in commands if not each.kind.startswith("post")]
+        env.live.due_after_install = [each for each in commands if each.kind.startswith("post")]
+
+
+def release_after_install(env: Environment) -> None:
+    held, env.live.due_after_install = env.live.due_after_install, []
+    if env.live.due_at_start is not None:
+        env.live.due_at_start += held
+    env.live.probed = None  # It may have changed a file that the start-up files read.
 
 
 def _run(env: Environment, start: StartCommand, caller: Caller, stopping: threading.Event) -> Step:

@@ -31,7 +31,7 @@ from hutch.wire.messages.environments import (
     TakeNotices,
     Watch,
 )
-from hutch.worker.environments import config_changes, lifecycle, reinstalls
+from hutch.worker.environments import config_changes, lifecycle, reinstalls, start_commands
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.leftovers import leftovers_of, unchanged_since
 from hutch.worker.environments.outgoing import outgoing_scrubber, require_secrets
@@ -82,12 +82,14 @@ def due_install(worker: Worker, request: DueInstall, channel: Channel) -> tuple[
     if not request.always and (env.state.has_conflicts or not reinstalls.is_due(env)):
         return None
     env.update_metadata(needs_install=True)  # A run that fails may leave half of a result.
+    start_commands.hold_for_install(env)
     return env.metadata.config.install
 
 
 @handles(MarkInstalled)
 def mark_installed(worker: Worker, request: MarkInstalled, channel: Channel) -> None:
-    reinstalls.mark_installed(worker.environment(request), request.steps)
+    reinstalls.mark_installed(env := worker.environment(request), request.steps)
+    start_commands.release_after_install(env)
 
 
 @handles(ListEnvironments)

@@ -30,10 +30,10 @@ from hutch.core.variables import REFERENCE, layered
 CREATE_COMMANDS = ("onCreateCommand", "updateContentCommand", "postCreateCommand")
 OWN_HOSTS = ("", "localhost", "127.0.0.1")
 
-# A debugger works without these two, and a container has the others anyway.
+# A debugger works without the first, and a container has the others anyway.
 _NEEDLESS_CAPABILITIES = {
     *("SYS_PTRACE", "AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL"),
-    *("NET_BIND_SERVICE", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
+    *("NET_BIND_SERVICE", "NET_RAW", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
 }
 
 
@@ -92,13 +92,11 @@ class Properties:
             yield StartCommand(kind="postAttachCommand", script=script)
 
     def refused_rights(self, *, has_engine: bool) -> list[str]:
-        """What it asks of the kernel and does not get. An engine is the usual reason to ask."""
+        """What it asks of the kernel and does not get. With an engine, it has every capability."""
         names = (each.upper().removeprefix("CAP_") for each in self.capabilities)
         rights = [f"the capability {it}" for it in names if it not in _NEEDLESS_CAPABILITIES]
         rights += ["privileged (`docker` or `nested` may be enough)"] * self.is_privileged
-        if has_engine:
-            rights = [it for it in rights if not it.startswith("privileged") and "SYS_" not in it]
-        return rights + ["a GPU"] * self.needs_gpu
+        return ([] if has_engine else rights) + ["a GPU"] * self.needs_gpu
 
     def _script(self, value: object) -> str:
         if not isinstance(value, dict):
