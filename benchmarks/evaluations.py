@@ -7,9 +7,9 @@ sample untimed.
 
 from pathlib import Path
 
-from benchmarks._dockerd import recent_dockerd
 from benchmarks.harness import Timing, ratio, scratch, show, size
 from tests.support import frameworks, images, servers
+from tests.support.dockerd import recent_dockerd
 from tests.support.tools import tool
 
 COMPOSE = """

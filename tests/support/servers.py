@@ -99,10 +99,10 @@ class Engine:
 
 
 @contextmanager
-def docker(daemon="dockerd"):
+def docker(daemon="dockerd", settings="{}"):
     with open_folder("docker") as folder, container_host(folder) as host:
         endpoint = f"unix://{folder}/docker.sock"
-        (folder / "daemon.json").write_text("{}")
+        (folder / "daemon.json").write_text(settings)
         host.start(
             *(program(daemon), "--config-file", folder / "daemon.json", "--host", endpoint),
             *("--data-root", host.memory_folder(), "--bip", "10.210.0.1/24"),

@@ -264,7 +264,7 @@ class HutchWorkspace(AbstractCapability[Any]):
 
 
 def _working_dir(env: hutch.Environment) -> str:
-    return real_path(env, env.inspect().config.workdir)
+    return real_path(env, env.inspect().config.start_folder)
 
 
 def _entry(path: str, kind: str, size: int) -> FileEntry:

@@ -205,7 +205,7 @@ class Limits(Section, frozen=True, kw_only=True):
     processes: _PositiveInteger | None = None
     """How many processes and threads can run at once. By default, at most 8,192."""
     disk: _Size | None = None
-    """How much the environment can write: bytes, or a size such as "20G"."""
+    """How much the environment can write, such as "20G"."""
     command_seconds: _PositiveNumber | None = None
     """How many seconds one command can run."""
     untrusted: Annotated[tuple[str, ...], NOT_A_KEY] = ()

@@ -3,13 +3,13 @@
 Changes go to `.hutch/config.toml`, keep its comments, and count as trusted unless noted.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, Self
 
 from hutch.client.config import preview_config, schema
 from hutch.client.config.editing import change_config, import_config, replace_config
-from hutch.client.config.proposal import propose
-from hutch.client.config.sources import Source, own_file, project_source
+from hutch.client.config.proposal import project_folder, propose
+from hutch.client.config.sources import Source, file_in, own_file, project_source
 from hutch.core.checks import select_checks
 from hutch.core.config import Config
 from hutch.core.image_names import HOST, RegistryName, default_image, parse_image
@@ -34,6 +34,15 @@ class ProjectConfig:
         found._project = connection_of(env).project_in_folder()
         return found
 
+    @classmethod
+    def for_init(cls, project: Project) -> Self:
+        """That of the nearest folder with a config or a project, which may have none yet."""
+        found = cls(project)
+        found._project = found._project.in_folder(
+            project_folder(project.root, found._project.folder)
+        )
+        return found
+
     def preview(self) -> Config:
         """What a new environment would get. This needs no trust, so it is for display only."""
         return preview_config(self._project.root, self._project.folder)
@@ -42,9 +51,9 @@ class ProjectConfig:
         """The file that the config is read from, or None if the project has none."""
         return self._source().name
 
-    def own_file(self) -> str:
-        """The file that changes are written to."""
-        return own_file(self._source().prefix)
+    def file_in_folder(self) -> str | None:
+        """The config file of the very folder in which the search begins, if it has one."""
+        return file_in(self._project.root, self._project.folder)
 
     def warning(self) -> str | None:
         """A message that names the file's unsupported keys, if it has any."""
@@ -102,16 +111,22 @@ class ProjectConfig:
 
         With `pin`, the image gets its digest, or `warn` is called with the reason why not.
         """
-        proposal = propose(self._project.root)
+        proposal = propose(self._project.root, self._project.folder)
+        if proposal.problem:
+            warn(proposal.problem)
         if image:
             proposal.image = schema.key_readers(Config)["image"](image)
         if proposal.image and pin:
             proposal.image = self._pinned_if_possible(proposal.image, warn)
         return proposal.as_toml()
 
-    def replace(self, text: str) -> None:
-        """Write the whole file. Dropping a bound that the old one had still needs trust."""
-        replace_config(self._project, text, self._source().prefix)
+    def replace(self, text: str, *, untrusted: Collection[str] = ()) -> str:
+        """Write the whole file, in the folder where the search begins. Returns its name.
+
+        What the `untrusted` keys ask for still needs trust, as does dropping a bound.
+        """
+        replace_config(self._project, text, self._project.folder, untrusted)
+        return own_file(self._project.folder)
 
     def _source(self) -> Source:
         return project_source(self._project.root, self._project.folder)

@@ -206,6 +206,8 @@ class Environment(Records):
             terminal=TERMINAL_SIZE if tty else None,
             explanation=explanation,
         )
+        if isinstance(ports, Mapping):
+            self.ports()  # The chosen numbers are listening when this returns.
         if on_step:
             on_step(step)
         return self._process(step.details["name"])

@@ -39,6 +39,10 @@ class TrustReview:
         self.file_name = self._trust.source.name
         """None if the project has no config file."""
 
+    def has_pending(self) -> bool:
+        """Whether the config has anything that keeps environments from being created."""
+        return bool(self._trust.pending())
+
     def config_requests(self) -> list[str]:
         """A line for each thing in the config that the user has not agreed to yet."""
         private = [

@@ -5,9 +5,12 @@ import pytest
 import hutch
 from hutch.client.config import preview_config
 from hutch.core.patterns import Patterns
-from hutch.errors import ConfigError, NotFound, Untrusted
+from hutch.errors import ConfigError, Error, NotFound, Untrusted
+from hutch.functions.registry import Registry
+from hutch.functions.scope import Scope
 from hutch.sdk.config import ProjectConfig
 from hutch.sdk.trust import TrustReview
+from tests.support.tool_fixtures import agent, serve  # noqa: F401
 
 TOP, WEB = ".hutch/config.toml", "web/.hutch/config.toml"
 
@@ -48,6 +51,24 @@ def test_an_environment_keeps_to_its_folder_wherever_the_project_is_opened(repo,
     assert project.create(folder="web/src").inspect().config_folder == "web"
     with pytest.raises(NotFound, match="no folder"):
         project.create(folder="..")
+
+
+def test_functions_and_promote_work_in_the_folder(repo, project):
+    repo.write("package.json", '{"scripts": {"lint": "false"}}')
+    repo.write("web/package.json", '{"scripts": {"test": "cat package.json"}}')
+    repo.write("web/tool.sh", "mkdir /root/tool; touch /root/tool/it")
+    repo.write(WEB, "")
+    repo.commit()
+    env = project.create(folder="web")
+    with Registry(env, Scope(stdlib=True)) as registry, pytest.raises(Error, match="no `lint`"):
+        registry.call("lint")
+    env.run("sh tool.sh")
+    env.run("cp web/tool.sh /root/tool/copy", cwd="/workdir")
+
+    proposal = env.promote()
+
+    assert proposal.prove().passed and proposal.write() == repo.path / WEB
+    assert config_in(repo, "web").install[0] == "sh tool.sh"
 
 
 def test_a_folder_cannot_escape_the_bounds_above_it(repo):
@@ -127,6 +148,16 @@ def test_a_path_above_the_repository_is_refused_with_its_line(repo, line):
     repo.write(WEB, f"\n{line}")
     with pytest.raises(ConfigError, match=f"{WEB}, line 2: .* outside the repository"):
         preview_config(repo.path, "web")
+
+
+def test_an_agent_gets_the_config_of_its_folder(repo, agent):  # noqa: F811
+    repo.write(WEB, "")
+    repo.commit()
+    agent.create()
+    made = agent.json("create", title="Web", environment_source=str(repo.path / "web"))
+    assert "/workdir/web" in made["folder_note"]
+    assert agent.call("run_cmd", made["id"], command="pwd").startswith("/workdir/web\n")
+    assert "folder_note" not in agent.json("create", title="Top")
 
 
 def test_a_change_goes_to_the_nearest_config(repo):

@@ -418,6 +418,7 @@ def test_prune_removes_old_environments_and_records(project, env, cli):
 
     assert cli("prune", "--json").json() == {"deleted": [], "records": [], "spared": {}}
     assert cli("prune", "--before", "soon", check=False).returncode == 2
+    assert "1min for minutes, or 1mo" in cli("prune", "--before", "1m", check=False).stderr
     assert "Would delete idle" in cli("prune", "--before", "0s", "--dry-run").stdout
     with pytest.raises(InvalidInput, match="timedelta"):
         project.prune("1w")

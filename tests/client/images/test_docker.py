@@ -7,8 +7,10 @@ import pytest
 
 from hutch.core.config import Config, Files, Network, Secret
 from hutch.core.records import Caller
-from hutch.errors import InvalidInput, Refused, SetupFailed, Unavailable, Untrusted
+from hutch.errors import InvalidInput, NotFound, Refused, SetupFailed, Unavailable, Untrusted
 from tests.support import servers
+from tests.support.cache import run
+from tests.support.dockerd import recent_dockerd
 from tests.support.oci_layouts import entry, layer
 
 SECRET = "correct-horse-battery-staple"
@@ -25,6 +27,40 @@ def test_an_image_that_only_the_local_docker_has_is_used(
 
         assert env.run("echo $EDITION").stdout == f"{edition}\n"
         assert env.inspect().image == id.strip()
+
+
+@pytest.mark.slow
+@pytest.mark.root
+def test_a_rebuilt_image_is_noticed_with_containerds_store(
+    project, registry, busybox_tar, monkeypatch, unique
+):
+    name, settings = f"{registry}/{unique}:dev", '{"features": {"containerd-snapshotter": true}}'
+    with servers.docker(recent_dockerd(), settings) as docker:
+        for variable, value in docker.variables.items():
+            monkeypatch.setenv(variable, value)
+        for edition in ("first", "second"):
+            docker.run("import", f"--change=ENV EDITION={edition}", busybox_tar, name)
+            assert "@sha256:" in docker.run("inspect", "--format={{.RepoDigests}}", name)
+
+            assert project.create(image=name).run("echo $EDITION").stdout == f"{edition}\n"
+
+
+def test_a_local_image_of_another_architecture_is_passed_over(
+    project, registry, local_docker, layout, busybox, tmp_path, unique
+):
+    name = f"{registry}/{unique}:1"
+    layout.tag(layout.image(busybox, architecture="s390x"), "foreign")
+    archive = f"docker-archive:{tmp_path}/foreign.tar:{name}"
+    run("skopeo", "--insecure-policy", "copy", f"oci:{layout.path}:foreign", archive)
+    local_docker.run("load", "--input", tmp_path / "foreign.tar")
+    with pytest.raises(NotFound, match="in docker is for s390x") as refused:
+        project.create(image=name)
+    assert "--platform linux/" in refused.value.hint
+
+    layout.tag(layout.image(busybox, Env=["FROM=registry"]))
+    layout.push(name)
+
+    assert project.create(image=name).run("echo $FROM").stdout == "registry\n"
 
 
 @pytest.mark.slow

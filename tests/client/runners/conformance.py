@@ -231,8 +231,9 @@ env.run("echo; sleep 600", on_output=lambda *_: print(env.project.id, flush=True
         assert env.forward({3000: port}) == {3000: port}
         assert fetch(port, "/README.md") == "edited"
         assert env.forward(remove=[3000]) == {}
-        env.start("sleep 600", ports={3000: port})
-        assert fetch(port, "/README.md") == "edited"
+        env.stop()
+        env.start(SERVE, ports={3000: port})
+        assert eventually(lambda: fetch(port, "/README.md")) == "edited"
         env.stop()
         assert env.ports() == {}
         assert fetch(port) is None

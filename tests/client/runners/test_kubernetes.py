@@ -1,8 +1,11 @@
+from contextlib import suppress
+
 import pytest
 
 from hutch.client.runners.catalog import RunnerCatalog, RunnerSettings
+from hutch.client.runners.scripts import READY
 from tests.client.runners.conformance import Conformance
-from tests.support import runners
+from tests.support import eventually, runners
 from tests.support.homes import scratch_home
 from tests.support.kubernetes import BASE_IMAGE
 
@@ -67,6 +70,18 @@ class TestKubernetes(Conformance):
         place.server.kubectl("--namespace=agents", "delete", "pod", pod)
 
         assert env.run("cat /kept").stdout == "kept\n"
+
+    def test_a_restarted_container_is_not_ready_before_it_has_installed(self, place, env):
+        pod = ("--namespace=agents", "exec", f"hutch-{env.runner[-1]}", "--", "sh", "-c")
+        # Files in /dev/shm outlive the container, so this one tells the old mark from a new one.
+        place.server.kubectl(*pod, f"echo old >{READY}; touch /dev/shm/kept; kill 1")
+
+        def is_marked_anew():
+            with suppress(Exception):
+                return place.server.kubectl(*pod, f"cat /dev/shm/kept {READY}") == ""
+
+        assert eventually(is_marked_anew)
+        assert env.run("echo back").stdout == "back\n"
 
     def test_a_pod_that_cannot_be_scheduled_says_why(self, place, cli):
         place.server.add_namespace("crowded", volumes=1)

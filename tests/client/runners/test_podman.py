@@ -18,6 +18,10 @@ def place():
 class TestRootlessPodman(Conformance):
     optional_needs = frozenset({"cgroups"})
 
+    def test_the_engine_does_not_limit_the_processes_of_all_environments(self, place):
+        (name,) = place.server.run("ps", "--quiet", "--filter=name=hutch-").split()
+        assert int(place.server.run("inspect", "--format={{.HostConfig.PidsLimit}}", name)) <= 0
+
     def test_memory_limit(self, place, project, configure):
         """Only systemd gives an ordinary user a cgroup."""
         configure('limits.memory = "64M"')

@@ -56,4 +56,4 @@ def lock(env: str, dry_run: bool, as_json: bool) -> None:
     elif rules:
         click.echo("\n".join(rules))
     if not dry_run:
-        inform(f"The allow list in .hutch/config.toml now has {counted(len(rules), 'rule')}.")
+        inform(f"The allow list in the config now has {counted(len(rules), 'rule')}.")

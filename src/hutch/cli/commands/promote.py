@@ -47,7 +47,8 @@ def command(
     proof = proposal.prove() if (proposal.changes or files) and not dry_run else None
     if proof and not as_json:
         _show_proof(proof)
-    names = ", ".join(path.name for path in files) or ".hutch/config.toml"
+    own_file = Path(proposal.config.config_folder, ".hutch/config.toml")
+    names = ", ".join(path.name for path in files) or own_file
     written: list[Path] = []
     if proof and (proof.passed or force):
         if yes or confirm(f"Write {names}?"):

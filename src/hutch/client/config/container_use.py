@@ -49,6 +49,11 @@ def _assignments_of(read_value: Reader) -> Reader:
     return lambda value: dict(list_of(read_one)(value))
 
 
+def _commands(value: object) -> list[str]:
+    """container-use runs an empty one, which does nothing."""
+    return [line.strip() for line in list_of(text)(value) if line.strip()]
+
+
 def _services(value: object) -> Table:
     services: Table = {}
     for index, given in enumerate(list_of(_nonempty_entries)(value)):
@@ -81,8 +86,8 @@ _SERVICE_KEYS = {
 _KEYS = {
     "workdir": _CONFIG["workdir"],
     "base_image": _CONFIG["image"],
-    "setup_commands": _CONFIG["setup"],
-    "install_commands": _CONFIG["install"],
+    "setup_commands": _commands,
+    "install_commands": _commands,
     "env": _assignments_of(text),
     "secrets": _assignments_of(lambda source: {"from": key_readers(Secret)["from"](source)}),
     "services": _services,

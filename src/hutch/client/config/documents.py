@@ -10,12 +10,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hutch.client.config.readers import BadValue, FloatLiteral, KeyPath, path_name
+from hutch.client.config import mistakes
+from hutch.client.config.readers import BadValue, FloatLiteral, KeyPath, UnknownKey, path_name
 from hutch.core import jsonc
 from hutch.core.text import size_text
 from hutch.errors import ConfigError
 
 _MAX_BYTES = 256 << 10
+_CURLY = re.compile("[\u2018-\u201f]")
 
 
 class Document(ABC):
@@ -33,8 +35,22 @@ class Document(ABC):
             # Both parsers end their message with the position.
             message, *position = re.split(r":? \(?(?:at )?line (\d+),? column", str(error))
             line = int(position[0]) if position else self.text.rstrip().count("\n") + 1
-            message = message[:1].lower() + message[1:] if self.text.strip() else "it is empty"
-            raise self.error(line, message, self.invisible_character_hint(line)) from None
+            raise self._syntax_error(line, message[:1].lower() + message[1:]) from None
+
+    def _syntax_error(self, line: int, message: str) -> ConfigError:
+        text = self.text.split("\n")[line - 1]
+        if self._is_empty():
+            return self.error(1, "it is empty", "Put settings in it, or remove it.")
+        if text.lstrip().startswith(("```", "~~~")):
+            hint = "Remove the fences before and after the settings."
+            return self.error(line, "it has a Markdown code fence", hint)
+        if not (hint := self.invisible_character_hint(line) or "") and _CURLY.search(text):
+            hint = 'Use straight ones, as in "text".'
+            message = f"{message}, and the line has curly quotes"
+        return self.error(line, message, hint)
+
+    def _is_empty(self) -> bool:
+        return not self.text.strip()
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
@@ -66,6 +82,34 @@ class Document(ABC):
 
 
 class Toml(Document):
+    """Hutch's own format."""
+
+    def values(self) -> Any:
+        values = super().values()
+        for path in mistakes.suspects(values):
+            self._refuse_if_misplaced(path)
+        with self.locating_errors():
+            mistakes.require_units(values)
+        return values
+
+    @contextmanager
+    def locating_errors(self) -> Iterator[None]:
+        with super().locating_errors():
+            try:
+                yield
+            except UnknownKey as bad:
+                self._refuse_if_misplaced(bad.path)
+                raise
+            except BadValue as bad:
+                if len(bad.path) == 2:  # Deeper tables have such keys of their own.
+                    self._refuse_if_misplaced(bad.path)
+                raise
+
+    def _refuse_if_misplaced(self, path: KeyPath) -> None:
+        line = self.line_of(path)
+        if bad := mistakes.misplaced(path, self.text.split("\n")[line - 1]):
+            raise self.error(line, bad.message, bad.hint) from None
+
     def _parse(self) -> Any:
         return tomllib.loads(self.text, parse_float=FloatLiteral)
 
@@ -92,6 +136,11 @@ class Json(Document):
 
     def _parse(self) -> Any:
         return jsonc.loads(self.text, parse_float=FloatLiteral)
+
+    def _is_empty(self) -> bool:
+        with suppress(ValueError):
+            return not jsonc.to_json(self.text).strip()
+        return False
 
     def line_of(self, path: KeyPath) -> int:
         current: list[str | int] = []

@@ -1,18 +1,19 @@
 """Changing `.hutch/config.toml`, and keeping its comments."""
 
 import os
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Collection, Mapping, MutableMapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import tomlkit
-from tomlkit.items import Array
+from tomlkit.items import Array, KeyType, SingleKey
 
 from hutch.client.config import preview_config, schema
 from hutch.client.config.documents import Toml, read_document
 from hutch.client.config.folders import folders_down_to, from_top, images_from_folder
+from hutch.client.config.mistakes import suspects
 from hutch.client.config.protocols import ConfigurableProject
 from hutch.client.config.readers import BadValue, path_name
 from hutch.client.config.sources import (
@@ -60,11 +61,16 @@ def change_config(
     return _save(project, changed, before, trusted=trusted)
 
 
-def replace_config(project: ConfigurableProject, text: str, folder: str) -> Path:
-    """Replace a folder's file. Dropping a bound that the old file had still needs trust."""
+def replace_config(
+    project: ConfigurableProject, text: str, folder: str, untrusted: Collection[str] = ()
+) -> Path:
+    """Replace a folder's file. The `untrusted` keys still need trust, as does dropping a bound."""
     root = project.repository.root
     above = tuple(source_in(root, each) for each in folders_down_to(folder)[:-1])
-    return _save(project, text, Source(root / folder, prefix=folder, others=above), trusted=True)
+    written = source_of(root, Toml(own_file(folder), text), folder)
+    settings = {key: value for key, value in written.settings.items() if key in untrusted}
+    before = composed(replace(written, settings=settings, others=above), root)
+    return _save(project, text, before, trusted=True)
 
 
 def change_from_top(
@@ -156,12 +162,12 @@ def _converted(project: ConfigurableProject, source: Source) -> tomlkit.TOMLDocu
     return document
 
 
-def _merge(table: MutableMapping[str, Any], changes: Mapping[str, Any]) -> None:
+def _merge(table: MutableMapping[Any, Any], changes: Mapping[str, Any], name: str = "") -> None:
     for key, value in changes.items():
         if isinstance(value, Mapping):
             if key not in table:
                 table[key] = {}
-            _merge(table[key], value)
+            _merge(table[key], value, key)
             if not table[key]:
                 del table[key]
         elif value is None:
@@ -169,7 +175,8 @@ def _merge(table: MutableMapping[str, Any], changes: Mapping[str, Any]) -> None:
         elif isinstance(value, list | tuple):
             _set_list(table, key, list(value))
         elif table.get(key) != value:
-            table[key] = value
+            is_like_a_key = key not in table and suspects({name: {key: value}})
+            table[SingleKey(key, KeyType.Basic) if is_like_a_key else key] = value
 
 
 def _set_list(table: MutableMapping[str, Any], key: str, wanted: list[Any]) -> None:

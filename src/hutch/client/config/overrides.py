@@ -8,6 +8,7 @@ import msgspec
 
 from hutch.client.config import schema
 from hutch.client.config.folders import from_top
+from hutch.client.config.mistakes import require_units
 from hutch.client.config.readers import BadValue, at, path_name
 from hutch.client.config.sources import Source
 from hutch.core.config import Config
@@ -19,6 +20,7 @@ def overridden(config: Config, values: Mapping[str, Any]) -> Config:
     if not isinstance(values, Mapping):
         raise InvalidInput(f"`config` is a dictionary, not {type(values).__name__}")
     try:
+        require_units(_as_parsed(values))
         settings = schema.project_settings(_as_parsed(values))
         from_top(settings, "")
         if "compose" in settings:

@@ -13,7 +13,7 @@ from hutch.client.git.command import run_git
 
 
 class ProjectFiles:
-    """The repository's top folder. A malformed file counts as empty, and so gives no error."""
+    """One folder of the repository. A malformed file counts as empty, and so gives no error."""
 
     def __init__(self, root: Path) -> None:
         self._root = root

@@ -1,6 +1,7 @@
 """Images that the user's own Docker or Podman holds, or builds."""
 
 import hashlib
+import platform
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hutch.client.images.archives import upload_saved
+from hutch.client.images.formats import oci_architecture
 from hutch.client.images.upload import ImageUpload
 from hutch.core.image_names import BuildName
 from hutch.core.streams import Progress
@@ -23,14 +25,15 @@ class LocalImage(NamedTuple):
     id: str
     repo_digests: tuple[str, ...] = ()
     """`REPOSITORY@DIGEST`, for each registry that it came from or went to."""
+    architecture: str = ""
 
 
 def find_local(name: str) -> LocalImage | None:
-    template = "{{.Id}}{{range .RepoDigests}} {{.}}{{end}}"
+    template = "{{.Id}} {{.Architecture}}{{range .RepoDigests}} {{.}}{{end}}"
     for engine in _ENGINES:
         if output := _query(engine, "image", "inspect", "--format", template, name):
-            id, *repo_digests = output.split()
-            return LocalImage(engine, _full_id(id), tuple(repo_digests))
+            id, architecture, *repo_digests = f"{output} ".split(" ")
+            return LocalImage(engine, _full_id(id), tuple(filter(None, repo_digests)), architecture)
     return None
 
 
@@ -54,7 +57,9 @@ def build_key(name: BuildName, root: Path) -> str | None:
     return hashlib.sha256(text).hexdigest()
 
 
-def build(name: BuildName, root: Path, scratch: Path, progress: Progress) -> LocalImage:
+def build(
+    name: BuildName, root: Path, scratch: Path, architecture: str, progress: Progress
+) -> LocalImage:
     engine = next((each for each in _ENGINES if _query(each, "version")), None)
     if engine is None:
         raise Unavailable(
@@ -69,6 +74,8 @@ def build(name: BuildName, root: Path, scratch: Path, progress: Progress) -> Loc
     argv = [engine, "build", "--file", str(file), "--iidfile", str(scratch / "id")]
     argv += [f"--target={name.target}"] if name.target else []
     argv += [f"--build-arg={key}={value}" for key, value in name.arguments]
+    if architecture != oci_architecture(platform.machine()):
+        argv.append(f"--platform=linux/{architecture}")  # Only then: it makes Podman pull anew.
     argv.append(str(context))
     tail: deque[str] = deque(maxlen=20)
     with subprocess.Popen(

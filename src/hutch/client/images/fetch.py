@@ -8,6 +8,7 @@ from hutch.client.images.registries import pull
 from hutch.client.images.upload import ImageUpload
 from hutch.core.config import Network
 from hutch.core.image_names import BuildName, FileName, RegistryName
+from hutch.errors import NotFound, Refused, Unavailable
 
 _LOCAL_SUFFIX = "\nlocal"
 
@@ -26,7 +27,7 @@ def fetch_built(upload: ImageUpload, name: BuildName, root: Path, scratch: Path)
     upload.name += f"\n{root} {key}"
     if key and (id := upload.find(upload.name)):
         return id
-    image = engines.build(name, root, scratch, upload.progress)
+    image = engines.build(name, root, scratch, upload.architecture, upload.progress)
     return upload.find(image.id) or engines.upload_local(upload, image, image.id, scratch)
 
 
@@ -35,21 +36,33 @@ def fetch_named(
 ) -> str:
     """Like Docker, this prefers what the user's engine holds, unless the `latest` is wanted."""
     may_use_engine = rules is None or lends_login(name)
-    if may_use_engine and not latest and (id := _from_engine(upload, name, scratch)):
-        return id
-    return pull(upload, name, rules, scratch)
-
-
-def _from_engine(upload: ImageUpload, name: RegistryName, scratch: Path) -> str | None:
-    local_name = upload.name + _LOCAL_SUFFIX
+    if latest or not may_use_engine:
+        return pull(upload, name, rules, scratch)
     if (image := engines.find_local(str(name))) is None:
-        return upload.find(local_name)
+        return upload.find(upload.name + _LOCAL_SUFFIX) or pull(upload, name, rules, scratch)
+    if image.architecture in ("", upload.architecture):
+        return _from_engine(upload, name, image, scratch)
+    try:
+        return pull(upload, name, rules, scratch)
+    except (NotFound, Unavailable, Refused) as error:
+        raise type(error)(
+            f"the one in {image.engine} is for {image.architecture}, the runner is "
+            f"{upload.architecture}, and pulling it failed: {error.message}",
+            hint=f"Build it with `--platform linux/{upload.architecture}`. If the runner can "
+            f"emulate {image.architecture}, save it and use docker-archive:FILE.",
+        ) from None
+
+
+def _from_engine(
+    upload: ImageUpload, name: RegistryName, image: engines.LocalImage, scratch: Path
+) -> str:
     for repo_digest in image.repo_digests:
         repository, _, digest = repo_digest.partition("@")
-        if f"/{repository}".endswith(f"/{name.repository}") and not repository.startswith(
-            "localhost/"
-        ):
+        is_its_name = f"/{repository}".endswith(f"/{name.repository}")
+        # Podman, and Docker with containerd's store, give one to an image that was built here too.
+        may_be_local = repository.startswith("localhost/") or digest == image.id
+        if is_its_name and (not may_be_local or digest == name.digest):
             return engines.upload_local(upload, image, name.digest or digest, scratch)
     # It was built here, and may be built again. Under this name the engine is asked each time.
-    upload.name = local_name
+    upload.name += _LOCAL_SUFFIX
     return upload.find(image.id) or engines.upload_local(upload, image, image.id, scratch)

@@ -102,7 +102,9 @@ class Follower:
         before = self._latest.pop(key, None)
         if now:
             self._latest[key] = now
-        has_other_ports = (now.ports if now else ()) != (before.ports if before else ())
+        # A stop and a start can come as one change, with a look-up between them.
+        known = {before.ports if before else (), self.tunnels.declared(*key)}
+        has_other_ports = known != {now.ports if now else ()}
         if has_other_ports or (not (now and before) and self.tunnels.has_choices(*key)):
             start_thread(self.tunnels.try_refresh, *key)
         with self._changed:

@@ -54,7 +54,12 @@ class Tunnels:
         self._home = home
         self._forward = partial(forward, connection, is_local=is_local)
         self._open: dict[tuple[str, str], dict[int, _Tunnel]] = {}
+        self._declared: dict[tuple[str, str], tuple[int, ...]] = {}
         self._lock = threading.Lock()
+
+    def declared(self, project: str, env: str) -> tuple[int, ...]:
+        """The ports that the environment asked for when it was last looked up."""
+        return self._declared.get((project, env), ())
 
     def has_choices(self, project: str, env: str) -> bool:
         return choices_file(self._home, project, env).exists()
@@ -65,6 +70,7 @@ class Tunnels:
             try:
                 details, choices = self._look_up(project, env)
             except NotFound:
+                self._declared.pop((project, env), None)
                 choices_file(self._home, project, env).unlink(missing_ok=True)
                 return self._forward_only(project, env, [], {})
             wanted = choices.forwarded(details.ports)
@@ -99,6 +105,7 @@ class Tunnels:
     def _look_up(self, project: str, env: str) -> tuple[Details, PortChoices]:
         # Asked, not taken from an event: an old one would close what was just handed out.
         details = self._connection.call(Inspect(project=project, env=env))
+        self._declared[project, env] = details.ports
         choices = read_choices(choices_file(self._home, project, env))
         is_its_own = choices.created == details.created
         return details, choices if is_its_own else PortChoices(created=details.created)

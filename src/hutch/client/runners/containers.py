@@ -54,6 +54,7 @@ class ContainerRunner(RemoteRunner):
         if not self.recover(self.name) and self._inspect("{{.Id}}") is None:
             self._engine(
                 *("run", "--detach", f"--name={self.container}", *PRIVILEGES, "--stop-timeout=60"),
+                "--pids-limit=-1",  # Podman's 2,048 would be shared by all environments.
                 f"--label={_BASE_LABEL}={self._base}",
                 *(f"--volume={self.container}:{scripts.ON_VOLUME}", self._image),
                 seconds=LONG_JOB_SECONDS,  # Without overlays, an engine copies the whole image.

@@ -29,11 +29,16 @@ _UNITS = {
 
 def manifest(settings: RunnerSettings) -> dict[str, Any]:
     capabilities = [*scripts.CAPABILITIES, *scripts.APT_CAPABILITIES]
+    steps = (
+        f"rm -f {scripts.READY}",  # A pod keeps its /dev/shm when its container restarts.
+        f"{scripts.SYSTEM_PACKAGES} || exit",
+        scripts.container_main(),
+    )
     container = {
         "name": "worker",
         "image": settings.base_image or scripts.DEFAULT_BASE_IMAGE,
         "imagePullPolicy": "IfNotPresent",
-        "command": ["sh", "-c", f"{scripts.SYSTEM_PACKAGES} || exit; {scripts.container_main()}"],
+        "command": ["sh", "-c", "; ".join(steps)],
         "resources": {"requests": {"cpu": settings.cpus, "memory": settings.memory}},
         "securityContext": {
             "runAsUser": 0,

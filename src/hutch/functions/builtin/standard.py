@@ -75,7 +75,7 @@ def lint(context: Context, env: Environment, fix: bool = False) -> Result:
 
 
 def _call_shipped(context: Context, env: Environment, name: str, **arguments: Any) -> Result:
-    files = {entry.name for entry in env.list_files()}
+    files = {entry.name for entry in env.list_files(env.inspect().config.folder or ".")}
     modules = [language for language in languages(files) if language in _SHIPPED_MODULES]
     if not modules and any(file.endswith(".py") for file in files):
         modules = ["python"]

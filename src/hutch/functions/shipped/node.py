@@ -22,11 +22,12 @@ VARIABLES = {"CI": "1", "NO_COLOR": "1", "npm_config_update_notifier": "false"}
 class Package:
     def __init__(self, env: Environment) -> None:
         self.env = env
-        self.files = {entry.name for entry in env.list_files()}
+        folder = env.inspect().config.folder or "."  # Where commands start.
+        self.files = {entry.name for entry in env.list_files(folder)}
         if "package.json" not in self.files:
             raise Error("there is no package.json in the workspace")
         try:
-            self.settings: dict[str, Any] = json.loads(env.read("package.json"))
+            self.settings: dict[str, Any] = json.loads(env.read(f"{folder}/package.json"))
         except ValueError as error:
             raise Error(f"package.json is not valid JSON: {error}") from None
         self.manager, self.release, self.locked = node_manager(self.settings, self.files)

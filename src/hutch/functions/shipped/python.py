@@ -1,5 +1,6 @@
 """Python projects: a virtual environment, the tests and the linter."""
 
+import posixpath
 import shlex
 import tomllib
 from collections import Counter
@@ -31,7 +32,7 @@ def install(env: Environment, extras: list[str] | None = None) -> Result:
 
     Versions follow the lock file, if there is one. `extras` stands in for the test or dev extra.
     """
-    files = {entry.name for entry in env.list_files()}
+    files = _names(env)
     settings = _settings(env, files)
     extras = extras_for_tests(settings) if extras is None else extras
     wanted = pip_install_arguments(settings, files, extras)
@@ -67,12 +68,12 @@ def test(env: Environment, pattern: str = "", path: str = "") -> Result:
 @function
 def lint(env: Environment, fix: bool = False) -> Result:
     """Run flake8 if the project is set up for it, else ruff. `fix` lets ruff repair what it can."""
-    files = {entry.name for entry in env.list_files()}
+    files = _names(env)
     has_ruff = files & {"ruff.toml", ".ruff.toml"} or "ruff" in _settings(env, files).get(
         "tool", {}
     )
     has_flake8 = ".flake8" in files or any(
-        "[flake8]" in env.read(name) for name in files & {"setup.cfg", "tox.ini"}
+        "[flake8]" in _text(env, name) for name in files & {"setup.cfg", "tox.ini"}
     )
     if has_flake8 and not has_ruff and not fix:
         tool, options = "flake8", f"--extend-exclude={VENV}"
@@ -87,7 +88,7 @@ def lint(env: Environment, fix: bool = False) -> Result:
 def _failed_install(env: Environment) -> Result | None:
     """Installs if that has not been done, and returns the result only if it failed."""
     try:
-        env.read(READY)
+        _text(env, READY)
     except Error:
         result = install(env)
         return result if result.exit_code else None
@@ -124,6 +125,15 @@ def _settings(env: Environment, files: set[str]) -> dict[str, Any]:
 
 def _read(env: Environment, path: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(env.read(path))
+        return tomllib.loads(_text(env, path))
     except tomllib.TOMLDecodeError as error:
         raise Error(f"{path} is not valid TOML: {error}") from None
+
+
+def _names(env: Environment) -> set[str]:
+    """The project is in the folder where commands start."""
+    return {entry.name for entry in env.list_files(env.inspect().config.folder or ".")}
+
+
+def _text(env: Environment, path: str) -> str:
+    return env.read(posixpath.join(env.inspect().config.folder, path))

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from hutch.core.config import Config
 from hutch.core.records import Step
 from hutch.records.packages import SYSTEM_MANAGERS, PackageCall, package_call
 from hutch.records.promotion.manifests import without_manifest_edit
@@ -61,16 +62,18 @@ class Commands(NamedTuple):
     """The parts that may have edited the source, which no set-up may do."""
 
 
-def commands_of(step: Step, workdir: str, kept: Sequence[Setter] = ()) -> Commands:
+def commands_of(step: Step, config: Config, kept: Sequence[Setter] = ()) -> Commands:
+    """The lines are for the folder in which commands start."""
+    home = config.start_folder
     variables = [f"{name}={value}" for name, value in step.details.get("variables", {}).items()]
     own = [f"export {shlex.join(variables)}"] if variables else []
-    inherited = [*replayed(kept, workdir), *own]
-    if (cwd := step.details.get("cwd", workdir)) != workdir:
+    inherited = [*replayed(kept, home), *own]
+    if (cwd := step.details.get("cwd", home)) != home:
         inherited.append(f"cd {shlex.quote(cwd)}")
     # System packages are installed before the source arrives, so they take nothing from it.
     exported = [*(each.command for each in kept if not each.reads_files), *own]
     setters: list[str] = []
-    folder = posixpath.normpath(posixpath.join(workdir, cwd))
+    folder = posixpath.normpath(posixpath.join(home, cwd))
     parts = _parts(step.argv or [])
     found, edits = list[str](), list[str]()
 
@@ -89,7 +92,7 @@ def commands_of(step: Step, workdir: str, kept: Sequence[Setter] = ()) -> Comman
     for part in parts:
         words = simple_commands(part)
         if len(words) == 1 and words[0][0] in _SHELL_SETTERS:
-            if words[0] != ["cd", workdir] or any(
+            if words[0] != ["cd", home] or any(
                 each.startswith("cd ") for each in (*inherited, *setters)
             ):
                 setters.append(portable(part))
@@ -98,7 +101,7 @@ def commands_of(step: Step, workdir: str, kept: Sequence[Setter] = ()) -> Comman
                 folder = posixpath.normpath(posixpath.join(folder, target))
         elif sole_package_call(bare := _bare(part, step)) and len(simple_commands(bare)) == 1:
             add(without_manifest_edit(bare, step))
-        elif may_edit_source(part, step, folder, workdir):
+        elif may_edit_source(part, step, folder, config.workdir):
             if inner or not _only_inspects_or_builds(part):
                 edits.append(part)
             for line in inner:

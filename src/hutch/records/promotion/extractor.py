@@ -63,7 +63,7 @@ class SetupExtractor:
     def __init__(
         self, config: Config, entries: Collection[str], read: Callable[[str, int], bytes | None]
     ) -> None:
-        """`entries` are the names in the workspace; `read` gives a file as it was after a step."""
+        """`entries` are the names that commands see; `read` gives a file after a step."""
         self.lines: list[SetupLine] = []
         self.left_out: list[SkippedStep] = []
         self.expected: list[str] = []
@@ -72,6 +72,7 @@ class SetupExtractor:
         """Steps that may have set variables that the lines had, and now lack."""
         self._kept: dict[int, KeptState] = {}
         self._install_user = config.user or "root"
+        self._config = config
         self._workdir = config.workdir
         self._has_secrets = has_secrets(config)
         self._entries = entries
@@ -79,7 +80,7 @@ class SetupExtractor:
 
     def extract(self, log: Sequence[Step]) -> None:
         surviving = steps_in_effect(log)
-        self._kept = dict(kept_states(surviving, self._workdir))
+        self._kept = dict(kept_states(surviving, self._config.start_folder))
         numbers = {step.step for step in surviving}
         rebuilt = max((step.step for step in surviving if is_rebuild(step)), default=0)
         last_changes = {c.path: c.change for step in surviving for c in self._system_changes(step)}
@@ -88,7 +89,7 @@ class SetupExtractor:
             changes = self._system_changes(step)
             if step.kind in _NEVER_SETUP:
                 continue
-            package_calls = _package_calls(step, self._workdir)
+            package_calls = _package_calls(step, self._config)
             if not (changes or any(call.action == "refresh" for call in package_calls)):
                 continue
             added = [each.path for each in changes if each.change == "added"]
@@ -144,7 +145,7 @@ class SetupExtractor:
         setters, unclear = self._kept.get(step.step, KeptState())
         masked = [each for each in setters if self._has_secrets and MASK.decode() in each.command]
         self.unclear.update(unclear, (each.step for each in masked))
-        lines, edits = commands_of(step, self._workdir, [it for it in setters if it not in masked])
+        lines, edits = commands_of(step, self._config, [it for it in setters if it not in masked])
         reason = "it may edit the source, and a merge brings such edits"
         self.left_out += (SkippedStep(step.step, f"$ {each}", reason) for each in edits)
         return lines
@@ -272,9 +273,9 @@ class SetupExtractor:
             self.left_out.append(SkippedStep(step.step, headline(step), reason))
 
 
-def _package_calls(step: Step, workdir: str) -> list[PackageCall]:
+def _package_calls(step: Step, config: Config) -> list[PackageCall]:
     commands = (
-        commands_of(step, workdir).lines if step.kind == StepKind.COMMAND and step.argv else []
+        commands_of(step, config).lines if step.kind == StepKind.COMMAND and step.argv else []
     )
     return [call for call in map(sole_package_call, commands) if call]
 

@@ -18,6 +18,7 @@ def dockerfile(config: Config, root: Path) -> str:
     lines.append(f"WORKDIR {config.workdir}")
     lines += map(_run, config.setup)
     lines.append("COPY . .")
+    lines += [f"WORKDIR {config.start_folder}"] * bool(config.folder)
     lines += map(_run, config.install)
     if config.user:
         lines.append(f"USER {config.user}")
@@ -27,7 +28,7 @@ def dockerfile(config: Config, root: Path) -> str:
 def devcontainer(config: Config) -> str:
     settings = {
         "image": _registry_image(config, "devcontainer.json"),
-        "workspaceFolder": config.workdir,
+        "workspaceFolder": config.start_folder,
         "workspaceMount": f"source=${{localWorkspaceFolder}},target={config.workdir},type=bind",
         "containerEnv": config.env,
         "containerUser": config.user,

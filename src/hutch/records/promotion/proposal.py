@@ -14,7 +14,7 @@ from hutch.core.checks import Check, check_of
 from hutch.core.config import Config
 from hutch.core.environments import Base
 from hutch.core.summaries import short_list
-from hutch.errors import Error, SetupFailed
+from hutch.errors import Error, NotFound, SetupFailed
 from hutch.records.effects import is_rebuild
 from hutch.records.file_lists import with_all_files
 from hutch.records.promotion import formats
@@ -131,7 +131,10 @@ def propose(env: EnvironmentLike, create: CreateEnvironment) -> Proposal:
         except Error:
             return None
 
-    extractor = SetupExtractor(used, {entry.name for entry in env.list_files()}, read)
+    entries = env.list_files()
+    with suppress(NotFound):
+        entries += env.list_files(used.folder) if used.folder else []
+    extractor = SetupExtractor(used, {entry.name for entry in entries}, read)
     extractor.extract(log)
     # An agent can also change the set-up through its tools, and that would be lost too.
     rebuilt = max((step.step for step in log if is_rebuild(step)), default=0)

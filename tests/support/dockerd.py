@@ -1,4 +1,4 @@
-"""A Docker daemon that Inspect accepts. Debian 12's is too old, so there it is Debian 13's."""
+"""A Docker daemon that has containerd's store and that Inspect accepts: Debian 13's, on 12."""
 
 import re
 
