@@ -111,19 +111,19 @@ def test_sizes_past_their_limits(repo, env):
 
 def test_ports_and_services_past_their_limits(project):
     service = Service(image="host", command="sleep 600")
-    env = project.create(config=Config(services={f"s{number}": service for number in range(16)}))
+    env = project.create(config=Config(services={f"s{number}": service for number in range(64)}))
     with pytest.raises(InvalidInput, match="at most 100 ports"):
         env.start("sleep 600", ports=list(range(3000, 3101)))
-    with pytest.raises(InvalidInput, match="at most 16 services"):
+    with pytest.raises(InvalidInput, match="at most 64 services"):
         env.add_service("surplus", "host", command="sleep 600")
     env.delete(force=True)
 
 
 def test_a_config_with_too_many_services_or_ports_is_refused(repo, project):
-    services = "".join(f'[services.s{number}]\nimage = "host"\n' for number in range(17))
+    services = "".join(f'[services.s{number}]\nimage = "host"\n' for number in range(65))
     one_more = '[services.db]\nimage = "host"\nports = [3000, 5432]'
     for config, message in (
-        (services, "has 17 services, .* at most 16"),
+        (services, "has 65 services, .* at most 64"),
         (f"ports = {[*range(3000, 3101)]}", "has 101 ports, .* at most 100"),
         (f"ports = {[*range(3000, 3100)]}\n{one_more}", "has 101 ports"),
     ):

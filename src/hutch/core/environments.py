@@ -9,7 +9,7 @@ from hutch.core.checks import LastCheck
 from hutch.core.config import Config
 
 MOST_PORTS = 100
-MOST_SERVICES = 16
+MOST_SERVICES = 64
 
 ObjectId = Annotated[str, Meta(pattern=r"\A(?:[0-9a-f]{40}|[0-9a-f]{64})\Z")]
 """Checked when decoded, since these end up in git's arguments and in file names."""

@@ -12,6 +12,7 @@ from hutch.client.host.access import resolve_access
 from hutch.client.host.secret_sources import sources_in
 from hutch.client.images.resolve import provide_image, provide_service_images
 from hutch.core.records import Step
+from hutch.core.services import start_order
 from hutch.core.text import one_line
 from hutch.errors import Error, Refused, SetupFailed
 from hutch.sdk.commands import make_command, run_command
@@ -103,10 +104,10 @@ def apply_config(env: EnvironmentConnection, explanation: str) -> list[Step]:
             raise
 
     now = env.inspect()
-    for name, service in config.services.items():
+    for name in start_order(config.services):
         if name not in now.config.services:
             project.progress(f"starting {name}")
-            make_step(AddService, name=name, service=service, image=images[name])
+            make_step(AddService, name=name, service=config.services[name], image=images[name])
     if (now.image, now.config.setup, now.config.env) != (image, config.setup, config.env):
         make_step(
             Reconfigure,

@@ -11,12 +11,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from hutch.core.records import EndedBy
+from hutch.core.records import Actor, Caller, EndedBy
 from hutch.errors import Error, Unavailable
 from hutch.util.threads import start_thread
 from hutch.wire.release import listen_as_this_release
 from hutch.worker.dispatch import Dispatcher
 from hutch.worker.environments import commands, transaction
+from hutch.worker.environments.pending_step import Origin
 from hutch.worker.maintenance.recovery import open_store
 from hutch.worker.maintenance.scheduler import start_maintenance
 from hutch.worker.maintenance.stamp import Stamp, last_synced
@@ -101,7 +102,12 @@ def _shut_down(worker: Worker) -> None:
     """Stop every command, record what it wrote, and unmount."""
     interrupt_runs()
     environments = worker.environments.all()
+    services = {
+        env: [each.info.name for each in env.processes.running() if each.info.kind == "service"]
+        for env in environments
+    }
     for env in environments:
+        env.services.ask_again(None)
         for job in [*env.live.jobs, *(each.job for each in env.processes.running())]:
             if job:
                 job.stop(EndedBy.STOP)
@@ -111,7 +117,13 @@ def _shut_down(worker: Worker) -> None:
                 commands.end_processes(env.processes.all())
                 while env.live.jobs:
                     time.sleep(0.01)
-                transaction.shut_down(env)
+                try:
+                    if services[env]:
+                        origin = Origin(Caller(Actor.BACKGROUND), "The worker stopped")
+                        commands.record_stopped_services(env, origin, services[env])
+                    transaction.end_file_sharing(env)
+                finally:
+                    transaction.shut_down(env)
         except Exception:
             log.exception("%s did not stop cleanly", env.id)
     worker.histories.close()

@@ -1,6 +1,7 @@
 """The JSON documents of the OCI image format, which Docker's own are a variant of."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from typing import Annotated, TypeVar
 
@@ -44,12 +45,22 @@ class Manifest(Struct):
     manifests: list[Descriptor] = []
 
 
+class Healthcheck(Struct, rename="pascal"):
+    test: list[str] | None = None
+
+    def arguments(self) -> tuple[str, ...]:
+        kind, *words = self.test or ["NONE"]
+        return {"CMD": (*words,), "CMD-SHELL": ("/bin/sh", "-c", *words)}.get(kind, ())
+
+
 class ContainerConfig(Struct, rename="pascal"):
     env: list[str] | None = None
     user: str | None = None
     entrypoint: list[str] | None = None
     cmd: list[str] | None = None
     working_dir: str | None = None
+    exposed_ports: dict[str, object] | None = None
+    healthcheck: Healthcheck | None = None
     labels: dict[str, str] | None = None
 
 
@@ -64,12 +75,15 @@ class Configuration(Platform):
     def settings(self) -> ImageSettings:
         given = self.config or ContainerConfig()
         assignments = (each.partition("=") for each in given.env or ())
+        exposed = (re.fullmatch(r"([0-9]{1,5})(/tcp)?", each) for each in given.exposed_ports or ())
         return ImageSettings(
             env={name: value for name, equals, value in assignments if name and equals},
             user=given.user or "",
             entrypoint=tuple(given.entrypoint or ()),
             command=tuple(given.cmd or ()),
             workdir=given.working_dir or "",
+            ports=tuple(int(each[1]) for each in exposed if each and 0 < int(each[1]) < 65536),
+            healthcheck=(given.healthcheck or Healthcheck()).arguments(),
             devcontainer=(given.labels or {}).get(METADATA_LABEL, ""),
         )
 

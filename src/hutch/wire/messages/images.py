@@ -18,6 +18,10 @@ class ImageSettings(Struct, frozen=True, kw_only=True):
     entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     workdir: str = ""
+    ports: tuple[int, ...] = ()
+    """The TCP ports that it exposes."""
+    healthcheck: tuple[str, ...] = ()
+    """The arguments of its health check."""
     devcontainer: str | None = None
     """Its `devcontainer.metadata` label. None if an earlier release stored the image."""
 

@@ -23,10 +23,6 @@ DATA_NAME = "Docker's engine"
 """A step has the data among that of its services, under this name that no service can have."""
 
 
-def data_among(services: dict[str, Stack]) -> dict[str, Stack]:
-    return {name: stack for name, stack in services.items() if name == DATA_NAME}
-
-
 def check_config(config: Config) -> None:
     """Raise if this worker cannot give such an environment an engine."""
     if not config.docker:

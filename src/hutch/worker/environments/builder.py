@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import IO
@@ -23,6 +23,7 @@ from hutch.worker.environments import env_probe, features
 from hutch.worker.environments.caches import Build, Caches
 from hutch.worker.environments.installs import Installed
 from hutch.worker.environments.journal import Metadata, Recipe, SecretPlace
+from hutch.worker.environments.own_volumes import add_volumes, kept_paths
 from hutch.worker.environments.pending_step import PendingStep
 from hutch.worker.environments.programs import Finder
 from hutch.worker.environments.read_only import protected_paths
@@ -39,6 +40,9 @@ from hutch.worker.layers.store import Stack
 from hutch.worker.sandbox.runtime import Program, User
 from hutch.worker.sandbox.sandbox import Sandbox
 from hutch.worker.system import waiting
+
+Beside = Callable[[Sandbox], AbstractContextManager[None]]
+"""Keeps something running during a block, on the file system that `install` has."""
 
 _NO_SECRETS = "without secrets"
 _SHOWN_OUTPUT = 4000
@@ -123,6 +127,7 @@ class Builder:
         stack = (*image, *caches, *set_up)
         stack = with_account(self._store, stack, config.user or self._image.user)
         self._user = find_user(config.user or self._image.user, self._store.view(stack))
+        stack = self._with_volumes(stack)
         if is_scratch(metadata.project):
             stack = self._without_checkout(stack)
         else:
@@ -152,8 +157,8 @@ class Builder:
         return used.are_in(self._image, self._store) if used else not self._image.is_host
 
     def workspace_of(self, layers: Stack) -> Stack:
-        """What those layers changed in the workspace, as one layer."""
-        return extract(self._store, layers, [self._config.workdir])
+        """What those layers changed in the workspace and in volumes, as one layer."""
+        return extract(self._store, layers, [self._config.workdir, *kept_paths(self._config)])
 
     def included_files(self, stack: Stack, archive: IO[bytes]) -> Stack:
         """A layer for the top of `stack`, with the `files.include` files of a tar archive."""
@@ -168,12 +173,25 @@ class Builder:
         if self._config.mounts:
             self._mount(stack, protected=True).abandon()
 
-    def install(self, stack: Stack, room: int | None, *, keep_failed: bool) -> Path | None:
+    def install(
+        self, stack: Stack, room: int | None, *, keep_failed: bool, beside: Beside | None = None
+    ) -> Path | None:
         """Run `install`, and return a draft of its changes."""
-        lines = self._config.install
-        changes = self._run(stack, "install", lines, self._user, room, keep_failed=keep_failed)
+        lines, user = self._config.install, self._user
+        changes = self._run(
+            stack, "install", lines, user, room, keep_failed=keep_failed, beside=beside
+        )
         self._pending.attach_output()
         return changes
+
+    def _with_volumes(self, stack: Stack) -> Stack:
+        if not self._config.volumes:
+            return stack
+        with self._resources.new_sandbox(stack, []) as sandbox:
+            with sandbox.overlay.root.at("/", self._user.ids) as root:
+                add_volumes(root, self._config)
+            changes = sandbox.close()
+        return (*stack, self._store.seal(changes)) if changes else stack
 
     def _with_checkout(self, stack: Stack, keeps_strays: bool) -> Stack:
         metadata, config = self.metadata, self._config
@@ -321,12 +339,15 @@ class Builder:
         room: int | None,
         *,
         keep_failed: bool = False,
+        beside: Beside | None = None,
     ) -> Path | None:
         if not lines:
             return None
         with self._mount(stack, room, protected=phase == "install") as sandbox:
             config, write = self.metadata.config_with(self.recipe), self._pending.transcript.write
             with ExitStack() as running:
+                if beside:
+                    running.enter_context(beside(sandbox))
                 if phase == "install":
                     arguments = self._resources, sandbox, config, self.recipe.image, write
                     running.enter_context(features.entrypoints_running(*arguments))

@@ -11,8 +11,16 @@ from hutch.wire.messages.commands import Run, SendInput, Start, Stop, WindowSize
 from hutch.worker.environments.background import Process
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.execution import Execution
+from hutch.worker.environments.pending_step import Origin
 from hutch.worker.environments.status import summary_of
-from hutch.worker.environments.transaction import Mode, admit, begin, between_steps
+from hutch.worker.environments.transaction import (
+    Mode,
+    admit,
+    begin,
+    between_steps,
+    flush,
+    remove_services,
+)
 from hutch.worker.sandbox.job import Job, stop_together
 from hutch.worker.system import deferred
 
@@ -94,6 +102,7 @@ def stop(env: Environment, request: Stop) -> list[ProcessInfo]:
     others = [
         job for job, step in jobs.items() if is_person or step.record.kind != StepKind.TERMINAL
     ]
+    env.services.ask_again(request.name)
     stop_together({*others, *_jobs_of(running)}, EndedBy.STOP)
     with between_steps(env):
         end_processes(running)
@@ -102,14 +111,20 @@ def stop(env: Environment, request: Stop) -> list[ProcessInfo]:
         for process in running if is_person else ():
             process.note_stop_by_person()
         if names := [each.info.name for each in running if each.info.kind == "service"]:
-            text = f"stop {' '.join(names)}"
-            with begin(env, Mode.UNCONDITIONAL, request, StepKind.SERVICE, text) as step:
-                step.details["stopped"] = names
-                with step.atomically():
-                    step.commit()
-                    for name in names:
-                        env.services.remove(name)
+            record_stopped_services(env, request, names)
     return [each.info for each in chosen]
+
+
+def record_stopped_services(env: Environment, origin: Origin | Stop, names: list[str]) -> None:
+    """Make a step of their data. Call it between steps, once they have ended."""
+    flush(env, thorough=True)
+    with begin(
+        env, Mode.UNCONDITIONAL, origin, StepKind.SERVICE, f"stop {' '.join(names)}"
+    ) as step:
+        step.details["stopped"] = names
+        with step.atomically():
+            step.commit()
+            remove_services(env, names)
 
 
 def end_background_commands(env: Environment) -> None:

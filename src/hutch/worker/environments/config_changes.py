@@ -5,11 +5,13 @@ from msgspec.structs import asdict, replace
 
 from hutch.core.config import Config
 from hutch.core.records import Step, StepKind
+from hutch.core.services import check_services
 from hutch.errors import Refused
 from hutch.wire.messages.environments import ApplyConfig
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.lifecycle import stop_background_commands
 from hutch.worker.environments.read_only import protected_paths
+from hutch.worker.environments.services.data import completion_key, is_private_to
 from hutch.worker.environments.transaction import Mode, begin, unmounted
 
 _INSTALL_DEPENDS_ON = {"install", "install_inputs", "env", "services", "shell", "folder"}
@@ -23,6 +25,7 @@ def apply_config(env: Environment, request: ApplyConfig) -> Step | None:
         raise Refused(f"{env.id} was pulled and is not trusted yet", hint="Run `hutch trust`.")
     config, old = request.config, env.metadata.config
     _require_same_workspace(env, config)
+    check_services(config.services)
     # It must work where other steps are refused, such as over a budget that it raises.
     with begin(env, Mode.UNCONDITIONAL, request, StepKind.CONFIG, "config apply") as step:
         recipe, outdated = env.recipe, _outdated_services(env, config)
@@ -39,8 +42,9 @@ def apply_config(env: Environment, request: ApplyConfig) -> Step | None:
             data = env.state.services | env.services.snapshot()
             with unmounted(env):
                 for name in sorted(outdated):
+                    data.pop(completion_key(name), None)
                     if request.service_images.get(name) != recipe.service_images[name]:
-                        data.pop(name, None)
+                        data = {key: it for key, it in data.items() if not is_private_to(name, key)}
                         step.pending.notes.append(f"Only earlier steps keep the data of {name}.")
                 kept = {name: it for name, it in recipe.services.items() if name not in outdated}
                 images = {name: recipe.service_images[name] for name in kept}
@@ -78,6 +82,7 @@ def _require_same_workspace(env: Environment, new: Config) -> None:
     old = env.metadata.config
     fixed = {
         "workdir": old.workdir == new.workdir,
+        "volumes": old.volumes == new.volumes,
         "user": old.user == new.user,
         "files.hidden": old.files.hidden == new.files.hidden,
         "git.refs": old.git == new.git,

@@ -1,5 +1,6 @@
 """One creation's part in sharing `install`: waiting for a result, taking it or publishing it."""
 
+import os
 import re
 from contextlib import ExitStack, suppress
 from typing import Self
@@ -21,6 +22,7 @@ from hutch.worker.environments.installs import (
     may_hold,
 )
 from hutch.worker.environments.pending_step import PendingStep
+from hutch.worker.environments.services.plan import before_install
 from hutch.worker.layers.store import Stack
 
 _REUSED = "install: reused an earlier result (`hutch create --fresh` runs it again)"
@@ -97,6 +99,7 @@ class SharedInstall:
                 (config.install, config.install_inputs, config.env, config.shell, config.caches),
                 (config.workdir, config.user, config.files, config.mounts, config.limits.disk),
                 (config.services, self._request.service_images, self._request.keeps_strays),
+                (config.volumes, config.aliases, self._mounted_by_services()),
                 (config.network, config.secrets, config.databases, config.folder),
                 config.container,
                 parts.resources.gateway.settings.host_settings,
@@ -104,6 +107,17 @@ class SharedInstall:
                 [(path_text(path), digest_of(found)) for path, found in included],
             )
         )
+
+    def _mounted_by_services(self) -> list[object]:
+        """What the services that run during `install` see of the source, such as init scripts."""
+        recipe, trees, tree = (
+            self._builder.recipe,
+            self._parts.history.store.trees,
+            self._installs.tree,
+        )
+        names = sorted(before_install(recipe, self._parts.resources.host.images))
+        paths = (volume.source for name in names for volume in recipe.services[name].volumes)
+        return [tree if it == "." else trees.find(tree, os.fsencode(it)) for it in paths if it]
 
     def _find(self, keys: Keys, locks: ExitStack) -> Installed | None:
         """A result that fits. Without one, `locks` has the keys that others should wait for."""
@@ -160,7 +174,10 @@ class SharedInstall:
         written = store.view(filter(None, [result.layer]))
         if any(map(written.find, included)):
             return True
-        data = (store.view(env.services.own_layers(name)) for name in result.services)
+        images = map(env.resources.host.images.get, env.recipe.service_images.values())
+        given = {layer for image in images for layer in image.layers}
+        stacks = result.services.values()
+        data = (store.view(layer for layer in stack if layer not in given) for stack in stacks)
         return any(may_hold(view, secrets) or copied(included, view) for view in (written, *data))
 
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -9,13 +10,14 @@ from msgspec.structs import replace
 from hutch.core.environments import MOST_SERVICES
 from hutch.core.names import check_name
 from hutch.core.records import Step, StepKind
+from hutch.core.services import check_services, forwarded_ports, is_basic
 from hutch.core.text import counted, one_line
 from hutch.errors import AlreadyExists, Error, InvalidInput, Refused
 from hutch.wire.channel import Channel
 from hutch.wire.messages.commands import AddService
 from hutch.wire.messages.environments import Create, Fork, Reconfigure, Rewind
 from hutch.wire.messages.records import Adopt
-from hutch.worker.docker.engine import check_config, data_among
+from hutch.worker.docker.engine import check_config
 from hutch.worker.environments import commands, persistence, transaction
 from hutch.worker.environments.background import Process
 from hutch.worker.environments.builder import Builder
@@ -29,6 +31,9 @@ from hutch.worker.environments.recording import add_commit
 from hutch.worker.environments.registry import Registry
 from hutch.worker.environments.reinstalls import mark_failed, mark_installed
 from hutch.worker.environments.restore import restored
+from hutch.worker.environments.services import startup
+from hutch.worker.environments.services.installing import running_beside
+from hutch.worker.environments.services.plan import Plan, before_install
 from hutch.worker.environments.transaction import Mode, begin, between_commits, commit_first_step
 
 
@@ -37,6 +42,7 @@ def create(
 ) -> Environment:
     """With a `parent`, it is for that one's checks, has its secrets and shares its budget."""
     check_config(config := request.config)
+    check_services(config.services)
     recipe = Recipe(
         image=request.image,
         image_name=config.image,
@@ -91,15 +97,21 @@ def create(
             stack = (*(builder.base_under(reused) if reused else base), *included)
             if config.services:
                 builder.progress(f"starting {', '.join(config.services)}")
-            for name, service in config.services.items():
-                image = request.service_images[name]
-                data = reused.services[name] if reused else None
-                services.launch(name, service, image, data, room).wait_until_ready()
-            changes, engine_data = None, data_among(reused.services) if reused else {}
+            data = reused.services if reused else {}
+            plan = Plan(builder.metadata, recipe, lambda: data, lambda: room)
+            early = before_install(recipe, resources.host.images)
+            if not any(map(plan.shares_files, early)):  # Or they wait for a file system.
+                startup.start(
+                    services, plan, [each for each in services.due(plan) if each in early]
+                )
+            changes = None
             if is_skipped := bool(config.install and not request.install):
                 pending.details["install_skipped"] = True
             elif not reused:
-                changes = builder.install(stack, room, keep_failed=request.keep_failed)
+                beside = partial(running_beside, services, plan, early)
+                changes = builder.install(
+                    stack, room, keep_failed=request.keep_failed, beside=beside
+                )
             env = commit_first_step(
                 parts,
                 replace(
@@ -111,7 +123,7 @@ def create(
                     needs_install=is_skipped or bool(builder.failure),
                 ),
                 pending,
-                Snapshot(commit=request.base.start, layers=stack, services=engine_data),
+                Snapshot(commit=request.base.start, layers=stack, services=data),
                 changes=changes,
             )
             install.publish(env, stack)
@@ -119,6 +131,8 @@ def create(
             mark_failed(env, pending.record, builder.failure)
         elif env.state.own_layer and install.is_trusted and not reused:
             builder.caches.fill((env.state.own_layer,), request.base.start)
+        for note in transaction.start_services(env, required=early):
+            builder.progress(env.policy.scrubber.text(note))
         return registry.add(env, StepKind.CREATE)
 
 
@@ -232,10 +246,12 @@ def reconfigure(env: Environment, request: Reconfigure, channel: Channel) -> Ste
         stop_background_commands(env, step.pending)
         stack = (*base, *builder.workspace_of(env.state.layers[env.recipe.base_depth :]))
         stack = builder.caches.with_new_times(stack, env.state.commit)
-        transaction.start_services(env)
+        plan = transaction.services_plan(env, env.recipe)
+        early = before_install(env.recipe, env.resources.host.images)
+        beside = partial(running_beside, env.services, plan, early)
         # An environment that has not worked yet may need several changes before it does.
         has_failed = env.metadata.install_failure is not None
-        changes = builder.install(stack, env.disk_room(), keep_failed=has_failed)
+        changes = builder.install(stack, env.disk_room(), keep_failed=has_failed, beside=beside)
         index = add_built_recipe(env, builder)
         record = step.commit(
             changes, onto=replace(env.state, layers=stack, recipe=index, shell=shell)
@@ -249,7 +265,16 @@ def reconfigure(env: Environment, request: Reconfigure, channel: Channel) -> Ste
 
 def add_service(env: Environment, request: AddService) -> Step:
     name, service = request.name, request.service
-    commands.check_ports(env, service.ports)
+    commands.check_ports(env, forwarded_ports(service))
+    if not (
+        request.caller.is_person
+        or is_basic(service)
+        or service == env.metadata.config.services.get(name)
+    ):
+        raise Refused(
+            "only the user can give a service more than an image, a command, ports and variables",
+            hint="Ask them to put it in the project's config.",
+        )
     with begin(env, Mode.CONFIGURE, request, StepKind.SERVICE, f"add service {name}") as step:
         recipe = env.recipe
         if name in recipe.services:
@@ -260,14 +285,21 @@ def add_service(env: Environment, request: AddService) -> Step:
         step.details.update(
             {"name": name, "service": msgspec.to_builtins(service), "image": request.image}
         )
-        transaction.start_service(env, name, service, request.image)
         recipe = replace(
             recipe,
             services=recipe.services | {name: service},
             service_images=recipe.service_images | {name: request.image},
         )
-        with step.atomically():
-            return step.commit(onto=replace(env.state, recipe=env.add_recipe(recipe)))
+        try:
+            transaction.start_services(env, [name], required=[name], recipe=recipe)
+            with step.atomically():
+                return step.commit(onto=replace(env.state, recipe=env.add_recipe(recipe)))
+        except BaseException:
+            if name not in env.recipe.services:
+                with step.atomically():
+                    transaction.remove_services(env, [name])
+                    env.services.forget(name)
+            raise
 
 
 def add_built_recipe(env: Environment, builder: Builder) -> int:
@@ -338,6 +370,7 @@ def stop_background_commands(env: Environment, pending: PendingStep) -> None:
             hint="Leave it first, or fork the environment instead.",
         )
     commands.end_background_commands(env)
+    transaction.end_file_sharing(env)
     if running:
         names = ", ".join(each.info.name for each in running)
         pending.notes.append(f"Stopped {counted(len(running), 'background command')}: {names}.")

@@ -20,6 +20,7 @@ from hutch.worker.environments.quota import DiskQuota, shared_layers
 from hutch.worker.environments.recording import StepWriter
 from hutch.worker.environments.resources import Host, Resources
 from hutch.worker.environments.services import Services
+from hutch.worker.environments.services.container import ServiceContainer
 from hutch.worker.gateway.environment_gateway import EnvironmentGateway
 from hutch.worker.gateway.gateway import Gateway
 from hutch.worker.git.history import Histories
@@ -188,6 +189,10 @@ class Registry:
             if env := current():
                 self.environment_changed(env)
 
+        def restart(container: ServiceContainer) -> None:
+            if env := current():
+                transaction.restart_service(env, container)
+
         def on_policy_change() -> None:
             if env := current():
                 _stop_agents_over_budget(env)
@@ -214,12 +219,7 @@ class Registry:
 
         journal, history = Journal(folder), self._histories.of(metadata.project)
         resources = Resources(host, folder, config, open_gateway)
-        services = Services(
-            resources,
-            ProcessTable(folder / "processes"),
-            on_change,
-            names_secrets=metadata.services_name_secrets,
-        )
+        services = Services(resources, ProcessTable(folder / "processes"), on_change, restart)
         quota = DiskQuota(config.limits.disk, host.layers, host.images)
         writer = StepWriter(journal, history, resources, services)
         return Components(folder, journal, history, quota, resources, services, writer, self)

@@ -327,6 +327,13 @@ class Resources:
         parts = self.host.runtime(), self.gateway, self.network, self.cgroup
         return Confinement(config, *parts, rlimits, self._scrubbed(sink))
 
+    def launch_beside(
+        self, sandbox: Sandbox, first: Job, program: Program, network: Network, sink: Sink
+    ) -> Job:
+        """Start a program in the container that `launch` made for the `first` job."""
+        runtime, sink = self.host.runtime(), self._scrubbed(sink)
+        return sandbox.run_beside(runtime, first, program, network.namespace, self.cgroup, sink)
+
     def _checked(self, sandbox: Sandbox, program: Program) -> Program:
         if not programs.may_be_folder(sandbox.overlay.root, program.cwd):
             if program.cwd != self._config.start_folder:

@@ -16,8 +16,9 @@ The rules of a step
 3. **Prepare.** What running commands have written is recorded first, as a step of their own, and
    services that are not running are started.
 4. **Mount.** The file system is mounted when the step first needs it. Steps that overlap share one
-   mount, and the last of them closes it or keeps it for the next command. A command's call is
-   noted on disk before the command starts, so that no retry starts it again.
+   mount, and the last of them closes it or keeps it for the next command. Services that mount a
+   part of it keep it open too. A command's call is noted on disk before the command starts, so
+   that no retry starts it again.
 5. **Commit.** The changes are sealed as a layer, committed to git and described in a record. Then
    one line is appended to the journal, and from that moment the step exists. The refs, the budget
    and the watchers follow.
@@ -41,7 +42,7 @@ No other module takes them. Code that is not a step holds an environment still w
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from enum import Enum
 from pathlib import Path
@@ -49,9 +50,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from hutch.core.config import Service
 from hutch.core.records import Actor, Caller, EndedBy, ModelTurn, Step, StepDetails, StepKind
 from hutch.core.scratch import resume_hint
+from hutch.core.services import with_dependencies
 from hutch.core.text import counted, one_line
 from hutch.errors import Error, NotFound, Paused, Refused, Untrusted
 from hutch.util.threads import try_locks
@@ -59,8 +60,11 @@ from hutch.wire.messages.base import StepRequest
 from hutch.worker.environments import quota
 from hutch.worker.environments.disks import GuardedRoot, require_floor
 from hutch.worker.environments.environment import Components, Environment
-from hutch.worker.environments.journal import Metadata, Snapshot, State, deleted_error
+from hutch.worker.environments.journal import Metadata, Recipe, Snapshot, State, deleted_error
 from hutch.worker.environments.pending_step import Origin, PendingStep
+from hutch.worker.environments.services import startup
+from hutch.worker.environments.services.container import ServiceContainer
+from hutch.worker.environments.services.plan import Plan
 from hutch.worker.layers.copier import merge
 from hutch.worker.layers.overlay import Overlay
 from hutch.worker.layers.root import Root
@@ -468,15 +472,17 @@ def flush(env: Environment, *, thorough: bool = False) -> None:
                 sandbox = env.resources.sandbox
                 is_due = sandbox and (thorough or sandbox.may_have_changes())
                 if is_due and (changes := env.resources.capture(thorough=thorough)):
-                    Transaction(env, _on_behalf_of(list(env.live.jobs.values()))).commit(changes)
+                    Transaction(env, _on_behalf_of_writers(env)).commit(changes)
 
 
-def _on_behalf_of(running: list[PendingStep]) -> PendingStep:
-    """A step for what these commands wrote. With a terminal among them, it is the person's."""
+def _on_behalf_of_writers(env: Environment) -> PendingStep:
+    """A step for what commands and services wrote. With a terminal, it is the person's."""
+    running, services = list(env.live.jobs.values()), env.services.sharing_files()
     if terminals := [each for each in running if each.record.kind == StepKind.TERMINAL]:
         return PendingStep(Origin(terminals[-1].caller), StepKind.TERMINAL)
     agents = {each.caller for each in running if not each.caller.is_person}
-    commands = ", ".join(each.record.command or "" for each in running)
+    writers = [*(each.record.command or "" for each in running), *services]
+    commands = ", ".join(writers) or "a service"
     caller = agents.pop() if len(agents) == 1 else Caller(Actor.BACKGROUND)
     pending = PendingStep(Origin(caller, f"Written by {commands}"), StepKind.BACKGROUND)
     if any(each.details.get("agent_program") for each in running):
@@ -484,30 +490,95 @@ def _on_behalf_of(running: list[PendingStep]) -> PendingStep:
     return pending
 
 
-def start_services(env: Environment) -> None:
-    """Start the declared services that are not running, and wait until all are ready."""
-    recipe = env.recipe
-    with waiting.holding(env.services.starting, lambda: f"the services of {env.id} to start"):
-        for name, service in recipe.services.items():
-            if not env.services.is_running(name):
-                start_service(env, name, service, recipe.service_images[name])
+def start_services(
+    env: Environment,
+    only: Collection[str] | None = None,
+    *,
+    required: Collection[str] = (),
+    recipe: Recipe | None = None,
+) -> list[str]:
+    """Start the declared services that are due, and wait until all are ready.
+
+    One that has the environment's files may fail because of them, and a command may be what mends
+    it. So unless it is `required`, its failure is only a note. Returns those notes.
+    """
+    services, notes = env.services, list[str]()
+    if not (recipe or env.recipe).services:
+        return notes
+    with waiting.holding(services.starting, lambda: f"the services of {env.id} to start"):
+        plan = services_plan(env, recipe or env.recipe)
+        wanted = with_dependencies(plan.services, plan.services if only is None else only)
+        try:
+            if due := [name for name in services.due(plan) if name in wanted]:
+                optional = [
+                    name for name in due if name not in required and plan.shares_files(name)
+                ]
+                notes = startup.start(services, plan, due, optional)
+        finally:
+            with env.locks.state:
+                services.remove_completed()
+                _release_unshared_mount(env)
+    for note in notes:
+        env.policy.activity.note(note)
+    return notes
 
 
-def start_service(env: Environment, name: str, service: Service, image: str) -> None:
-    with env.locks.state:
-        if env.is_deleted:
-            raise deleted_error(env.id)
-        data = env.state.services.get(name)
-        started = env.services.launch(name, service, image, data, env.disk_room())
-    try:
-        with waiting.announced(f"the service {name} to be ready", after=waiting.LONG_MOMENT):
-            started.wait_until_ready()
-    except BaseException:
+def restart_service(env: Environment, container: ServiceContainer) -> None:
+    """If that fails, the next command tries again and says why."""
+    if env.services.is_present(container):
+        with env.layers.lease(), suppress(Error, OSError):
+            start_services(env, [container.name])
+
+
+def services_plan(env: Environment, recipe: Recipe) -> Plan:
+    resources = env.resources
+
+    def mount() -> Sandbox:
+        if (sandbox := resources.sandbox) is None:
+            sandbox = resources.open_sandbox(env.metadata, env.state, env.disk_room())
+        if not env.services.holds_mount:
+            resources.acquire()
+            env.services.holds_mount = True
+        return sandbox
+
+    @contextmanager
+    def locked() -> Iterator[None]:
         with env.locks.state:
-            env.services.remove(name)
-        raise
-    finally:
-        env.changed()
+            if env.is_deleted:
+                raise deleted_error(env.id)
+            yield
+
+    def data() -> dict[str, Stack]:
+        return env.state.services
+
+    return Plan(env.metadata, recipe, data, env.disk_room, mount, locked, env.state.commit)
+
+
+def end_file_sharing(env: Environment) -> None:
+    """End the services that have the environment's files, and record what they wrote there."""
+    if env.services.holds_mount:
+        with between_steps(env), env.locks.state:
+            flush(env, thorough=True)
+            for name in env.services.sharing_files():
+                env.services.remove(name, keep=True)
+            _release_unshared_mount(env)
+
+
+def remove_services(env: Environment, names: Collection[str]) -> None:
+    """For those that have ended, and whose data is recorded."""
+    with env.locks.state:
+        for name in names:
+            env.services.remove(name, keep=False)
+        _release_unshared_mount(env)
+
+
+def _release_unshared_mount(env: Environment) -> None:
+    """Call it between commits. During another's step, it is left for later."""
+    if env.services.holds_mount and not env.services.sharing_files():
+        with try_locks(env.locks.step) as is_free:
+            if is_free and not env.is_deleted:
+                flush(env, thorough=True)
+                env.services.release_mount()
 
 
 def publish(env: Environment) -> None:
@@ -569,6 +640,8 @@ def unmounted(env: Environment) -> Iterator[None]:
     with between_steps(env), env.locks.state:
         if not env.is_deleted:
             require_idle(env)
+            with suppress(Error, OSError):  # The repair of a damaged one comes this way too.
+                end_file_sharing(env)
         env.services.remove_all()
         env.resources.close()
         yield

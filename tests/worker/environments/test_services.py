@@ -1,0 +1,363 @@
+"""What a compose file can ask of a service, as `[services.NAME]` says it."""
+
+import socket
+
+import pytest
+
+import hutch
+from hutch.core.config import Config, Healthcheck, Service, Volume
+from hutch.core.records import Actor, Caller
+from hutch.errors import Refused
+from hutch.sdk.environment import connection_of
+from hutch.wire.messages.commands import AddService
+from tests.support import eventually
+from tests.support.oci_layouts import Layout, entry, folder, layer, symlink
+
+# Runs each line that comes to port 7000 as a script, so that a test can look around in a service.
+ANSWER = b'#!/bin/sh\nread -r line; exec sh -c "$line" 2>&1\n'
+SERVE = "exec nc -ll -p 7000 -e /bin/answer"
+FAILING = Healthcheck(command="echo no disk; exit 2")
+
+
+@pytest.fixture(scope="module")
+def image(busybox_tar, tmp_path_factory):
+    layout = Layout(tmp_path_factory.mktemp("image") / "layout")
+    extra = layer(
+        entry("bin/answer", ANSWER),
+        folder("srv/data", uid=65534, gid=65534, mode=0o750),
+        entry("srv/data/seed", b"from the image\n"),
+        folder("srv/data/old"),
+        entry("srv/data/old/file"),
+        symlink("link", "srv"),
+        entry("app/node_modules/left-pad", b"padded\n"),
+    )
+    settings = {"Cmd": ["sh", "-c", SERVE], "ExposedPorts": {"7000/tcp": {}}}
+    settings["Healthcheck"] = {"Test": ["CMD-SHELL", "test -e /tmp/healthy"]}
+    layout.tag(layout.image(busybox_tar.read_bytes(), extra, **settings))
+    return f"oci:{layout.path}"
+
+
+@pytest.fixture
+def configure(repo, project, image):
+    def configure(text):
+        declared = text.replace("IMAGE", f'image = "{image}"\nwait_for_ports = false')
+        repo.configure(declared.replace("SERVE", SERVE))
+
+    yield configure
+    for each in project.list():
+        project.get(each.id).delete(force=True)
+
+
+def ask(env, script, host="app", port=7000):
+    """What a script prints in a service."""
+    dial = f'exec 3<>/dev/tcp/{host}/{port} && echo "$0" >&3 && cat <&3'
+    result = env.run(["bash", "-c", dial, script])
+    assert result.exit_code == 0, result.stderr
+    return result.stdout.strip()
+
+
+def statuses(env):
+    return {each.name: each.status for each in env.processes()}
+
+
+def test_how_a_service_runs_and_is_reached(configure, project, monkeypatch):
+    monkeypatch.setenv("DB_KEY", "open-sesame-42")
+    monkeypatch.setenv("OTHER_KEY", "none-of-its-business")
+    configure(
+        """
+        aliases = ["dev"]
+        secrets = { KEY.from = "env://DB_KEY", OTHER.from = "env://OTHER_KEY" }
+
+        [services.app]
+        IMAGE
+        entrypoint = ["sh", "-c", 'echo "$0|$1" >/tmp/arguments; SERVE']
+        command = ["two words $HOME", "${KEY}"]
+        user = "nobody"
+        workdir = "/made/for/it"
+        hostname = "box"
+        aliases = ["api.example.com"]
+        localhost = ["7001:7000"]
+        shm_size = "3M"
+        volumes = [
+            { to = "/run/secrets/key", text = "${KEY} $1" },
+            { to = "/run", tmpfs = true, size = "1M" },
+        ]
+
+        [services.beside]
+        IMAGE
+        network = "app"
+        command = "exec nc -ll -p 7002 -e /bin/answer"
+        ports = [7002]
+
+        [services.inside]
+        IMAGE
+        network = "environment"
+        command = "exec nc -ll -p 7003 -e /bin/answer"
+        ports = [7003]
+        localhost = true
+        """
+    )
+    env = project.create()
+
+    assert ask(env, "id -un; pwd; hostname; echo ${OTHER-unset}").split() == [
+        *("nobody", "/made/for/it", "box", "unset")
+    ]
+    assert ask(env, "cut -c1-20 /tmp/arguments; cut -c1-4,15- /run/secrets/key").splitlines() == [
+        *("two words $HOME|open", "open $1")
+    ]
+    assert "sesame" not in repr(env.processes())
+    assert ask(env, "df -k /dev/shm /run | awk '{print $2}'").split()[1:] == ["3072", "1024"]
+    for host, port in (
+        ("box", 7000),
+        ("api.example.com", 7000),
+        ("127.0.0.1", 7001),
+        ("::1", 7001),
+    ):
+        assert ask(env, "hostname", host, port) == "box"
+    assert ask(env, "echo hostname | nc localhost 7000", "beside", 7002) == "box"
+    assert ask(env, "echo id -un | nc app 7002") == "root"
+    assert ask(env, "echo hostname | nc app 7000", "localhost", 7003) == "box"
+    env.start("python3 -m http.server 8000")
+    eventually(lambda: ask(env, "wget -qO- dev:8000/README.md") == "# Sample")
+
+    assert sorted(env.ports()) == [7001, 7002, 7003]
+    with socket.create_connection(("127.0.0.1", env.ports()[7001])) as outside:
+        outside.sendall(b"hostname\n")
+        assert outside.makefile().read() == "box\n"
+    env.stop("app")
+    assert ask(env, "hostname", "localhost", 7001) == "box"
+
+
+def test_volumes_are_filled_shared_forked_and_rewound(own_home, configure, repo, project):
+    config = """
+        volumes = [{ name = "both", to = "/mnt/both" }, { to = "/etc/motto", text = "Hi" }]
+
+        [services.app]
+        IMAGE
+        volumes = [
+            { name = "data", to = "/link/data" },
+            { name = "both", to = "/app/node_modules" },
+            { to = "/scratch", tmpfs = true },
+        ]
+
+        [services.reader]
+        IMAGE
+        volumes = [{ name = "data", to = "/nothing/here", read_only = true }]
+        """
+    configure(config)
+    env = project.create()
+
+    assert ask(env, "stat -c '%U %a' /srv/data; cat /srv/data/seed") == "nobody 750\nfrom the image"
+    assert env.read("/mnt/both/left-pad") + env.read("/etc/motto") == "padded\nHi"
+    assert "Read-only" in ask(env, "touch /nothing/here/x", "reader")
+    write = "echo {} | tee /srv/data/n /app/node_modules/n /scratch/n"
+    ask(env, write.format(1))
+    first = env.inspect().step
+    # Neither may show that the files come from a layer.
+    moved = "cd /srv/data; i=$(stat -c %i seed); ln seed twin; mv old new; [ seed -ef twin ] && ls"
+    assert ask(env, moved).split() == ["n", "new", "seed", "twin"]
+    fork = env.fork()
+    ask(env, write.format(2))
+
+    def seen(env):
+        return ask(env, "cat /nothing/here/n", "reader"), env.read("/mnt/both/n").strip()
+
+    assert (seen(env), seen(fork)) == (("2", "2"), ("1", "1"))
+    assert ask(fork, "ls /scratch") == ""
+    env.rewind(first)
+    assert seen(env) == ("1", "1")
+    assert ask(env, "ls /srv/data").split() == ["n", "old", "seed"]
+
+    ask(env, write.format(3))
+    env.configure(setup=["touch /rebuilt"])
+    assert seen(env) == ("3", "3")
+    configure(config.replace("IMAGE", 'IMAGE\nenv.NEW = "yes"'))
+    env.apply_config()
+    assert (ask(env, "echo $NEW"), *seen(env)) == ("yes", "3", "3")
+
+    # What comes after the last step, as from the user's browser, outlives the worker too.
+    ask(env, "(trap '' TERM; until [ -e /app/node_modules/go ]; do sleep .02; done; "
+        f"{write.format(4)}; echo done) >/proc/1/fd/1 2>&1 </dev/null &")  # fmt: skip
+    env.write("/mnt/both/go", "")
+    eventually(lambda: "done" in env.logs("app"))
+    repo.cli("worker", "stop")
+    hutch.Store().collect()
+    assert hutch.Store().check() == []
+    assert (seen(env), seen(fork)) == (("4", "4"), ("1", "1"))
+
+
+def test_a_service_works_in_the_workspace(configure, repo, project):
+    repo.write("private.txt", "hidden")
+    configure(
+        """
+        files = { read_only = ["src/"], hidden = ["private.txt"] }
+        checks.served = "exec 3<>/dev/tcp/app/7000; echo cat page >&3; grep -x third <&3"
+
+        [services.app]
+        IMAGE
+        workdir = "/app"
+        ports = [7000]
+        command = "test ! -e broken || { echo cannot read broken; exit 4; }; SERVE"
+        volumes = [
+            { to = "/app/node_modules" },
+            { from = ".", to = "/app" },
+            { from = "README.md", to = "/etc/readme", read_only = true },
+        ]
+        """
+    )
+    env = project.create()
+
+    env.write("page", "first")
+    first = env.inspect().step
+    assert ask(env, "cat page; echo; cat node_modules/left-pad") == "first\npadded"
+    env.run("echo second >page; echo more >>README.md")
+    assert ask(env, "cat page /etc/readme") == "second\n# Sample\nmore"
+    assert ask(env, "touch src/new src/app.py /etc/readme").count("Read-only") == 3
+    assert "No such file" in ask(env, "cat private.txt")
+
+    with socket.create_connection(("127.0.0.1", env.ports()[7000])) as outside:
+        outside.sendall(b"echo written >by-service\n")
+        outside.makefile().read()
+    assert "+written" in env.diff()
+    assert [*env.steps()][-1].explanation == "Written by app"
+
+    fork = env.fork()
+    ask(fork, "echo third >page")
+    assert (env.read("page"), fork.read("page")) == ("second\n", "third\n")
+    assert [each.status for each in fork.check()] == ["passed"]
+    env.rewind(first)
+    assert ask(env, "cat page; ls by-*") == "firstls: by-*: No such file or directory"
+
+    # The agent must be able to mend what it broke.
+    env.write("broken", "")
+    env.stop("app")
+    (note,) = env.run("true").step.notes
+    assert note == "The service app exited with status 4. Its log:\ncannot read broken"
+    assert env.run("rm broken").step.notes == []
+    assert ask(env, "cat page") == "first"
+
+
+def test_install_has_the_services_that_read_its_source(configure, repo, project):
+    repo.write("db/init", "one\n")
+    configure(
+        """
+        install = ["(echo 'tee /kept/row /row </init/init' >&0; cat) <>/dev/tcp/db/7000 >/tmp/got"]
+        install_inputs = ["README.md"]
+
+        [services.db]
+        IMAGE
+        volumes = [{ from = "db", to = "/init" }, { from = "node_modules/db", to = "/kept" }]
+
+        [services.app]
+        IMAGE
+        workdir = "/app"
+        command = "cp node_modules/db/row /seen; SERVE"
+        volumes = [{ from = ".", to = "/app" }]
+        """
+    )
+
+    def created():
+        env = project.create()
+        is_reused = "install_reused" in next(env.steps()).details
+        return (
+            is_reused,
+            env.read("/tmp/got").strip(),
+            ask(env, "cat /seen"),
+            ask(env, "cat /row", "db"),
+        )
+
+    assert created() == (False, "one", "one", "one")
+    repo.write("src/app.py", "")
+    repo.commit()
+    assert created() == (True, "one", "one", "one")
+    repo.write("db/init", "two\n")
+    repo.commit()
+    assert created() == (False, "two", "two", "two")
+
+
+def test_order_health_completion_and_restart(configure, project):
+    log = 'volumes = [{ name = "log", to = "/log" }]'
+    configure(
+        f"""
+        [services.app]
+        IMAGE
+        {log}
+        command = "echo app >>/log/order; SERVE"
+        restart = "on-failure"
+        depends_on.migrate = "completed"
+
+        [services.migrate]
+        IMAGE
+        {log}
+        command = "sleep .1; echo migrate >>/log/order"
+        depends_on.db = "healthy"
+
+        # Each of these two is ready only once the other has started.
+        [services.db]
+        IMAGE
+        {log}
+        command = '''
+            (until [ -e /log/cache ]; do sleep .02; done; echo db >>/log/order; >/tmp/healthy) &
+            SERVE'''
+
+        [services.cache]
+        IMAGE
+        {log}
+        command = "touch /log/cache; SERVE"
+        healthcheck.command = ["grep", "-q", "db", "/log/order"]
+
+        [services.flaky]
+        IMAGE
+        command = "echo >>/tries; [ $(wc -l </tries) -ge 3 ] && SERVE"
+        restart = "always"
+        """
+    )
+    env = project.create()
+
+    assert ask(env, "cat /log/order").split() == ["db", "migrate", "app"]
+    assert statuses(env)["migrate"] == "exited"
+    assert ask(env.fork(), "grep -c migrate /log/order") == "1"
+    env.stop("migrate")
+    assert ask(env, "grep -c migrate /log/order") == "2"
+
+    crash = "exec 3<>/dev/tcp/app/7000; echo 'kill -9 $PPID' >&3; cat <&3"
+    is_back = "(echo 'grep -c app /log/order' >&0; grep -x 2) <>/dev/tcp/app/7000"
+    result = env.run(f"{crash}; until {is_back}; do sleep .05; done", timeout=30)
+    assert result.stdout == "2\n"
+    assert result.step.notes == ["The service app exited with status 137, and was started again."]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (
+            {"command": f"echo starting; {SERVE}", "ready_seconds": 1, "healthcheck": FAILING},
+            r"db did not pass its health check within 1 s \(it exited with status 2: no disk\)\. "
+            r"Its log:\nstarting",
+        ),
+        ({"command": ("missing",)}, r"(?s)db exited with status 127.*missing: not found"),
+        ({"volumes": (Volume(to="/srv", source="README.md"),)}, "db cannot start: a volume cannot"),
+        ({"user": "nobody-else"}, "db cannot start: .*nobody-else"),
+        ({"depends_on": {"db": "started"}}, "wait for each other: db -> db"),
+        ({"depends_on": {"cache": "started"}}, "db depends on cache, which is not a service"),
+        ({"network": "db"}, "leads in a circle"),
+        ({"localhost": ("80:1",)}, "web and db both want port 80"),
+    ],
+)
+def test_a_service_that_fails_says_which_and_why(project, image, keys, message):
+    web = Service(image=image, ports=(7000,), localhost=("80:7000",))
+    config = Config(services={"web": web, "db": Service(image=image, **keys)})
+    with pytest.raises(hutch.Error, match=message):
+        project.create(config=config)
+    assert project.list() == []
+
+
+def test_an_agent_cannot_add_a_service_that_shares_anything(env):
+    agent = connection_of(env.acting_as(Caller(Actor.AGENT, "tester")))
+    for keys in ({"volumes": (Volume(to="/app", source="."),)}, {"network": "environment"}):
+        service = Service(image="host", command="sleep 600", **keys)
+        with pytest.raises(Refused, match="only the user"):
+            agent.call(
+                agent.request(AddService, name="db", service=service, image=env.inspect().image)
+            )
+    assert env.processes() == []
