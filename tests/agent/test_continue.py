@@ -50,18 +50,20 @@ def test_a_conversation_goes_on_in_forks_after_rewinds_and_with_other_models(env
     live = ask(env, "First", Say("Look.", [echo("a"), echo("b")]), "Which?", resume=False)
     asked = env.inspect().step
     assert f"run --env {env.id} --continue" in env.say("Use tabs").notes[0]
+    env.comment([hutch.Comment("README.md", 1, "Say more")])
     fork = env.fork()
+    fork.write("README.md", "Above\n# Sample\n")
 
     second = ask(env, "Second", echo("c"), "Done.")
     assert second.body["messages"][:2] == live.body["messages"][:2]
     assert second.results[:2] == live.results and first_lines(second) == ["A", "B", "C"]
     assert re.search(r"(?s)First.*Look\..*Which\?.*says: Use tabs.*Second", second.text)
-    assert "Forgotten" not in second.text
+    assert "Forgotten" not in second.text and "README.md:1\n> # Sample\nSay more" in second.text
 
     other = Model(name="other", provider="anthropic", base_url=model.url)
     forked = ask(fork, "Elsewhere", model=other)
     assert (forked.api, first_lines(forked)) == ("anthropic", ["A", "B"])
-    assert "Done." not in forked.text
+    assert "Done." not in forked.text and "README.md:1 (now at line 2)" in forked.text
     assert ask(fork, "Again").text.count("says: Use tabs") == 1
 
     assert first_lines(ask(env.fork(asked - 1), "In the middle")) == ["A", "B"]

@@ -8,6 +8,7 @@ from itertools import count
 import pytest
 from mcp.types import ListRootsResult, Root
 
+import hutch
 from hutch.mcp.fast_path import FastPath
 from tests.support import eventually
 from tests.support.commands import HUTCH
@@ -97,11 +98,13 @@ def test_progress_cancellation_and_news(repo, project, env):
         while "id" not in (reply := client.receive()):
             pass
         assert reply["id"] == listing and "says: Use tabs." in str(reply)
-        assert "Use tabs." not in str(client.call("file_list", path="."))
+        env.comment([hutch.Comment("README.md", 1, "Say more.")])
+        result = str(client.call("file_list", path="."))
+        assert r"README.md:1\n> # Sample\nSay more." in result and "Use tabs." not in result
 
         client.begin("run_cmd", command="sleep 600")
         eventually(lambda: project.list()[0].running)
-    eventually(lambda: env.inspect().step == 3)
+    eventually(lambda: env.inspect().step == 4)
 
 
 def test_calls_past_64_wait_and_a_cancelled_one_takes_no_step_and_no_message(repo, env):

@@ -4,6 +4,7 @@ import pytest
 
 from hutch import Comment
 from hutch.core.comments import whereabouts
+from hutch.core.config import Config, Secret
 from hutch.core.records import Actor, Caller
 from hutch.errors import InvalidInput, NotFound
 from hutch.sdk.environment import connection_of
@@ -53,6 +54,14 @@ def test_the_agent_reads_file_line_and_text_even_if_the_line_has_moved(env, cli,
         Comment("src/app.py", 2, "Still bare", 3, "new", "def first():\n    return 1")
     ]
     assert second.answers == []
+
+
+def test_a_secret_in_a_comment_is_not_recorded(project, monkeypatch):
+    monkeypatch.setenv("TOKEN", value := "hunter2")
+    env = project.create(config=Config(secrets={"TOKEN": Secret(source="env://TOKEN")}))
+    env.comment([Comment("README.md", 1, f"Use {value}", quote=f"x = {value}")], value)
+    (sent,) = env.comments()
+    assert value not in repr(sent) and sent.comments[0].quote == "x = ***"
 
 
 def test_a_bad_comment_sends_none(env):

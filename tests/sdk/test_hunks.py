@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from hutch.errors import Conflict, Error, NotFound
+from hutch.errors import Conflict, Error, NotFound, Refused
 from tests.support.repos import Repo
 
 NUMBERED = "".join(f"line {n}\n" for n in range(1, 31))
@@ -178,6 +178,18 @@ def test_every_kind_of_file(repo, project):
     assert [each.path for each in rest.files] == [".envrc", "crlf.txt", "large", "mode.sh"]
     assert [each.id for each in rest.hunks("mode.sh")] == [each.id for each in hunks["mode.sh"][1:]]
     assert [each.id for each in rest.hunks("crlf.txt")] == [hunks["crlf.txt"][1].id]
+
+
+def test_no_hunk_of_a_file_with_a_secret_is_taken(repo, project):
+    repo.write("a.txt", NUMBERED)
+    repo.configure('[files]\ninclude = [".env"]')
+    repo.write(".env", "API_KEY=nk_" + "Zt5Yu8Io2Pa4Sd6F\n")
+    env = project.create()
+    env.run("sed -i 1d a.txt; cat .env >> a.txt")
+    changes = env.changes()
+    with pytest.raises(Refused, match="API_KEY"):
+        changes.apply(hunks=changes.hunks("a.txt")[1:])
+    assert repo.read("a.txt") == NUMBERED
 
 
 def test_apply_asks_with_the_keys_of_git(repo, edited, cli):

@@ -3,6 +3,7 @@ import os
 import pytest
 from markdown_it import MarkdownIt
 
+import hutch
 from hutch.core.records import ModelTurn
 from hutch.errors import AlreadyExists, InvalidInput, Refused
 from hutch.sdk.activity import record_model_turn
@@ -84,6 +85,7 @@ def test_an_ssh_alias_is_resolved_and_a_configured_hook_runs_only_if_asked(
 def test_the_description_has_no_message_and_no_step_that_changed_nothing(env):
     env.run("true", explanation="Look around")
     env.say("Keep this between us")
+    env.comment([hutch.Comment("README.md", 1, "Also between us")])
     env.write("a.txt", "a", explanation="Add the file")
 
     description = env.pull_request(dry_run=True).description

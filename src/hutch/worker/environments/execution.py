@@ -77,10 +77,11 @@ class Execution:
             raise InvalidInput("a timeout is a number of seconds above 0")
         self._channel = channel
         limits = [(command.timeout, EndedBy.TIMEOUT)]
-        if not (isinstance(request, Run) and request.terminal and request.caller.is_person):
+        is_visit = self._step.record.kind == StepKind.TERMINAL
+        if not (is_visit and request.caller.is_person):
             limits.append((left := admit(env, request.caller), EndedBy.BUDGET))
             self._budget_ends = None if left is None else time.monotonic() + left
-        is_command = isinstance(request, Run) and not (request.terminal or request.is_agent)
+        is_command = isinstance(request, Run) and not (is_visit or request.is_agent)
         if is_command:
             limits.append((env.metadata.config.limits.command_seconds, EndedBy.TIMEOUT))
         if isinstance(request, Run) and request.is_agent:
