@@ -38,6 +38,9 @@ def as_container_use(config: Config) -> dict[str, Any]:
 def hutch_only_settings(config: Config) -> dict[str, Any]:
     """The settings that container-use has no key for."""
     settings: dict[str, Any] = msgspec.to_builtins(config)
+    # The rest of `container` is how Hutch merges a dev container's parts.
+    settings.pop("container", None)
+    settings["start_commands"] = [each.script for each in config.container.start]
     return {key: value for key, value in settings.items() if value and key not in _SHARED_KEYS}
 
 

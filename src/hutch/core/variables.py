@@ -3,7 +3,12 @@
 import re
 from collections.abc import Mapping
 
+from hutch.errors import ConfigError
+
 REFERENCE = re.compile(r"\$(?:\$|\{(\w+)(?::-([^}]*))?\}|(\w+))", re.ASCII)
+
+_MOST_CHARACTERS = 128 << 10
+"""What Linux takes for one variable."""
 
 
 def escaped(text: str) -> str:
@@ -26,6 +31,15 @@ def layered(below: Mapping[str, str], above: Mapping[str, str | None]) -> dict[s
 
 
 def _with_value(text: str, name: str, value: str) -> str:
+    if "$" not in text:
+        return text
+    repeats = sum(name in (found[1], found[3]) for found in REFERENCE.finditer(text))
+    if repeats * len(value) > _MOST_CHARACTERS:
+        raise ConfigError(
+            f"the variable {name} grows past 128 KB, with all that refers to it",
+            hint="Refer to it less often in `containerEnv` and `remoteEnv`.",
+        )
+
     def braced(found: re.Match[str]) -> str:  # What follows must not become part of a name.
         return f"${{{found[3]}}}" if found[3] else found[0]
 

@@ -258,6 +258,13 @@ def test_the_commands_of_an_object_run_at_once_and_fail_together(read, tmp_path)
     assert (done.returncode, done.stdout, done.stderr) == (3, b"\nb\n", b"a failed\n")
 
 
+def test_variables_that_double_each_other_are_refused_at_once():
+    variables = {"A": "x"}
+    with pytest.raises(ConfigError, match="grows past 128 KB"):
+        for _ in range(64):
+            variables = layered(variables, {"A": "$A$A"})
+
+
 def test_layered_variables_are_those_set_one_after_another():
     def values(variables, below):
         image = Image(id="", layers=(), env=below)

@@ -22,6 +22,7 @@ from hutch.core.devcontainer import Added, Feature, StartCommand
 from hutch.core.feature_names import provides_docker
 from hutch.core.text import one_line
 from hutch.core.variables import layered
+from hutch.errors import ConfigError
 from hutch.wire.messages.images import ImageSettings
 
 _OF_A_FEATURE = (
@@ -32,6 +33,7 @@ _IDLE = re.compile(
     r"((/usr)?/bin/)?((ba|z|a)?sh -c )?(exec )?((ba|z|a)?sh|sleep \w+|tail -f /dev/null"
     r"|while (sleep \d+|true|:) ?; ?do (:|sleep \d+) ?; ?done)"
 )
+_MOST_LABEL_CHARACTERS = 256 << 10
 _NO_ENGINE = "a Docker engine (`docker = true` gives it one)"
 
 
@@ -95,6 +97,8 @@ class Merge:
             return
         name = f"the label devcontainer.metadata of {self._config.image}"
         document = Json(name, self._image.devcontainer)
+        if len(document.text) > _MOST_LABEL_CHARACTERS:
+            raise ConfigError(f"{name} is longer than 256 KB", hint="Choose another image.")
         values = document.values()
         for index, each in enumerate(values if isinstance(values, list) else [values]):
             with document.locating_errors(), at(*[index] * isinstance(values, list)):
