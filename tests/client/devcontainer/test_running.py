@@ -46,7 +46,7 @@ def test_features_through_an_environments_life(repo, project, said, image, remot
     values = {
         "image": image,
         "remoteUser": "dev",
-        "features": {"./extra": {}},
+        "features": {"./extra": {"database": "${localEnv:HUB_TOKEN}"}},
         "remoteEnv": {"TOKEN": "${localEnv:HUB_TOKEN}"},
         "containerEnv": {"P": "a$$b$HOME"},
         "onCreateCommand": "mkdir ~/bin; ln -s /opt/tool/tool ~/bin/mine; "
@@ -68,6 +68,8 @@ def test_features_through_an_environments_life(repo, project, said, image, remot
     env.run("echo export LATER=1 >>~/.profile")
     assert env.run("echo $LATER").stdout == "1\n"
 
+    assert "a-private-token" not in repr(env.step(0))
+
     second = project.create()
     assert second.read("/stamp") == env.read("/stamp") and second.step(0).details["install_reused"]
     assert second.run("mine").stdout == tool
@@ -77,7 +79,7 @@ def test_features_through_an_environments_life(repo, project, said, image, remot
 
     stamp, before = env.read("/stamp"), env.inspect().step
     write_feature(repo, "new", "echo new >/new", installsAfter=["./extra"])
-    describe(repo, **values | {"features": {"./new": {}, "./extra": {}}})
+    describe(repo, **values | {"features": {"./new": {}, **values["features"]}})
     env.apply_config()
     assert (env.read("/installed"), env.read("/stamp")) == ("user\nextra\nnew\n", stamp)
     assert env.run("cat /new b; mine").stdout == f"new\n{tool}"

@@ -22,7 +22,7 @@ _GENERATED_COMMANDS = (StepKind.FORK, StepKind.REWIND, StepKind.PULL)
 _FREE_TEXT = {
     *("arguments", "checks", "command", "env", "explanation", "install", "instructions", "notes"),
     *("output", "prompt", "reason", "reply", "setup", "sql", "text", "title", "variables"),
-    "quote",
+    *("quote", "script"),
 }
 """The fields, of records and of the config, that hold any text at all."""
 _STRUCTURED = {
@@ -118,6 +118,8 @@ class _Structure:
         is_free = is_free or name in _FREE_TEXT
         if name == "argv":
             return self._arguments(value)
+        if name == "features" and isinstance(value, dict):  # Each has a table of options.
+            return {key: self._field("env", each, True) for key, each in value.items()}
         if name in _MAPS and isinstance(value, dict):
             return {key: self.clean(each, is_free=is_free) for key, each in value.items()}
         return self.clean(value, is_free=is_free)
