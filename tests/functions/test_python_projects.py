@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from hutch.core import project_detection
+from hutch.core.config import Config
 from hutch.functions.shipped import python
 
 APP = '[project]\ndependencies = ["six"]\noptional-dependencies = { test = ["idna"] }\n'
@@ -78,4 +79,5 @@ def test_a_package_that_pdm_lists_with_and_without_extras_is_pinned():
         { name = "a", version = "1" }, { name = "a", version = "1", extras = ["x"] },
         { name = "b", version = "1" }, { name = "b", version = "2" },
     ]"""
-    assert python._pins(SimpleNamespace(read=lambda _: lock), {"pdm.lock"}) == "a==1\n"
+    env = SimpleNamespace(read=lambda _: lock, inspect=lambda: SimpleNamespace(config=Config()))
+    assert python._pins(env, {"pdm.lock"}) == "a==1\n"
