@@ -10,10 +10,14 @@ from tests.support.cache import MACHINE_VARIABLES, cached, locked, run
 NPM = {
     "codex": "@openai/codex@0.177.3",
     "devcontainer": "@devcontainers/cli@0.92.0",
+    "eslint": "eslint@10.17.0",
+    "eslint-rules": "@eslint/js@10.0.1",
     "gemini": "@google/gemini-cli@0.72.0",
     "opencode": "opencode-ai@1.19.5",
     "pg": "pg@8.23.1",
+    "prettier": "prettier@3.10.3",
     "srt": "@anthropic-ai/sandbox-runtime@0.0.84",
+    "tsc": "typescript@7.1.2",
     "vite": "vite@8.4.5",
 }
 CONDA = {

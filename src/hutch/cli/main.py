@@ -14,7 +14,7 @@ from hutch.util.garbage import collect_less_often
 
 SECTIONS = {
     "Work": "create install exec cp run shell functions stdio acp",
-    "Review": "list inspect log diff comment why report watch wait compare check",
+    "Review": "list review inspect log diff comment why report watch wait compare check",
     "Merge and share": "checkout merge apply delete pr push pull",
     "Control": "terminal pause resume say assign sync fork rewind ps logs attach stop ports",
     "Bounds": "allow network budget trust",

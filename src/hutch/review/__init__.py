@@ -1,0 +1,1 @@
+"""`hutch review`: a server on loopback, and the page that it serves."""

@@ -1,0 +1,113 @@
+"""`hutch review` without a browser."""
+
+import re
+import stat
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from hutch.review.api import Api
+from hutch.review.colours import Colours
+from tests.support import eventually
+from tests.support.browser import serving
+from tests.support.cache import CHECKOUT
+
+PAGE = CHECKOUT / "src/hutch/review/page"
+
+
+def test_only_the_page_itself_gets_in(repo, env, cli, tmp_path):
+    browser = tmp_path / "browser"
+    browser.write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/new; mv {tmp_path}/new {tmp_path}/argv')
+    browser.chmod(0o755)
+    with serving(repo.path, env.id[:-1], browser=browser) as served:
+        own = {"Authorization": f"Bearer {served.token}"}
+
+        def status(body="{}", **headers):
+            return served.request("/api/session", body, **headers)[0]
+
+        assert served.call("session")["chosen"] == [env.id]
+        assert status(**own, Origin=f"http://127.0.0.1:{served.port}") == 200
+        assert status(**own, Host="localhost:9", Origin="http://localhost:9") == 200
+        assert status() == status(Authorization="Bearer é") == 401
+        assert status(Cookie=f"token={served.token}") == 401
+        for origin in ("null", "http://127.0.0.1:1", f"http://localhost:{served.port}"):
+            assert status(**own, Origin=origin) == 403
+        for host in ("example.com", "localhost.example.com", ""):
+            assert status(**own, Host=host) == served.request("/", Host=host)[0] == 403
+        for body in ("", "[", '{"more": 1}', b"\xff", "[" * 100_000):
+            assert status(body, **own) == 400
+        assert served.call("notes", env="../x")["kind"] == "NotFound"
+        assert served.call("file", view="gone", index=0, is_asked_for=False)["kind"] == "NotFound"
+        assert served.request("/../api.py")[0] == 404
+        _, headers, _ = served.request("/")
+        assert "default-src 'none'" in headers["Content-Security-Policy"]
+        assert "Set-Cookie" not in headers
+
+        eventually((tmp_path / "argv").exists)
+        argv = (tmp_path / "argv").read_text().strip()
+        redirect = Path(urlsplit(argv).path)
+        assert served.token not in argv and served.address in redirect.read_text()
+        assert stat.S_IMODE(redirect.stat().st_mode) == 0o600
+
+        taken = cli("review", "--port", served.port, check=False)
+        assert taken.returncode == 1 and f"cannot listen on port {served.port}" in taken.stderr
+    assert not redirect.exists()
+
+
+def test_a_choice_takes_those_files_and_no_others(repo, project):
+    repo.write("thing", "a file that becomes a folder\n")
+    repo.write("old.txt", "".join(f"{number}\n" for number in range(30)))
+    repo.commit()
+    env = project.create()
+    env.run("rm thing; mkdir thing; echo x > thing/new; mv old.txt new.txt; echo > '*'; echo 1 > a")
+    env.write("crlf.txt", "one\r\ntwo\r\n")
+    with serving(repo.path) as served:
+        view = served.call("open_changes", env=env.id, step=None)
+        index = {path: at for at, (path, *_) in enumerate(view["files"])}
+        chosen = [index[path] for path in ("thing", "new.txt", "*")]
+        assert served.call("apply", view=view["id"], files=[], hunks=[]).get("files", []) == []
+
+        served.call("apply", view=view["id"], files=chosen, hunks=[])
+
+        staged = repo.git("status", "--short").split("\n")
+        assert sorted(staged) == ["A  *", "D  thing", "R  old.txt -> new.txt"]
+        assert served.call("file", view=view["id"], index=index["crlf.txt"], is_asked_for=False)[
+            "is_crlf"
+        ]
+        part = served.call("open_range", env=env.id, after=1, last=2)
+        assert [path for path, *_ in part["files"]] == ["crlf.txt"]
+        assert served.call("apply", view=part["id"], files=None, hunks=[])["kind"] == "InvalidInput"
+
+
+def test_a_lexer_that_would_never_end_leaves_the_text_plain():
+    colours = Colours()
+    try:
+        endless = "<script>" * 500_000
+        assert len(colours.letters("a.html", [endless])[0]) < len(endless)
+        assert colours.letters("a.py", ["if 1\n"]) == ["kkpnp"]
+        assert colours.letters("no-such.kind", ["if 1\n"]) == [""]
+    finally:
+        colours.close()
+
+
+def test_the_page_declares_the_calls_that_the_server_has():
+    declared = (PAGE / "types.d.ts").read_text().partition("interface Calls {")[2].split("\n}")[0]
+
+    assert re.findall(r"(?m)^  (\w+):", declared) == [it for it in vars(Api) if it[0] != "_"]
+
+
+def test_the_wheel_serves_the_page_to_an_ordinary_user(ordinary_user):
+    repo = ordinary_user.repo()
+    env = repo.cli("create").stdout.strip()
+    repo.cli("exec", env, "-c", "echo 'import os' > new.py")
+
+    with serving("/", hutch=ordinary_user.command([ordinary_user.hutch], repo.path)) as served:
+        for file in PAGE.iterdir():
+            if file.suffix != ".ts":
+                path = "/" + file.name.removesuffix("index.html")
+                assert served.request(path)[2] == file.read_bytes()
+        view = served.call("open_changes", env=env, step=None)["id"]
+        (hunk,) = served.call("file", view=view, index=0, is_asked_for=False)["hunks"]
+        assert hunk["lines"][0]["spans"][0] == ["import", "k"]
+        served.call("merge", view=view, how="squash", message="", check=False)
+
+    assert repo.read("new.py") == "import os\n"
