@@ -295,12 +295,15 @@ def test_docker_builds_the_dockerfile(repo, project, cli, busybox_tar, docker):
 
 
 def test_the_devcontainer_file_reads_back(repo):
-    config = Config(image="debian:12", setup=("a", "b; c"), install=("d",), env={"X": "1"})
+    env, features = {"X": "1$$", "PATH": "/a:${PATH:-/bin}"}, {"./tools/a": {"version": "2"}}
+    commands = {"setup": ("a", "b; c"), "install": ("d",)}
+    config = Config(image="debian:12", env=env, features=features, **commands)
     repo.write(".devcontainer/devcontainer.json", text := formats.devcontainer(config))
 
     assert json.loads(text)["onCreateCommand"] == "a && sh -c 'b; c'"
     read = preview_config(repo.path)
-    assert (read.image, read.env, read.workdir) == ("debian:12", {"X": "1"}, "/workdir")
+    assert (read.image, read.env, read.workdir) == ("debian:12", env, "/workdir")
+    assert read.features == features
     assert [*read.setup, *read.install] == ["a && sh -c 'b; c'", "d"]
     with pytest.raises(ConfigError):
         formats.devcontainer(Config())

@@ -8,9 +8,10 @@ from hutch.client.config import check_mounts
 from hutch.client.config.bounds import relaxed_bounds
 from hutch.client.config.validation import check_counts
 from hutch.client.connection.environment import EnvironmentConnection
+from hutch.client.devcontainer.provide import provide_container
 from hutch.client.host.access import resolve_access
 from hutch.client.host.secret_sources import sources_in
-from hutch.client.images.resolve import provide_image, provide_service_images
+from hutch.client.images.resolve import provide_service_images
 from hutch.core.records import Step
 from hutch.core.services import start_order
 from hutch.core.text import one_line
@@ -85,7 +86,12 @@ def apply_config(env: EnvironmentConnection, explanation: str) -> list[Step]:
     check_mounts(config, env.runner)
     sources = sources_in(config, env.runner)
     access = resolve_access(sources, project.home, project.root, project.progress)
-    image = provide_image(project, env.runner, config.image)
+    config, image, notes = provide_container(project, env.runner, config, env.inspect().commit)
+    container, before = config.container, old.container
+    if (container.folders, container.links) != (before.folders, before.links):
+        notes.append("The dev container's volumes and links change only with the next rebuild.")
+    for note in notes:
+        project.progress(note)
     images = provide_service_images(project, env.runner, config)
     request = env.request(
         ApplyConfig, config=config, service_images=images, access=access, explanation=explanation
@@ -108,11 +114,13 @@ def apply_config(env: EnvironmentConnection, explanation: str) -> list[Step]:
         if name not in now.config.services:
             project.progress(f"starting {name}")
             make_step(AddService, name=name, service=config.services[name], image=images[name])
-    if (now.image, now.config.setup, now.config.env) != (image, config.setup, config.env):
+    built = now.image, now.config.container.features, now.config.setup, now.config.env
+    if built != (image, container.features, config.setup, config.env):
         make_step(
             Reconfigure,
             image_name=config.image,
             image=image,
+            features=container.features,
             setup=config.setup,
             variables=config.env,
         )

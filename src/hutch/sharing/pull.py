@@ -223,7 +223,8 @@ class PulledEnvironment:
         return capped(replace(config, runner=self._runner, mounts=mounts))
 
     def _config_lines(self, heading: str, config: Config) -> Iterator[str]:
-        config = replace(config, runner=None)
+        # `added` only says where parts of `env` and `install` came from.
+        config = replace(config, runner=None, container=replace(config.container, added=None))
         settings = msgspec.json.decode(msgspec.json.encode(config))
         text = tomlkit.dumps({key: value for key, value in settings.items() if value}).strip()
         yield heading

@@ -26,6 +26,9 @@ def overridden(config: Config, values: Mapping[str, Any]) -> Config:
         if "compose" in settings:
             with at("compose"):
                 raise BadValue("only a file can have this key", hint="Use `hutch.read_compose`.")
+        if "devcontainer" in settings:
+            with at("devcontainer"):
+                raise BadValue("only a file can have this key", hint="Put it in the config.")
     except BadValue as bad:
         hint = bad.hint or "It takes the keys of .hutch/config.toml."
         raise ConfigError(f"config: {path_name(bad.path)}: {bad.message}", hint=hint) from None

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shlex
 from pathlib import Path
 
 from hutch.core.config import Config
+from hutch.core.variables import REFERENCE
 from hutch.errors import ConfigError
 
 _LOCAL_IMAGES = ("rootfs:", "oci:", "docker-archive:", "oci-archive:", "dockerfile:", "build:")
@@ -14,6 +16,7 @@ _LOCAL_IMAGES = ("rootfs:", "oci:", "docker-archive:", "oci-archive:", "dockerfi
 def dockerfile(config: Config, root: Path) -> str:
     """For a build whose context is the repository at `root`."""
     lines = [*_from_lines(config, root)]
+    lines += (f"# Left out: the dev container feature {name}" for name in config.features)
     lines += (f"ENV {name}={_quoted(value)}" for name, value in config.env.items())
     lines.append(f"WORKDIR {config.workdir}")
     lines += map(_run, config.setup)
@@ -26,17 +29,33 @@ def dockerfile(config: Config, root: Path) -> str:
 
 
 def devcontainer(config: Config) -> str:
+    # Only `remoteEnv` can refer to other variables.
+    env = {name: REFERENCE.sub(_as_specified, value) for name, value in config.env.items()}
+    remote = {name: value for name, value in env.items() if "${containerEnv:" in value}
+    features = {
+        f"../{name[2:]}".replace("../.devcontainer/", "./", 1) if name[0] == "." else name: options
+        for name, options in config.features.items()
+    }
     settings = {
         "image": _registry_image(config, "devcontainer.json"),
         "workspaceFolder": config.start_folder,
         "workspaceMount": f"source=${{localWorkspaceFolder}},target={config.workdir},type=bind",
-        "containerEnv": config.env,
+        "features": features,
+        "containerEnv": {name: value for name, value in env.items() if name not in remote},
+        "remoteEnv": remote,
         "containerUser": config.user,
         "onCreateCommand": _chained(config.setup),
         "postCreateCommand": _chained(config.install),
         "forwardPorts": config.ports,
     }
     return json.dumps({key: value for key, value in settings.items() if value}, indent=2) + "\n"
+
+
+def _as_specified(reference: re.Match[str]) -> str:
+    braced, default, bare = reference.groups()
+    if not (braced or bare):
+        return "$"
+    return "${" + ":".join(filter(None, ("containerEnv", braced or bare, default))) + "}"
 
 
 def _from_lines(config: Config, root: Path) -> list[str]:
