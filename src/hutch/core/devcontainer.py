@@ -44,6 +44,8 @@ class Declared(_Stored, frozen=True, kw_only=True):
     is_compose: bool = False
     entrypoint: tuple[str, ...] | None = None
     command: tuple[str, ...] | None = None
+    workdir: str | None = None
+    """Where the command of a compose service starts."""
     install_order: tuple[str, ...] = ()
     locked: dict[str, str] = {}
     """The digest that the lock file gives each feature."""

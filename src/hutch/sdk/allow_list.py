@@ -16,7 +16,7 @@ def lock_network(env: EnvironmentConnection, *, write: bool) -> list[str]:
         raise Refused("only the user can change the project's bounds", hint="Ask them.")
     project = env.project_in_folder()
     rules = locked(env.inspect().config.network, (each for _, each in env.network_log()))
-    if (config := project.config()).setup:
+    if (config := project.config()).setup or config.features:
         # The set-up may have come from the cache, and the next one will need its hosts.
         project.progress("running the set-up afresh, to see which hosts it needs")
         trial = create_environment(

@@ -256,8 +256,12 @@ def test_a_failed_pull_names_the_file_and_the_way_out(repo, project, said):
 def test_a_compose_service_with_another_beside_it(repo, project, image):
     serve = "sh -c 'echo {} >/tmp/index.html; exec httpd -f -p {} -h /tmp'"
     services = {
-        "app": {"image": "app", "volumes": ["..:/app"], "command": serve.format("app", 3000)},
+        "app": {"image": "app", "volumes": ["..:/app"]},
         "db": {"image": "app", "command": serve.format("db", 5432), "ports": [5432]},
+    }
+    services["app"] |= {
+        "working_dir": "/tmp",
+        "command": serve.replace("/tmp", ".").format("app", 3000),
     }
     services["db"]["network_mode"] = "service:app"
     repo.write(".devcontainer/compose.yml", json.dumps({"services": services}))

@@ -159,7 +159,9 @@ class Merge:
             if each.entrypoint:
                 yield StartCommand(kind="entrypoint", script=each.entrypoint, user=user)
         if argv := self._container_command():
-            yield StartCommand(kind="command", script=shlex.join(argv), user=user)
+            folder = self._config.container.declared.workdir or self._image.workdir or "/"
+            script = f"cd {shlex.quote(folder)} && exec {shlex.join(argv)}"
+            yield StartCommand(kind="command", script=script, user=user)
         commands = [it for each in self._entries for it in each.properties.start_commands()]
         commands += self._config.container.start
         yield from sorted(commands, key=lambda each: each.kind == "postAttachCommand")

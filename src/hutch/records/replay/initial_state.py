@@ -79,6 +79,7 @@ def authorized_config(env: EnvironmentConnection, config: Config) -> Config:
     ]
     if env.runner != "local":
         local_files = Config(image=config.image, services=config.services, files=config.files)
+        local_files = replace(local_files, features=config.features, container=config.container)
         if wanted := grants(local_files, project.root):
             trusted = grants(env.project_in_folder().config(), project.root)
             asked += [line for line in wanted if line not in trusted]

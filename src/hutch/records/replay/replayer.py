@@ -377,7 +377,10 @@ class Replayer:
         features = msgspec.convert(step.details["features"], tuple[Feature, ...])
         copy = self._copy._connection
         commit = self._source._connection.inspect().commit
-        restore_features(copy.project, copy.runner, self._config, features, commit)
+        is_own = step.step > self._last_pulled
+        held = (is_own and copy.worker.call(FindImage(names=(it.digest,))) for it in features)
+        lacking = [each for each, is_held in zip(features, held, strict=True) if not is_held]
+        restore_features(copy.project, copy.runner, self._config, lacking, commit)
         return features
 
     def _image(self, step: Step, name: str | None, pinned: str) -> str:

@@ -141,7 +141,7 @@ class Devcontainer:
         if properties.unread.pop("initializeCommand", None):
             self.unsupported.append("initializeCommand (it is for your machine: run it yourself)")
         if compose.main.get("offline"):
-            self.unsupported.append("network_mode: none (set `network.mode`)")
+            self.unsupported.append("the service's lack of a network (set `network.mode`)")
         if compose.main.get("limits"):
             self.unsupported.append("the service's limits (set `limits`)")
         self.unsupported += [
@@ -175,6 +175,7 @@ class Devcontainer:
             is_compose=compose.is_used,
             entrypoint=compose.arguments("entrypoint"),
             command=compose.arguments("command"),
+            workdir=compose.main.get("workdir"),
             install_order=tuple(order or ()),
             locked=self._locked(),
             requirements=properties.requirements,
