@@ -14,7 +14,7 @@ SELF_CONTAINED = [
     *("checks", "compose"),
 ]
 # Pages that have a test of their own below.
-WITH_OWN_TEST = ["ci", "databases", "models", "tutorial"]
+WITH_OWN_TEST = ["ci", "databases", "docker", "models", "tutorial"]
 NOT_RUN = {
     "architecture": "it has no example",
     "python-reference": "it has no example",
@@ -71,6 +71,11 @@ def test_the_readme(repo):
 @pytest.mark.parametrize("name", SELF_CONTAINED)
 def test_the_first_example(name, repo):
     run_examples(introduction(name), repo.path)
+
+
+@pytest.mark.slow
+def test_the_first_example_of_docker(repo):
+    run_examples(introduction("docker"), repo.path)
 
 
 def test_the_first_example_of_models(repo, model, monkeypatch):

@@ -4,7 +4,16 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from tests.support import dockerd, frameworks, images, installs, poolers, servers, tools
+from tests.support import (
+    docker_inside,
+    dockerd,
+    frameworks,
+    images,
+    installs,
+    poolers,
+    servers,
+    tools,
+)
 
 if len(sys.argv) > 1:
     print(tools.tool(sys.argv[1]).parent)
@@ -15,8 +24,8 @@ queues = [
     [frameworks.packages],
     [installs.dependencies, *(partial(tools.source_distribution, name) for name in tools.SOURCES)],
     [partial(tools.tool, name) for name in tools.NPM if name != "srt"],
-    [partial(tools.tool, name) for name in tools.CONDA if name not in ("docker-compose", "node")],
-    [dockerd.recent_dockerd],
+    [partial(tools.tool, name) for name in tools.CONDA if name != "node"],
+    [dockerd.recent_dockerd, docker_inside.testcontainers_package],
     [images.busybox_tar, images.postgres_tar, servers.sshd_files, poolers.pgbouncer_files],
 ]
 with ThreadPoolExecutor(len(queues)) as threads:

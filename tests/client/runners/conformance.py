@@ -15,6 +15,7 @@ from hutch.wire.frames import HEADER, Kind
 from hutch.wire.transport import Transport
 from tests.support import eventually
 from tests.support.commands import HUTCH
+from tests.support.docker_inside import engine_tar
 from tests.support.pictures import PNG
 from tests.support.releases import earlier_release
 from tests.support.repos import Repo
@@ -76,6 +77,20 @@ class Conformance(OnRunner):
         assert [each["runner"].partition("#")[0] for each in cli("list", "--json").json()] == [
             place.runner
         ]
+
+    def test_docker_works_or_names_what_is_missing(self, place, project, configure, busybox_tar):
+        configure("docker = true")
+        env = project.create()
+        env.copy_in(busybox_tar, "/tmp/box.tar")
+
+        ran = env.run("docker import /tmp/box.tar box && docker run --rm box echo inside")
+
+        if place.runner.startswith(("local", "ssh")):  # They have this machine's programs.
+            assert ran.stdout.endswith("inside\n")
+        else:
+            assert "neither the image nor the runner" in ran.step.notes[0]
+        assert env.run("unshare -Urm mount -t tmpfs none /tmp").exit_code == 0
+        env.delete(force=True)
 
     def test_a_scratch_project_goes_with_its_owner(self, place, home, busybox_tar):
         config = {"runner": place.runner, "image": f"rootfs:{busybox_tar}"}
@@ -394,3 +409,26 @@ class Upgrade(OnRunner):
         assert "processes or agents are running there" in refused.stderr
         cli(*stop)
         assert env.read("late") == "late\n"
+
+
+class EngineInImage(OnRunner):
+    """For a runner that has crun, but no engine."""
+
+    def test_docker_comes_from_the_image(self, place, repo, project, busybox_tar):
+        repo.configure(f'runner = "{place.runner}"\nimage = "rootfs:{engine_tar()}"\ndocker = true')
+        env = project.create()
+        env.copy_in(busybox_tar, "/tmp/box.tar")
+        served = env.run(
+            """set -e; docker import /tmp/box.tar box; docker network create own
+            docker run -d --name web --network own -v $PWD:/w box httpd -f -h /w
+            docker run --network own box sh -c 'until wget -qO- web/README.md; do sleep 1; done'
+            docker run box nslookup -type=a host.hutch.internal""",
+            timeout=120,
+        )
+
+        assert "# Sample" in served.stdout, served.stderr
+        assert "Address: 198.19." in served.stdout
+        env.run("mv /usr/bin/dockerd /tmp; docker kill web")
+        env.stop()
+        assert "the runner lacks dockerd" in env.run("docker ps").stderr
+        env.delete(force=True)

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from hutch.errors import Error
-from tests.client.runners.conformance import SERVE, Conformance, Upgrade
+from tests.client.runners.conformance import SERVE, Conformance, EngineInImage, Upgrade
 from tests.client.runners.macos import AS_ON_MACOS
 from tests.support import runners
 from tests.support.commands import HUTCH, run_command
@@ -20,7 +20,7 @@ def place():
         yield place
 
 
-class TestDocker(Upgrade, Conformance):
+class TestDocker(Upgrade, Conformance, EngineInImage):
     def test_the_container_is_not_privileged(self, place):
         (container,) = json.loads(place.server.run("inspect", place.server.run("ps", "-q").strip()))
 

@@ -153,6 +153,6 @@ class Daemon:
 
 def _not_in_setup() -> None:
     raise Refused(
-        "`setup` has none, since projects share its result",
+        "`setup` has none, since its result holds only files",
         hint="Move the command to `install`.",
     )

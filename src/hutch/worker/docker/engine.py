@@ -19,7 +19,7 @@ from hutch.worker.system.disk import tree_size
 from hutch.worker.system.id_maps import has_many_ids
 from hutch.worker.system.reserve import SLACK, Space
 
-DATA_NAME = "Docker's engine"
+DATA_NAME = "docker:data"
 """A step has the data among that of its services, under this name that no service can have."""
 
 

@@ -23,6 +23,7 @@ from hutch.worker.environments import env_probe, features
 from hutch.worker.environments.caches import Build, Caches
 from hutch.worker.environments.installs import Installed
 from hutch.worker.environments.journal import Metadata, Recipe, SecretPlace
+from hutch.worker.environments.missing_keys import notes_on_output
 from hutch.worker.environments.own_volumes import add_volumes, kept_paths
 from hutch.worker.environments.pending_step import PendingStep
 from hutch.worker.environments.programs import Finder
@@ -89,6 +90,8 @@ class Builder:
         self.cache_layers: Stack = ()
         self.checkout: Stack = ()
         """`build_base` fills in these two parts of the base layers."""
+        self.engine_data: Stack = ()
+        """The images and volumes that Docker's engine has when `install` begins."""
         self.failure: str | None = None
         """How `install` failed, if it was told to keep a failed result."""
         self._around_caches: tuple[Stack, Stack] = (), ()
@@ -328,7 +331,7 @@ class Builder:
 
     def _mount(self, stack: Stack, room: int | None = None, *, protected: bool) -> Sandbox:
         binds = self._resources.binds(self.metadata, self.recipe.image, protected=protected)
-        return self._resources.new_sandbox(stack, binds, room)
+        return self._resources.own_sandbox(self.recipe.image, stack, binds, room)
 
     def _run(
         self,
@@ -349,6 +352,8 @@ class Builder:
                 if beside:
                     running.enter_context(beside(sandbox))
                 if phase == "install":
+                    engine = self._resources.docker
+                    running.enter_context(engine.serving_build(sandbox, self.engine_data))
                     arguments = self._resources, sandbox, config, self.recipe.image, write
                     running.enter_context(features.entrypoints_running(*arguments))
                 for line in lines:
@@ -400,7 +405,8 @@ class Builder:
             job.kill_after(seconds, EndedBy.TIMEOUT)
         job.finished.wait()
         processes = self._pending.record.processes
-        processes += job.process_log.drain()[0][: MOST_LISTED - len(processes)]
+        for each in filter(None, (job, resources.docker.job)):
+            processes += each.process_log.drain()[0][: MOST_LISTED - len(processes)]
         if job.ended_by == EndedBy.CANCEL:
             raise Cancelled("the set-up was cancelled")
         if job.exit_code:
@@ -409,7 +415,8 @@ class Builder:
                 limit = "time" if job.ended_by == EndedBy.TIMEOUT else job.ended_by
                 cause = f"ran into the {limit} limit"
             what = f"the feature {line}" if phase == "feature" else f"the {phase} command `{line}`"
-            failure = f"{what} {cause}\n{output.text()}".rstrip()
+            keys = notes_on_output(output.text(), self._config)
+            failure = "\n".join([f"{what} {cause}\n{output.text()}".rstrip(), *keys])
             if not keep_failed:
                 notes = resources.gateway.policy.activity.drain().notes
                 raise SetupFailed("\n".join([failure, *notes]), hint=_HINTS[phase])

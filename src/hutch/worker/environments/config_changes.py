@@ -8,6 +8,7 @@ from hutch.core.records import Step, StepKind
 from hutch.core.services import check_services
 from hutch.errors import Refused
 from hutch.wire.messages.environments import ApplyConfig
+from hutch.worker.docker.engine import check_config
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.lifecycle import stop_background_commands
 from hutch.worker.environments.read_only import protected_paths
@@ -26,6 +27,7 @@ def apply_config(env: Environment, request: ApplyConfig) -> Step | None:
     config, old = request.config, env.metadata.config
     _require_same_workspace(env, config)
     check_services(config.services)
+    check_config(config)
     # It must work where other steps are refused, such as over a budget that it raises.
     with begin(env, Mode.UNCONDITIONAL, request, StepKind.CONFIG, "config apply") as step:
         recipe, outdated = env.recipe, _outdated_services(env, config)

@@ -101,7 +101,7 @@ class SharedInstall:
                 (config.services, self._request.service_images, self._request.keeps_strays),
                 (config.volumes, config.aliases, self._mounted_by_services()),
                 (config.network, config.secrets, config.databases, config.folder),
-                config.container,
+                (config.container, config.docker, config.nested),
                 parts.resources.gateway.settings.host_settings,
                 parts.history.store.excludes,
                 [(path_text(path), digest_of(found)) for path, found in included],

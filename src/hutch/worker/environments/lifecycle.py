@@ -17,7 +17,7 @@ from hutch.wire.channel import Channel
 from hutch.wire.messages.commands import AddService
 from hutch.wire.messages.environments import Create, Fork, Reconfigure, Rewind
 from hutch.wire.messages.records import Adopt
-from hutch.worker.docker.engine import check_config
+from hutch.worker.docker.engine import DATA_NAME, check_config
 from hutch.worker.environments import commands, persistence, transaction
 from hutch.worker.environments.background import Process
 from hutch.worker.environments.builder import Builder
@@ -251,6 +251,7 @@ def reconfigure(env: Environment, request: Reconfigure, channel: Channel) -> Ste
         beside = partial(running_beside, env.services, plan, early)
         # An environment that has not worked yet may need several changes before it does.
         has_failed = env.metadata.install_failure is not None
+        builder.engine_data = env.state.services.get(DATA_NAME, ())
         changes = builder.install(stack, env.disk_room(), keep_failed=has_failed, beside=beside)
         index = add_built_recipe(env, builder)
         record = step.commit(

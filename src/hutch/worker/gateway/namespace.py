@@ -53,7 +53,11 @@ class Namespace:
         return f"/proc/{os.getpid()}/fd/{self._owned.owner}" if self._owned else None
 
     def admit_bridges(self) -> None:
-        """Let what comes from a bridge be redirected to loopback. Raises OSError."""
+        """Let what comes from a bridge be redirected to loopback. Raises OSError.
+
+        Those of an earlier engine are removed, since after a rewind their ranges may be in use.
+        """
+        linux.in_network(self.path, netlink.remove_interfaces)
         setting = Path("/proc/sys/net/ipv4/conf/all/route_localnet")
         linux.in_network(self.path, lambda: setting.write_text("1"))
 

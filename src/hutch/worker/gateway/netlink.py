@@ -7,6 +7,7 @@ import os
 import socket
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network, IPv6Address
 
 _HEADER = struct.Struct("=IHHII")
@@ -59,6 +60,16 @@ def offer_ipv6_loopback() -> None:
     ]
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as netlink:
         _send_batch(netlink, messages)
+
+
+def remove_interfaces() -> None:
+    """All but `lo`."""
+    delete_link = 17
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as netlink:
+        for index in {index for index, _ in socket.if_nameindex()} - {_LOOPBACK}:
+            link = struct.pack("=BxHiII", 0, 0, index, 0, 0)
+            with suppress(OSError):  # One end of a pair goes with the other.
+                _send_batch(netlink, [_message(delete_link, _ACK, link)])
 
 
 def redirect(
