@@ -39,6 +39,14 @@ def test_a_failed_install_is_kept_on_request_and_never_reused(repo, project, cli
     assert bare.run("ls /root/done").exit_code == 0
 
 
+def test_the_failure_names_a_refused_host_and_no_other_note(repo, project):
+    repo.write(".gitignore", ".env\n")
+    repo.configure('install = ["echo >/dev/tcp/packages.test/443; false"]\nnetwork.allow = []')
+    repo.write(".env", "")
+    failure = project.create(keep_failed=True).inspect().install_failure
+    assert "hutch allow" in failure and ".env" not in failure
+
+
 def test_leaving_install_out_neither_takes_nor_gives_a_result(repo, project):
     repo.configure('install = ["touch /root/done"]')
     made = [project.create(install=install) for install in (False, True, False)]

@@ -66,6 +66,8 @@ def test_the_package_manager_has_the_stated_version(proposed, files, wanted):
         ("FROM node:20 AS build\nFROM nginx\n", "dockerfile:Dockerfile?target=build"),
         ("FROM node as base\nFROM base as dev\nFROM base", "dockerfile:Dockerfile?target=dev"),
         ("FROM node:20\nFROM gcr.example.com/distroless/nodejs", "node:22"),
+        ("FROM built AS a\nFROM node\nCOPY --from=a /app /app", "node:22"),
+        ("FROM node\nENV NODE_ENV=production", "node:22"),
         ("FROM postgres:17", "node:22"),
     ],
 )

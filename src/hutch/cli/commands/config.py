@@ -62,7 +62,7 @@ def show(env: str | None, as_json: bool) -> None:
         else:
             click.echo(printable(f"{title + ':':<24}{value}"))
     for key, value in ({"services": list(config.services)} | rest).items():
-        if value:
+        if value and key != "config_folder":
             title = key.capitalize() + ":"
             click.echo(printable(f"{title:<24}{json.dumps(value, ensure_ascii=False)}"))
 

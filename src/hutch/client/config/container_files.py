@@ -15,6 +15,8 @@ _FROM = re.compile(r"(?im)^[ \t]*FROM[ \t]+(?:--\S+[ \t]+)*(\S+)(?:[ \t]+AS[ \t]
 _FOR_WORKING = ("dev", "development", "test", "testing")
 _TOOLS = {"Python": "python|uv:", "Node": "node|bun", "Go": "golang", "Rust": "rust|cargo"}
 _WITHOUT_TOOLS = re.compile(r"^scratch$|distroless|^nginx|^caddy|^httpd")
+_ONLY_RUNS = re.compile(r"(?im)^[ \t]*(COPY\s.*--from=[\w-]+\s|ENV\s.*NODE_ENV[= ]\W?production)")
+"""A stage that takes the program from another, or that leaves out the tests' dependencies."""
 
 
 class Dockerfile(NamedTuple):
@@ -35,6 +37,7 @@ def dockerfile(files: ProjectFiles, language: str) -> Dockerfile | None:
         stage
         for stage, end in zip(found, ends, strict=True)
         if re.search(tools, text[stage.start() : end], re.IGNORECASE)
+        and not _ONLY_RUNS.search(text[stage.start() : end])
         and not _WITHOUT_TOOLS.search(stage[1])
         and (stage[2] or stage is found[-1])  # Only a name can choose another than the last.
     ]

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from hutch.core.devcontainer import Feature
 from hutch.core.output import HeadAndTail
-from hutch.core.records import MOST_LISTED, EndedBy
+from hutch.core.records import MOST_LISTED, EndedBy, Step
 from hutch.core.scratch import is_scratch
 from hutch.core.streams import Stream
 from hutch.core.text import one_line, path_text
@@ -94,6 +94,7 @@ class Builder:
         """The images and volumes that Docker's engine has when `install` begins."""
         self.failure: str | None = None
         """How `install` failed, if it was told to keep a failed result."""
+        self._notes_before_failure: set[str] = set()
         self._around_caches: tuple[Stack, Stack] = (), ()
         self._resources = resources
         self._history = history
@@ -195,6 +196,11 @@ class Builder:
                 add_volumes(root, self._config)
             changes = sandbox.close()
         return (*stack, self._store.seal(changes)) if changes else stack
+
+    def explained_failure(self, step: Step) -> str:
+        """`failure`, with the notes that recording its step added, such as on a refused host."""
+        later = (note for note in step.notes if note not in self._notes_before_failure)
+        return "\n".join([self.failure or "", *later])
 
     def _with_checkout(self, stack: Stack, keeps_strays: bool) -> Stack:
         metadata, config = self.metadata, self._config
@@ -421,3 +427,4 @@ class Builder:
                 notes = resources.gateway.policy.activity.drain().notes
                 raise SetupFailed("\n".join([failure, *notes]), hint=_HINTS[phase])
             self.failure, self._pending.record.exit_code = failure, job.exit_code
+            self._notes_before_failure = set(self._pending.notes)

@@ -128,7 +128,7 @@ def create(
             )
             install.publish(env, stack)
         if builder.failure:
-            mark_failed(env, pending.record, builder.failure)
+            mark_failed(env, builder.explained_failure(pending.record))
         elif env.state.own_layer and install.is_trusted and not reused:
             builder.caches.fill((env.state.own_layer,), request.base.start)
         for note in transaction.start_services(env, required=early):
@@ -258,7 +258,7 @@ def reconfigure(env: Environment, request: Reconfigure, channel: Channel) -> Ste
             changes, onto=replace(env.state, layers=stack, recipe=index, shell=shell)
         )
         if builder.failure:
-            mark_failed(env, record, builder.failure)
+            mark_failed(env, builder.explained_failure(record))
         else:
             mark_installed(env, [record.step])
         return record

@@ -10,7 +10,6 @@ import stat
 from collections.abc import Collection
 
 from hutch.core.patterns import Patterns
-from hutch.core.records import Step
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.installs import files_in, is_among, used_source
 from hutch.worker.environments.outgoing import outgoing_scrubber
@@ -64,9 +63,9 @@ def mark_installed(env: Environment, steps: Collection[int]) -> None:
     )
 
 
-def mark_failed(env: Environment, step: Step, failure: str) -> None:
-    """Note that this step was kept although its `install` failed. Its notes may tell why."""
-    text = outgoing_scrubber(env).text("\n".join([failure, *step.notes]))
+def mark_failed(env: Environment, failure: str) -> None:
+    """Note that a build was kept although its `install` failed."""
+    text = outgoing_scrubber(env).text(failure)
     env.update_metadata(needs_install=True, install_failure=text)
 
 
