@@ -1,5 +1,6 @@
 """What every runner must do. A test module gives the fixture `place`, and inherits the rest."""
 
+import json
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from hutch.wire.frames import HEADER, Kind
 from hutch.wire.transport import Transport
 from tests.support import eventually
 from tests.support.commands import HUTCH
+from tests.support.devcontainers import FILE, write_feature
 from tests.support.docker_inside import engine_tar
 from tests.support.pictures import PNG
 from tests.support.releases import earlier_release
@@ -52,6 +54,13 @@ class OnRunner:
 class Conformance(OnRunner):
     optional_needs = frozenset()
     """What this kind of runner may lack."""
+
+    def test_a_dev_container(self, repo, project, configure):
+        write_feature(repo, "tool", "echo $VERSION >/version")
+        values = {"features": {"./tool": "2"}, "postStartCommand": "cp /version /started"}
+        repo.write(FILE, json.dumps(values))
+        configure(f'devcontainer = "{FILE}"')
+        assert project.create().read("/started") == "2\n"
 
     def test_a_shared_install_and_an_applied_config(self, project, configure):
         install = 'install = ["cat /proc/sys/kernel/random/uuid > /stamp"]'

@@ -102,7 +102,10 @@ def from_url(url: SplitResult, rules: Network | None) -> bytes:
 def from_registry(name: RegistryName, rules: Network | None, scratch: Path) -> tuple[str, bytes]:
     """The digest of its manifest, and the archive."""
     with skopeo_for(name, rules) as skopeo:
-        document = skopeo.manifest(name)
+        try:
+            document = skopeo.manifest(name)
+        except NotFound as error:
+            raise NotFound("its registry does not have it", hint=error.hint) from None
         digest = name.digest or digest_of(document)
         layers = parse(document, Manifest, digest).layers
         if len(layers) != 1:

@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from hutch.client.connection.project import ProjectContext
+from hutch.client.devcontainer.failures import naming_the_file
 from hutch.client.images.resolve import provide_image
 from hutch.core.config import Config
 from hutch.core.devcontainer import Declared
 from hutch.core.feature_names import provides_docker
 from hutch.core.image_names import HOST
-from hutch.errors import Disconnected, Error
 
 
 def with_image(project: ProjectContext, config: Config, image: str | None) -> Config:
@@ -37,17 +37,7 @@ def provide_container(
         return config, image or provide_image(project, runner, config.image), []
     from hutch.client.devcontainer.resolve import resolve
 
-    try:
+    with naming_the_file(config):
         image = image or provide_image(project, runner, config.image)
-        resolved, notes = resolve(project, runner, config, image, commit)
-        return resolved, image, notes
-    except Disconnected:
-        raise
-    except Error as error:
-        if config.devcontainer and config.image != HOST and error.message.startswith("cannot use"):
-            choice = (
-                f"The environment is described by {config.devcontainer}. To use this machine's "
-                "tools instead, run `hutch create --image host`."
-            )
-            error.hint = "\n".join(filter(None, (error.hint, choice)))
-        raise
+    resolved, notes = resolve(project, runner, config, image, commit)
+    return resolved, image, notes

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 from hutch.client.connection.project import ProjectContext
+from hutch.client.devcontainer.failures import naming_the_file
 from hutch.client.devcontainer.manifest import Manifest
 from hutch.client.devcontainer.merge import Merge
 from hutch.client.devcontainer.order import Graph
@@ -65,7 +66,8 @@ def feature_graph(
     @cache
     def fetch(reference: str) -> tuple[str, Manifest]:
         locked = config.container.declared.locked.get(reference)
-        return store.get(reference, locked, _rules_for(config, reference), latest=latest)
+        with naming_the_file(config):
+            return store.get(reference, locked, _rules_for(config, reference), latest=latest)
 
     folder = posixpath.dirname(config.devcontainer) if config.devcontainer else config.config_folder
     return Graph(config.features, folder, fetch)

@@ -137,7 +137,5 @@ def _naming(reference: str) -> Iterator[None]:
     except (ConfigError, Disconnected):
         raise
     except Error as error:
-        message = error.message.replace("no such image", "no such feature")
-        raise type(error)(
-            f"cannot use the feature {reference}: {message}", hint=error.hint
-        ) from None
+        message = f"cannot use the feature {reference}: {error.message}"
+        raise type(error)(message, hint=error.hint) from None

@@ -9,7 +9,7 @@ from hutch.client.config.compose.images import Images
 from hutch.client.config.compose.inputs import Inputs
 from hutch.client.config.compose.model import Project
 from hutch.client.config.compose.nodes import Map, Text, expect, read, section, texts
-from hutch.client.config.compose.result import Composition
+from hutch.client.config.compose.result import Composition, UnknownService
 from hutch.client.config.compose.services import Translation, matters, replicas
 from hutch.client.config.compose.syntax import flag
 from hutch.client.config.compose.volumes import Volumes, taken_from
@@ -41,10 +41,12 @@ def chosen(
     for name in (*first, *(names or ()), *without):
         if name not in project.names:
             near = get_close_matches(name, list(project.names), n=1)
-            raise ConfigError(
+            error = UnknownService(
                 f"the compose files have no service {name!r}",
                 hint=f"Did you mean {near[0]}?" if near else "Check the service's name.",
             )
+            error.name = name
+            raise error
 
     def is_enabled(name: str) -> bool:
         own = texts(project.service(name, lambda key: key == "profiles").get("profiles"))

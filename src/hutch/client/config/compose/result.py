@@ -4,6 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hutch.client.config.readers import Table
+from hutch.errors import ConfigError
+
+
+class UnknownService(ConfigError):
+    """The caller has named a service that the files lack, and knows where it was named."""
+
+    name = ""
 
 
 @dataclass

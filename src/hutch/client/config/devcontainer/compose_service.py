@@ -1,15 +1,13 @@
 """`dockerComposeFile`: the service that is the environment, and the others beside it."""
 
 import os
-import re
 from pathlib import Path
 
-from hutch.client.config.compose.result import Composition
+from hutch.client.config.compose.result import Composition, UnknownService
 from hutch.client.config.devcontainer.mounts import MountSpec
 from hutch.client.config.devcontainer.substitution import Substitution
 from hutch.client.config.readers import BadValue, Table, at, list_of, nonempty_text
 from hutch.core.config import Files
-from hutch.errors import ConfigError
 
 
 class ComposeService:
@@ -89,8 +87,6 @@ def _read(
         others = list_of(name)(given["runServices"] or []) or None
     try:
         return read_compose(files, root, services=others, main=main, bounds=bounds)
-    except ConfigError as error:
-        if not (found := re.match("the compose files have no service (.*)", error.message)):
-            raise
-        with at("service" if found[1] == repr(main) else "runServices"):
+    except UnknownService as error:
+        with at("service" if error.name == main else "runServices"):
             raise
