@@ -12,6 +12,7 @@ from tests.support import (
     installs,
     poolers,
     servers,
+    service_images,
     tools,
 )
 
@@ -20,7 +21,7 @@ if len(sys.argv) > 1:
     sys.exit()
 
 queues = [
-    [images.debian_tar],
+    [images.debian_tar, service_images.django, service_images.postgres],
     [frameworks.packages],
     [installs.dependencies, *(partial(tools.source_distribution, name) for name in tools.SOURCES)],
     [partial(tools.tool, name) for name in tools.NPM if name != "srt"],

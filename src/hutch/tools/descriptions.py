@@ -11,6 +11,7 @@ from hutch.core.container_use import as_container_use
 from hutch.core.environments import Details
 from hutch.core.records import Ignored, Step
 from hutch.core.scratch import is_scratch
+from hutch.core.services import published_ports
 from hutch.core.text import one_line
 from hutch.errors import ConfigError, InvalidInput, Untrusted
 from hutch.sdk.checks import configured_checks
@@ -95,7 +96,10 @@ def checks_of(env: Environment) -> dict[str, str]:
 
 def describe_service(env: Environment, name: str, service: Service) -> dict[str, Any]:
     (config,) = as_container_use(Config(services={name: service}))["services"]
-    return {"config": config, "endpoints": endpoints(env, name, service.ports)}
+    published = published_ports(service)
+    unpublished = [port for port in service.ports if port not in published.values()]
+    found = endpoints(env, name, unpublished) | endpoints(env, "localhost", published)
+    return {"config": config, "endpoints": found}
 
 
 def endpoints(env: Environment, host: str, ports: Iterable[int]) -> dict[str, dict[str, str]]:

@@ -361,3 +361,19 @@ def test_an_agent_cannot_add_a_service_that_shares_anything(env):
                 agent.request(AddService, name="db", service=service, image=env.inspect().image)
             )
     assert env.processes() == []
+
+
+def test_what_a_first_start_puts_in_a_volume_is_reused(configure, repo, project):
+    configure(
+        """
+        [services.app]
+        IMAGE
+        command = "[ -e /data/id ] || cat /proc/sys/kernel/random/uuid >/data/id; SERVE"
+        volumes = [{ name = "data", to = "/data" }]
+        """
+    )
+    first = ask(project.create(), "cat /data/id; echo changed >/data/id")
+    repo.write("new", "")
+    repo.commit()
+    assert ask(project.create(), "cat /data/id") == first
+    assert ask(project.create(fresh=True), "cat /data/id") not in (first, "changed")

@@ -8,6 +8,7 @@ from hutch.client.config.folders import from_top
 from hutch.client.config.readers import BadValue, Table, path_name
 from hutch.core.config import Config
 from hutch.core.environments import MOST_PORTS, MOST_SERVICES
+from hutch.core.services import forwarded_ports
 from hutch.core.text import one_line
 from hutch.errors import ConfigError, Damaged
 
@@ -20,7 +21,10 @@ def check_counts(config: Config) -> None:
             f"and an environment can have at most {MOST_SERVICES} services",
             hint="Take some out of `services`, or start them with `hutch exec --background`.",
         )
-    ports = {*config.ports, *(port for each in config.services.values() for port in each.ports)}
+    ports = {
+        *config.ports,
+        *(port for each in config.services.values() for port in forwarded_ports(each)),
+    }
     if len(ports) > MOST_PORTS:
         raise ConfigError(
             f"the config has {len(ports):,} ports, "

@@ -7,6 +7,7 @@ from typing import Self
 
 import msgspec
 
+from hutch.core.services import is_basic
 from hutch.core.text import one_line, path_text
 from hutch.errors import Error
 from hutch.wire.messages.environments import Create
@@ -22,10 +23,11 @@ from hutch.worker.environments.installs import (
     may_hold,
 )
 from hutch.worker.environments.pending_step import PendingStep
-from hutch.worker.environments.services.plan import before_install
+from hutch.worker.environments.services.plan import before_install, source_of
 from hutch.worker.layers.store import Stack
 
 _REUSED = "install: reused an earlier result (`hutch create --fresh` runs it again)"
+_DATA_REUSED = "services: reused the data of a first start (`hutch create --fresh` starts anew)"
 _NOT_REPEATED = "install: what it reads or writes in mounts and databases was not repeated"
 _MAY_BE_AN_AGENTS = re.compile(r"(^|/)hutch/|^[\da-f]{7,64}\b")
 """An environment's branch, or a bare commit, which could be on one."""
@@ -49,7 +51,8 @@ class SharedInstall:
         self._request, self._included = request, included
         self._store = parts.resources.host.layers
         self._installs = Installs(self._store, parts.history, request.config, request.base.start)
-        self._keys = self._make_keys() if request.config.install and request.install else None
+        is_wanted = request.install if request.config.install else self._shares_first_start()
+        self._keys = self._make_keys() if is_wanted else None
         self._locks = ExitStack()
 
     def __enter__(self) -> Self:
@@ -71,6 +74,8 @@ class SharedInstall:
             _note_used_source(env, self.reused)
         if self._keys is None or self.reused or step.ended_by or builder.failure:
             return
+        if env.services.may_be_unfinished:
+            return
         result = Installed(
             tree=self._installs.tree,
             layer=state.own_layer,
@@ -83,12 +88,25 @@ class SharedInstall:
         result = self._installs.describe(result, below, builder.checkout)
         _note_used_source(env, result)
         if self._is_private(env, result):
-            builder.progress("install: its result may hold a secret, so it will not be reused")
+            if self._request.config.install:
+                builder.progress("install: its result may hold a secret, so it will not be reused")
             result = Installed(tree=result.tree, is_private=True)
         dropped = self._installs.remember(self._keys.tree, result)
         if self._keys.inputs and self.is_trusted:
             dropped |= self._installs.remember(self._keys.inputs, result)
         self._store.later(lambda: env.listener.collect(dropped))
+
+    def _shares_first_start(self) -> bool:
+        """With no `install`, whether the data that services make as they start is worth keeping.
+
+        Those that mount the environment's files start only after its first step. Basic ones are
+        promised a start of their own in each environment.
+        """
+        recipe, config = self._builder.recipe, self._request.config
+        names = before_install(recipe, self._parts.resources.host.images)
+        early = [recipe.services[name] for name in names]
+        has_files = any(source_of(config, volume) for each in early for volume in each.volumes)
+        return not (has_files or all(map(is_basic, early)))
 
     def _make_keys(self) -> Keys:
         config, parts = self._request.config, self._parts
@@ -150,6 +168,9 @@ class SharedInstall:
 
     def _take(self, result: Installed) -> None:
         pending, record = self._pending, self._pending.record
+        if not self._request.config.install:
+            self._builder.progress(_DATA_REUSED)
+            return
         self._builder.progress(_REUSED)
         if self._request.config.mounts or self._request.config.databases:
             self._builder.progress(_NOT_REPEATED)

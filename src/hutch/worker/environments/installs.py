@@ -84,6 +84,8 @@ class Installs:
 
         patterns = Patterns(self._config.install_inputs)
         named = key("inputs", [*_matching(self._trees, self.tree, patterns)]) if patterns else None
+        if not self._config.install:  # The result is only the data of services.
+            named = key("inputs", [])
         return Keys(key("tree", self.tree), named)
 
     def recall(self, key: str) -> Installed | None:

@@ -2,43 +2,31 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
 
-from hutch.core.config import Volume
 from hutch.core.environments import ProcessInfo
 from hutch.core.names import check_name
 from hutch.core.records import EndedBy
-from hutch.core.services import forwarded_ports, published_ports, start_order
+from hutch.core.services import forwarded_ports, published_ports
 from hutch.util.threads import start_thread
 from hutch.worker.environments import scaffold
 from hutch.worker.environments.background import ProcessTable
 from hutch.worker.environments.resources import Resources
 from hutch.worker.environments.services.container import ServiceContainer
 from hutch.worker.environments.services.data import (
-    VOLUME_FOLDER,
-    Data,
     completion_key,
-    folder_in,
-    new_volume,
-    volume_key,
 )
-from hutch.worker.environments.services.mounts import Mounts, fill_if_empty
-from hutch.worker.environments.services.networks import Networks, hosts_file
+from hutch.worker.environments.services.networks import Networks
 from hutch.worker.environments.services.plan import Plan
-from hutch.worker.environments.services.programs import Programs, with_secrets
+from hutch.worker.environments.services.programs import Programs
+from hutch.worker.environments.services.storage import Storage
 from hutch.worker.environments.users import find_user
-from hutch.worker.environments.watchdog import watchdog
 from hutch.worker.gateway.network import Network
-from hutch.worker.images.store import Image
-from hutch.worker.layers.overlay import Bind
 from hutch.worker.layers.store import Stack
 from hutch.worker.sandbox.job import stop_together
-from hutch.worker.sandbox.runtime import ContainerSettings
-from hutch.worker.sandbox.sandbox import Sandbox
-from hutch.worker.system import process_tree
 
 _EARLIER_LOG = 64 << 10
 _STABLE_SECONDS, _LONGEST_PAUSE = 10, 30
@@ -68,9 +56,8 @@ class Services:
         self._on_change, self._restart = on_change, restart
         self._networks = Networks(resources)
         self._containers: dict[str, ServiceContainer] = {}
-        self._mounted: dict[str, Data] = {}
-        self._unmounted: dict[str, Stack] = {}
-        """What was left by those that have been removed, which may be newer than the last step."""
+        self._storage = Storage(resources)
+        self._completed: set[str] = set()
         self._failed_at: dict[str, str] = {}
         """The commit with which each could not start. It is not tried again with that one."""
         self._asked_again: set[str] = set()
@@ -82,9 +69,19 @@ class Services:
     def is_empty(self) -> bool:
         return not self._containers
 
+    @property
+    def may_be_unfinished(self) -> bool:
+        """Whether one that is running was never seen to be ready."""
+        return any(each.is_preparing for each in list(self._containers.values()))
+
     def sharing_files(self) -> list[str]:
         """Those that have a part of the environment's own file system mounted."""
         return [each.name for each in list(self._containers.values()) if each.shares_files]
+
+    def still_preparing(self) -> list[str]:
+        """Those that were taken for ready only because the wait was long."""
+        containers = list(self._containers.values())
+        return [it.name for it in containers if it.is_preparing and it.is_preparing()]
 
     def is_present(self, container: ServiceContainer) -> bool:
         return self._containers.get(container.name) is container
@@ -93,13 +90,13 @@ class Services:
         """Those that a command should start first."""
         due = []
         for name in plan.services:
-            container, key = self._containers.get(name), completion_key(name)
+            container = self._containers.get(name)
             if container and (container.has_completed or not container.job.exited.is_set()):
                 is_due = container.has_completed and name in self._asked_again
             elif name in self._asked_again:
                 is_due = True
             else:
-                is_done = key in self._unmounted or key in plan.data()
+                is_done = name in self._completed or completion_key(name) in plan.data()
                 is_due = not is_done and self._failed_at.get(name) != plan.commit
             due += [name] * is_due
         return due
@@ -112,15 +109,13 @@ class Services:
         return next((it.network for it in containers if port in it.process.info.ports), None)
 
     def layers(self) -> set[str]:
-        mounted = [each.stack + each.sandbox.overlay.stack for each in list(self._mounted.values())]
-        return set[str]().union(*mounted, *list(self._unmounted.values()))
+        return self._storage.layers()
 
     def snapshot(self) -> dict[str, Stack]:
         """All their data as it is now, copied while every service is frozen."""
-        self._capture(self._mounted)
-        done = (name for name, each in self._containers.items() if each.has_completed)
-        stacks = {key: data.stack for key, data in self._mounted.items()}
-        return self._unmounted | stacks | {completion_key(name): () for name in done}
+        done = {name for name, each in self._containers.items() if each.has_completed}
+        marks: dict[str, Stack] = {completion_key(name): () for name in done | self._completed}
+        return self._storage.snapshot() | marks
 
     # Starting
 
@@ -159,8 +154,8 @@ class Services:
         )
         with ExitStack() as undo:
             undo.callback(self._unmount_unused)
-            sandbox = self._mount_root(plan, name, image, base)
-            keys = {name, *self._mount_volumes(plan, name, sandbox, programs.secrets)}
+            sandbox = self._storage.mount_root(plan, name, image, base)
+            keys = {name, *self._storage.mount_volumes(plan, name, sandbox, programs.secrets)}
             with sandbox.overlay.root.at("/") as root:
                 root.make_folders(programs.main.cwd)
             undo.callback(self._networks.leave, name)
@@ -190,9 +185,6 @@ class Services:
         self._on_change()
         return container
 
-    def mark_ready(self, container: ServiceContainer) -> None:
-        container.may_restart = True
-
     def mark_failed(self, name: str, commit: str) -> None:
         """One that still runs is left to it, since it may yet recover."""
         self._failed_at[name] = commit
@@ -206,9 +198,8 @@ class Services:
         """
         for container in list(self._containers.values()):
             container.may_restart &= name not in (None, container.name)
-        if name is None:
-            self._failed_at = {}
-        else:
+        self._failed_at = {}  # Also those that were waiting for it.
+        if name is not None:
             self._asked_again.add(name)
 
     # Ending
@@ -229,9 +220,9 @@ class Services:
         container.job.kill(EndedBy.STOP)
         container.ended.wait()
         if keep:
-            self._capture(container.keys)
+            self._storage.capture(container.keys)
             if container.has_completed:
-                self._unmounted[completion_key(name)] = ()
+                self._completed.add(name)
         del self._containers[name]
         self._networks.leave(name)
         self._unmount_unused()
@@ -242,14 +233,15 @@ class Services:
 
     def forget(self, name: str) -> None:
         """Drop the file system of one that could not be added."""
-        self._unmounted.pop(name, None)
+        self._storage.forget(name)
 
     def remove_all(self) -> None:
         """What they wrote since the last step is not kept."""
         self.generation += 1
         for name in list(self._containers):
             self.remove(name, keep=False)
-        self._unmounted, self._failed_at, self._asked_again = {}, {}, set()
+        self._storage.forget()
+        self._completed, self._failed_at, self._asked_again = set(), {}, set()
         self.release_mount()
 
     def release_mount(self) -> None:
@@ -273,89 +265,5 @@ class Services:
     def _note(self, text: str) -> None:
         self._resources.gateway.policy.activity.note(text)
 
-    # Data
-
-    def _capture(self, keys: Collection[str]) -> None:
-        mounted = [self._mounted[key] for key in keys]
-        # A database may have its log in one volume and its tables in another.
-        with process_tree.frozen({pid for each in mounted for pid in each.sandbox.roots}):
-            for data in mounted:
-                data.capture()
-
-    def _kept(self, plan: Plan, key: str) -> Stack | None:
-        return self._unmounted.get(key) or plan.data().get(key)
-
-    def _mount_root(self, plan: Plan, name: str, image: Image, base: Stack) -> Sandbox:
-        resources, service, objects = self._resources, plan.services[name], plan.metadata.objects
-        has_repository = objects and any(each.source == "." for each in service.volumes)
-        binds = [
-            *scaffold.image_binds(image),
-            *([Bind(scaffold.OBJECTS, objects)] if has_repository else []),
-            Bind(scaffold.GATEWAY, resources.gateway.files),
-            *scaffold.init_binds(resources.host.runtime()),
-        ]
-        sandbox = resources.new_sandbox(self._kept(plan, name) or base, binds, plan.room())
-        self._mounted[name] = Data(self._layers, sandbox, len(base))
-        hostname = (service.hostname or sandbox.settings.hostname)[:64]
-        sandbox.settings = ContainerSettings(hostname, self._in_memory(plan, service.shm_size))
-        return sandbox
-
-    def _mount_volumes(
-        self, plan: Plan, name: str, sandbox: Sandbox, secrets: dict[str, str]
-    ) -> Iterator[str]:
-        """Yields the keys of those that services keep."""
-        mounts = Mounts(sandbox, plan.metadata, self._note)
-        mounts.add_text("/etc/hosts", hosts_file(plan, name), 0o644, writable=True)
-        mounts.add_text("/etc/hostname", f"{sandbox.settings.hostname}\n", 0o644, writable=True)
-        for volume in sorted(plan.services[name].volumes, key=lambda each: each.to.count("/")):
-            if volume.text is not None:
-                mode = 0o444 if volume.mode is None else volume.mode
-                mounts.add_text(volume.to, with_secrets(volume.text, secrets), mode)
-            elif volume.tmpfs:
-                mounts.add_tmpfs(volume, self._in_memory(plan, volume.size))
-            elif source := plan.source_of(volume):
-                assert plan.mount, "the environment has no file system yet"
-                environment = plan.mount()
-                watchdog.follow(
-                    environment, self._resources.cgroup, self._resources.writable_mounts
-                )
-                if volume.name and volume.copy:
-                    view = self._layers.view(self._image(plan, name).layers)
-                    if folder := folder_in(view, volume.to):
-                        fill_if_empty(environment, source, view, folder)
-                mounts.add_from_environment(volume, environment, source)
-            else:
-                yield (key := volume_key(name, volume))
-                mounts.add_shared(volume, self._volume(plan, key), VOLUME_FOLDER)
-
-    def _volume(self, plan: Plan, key: str) -> Sandbox:
-        if key not in self._mounted:
-            stack = self._kept(plan, key) or new_volume(self._layers, self._places(plan, key))
-            sandbox = self._resources.new_sandbox(stack, [], plan.room())
-            self._mounted[key] = Data(self._layers, sandbox, 1)
-            watchdog.follow(sandbox, self._resources.cgroup, ())
-        return self._mounted[key].sandbox
-
-    def _places(self, plan: Plan, key: str) -> Iterator[tuple[Image, str]]:
-        """Where the images of the services have what a new volume can be filled with."""
-        for name in start_order(plan.services):
-            volumes: tuple[Volume, ...] = plan.services[name].volumes
-            for volume in volumes:
-                if volume.copy and volume_key(name, volume) == key:
-                    yield self._image(plan, name), volume.to
-
-    def _image(self, plan: Plan, name: str) -> Image:
-        return self._resources.host.images.get(plan.recipe.service_images[name])
-
-    def _in_memory(self, plan: Plan, size: int | None) -> int:
-        """Without a cgroup, nothing else would hold files in memory to the limit."""
-        return min(size or ContainerSettings.shm_bytes, self._resources.cgroup.size.memory)
-
     def _unmount_unused(self) -> None:
-        used = set[str]().union(*(each.keys for each in self._containers.values()))
-        # Each service before its volumes.
-        for key in sorted(self._mounted.keys() - used, key=lambda key: ":" in key):
-            data = self._mounted[key]
-            self._unmounted[key] = data.stack
-            del self._mounted[key]
-            data.close()
+        self._storage.unmount_all_but({key for it in self._containers.values() for key in it.keys})

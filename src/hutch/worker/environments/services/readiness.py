@@ -24,7 +24,10 @@ _WORKING_TICKS = 5
 
 class Readiness:
     def __init__(self, container: ServiceContainer, *, must_complete: bool) -> None:
+        self.has_given_up = False
+        """Whether it stopped waiting for a service that was still at work."""
         self._container = container
+        self._ports = container.service.ports or container.exposed
         self._must_complete = must_complete
         self._closed = list(container.service.ports)
         self._has_settled = False
@@ -59,14 +62,22 @@ class Readiness:
             return f"did not listen on port {self._closed[0]} {within}"
         return f"was not ready {within}"
 
+    def is_preparing(self) -> bool:
+        """Whether it is at work, and has no port open yet."""
+        container = self._container
+        if container.job.exited.is_set() or any(
+            _accepts(container.network, p) for p in self._ports
+        ):
+            return False
+        return self._idle_seconds() < (_IDLE_SECONDS if self._ports else _FAILING_SECONDS)
+
     def _is_settled(self, age: float) -> bool:
         """Whether it listens on a port, or it is no use waiting for that."""
         container, half = self._container, self._container.service.ready_seconds / 2
-        if not (ports := container.service.ports or container.exposed):
-            is_late = age > min(_BUSY_SECONDS, half)
-            return bool(container.run_check) or is_late or self._idle_seconds() > _FAILING_SECONDS
-        is_open = any(_accepts(container.network, port) for port in ports)
-        return is_open or age > half or self._idle_seconds() > _IDLE_SECONDS
+        if (container.run_check and not self._ports) or not self.is_preparing():
+            return not container.job.exited.is_set()
+        self.has_given_up = age > (half if self._ports else min(_BUSY_SECONDS, half))
+        return self.has_given_up
 
     def _idle_seconds(self) -> float:
         pids, now = process_tree.tree([self._container.job.pid]), time.monotonic()

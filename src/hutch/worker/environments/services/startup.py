@@ -131,7 +131,9 @@ class _Startup:
             self._after_exit(name, attempt, container)
         elif readiness.is_ready():
             del self._starting[name]
-            self._services.mark_ready(container)
+            container.may_restart = True
+            if readiness.has_given_up and not container.run_check:
+                container.is_preparing = readiness.is_preparing
         elif now > attempt.deadline:
             self._fail(name, readiness.lack(), container)
 
