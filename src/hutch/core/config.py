@@ -330,6 +330,8 @@ class Compose(Section, frozen=True, kw_only=True):
     """The service that the environment stands for, with its image, variables, user and names."""
     env: _Variables = {}
     """Values for the files' `${NAME}`. They win over your shell and `.env`."""
+    folder: str | None = None
+    """Where the files' relative paths start. The default is the folder of the first file."""
 
 
 class ProjectFile(Config, frozen=True, kw_only=True):

@@ -113,6 +113,12 @@ def credentials_in(path: str, text: str) -> dict[str, str]:
     return found
 
 
+def is_credential(name: str, value: str) -> bool:
+    """Whether a variable should be a secret. That needs more than its being in a `.env` file."""
+    line = f"{name}={json.dumps(value, ensure_ascii=False)}"
+    return bool(credentials_in(".env" if _looks_random(value) else "settings", line))
+
+
 def _plain_credentials(text: str, *, is_dotenv: bool) -> Iterator[tuple[str, str]]:
     """Those that do not look random. In a `.env` file, a value counts unless it is a setting."""
     unquoted = [

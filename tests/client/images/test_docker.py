@@ -5,6 +5,7 @@ import tarfile
 
 import pytest
 
+import hutch
 from hutch.core.config import Config, Files, Network, Secret
 from hutch.core.records import Caller
 from hutch.errors import InvalidInput, NotFound, Refused, SetupFailed, Unavailable, Untrusted
@@ -97,6 +98,36 @@ def test_a_devcontainers_dockerfile_is_built_once_trusted(
     cli("trust", "--yes")
     with pytest.raises(SetupFailed, match="exit 3"):
         project.create()
+
+
+SHARED_BUILD = """
+services:
+  a:
+    build:
+      args: [WORD=built]
+      dockerfile_inline: |
+        FROM scratch
+        ADD root.tar /
+        ARG WORD
+        RUN echo $$WORD >/word
+        CMD ["httpd", "-f"]
+    image: shared
+    ports: [80]
+  b: {image: shared, ports: [80]}
+"""
+
+
+def test_an_inline_dockerfile_is_built_once_for_two_services(repo, local_docker, busybox_tar):
+    said = []
+    repo.write("root.tar", busybox_tar.read_bytes())
+    repo.write("compose.yaml", SHARED_BUILD)
+    repo.configure('compose = "compose.yaml"')
+
+    with hutch.open(repo.path, progress=said.append) as project:
+        pages = project.create().run("wget -qO- a/word b/word").stdout
+
+    assert pages == "built\nbuilt\n"
+    assert sum(line.startswith("Building") for line in said) == 1
 
 
 def test_without_a_builder_the_error_says_so(repo, project):

@@ -11,11 +11,12 @@ import tomlkit
 from tomlkit.items import Array, KeyType, SingleKey
 
 from hutch.client.config import preview_config, schema
+from hutch.client.config.compose.key import with_composition
 from hutch.client.config.documents import Toml, read_document
 from hutch.client.config.folders import folders_down_to, from_top, images_from_folder
 from hutch.client.config.mistakes import suspects
 from hutch.client.config.protocols import ConfigurableProject
-from hutch.client.config.readers import BadValue, path_name
+from hutch.client.config.readers import BadValue, Table, path_name
 from hutch.client.config.sources import (
     Source,
     composed,
@@ -85,12 +86,26 @@ def import_config(project: ConfigurableProject, config: Config) -> list[str]:
     """Copy the keys that build an environment, and no bounds. Returns the keys that changed."""
     theirs = msgspec.to_builtins(_as_declared(config))
     ours = msgspec.to_builtins(preview_config(project.repository.root, project.folder))
+    composition = project_source(project.repository.root, project.folder).composition
+    _drop_what_compose_gives(with_composition({}, composition), ours, theirs)
     keys = [key for key in _IMPORTED_KEYS if theirs.get(key) != ours.get(key)]
     if keys:
         # An agent may have chosen these.
         changes = {key: _change_between(ours.get(key), theirs.get(key)) for key in keys}
         change_from_top(project, changes, trusted=False)
     return keys
+
+
+def _drop_what_compose_gives(given: Table, ours: Table, theirs: Table) -> None:
+    """A copy in the config would hide later changes to the compose files."""
+    for key in given.keys() & ours.keys():
+        if key in theirs and isinstance(given[key], dict):
+            _drop_what_compose_gives(given[key], ours[key], theirs[key])
+            if theirs[key]:
+                continue
+        if not theirs.get(key) or theirs[key] == ours[key]:
+            del ours[key]
+            theirs.pop(key, None)
 
 
 def _as_declared(config: Config) -> Config:

@@ -10,6 +10,7 @@ from hutch.client.config.sources import (
     OWN_FILE,
     PROJECT_FILES,
     file_in,
+    project_source,
     source_of,
 )
 from hutch.client.git.repository import Repository
@@ -23,7 +24,25 @@ def untried_config(repository: Repository, old: str, new: str, folder: str) -> s
     Raises `ConfigError` if the new tree's config is not valid.
     """
     found = [_untried_in(repository, old, new, prefix) for prefix in folders_down_to(folder)]
+    found.insert(0, _untried_compose_file(repository, old, new, folder))
     return next(filter(None, reversed(found)), None)
+
+
+def _untried_compose_file(repository: Repository, old: str, new: str, folder: str) -> str | None:
+    root, untried = repository.root.resolve(), []
+    paths = (each.resolve() for each in project_source(root, folder).compose_files)
+    names = [str(each.relative_to(root)) for each in paths if each.is_relative_to(root)]
+    before, after = (entries_at(repository, tree, names) if names else {} for tree in (old, new))
+    for name in (each for each in names if before[each] != after[each]):
+        if (entry := after[name]) and entry.mode not in (LINK_MODE, SUBMODULE_MODE):
+            data = repository.run("cat-file", "blob", entry.oid).stdout
+            if name.endswith((".yaml", ".yml")):
+                _require_valid(repository, name, data, "")
+            with suppress(OSError):
+                if (root / name).read_bytes() == data:
+                    continue
+        untried.append(name)
+    return next(iter(untried), None)
 
 
 def _untried_in(repository: Repository, old: str, new: str, prefix: str) -> str | None:
@@ -51,6 +70,10 @@ def _require_valid(repository: Repository, name: str, data: bytes, prefix: str) 
         document = document_of(name, data)
         if name.endswith((OWN_FILE, CONTAINER_USE_FILE)):
             source_of(repository.root, document, prefix)
+        elif name.endswith((".yaml", ".yml")):
+            from hutch.client.config.compose import nodes  # Slow to import.
+
+            nodes.load(document, is_private=False)
         else:
             # A devcontainer's values can name the user's variables, which an error would show.
             document.values()

@@ -51,6 +51,8 @@ class Source:
     """A line for `hutch trust` about each file of the user's own that it reads."""
     composition: Composition = field(default_factory=Composition)
     """What the key `compose` adds to `settings`, once `composed` has read its files."""
+    compose_files: tuple[Path, ...] = ()
+    """Its compose files, and those that they read or look for."""
     below: Table = field(default_factory=dict)
     """The settings of the key `devcontainer`, once `composed` has read it. Their paths start at
     the repository's top."""
@@ -129,10 +131,19 @@ def composed(source: Source, root: Path | None) -> Source:
     if "compose" not in source.settings:
         return source
     with source.document.locating_errors() if source.document else nullcontext():
-        found = composition_for(from_top(source.settings, source.prefix), source.folder, root)
+        found = composition_for(source.settings, source.folder, root, _file_bounds(source))
     variables = (*source.local_variables, *found.local_variables)
     reads = (*source.reads, *found.reads)
-    return replace(source, composition=found, local_variables=variables, reads=reads)
+    files = (*source.compose_files, *found.files)
+    return replace(
+        source, composition=found, local_variables=variables, reads=reads, compose_files=files
+    )
+
+
+def _file_bounds(source: Source) -> Files:
+    """Which files an environment gets. That is known before any other file is read."""
+    user = user_source()
+    return capped_by(source.config(user), user.config()).files
 
 
 def _with_devcontainer(source: Source, root: Path) -> Source:
@@ -146,9 +157,9 @@ def _with_devcontainer(source: Source, root: Path) -> Source:
             raise BadValue(f"there is no file {name}", hint=hint)
     folder, is_usual, _ = f"/{name}".rpartition("/.devcontainer")
     prefix = folder.lstrip("/") if is_usual else source.prefix
-    document, bounds = read_document(root / name, name), settings.get("files", {})
+    document = read_document(root / name, name)
     with document.locating_errors():
-        found = Devcontainer(document, root, prefix, msgspec.convert(bounds, Files))
+        found = Devcontainer(document, root, prefix, _file_bounds(source))
     lists = {"not supported, and left out": found.unsupported, "not set, and so empty": found.unset}
     notes = [f"{name}: {what}: {', '.join(names)}" for what, names in lists.items() if names]
     if "image" not in found.settings | settings:
@@ -165,6 +176,7 @@ def _with_devcontainer(source: Source, root: Path) -> Source:
         local_variables=tuple(found.local_variables),
         credentials=tuple(found.credentials),
         reads=tuple(found.reads),
+        compose_files=tuple(found.compose_files),
     )
 
 

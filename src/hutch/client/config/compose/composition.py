@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from functools import partial
+from graphlib import CycleError, TopologicalSorter
 
 from hutch.client.config.compose.images import Images
 from hutch.client.config.compose.inputs import Inputs
@@ -16,9 +17,9 @@ from hutch.client.config.compose.volumes import Volumes, taken_from
 from hutch.client.config.readers import Table, one_of
 from hutch.core.environments import MOST_SERVICES
 from hutch.core.network.addresses import canonical_host
+from hutch.core.services import ENVIRONMENT
 from hutch.errors import ConfigError
 
-ENVIRONMENT = "environment"
 _DOCKER_HOST = "host.docker.internal"
 _CONDITIONS = {
     "service_started": "started",
@@ -69,7 +70,18 @@ def chosen(
                 waiting.append(other)
             elif is_required:
                 raise other.place.error(f"there is no service `{other.written}`")
+    _require_an_order(found)
     return {name: service for name, service in found.items() if replicas(service)}
+
+
+def _require_an_order(services: dict[str, Map]) -> None:
+    needs = {name: [it[0] for it in _dependencies(each)] for name, each in services.items()}
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError as error:
+        circle = error.args[1]
+        last = next(each for each in needs[circle[1]] if each == circle[0])
+        raise last.place.error(f"services wait in a circle: {', '.join(circle)}") from None
 
 
 class Composer:

@@ -29,7 +29,7 @@ class Assignment(NamedTuple):
 
 def assignments(document: Document, *, raw: bool = False) -> Iterator[Assignment]:
     """No error shows the file's text, since it may be a credential."""
-    text = document.text.replace("\r\n", "\n")
+    text = re.sub(r"\r\n?", "\n", document.text)
     position, counted, line = 0, 0, 1
     while (gap := _GAP.match(text, position)) and (position := gap.end()) < len(text):
         line, counted = line + text.count("\n", counted, position), position

@@ -5,7 +5,6 @@ noted for `hutch trust`, and a credential from there becomes a secret, which is 
 """
 
 import hashlib
-import json
 import os
 import re
 from collections import ChainMap
@@ -20,12 +19,13 @@ from hutch.client.config.compose.nodes import SECRET_MARK, Map, Place, Seq, Text
 from hutch.client.config.documents import Document, document_of, read_document
 from hutch.client.git.command import run_git
 from hutch.core.config import Files
-from hutch.core.credentials import credentials_in
+from hutch.core.credentials import credentials_in, is_credential
 from hutch.core.patterns import Patterns
 from hutch.errors import ConfigError, Error
 
 MARKED = re.compile(f"{SECRET_MARK}(\\w+){SECRET_MARK}")
 
+_WITH_VARIABLES = ("environment", "args")
 _MOST_FILES = 200
 _MOST_CHARACTERS = 4 << 20
 
@@ -134,21 +134,22 @@ class Inputs:
             values[name] = value
         return values
 
-    def interpolated(self, node: Any, variables: Variables) -> Any:
-        if isinstance(node, Map):
-            self.spend(len(node), node.place)
-            kept = (key for key in node if not _is_extension(key, node))
-            entries = ((key, self.interpolated(node[key], variables)) for key in kept)
-            return Map(node.place, entries, node.replaced)
-        if isinstance(node, Seq):
-            return Seq(node.place, (self.interpolated(each, variables) for each in node))
+    def interpolated(self, node: Any, variables: Variables, keys: tuple[str, ...] = ()) -> Any:
         if node is None:
             return None
-        if node.is_private and _has_credential(node):
+        if _has_private_credential(node, keys):
             raise node.place.error(
                 "this looks like a credential, which would go into the records",
                 "Move it to `.env`, and write `${NAME}` here.",
             )
+        if isinstance(node, Map):
+            self.spend(len(node) + 1, node.place)
+            kept = (key for key in node if not _is_extension(key, keys))
+            entries = ((it, self.interpolated(node[it], variables, (*keys, it))) for it in kept)
+            return Map(node.place, entries, node.replaced)
+        if isinstance(node, Seq):
+            self.spend(1, node.place)
+            return Seq(node.place, (self.interpolated(each, variables, keys) for each in node))
         return self.use(self._evaluate(node, variables, self.unset), node)
 
     def use(self, value: Value, at: Text) -> Text:
@@ -280,10 +281,6 @@ def layered(*scopes: Variables) -> Variables:
     return ChainMap(*scopes)  # type: ignore[arg-type]  # It is never written to.
 
 
-def is_credential(name: str, value: str) -> bool:
-    return bool(credentials_in(".env", f"{name}={json.dumps(value, ensure_ascii=False)}"))
-
-
 def _samples_of(path: Path) -> Iterator[Path]:
     for word in ("example", "sample", "template", "dist", "defaults"):
         for name in (f"{path.name}.{word}", f"{path.name}-{word}", f"{word}{path.name}"):
@@ -291,19 +288,21 @@ def _samples_of(path: Path) -> Iterator[Path]:
                 yield sample
 
 
-def _has_credential(node: Text) -> bool:
-    """Whether a variable, a command or a config has one written out."""
-    if not re.search(r"\.(environment|args|command|entrypoint|test|content)\b", node.place.key):
+def _has_private_credential(node: Any, keys: tuple[str, ...]) -> bool:
+    """Whether a variable, a command or a config in one of the user's files has one written out."""
+    parts = node if isinstance(node, Seq) else [node]
+    own = [each for each in parts if isinstance(each, Text) and each.is_private]
+    if not (own and keys):
         return False
-    literal = re.sub(r"\$\{\w+|\$\w+", "", node)
-    is_variable = re.search(r"\.(environment|args)\.([^.]+)$", node.place.key)
-    if is_variable:
-        return is_credential(is_variable[2], literal)
-    options = re.sub(r"--([\w-]+)\s+(?!-)", r"\n\1=", literal)
-    return bool(credentials_in("compose.yaml", options + "\n."))
+    text = re.sub(r"\$\{?\w+", "", " ".join(own))
+    if keys[-1] in ("command", "entrypoint", "test", "content"):
+        return bool(credentials_in("settings", re.sub(r"--([\w-]+)\s+(?!-)", r"\n\1=", text)))
+    if isinstance(node, Text) and keys[-1] in _WITH_VARIABLES:
+        return is_credential(*text.partition("=")[::2])
+    return len(keys) > 1 and keys[-2] in _WITH_VARIABLES and is_credential(keys[-1], text)
 
 
-def _is_extension(key: str, node: Map) -> bool:
+def _is_extension(key: str, above: tuple[str, ...]) -> bool:
     """In some mappings, a key that starts with `x-` is a name of the project's."""
-    has_names = node.place.key.endswith((".environment", ".args", ".depends_on", ".networks"))
+    has_names = above and above[-1] in (*_WITH_VARIABLES, "depends_on", "networks")
     return key.startswith("x-") and key != "x-default" and not has_names

@@ -1,11 +1,12 @@
 """The config's `compose` key: what its files add to the other settings."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
-from hutch.client.config.compose.result import Composition
+from hutch.client.config.compose.result import Composition, NoService
 from hutch.client.config.readers import BadValue, Table, at
 from hutch.core.config import Compose, Files
 
@@ -17,28 +18,36 @@ def default_file(folder: Path) -> str | None:
     return next((name for name in DEFAULT_FILES if os.path.isfile(folder / name)), None)
 
 
-def composition_for(settings: Table, folder: Path, root: Path | None) -> Composition:
+def composition_for(settings: Table, folder: Path, root: Path | None, bounds: Files) -> Composition:
     """The key's paths start at `folder`. Raises `BadValue` for a fault of the key itself."""
     from hutch.client.config.compose.reader import read_compose
 
     given = settings["compose"]
     key = msgspec.convert(given if isinstance(given, dict) else {"files": given}, Compose)
     with at("compose"):
-        files = _files(key, folder)
-    if not files:
-        return Composition()
-    found = read_compose(
-        files,
-        root,
-        services=key.services,
-        without=key.without,
-        profiles=key.profiles,
-        main=key.main,
-        env=key.env,
-        bounds=msgspec.convert(settings.get("files", {}), Files),
-    )
-    if key.main:
-        found.unsupported += _left_out_of_main(found.main, key.main)
+        files, overrides = _files(key, folder)
+    found = Composition()
+    try:
+        if files:
+            found = read_compose(
+                [*files, *[each for each in overrides if os.path.exists(each)][:1]],
+                root,
+                services=key.services,
+                without=key.without,
+                profiles=key.profiles,
+                main=key.main,
+                env=key.env,
+                folder=folder / os.path.expanduser(key.folder) if key.folder else None,
+                bounds=bounds,
+            )
+    except NoService as error:
+        other = "without" if error.name in key.without else "services"
+        with at("compose", "main" if error.name == key.main else other):
+            raise
+    found.files += overrides
+    if found.main:
+        found.unsupported += found.beyond_the_environment
+        found.unsupported += (f"services.{key.main}.{it}" for it in _left_out_of_main(found.main))
     for name, own in settings.get("services", {}).items():
         if name not in found.services and "image" not in own:
             with at("services", name):
@@ -65,17 +74,13 @@ def with_composition(settings: Table, composition: Composition) -> Table:
     return result
 
 
-def _left_out_of_main(main: Table, name: str) -> list[str]:
-    """What the environment does not take over from the service that it stands for."""
-    found = [key for key in ("privileged", "cap_add", "security_opt") if main.get(key)]
-    found += ["network_mode: none (set `network.mode`)"] if main["offline"] else []
-    found += [f"volumes: the one at {it[1]} (outside the repository)" for it in main["binds"]]
-    found += [
-        f"volumes: {each['from']} at {each['to']}"
-        for each in main.get("volumes", ())
-        if "from" in each and each["to"] != os.path.normpath(f"{_workspace(main)}/{each['from']}")
-    ]
-    return [f"services.{name}.{each}" for each in found]
+def _left_out_of_main(main: Table) -> Iterator[str]:
+    """A bound comes only from the config, and the workspace is in one place."""
+    if main["offline"]:
+        yield "network_mode (set `network.mode` instead)"
+    for each in main.get("volumes", ()):
+        if "from" in each and each["to"] != os.path.normpath(f"{_workspace(main)}/{each['from']}"):
+            yield f"volumes: {each['from']} at {each['to']}"
 
 
 def _as_environment(composition: Composition) -> Table:
@@ -102,8 +107,8 @@ def _on_top(base: Table, own: Table) -> Table:
     return base | own | tables
 
 
-def _files(key: Compose, folder: Path) -> list[Path]:
-    """As with Compose, one file with a default name brings its override file. A list is exact."""
+def _files(key: Compose, folder: Path) -> tuple[list[Path], list[Path]]:
+    """Those that are named, and the override files to look for. A list of names is exact."""
     names = key.files if key.files is not None else default_file(folder)
     if names is None:
         raise BadValue(f"there is no {DEFAULT_FILES[0]}", hint="Name the file in `files`.")
@@ -115,8 +120,8 @@ def _files(key: Compose, folder: Path) -> list[Path]:
             f"there is no file {os.path.relpath(missing[0], folder)}",
             hint="A relative path starts at the folder that holds `.hutch`.",
         )
-    if isinstance(names, str) and files[0].name in DEFAULT_FILES:
-        stems = dict.fromkeys((files[0].stem, "compose", "docker-compose"))
-        overrides = (f"{stem}.override.{ending}" for stem in stems for ending in ("yml", "yaml"))
-        files += [it for it in map(files[0].with_name, overrides) if os.path.exists(it)][:1]
-    return files
+    if not (isinstance(names, str) and files[0].name in DEFAULT_FILES):
+        return files, []
+    stems = dict.fromkeys((files[0].stem, "compose", "docker-compose"))
+    overrides = (f"{stem}.override.{ending}" for stem in stems for ending in ("yml", "yaml"))
+    return files, [files[0].with_name(each) for each in overrides]

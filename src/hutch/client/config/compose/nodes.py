@@ -58,7 +58,8 @@ class Text(str):
 
     def part(self, value: str) -> "Text":
         """Other text from the same place."""
-        return Text(value, self.place, self.written, self.is_private)
+        written = value if self.written == self else self.written
+        return Text(value, self.place, written, self.is_private)
 
 
 class Map(dict[str, Any]):
@@ -122,8 +123,12 @@ def located(node: Text) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        message = "the value that it gets from outside the repository is not valid"
-        raise node.place.error(message if node.is_private else error.message, error.hint) from None
+        message = error.message
+        if node.is_private:
+            message = "the value that it gets from outside the repository is not valid"
+        elif "$" in node.written:
+            message += f". It comes from `{node.written}`: are its variables set?"
+        raise node.place.error(message, error.hint) from None
 
 
 def load(document: Document, *, is_private: bool) -> list[Map]:
@@ -137,6 +142,8 @@ def load(document: Document, *, is_private: bool) -> list[Map]:
         line = min(mark.line, document.text.rstrip().count("\n")) + 1
         problem = " ".join(filter(None, (error.context, error.problem)))
         hint = "Indent with spaces, not tabs." if "'\\t'" in problem else None
+        if line > 1 and document.invisible_character_hint(line - 1):
+            line -= 1  # A no-break space after a colon joins its line to the next.
         hint = hint or document.invisible_character_hint(line)
         raise Place(document.name, line).error(problem, hint) from None
     except ReaderError as error:

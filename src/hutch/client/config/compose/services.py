@@ -136,7 +136,7 @@ class Translation:
         )
         found: dict[str, tuple[Value, Text]] = {}
         each: EnvFile
-        for each in listed(self._service.get("env_file")):
+        for each in section(self._service, "env_file").values():
             path, text = each.file
             inputs.files[path] = None
             if each.is_required or os.path.exists(path):

@@ -80,7 +80,7 @@ def normalised(service: Map, folder: Path) -> Map:
         "configs": lambda node: _attachments(node, "/"),
         "depends_on": _dependencies,
         "entrypoint": words,
-        "env_file": lambda node: Seq(node.place, (_env_file(it, folder) for it in listed(node))),
+        "env_file": lambda node: _env_files(node, folder),
         "environment": _assignments,
         "extra_hosts": _hosts,
         "healthcheck": _healthcheck,
@@ -211,6 +211,12 @@ def _healthcheck(node: Any) -> Map:
     return check
 
 
+def _env_files(node: Any, folder: Path) -> Map:
+    """One that is named again keeps its place in the order."""
+    files = (_env_file(each, folder) for each in listed(node))
+    return Map(node.place, ((str(each.file.path), each) for each in files))
+
+
 def _env_file(node: Any, folder: Path) -> EnvFile:
     if not isinstance(node, Map):
         return EnvFile(location(node, folder), is_required=True, is_raw=False)
@@ -267,7 +273,9 @@ def _ports(node: Any) -> Ports:
     inner = read(target, _range)
     if outer and len(inner) > 1 and len(outer) != len(inner):
         raise node.place.error("the two ranges of ports differ in length")
-    return Ports(outer, inner, protocol.lower() or "tcp", target)
+    return Ports(
+        outer, inner, protocol.lower() or "tcp", node if isinstance(node, Text) else target
+    )
 
 
 def _range(text: str) -> range:

@@ -76,6 +76,7 @@ class Devcontainer:
         self.credentials = substitution.credentials
         self.reads = composition.reads + self._env_files.reads
         self.unset = composition.unset
+        self.compose_files = composition.files
 
     def _wanted_folder(self, values: Table) -> str | None:
         with at("workspaceFolder"):
