@@ -333,19 +333,33 @@ class Replayer:
         connection = self._copy._connection
         now = connection.inspect().config
         try:
-            config = tightened_by(now, initial_config(step, now))
+            recorded = initial_config(step, now)
+            earlier = [it for it in self._log if it.step < step.step and "config" in it.details]
+            declared = initial_config(earlier[-1]).services if earlier else {}
         except Damaged:
             result.notes.append("its config cannot be read: only allow rules and budget were set")
             return
+        # A service that it removed or changed goes. A later step adds the changed one again.
+        kept = {
+            name: service
+            for name, service in now.services.items()
+            if recorded.services.get(name, None if name in declared else service) == service
+        }
+        config = replace(tightened_by(now, recorded), services=kept)
         if step.step <= self._last_pulled:
             check_pulled(only_bounds(config))
         if config != now:
             project, sources = connection.project, sources_in(config, connection.runner)
             access = resolve_access(sources, project.home, project.root, project.progress)
-            fields = {"config": config, "service_images": {}, "access": access}
+            fields = {"config": config, "service_images": self._next_images(step), "access": access}
             connection.call(connection.request(ApplyConfig, explanation=explanation, **fields))
             connection.save_secret_sources(sources)
         result.notes.append("only its tighter bounds, allow rules and budget were taken over")
+
+    def _next_images(self, step: Step) -> dict[str, str]:
+        """The image with which each service is next added. If it is the same, the data stays."""
+        added = (it.details for it in reversed(self._log) if it.step > step.step)
+        return {it["name"]: it["image"] for it in added if "service" in it and "image" in it}
 
     def _apply_bounds(self, step: Step, result: ReplayedStep) -> None:
         """The record may be someone else's, so going past the user's own bounds needs a yes."""

@@ -1,6 +1,5 @@
 """A compose project's environments, from creation to a push."""
 
-
 import hutch
 from hutch.sdk.records import awaiting_trust
 from tests.sharing.test_secrets import everything_in
