@@ -5,6 +5,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from hutch.core.runner_names import LOCAL
+from hutch.core.secret_references import parse_reference
 from hutch.errors import InvalidInput
 
 HOST = "host"
@@ -54,11 +55,14 @@ class BuildName(NamedTuple):
     arguments: tuple[tuple[str, str], ...] = ()
     text: str | None = None
     """The Dockerfile itself. With it, nothing is read at `path`."""
+    secrets: tuple[tuple[str, str], ...] = ()
+    """More arguments, each with the reference to a secret, so that no record holds its value."""
 
     def __str__(self) -> str:
         options = {"context": self.context, "target": self.target, "text": self.text}
         given = {name: value for name, value in options.items() if value}
-        query = urlencode(given | {f"arg.{k}": v for k, v in self.arguments}, safe="/:")
+        given |= {f"arg.{name}": value for name, value in self.arguments}
+        query = urlencode(given | {f"secret.{k}": v for k, v in self.secrets}, safe="/:")
         return f"dockerfile:{quote(self.path)}" + (f"?{query}" if query else "")
 
 
@@ -94,12 +98,19 @@ def _parse_build(text: str) -> BuildName:
     options = dict(parse_qsl(query, keep_blank_values=True))
     context, target = options.pop("context", None), options.pop("target", None)
     inline = options.pop("text", None)
-    if unknown := [name for name in options if not name.startswith("arg.")]:
+    if unknown := [name for name in options if not name.startswith(("arg.", "secret."))]:
         raise InvalidInput(
             f"a Dockerfile takes no option {unknown[0]!r}",
-            hint="The options are context, target, text and arg.NAME.",
+            hint="The options are context, target, text, arg.NAME and secret.NAME.",
         )
     if "\0" in unquote(text):
         raise InvalidInput(f"{text!r} cannot name a Dockerfile")
-    arguments = tuple((name.removeprefix("arg."), value) for name, value in options.items())
-    return BuildName(unquote(path), context, target, arguments, inline or None)
+    arguments, secrets = (
+        tuple(
+            (name.removeprefix(kind), it) for name, it in options.items() if name.startswith(kind)
+        )
+        for kind in ("arg.", "secret.")
+    )
+    for _, reference in secrets:
+        parse_reference(reference)
+    return BuildName(unquote(path), context, target, arguments, inline or None, secrets)

@@ -145,10 +145,10 @@ services:
 
     async with sample(str(tmp_path / "compose.yaml"), level="hard") as sandbox:
         result = await sandbox.exec(["sh", "-c", script], timeout=60)
-        page = await sandbox.exec(["wget", "-qO-", "web/page"])
+        page = await sandbox.exec(["wget", "-qO-", "localhost:8080/page"])
         config = (await sandbox.environment.inspect()).config
 
-    assert page.stdout == "served\n"
+    assert page.stdout == "served\n", page.stderr
     assert result.stdout == "hard\n/srv/task\n5$PATH\n"
     assert (config.network.mode, config.limits.processes) == ("off", 200)
 

@@ -104,12 +104,13 @@ SHARED_BUILD = """
 services:
   a:
     build:
-      args: [WORD=built]
+      args: [WORD=built, API_TOKEN]
       dockerfile_inline: |
         FROM scratch
         ADD root.tar /
         ARG WORD
-        RUN echo $$WORD >/word
+        ARG API_TOKEN
+        RUN echo $$API_TOKEN; echo $$WORD $${#API_TOKEN} >/word
         CMD ["httpd", "-f"]
     image: shared
     ports: [80]
@@ -117,7 +118,10 @@ services:
 """
 
 
-def test_an_inline_dockerfile_is_built_once_for_two_services(repo, local_docker, busybox_tar):
+def test_an_inline_dockerfile_is_built_once_for_two_services(
+    repo, local_docker, busybox_tar, monkeypatch
+):
+    monkeypatch.setenv("API_TOKEN", token := "k3y8Hd93kdLs82jdQ")
     said = []
     repo.write("root.tar", busybox_tar.read_bytes())
     repo.write("compose.yaml", SHARED_BUILD)
@@ -126,7 +130,8 @@ def test_an_inline_dockerfile_is_built_once_for_two_services(repo, local_docker,
     with hutch.open(repo.path, progress=said.append) as project:
         pages = project.create().run("wget -qO- a/word b/word").stdout
 
-    assert pages == "built\nbuilt\n"
+    assert pages == f"built {len(token)}\n" * 2
+    assert "***" in "".join(said) and token not in "".join(said)
     assert sum(line.startswith("Building") for line in said) == 1
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from hutch.client.config.compose.key import composition_for, default_file
 from hutch.client.config.project_files import ProjectFiles
 from hutch.client.config.readers import Table
+from hutch.core.config import Files
 from hutch.core.image_names import HOST, BuildName, parse_image
 
 _DOCKERFILES = ("Dockerfile.dev", "dev.Dockerfile", "Dockerfile", "Containerfile")
@@ -57,7 +58,7 @@ def compose_key(root: Path, prefix: str) -> ComposeKey | None:
     """The environment stands for the project's own service, which would run a stale copy."""
     if not (name := default_file(root / prefix)):
         return None
-    services = composition_for({"compose": name}, root / prefix, root).services
+    services = composition_for({"compose": name}, root / prefix, root, Files()).services
     folder = prefix or "."
     mounting = [key for key, each in services.items() if _mounts(each, folder)]
     building = [key for key, each in services.items() if _is_built_from(each, folder)]

@@ -90,7 +90,8 @@ def _image_access(image: str, root: Path) -> str | None:
         file = Path(real_path(root, name.path))
         context = real_path(root, name.context or str(file.parent))
         edition = "given here" if name.text else _fingerprint(file)
-        return f"builds {image} ({edition}) from {context}, with your Docker or Podman"
+        given = "".join(f", given {_describe_reference(it, root)}" for _, it in name.secrets)
+        return f"builds {image} ({edition}) from {context}, with your Docker or Podman{given}"
     return f"pulls from {name.repository}" if name.host and _is_local(name.host) else None
 
 

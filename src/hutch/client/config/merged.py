@@ -24,19 +24,19 @@ def untried_config(repository: Repository, old: str, new: str, folder: str) -> s
     Raises `ConfigError` if the new tree's config is not valid.
     """
     found = [_untried_in(repository, old, new, prefix) for prefix in folders_down_to(folder)]
-    found.insert(0, _untried_compose_file(repository, old, new, folder))
+    found.insert(0, _untried_named_file(repository, old, new, folder))
     return next(filter(None, reversed(found)), None)
 
 
-def _untried_compose_file(repository: Repository, old: str, new: str, folder: str) -> str | None:
+def _untried_named_file(repository: Repository, old: str, new: str, folder: str) -> str | None:
     root, untried = repository.root.resolve(), []
-    paths = (each.resolve() for each in project_source(root, folder).compose_files)
+    paths = (each.resolve() for each in project_source(root, folder).named_files)
     names = [str(each.relative_to(root)) for each in paths if each.is_relative_to(root)]
     before, after = (entries_at(repository, tree, names) if names else {} for tree in (old, new))
     for name in (each for each in names if before[each] != after[each]):
         if (entry := after[name]) and entry.mode not in (LINK_MODE, SUBMODULE_MODE):
             data = repository.run("cat-file", "blob", entry.oid).stdout
-            if name.endswith((".yaml", ".yml")):
+            if name.endswith((".json", ".yaml", ".yml")):
                 _require_valid(repository, name, data, "")
             with suppress(OSError):
                 if (root / name).read_bytes() == data:

@@ -18,6 +18,7 @@ from hutch.client.config.documents import Document, read_document
 from hutch.client.config.folders import folders_down_to, from_top
 from hutch.client.config.readers import BadValue, Table, at
 from hutch.core.config import Config, Files
+from hutch.core.feature_names import provides_docker
 from hutch.core.text import printable
 from hutch.core.variables import layered
 from hutch.util.user_dirs import config_folder
@@ -51,8 +52,8 @@ class Source:
     """A line for `hutch trust` about each file of the user's own that it reads."""
     composition: Composition = field(default_factory=Composition)
     """What the key `compose` adds to `settings`, once `composed` has read its files."""
-    compose_files: tuple[Path, ...] = ()
-    """Its compose files, and those that they read or look for."""
+    named_files: tuple[Path, ...] = ()
+    """Its dev container and compose files, and those that the latter read or look for."""
     below: Table = field(default_factory=dict)
     """The settings of the key `devcontainer`, once `composed` has read it. Their paths start at
     the repository's top."""
@@ -94,6 +95,8 @@ class Source:
             settings = with_composition(settings, self.composition)
         if self.below:
             settings = _over_devcontainer(self.below, settings, "folder" in self.settings)
+        if any(map(provides_docker, settings.get("features", ()))):
+            settings = {"docker": True} | settings
         if mounts := settings.get("mounts"):
             settings["mounts"] = [
                 mount | {"from": real_path(self.folder, mount["from"])} for mount in mounts
@@ -134,9 +137,9 @@ def composed(source: Source, root: Path | None) -> Source:
         found = composition_for(source.settings, source.folder, root, _file_bounds(source))
     variables = (*source.local_variables, *found.local_variables)
     reads = (*source.reads, *found.reads)
-    files = (*source.compose_files, *found.files)
+    files = (*source.named_files, *found.files)
     return replace(
-        source, composition=found, local_variables=variables, reads=reads, compose_files=files
+        source, composition=found, local_variables=variables, reads=reads, named_files=files
     )
 
 
@@ -176,7 +179,7 @@ def _with_devcontainer(source: Source, root: Path) -> Source:
         local_variables=tuple(found.local_variables),
         credentials=tuple(found.credentials),
         reads=tuple(found.reads),
-        compose_files=tuple(found.compose_files),
+        named_files=(root / name, *found.compose_files),
     )
 
 

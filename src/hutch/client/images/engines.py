@@ -1,6 +1,7 @@
 """Images that the user's own Docker or Podman holds, or builds."""
 
 import hashlib
+import os
 import platform
 import re
 import shutil
@@ -9,6 +10,7 @@ from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
+from hutch.client.host.secrets import resolve
 from hutch.client.images.archives import upload_saved
 from hutch.client.images.formats import oci_architecture
 from hutch.client.images.upload import ImageUpload
@@ -48,11 +50,11 @@ def upload_local(upload: ImageUpload, image: LocalImage, id: str, scratch: Path)
 
 
 def build_key(name: BuildName, root: Path) -> str | None:
-    """A cache key for the build. None if it reads other files, which only a builder tracks."""
+    """A cache key for the build. None if it has other inputs, which only a builder tracks."""
     if not (name.text or (root / name.path).is_file()):
         raise NotFound(f"there is no file {root / name.path}")
     text = name.text.encode() if name.text else (root / name.path).read_bytes()
-    if re.search(rb"(?im)^\s*(COPY|ADD|ONBUILD)\b|--mount", text):
+    if name.secrets or re.search(rb"(?im)^\s*(COPY|ADD|ONBUILD)\b|--mount", text):
         return None
     return hashlib.sha256(text).hexdigest()
 
@@ -74,6 +76,9 @@ def build(
     argv = [engine, "build", "--file", str(file), "--iidfile", str(scratch / "id")]
     argv += [f"--target={name.target}"] if name.target else []
     argv += [f"--build-arg={key}={value}" for key, value in name.arguments]
+    # By name alone, since anyone on the machine can read a process's arguments.
+    secrets = {key: resolve(key, reference, root) for key, reference in name.secrets}
+    argv += [f"--build-arg={key}" for key in secrets]
     if architecture != oci_architecture(platform.machine()):
         argv.append(f"--platform=linux/{architecture}")  # Only then: it makes Podman pull anew.
     argv.append(str(context))
@@ -83,9 +88,12 @@ def build(
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
+        env=os.environ | secrets,
         errors="replace",
     ) as builder:
         for line in builder.stdout or ():
+            for part in (each for value in secrets.values() for each in value.splitlines() if each):
+                line = line.replace(part, "***")
             tail.append(line)
             progress(line.rstrip())
     if builder.returncode:

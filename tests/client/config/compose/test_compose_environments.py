@@ -27,7 +27,7 @@ secrets: {key: {environment: PASSWORD}}
 """
 
 
-def test_from_the_offer_to_a_pull(repo, remote, busybox_tar):
+def test_from_the_offer_to_a_pull(repo, remote, busybox_tar, tmp_path):
     def page(env, host="localhost:8080"):
         return env.run(f"wget -qO- {host}/page").stdout.split()
 
@@ -46,6 +46,9 @@ def test_from_the_offer_to_a_pull(repo, remote, busybox_tar):
         length = str(len(KEY))
         assert page(env) == page(env, "store") == ["first", length, length]
         assert env.run("pwd; echo $URL").stdout == "/app\ndb://u:***@db\n"
+        env.checkpoint(f"oci:{tmp_path}/image")
+        blobs = b"".join(each.read_bytes() for each in tmp_path.glob("image/blobs/*/*"))
+        assert b"URL=db://u:${DOTENV_PASSWORD}@db" in blobs and KEY.encode() not in blobs
 
         env.write("compose.yaml", COMPOSE + "broken\n")
         assert "merged config is not valid: compose.yaml, line" in env.check()[0].problem

@@ -5,6 +5,7 @@ import pytest
 
 from hutch.client.config.sources import project_source
 from hutch.client.host.secrets import resolve
+from hutch.core.image_names import parse_image
 from hutch.errors import ConfigError, Untrusted
 from hutch.util.user_dirs import config_folder
 
@@ -86,7 +87,7 @@ def test_credentials_become_secrets(load, repo, project, monkeypatch):
             command: run --password=$DB_PASSWORD
             healthcheck: {test: "check '$DB_PASSWORD'"}
             secrets: [token]
-          b: {build: {args: [API_TOKEN]}}
+          b: {build: {args: [API_TOKEN, URL]}}
         secrets: {token: {environment: API_TOKEN}}
         """,
         files={".env.example": sample, ".env": "TAG=1", "tracked.env": "MAIL_PASSWORD=", **IGNORED},
@@ -110,6 +111,8 @@ def test_credentials_become_secrets(load, repo, project, monkeypatch):
     assert a.env["URL"] == "db://u:${DOTENV_DB_PASSWORD}@db"
     assert a.command == ("run", "--password=${DOTENV_DB_PASSWORD}")
     assert a.healthcheck.command == ("/bin/sh", "-c", "check '${DOTENV_DB_PASSWORD}'")
+    assert parse_image(config.services["b"].image).secrets == (("API_TOKEN", "env://API_TOKEN"),)
+    assert "build.args.URL (a credential" in project_source(repo.path).warning
     assert a.volumes[0].text == "${LOCAL_API_TOKEN}"
 
     # An edit that takes one more needs trust again.

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hutch.client.config import readers
-from hutch.client.config.compose.inputs import Inputs
+from hutch.client.config.compose.inputs import MARKED, Inputs
 from hutch.client.config.compose.model import Project
 from hutch.client.config.compose.nodes import SECRET_MARK, Map, read, section, texts
 from hutch.client.config.compose.syntax import Location, is_remote
@@ -81,12 +81,15 @@ class Images:
         for key, value in build.items():
             if value and key not in (*_USED, *_WITHOUT_EFFECT):
                 leave_out(f"build.{key}")
-        arguments = []
-        for key, value in project.variables_in(section(build, "args")).items():
-            if value is not None and SECRET_MARK in key + value:
-                leave_out(f"build.args.{key.partition(SECRET_MARK)[0]} (a credential)")
-            elif value is not None:
-                arguments.append((read(key, readers.variable_name), str(value)))
+        arguments, secrets = [], []
+        for given, value in project.variables_in(section(build, "args")).items():
+            key = read(given, readers.variable_name)
+            if value is not None and SECRET_MARK not in value:
+                arguments.append((key, str(value)))
+            elif value and (whole := MARKED.fullmatch(value)):
+                secrets.append((key, self._inputs.reference_of(whole[1])))
+            elif value:
+                leave_out(f"build.args.{key} (a credential is only a part of it)")
         folder = context.path if context else project.folder
         file = folder / (read(build["dockerfile"]) if build.get("dockerfile") else "Dockerfile")
         inline = read(build["dockerfile_inline"]) if build.get("dockerfile_inline") else None
@@ -100,4 +103,4 @@ class Images:
             os.path.relpath(each, root) if root and each.is_relative_to(root) else str(each)
             for each in (file, folder)
         )
-        return str(BuildName(path, start, target, tuple(arguments), inline))
+        return str(BuildName(path, start, target, tuple(arguments), inline, tuple(secrets)))

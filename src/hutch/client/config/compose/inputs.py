@@ -54,6 +54,7 @@ class Inputs:
         self._secrets: dict[str, tuple[str, str]] = {}
         """The reference and the value of each."""
         self._unreadable: dict[str, Place] = {}
+        self._referred_to: set[str] = set()
         self._hidden, self._included = Patterns(files.hidden), Patterns(files.include)
         self._yaml: dict[Path, list[Map]] = {}
         self._characters = 0
@@ -169,14 +170,19 @@ class Inputs:
         return f"{SECRET_MARK}{name}{SECRET_MARK}"
 
     def secrets_named(self, names: set[str]) -> dict[str, dict[str, str]]:
-        """The config's `secrets`, for those of the names that stand for one."""
-        for secret in names & self._unreadable.keys():
-            raise self._unreadable[secret].error(
+        """The config's `secrets`: those that the names stand for, and those that builds get."""
+        used = (name for name in self._secrets if name in names or name in self._referred_to)
+        return {name: {"from": self.reference_of(name)} for name in used}
+
+    def reference_of(self, secret: str) -> str:
+        if place := self._unreadable.get(secret):
+            raise place.error(
                 "this credential cannot be kept out of the records, "
                 "since the file is `raw` or the value depends on variables from elsewhere",
                 "Give the credential a line of its own, and refer to that as `${NAME}`.",
             )
-        return {name: {"from": it[0]} for name, it in self._secrets.items() if name in names}
+        self._referred_to.add(secret)
+        return self._secrets[secret][0]
 
     @contextmanager
     def unnoted(self) -> Iterator[None]:
