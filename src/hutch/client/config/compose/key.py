@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from hutch.client.config.compose.result import Composition, NoService
+from hutch.client.config.compose.result import Composition, UnknownService
 from hutch.client.config.readers import BadValue, Table, at
 from hutch.core.config import Compose, Files
 
@@ -40,7 +40,7 @@ def composition_for(settings: Table, folder: Path, root: Path | None, bounds: Fi
                 folder=folder / os.path.expanduser(key.folder) if key.folder else None,
                 bounds=bounds,
             )
-    except NoService as error:
+    except UnknownService as error:
         other = "without" if error.name in key.without else "services"
         with at("compose", "main" if error.name == key.main else other):
             raise
