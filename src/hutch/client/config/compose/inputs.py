@@ -57,6 +57,7 @@ class Inputs:
         self._referred_to: set[str] = set()
         self._hidden, self._included = Patterns(files.hidden), Patterns(files.include)
         self._yaml: dict[Path, list[Map]] = {}
+        self._answers: dict[tuple[str, ...], bytes | None] = {}
         self._characters = 0
 
     def relative(self, path: Path) -> str | None:
@@ -255,8 +256,12 @@ class Inputs:
         return found
 
     def _git(self, *arguments: str) -> bytes | None:
-        done = run_git(*arguments, folder=self.root or ".", check=False)
-        return None if done.returncode else done.stdout
+        if arguments not in self._answers:
+            if len(self._answers) > 5 * _MOST_FILES:
+                raise ConfigError("the compose files name too many files", hint="Mount a folder.")
+            done = run_git(*arguments, folder=self.root or ".", check=False)
+            self._answers[arguments] = None if done.returncode else done.stdout
+        return self._answers[arguments]
 
 
 class _Shell(dict[str, Value]):
