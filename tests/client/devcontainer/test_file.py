@@ -173,6 +173,9 @@ def test_what_reaches_the_machine_needs_trust_or_is_left_out(read, repo, project
 def test_a_docker_feature_means_an_engine_of_its_own(read, name):
     config, warning = read({"features": {name: {}}, "privileged": True})
     assert config.docker and not warning
+    assert read('[features]\n"example.com/a/docker-in-docker:2" = {}', ".hutch/config.toml")[
+        0
+    ].docker
 
 
 def test_a_compose_service_is_the_environment(read, repo):
