@@ -202,6 +202,7 @@ def test_what_comes_from_inside_stays_text_or_is_summed_up(page, repo, project):
         expect(shown(named.replace("\u202e", "<U+202E>")).locator(".code")).to_contain_text(MARKUP)
         expect(shown("after.py")).to_contain_text("before.py → after.py")
         expect(file(page, "after.py").locator(".line.added .code")).to_have_text("last = 1")
+        expect(file(page, "after.py").locator(".counts")).to_have_text("+1")
         press(page, "e")
         expect(file(page, "after.py").locator(".row")).to_have_count(41)
         marks = shown("hidden.py").locator(".hidden-character")

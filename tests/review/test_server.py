@@ -5,11 +5,14 @@ import stat
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from hutch.core.config import Config, Network
 from hutch.review.api import Api
 from hutch.review.colours import Colours
+from hutch.sdk.refusals import refused_hosts
 from tests.support import eventually
 from tests.support.browser import serving
 from tests.support.cache import CHECKOUT
+from tests.support.sites import Site
 
 PAGE = CHECKOUT / "src/hutch/review/page"
 
@@ -76,6 +79,19 @@ def test_a_choice_takes_those_files_and_no_others(repo, project):
         part = served.call("open_range", env=env.id, after=1, last=2)
         assert [path for path, *_ in part["files"]] == ["crlf.txt"]
         assert served.call("apply", view=part["id"], files=None, hunks=[])["kind"] == "InvalidInput"
+
+
+def test_only_hosts_that_can_still_be_allowed_are_offered(project):
+    with Site() as site:
+        hosts = dict.fromkeys(("a.test", "b.test", "denied.test"), "127.0.0.1")
+        network = Network(mode="allow", deny=("denied.test",), hosts=hosts)
+        env = project.create(config=Config(network=network))
+        env.run("; ".join(f"curl {site.url(host)}" for host in hosts))
+        assert [it.rule for it in refused_hosts(env)] == [f"{it}.test:{site.port}" for it in "ba"]
+
+        env.allow(refused_hosts(env)[0].rule)
+
+        assert [it.rule for it in refused_hosts(env)] == [f"a.test:{site.port}"]
 
 
 def test_a_lexer_that_would_never_end_leaves_the_text_plain():

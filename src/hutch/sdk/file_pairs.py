@@ -1,15 +1,19 @@
 """A diff as a reader goes through it: file by file, with a renamed file as one."""
 
+import os
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from hutch.client.git.hunks import read_hunks, stored_contents
-from hutch.client.git.trees import Difference, renames, run_diff
+from hutch.client.git.trees import Difference, run_diff
 from hutch.core.comments import Side
 from hutch.core.hunks import Hunk, parse_hunks
 from hutch.core.text import path_text
 from hutch.sdk.diffs import Diff
+
+_RENAME_LIMIT = "-l100"
+"""With more candidates, git pairs only files that have the same contents or the same name."""
 
 
 class FilePair(NamedTuple):
@@ -25,7 +29,7 @@ def file_pairs(diff: Diff) -> list[FilePair]:
     """Folder by folder. Reads no file, unless some were added and others deleted."""
     changed = diff._changed
     may_have_renames = {"added", "deleted"} <= {each.kind for each in changed.values()}
-    new_names = renames(diff._repository, *diff._trees()) if may_have_renames else {}
+    new_names = _new_names(diff) if may_have_renames else {}
     old_names = {new: path_text(old) for old, new in new_names.items()}
     return [
         FilePair(
@@ -66,12 +70,21 @@ def contents_of(diff: Diff, pair: FilePair, side: Side) -> bytes:
 
 def line_counts(diff: Diff) -> dict[str, tuple[int, int]]:
     """How many lines each text file gains and loses."""
-    output = run_diff(diff._repository, "--numstat", "-z", *diff._trees(), "--").stdout
-    counts, fields = {}, iter(output.split(b"\0")[:-1])
+    counts, fields = {}, iter(_fields(diff, "--numstat"))
     for field in fields:
-        added, removed, path = field.split(b"\t", 2)
+        added, removed, path = field.split("\t", 2)
         if not path:
             _, path = next(fields), next(fields)
         if added.isdigit():
             counts[path_text(path)] = int(added), int(removed)
     return counts
+
+
+def _new_names(diff: Diff) -> dict[str, str]:
+    fields = _fields(diff, "--diff-filter=R", "--name-status")
+    return dict(zip(fields[1::3], fields[2::3], strict=True))
+
+
+def _fields(diff: Diff, *options: str) -> list[str]:
+    done = run_diff(diff._repository, "-z", _RENAME_LIMIT, *options, *diff._trees(), "--")
+    return os.fsdecode(done.stdout).split("\0")[:-1]

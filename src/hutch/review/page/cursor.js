@@ -155,7 +155,13 @@ export class Cursor {
     const isOld = [chosen[0], chosen[chosen.length - 1]].some((it) => it.side === "old");
     /** @type {"old" | "new"} */
     const side = isOld && (cell.side === "old" || cell.element.matches(".in-old")) ? "old" : "new";
-    return { side, cells: chosen.filter((each) => each.line[side]) };
+    // A comment quotes its lines, so a selection ends where lines are not drawn.
+    const numbers = new Set(chosen.map((each) => each.line[side]));
+    let [first, last] = [cell.line[side] ?? 0, cell.line[side] ?? 0];
+    while (numbers.has(first - 1)) first--;
+    while (numbers.has(last + 1)) last++;
+    const isWithin = (/** @type {number | null} */ it) => it && first <= it && it <= last;
+    return { side, cells: chosen.filter((each) => isWithin(each.line[side])) };
   }
 
   /** @param {Cell} cell */
