@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from hutch.core.config import Config, Network
 from hutch.core.records import Actor, Caller
 from hutch.sdk.activity import take_notices
+from tests.support import eventually
 from tests.support.browser import serving
 from tests.support.mcp_client import connect
 from tests.support.pictures import png
@@ -44,8 +45,9 @@ def confirm(page, verb):
 def test_from_an_agents_change_through_a_comment_to_a_partial_hand_over(page, repo):
     repo.write("values.py", CODE)
     repo.commit()
-    with serving(repo.path) as served, connect(repo.path) as agent:
-        page.goto(served.address)
+    with serving(repo.path, browser="true"), connect(repo.path) as agent:
+        folder = repo.path / ".git/hutch/review"
+        page.goto(eventually(lambda: next(folder.glob("*.html"), None)).as_uri())
         expect(page.get_by_text("No environments yet")).to_be_visible()
         assert "token" not in page.url
 

@@ -21,6 +21,7 @@ from hutch.review.notes import Draft, Edits, Look, Notes, NoteStore, Settings
 from hutch.review.views import View, Views, newest_view
 from hutch.sdk.activity import running_output
 from hutch.sdk.changes import Changes, MergeResult
+from hutch.sdk.checks import configured_checks
 from hutch.sdk.deletion import Losses, delete_checked, losses_of
 from hutch.sdk.environment import connection_of
 from hutch.sdk.file_pairs import FilePair, line_counts
@@ -48,7 +49,9 @@ class Opened(Struct, frozen=True):
 
 class Checks(Struct, frozen=True):
     commands: dict[str, str]
-    last: timeline.Entry | None
+    step: int | None
+    """The last that ran them. The fields below are from its record."""
+    commit: str | None
     verdicts: dict[str, str]
     output: str
 
@@ -150,11 +153,12 @@ class Api:
         return refused_hosts(self._board.environment(env))[:_MOST_HOSTS]
 
     def checks(self, env: str) -> Checks:
-        commands = dict(self._project.config().checks)
-        if not (step := timeline.last_check(self._board.environment(env))):
-            return Checks(commands, None, {}, "")
-        verdicts = step.details.get("checks", {})
-        return Checks(commands, timeline.entry_of(step), verdicts, timeline.readable(step.output))
+        found = self._board.environment(env)
+        commands = dict(configured_checks(connection_of(found)))
+        if not (step := timeline.last_check(found)):
+            return Checks(commands, None, None, {}, "")
+        commit, verdicts = step.details.get("commit"), step.details.get("checks", {})
+        return Checks(commands, step.step, commit, verdicts, timeline.readable(step.output))
 
     # Acting on a snapshot
 

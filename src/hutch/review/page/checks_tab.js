@@ -17,6 +17,7 @@ export class ChecksTab {
   /** @param {Review} review */
   constructor(review) {
     this.#review = review;
+    review.on(["snapshot"], () => this.element.hidden || this.show());
     let state = review.card.check;
     review.on(["overview"], () => {
       if (state !== review.card.check && !this.element.hidden) this.show();
@@ -48,7 +49,7 @@ export class ChecksTab {
   }
 
   /** @param {Checks} checks */
-  #draw({ commands, last, verdicts, output: said }) {
+  #draw({ commands, step, commit, verdicts, output: said }) {
     if (!Object.keys(commands).length) {
       const how =
         'Add them under `[checks]` in `.hutch/config.toml`, such as `test = "pytest -q"`.';
@@ -56,14 +57,22 @@ export class ChecksTab {
     }
     const run = button("Run the checks", () => this.run(), { icon: "play", command: "check" });
     run.ariaBusy = this.#isRunning ? "true" : null;
-    const isStale = this.#review.card.check === "stale";
-    const about = last
-      ? `Last run in step ${last.step}.${isStale ? " The work or your branch has changed since." : ""}`
-      : "They run on what a merge would land, in a clean environment.";
+    const { card, snapshot } = this.#review;
+    const isOtherWork = commit !== snapshot?.commit;
+    const about = [
+      step === null
+        ? "They run on what a merge would land, in a clean environment."
+        : `Last run in step ${step}.`,
+      step !== null && isOtherWork && " That was not on the work that is shown.",
+      !isOtherWork &&
+        card.check === "stale" &&
+        " The work, your branch or the checks have changed since.",
+    ];
     const isCurrent =
       this.#results.length > 0 && this.#results.every((it) => verdicts[it.name] === verdictOf(it));
     const rows = Object.entries(commands).map(([name, command]) => {
-      const result = isCurrent || !last ? this.#results.find((it) => it.name === name) : undefined;
+      const result =
+        isCurrent || step === null ? this.#results.find((it) => it.name === name) : undefined;
       const verdict = result ? verdictOf(result) : Object.hasOwn(verdicts, name) && verdicts[name];
       return h(
         "li",

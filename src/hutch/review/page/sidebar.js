@@ -12,6 +12,8 @@ export class Sidebar {
   #branch = h("span", "branch");
   /** @type {string[]} */
   #listed = [];
+  /** @type {Map<string, string>} */
+  #groups = new Map();
   #selected = "";
   #chosen;
 
@@ -53,6 +55,12 @@ export class Sidebar {
   draw(overview, selected) {
     const wanted = this.#chosen.length ? [...this.#chosen, selected] : null;
     const cards = overview.environments.filter((each) => wanted?.includes(each.id) ?? true);
+    // Entries keep their places under the pointer, so that a click hits the one that was meant.
+    const isHeld = this.#list.matches(":hover") && cards.every((each) => this.#groups.has(each.id));
+    if (isHeld) cards.sort((a, b) => this.#listed.indexOf(a.id) - this.#listed.indexOf(b.id));
+    else this.#groups = new Map(cards.map((each) => [each.id, groupOf(each)]));
+    const groups = Map.groupBy(cards, (each) => this.#groups.get(each.id));
+    this.#list.onpointerleave = () => this.draw(overview, selected);
     const others = overview.environments.length - cards.length;
     this.#listed = cards.map((each) => each.id);
     this.#selected = selected;
@@ -61,17 +69,21 @@ export class Sidebar {
       this.draw(overview, selected);
     };
     redraw(this.#branch, overview.branch, () => overview.branch);
-    redraw(this.#list, [cards, selected, others, cards.map((each) => ago(each.updated))], () => [
-      [...Map.groupBy(cards, groupOf)].map(([title, group]) => [
-        h("h2", "", title, h("span", "", `${group.length}`)),
-        h(
-          "ul",
-          "",
-          group.map((each) => h("li", "", link(each, each.id === selected))),
-        ),
-      ]),
-      others > 0 && button(`Show ${others} more`, showAll, { style: "quiet" }),
-    ]);
+    redraw(
+      this.#list,
+      [[...groups], selected, others, cards.map((each) => ago(each.updated))],
+      () => [
+        [...groups].map(([title, group]) => [
+          h("h2", "", title, h("span", "", `${group.length}`)),
+          h(
+            "ul",
+            "",
+            group.map((each) => h("li", "", link(each, each.id === selected))),
+          ),
+        ]),
+        others > 0 && button(`Show ${others} more`, showAll, { style: "quiet" }),
+      ],
+    );
   }
 }
 

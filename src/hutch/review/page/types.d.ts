@@ -174,7 +174,8 @@ export interface Check {
 
 export interface Checks {
   commands: Record<string, string>;
-  last: Entry | null;
+  step: number | null;
+  commit: string | null;
   verdicts: Record<string, Verdict>;
   output: string;
 }

@@ -80,7 +80,8 @@ export class Workspace {
 
   #draw() {
     const { card, snapshot, notes } = this.review;
-    const { title, status, work, behind, tunnels, check, step } = card;
+    const { title, status, work, behind, tunnels, step } = card;
+    const check = this.review.isBehind ? null : card.check; // It is about the newest work.
     const files = snapshot?.files.length;
     const drafts = notes.written().length;
     const chosen = chosenText(this.review);
