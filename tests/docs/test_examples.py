@@ -20,6 +20,7 @@ NOT_RUN = {
     "python-reference": "it has no example",
     "evaluations": "it needs the harnesses; tests/adapters runs its examples",
     "frameworks": "it needs the frameworks; tests/adapters runs its examples",
+    "review-page": "it serves until it is stopped; tests/review runs the same command",
     "runners": "it needs an SSH server; tests/client/runners runs the same commands",
     "scaling": "it runs a benchmark",
     "speed": "it runs the benchmarks",
