@@ -74,6 +74,25 @@ class Conformance(OnRunner):
         assert second.run("echo $NEW").stdout == "yes\n"
         assert first.read("/stamp") != second.read("/stamp")
 
+    def test_a_service_with_volumes(self, project, configure, busybox_tar):
+        configure(
+            f"""
+            [services.web]
+            image = "rootfs:{busybox_tar}"
+            command = "echo started >>/www/data/log; exec httpd -f -p 80 -h /www"
+            healthcheck.command = ["test", "-e", "/www/data/log"]
+            ports = [80]
+            localhost = ["8080:80"]
+            volumes = [{{ from = "src", to = "/www/src" }}, {{ name = "data", to = "/www/data" }}]
+            """
+        )
+        fork = (env := project.create()).fork()
+        fork.write("src/page", "edited\n")
+        served = fork.run("wget -qO- localhost:8080/src/page web/data/log")
+        assert served.stdout == "edited\nstarted\nstarted\n"
+        for each in (env, fork):
+            each.delete(force=True)
+
     def test_steps(self, place, env, cli):
         failed = env.run("echo draft >note; cat >/etc/piped; echo bad >&2; exit 3", input="in")
         late = env.run("echo early; sleep 600", timeout=0.5)

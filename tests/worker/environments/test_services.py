@@ -1,5 +1,6 @@
 """What a compose file can ask of a service, as `[services.NAME]` says it."""
 
+import random
 import socket
 
 import pytest
@@ -9,9 +10,11 @@ from hutch.core.config import Config, Healthcheck, Service, Volume
 from hutch.core.records import Actor, Caller
 from hutch.errors import Refused
 from hutch.sdk.environment import connection_of
+from hutch.sdk.records import awaiting_trust
 from hutch.wire.messages.commands import AddService
 from tests.support import eventually
 from tests.support.oci_layouts import Layout, entry, folder, layer, symlink
+from tests.support.repos import Repo
 
 # Runs each line that comes to port 7000 as a script, so that a test can look around in a service.
 ANSWER = b'#!/bin/sh\nread -r line; exec sh -c "$line" 2>&1\n'
@@ -377,3 +380,94 @@ def test_what_a_first_start_puts_in_a_volume_is_reused(configure, repo, project)
     repo.commit()
     assert ask(project.create(), "cat /data/id") == first
     assert ask(project.create(fresh=True), "cat /data/id") not in (first, "changed")
+
+
+EVERY_KIND = """
+[services.app]
+IMAGE
+workdir = "/app"
+volumes = [{ from = ".", to = "/app" }, { name = "data", to = "/data" }, { to = "/own" }]
+"""
+PLACES = "/app/tracked /app/ignored.log /data/n /own/n /n"
+
+
+def test_any_sequence_of_steps_keeps_what_a_service_wrote(configure, repo, project):
+    configure(EVERY_KIND)
+    chance, env = random.Random(18), project.create()
+    expected, history = None, {}
+    actions = ["write"] * 4 + ["fork", "rewind", "stop", "stop app", "sync", "rebuild", "apply"] * 2
+    for number, action in enumerate(["write", *chance.sample(actions, len(actions))]):
+        if action == "write":
+            ask(env, f"echo {(expected := str(number))} | tee {PLACES}")
+        elif action == "fork":
+            parent, env = env, env.fork()
+            ask(parent, f"echo parent | tee {PLACES}")
+            parent.delete(force=True)
+        elif action == "rewind":
+            env.rewind(step := chance.choice([*history]))
+            expected = history[step]
+        elif action == "sync":
+            repo.write("news", str(number))
+            repo.commit()
+            env.sync()
+            assert ask(env, "cat news") == str(number)
+        elif action == "rebuild":
+            env.configure(setup=[f"touch /{number}"])
+        elif action == "apply":
+            configure(f"{EVERY_KIND}env.N = {number}")
+            env.apply_config()
+        else:
+            env.stop(*action.split()[1:])
+        assert ask(env, f"cat {PLACES}").split() == [expected] * 5, (number, action)
+        assert env.read("tracked").strip() == expected
+        history[env.inspect().step] = expected
+
+
+def test_a_replay_and_a_pull_have_the_services(configure, repo, project, tmp_path):
+    configure(EVERY_KIND)
+    repo.git("remote", "add", "origin", Repo(tmp_path / "remote.git", "--bare").path)
+    repo.git("push", "--quiet", "origin", "main")
+    env = project.create()
+    ask(env, f"echo one | tee {PLACES}")
+    env.stop("app")
+    ask(env, "cat /data/n >copied")
+
+    assert env.replay().first_difference is None
+    env.push()
+    copy = project.pull(env.id, name="copy")
+    awaiting_trust(project)[0].trust()
+    assert ask(copy, f"cat copied {PLACES}").split() == ["one"] * 6
+    ask(env, "echo two >tracked")
+    env.push()
+    copy = project.pull(env.id, name="copy")
+    awaiting_trust(project)[0].trust()
+    assert ask(copy, "cat tracked /data/n").split() == ["two", "one"]
+
+
+def test_the_bounds_hold_for_volumes(configure, project, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    configure(
+        f"""
+        limits.disk = "8M"
+        mounts = [{{ from = "{outside}", to = "/workdir/src/mounted", writable = true }}]
+
+        [services.app]
+        IMAGE
+        volumes = [
+            {{ from = "src", to = "/src" }},
+            {{ from = "docs", to = "/docs" }},
+            {{ name = "data", to = "/data" }},
+        ]
+        """
+    )
+    env = project.create()
+
+    ask(env, "touch /src/mounted/file")
+    assert not [*outside.iterdir()]
+    env.run("rmdir docs; ln -s src/mounted docs")
+    env.stop("app")
+    assert "leads to a mount" in " ".join(env.run("true").step.notes)
+    env.run("rm docs")
+
+    ask(env, "head -c 30000000 /dev/zero >/data/large; sleep 20")
+    assert statuses(env)["app"] == "stopped"

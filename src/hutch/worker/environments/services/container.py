@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from hutch.core.config import Service
+from hutch.core.records import EndedBy
 from hutch.worker.environments.background import Process
 from hutch.worker.gateway.network import Network
 from hutch.worker.sandbox.job import Job, Sink
@@ -45,6 +46,13 @@ class ServiceContainer:
         if job.ended_by or self.has_completed:
             return False
         return policy == "always" or (policy == "on-failure" and job.exit_code != 0)
+
+    @property
+    def end(self) -> str:
+        """How it ended, as words that can follow its name."""
+        if not (reason := self.job.ended_by):
+            return f"exited with status {self.job.exit_code}"
+        return "was stopped" if reason == EndedBy.STOP else f"was ended by the {reason} limit"
 
     def log(self, most: int) -> bytes:
         return b"".join(self.process.read(0, lambda: True))[-most:]

@@ -126,10 +126,7 @@ class Services:
             earlier.ended.wait()
             log = earlier.log(_EARLIER_LOG)
             if earlier.may_restart and not earlier.has_completed:
-                self._note(
-                    f"The service {name} exited with status {earlier.job.exit_code}, "
-                    "and was started again."
-                )
+                self._note(f"The service {name} {earlier.end}, and was started again.")
             self.remove(name, keep=True)
         self._asked_again.discard(name)
         self._failed_at.pop(name, None)

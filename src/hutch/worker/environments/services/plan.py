@@ -59,8 +59,11 @@ def before_install(recipe: Recipe, images: ImageStore) -> set[str]:
     services = recipe.services
 
     def works_in_workspace(name: str) -> bool:
-        folder = services[name].workdir or images.get(recipe.service_images[name]).workdir
-        mounted = (each.to for each in services[name].volumes if each.source is not None)
+        service = services[name]
+        folder = service.workdir or images.get(recipe.service_images[name]).workdir
+        # A stock image may work in its data folder, as that of Redis does.
+        is_own = service.workdir or service.image.startswith("dockerfile:")
+        mounted = (it.to for it in service.volumes if it.source == "." or (it.source and is_own))
         return any(f"{folder}/".startswith(f"{path}/") for path in mounted)
 
     late = set(filter(works_in_workspace, services))

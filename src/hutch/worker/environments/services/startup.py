@@ -4,7 +4,6 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from hutch.core.records import EndedBy
 from hutch.core.services import start_order
 from hutch.errors import ConfigError, InvalidInput, NotFound, Refused, SetupFailed
 from hutch.worker.environments.services.container import ServiceContainer
@@ -138,7 +137,7 @@ class _Startup:
             self._fail(name, readiness.lack(), container)
 
     def _after_exit(self, name: str, attempt: _Attempt, container: ServiceContainer) -> None:
-        job, now = container.job, time.monotonic()
+        now = time.monotonic()
         # It may be failing for want of another, which its `depends_on` does not name.
         is_alone = all(other.tries > 1 for other in self._starting.values())
         has_tries = attempt.tries < _TRIES or not is_alone
@@ -146,13 +145,8 @@ class _Startup:
             del self._starting[name]
         elif container.wants_restart and has_tries and now < attempt.deadline:
             attempt.due = now + min(0.05 * 2**attempt.tries, 2)
-        elif job.ended_by:
-            cause = (
-                "stopped" if job.ended_by == EndedBy.STOP else f"ended by the {job.ended_by} limit"
-            )
-            self._fail(name, f"was {cause} before it was ready", container)
         else:
-            self._fail(name, f"exited with status {job.exit_code}", container)
+            self._fail(name, container.end, container)
 
     def _fail(self, name: str, cause: str, container: ServiceContainer | None) -> None:
         is_optional = name in self._optional
