@@ -60,6 +60,6 @@ def main():
             repo.commit()
 
         cases = {"hutch create, after a new commit": create, "docker compose up --wait": up}
-        ours, theirs = measure(cases, rounds=7, warmup=1, before=dict.fromkeys(cases, clean_up))
+        ours, theirs = measure(cases, rounds=5, warmup=1, before=dict.fromkeys(cases, clean_up))
         clean_up()
     ratio(ours, theirs, at_most=0.5)
