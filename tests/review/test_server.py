@@ -2,6 +2,7 @@
 
 import re
 import stat
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -79,6 +80,29 @@ def test_a_choice_takes_those_files_and_no_others(repo, project):
         part = served.call("open_range", env=env.id, after=1, last=2)
         assert [path for path, *_ in part["files"]] == ["crlf.txt"]
         assert served.call("apply", view=part["id"], files=None, hunks=[])["kind"] == "InvalidInput"
+
+
+def test_a_merge_takes_no_more_than_was_shown_after_the_checkout_changed(repo, project):
+    env = project.create()
+    env.run("echo a > a.txt; echo b > b.txt; echo theirs > README.md")
+    env.apply(["a.txt"])
+    with serving(repo.path) as served:
+
+        def open_changes():
+            return served.call("open_changes", env=env.id, step=None)["id"]
+
+        merge = partial(served.call, "merge", how="squash", message="", check=False)
+        view = open_changes()
+        repo.git("reset", "--hard")
+        assert "a.txt is out of date" in merge(view=view)["message"]
+        assert repo.git("status", "--short") == ""
+
+        view = open_changes()
+        repo.write("README.md", "ours\n")
+        repo.commit()
+        refusal = merge(view=view)
+        assert refusal["kind"] == "Conflict" and "README.md" in refusal["message"]
+        assert refusal["hint"]
 
 
 def test_only_hosts_that_can_still_be_allowed_are_offered(project):

@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from hutch.core.checks import Check
 from hutch.core.comments import Comment
 from hutch.core.text import path_text
-from hutch.errors import Error, InvalidInput
+from hutch.errors import Error
 from hutch.review import timeline
 from hutch.review.board import Board, Overview
 from hutch.review.colours import Colours
@@ -20,7 +20,7 @@ from hutch.review.file_diffs import DrawnLine, FileDiff, file_diff, whole_file
 from hutch.review.notes import Draft, Edits, Look, Notes, NoteStore, Settings
 from hutch.review.views import View, Views, newest_view
 from hutch.sdk.activity import running_output
-from hutch.sdk.changes import Changes, MergeResult
+from hutch.sdk.changes import MergeResult
 from hutch.sdk.checks import configured_checks
 from hutch.sdk.deletion import Losses, delete_checked, losses_of
 from hutch.sdk.environment import connection_of
@@ -175,7 +175,7 @@ class Api:
     def apply(self, view: str, files: list[int] | None, hunks: list[str]) -> MergeResult:
         """Without `files`, all of it."""
         found = self._views.get(view)
-        changes = self._shown_changes(found)
+        changes = found.to_take()
         try:
             if files is None:
                 return changes.apply()
@@ -192,11 +192,15 @@ class Api:
         self, view: str, how: Literal["merge", "squash", "rebase"], message: str, check: bool
     ) -> MergeResult:
         try:
-            return self._shown_changes(self._views.get(view)).merge(
-                squash=how == "squash",
-                rebase=how == "rebase",
-                message=message.strip() or None,
-                check=check,
+            return (
+                self._views.get(view)
+                .to_take()
+                .merge(
+                    squash=how == "squash",
+                    rebase=how == "rebase",
+                    message=message.strip() or None,
+                    check=check,
+                )
             )
         finally:
             self._board.refresh()
@@ -233,8 +237,3 @@ class Api:
 
     def _opened(self, view: View) -> Opened:
         return Opened(self._views.add(view).id, view.step, view.changes.commit, view.files)
-
-    def _shown_changes(self, view: View) -> Changes:
-        if view.diff is not view.changes:
-            raise InvalidInput("a comparison cannot be taken", hint="Show all changes first.")
-        return view.changes

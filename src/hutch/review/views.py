@@ -6,11 +6,12 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from hutch.errors import NotFound
+from hutch.core.summaries import short_list
+from hutch.errors import InvalidInput, NotFound, Refused
 from hutch.sdk.changes import Changes
 from hutch.sdk.diffs import Diff
 from hutch.sdk.environment import Environment
-from hutch.sdk.file_pairs import FilePair, file_pairs
+from hutch.sdk.file_pairs import FilePair, file_pairs, unshown_files
 
 _MOST_VIEWS = 100
 
@@ -33,6 +34,17 @@ class View:
         if not 0 <= index < len(self.files):
             raise NotFound(f"the diff has no file number {index}")
         return self.files[index]
+
+    def to_take(self) -> Changes:
+        """Work that the user took and then undid is pending again, but is not on the page."""
+        if self.diff is not self.changes:
+            raise InvalidInput("a comparison cannot be taken", hint="Show all changes first.")
+        if unshown := unshown_files(self.env.changes(self.step), self.changes):
+            raise Refused(
+                f"your checkout changed, so the diff of {short_list(unshown, 5)} is out of date",
+                hint="Reload the page, and look again.",
+            )
+        return self.changes
 
 
 def newest_view(env: Environment) -> View:

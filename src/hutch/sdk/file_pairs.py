@@ -43,6 +43,11 @@ def file_pairs(diff: Diff) -> list[FilePair]:
     ]
 
 
+def unshown_files(diff: Diff, shown: Diff) -> list[str]:
+    """The files that `diff` changes, and that `shown` does not change in the same way."""
+    return [path_text(path) for path, it in diff._changed.items() if shown._changed.get(path) != it]
+
+
 def hunks_of(diff: Diff, pair: FilePair) -> list[Hunk]:
     """Those of a renamed file have no ids, since it can only be applied whole."""
     if pair.old_path is None:
