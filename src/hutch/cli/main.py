@@ -16,7 +16,8 @@ SECTIONS = {
     "Work": "create install exec cp run shell functions stdio acp",
     "Review": "list review inspect log diff comment why report watch wait compare check",
     "Merge and share": "checkout merge apply delete pr push pull",
-    "Control": "terminal pause resume say assign sync fork rewind ps logs attach stop ports",
+    "Control": "terminal ssh open pause resume say assign sync fork rewind ps logs attach stop "
+    "ports",
     "Bounds": "allow network budget trust",
     "Reproduce": "replay promote checkpoint",
     "Set up": "init config setup image runner migrate completion",

@@ -2,6 +2,7 @@
 
 import re
 
+from hutch.core.editors import is_editors_own
 from hutch.core.records import Step, StepKind
 from hutch.core.text import counted, one_line
 
@@ -42,7 +43,8 @@ def notice_text(step: Step) -> str:
         if step.kind == StepKind.TERMINAL
         else f"ran `{one_line(step.command or '', 200)}`"
     )
-    changes = [*step.files, *(each for each in step.other_files if not _NOISE.search(each.path))]
+    others = (each for each in step.other_files if not is_editors_own(each.path))
+    changes = [*step.files, *(each for each in others if not _NOISE.search(each.path))]
     listed = [f"{change.path} ({change.change})" for change in changes[:_MAX_PATHS]]
     if len(changes) > _MAX_PATHS:
         listed.append(f"and {len(changes) - _MAX_PATHS:,} more")

@@ -78,7 +78,7 @@ def list_all() -> Listing:
             for project, summaries in projects.items():
                 by_project[project] += [replace(each, runner=runner) for each in summaries]
         for project, summaries in by_project.items():
-            repository = _checkout_of(project, workers.link.root_of(project))
+            repository = checkout_of(project, workers.link.root_of(project))
             root = path_text(str(repository.root)) if repository else None
             found += [
                 Located(**asdict(each), project=project, repository=root)
@@ -165,7 +165,7 @@ def _states(
     return work_states(repository, tips, [ref.removeprefix(f"{BRANCHES}/") for ref in fetched])
 
 
-def _checkout_of(project: str, root: Path | None) -> Repository | None:
+def checkout_of(project: str, root: Path | None) -> Repository | None:
     with suppress(Error):
         if root and (repository := Repository.discover(root)).id == project:
             return repository

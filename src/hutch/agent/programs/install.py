@@ -21,18 +21,34 @@ def install_program(env: Environment, profile: Profile) -> str:
     """Returns the command that starts it inside. One that the environment has is used as it is."""
     if not profile.package and _is_inside(env, profile.name):
         return profile.name
-    bundle = _Finder(env, profile).bundle()
+    return _place(env, _Finder(env, profile).bundle(), profile.name)
+
+
+def lend_program(env: Environment, name: str) -> str | None:
+    """The command that starts this machine's program inside. None if none would run there."""
+    found = shutil.which(name) if sys.platform == "linux" else None
+    machine = connection_of(env).worker.call(GetStatus()).architecture
+    # `ldd` may run it, so it must not be one that the present folder happens to hold.
+    if not (found and os.path.isabs(found) and machine_of(Path(found)) == machine):
+        return None
+    bundle = Bundle()
+    bundle.files[f"bin/{name}"] = Path(found)
+    bundle.start_with(f"bin/{name}", libraries=True)
+    return _place(env, bundle, name)
+
+
+def _place(env: Environment, bundle: Bundle, name: str) -> str:
     connection = connection_of(env)
     request = connection.request(PlaceProgram, digest=bundle.digest)
     if not connection.call(request):
-        env.project.progress(f"Bringing {profile.name} to the runner")
+        env.project.progress(f"Bringing {name} to the runner")
         with connection.worker.open(StoreProgram(digest=request.digest)) as call:
             with call.writer() as sink:
                 bundle.write(sink)
             call.end()
             call.result()
         if not connection.call(request):
-            raise Unavailable(f"the worker did not keep {profile.name}", hint="Try again.")
+            raise Unavailable(f"the worker did not keep {name}", hint="Try again.")
     return f"{TOOLS}/{request.digest}/{START}"
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from hutch.core.config import Config
 from hutch.core.devcontainer import StartCommand
-from hutch.core.records import StepKind
+from hutch.core.records import Caller, StepKind
 from hutch.errors import Error, NotFound, Paused
 from hutch.wire.channel import Channel
 from hutch.worker.environments.background import ProcessTable
@@ -79,6 +79,8 @@ class LiveState:
     """The command of the exclusive step that has its turn, whatever it is doing."""
     agents: dict[Channel, bool] = field(default_factory=dict)
     """The agents that are connected, and whether each says that it is busy."""
+    logged_in: Caller = field(default_factory=Caller)
+    """The person who last used a login."""
     last_agent_step: float = -float("inf")
     due_at_start: list[StartCommand] | None = None
     """The dev container's start commands that have yet to run. None is all of them."""
@@ -92,7 +94,8 @@ class LiveState:
     @property
     def has_terminal(self) -> bool:
         """If so, a person's changes may not have been recorded yet."""
-        return any(each.record.kind == StepKind.TERMINAL for each in list(self.jobs.values()))
+        running = list(self.jobs.values())
+        return any(each.is_login or each.record.kind == StepKind.TERMINAL for each in running)
 
     def stop_checks(self, *, by_person: bool) -> None:
         """An agent cannot stop a person's. A call that was stopped is no longer in `checks`."""

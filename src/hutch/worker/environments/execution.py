@@ -32,7 +32,7 @@ from hutch.worker.environments.invocation import Invocation
 from hutch.worker.environments.missing_keys import notes_on_keys
 from hutch.worker.environments.pending_step import MAX_ATTACHMENT, Origin, PendingStep
 from hutch.worker.environments.transaction import Transaction, admit, between_commits, between_steps
-from hutch.worker.sandbox.job import Job, Orphan
+from hutch.worker.sandbox.job import Job, Orphan, Sink
 from hutch.worker.sandbox.launcher import MAX_PEAK_BYTES
 from hutch.worker.sandbox.runtime import Program
 from hutch.worker.sandbox.sandbox import Sandbox
@@ -71,7 +71,15 @@ class Execution:
         cgroup = self._cgroup = env.resources.cgroup
         self._memory_kills, self._refused_forks = cgroup.memory_kills(), cgroup.refused_forks()
 
-    def launch(self, request: Run | Start, channel: Channel | None, *, foreground: bool) -> None:
+    def launch(
+        self,
+        request: Run | Start,
+        channel: Channel | None,
+        *,
+        foreground: bool,
+        unmasked: Sink | None = None,
+    ) -> None:
+        """`unmasked` is given the output of a login, which has no limit on its time."""
         env, command = self._env, request.command
         if command.timeout is not None and not command.timeout > 0:
             raise InvalidInput("a timeout is a number of seconds above 0")
@@ -95,7 +103,11 @@ class Execution:
 
         try:
             self.job = self._step.launch(
-                make_program, self._on_output, foreground=foreground, is_command=is_command
+                make_program,
+                self._on_output,
+                foreground=foreground,
+                is_command=is_command,
+                unmasked=unmasked,
             )
         except BaseException:
             invocation.close()
@@ -153,7 +165,7 @@ class Execution:
         text = first.record.command or ""
         size = (terminal.rows, terminal.columns) if terminal else None
         last = PendingStep(Origin(first.pending.caller), StepKind.BACKGROUND, text)
-        last.transcript = first.pending.transcript
+        last.transcript, last.is_login = first.pending.transcript, first.pending.is_login
         last.details["ended"] = first.details["name"] = name
         if ports:
             first.details["ports"] = ports
@@ -214,7 +226,7 @@ class Execution:
         env, text = self._env, shlex.join(orphan.argv)
         name = env.processes.free_name(None, orphan.argv[0])
         last = PendingStep(Origin(self._step.pending.caller), StepKind.BACKGROUND, text)
-        last.details["ended"] = name
+        last.details["ended"], last.is_login = name, self._step.pending.is_login
         heir = Execution(env, self._step.share(orphan, last), self._stopping)
         heir.job, heir._logs, heir._output_lock = orphan, self._logs, self._output_lock
         ports = self._process.info.ports if self._process else ()

@@ -11,6 +11,7 @@ from hutch.core.records import MOST_LISTED, Process
 from hutch.core.text import path_text, size_text, valid_text
 from hutch.errors import ConfigError, Error, InvalidInput
 from hutch.wire.messages.commands import Run, Start
+from hutch.wire.messages.logins import Login
 from hutch.worker.environments import env_probe, persistence, programs, users
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.journal import ShellState
@@ -49,7 +50,12 @@ class Invocation:
             finder=finder,
             terminal=self._request.terminal,
             has_input=isinstance(self._request, Run) and self._request.has_input,
+            is_login=(is_login := isinstance(self._request, Login)),
         )
+        if is_login:  # Editors start their terminals from it.
+            name = finder.shell(env.metadata.config.shell, fresh.variables)
+            login_shell = finder.find(name, fresh.variables, "/") or name
+            fresh = replace(fresh, variables={"SHELL": login_shell} | fresh.variables)
         fresh = fresh if command.user else self._probed(sandbox, fresh)
         self._base = fresh.variables
         program = self._resumed(fresh, root) if command.persistent else fresh

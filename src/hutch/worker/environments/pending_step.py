@@ -31,10 +31,10 @@ class Transcript:
         self.streams = {each: HeadAndTail(MAX_ATTACHMENT) for each in (Stream.DATA, Stream.STDERR)}
         self.excerpt = HeadAndTail(_MAX_EXCERPT)
         self.newlines = 0
-        self.keeps_stdout = True
+        self.keeps_stdout = self.keeps_stderr = True
 
     def write(self, stream: Stream, data: bytes) -> None:
-        if stream is Stream.DATA and not self.keeps_stdout:
+        if not (self.keeps_stdout if stream is Stream.DATA else self.keeps_stderr):
             return
         self.streams[stream].write(data)
         self.excerpt.write(data)
@@ -69,6 +69,10 @@ class PendingStep:
         """A layer that holds the step's changes already, and that other environments use too."""
         self.is_staged = False
         """The record lists that layer's files, and git tracks none of them."""
+        self.is_login = False
+        """It takes the changes of people's logins, which other steps leave, and no others."""
+        self.takes_activity = True
+        """Whether it gets the network attempts and notes that have gathered since the last step."""
         self._started = time.monotonic()
 
     @property

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from hutch.core.editors import is_editors_own
 from hutch.core.last_words import words_in
 from hutch.core.records import EndedBy, LeftOutReason, Step, StepKind
 from hutch.core.text import one_line, path_text
@@ -238,11 +239,13 @@ class StepWriter:
     def _write_record(self, pending: PendingStep, previous: State | None) -> str:
         """Returns the commit of the records. No ref points to it yet."""
         policy = self._resources.gateway.policy
-        step, activity = pending.record, policy.activity.drain()
+        step = pending.record
         step.step = previous.step + 1 if previous else 0
-        step.network, step.queries = activity.network, activity.queries
-        step.notes += activity.notes
-        step.omitted |= activity.omitted
+        if pending.takes_activity:
+            activity = policy.activity.drain()
+            step.network, step.queries = activity.network, activity.queries
+            step.notes += activity.notes
+            step.omitted |= activity.omitted
         pending.record = policy.scrubber.step(step)
         attachments = {name: policy.scrubber.record(it) for name, it in pending.attachments.items()}
         parent = previous.record if previous else None
@@ -263,7 +266,8 @@ def add_commit(step: Step, committed: Committed) -> None:
 
 
 def _needs_notice(step: Step) -> bool:
-    has_changes = bool(step.files or step.other_files) or step.kind in _ALWAYS_NOTICED
+    others = (each for each in step.other_files if not is_editors_own(each.path))
+    has_changes = bool(step.files or any(others)) or step.kind in _ALWAYS_NOTICED
     return has_changes and step.kind not in _NEVER_NOTICED
 
 

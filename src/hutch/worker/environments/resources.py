@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from hutch.core.config import Config
 from hutch.core.streams import Stream
-from hutch.errors import FileNotFound
+from hutch.errors import FileNotFound, Unavailable
 from hutch.util.threads import start_thread, try_locks
 from hutch.wire.messages.commands import Command, WindowSize
 from hutch.worker.docker.daemon import Confinement
@@ -133,14 +133,14 @@ class Resources:
         """Keep the sandbox open until a matching `release` or `roll_back`."""
         self._references += 1
 
-    def release(self, *, may_keep: bool = False) -> Path | None:
+    def release(self, *, may_keep: bool = False, of_logins: bool = False) -> Path | None:
         """Returns a draft with the changes that no step has recorded yet. Call `settle` next.
 
         `may_keep` says that another command is likely to follow.
         """
         self._references -= 1
         if self._references or self.sandbox is None:
-            return self.capture()
+            return self.capture(of_logins=of_logins)
         # With these, a step's layer can differ from what its command wrote.
         files, limits = self._config.files, self._config.limits
         if may_keep and not (files.read_only or limits.disk) and self.sandbox.is_worth_keeping():
@@ -165,8 +165,10 @@ class Resources:
             sandbox, self.sandbox = self.sandbox, None
             sandbox.abandon()
 
-    def capture(self, *, thorough: bool = False) -> Path | None:
-        return self.sandbox.capture(thorough=thorough) if self.sandbox else None
+    def capture(self, *, thorough: bool = False, of_logins: bool = False) -> Path | None:
+        return (
+            self.sandbox.capture(thorough=thorough, of_logins=of_logins) if self.sandbox else None
+        )
 
     def undo_capture(self) -> None:
         if self.sandbox:
@@ -269,11 +271,12 @@ class Resources:
         finder: programs.Finder | None = None,
         terminal: WindowSize | None = None,
         has_input: bool = False,
+        is_login: bool = False,
     ) -> Program:
         """A command with a `script` needs a `finder` to look for its shell."""
         image, given = self.host.images.get(image_id), self.gateway.variables()
         variables = programs.variables_for(
-            image, user, given, variables, interactive=bool(terminal)
+            image, user, given, variables, interactive=bool(terminal) or is_login
         )
         if command.script is not None and not command.argv:
             assert finder, "a script's shell depends on the files"
@@ -308,6 +311,21 @@ class Resources:
         program = self._checked(sandbox, program)
         watchdog.follow(sandbox, self.cgroup, self.writable_mounts)
         return container.run(program, self._scrubbed(sink), is_brief=is_brief)
+
+    def launch_login(self, sandbox: Sandbox, program: Program, sink: Sink, unmasked: Sink) -> Job:
+        """`unmasked` is given the output too, exactly as it was written."""
+        namespace, scrubbed = self.network.namespace, self._scrubbed(sink)
+        container = sandbox.login_container(self.host.runtime(), program, namespace, self.cgroup)
+        if container is None:
+            raise Unavailable(
+                "the image has no /bin/sh, so a login cannot run commands",
+                hint="Use `hutch exec`. SFTP and forwarded ports need no shell.",
+            )
+        program = self._checked(sandbox, program)
+        watchdog.follow(sandbox, self.cgroup, self.writable_mounts)
+        return container.run(
+            program, lambda *piece: (scrubbed(*piece), unmasked(*piece)), is_brief=False
+        )
 
     def launch(
         self, sandbox: Sandbox, program: Program, sink: Sink, *, network: Network | None = None

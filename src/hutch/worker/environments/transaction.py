@@ -50,6 +50,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from hutch.core.editors import is_editors_own
 from hutch.core.records import Actor, Caller, EndedBy, ModelTurn, Step, StepDetails, StepKind
 from hutch.core.scratch import resume_hint
 from hutch.core.services import with_dependencies
@@ -83,6 +84,8 @@ class Mode(Enum):
     SHARED_COMMAND = "admit", "flush", "services"
     """Terminals, and agents that run inside."""
     FILES = "wait", "admit", "flush"
+    SHARED_FILES = "admit", "flush"
+    """What a login saves."""
     CONFIGURE = "wait", "admit"
     """Rewinding, rebuilding and adding a service."""
     UNCONDITIONAL = ("wait",)
@@ -190,7 +193,8 @@ class Transaction:
             with env.locks.state:
                 overlay = self._mount().overlay
                 owner = env.resources.user(env.metadata, env.state).ids
-                self._enter_foreground()
+                if not self.pending.is_login:
+                    self._enter_foreground()
             mounts = env.resources.writable_mounts
             if self.record.kind == StepKind.SYNC:
                 # The user's own commits may change what is read-only for everybody else.
@@ -207,12 +211,13 @@ class Transaction:
         *,
         foreground: bool,
         is_command: bool,
+        unmasked: Sink | None = None,
     ) -> Job:
         """Start the step's program. `is_command` says that a caller waits for it to end soon."""
         env = self._env
         with env.locks.state:
             program = make_program(sandbox := self._mount())
-            if not sandbox.has_container:
+            if not (sandbox.has_container or unmasked):
                 reason = f"the container of {env.id} to start"
                 with waiting.announced(reason, after=waiting.LONG_MOMENT):
                     env.resources.container(sandbox, program)
@@ -220,7 +225,10 @@ class Transaction:
             env.calls.note_started(self.pending.call_id)
             # A shared command that overlaps with no other is as quick as any.
             self._is_brief = foreground or (is_command and not env.live.jobs)
-            job = env.resources.launch_shared(sandbox, program, sink, is_brief=self._is_brief)
+            if unmasked:
+                job = env.resources.launch_login(sandbox, program, sink, unmasked)
+            else:
+                job = env.resources.launch_shared(sandbox, program, sink, is_brief=self._is_brief)
             env.live.jobs[job], self._job = self.pending, job
             if is_command:
                 env.live.commands.add(self.pending)
@@ -314,18 +322,23 @@ class Transaction:
             self._job = None
         if sandbox := self._sandbox:
             self._sandbox = None
-            changes = env.resources.release(may_keep=bool(job) and self._is_brief)
+            changes = env.resources.release(
+                may_keep=bool(job) and self._is_brief, of_logins=pending.is_login
+            )
             # What is started ahead would count against a limit on processes.
             if job and self._is_brief and not env.metadata.config.limits.processes:
                 sandbox.expect_another(job)
         elif self._has_detached:
-            changes = env.resources.capture()
+            changes = env.resources.capture(of_logins=pending.is_login)
         if env.is_deleted:
             if changes:
                 env.layers.discard(changes)
             raise deleted_error(env.id)
         if onto and onto.layers != env.state.layers and env.resources.sandbox:
             raise Refused(f"a terminal was opened in {env.id}", hint="Leave it and try again.")
+        if pending.is_login:
+            # A command's result must tell of the hosts that were refused to it.
+            pending.has_reader, pending.takes_activity = False, not env.live.commands
         if pending.has_reader:
             pending.notes.extend(env.processes.take_news(pending.caller))
         if thinned := pending.has_reader and env.metadata.thinned_unasked:
@@ -466,6 +479,7 @@ def flush(env: Environment, *, thorough: bool = False) -> None:
     """Record what running commands have written, unless an exclusive step is about to."""
     if env.resources.sandbox is None:
         return
+    flush_logins(env, thorough=thorough)
     with try_locks(env.locks.step) as is_free:
         if is_free:
             with env.locks.state:
@@ -475,9 +489,24 @@ def flush(env: Environment, *, thorough: bool = False) -> None:
                     Transaction(env, _on_behalf_of_writers(env)).commit(changes)
 
 
+def flush_logins(env: Environment, *, thorough: bool = False) -> None:
+    """Record what logins have written, even during another step. An editor's logs can wait."""
+    written = sandbox.login_writes if (sandbox := env.resources.sandbox) else ()
+    if any(thorough or not is_editors_own(path) for path in written):
+        with env.locks.state:
+            if changes := env.resources.capture(thorough=thorough, of_logins=True):
+                pending = PendingStep(
+                    Origin(env.live.logged_in, "Edit over SSH"), StepKind.TERMINAL
+                )
+                pending.is_login = True
+                Transaction(env, pending).commit(changes)
+
+
 def _on_behalf_of_writers(env: Environment) -> PendingStep:
     """A step for what commands and services wrote. With a terminal, it is the person's."""
     running, services = list(env.live.jobs.values()), env.services.sharing_files()
+    if services or not all(each.is_login for each in running):
+        running = [each for each in running if not each.is_login]
     if terminals := [each for each in running if each.record.kind == StepKind.TERMINAL]:
         return PendingStep(Origin(terminals[-1].caller), StepKind.TERMINAL)
     agents = {each.caller for each in running if not each.caller.is_person}
@@ -587,7 +616,7 @@ def publish(env: Environment) -> None:
 
 
 def _charge(env: Environment, pending: PendingStep) -> None:
-    if not (env.metadata.temporary and pending.caller.is_person):
+    if not (pending.is_login or (env.metadata.temporary and pending.caller.is_person)):
         env.policy.charge(pending.record)
     if not pending.caller.is_person:
         env.live.last_agent_step = time.monotonic()

@@ -70,6 +70,9 @@ class Network:
         """Make `name` lead to the other network's localhost. With none, it only resolves."""
         self._routes[name.lower()] = other
 
+    def routed(self, name: str) -> "Network | None":
+        return self._routes.get(name.lower())
+
     def publish(self, port: int, other: "Network", target: int) -> None:
         """Make a port of this localhost lead to one of the other network. Raises OSError."""
 

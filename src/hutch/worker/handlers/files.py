@@ -131,7 +131,7 @@ def copy_out(worker: Worker, request: CopyOut, channel: Channel) -> None:
 @handles(WriteFile)
 def write_file(worker: Worker, request: WriteFile, channel: Channel) -> Step:
     env = worker.environment(request)
-    with _received(worker, channel) as (contents, size):
+    with received(worker, channel) as (contents, size):
         chunks = iter(partial(contents.read, CHUNK), b"")
         if request.user is None:
             return file_steps.rewrite(env, request, StepKind.WRITE, lambda _: (size, chunks))
@@ -193,7 +193,7 @@ def delete_file(worker: Worker, request: DeleteFile, channel: Channel) -> Step:
 def copy_in(worker: Worker, request: CopyIn, channel: Channel) -> Step:
     env, path = worker.environment(request), request.path or "."
     with (
-        _received(worker, channel) as (archive, size),
+        received(worker, channel) as (archive, size),
         file_steps.begin_file_step(env, request, StepKind.COPY, path) as step,
     ):
         step.files.require_room(path, size)
@@ -256,7 +256,7 @@ def _opened(env: Environment, request: ReadFile) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _received(worker: Worker, channel: Channel) -> Iterator[tuple[IO[bytes], int]]:
+def received(worker: Worker, channel: Channel) -> Iterator[tuple[IO[bytes], int]]:
     """Receive everything first, or half a file could be recorded from a mount that is in use."""
     with SpooledTemporaryFile(8 << 20, dir=str(worker.layers.scratch)) as file:
         for chunk in WriteGuard().chunks(channel.chunks(), worker.layers.scratch, "the upload"):

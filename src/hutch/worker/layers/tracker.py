@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hutch.worker.layers.copier import Copier
+from hutch.worker.layers.selection import Selection
 from hutch.worker.layers.view import is_opaque, is_whiteout, make_opaque, make_whiteout
 from hutch.worker.system import linux
 
@@ -47,6 +48,12 @@ class _Folder:
             folder.parent.stale_below.add(folder)
             folder = folder.parent
 
+    def mark_tree(self) -> None:
+        pending = [self]
+        for folder in pending:
+            folder.mark()
+            pending += (each for each in folder.entries.values() if isinstance(each, _Folder))
+
 
 @dataclass
 class _Capture:
@@ -62,6 +69,10 @@ class _Capture:
     """For each inode that was taken, how many of its hard links were not."""
     unlinked: set[int] = field(default_factory=set)
     """The inodes that lost one of several names, through which they may have been written."""
+    selection: Selection | None = None
+    postponed: set[_Folder] = field(default_factory=set)
+    """The folders with entries that the selection leaves to a later capture."""
+    not_entered: set[_Folder] = field(default_factory=set)
 
     def note_gone(self, old: "_Folder | Signature | None") -> None:
         pending = [old]
@@ -111,19 +122,23 @@ class Tracker:
         mapped: Collection[str] = (),
         unchanged: Collection[str] = (),
         copier: Copier | None = None,
+        selection: Selection | None = None,
     ) -> None:
         """Fill `layer` with what changed since the last capture. Writers must be frozen.
 
         A write through a memory map raises no event, and often changes no time. So the files that
         are `mapped` for writing, given as `/path`, are compared by their contents next time.
-        The `unchanged` files are known to be as in the lower layers.
+        The `unchanged` files are known to be as in the lower layers. Changes outside the
+        `selection` are left to a later capture.
         """
         self._read_events()
         for path in (*self._mapped, *mapped):
             self._mark_folder_of(path)
         self._mapped = mapped
         thorough |= self._scan_all
-        self._fill(_Capture(layer, thorough, False, mapped, copier or Copier(), taken={*unchanged}))
+        capture = _Capture(layer, thorough, False, mapped, copier or Copier(), taken={*unchanged})
+        capture.selection = selection
+        self._fill(capture)
 
     def move_changes(self, layer: Path) -> None:
         """The last capture, after unmounting. It moves files out of the upper folder."""
@@ -133,10 +148,14 @@ class Tracker:
     def _fill(self, capture: _Capture) -> None:
         self._scan_all, self._undo_log = False, []
         self._scan(capture)
+        for folder in capture.postponed:
+            folder.mark()
+        for folder in capture.not_entered:
+            folder.mark_tree() if capture.thorough else folder.mark()
         # A layer must hold all names of a file, but only the folder of one raises an event.
         if not capture.moves and (inodes := {*+capture.missing_names, *capture.unlinked}):
             self._forget_names(inodes, capture.taken)
-            capture.thorough = False
+            capture.thorough, capture.selection = False, None
             self._scan(capture)
         for path in sorted(capture.folders, key=len, reverse=True):
             status, changed = capture.folders[path]
@@ -156,6 +175,9 @@ class Tracker:
             for child in below:
                 if folder.entries.get(child.name) is child:
                     where = f"{path}/{child.name}"
+                    if capture.selection and not capture.selection.enters(where):
+                        capture.not_entered.add(child)
+                        continue
                     if where not in capture.folders:
                         with suppress(FileExistsError):
                             os.mkdir(f"{capture.layer}{where}")
@@ -171,12 +193,24 @@ class Tracker:
             self._watch(folder, self._upper + path)
         self._undo_log.append((folder, folder.entries, folder.attributes))
         before, folder.entries = dict(folder.entries), {}
-        below = set()
+        below, selection = set(), capture.selection
+
+        def postpone(name: str, old: _Folder | Signature | None) -> None:
+            capture.postponed.add(folder)
+            if old is not None:
+                folder.entries[name] = old
+
         with os.scandir(self._upper + path) as listing:
             entries = [(entry, entry.stat(follow_symlinks=False)) for entry in listing]
         for entry, status in entries:
             old, where = before.pop(entry.name, None), f"{path}/{entry.name}"
-            if not stat.S_ISDIR(status.st_mode):
+            is_folder = stat.S_ISDIR(status.st_mode)
+            if selection and not (selection.enters if is_folder else selection.takes)(where):
+                postpone(entry.name, old)
+                if capture.thorough and isinstance(old, _Folder):
+                    capture.not_entered.add(old)
+                continue
+            if not is_folder:
                 folder.entries[entry.name] = self._compare_file(where, status, old, capture)
                 continue
             identity = status.st_ino, self._is_overlay and is_opaque(entry.path)
@@ -196,6 +230,9 @@ class Tracker:
             if capture.thorough or old.attributes != _attributes(status):
                 below.add(old)
         for name, old in before.items():
+            if selection and not selection.takes(f"{path}/{name}"):
+                postpone(name, old)
+                continue
             capture.note_gone(old)
             make_whiteout(f"{capture.layer}{path}/{name}")
         return below

@@ -89,6 +89,12 @@ class Job(ABC):
             hang_up.start()
         self.kill_after(_GRACE_SECONDS, reason)
 
+    def send_signal(self, number: int) -> None:
+        """Unlike `stop`, it does not say that the job is to end."""
+        with self._lock:
+            if not self._has_ended:
+                self._deliver(number)
+
     def kill_after(self, seconds: float, reason: EndedBy) -> None:
         with self._lock:
             if self._timer:

@@ -91,6 +91,8 @@ class Isolation:
     """Must hear of each change to a file before it is made, which slows those system calls."""
     settings: ContainerSettings = ContainerSettings()
     nesting: Nesting = Nesting.NONE
+    on_write: Callable[[str, bool], None] | None = None
+    """Hears of each path before it changes, and whether all below it does. That slows writing."""
 
 
 class ProcessLog(Protocol):

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +13,7 @@ from hutch.core.records import EndedBy
 from hutch.core.text import one_line
 from hutch.util.threads import run_in_pool
 from hutch.worker.layers.overlay import Bind, Overlay
+from hutch.worker.layers.selection import Selection, WrittenPaths
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.tracker import Tracker
 from hutch.worker.sandbox.container import Container
@@ -72,6 +74,9 @@ class Sandbox:
         self._sharing: list[tuple[Sandbox, str, str]] = []
         """The sandboxes that have a part of this one mounted, its path here, and its path there."""
         self._container: Container | None = None
+        self.login_writes = WrittenPaths()
+        """What people's logins have changed. Only a capture `of_logins` takes that."""
+        self._logins: Container | None = None
         self._tracker: Tracker | None = None
         self._freezing = threading.Lock()
 
@@ -86,13 +91,14 @@ class Sandbox:
     def jobs(self) -> list[Job]:
         jobs = [*self._alone, *(container.jobs if (container := self._container) else ())]
         jobs += (job for other, _, _ in self._sharing for job in other.jobs)
+        jobs += logins.jobs if (logins := self._logins) else ()
         return [job for job in dict.fromkeys(jobs) if not job.exited.is_set()]
 
     @property
     def roots(self) -> list[int]:
         """Every process that can write to the mount is one of these, or below one."""
         shared = container.roots if (container := self._container) else []
-        return [*self._roots_alone(), *shared]
+        return [*self._roots_alone(), *shared, *self._login_roots()]
 
     @property
     def has_container(self) -> bool:
@@ -108,6 +114,31 @@ class Sandbox:
         if self._container is None and self._has_shell():
             self._container = Container(runtime, like, self._isolation(network, cgroup))
         return self._container
+
+    def login_container(
+        self, runtime: Runtime, like: Program, network: str, cgroup: Cgroup
+    ) -> Container | None:
+        """The same for logins. A filter that reports writes cannot be added to a running one."""
+        if self._logins and not self._logins.is_alive:
+            self._logins.close()
+            self._logins = None
+        if self._logins is None and self._has_shell():
+            isolation = replace(self._isolation(network, cgroup), on_write=self._note_login_write)
+            self._logins = Container(runtime, like, isolation)
+        return self._logins
+
+    def open_in_logins(self) -> set[str]:
+        """The files that logins can change without another call that names them."""
+        pids = process_tree.tree(self._login_roots())
+        paths = process_tree.files_open_for_writing(pids) | self._mapped_files(pids)
+        return set(filter(_is_stored, paths))
+
+    def _note_login_write(self, path: str, is_tree: bool) -> None:
+        if _is_stored(path):
+            self.login_writes.add(path, is_tree)
+
+    def _login_roots(self) -> list[int]:
+        return logins.roots if (logins := self._logins) else []
 
     def run_alone(
         self,
@@ -177,7 +208,7 @@ class Sandbox:
 
     def is_worth_keeping(self) -> bool:
         """Whether the next command is quicker for finding this mount and its container."""
-        if not (self._container and self._container.is_fresh):
+        if self._logins or self.login_writes or not (self._container and self._container.is_fresh):
             return False
         folders, entries, size = [str(self.upper)], 0, 0
         free = {f"{self.upper}{path}" for path in self.overlay.unchanged_copies()}
@@ -197,16 +228,22 @@ class Sandbox:
         """A quick look, which misses writes through a memory map."""
         return self._tracker is None or self._tracker.may_have_changes()
 
-    def capture(self, *, thorough: bool = False) -> Path | None:
+    def capture(self, *, thorough: bool = False, of_logins: bool = False) -> Path | None:
         """A draft with what changed since the last capture, while the mount stays in use."""
-        draft = self._capture(thorough)
+        draft, selection = self._capture(thorough, partial(self._select, of_logins))
         if self._settle_links(draft):
             self._store.discard(draft)
             self.undo_capture()
-            draft = self._capture(thorough)
+            draft, _ = self._capture(thorough, lambda: selection)
         return self._unless_empty(draft)
 
-    def _capture(self, thorough: bool) -> Path:
+    def _select(self, of_logins: bool) -> Selection | None:
+        writes = self.login_writes
+        return writes.take(self.open_in_logins()) if of_logins else writes.others()
+
+    def _capture(
+        self, thorough: bool, select: Callable[[], Selection | None]
+    ) -> tuple[Path, Selection | None]:
         tracker = self._tracker = self._tracker or Tracker(self.upper)
         between_joins = joiner.lock if (joiner := self.overlay.joiner) else nullcontext()
         with self._new_draft() as draft, self.frozen() as pids, between_joins:
@@ -217,8 +254,11 @@ class Sandbox:
                 for path in mapped
                 if f"{path}/".startswith(f"{target}/")
             }
-            tracker.capture(draft, thorough=thorough, mapped=mapped, unchanged=unchanged)
-        return draft
+            selection = select()
+            tracker.capture(
+                draft, thorough=thorough, mapped=mapped, unchanged=unchanged, selection=selection
+            )
+        return draft, selection
 
     def _mapped_files(self, pids: list[int]) -> set[str]:
         if self._nesting < Nesting.MOUNTS:
@@ -238,9 +278,12 @@ class Sandbox:
     def frozen(self) -> Iterator[list[int]]:
         """Stop every process that can write to the mount, and yield them."""
         with self._freezing:
-            alone, container = self._roots_alone(), self._container
-            with container.frozen(alone) if container else process_tree.frozen(alone) as pids:
-                yield pids
+            alone, container, logins = self._roots_alone(), self._container, self._logins
+            with (
+                container.frozen(alone) if container else process_tree.frozen(alone) as pids,
+                logins.frozen([]) if logins else nullcontext(list[int]()) as more,
+            ):
+                yield [*pids, *more]
 
     def undo_capture(self) -> None:
         """The last capture was not kept, so the next one must take its changes too."""
@@ -280,8 +323,9 @@ class Sandbox:
         for job in list(self._alone):
             job.kill(EndedBy.STOP)
             job.exited.wait()
-        if self._container:
-            self._container.close()
+        for container in filter(None, (self._container, self._logins)):
+            container.close()
+        self.login_writes.added.set()  # For whoever waits for more.
 
     @contextmanager
     def _new_draft(self) -> Iterator[Path]:
@@ -336,3 +380,9 @@ class Sandbox:
 
     def _is_in_lower_layer(self, path: str) -> bool:
         return bool(self.overlay.joiner and self.overlay.joiner.is_in_lower_layer(path))
+
+
+def _is_stored(path: str) -> bool:
+    """Not a pipe, a device or a file without a name."""
+    is_elsewhere = path.startswith(("/dev/", "/proc/")) or path.endswith(" (deleted)")
+    return path.startswith("/") and not is_elsewhere

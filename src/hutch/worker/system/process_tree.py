@@ -140,6 +140,18 @@ def mapped_files(pids: Iterable[int]) -> set[str]:
     }
 
 
+def files_open_for_writing(pids: Iterable[int]) -> set[str]:
+    """By their paths inside. The link to such a file has the owner's write bit."""
+    found = set()
+    for pid in pids:
+        with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as links:
+            for link in links:
+                with suppress(OSError):
+                    if link.stat(follow_symlinks=False).st_mode & 0o200:
+                        found.add(os.readlink(link))
+    return found
+
+
 def thread_count(pid: int) -> int:
     return len(_threads(pid))
 

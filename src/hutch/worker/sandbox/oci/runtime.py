@@ -76,6 +76,7 @@ class OciRuntime:
                 isolation.has_writable_mounts,
                 bool(isolation.joiner and isolation.joiner.has_links),
                 isolation.nesting,
+                isolation.on_write is not None,
             )
             spec["linux"]["seccomp"] = rules | {"listenerPath": str(bundle / "listener")}
             (bundle / "config.json").write_bytes(msgspec.json.encode(spec))
@@ -100,7 +101,12 @@ class OciRuntime:
         remove_tree(PRIVATE / container)
 
     def _make_filter(
-        self, with_waits: bool, guards_set_id: bool, with_copy_ups: bool, nesting: Nesting
+        self,
+        with_waits: bool,
+        guards_set_id: bool,
+        with_copy_ups: bool,
+        nesting: Nesting,
+        with_writes: bool,
     ) -> tuple[seccomp.Profile, dict[str, Any]]:
         notified = (*seccomp.RENAMES, *seccomp.LINKS, *(seccomp.EXECS if self._records else ()))
         if guards_set_id:  # It has writable mounts, where no step's changes can be dropped.
@@ -111,6 +117,7 @@ class OciRuntime:
             with_waits=with_waits,
             guards_set_id=guards_set_id,
             with_copy_ups=with_copy_ups,
+            with_writes=with_writes,
             nesting=nesting,
         )
         if not self.is_crun:
@@ -138,6 +145,7 @@ class OciRuntime:
             isolation.joiner,
             guards_set_id=isolation.has_writable_mounts,
             nesting=isolation.nesting,
+            on_write=isolation.on_write,
         )
         with orphans.starting(), ExitStack() as theirs, ExitStack() as ours:
             handover = _listen(bundle / "listener")

@@ -12,6 +12,7 @@ from itertools import product
 from typing import Any
 
 from hutch.worker.sandbox.oci.targets import COPYING_UP
+from hutch.worker.sandbox.oci.writes import CHANGING_NAMES
 from hutch.worker.sandbox.runtime import Nesting
 from hutch.worker.system.linux import descriptor, memory_file
 
@@ -93,6 +94,7 @@ def profile(
     with_waits: bool = False,
     guards_set_id: bool = False,
     with_copy_ups: bool = False,
+    with_writes: bool = False,
     nesting: Nesting = Nesting.NONE,
 ) -> Profile:
     """The filter in the words of the OCI specification.
@@ -100,8 +102,10 @@ def profile(
     With `id_count`, a change of owner to an id from there up is notified too. `with_waits` adds the
     call with which an init collects its children. `guards_set_id` allows no call that could set
     a setuid or setgid bit, and notifies those calls. `with_copy_ups` adds the calls that
-    can change an existing file.
+    can change an existing file, and `with_writes` also those that make or remove one.
     """
+    if with_writes:
+        notified, with_copy_ups = (*notified, *CHANGING_NAMES), True
     conditional = {*notified, *(CHOWNS if id_count else ()), *([WAIT] if with_waits else ())}
     # A filter cannot see the mode of `openat2`. Programs fall back to `openat`.
     refused = {"openat2"} if guards_set_id else set()
@@ -128,7 +132,7 @@ def profile(
     if id_count and not with_copy_ups:
         rules += _owner_rules(id_count)
     for name in sorted(with_modes):
-        rules += _mode_rules(name, guards_set_id, with_copy_ups)
+        rules += _mode_rules(name, guards_set_id, with_copy_ups, with_writes)
     if with_waits:
         rules += _notified_for(WAIT, 2, os.WNOHANG)
     if with_copy_ups:
@@ -170,23 +174,27 @@ def _notified_for(name: str, index: int, value: int) -> Iterator[dict[str, Any]]
         yield {"names": [name], "action": f"SCMP_ACT_{action}", "args": [argument]}
 
 
-def _mode_rules(name: str, guards_set_id: bool, with_copy_ups: bool) -> Iterator[dict[str, Any]]:
+def _mode_rules(
+    name: str, guards_set_id: bool, with_copy_ups: bool, with_writes: bool
+) -> Iterator[dict[str, Any]]:
     """No two rules overlap, so the order in which libseccomp tries them does not matter."""
     index, flag_mask = (CHMODS | CREATIONS)[name], 0
     if name in _OPENS:
         flag_mask |= CREATING if guards_set_id else 0
         flag_mask |= os.O_ACCMODE | os.O_EXCL if with_copy_ups else 0
+        flag_mask |= os.O_CREAT if with_writes else 0
     for flags in _subsets(flag_mask):
         # Unless `open` creates a file, its mode may be any number.
         mode_mask = SET_ID if guards_set_id and (flags & CREATING or name not in _OPENS) else 0
         copies_up = flags & os.O_ACCMODE and not flags & os.O_EXCL
+        is_heard = copies_up or (with_writes and flags & (os.O_ACCMODE | os.O_CREAT))
         for mode in _subsets(mode_mask):
             tests = [
                 {"index": at, "value": mask, "valueTwo": value, "op": "SCMP_CMP_MASKED_EQ"}
                 for at, mask, value in ((index - 1, flag_mask, flags), (index, mode_mask, mode))
                 if mask
             ]
-            action = "SCMP_ACT_NOTIFY" if mode or copies_up else "SCMP_ACT_ALLOW"
+            action = "SCMP_ACT_NOTIFY" if mode or is_heard else "SCMP_ACT_ALLOW"
             yield {"names": [name], "action": action, "args": tests}
 
 

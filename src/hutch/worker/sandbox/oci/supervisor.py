@@ -26,6 +26,7 @@ from hutch.worker.layers.root import Root
 from hutch.worker.sandbox.oci import owners, seccomp, set_id
 from hutch.worker.sandbox.oci.copy_up import make_renamable
 from hutch.worker.sandbox.oci.targets import COPYING_UP, open_target, read_string
+from hutch.worker.sandbox.oci.writes import CHANGING_NAMES, written_paths
 from hutch.worker.sandbox.runtime import Nesting
 from hutch.worker.system import process_tree
 from hutch.worker.system.linux import descriptor
@@ -45,7 +46,7 @@ _INSPECTED = (*seccomp.RENAMES, *seccomp.EXECS)
 @cache
 def _names() -> dict[int, str]:
     names = (*seccomp.EXECS, *seccomp.CREATIONS, *COPYING_UP, seccomp.WAIT, seccomp.ALLOCATE)
-    return {seccomp.number_of(name): name for name in names}
+    return {seccomp.number_of(name): name for name in (*names, *CHANGING_NAMES)}
 
 
 class Supervisor:
@@ -59,6 +60,7 @@ class Supervisor:
         *,
         guards_set_id: bool = False,
         nesting: Nesting = Nesting.NONE,
+        on_write: Callable[[str, bool], None] | None = None,
     ) -> None:
         """The first `wrappers` programs are Hutch's own, and are not recorded."""
         self.is_recording = True
@@ -69,6 +71,7 @@ class Supervisor:
         self._joiner = joiner
         self._guards_set_id = guards_set_id
         self._nesting = nesting
+        self._on_write = on_write
         self._processes: list[Process] = []
         self._omitted = 0
         self._survivors: list[str] = []
@@ -140,6 +143,10 @@ class Supervisor:
 
     def _handle(self, pid: int, call: str, arguments: list[int]) -> int | None:
         """Returns the call's error number or 0, or None to let it continue."""
+        if self._on_write:
+            with suppress(OSError, OverflowError):
+                for path, is_tree in written_paths(pid, call, arguments):
+                    self._on_write(path, is_tree)
         if call not in COPYING_UP:  # The runtime itself makes those, while it sets up.
             self.limit(pid)
         elif self._joiner and (failure := self._join(self._joiner, pid, call, arguments)):

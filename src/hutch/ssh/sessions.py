@@ -1,0 +1,156 @@
+"""The channels that carry bytes: commands, terminals and forwarded connections."""
+
+import asyncio
+import shlex
+from contextlib import suppress
+
+import asyncssh
+from asyncssh import SSHReader, SSHServerProcess, SSHWriter
+
+from hutch.agent.programs.install import lend_program
+from hutch.core.streams import Stream
+from hutch.core.text import printable
+from hutch.errors import Error, Unavailable
+from hutch.sdk.environment import Environment
+from hutch.sdk.logins import Login, Tunnel
+from hutch.ssh.threads import in_thread
+
+_SSH_FAILED = 255
+_READ_SIZE = 256 << 10
+_LINGER_SECONDS = 5
+_CHANNEL_ERRORS = (OSError, asyncssh.Error)
+_NO_RSYNC = (
+    "hutch: the image has no rsync, and this machine has none for the runner's system. "
+    "Install it in `setup`, or use scp."
+)
+
+
+async def run_session(env: Environment, process: SSHServerProcess[bytes]) -> None:
+    loop, tasks = asyncio.get_running_loop(), list[asyncio.Task[None]]()
+    events = _events_of(process)
+    newline = "\r\n" if process.term_type is not None else "\n"
+
+    def tell(text: str) -> None:
+        with suppress(*_CHANNEL_ERRORS):
+            process.stderr.write(f"hutch: {printable(text)}\n".replace("\n", newline).encode())
+
+    def on_start() -> None:
+        loop.call_soon_threadsafe(start_feeding)
+
+    def start_feeding() -> None:
+        tasks.append(loop.create_task(_feed(process, login)))
+        tasks.append(loop.create_task(_pass_on(events, login)))
+
+    def on_output(stream: Stream, data: bytes) -> None:
+        _write(loop, process.stderr if stream is Stream.STDERR else process.stdout, data)
+
+    async def hang_up_on_close() -> None:
+        await process.channel.wait_closed()
+        login.hang_up()
+
+    try:
+        if process.subsystem:
+            raise Unavailable(f"there is no subsystem {process.subsystem!r}")
+        login = await in_thread(_login, env, process)
+        tasks.append(loop.create_task(hang_up_on_close()))
+        step = await in_thread(login.run, on_start, on_output)
+    except Error as error:
+        tell(str(error))
+        process.exit(_SSH_FAILED)
+    else:
+        for note in step.notes:
+            tell(note)
+        process.exit(_SSH_FAILED if step.exit_code is None else step.exit_code)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def forward(tunnel: Tunnel, reader: SSHReader[bytes], writer: SSHWriter[bytes]) -> None:
+    loop = asyncio.get_running_loop()
+
+    async def send() -> None:
+        with suppress(Error, *_CHANNEL_ERRORS):
+            while data := await reader.read(_READ_SIZE):
+                await in_thread(tunnel.send, data)
+            tunnel.end_input()
+
+    async def close_with_channel() -> None:
+        await writer.channel.wait_closed()
+        # What a client wrote just before it closed is still to be delivered.
+        await asyncio.sleep(_LINGER_SECONDS)
+        tunnel.close()
+
+    def receive() -> None:
+        for data in tunnel:
+            _write(loop, writer, data)
+        loop.call_soon_threadsafe(writer.write_eof)
+        tunnel.wait()
+
+    tasks = [loop.create_task(send()), loop.create_task(close_with_channel())]
+    with suppress(Error):
+        await in_thread(receive)
+    writer.close()
+    for task in tasks:
+        task.cancel()
+
+
+def _login(env: Environment, process: SSHServerProcess[bytes]) -> Login:
+    # The user's locale is seldom installed inside.
+    variables = {k: v for k, v in process.env.items() if k != "LANG" and not k.startswith("LC_")}
+    columns, rows, *_ = process.term_size
+    return Login(
+        env,
+        _with_rsync(env, process.command),
+        shown_as=process.command,
+        variables=variables | {"TERM": process.term_type or "dumb"},
+        terminal=None if process.term_type is None else (rows, columns),
+    )
+
+
+def _with_rsync(env: Environment, script: str | None) -> str | None:
+    """The image's own rsync is used if it has one."""
+    if not (script and script.startswith("rsync --server ")):
+        return script
+    if lent := lend_program(env, "rsync"):
+        spare = f'{shlex.quote(lent)} "$@"'
+    else:
+        spare = f"echo {shlex.quote(_NO_RSYNC)} >&2; return 127"
+    return f"command -v rsync >/dev/null || rsync() {{ {spare}; }}\n{script}"
+
+
+async def _feed(process: SSHServerProcess[bytes], login: Login) -> None:
+    with suppress(Error, *_CHANNEL_ERRORS):
+        while not process.stdin.at_eof():
+            # An event may have come before the session began.
+            with suppress(asyncssh.TerminalSizeChanged, asyncssh.SignalReceived):
+                await in_thread(login.send, await process.stdin.read(_READ_SIZE))
+        if process.term_type is None:
+            login.end_input()
+
+
+def _events_of(process: SSHServerProcess[bytes]) -> asyncio.Queue[Exception]:
+    """The library would raise them from reads, which stop at the end of the input."""
+    events = asyncio.Queue[Exception]()
+    process.exception_received = events.put_nowait  # type: ignore[method-assign,assignment]
+    return events
+
+
+async def _pass_on(events: asyncio.Queue[Exception], login: Login) -> None:
+    while event := await events.get():
+        with suppress(Error):
+            if isinstance(event, asyncssh.TerminalSizeChanged):
+                await in_thread(login.resize, event.height, event.width)
+            elif isinstance(event, asyncssh.SignalReceived):
+                await in_thread(login.signal, event.signal)
+
+
+def _write(loop: asyncio.AbstractEventLoop, writer: SSHWriter[bytes], data: bytes) -> None:
+    """From another thread, which waits while the client is behind."""
+
+    async def write() -> None:
+        with suppress(*_CHANNEL_ERRORS):
+            writer.write(data)
+            await writer.drain()
+
+    asyncio.run_coroutine_threadsafe(write(), loop).result()
