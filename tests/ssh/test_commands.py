@@ -87,7 +87,7 @@ def test_forwarding(connect, busybox_tar, sockets):
     forwards = f"-L{own}:localhost:3000", f"-L{service}:web:80", f"-L{counter}:127.0.0.1:3001"
 
     with ssh.shared(*forwards, f"-D{socks}"):
-        ssh("until nc -z localhost 3000 && nc -z localhost 3001; do sleep .05; done")
+        ssh("for p in 3000 3001; do until nc localhost $p; do sleep .05; done; done")
         assert fetch(f"http://127.0.0.1:{own}/README.md") == env.read("README.md")
         assert "root" in fetch(f"http://127.0.0.1:{service}/passwd")
         proxied = ("curl", "-sS", "--noproxy", "", "--socks5-hostname", f"127.0.0.1:{socks}")
@@ -107,7 +107,7 @@ def test_forwarding(connect, busybox_tar, sockets):
             agent.listen()
             argv = ssh.argv("ssh", "-AY", f"-R9000:localhost:{port}", ssh.host)
             argv[4:4] = f"SSH_AUTH_SOCK={sockets}/agent", "DISPLAY=:99"
-            script = "echo ${SSH_AUTH_SOCK-none} ${DISPLAY-none}; ! nc -z localhost 9000"
+            script = "echo ${SSH_AUTH_SOCK-none} ${DISPLAY-none}; ! nc localhost 9000"
             refused = run_command([*argv, script])
     assert refused.stdout == "none none\n"
     for name in ("remote forwarding (-R)", "agent forwarding (-A)", "X11 forwarding (-X)"):

@@ -123,8 +123,8 @@ def test_each_change_is_recorded_once_under_its_author(connect, seed):
     agent.start("exec 3<>/tmp/in 4<>/tmp/out; sh <&3 >&4")
     changes = (
         "echo $RANDOM >{a}", "echo more >>{a}", "rm -rf {a}", "mv -T {a} {b}", "chmod +x {a}",
-        "mkdir {a}; echo $RANDOM >{a}/in", "ln -s nowhere {a}", "rm -rf {a}; mkdir {a}",
-        "ln {a} {b}", "touch {a}",
+        "mkdir {a}; echo $RANDOM >{a}/in", "ln -sT /no/where {a}", "rm -rf {a}; mkdir {a}",
+        "ln -T {a} {b}", "touch {a}",
     )  # fmt: skip
     with ssh.started(ssh.host, "sh") as shell:
         for _ in range(30):
@@ -138,9 +138,7 @@ def test_each_change_is_recorded_once_under_its_author(connect, seed):
             shell.stdout.readline()
         shell.stdin.close()
         shell.wait()
-    listing = (
-        "find . -name .git -prune -o -print | sort | xargs stat -c '%N %a'; grep -r . [dea-u]*"
-    )
+    listing = "find . -name .git -prune -o -print | sort | xargs stat -c '%N %a'; grep -r . [dea-u]* | sort"
     live = agent.run(listing).stdout
     env.stop()
 

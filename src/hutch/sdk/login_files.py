@@ -105,6 +105,11 @@ class OpenFile:
             raise FileNotFound(f"there is no file {path_text(path)} in the environment")
         self._is_new, self._truncates = not exists, bool(flags & os.O_TRUNC)
 
+    @property
+    def is_changed(self) -> bool:
+        """Whether `save` has contents to write."""
+        return bool(self._is_new or self._truncates or self._pieces)
+
     def read(self, offset: int, size: int) -> bytes:
         """Reading on from the last place needs no new call."""
         self.save()
@@ -140,8 +145,7 @@ class OpenFile:
 
     def save(self) -> None:
         """Make a step of what has been written, if anything."""
-        has_contents = self._is_new or self._truncates or self._pieces
-        if not has_contents and self._attributes == Attributes():
+        if not self.is_changed and self._attributes == Attributes():
             return
         self._stop_reading()
         env = self._connection
@@ -154,7 +158,7 @@ class OpenFile:
             call.end()
             return call.result()
 
-        if has_contents:
+        if self.is_changed:
             options = {"pieces": self._pieces, "truncate": self._truncates, "new_mode": self._mode}
             env.exchange(env.request(logins.SavePath, **common, **options), send)
         else:

@@ -96,10 +96,12 @@ class _Server(asyncssh.SSHServer):
         return False
 
     def server_requested(self, listen_host: str, listen_port: int) -> bool:
-        return self._refuse("remote forwarding (-R)", "`network.allow` can name a port of it.")
+        return self._refuse(
+            "remote forwarding (-R)", "`network.allow` can name host.hutch.internal:PORT."
+        )
 
     def unix_server_requested(self, listen_path: str) -> bool:
-        return self._refuse("remote forwarding (-R)", "`mounts` can name a socket of it.")
+        return self._refuse("remote forwarding (-R)", "Use `mounts` for a socket.")
 
     def connection_requested(
         self, dest_host: str, dest_port: int, orig_host: str, orig_port: int

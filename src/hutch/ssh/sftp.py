@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any, NoReturn, TypeVar, cast
 
 import asyncssh
-from asyncssh import SFTPAttrs, SFTPName, SSHServerChannel
+from asyncssh import SFTPAttrs, SFTPName, SSHServerChannel, SSHServerProcess
 
 from hutch.core.editors import SERVER_FOLDER
 from hutch.core.streams import Progress
-from hutch.core.text import one_line
+from hutch.core.text import one_line, path_text
 from hutch.errors import Error, FileError
 from hutch.sdk.environment import Environment
 from hutch.sdk.login_files import Attributes, LoginFiles, OpenFile, Operation, PathStatus
@@ -100,8 +100,17 @@ class SftpServer(asyncssh.SFTPServer):
 
     async def close(self, file_obj: object) -> None:
         """Half an upload must not replace a file. The library closes what a lost client left."""
-        is_lost = self.channel.is_closing()
-        await self._call(lambda: _file(file_obj).close(save=not is_lost))
+        session, file = (
+            cast(SSHServerProcess[bytes] | None, self.channel.get_session()),
+            _file(file_obj),
+        )
+        is_lost = session is None or session.at_eof(None)
+        if is_lost and file.is_changed:
+            self._warn(f"{path_text(file.path)} was not saved, since its upload was cut short")
+        await self._call(lambda: file.close(save=not is_lost))
+
+    def exit(self) -> None:
+        self.channel.exit(0)  # Without a status, scp fails.
 
     async def setstat(self, path: bytes, attrs: SFTPAttrs) -> None:
         await self._change("setattr", path, attrs=attrs)
