@@ -21,8 +21,7 @@ from hutch.errors import Error
 from hutch.sdk.environment import Environment
 from hutch.sdk.logins import Tunnel
 from hutch.ssh.host_key import host_key
-from hutch.ssh.sessions import forward, run_session
-from hutch.ssh.sftp import SftpServer
+from hutch.ssh.sessions import Session, forward
 from hutch.ssh.threads import in_thread
 from hutch.util.relay import copy_to_socket
 from hutch.util.threads import start_thread
@@ -62,9 +61,6 @@ async def _serve(env: Environment, warn: Progress, stream: socket.socket) -> Non
             encryption_algs=_CIPHERS,
             compression_algs=["none"],
             gss_host=None,
-            process_factory=partial(run_session, env),
-            sftp_factory=partial(SftpServer, env, warn),
-            allow_scp=True,
             encoding=None,
             line_editor=False,
             agent_forwarding=False,
@@ -94,6 +90,9 @@ class _Server(asyncssh.SSHServer):
 
     def begin_auth(self, username: str) -> bool:
         return False
+
+    def session_requested(self) -> Session:
+        return Session(self._env, self._warn)
 
     def server_requested(self, listen_host: str, listen_port: int) -> bool:
         return self._refuse(

@@ -1,21 +1,23 @@
-"""The channels that carry bytes: commands, terminals and forwarded connections."""
+"""The channels that a client opens: sessions and forwarded connections."""
 
 import asyncio
 import shlex
 from contextlib import suppress
 
 import asyncssh
-from asyncssh import SSHReader, SSHServerProcess, SSHWriter
+from asyncssh import SSHReader, SSHServerChannel, SSHServerProcess, SSHWriter
 
 from hutch.agent.programs.install import lend_program
-from hutch.core.streams import Stream
+from hutch.core.streams import Progress, Stream
 from hutch.core.text import printable
 from hutch.errors import Error, Unavailable
 from hutch.sdk.environment import Environment
 from hutch.sdk.logins import Login, Tunnel
+from hutch.ssh.sftp import SftpServer
 from hutch.ssh.threads import in_thread
 
 _SSH_FAILED = 255
+_SFTP_VERSION = 3
 _READ_SIZE = 256 << 10
 _LINGER_SECONDS = 5
 _CHANNEL_ERRORS = (OSError, asyncssh.Error)
@@ -25,9 +27,23 @@ _NO_RSYNC = (
 )
 
 
-async def run_session(env: Environment, process: SSHServerProcess[bytes]) -> None:
+class Session(SSHServerProcess[bytes]):
+    """A command, a terminal, SFTP or scp: the client says which once the channel is open."""
+
+    def __init__(self, env: Environment, warn: Progress) -> None:
+        def files(channel: SSHServerChannel[bytes]) -> SftpServer:
+            return SftpServer(channel, env, warn, is_lost=lambda: self.at_eof(None))
+
+        super().__init__(lambda _: _run(env, self), files, _SFTP_VERSION, allow_scp=True)
+        self.events = asyncio.Queue[Exception]()
+
+    def exception_received(self, exc: Exception) -> None:
+        """Signals and sizes. The library would raise them from reads, which end with the input."""
+        self.events.put_nowait(exc)
+
+
+async def _run(env: Environment, process: Session) -> None:
     loop, tasks = asyncio.get_running_loop(), list[asyncio.Task[None]]()
-    events = _events_of(process)
     newline = "\r\n" if process.term_type is not None else "\n"
 
     def tell(text: str) -> None:
@@ -39,7 +55,7 @@ async def run_session(env: Environment, process: SSHServerProcess[bytes]) -> Non
 
     def start_feeding() -> None:
         tasks.append(loop.create_task(_feed(process, login)))
-        tasks.append(loop.create_task(_pass_on(events, login)))
+        tasks.append(loop.create_task(_pass_on(process.events, login)))
 
     def on_output(stream: Stream, data: bytes) -> None:
         _write(loop, process.stderr if stream is Stream.STDERR else process.stdout, data)
@@ -121,19 +137,10 @@ def _with_rsync(env: Environment, script: str | None) -> str | None:
 
 async def _feed(process: SSHServerProcess[bytes], login: Login) -> None:
     with suppress(Error, *_CHANNEL_ERRORS):
-        while not process.stdin.at_eof():
-            # An event may have come before the session began.
-            with suppress(asyncssh.TerminalSizeChanged, asyncssh.SignalReceived):
-                await in_thread(login.send, await process.stdin.read(_READ_SIZE))
+        while data := await process.stdin.read(_READ_SIZE):
+            await in_thread(login.send, data)
         if process.term_type is None:
             login.end_input()
-
-
-def _events_of(process: SSHServerProcess[bytes]) -> asyncio.Queue[Exception]:
-    """The library would raise them from reads, which stop at the end of the input."""
-    events = asyncio.Queue[Exception]()
-    process.exception_received = events.put_nowait  # type: ignore[method-assign,assignment]
-    return events
 
 
 async def _pass_on(events: asyncio.Queue[Exception], login: Login) -> None:

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any, NoReturn, TypeVar, cast
 
 import asyncssh
-from asyncssh import SFTPAttrs, SFTPName, SSHServerChannel, SSHServerProcess
+from asyncssh import SFTPAttrs, SFTPName, SSHServerChannel
 
 from hutch.core.editors import SERVER_FOLDER
 from hutch.core.streams import Progress
@@ -44,9 +44,18 @@ class _Handle:
 class SftpServer(asyncssh.SFTPServer):
     """It overrides each method of its base that would use this machine's files."""
 
-    def __init__(self, env: Environment, warn: Progress, channel: SSHServerChannel[bytes]) -> None:
+    def __init__(
+        self,
+        channel: SSHServerChannel[bytes],
+        env: Environment,
+        warn: Progress,
+        *,
+        is_lost: Callable[[], bool],
+    ) -> None:
+        """`is_lost` says whether the client has gone."""
         super().__init__(channel)
         self._env, self._warn, self._files = env, warn, LoginFiles(env)
+        self._is_lost = is_lost
         self._start: str | None = None
 
     def map_path(self, path: bytes) -> NoReturn:
@@ -100,11 +109,7 @@ class SftpServer(asyncssh.SFTPServer):
 
     async def close(self, file_obj: object) -> None:
         """Half an upload must not replace a file. The library closes what a lost client left."""
-        session, file = (
-            cast(SSHServerProcess[bytes] | None, self.channel.get_session()),
-            _file(file_obj),
-        )
-        is_lost = session is None or session.at_eof(None)
+        file, is_lost = _file(file_obj), self._is_lost()
         if is_lost and file.is_changed:
             self._warn(f"{path_text(file.path)} was not saved, since its upload was cut short")
         await self._call(lambda: file.close(save=not is_lost))
