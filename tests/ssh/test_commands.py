@@ -88,8 +88,8 @@ def test_forwarding(connect, busybox_tar, sockets):
 
     with ssh.shared(*forwards, f"-D{socks}"):
         ssh("for p in 3000 3001; do until nc localhost $p; do sleep .05; done; done")
-        assert fetch(f"http://127.0.0.1:{own}/README.md") == env.read("README.md")
-        assert "root" in fetch(f"http://127.0.0.1:{service}/passwd")
+        assert fetch(own, "/README.md") == env.read("README.md")
+        assert "root" in fetch(service, "/passwd")
         proxied = ("curl", "-sS", "--noproxy", "", "--socks5-hostname", f"127.0.0.1:{socks}")
         assert "root" in run_command([*proxied, "http://web/passwd"]).stdout
         with socket.create_connection(("127.0.0.1", counter)) as stream:

@@ -63,7 +63,10 @@ def test_vs_code(env, sockets):
         with ssh.started("-T", ssh.host, "bash") as shell:
             shell.stdin.write(install.encode())
             assert shell.stdout.readline() == b"ready\n"
+            agent.run("true")
             take_notices(agent)
+            last = env.inspect().step
+            assert agent.run("true").step.step == last + 1  # The server's files can wait.
 
             # The agent's command writes all the while, and sees the save at once.
             script = "until [ -e go ]; do date +%N >busy; sleep .01; done; cat README.md"

@@ -11,14 +11,16 @@ BARE = ("env", "-i", "--chdir=/", "PATH=/usr/bin:/bin")
 
 
 class OpenSsh:
-    def __init__(self, folder, host):
-        self.host, self.config, self._control = host, folder / "ssh_config", folder / "control"
+    def __init__(self, folder, host, *, bare=True):
+        """Without `bare` it keeps the variables, by which tests lead to their runners."""
+        self._start = BARE if bare else ()
+        self.host, self.config, self._control = host, folder / "ssh_config", folder / "c"
         self.config.write_text(f"{entry()}    ControlPath {self._control}\n    BatchMode yes\n")
 
     def argv(self, program, *words):
         if program == "rsync":
-            return [*BARE, program, "-e", f"ssh -F {self.config}", *map(str, words)]
-        return [*BARE, program, "-F", str(self.config), *map(str, words)]
+            return [*self._start, program, "-e", f"ssh -F {self.config}", *map(str, words)]
+        return [*self._start, program, "-F", str(self.config), *map(str, words)]
 
     def run(self, program, *words, **options):
         return run_command(self.argv(program, *words), **options)

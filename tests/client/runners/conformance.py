@@ -11,6 +11,7 @@ import hutch
 from hutch import run_each
 from hutch.core.config import Model
 from hutch.errors import OverBudget, Refused
+from hutch.sdk.host_names import host_name
 from hutch.sdk.records import awaiting_trust
 from hutch.wire.frames import HEADER, Kind
 from hutch.wire.transport import Transport
@@ -18,6 +19,7 @@ from tests.support import eventually
 from tests.support.commands import HUTCH
 from tests.support.devcontainers import FILE, write_feature
 from tests.support.docker_inside import engine_tar
+from tests.support.openssh import OpenSsh
 from tests.support.pictures import PNG
 from tests.support.releases import earlier_release
 from tests.support.repos import Repo
@@ -119,6 +121,15 @@ class Conformance(OnRunner):
             assert "neither the image nor the runner" in ran.step.notes[0]
         assert env.run("unshare -Urm mount -t tmpfs none /tmp").exit_code == 0
         env.delete(force=True)
+
+    def test_it_is_an_ssh_host(self, env, repo, tmp_path):
+        env.start(SERVE)
+        ssh, port = OpenSsh(tmp_path, host_name(env), bare=False), free_port()
+        with ssh.shared(f"-L{port}:localhost:3000"):
+            ssh.run("rsync", repo.path / "README.md", f"{ssh.host}:synced")
+            ssh.sftp("rename synced moved")
+            assert ssh("cat - moved", input="in ").stdout == "in " + env.read("README.md")
+            assert fetch(port, "/moved") == env.read("README.md")
 
     def test_a_scratch_project_goes_with_its_owner(self, place, home, busybox_tar):
         config = {"runner": place.runner, "image": f"rootfs:{busybox_tar}"}

@@ -20,7 +20,13 @@ from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.file_steps import require_stored
 from hutch.worker.environments.logins import require_person
 from hutch.worker.environments.read_only import writable_path
-from hutch.worker.environments.transaction import Mode, Transaction, begin, read_files
+from hutch.worker.environments.transaction import (
+    Mode,
+    Transaction,
+    begin,
+    beside_commands,
+    read_files,
+)
 from hutch.worker.layers.permissions import Credentials, require_access
 from hutch.worker.layers.root import Root, explained
 from hutch.worker.sandbox.oci.copy_up import make_renamable
@@ -239,7 +245,7 @@ def _changing(
 ) -> Iterator[tuple[Transaction, _ChangingFiles]]:
     require_person(request.caller)
     path = request.path
-    with begin(env, Mode.SHARED_FILES, request, kind, text) as step, step.atomically():
+    with beside_commands(env), begin(env, Mode.SHARED_FILES, request, kind, text) as step:
         step.pending.is_login, env.live.logged_in = True, request.caller
         step.details["path"] = valid_text(writable_path(env.metadata.config, path))
         files = _ChangingFiles(env, step)

@@ -22,7 +22,7 @@ from hutch.wire.messages.commands import WindowSize
 from hutch.wire.messages.logins import Login, SignalLogin
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.execution import Execution
-from hutch.worker.environments.transaction import Mode, begin, flush_logins
+from hutch.worker.environments.transaction import Mode, begin, beside_commands, flush_logins
 from hutch.worker.sandbox.sandbox import Sandbox
 
 _HANG_UP_SECONDS = 2.0
@@ -92,18 +92,21 @@ def _input(channel: Channel) -> Iterator[bytes | WindowSize]:
 def _record_saves(env: Environment, sandbox: Sandbox) -> None:
     """Make a step soon after files of the workspace were written, since a login may last hours."""
     written, top = sandbox.login_writes, f"{env.metadata.config.workdir}/"
+    kept_open = set[str]()  # Such as a log, whose end is not worth waiting for again.
     while written.added.wait() and sandbox.is_open:
         written.added.clear()
         deadline, before = time.monotonic() + _LONGEST_DELAY, set[str]()
         while sandbox.is_open and time.monotonic() < deadline:
             paths = {path for path in written if path.startswith(top)}
-            if paths == before and paths.isdisjoint(sandbox.open_in_logins()):
+            if paths == before and paths.isdisjoint(sandbox.open_in_logins() - kept_open):
                 break
             before = paths
             time.sleep(_QUIET_SECONDS)
         try:
             if before:
-                flush_logins(env)
+                with beside_commands(env):
+                    flush_logins(env)
+                kept_open = sandbox.open_in_logins()
         except Exception:
             if not env.is_deleted:
                 log.exception("what a login wrote was not recorded")

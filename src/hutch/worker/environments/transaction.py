@@ -37,8 +37,9 @@ the locks of an older environment before those of a newer one.
 No other module takes them. Code that is not a step holds an environment still with one of:
 
 - `between_commits`: no step is recorded and nothing is mounted or unmounted. Commands run on.
+- `beside_commands`: the same, and the only exclusive step that may be under way is a command.
 - `between_steps`: no exclusive step is under way. Terminals and background commands run on.
-- `unmounted`: both of those, and nothing runs or is mounted.
+- `unmounted`: all of those, and nothing runs or is mounted.
 """
 
 import time
@@ -490,11 +491,11 @@ def flush(env: Environment, *, thorough: bool = False) -> None:
 
 
 def flush_logins(env: Environment, *, thorough: bool = False) -> None:
-    """Record what logins have written, even during another step. An editor's logs can wait."""
+    """Record what logins have written, even during a command. An editor's logs can wait."""
     written = sandbox.login_writes if (sandbox := env.resources.sandbox) else ()
     if any(thorough or not is_editors_own(path) for path in written):
-        with env.locks.state:
-            if changes := env.resources.capture(thorough=thorough, of_logins=True):
+        with _try_beside_commands(env) as may_commit:
+            if may_commit and (changes := env.resources.capture(thorough=thorough, of_logins=True)):
                 pending = PendingStep(
                     Origin(env.live.logged_in, "Edit over SSH"), StepKind.TERMINAL
                 )
@@ -659,6 +660,28 @@ def between_steps(env: Environment, *, cancellable: bool = False) -> Iterator[No
         yield
     finally:
         env.locks.step.release()
+
+
+@contextmanager
+def beside_commands(env: Environment) -> Iterator[None]:
+    """As `between_commits`, once no exclusive step but a running command is under way.
+
+    A sync or a rebuild would put its result over a step that was recorded meanwhile.
+    """
+    while True:
+        with _try_beside_commands(env) as may_commit:
+            if may_commit:
+                yield
+                return
+        waiting.require_caller()
+        time.sleep(0.02)
+
+
+@contextmanager
+def _try_beside_commands(env: Environment) -> Iterator[bool]:
+    with try_locks(env.locks.step) as is_free, env.locks.state:
+        running = {each.record.command for each in list(env.live.commands)} - {None}
+        yield is_free or env.live.foreground in running
 
 
 @contextmanager

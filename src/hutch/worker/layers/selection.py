@@ -23,6 +23,10 @@ class Selection:
             return not self._is_in_tree(folder)
         return folder in self._above or self.takes(folder)
 
+    def only_passes(self, folder: str) -> bool:
+        """Whether a change to the folder itself is likely to be the other side's."""
+        return self._is_inverted and (folder in self._above or folder in self._paths)
+
     def _is_in_tree(self, path: str) -> bool:
         return path in self._trees or not self._trees.isdisjoint(_ancestors(path))
 

@@ -73,6 +73,8 @@ class _Capture:
     postponed: set[_Folder] = field(default_factory=set)
     """The folders with entries that the selection leaves to a later capture."""
     not_entered: set[_Folder] = field(default_factory=set)
+    passed: dict[str, _Folder] = field(default_factory=dict)
+    """The folders that are taken only if something in them is."""
 
     def note_gone(self, old: "_Folder | Signature | None") -> None:
         pending = [old]
@@ -151,7 +153,7 @@ class Tracker:
         for folder in capture.postponed:
             folder.mark()
         for folder in capture.not_entered:
-            folder.mark_tree() if capture.thorough else folder.mark()
+            (folder.mark_tree if capture.thorough else folder.mark)()
         # A layer must hold all names of a file, but only the folder of one raises an event.
         if not capture.moves and (inodes := {*+capture.missing_names, *capture.unlinked}):
             self._forget_names(inodes, capture.taken)
@@ -159,6 +161,13 @@ class Tracker:
             self._scan(capture)
         for path in sorted(capture.folders, key=len, reverse=True):
             status, changed = capture.folders[path]
+            if (
+                changed
+                and (passed := capture.passed.get(path))
+                and _is_bare(f"{capture.layer}{path}")
+            ):
+                passed.attributes, changed = (), False
+                passed.mark()
             if changed or os.listdir(f"{capture.layer}{path}"):
                 capture.copier.copy_attributes(self._upper + path, f"{capture.layer}{path}", status)
             else:
@@ -178,6 +187,8 @@ class Tracker:
                     if capture.selection and not capture.selection.enters(where):
                         capture.not_entered.add(child)
                         continue
+                    if capture.selection and capture.selection.only_passes(where):
+                        capture.passed[where] = child
                     if where not in capture.folders:
                         with suppress(FileExistsError):
                             os.mkdir(f"{capture.layer}{where}")
@@ -309,6 +320,10 @@ class Tracker:
                         # Two writes within one tick of the clock leave the same signature.
                         if mask & _MODIFY and isinstance(old := folder.entries.get(name), tuple):
                             folder.entries[name] = old[:2]
+
+
+def _is_bare(folder: str) -> bool:
+    return not (os.listdir(folder) or is_opaque(folder))
 
 
 def _signature(status: os.stat_result) -> Signature:
