@@ -11,7 +11,7 @@ SELF_CONTAINED = [
     "acp",
     *("agents", "bounds", "cli", "configuration", "container-use", "functions", "git", "images"),
     *("live", "python", "records", "review", "secrets", "security", "shell", "storage"),
-    *("checks", "compose", "services", "devcontainers"),
+    *("checks", "compose", "services", "devcontainers", "ssh"),
 ]
 # Pages that have a test of their own below.
 WITH_OWN_TEST = ["ci", "databases", "docker", "models", "tutorial"]

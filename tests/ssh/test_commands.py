@@ -10,6 +10,7 @@ import pytest
 from hutch.ssh.client_config import settings
 from tests.support import eventually
 from tests.support.commands import run_command
+from tests.support.openssh import BARE
 from tests.support.servers import free_port
 from tests.support.terminals import Terminal
 from tests.support.web import fetch
@@ -78,7 +79,7 @@ def test_a_signal_reaches_a_command_whose_input_has_ended(connect):
     assert asyncio.run(interrupt()) == 9
 
 
-def test_forwarding(connect, busybox_tar, sockets):
+def test_forwarding(connect, busybox_tar):
     web = f'image = "rootfs:{busybox_tar}"\ncommand = "httpd -f -p 80 -h /etc"\nports = [80]'
     env, ssh = connect(f"[services.web]\n{web}")
     env.start("httpd -f -p 3000 -h /workdir")
@@ -102,13 +103,10 @@ def test_forwarding(connect, busybox_tar, sockets):
         port = mine.getsockname()[1]
         closed = ssh.run("ssh", "-W", f"localhost:{port}", ssh.host, check=False)
         assert f"nothing listens on localhost:{port} in {env.id}" in closed.stderr
-        with socket.socket(socket.AF_UNIX) as agent:
-            agent.bind(str(sockets / "agent"))
-            agent.listen()
-            argv = ssh.argv("ssh", "-AY", f"-R9000:localhost:{port}", ssh.host)
-            argv[4:4] = f"SSH_AUTH_SOCK={sockets}/agent", "DISPLAY=:99"
-            script = "echo ${SSH_AUTH_SOCK-none} ${DISPLAY-none}; ! nc localhost 9000"
-            refused = run_command([*argv, script])
+        argv = [*BARE, "DISPLAY=:99", "ssh-agent", "ssh", "-F", ssh.config]
+        argv += "-A", "-Y", f"-R9000:localhost:{port}"
+        script = "cat; echo ${SSH_AUTH_SOCK-none} ${DISPLAY-none}; ! nc localhost 9000"
+        refused = run_command([*argv, ssh.host, script])
     assert refused.stdout == "none none\n"
     for name in ("remote forwarding (-R)", "agent forwarding (-A)", "X11 forwarding (-X)"):
         assert f"{name} is refused" in refused.stderr

@@ -141,7 +141,8 @@ def test_each_change_is_recorded_once_under_its_author(connect, seed):
             shell.stdout.readline()
         shell.stdin.close()
         shell.wait()
-    listing = "find . -name .git -prune -o -print | sort | xargs stat -c '%N %a'; grep -r . [dea-u]* | sort"
+    listing = "find . -name .git -prune -o -print | sort | xargs stat -c '%N %a'"
+    listing += "; grep -r . [dea-u]* | sort"
     live = agent.run(listing).stdout
     env.stop()
 
