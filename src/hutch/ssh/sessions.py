@@ -5,7 +5,7 @@ import shlex
 from contextlib import suppress
 
 import asyncssh
-from asyncssh import SSHReader, SSHServerChannel, SSHServerProcess, SSHWriter
+from asyncssh import SSHReader, SSHServerProcess, SSHWriter
 
 from hutch.agent.programs.install import lend_program
 from hutch.core.streams import Progress, Stream
@@ -31,8 +31,8 @@ class Session(SSHServerProcess[bytes]):
     """A command, a terminal, SFTP or scp: the client says which once the channel is open."""
 
     def __init__(self, env: Environment, warn: Progress) -> None:
-        def files(channel: SSHServerChannel[bytes]) -> SftpServer:
-            return SftpServer(channel, env, warn, is_lost=lambda: self.at_eof(None))
+        def files(_: object) -> SftpServer:
+            return SftpServer(self.channel, env, warn, is_lost=lambda: self.at_eof(None))
 
         super().__init__(lambda _: _run(env, self), files, _SFTP_VERSION, allow_scp=True)
         self.events = asyncio.Queue[Exception]()
