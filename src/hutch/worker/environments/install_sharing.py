@@ -74,7 +74,8 @@ class SharedInstall:
             _note_used_source(env, self.reused)
         if self._keys is None or self.reused or step.ended_by or builder.failure:
             return
-        if env.services.may_be_unfinished:
+        services = env.services
+        if services.still_preparing() or not (env.config.install or services.have_answered):
             return
         result = Installed(
             tree=self._installs.tree,

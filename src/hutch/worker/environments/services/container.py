@@ -30,8 +30,10 @@ class ServiceContainer:
     runs_once: bool
     may_restart: bool = False
     """Set once it is ready, and until it is told to stop."""
+    has_answered: bool = False
+    """Whether a port or its health check has shown that it is ready."""
     is_preparing: Callable[[], bool] | None = None
-    """Set if it was never seen to be ready. It may be loading a large dump."""
+    """Set if it was still at work when the wait ended. It may be loading a large dump."""
     started: float = field(default_factory=time.monotonic)
     ended: threading.Event = field(default_factory=threading.Event)
 

@@ -70,9 +70,9 @@ class Services:
         return not self._containers
 
     @property
-    def may_be_unfinished(self) -> bool:
-        """Whether one that is running was never seen to be ready."""
-        return any(each.is_preparing for each in list(self._containers.values()))
+    def have_answered(self) -> bool:
+        """False if one may be in the middle of something, such as seeding a database."""
+        return all(it.has_answered or it.has_completed for it in list(self._containers.values()))
 
     def sharing_files(self) -> list[str]:
         """Those that have a part of the environment's own file system mounted."""

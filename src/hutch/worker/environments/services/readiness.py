@@ -45,6 +45,7 @@ class Readiness:
             return False
         if service.wait_for_ports and not container.run_check:
             self._closed = [each for each in self._closed if not _accepts(container.network, each)]
+            container.has_answered = bool(service.ports) and not self._closed
             return not self._closed and (bool(service.ports) or age > _FAILING_SECONDS)
         # The images of PostgreSQL and MySQL first run a server that has only a Unix socket. A
         # health check would take that one for the real one, if it were asked this often.
@@ -65,9 +66,8 @@ class Readiness:
     def is_preparing(self) -> bool:
         """Whether it is at work, and has no port open yet."""
         container = self._container
-        if container.job.exited.is_set() or any(
-            _accepts(container.network, p) for p in self._ports
-        ):
+        container.has_answered |= any(_accepts(container.network, port) for port in self._ports)
+        if container.has_answered or container.job.exited.is_set():
             return False
         return self._idle_seconds() < (_IDLE_SECONDS if self._ports else _FAILING_SECONDS)
 
@@ -92,6 +92,7 @@ class Readiness:
         container = self._container
         if (check := self._check) and check.finished.is_set():
             if check.exit_code == 0:
+                container.has_answered = True
                 return True
             said = one_line(self._output.text(), 300).strip()
             end = "timed out" if check.ended_by else f"exited with status {check.exit_code}"
