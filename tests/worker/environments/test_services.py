@@ -199,6 +199,7 @@ def test_a_service_works_in_the_workspace(configure, repo, project):
         [services.app]
         IMAGE
         workdir = "/app"
+        user = "nobody"
         ports = [7000]
         command = "test ! -e broken || { echo cannot read broken; exit 4; }; SERVE"
         volumes = [

@@ -62,6 +62,8 @@ class ContainerSettings:
 
     hostname: str = HOSTNAME
     shm_bytes: int = 1 << 30
+    overrides_permissions: bool = False
+    """Whether a user who is not root can write files as root could. Read-only mounts still hold."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -153,6 +154,11 @@ class Services:
             undo.callback(self._unmount_unused)
             sandbox = self._storage.mount_root(plan, name, image, base)
             keys = {name, *self._storage.mount_volumes(plan, name, sandbox, programs.secrets)}
+            # On its own machine, a project's files belong to whoever runs its services.
+            if programs.main.user.uid and any(
+                it.source and not it.read_only for it in service.volumes
+            ):
+                sandbox.settings = replace(sandbox.settings, overrides_permissions=True)
             with sandbox.overlay.root.at("/") as root:
                 root.make_folders(programs.main.cwd)
             undo.callback(self._networks.leave, name)

@@ -75,7 +75,9 @@ def process_spec(program: Program, isolation: Isolation) -> dict[str, Any]:
         bounding.remove("CAP_SETFCAP")
     if isolation.nesting == Nesting.CONTAINERS:
         bounding += (f"CAP_{name}" for name in _ENGINE_CAPABILITIES.split())
-    held = bounding if program.user.uid == 0 else []
+    ambient = ["CAP_DAC_OVERRIDE"] if isolation.settings.overrides_permissions else []
+    held = bounding if program.user.uid == 0 else ambient
+    sets = {"bounding": bounding, "effective": held, "permitted": held}
     size = program.terminal and rows_and_columns(program.terminal)
     return {
         **({"consoleSize": {"height": size[0], "width": size[1]}} if size else {}),
@@ -88,7 +90,7 @@ def process_spec(program: Program, isolation: Isolation) -> dict[str, Any]:
             "gid": program.user.gid,
             "additionalGids": program.user.groups,
         },
-        "capabilities": {"bounding": bounding, "effective": held, "permitted": held},
+        "capabilities": sets | {"inheritable": ambient, "ambient": ambient} if ambient else sets,
         # For `sudo`. A setuid program gains no more than root inside has, under the same filter.
         "noNewPrivileges": False,
         # When memory runs out, the kernel should end a command and not the worker.
