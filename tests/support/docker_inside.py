@@ -4,6 +4,7 @@ import io
 import shutil
 import sys
 import tarfile
+import zlib
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,14 +19,14 @@ REAPER = "testcontainers/ryuk:0.8.1"
 # The real reaper's image is only in a public registry. This one does its work in the same way:
 # it is told a label on port 8080, and then removes that label's containers through the socket.
 _REAP = r"""#!/bin/sh
-api() { printf '%s HTTP/1.0\r\n\r\n' "$1" | socat -t 20 - UNIX-CONNECT:/var/run/docker.sock; }
+api() { printf '%s HTTP/1.0\r\n\r\n' "$1" | socat -t 20 - UNIX:/var/run/docker.sock,shut-none; }
 if [ -z "$1" ]; then
     echo "reaper Started!"
     exec socat -t 30 TCP-LISTEN:8080,fork EXEC:"$0 session"
 fi
 label=$(tr -d '\r\n' | cut -d= -f2-)
 [ -n "$label" ] || exit
-for id in $(api "GET /containers/json?filters={\"label\":[\"$label\"]}" | grep -o '"Id":"\w*'); do
+for id in $(api "GET /containers/json?filters={\"label\":[\"$label\"]}" | grep -o '"Id":"[^"]*'); do
     api "DELETE /containers/${id##*\"}?force=1" >/dev/null
 done
 """
@@ -58,7 +59,9 @@ def reaper_archive():
             script.size, script.mode = len(_REAP), 0o755
             archive.addfile(script, io.BytesIO(_REAP.encode()))
 
-    return images.image_archive(cached("reaper.tar", make), REAPER, "/bin/reap")
+    return images.image_archive(
+        cached(f"reaper-{zlib.crc32(_REAP.encode()):x}.tar", make), REAPER, "/bin/reap"
+    )
 
 
 @contextmanager
