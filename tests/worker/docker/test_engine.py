@@ -2,12 +2,13 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 import hutch
 from hutch.errors import ConfigError, SetupFailed
-from tests.support import docker_inside, eventually, images, tools
+from tests.support import docker_inside, dockerd, eventually, images, tools
 from tests.support.sites import Site
 
 pytestmark = pytest.mark.slow
@@ -17,7 +18,9 @@ RUN = "docker run --rm"
 COMPOSE = """
 services:
   web: {image: box, init: true, command: httpd -f -h /w, volumes: [".:/w"], ports: ["8000:80"]}
-  client: {image: box, command: "sh -c 'until wget -qO- web/README.md; do sleep 0.1; done'"}
+  client:
+    build: {dockerfile_inline: "FROM box\\nRUN echo built >/made"}
+    command: sh -c 'cat /made; until wget -qO- web/README.md; do sleep 0.1; done'
 """
 MAP_AND_WRITE = """
 #include <fcntl.h>
@@ -55,7 +58,8 @@ def repo(repo, busybox_tar):
 def test_an_image_without_docker_gets_the_runners_and_every_bound_holds(
     own_home, repo, project, busybox_tar, registry, monkeypatch
 ):
-    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{tools.tool('docker-compose').parent}")
+    folders = Path(dockerd.recent_dockerd()).parent, tools.tool("docker-compose").parent
+    monkeypatch.setenv("PATH", ":".join([*map(str, folders), os.environ["PATH"]]))
     archive = images.image_archive(busybox_tar, "box:1")
     inside = docker_inside.publish(registry, archive, "box:1")
     for name, text in {"compose.yaml": COMPOSE, "app.lock": "locked", "keys/a": "hidden"}.items():
@@ -98,12 +102,10 @@ def test_an_image_without_docker_gets_the_runners_and_every_bound_holds(
     assert [change.path for change in written.files] == ["new"]
     served = out(
         env,
-        """docker compose up -d web; docker compose run --rm client; wget -qO- localhost:8000/new
-        docker compose exec -T web cat /w/new; docker compose down
-        printf 'FROM box\\nRUN echo built >/made\\n' | docker build -q -t made - >/dev/null
-        docker run --rm made cat /made""",
+        """docker compose build -q; docker compose up -d web; docker compose run --rm client
+        wget -qO- localhost:8000/new; docker compose exec -T web cat /w/new; docker compose down""",
     )
-    assert served == "# Sample\npiped\npiped\nbuilt\n"
+    assert served == "built\n# Sample\npiped\npiped\n"
 
     env.stop()
     env.checkpoint(f"oci:{(saved := repo.path.parent / 'saved')}")

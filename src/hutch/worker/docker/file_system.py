@@ -20,22 +20,31 @@ from hutch.worker.system.mounts import PRIVATE
 
 _IMAGE_PATH = f"{SYSTEM_PATH}:/usr/libexec/docker"
 _LIBRARY_CACHE = "/etc/ld.so.cache"
-# The engine and its builder call `runc`, which cannot do without cgroups. `--privileged` asks for a
-# writable /sys, which the kernel refuses here.
+# The engine and its builder call `runc`, which cannot do without cgroups. An older crun refuses
+# `--keep` and the version of a recent spec. The kernel refuses the writable /sys of `--privileged`.
 _RUNC = """
 for word; do
     [ "$previous" = --bundle ] && file=$word/config.json
     previous=$word
+    shift
+    case $word in
+    --keep) ;;
+    delete) set -- "$@" delete --force ;;
+    *) set -- "$@" "$word"
+    esac
 done
-key='"source":"sysfs","options":['
-options='"nosuid","noexec","nodev","ro"]'
-[ -n "$file" ] && read -r spec <"$file"
-case $spec in
-*"$key$options"*) ;;
-*"$key"*)
-    rest=${spec#*"$key"}
-    printf %s "${spec%%"$key"*}$key$options${rest#*]}" >"$file"
-esac
+replace() {
+    case $spec in *"$1"*)
+        rest=${spec#*"$1"}
+        spec=${spec%%"$1"*}$1$3$2${rest#*"$2"}
+    esac
+}
+if [ -n "$file" ]; then
+    read -r spec <"$file"
+    replace '"ociVersion":"' '"' 1.0.2
+    replace '"source":"sysfs","options":[' ] '"nosuid","noexec","nodev","ro"'
+    printf %s "$spec" >"$file"
+fi
 exec "$crun" --cgroup-manager=disabled "$@"
 """
 _numbers = itertools.count()
