@@ -212,8 +212,12 @@ def test_install_checks_and_replay_have_an_engine(repo, project, monkeypatch):
     assert second.step(0).details["install_reused"]
     assert out(second, f"{read} | tee seen").endswith("-\n")
     second.stop()
-    assert second.check().passed
-    assert second.replay().reproduced
+    assert [each.passed for each in second.check()] == [True]
+    replay = second.replay()
+    assert (replay.first_difference, [each.how for each in replay.steps][-2:]) == (
+        None,
+        ["ran"] * 2,
+    )
     assert first.processes() == []
 
     monkeypatch.setenv("STAMP", "a-secret-in-a-volume")
@@ -288,4 +292,10 @@ def test_an_ordinary_user_runs_testcontainers_and_forks_a_volume(
     repo.cli("fork", "parent", "--name", "copy")
     assert run("parent", f"{in_volume} 'echo after >>/v/row; cat /v/row'") == "before\nafter\n"
     assert run("copy", f"{in_volume} 'cat /v/row; stat -c %u /v/row'") == "before\n999\n"
+
+    # Without a cgroup, a user namespace counts the processes, and the engine must share it.
+    repo.configure(f"limits.processes = 200\n{repo.read('.hutch/config.toml')}")
+    repo.cli("config", "apply", "copy")
+    forks = "for n in $(seq 300); do sleep 60 & echo $n; done"
+    assert 20 < int(run("copy", f"{in_volume} '{forks}' || true").split()[-1]) < 200
     repo.cli("delete", "--all", "--force")
