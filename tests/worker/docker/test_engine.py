@@ -214,10 +214,8 @@ def test_install_checks_and_replay_have_an_engine(repo, project, monkeypatch):
     second.stop()
     assert [each.passed for each in second.check()] == [True]
     replay = second.replay()
-    assert (replay.first_difference, [each.how for each in replay.steps][-2:]) == (
-        None,
-        ["ran"] * 2,
-    )
+    assert replay.first_difference is None
+    assert [each.how for each in replay.steps if each.step in (1, 2)] == ["ran", "ran"]
     assert first.processes() == []
 
     monkeypatch.setenv("STAMP", "a-secret-in-a-volume")
