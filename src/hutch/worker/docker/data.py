@@ -36,17 +36,23 @@ class Data:
         self._store = store
         self._tracker = Tracker(self.folder, is_overlay=False)
         self._compactor = Compactor(store)
+        self._had_maps = False
         try:
             self._restore()
         except BaseException:
             self.close()
             raise
 
+    def may_have_changes(self, writers: list[int]) -> bool:
+        """A quick look, for which nothing need be frozen."""
+        return self._tracker.may_have_changes() or self._had_maps or any(self._mapped(writers))
+
     def capture(self, writers: list[int]) -> Path | None:
         """A draft with what has changed. The `writers` must be frozen."""
-        draft = self._store.make_draft()
+        draft, mapped = self._store.make_draft(), set(self._mapped(writers))
+        self._had_maps = bool(mapped)
         try:
-            self._tracker.capture(draft, mapped=set(self._mapped(writers)), copier=_Storing())
+            self._tracker.capture(draft, mapped=mapped, copier=_Storing())
         except BaseException:
             self.drop(draft)
             raise

@@ -15,6 +15,7 @@ from hutch.worker.layers.overlay import Bind
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.sandbox.job import Job, Sink
 from hutch.worker.sandbox.sandbox import Sandbox
+from hutch.worker.system import process_tree
 from hutch.worker.system.disk import tree_size
 from hutch.worker.system.id_maps import has_many_ids
 from hutch.worker.system.reserve import SLACK, Space
@@ -142,6 +143,8 @@ class Engine:
         self, data: Data, writer: Daemon, room: int | None, note: Callable[[str], None]
     ) -> None:
         is_running, sandbox = writer.is_running, writer.sandbox
+        if is_running and not data.may_have_changes(process_tree.tree(sandbox.roots)):
+            return
         # Commands too, since a container can hand them a descriptor of the folder.
         with sandbox.frozen() if sandbox.is_open else nullcontext(list[int]()) as pids:
             draft = data.capture(pids)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from hutch.errors import SecretsNeeded, Unavailable
 from hutch.wire.messages.network import Access
 from hutch.worker.gateway.connection import Connection, Connections, SharedSlots, ThreadLimit
-from hutch.worker.gateway.namespace import NO_NFTABLES, Namespace, NamespacePool
+from hutch.worker.gateway.namespace import NO_NFTABLES, NamespacePool
 from hutch.worker.gateway.network import Network
 from hutch.worker.gateway.poller import Poller
 from hutch.worker.gateway.ssh_agent import SOCKET_NAME, SshAgentLinks, SshAgentSocket
@@ -18,7 +18,6 @@ from hutch.worker.gateway.tool_settings import MOUNT_POINT, ToolSettings
 from hutch.worker.gateway.trust_store import TrustStore
 from hutch.worker.gateway.upstream import Upstream
 from hutch.worker.policy.environment_policy import EnvironmentPolicy
-from hutch.worker.system.user_namespaces import owned_network
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class EnvironmentGateway:
         """
         shared = self._shared
         try:
-            namespace = Namespace(owned_network(owner)) if for_engine else shared.namespaces.take()
+            namespace = shared.namespaces.take(for_engine=for_engine, owner=owner)
         except OSError as error:
             raise Unavailable(
                 f"cannot make a network namespace: {error.strerror}", hint="Run `hutch doctor`."

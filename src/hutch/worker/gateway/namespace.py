@@ -13,7 +13,7 @@ from pathlib import Path
 
 from hutch.worker.gateway import netlink
 from hutch.worker.system import linux
-from hutch.worker.system.user_namespaces import OwnedNetwork
+from hutch.worker.system.user_namespaces import OwnedNetwork, owned_network
 
 RESOLVER = IPv4Address("198.18.0.1")
 OWN_ADDRESS = IPv4Address("198.18.0.2")
@@ -94,26 +94,32 @@ class Namespace:
 
 
 class NamespacePool:
-    """Keeps one namespace ready, so that a command need not wait for one to be set up."""
+    """Keeps one of each kind ready, so that a command need not wait for one to be set up."""
 
     def __init__(self) -> None:
-        self._ready: list[Namespace] = []
+        self._ready: dict[bool, list[Namespace]] = {False: [], True: []}
 
-    def take(self) -> Namespace:
+    def take(self, *, for_engine: bool = False, owner: str | None = None) -> Namespace:
         """Raises OSError. The pool is refilled after a delay, so as not to slow the caller."""
+        if for_engine and owner:
+            return Namespace(owned_network(owner))
         try:
-            namespace = self._ready.pop()
+            namespace = self._ready[for_engine].pop()
         except IndexError:
-            namespace = Namespace()
-        timer = threading.Timer(_REFILL_DELAY_SECONDS, self._refill)
+            namespace = _new_namespace(for_engine)
+        timer = threading.Timer(_REFILL_DELAY_SECONDS, self._refill, [for_engine])
         timer.daemon = True
         timer.start()
         return namespace
 
-    def _refill(self) -> None:
+    def _refill(self, for_engine: bool) -> None:
         with suppress(OSError):
-            if not self._ready:
-                self._ready.append(Namespace())
+            if not self._ready[for_engine]:
+                self._ready[for_engine].append(_new_namespace(for_engine))
+
+
+def _new_namespace(for_engine: bool) -> Namespace:
+    return Namespace(owned_network(None) if for_engine else None)
 
 
 def original_destination(connection: socket.socket) -> tuple[IPv4Address, int] | None:

@@ -19,7 +19,7 @@ from hutch.worker.system import linux
 from hutch.worker.system.id_maps import IdMap, container_id_count, container_map, write_map
 from hutch.worker.system.reaper import orphans
 
-_CLONE_FILES = 0x400
+_SHARING_MEMORY_AND_FILES = 0x100 | 0x400
 _STACK_BYTES = 1 << 16
 
 
@@ -52,9 +52,9 @@ def owned_network(owner: str | None) -> OwnedNetwork:
     """A new network, of the user namespace at this path or else of a new one for containers."""
     if owner:
         return OwnedNetwork(_made_by_helper("network", owner), os.open(owner, os.O_RDONLY))
-    # The child runs no Python, which would be unsafe beside other threads. It only waits.
+    # The child runs no Python, and only waits. A fork would be slow, and unsafe beside threads.
     stack = ctypes.create_string_buffer(_STACK_BYTES)
-    flags = linux.CLONE_NEWUSER | linux.CLONE_NEWNET | _CLONE_FILES | signal.SIGCHLD
+    flags = linux.CLONE_NEWUSER | linux.CLONE_NEWNET | _SHARING_MEMORY_AND_FILES | signal.SIGCHLD
     top, ids = ctypes.addressof(stack) + _STACK_BYTES, container_map(container_id_count())
     with orphans.starting():
         child = linux.call("clone", ctypes.CDLL(None).pause, top, flags, 0)
