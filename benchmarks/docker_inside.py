@@ -9,6 +9,7 @@ from tests.support.images import busybox_tar
 def main():
     with scratch() as folder:
         plain, keyed = (repository(folder / name, size(250, 20)) for name in ("plain", "keyed"))
+        plain.configure("docker = false")
         keyed.configure("docker = true")
         with hutch.open(plain.path) as without, hutch.open(keyed.path) as project:
             cases = {

@@ -191,22 +191,25 @@ class Execution:
                 self.job.kill(EndedBy.STOP)  # The caller is told that the start failed.
                 raise
 
-    def launch_engine(self, daemon: Daemon, restored: Data | None, name: str) -> None:
+    def launch_engine(
+        self, daemon: Daemon, restored: Data | None, name: str, starter: Caller | None
+    ) -> None:
         """Run Docker's engine as a background command. Only its log has its output."""
         env = self._env
         self._is_recorded = True
         with self._output_lock:
             self.job = env.resources.docker.launch(daemon, restored, self._on_output)
             self._step.hold(self.job)
-            process = self._add_process(_info(env, name, _ENGINE))
+            process = self._add_process(_info(env, name, _ENGINE), starter)
         start_thread(self._wait_in_background, process)
         if self._stopping.is_set():
             self.job.stop(EndedBy.STOP)
         elif (left := env.policy.budget.seconds_left()) is not None:
             self.job.kill_after(left, EndedBy.BUDGET)
 
-    def _add_process(self, info: ProcessInfo) -> Process:
-        process = self._process = self._env.processes.add(info, self._step.pending.caller)
+    def _add_process(self, info: ProcessInfo, starter: Caller | None = None) -> Process:
+        starter = starter or self._step.pending.caller
+        process = self._process = self._env.processes.add(info, starter)
         process.job, process.wait = self.job, lambda: self._record_end(process)
         self._logs[:] = [*(each for each in self._logs if each.is_running), process]
         return process
@@ -348,7 +351,8 @@ def _start_engine(env: Environment, daemon: Daemon, stopping: threading.Event) -
             asking, name = [*env.live.jobs.values()], env.processes.free_name(None, _ENGINE)
             last = PendingStep(Origin(Caller(Actor.BACKGROUND)), StepKind.BACKGROUND, _ENGINE)
             last.details["ended"] = name
-            Execution(env, Transaction(env, last), stopping).launch_engine(daemon, restored, name)
+            execution = Execution(env, Transaction(env, last), stopping)
+            execution.launch_engine(daemon, restored, name, asking[-1].caller if asking else None)
             for pending in asking[-1:]:
                 _add_left_running(pending, [name])
     env.changed()
