@@ -30,6 +30,7 @@ def test_an_environment_keeps_to_its_folder_wherever_the_project_is_opened(repo,
     repo.write(WEB, 'setup = ["pwd > /set-up"]\ninstall = ["pwd > /installed"]\nenv.WHO = "web"\n')
     repo.write(WEB, repo.read(WEB) + 'checks.here = "test -f src/app.js && test $WHO = web"\n')
     repo.configure('env.WHO = "top"\nchecks.top = "false"\nfiles.read_only = ["web/src"]')
+    trust_in(repo, "web")
     with hutch.open(repo.path / "web/src") as inside:
         env = project.get(inside.create().id)
 
@@ -92,6 +93,7 @@ def test_trust_holds_across_folders_and_notices_a_removed_config(repo):
     repo.write(WEB, secret + 'checks.test = "npm test"\nnetwork.mode = "off"')
     repo.write("api/.hutch/config.toml", 'files.include = [".env"]')
     trust_in(repo, "")
+    assert len(trust_in(repo, "web")) == 1  # Only its checks are new.
     with pytest.raises(Untrusted, match=r"api/.hutch/config.toml") as refused:
         config_in(repo, "api")
     assert "`hutch trust` in api" in refused.value.hint
@@ -110,6 +112,29 @@ def test_trust_holds_across_folders_and_notices_a_removed_config(repo):
         TrustReview(project).revoke_config()
     with pytest.raises(Untrusted):
         config_in(repo, "api")
+
+
+def test_a_new_config_in_a_folder_does_not_shed_the_checks_above_it(repo, project):
+    repo.write("web app/ui/a.js", "")
+    repo.write("web app/ui/.devcontainer.json", "{}")
+    repo.configure('checks.top = "test -d .hutch && test ! -e broken"')
+    repo.commit()
+    env = project.create(folder="web app/ui")
+    assert [(each.name, each.passed) for each in env.check()] == [("top", True)]
+    env.run("touch /workdir/broken")
+    assert [each.passed for each in env.check()] == [False]
+
+    for checks, runs in (("[checks]", "none"), ('checks.top = "true"', "`true`")):
+        repo.write(f"web app/{TOP}", checks)
+        for folder in ("web app", "web app/ui"):
+            with pytest.raises(
+                Untrusted, match=rf"web app does not run .* \(top\), and runs {runs}"
+            ):
+                config_in(repo, folder)
+    trust_in(repo, "web app")
+    repo.write(TOP, repo.read(TOP) + '\nchecks.more = "true"')
+    assert config_in(repo, "web app").checks == {"top": "true"}
+    assert config_in(repo, "web app/ui").checks == {"top": "cd ./.. || exit; true"}
 
 
 def test_paths_start_at_the_folder_of_the_config(repo):

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import shlex
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -85,9 +86,17 @@ class Source:
         for key, value in self._resolved().items():
             settings[key] = settings.get(key, {}) | value if isinstance(value, dict) else value
         config = msgspec.convert(settings, Config)
+        if "checks" not in self.settings and (above := self.checks_above(self.prefix)):
+            checks = config.checks | _checks_started_in(config.folder, above.config())
+            config = msgspec.structs.replace(config, checks=checks)
         for other in self.others:
             config = capped_by(config, other.config()) if other.name else config
         return config
+
+    def checks_above(self, prefix: str) -> "Source | None":
+        """The nearest file above that folder with the key `checks`."""
+        above = (each for each in self.others if len(each.prefix) < len(prefix))
+        return next((each for each in reversed([*above]) if "checks" in each.settings), None)
 
     def _resolved(self) -> Table:
         settings = from_top(self.settings, self.prefix)
@@ -102,6 +111,13 @@ class Source:
                 mount | {"from": real_path(self.folder, mount["from"])} for mount in mounts
             ]
         return settings
+
+
+def _checks_started_in(folder: str, config: Config) -> dict[str, str]:
+    """The config's checks, which go back to its own folder first."""
+    path = posixpath.relpath(f"/top/{config.folder}", f"/top/{folder}")
+    prefix = "" if path == "." else f"cd {shlex.quote(f'./{path}')} || exit; "
+    return {name: prefix + command for name, command in config.checks.items()}
 
 
 def _over_devcontainer(below: Table, own: Table, has_folder: bool) -> Table:

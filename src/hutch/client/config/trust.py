@@ -5,7 +5,7 @@ folder with a config has a record of its own, and what was granted in one holds 
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace as replace_fields
 from pathlib import Path
 
@@ -46,7 +46,9 @@ class Trust:
         self.requested = grants(config, repository.root) + [
             f"variables: reads your ${name}" for name in dict.fromkeys(source.local_variables)
         ]
-        self.requested += source.reads
+        self._details = dict(_replaced_checks(source))
+        """Shown after a line, and no part of its digest, so that it is asked only once."""
+        self.requested += (*source.reads, *self._details)
         if config.runner == "local" and user_source().config().runner not in (None, "local"):
             self.requested.append("runner: this machine, instead of your default")
         self._file = home / "trust" / f"{repository.id}.json"
@@ -78,7 +80,8 @@ class Trust:
     def pending(self) -> list[str]:
         """A line for each thing that the user has not agreed to yet."""
         digests = {digest for each in self._records.values() for digest in each.digests}
-        lines = [line for line in self.requested if _digest(line) not in digests]
+        asked = (line for line in self.requested if _digest(line) not in digests)
+        lines = [line + self._details.get(line, "") for line in asked]
         for prefix, bounds in self._bounds.items():
             if (before := self._record_of(prefix).bounds) != Config():
                 place = f"in {prefix}" if prefix else "at the top"
@@ -161,6 +164,18 @@ class Trust:
             data = msgspec.json.encode(replace(records[""], folders=folders))
             write_atomically(self._file, data, parents=True, keep_mode=True)
             self._records, self._damage = records, []
+
+
+def _replaced_checks(source: Source) -> Iterator[tuple[str, str]]:
+    """A merge can add a folder's config, whose checks then stand in for those above it."""
+    for each in (*source.others, source):
+        above = source.checks_above(each.prefix)
+        if "checks" in each.settings and above and (old := above.settings["checks"]):
+            new = ", ".join(f"`{command}`" for command in each.settings["checks"].values())
+            yield (
+                f"checks: {each.prefix} does not run those of {above.name}",
+                f" ({', '.join(old)}), and runs {new or 'none'}",
+            )
 
 
 def _digest(line: str) -> str:
