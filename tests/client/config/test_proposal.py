@@ -92,6 +92,29 @@ def test_the_environment_stands_for_the_projects_own_service(proposed, mount, en
     assert config.workdir == ("/app" if mount else "/workdir")
 
 
+@pytest.mark.parametrize(
+    "copies",
+    [
+        "COPY --chown=a:a . ${APP}",
+        "COPY ./requirements .",
+        'ADD ["./", "/app"]',
+        "COPY \\\n src /s",
+    ],
+)
+def test_a_dockerfile_in_a_subfolder_is_the_projects_own_if_it_copies_the_project(proposed, copies):
+    dockerfiles = {
+        "django": f"FROM python\n{copies}\n",
+        "postgres": "FROM postgres\nCOPY ./compose/postgres/maintenance .\nCOPY --from=a . /a\n",
+    }
+    compose = "services:\n" + "".join(
+        f"  {name}:\n    build: {{context: ., dockerfile: ./compose/{name}/Dockerfile}}\n"
+        for name in dockerfiles
+    )
+    files = {f"compose/{name}/Dockerfile": text for name, text in dockerfiles.items()}
+    config = proposed(files | {"requirements.txt": "", "compose.yaml": compose})
+    assert list(config.services) == ["postgres"]
+
+
 def test_a_broken_compose_file_is_named_and_not_used(repo, proposed):
     assert proposed({"docker-compose.yml": "services: [\n"}).services == {}
     assert "not used: docker-compose.yml, line" in repo.read(FILE)

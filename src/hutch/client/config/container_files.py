@@ -18,6 +18,12 @@ _TOOLS = {"Python": "python|uv:", "Node": "node|bun", "Go": "golang", "Rust": "r
 _WITHOUT_TOOLS = re.compile(r"^scratch$|distroless|^nginx|^caddy|^httpd")
 _ONLY_RUNS = re.compile(r"(?im)^[ \t]*(COPY\s.*--from=[\w-]+\s|ENV\s.*NODE_ENV[= ]\W?production)")
 """A stage that takes the program from another, or that leaves out the tests' dependencies."""
+_COPIES_PROJECT = re.compile(
+    r"""(?im)^[ \t]*(?:COPY|ADD)\b(?!.*--from=).*?[\s"](?:\./)?"""
+    r"""(?:\.|\./|src/?|(?:package\*?\.json|package\*|requirements|pyproject\.toml|Pipfile|Gemfile"""
+    r"""|go\.mod|Cargo\.toml|composer\.json|pom\.xml)[^\s"]*)"?,?[ \t]+\S"""
+)
+"""It takes the whole context, the source or the list of dependencies."""
 
 
 class Dockerfile(NamedTuple):
@@ -61,7 +67,7 @@ def compose_key(root: Path, prefix: str) -> ComposeKey | None:
     services = composition_for({"compose": name}, root / prefix, root, Files()).services
     folder = prefix or "."
     mounting = [key for key, each in services.items() if _mounts(each, folder)]
-    building = [key for key, each in services.items() if _is_built_from(each, folder)]
+    building = [key for key, each in services.items() if _is_built_from(each, root, folder)]
     if not (own := list(dict.fromkeys((*mounting, *building)))):
         return ComposeKey(name)
     main = next((key for key in own if services[key].get("ports")), own[0])
@@ -74,7 +80,13 @@ def _mounts(service: Table, folder: str) -> bool:
     return any(each.get("from") == folder for each in service.get("volumes", ()))
 
 
-def _is_built_from(service: Table, folder: str) -> bool:
-    """With its Dockerfile too: one in a subfolder is often that of a database."""
+def _is_built_from(service: Table, root: Path, folder: str) -> bool:
+    """The context alone does not tell: a Dockerfile in a subfolder is often that of a database."""
     name = None if service["image"] == HOST else parse_image(service["image"])
-    return isinstance(name, BuildName) and (posixpath.dirname(name.path) or ".") == folder
+    if not isinstance(name, BuildName):
+        return False
+    if (posixpath.dirname(name.path) or ".") == folder:
+        return True
+    if name.context != folder:
+        return False
+    return bool(_COPIES_PROJECT.search(ProjectFiles(root).text(name.path).replace("\\\n", " ")))
