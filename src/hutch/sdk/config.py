@@ -67,13 +67,25 @@ class ProjectConfig:
         """None goes back to the default image."""
         change_config(self._project, {"image": image})
 
-    def pin_image(self) -> str:
-        """Add the digest that the image's tag has now to its name. Returns the new name."""
-        if not (image := self._project.config().image):
+    def pin_images(self) -> list[str]:
+        """Add the digest that each tag has now to the image and to those of the file's services.
+
+        Returns the new names. An image that is in no registry stays as it is.
+        """
+        image, declared = self._project.config().image, self._source().settings.get("services", {})
+        services = {
+            name: {"image": images.pin(each["image"])}
+            for name, each in declared.items()
+            if _is_in_registry(each.get("image"))
+        }
+        if not (image or services):
             hint = "Use `hutch config base-image set`."
             raise InvalidInput("the config names no image", hint=hint)
-        self.set_image(pinned := images.pin(image))
-        return pinned
+        own = {}
+        if image and (_is_in_registry(image) or not services):
+            own["image"] = images.pin(image)
+        change_config(self._project, own | {"services": services})
+        return [*own.values(), *(each["image"] for each in services.values())]
 
     def add_command(self, key: CommandList, command: str) -> None:
         change_config(self._project, {key: [*getattr(self.preview(), key), command]})
@@ -132,7 +144,7 @@ class ProjectConfig:
         return project_source(self._project.root, self._project.folder)
 
     def _pinned_if_possible(self, image: str, warn: Callable[[str], object]) -> str:
-        if image == HOST or not isinstance(parse_image(image), RegistryName) or "@" in image:
+        if not _is_in_registry(image) or "@" in image:
             return image
         self._project.progress(f"Looking up the digest of {image}")
         try:
@@ -143,6 +155,10 @@ class ProjectConfig:
                 '`hutch image pin` tries again, and image = "host" needs no registry.'
             )
             return image
+
+
+def _is_in_registry(image: str | None) -> bool:
+    return image is not None and image != HOST and isinstance(parse_image(image), RegistryName)
 
 
 def effective_image(config: Config) -> str:

@@ -6,9 +6,13 @@ import tarfile
 import pytest
 
 import hutch
+from hutch.client.images.archives import upload_saved
+from hutch.client.images.upload import ImageUpload
 from hutch.core.config import Config, Files, Network, Secret
 from hutch.core.records import Caller
 from hutch.errors import InvalidInput, NotFound, Refused, SetupFailed, Unavailable, Untrusted
+from hutch.sdk.images import pull_image
+from hutch.sdk.project import context_of
 from tests.support import servers
 from tests.support.cache import run
 from tests.support.dockerd import recent_dockerd
@@ -62,6 +66,36 @@ def test_a_local_image_of_another_architecture_is_passed_over(
     layout.push(name)
 
     assert project.create(image=name).run("echo $FROM").stdout == "registry\n"
+
+
+def test_pull_mends_what_an_earlier_release_took_from_docker(
+    project, registry, local_docker, layout, busybox, busybox_tar, tmp_path, unique
+):
+    def store(name, id=None):
+        worker = context_of(project).workers.connection("local")
+        upload_saved(ImageUpload(worker, name, print), tmp_path / "a.tar", id=id)
+
+    foreign = layout.image(busybox, layer(entry("which", b"foreign")), architecture="s390x")
+    native = layout.image(busybox, layer(entry("which", unique.encode())))
+    layout.tag(foreign, "foreign")
+    archive = f"docker-archive:{tmp_path}/a.tar"
+    run("skopeo", "--insecure-policy", "copy", f"oci:{layout.path}:foreign", archive)
+    both = layout.tag(layout.index(foreign, native))
+    store(name := layout.push(f"{registry}/{unique}:1"), both)
+    before = project.create(image=name, install=False)
+
+    assert pull_image(project, None, name) == both
+    assert [each.read("/which") for each in (before, project.create(image=name))] == [
+        "foreign",
+        unique,
+    ]
+
+    store(name := f"{registry}/{unique}:dev")
+    for edition in ("first", "second"):
+        local_docker.run("import", f"--change=ENV EDITION={edition}", busybox_tar, name)
+        if edition == "first":
+            pull_image(project, None, name)
+        assert project.create(image=name).run("echo $EDITION").stdout == f"{edition}\n"
 
 
 @pytest.mark.slow

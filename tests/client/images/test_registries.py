@@ -291,3 +291,8 @@ def test_init_and_pin_write_the_digest(cli, repo, registry, layout, unique):
     layout.push(name, tag="new")
     cli("image", "pin")
     assert f'image = "{name}@{pins[1]}"' in repo.read(".hutch/config.toml")
+
+    services = f'services.db.image = "{name}"\nservices.file.image = "rootfs:a.tar"\n'
+    repo.configure(services)
+    assert cli("image", "pin").stdout == f"{name}@{pins[1]}\n"
+    assert services.replace(name, f"{name}@{pins[1]}") in repo.read(".hutch/config.toml")

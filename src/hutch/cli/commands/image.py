@@ -45,8 +45,8 @@ def pull(image: str | None, runner: str | None) -> None:
 
 @command.command()
 def pin() -> None:
-    """Pin the config's image to the digest that its tag has now."""
-    click.echo(ProjectConfig(current_project()).pin_image())
+    """Pin the config's image, and those of its services, to the digests of their tags."""
+    click.echo("\n".join(ProjectConfig(current_project()).pin_images()))
 
 
 @command.command()

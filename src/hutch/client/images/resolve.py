@@ -174,7 +174,7 @@ def _provide(
     from hutch.client.images.scratch import scratch_folder
     from hutch.client.images.upload import ImageUpload
 
-    upload = ImageUpload(connection, stored_name, project.progress)
+    upload = ImageUpload(connection, stored_name, project.progress, replaces=latest)
     with scratch_folder(project.home, stored_name) as scratch:
         if not latest and (id := connection.call(find)):
             return id

@@ -16,8 +16,12 @@ from hutch.wire.messages.worker import GetStatus
 class ImageUpload:
     """The upload of one image, which the worker will know by `name`."""
 
-    def __init__(self, connection: Connection, name: str, progress: Progress) -> None:
+    def __init__(
+        self, connection: Connection, name: str, progress: Progress, *, replaces: bool = False
+    ) -> None:
         self.name = name
+        self.replaces = replaces
+        """What the worker holds under the name or the id may be wrong, and is not relied on."""
         self.progress = progress
         self._connection = connection
 
@@ -27,7 +31,7 @@ class ImageUpload:
 
     def find(self, *names: str) -> str | None:
         """The id of an image that the worker already has under one of these names."""
-        return self._connection.call(FindImage(names=names))
+        return None if self.replaces else self._connection.call(FindImage(names=names))
 
     def missing(self, digests: Iterable[str]) -> list[str]:
         unique, anonymous = tuple(dict.fromkeys(digests)), self.name.endswith(ANONYMOUS)
@@ -50,6 +54,13 @@ class ImageUpload:
             raise Damaged("it holds no files")
         if configuration.architecture and configuration.architecture != self.architecture:
             self.progress(f"The image is for {configuration.architecture}, and may not run here")
-        settings = configuration.settings()
-        self._connection.call(AddImage(id=id, name=self.name, layers=(*layers,), settings=settings))
+        request = AddImage(
+            id=id,
+            name=self.name,
+            layers=(*layers,),
+            settings=configuration.settings(),
+            replaces=self.replaces,
+            diff_ids=tuple((configuration.rootfs and configuration.rootfs.diff_ids) or ()),
+        )
+        self._connection.call(request)
         return id

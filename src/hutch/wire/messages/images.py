@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from hutch.wire.messages.base import EnvironmentRequest, OsString, Request
 
+LOCAL_BUILD = "\nlocal"
+"""Ends the name of an image that was built in the user's engine, which is asked each time."""
 ANONYMOUS = "\nanonymous"
 """Ends the name of an image whose every layer was downloaded without the user's login."""
 
@@ -75,6 +77,10 @@ class AddImage(Request[None], frozen=True, kw_only=True):
     layers: tuple[str, ...]
     """The digests of layers that were added, from the bottom up."""
     settings: ImageSettings
+    replaces: bool = False
+    """What is held under the id goes if it has other files, as another architecture's has."""
+    diff_ids: tuple[str, ...] = ()
+    """The digests that the same layers have when they come from Docker or Podman."""
 
 
 class ListImages(Request[list[ImageInfo]], frozen=True):

@@ -3,6 +3,7 @@
 from hutch.errors import Refused
 from hutch.wire.channel import Channel
 from hutch.wire.messages.images import (
+    LOCAL_BUILD,
     AddImage,
     AddLayer,
     ExportedImage,
@@ -53,7 +54,13 @@ def add_layer(worker: Worker, request: AddLayer, channel: Channel) -> str:
 
 @handles(AddImage)
 def add_image(worker: Worker, request: AddImage, channel: Channel) -> None:
-    worker.images.add(request.id, request.name, request.layers, request.settings)
+    images, id, layers = worker.images, request.id, request.layers
+    is_wrong = request.replaces and not (
+        images.is_made_of(id, layers) or images.is_made_of(id, request.diff_ids)
+    )
+    images.add(id, request.name, layers, request.settings, replaces=is_wrong)
+    if request.replaces and request.name.endswith(LOCAL_BUILD):
+        images.forget_name(request.name.removesuffix(LOCAL_BUILD))
 
 
 @handles(ListImages)

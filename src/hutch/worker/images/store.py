@@ -73,7 +73,15 @@ class ImageStore:
     def touch(self, image: Image) -> None:
         os.utime(self._file(image.id))
 
-    def add(self, id: str, name: str, digests: Sequence[str], settings: ImageSettings) -> None:
+    def add(
+        self,
+        id: str,
+        name: str,
+        digests: Sequence[str],
+        settings: ImageSettings,
+        *,
+        replaces: bool = False,
+    ) -> None:
         """Make an image of unpacked layers."""
         stack: Stack = ()
         for digest in digests:
@@ -89,7 +97,7 @@ class ImageStore:
                 raise Damaged(f"the image's hard links cannot be made: {error.strerror}") from None
             stack = (*(each for each in stack if each not in layer), *layer, *linked)
         settings = replace(settings, env={"PATH": SYSTEM_PATH} | settings.env)
-        if (held := self.find(id)) is None:
+        if (held := self.find(id)) is None or replaces:
             self.save(Image(id=id, layers=stack, **asdict(settings)))
         elif held.devcontainer is None:
             self.save(replace(held, devcontainer=settings.devcontainer))
@@ -98,6 +106,16 @@ class ImageStore:
             if names.get(name + ANONYMOUS, id) != id:  # The tag has moved, for agents too.
                 del names[name + ANONYMOUS]
             self._write_names(names)
+
+    def is_made_of(self, id: str, digests: Sequence[str]) -> bool:
+        held, stacks = self.find(id), [*map(self.unpacked, digests)]
+        layers = set(held.layers if held else ())
+        return bool(stacks) and all(each and layers.issuperset(each) for each in stacks)
+
+    def forget_name(self, name: str) -> None:
+        with self._names_lock:
+            gone = name, name + ANONYMOUS
+            self._write_names({key: id for key, id in self._names().items() if key not in gone})
 
     def missing(self, digests: Sequence[str], *, anonymous: bool) -> list[str]:
         held = {digest: stack for digest in digests if (stack := self.unpacked(digest)) is not None}
