@@ -36,7 +36,8 @@ def test_features_through_an_environments_life(repo, project, said, image, remot
     write_feature(
         repo,
         "extra",
-        'tool >/seen; echo "$_REMOTE_USER_HOME" $(ls) >>/seen',
+        'tool >/seen; echo "$_REMOTE_USER_HOME" $(ls) >>/seen; echo $TAKEN >/taken',
+        containerEnv={"TAKEN": "$TOKEN"},
         dependsOn={"./user": {"version": "2"}},
         onCreateCommand="echo feature >>/log/created",
         mounts=[{"source": "v-${devcontainerId}", "target": "/var/extra", "type": "volume"}],
@@ -69,6 +70,7 @@ def test_features_through_an_environments_life(repo, project, said, image, remot
     assert env.run("echo $LATER").stdout == "1\n"
 
     assert "a-private-token" not in repr(env.step(0))
+    assert env.read("/taken") == "\n"
 
     second = project.create()
     assert second.read("/stamp") == env.read("/stamp") and second.step(0).details["install_reused"]

@@ -107,6 +107,25 @@ def test_a_result_with_a_secret_or_an_included_file_is_not_kept(repo, project, m
         assert (stamp(project.create()) == stamp(project.create())) == is_shared
 
 
+def test_a_secret_that_env_expands_is_never_reused(repo, project, monkeypatch):
+    more = """
+        setup = ["echo $URL >/set-up"]
+        secrets.TOKEN.from = "env://TOKEN"
+        env.URL = "https://me:$TOKEN@example.com"
+    """
+    configure(repo, "echo $URL >/installed", more=more)
+    for value in ("the-first-long-value", "another-much-longer-one"):
+        monkeypatch.setenv("TOKEN", value)
+        env = project.create()
+        assert env.run('grep -lx "$URL" /set-up /installed').stdout == "/set-up\n/installed\n"
+        assert value not in repr(env.step(0))
+
+    monkeypatch.setenv("SHOP", "postgres://me@127.0.0.1:1/shop")
+    for database in ("", 'databases.shop.url = "env://SHOP"'):
+        repo.configure(f'setup = ["echo $URL >/set-up"]\nenv.URL = "$SHOP_URL"\n{database}')
+        assert project.create().read("/set-up").startswith("postgres" if database else "$SHOP_URL")
+
+
 def test_the_data_of_services_comes_along(repo, project, busybox_tar):
     service = f"""
         [services.db]

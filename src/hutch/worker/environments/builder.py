@@ -127,7 +127,9 @@ class Builder:
         image = (*image, *installed)
         caches = () if fresh else self.caches.recall()
         set_up = self._set_up(image, caches, room, fresh, fills_caches)
-        self.set_up_identity = self._image_name, installed, set_up or self.recipe.setup
+        # `hutch image pull` can give an id other layers.
+        below = self._image_name if self._image.is_host else self._image.layers
+        self.set_up_identity = self._image_name, below, installed, set_up or self.recipe.setup
         stack = (*image, *caches, *set_up)
         stack = with_account(self._store, stack, config.user or self._image.user)
         self._user = find_user(config.user or self._image.user, self._store.view(stack))
@@ -300,6 +302,7 @@ class Builder:
             recipe.variables,
             config.mounts,
             config.secrets,
+            config.databases,
             config.network,
             config.shell,
         )
