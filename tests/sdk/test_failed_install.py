@@ -33,6 +33,18 @@ def test_a_failed_install_is_kept_on_request_and_never_reused(repo, project, cli
     cli("install", env.id)
     assert env.run("ls /root/done").exit_code == 0 and env.inspect().install_failure is None
     assert env.sync() == []
+    mended = env.inspect().step
+    copy = project.get(env.replay(keep=True).environment)
+    again = project.get(copy.replay(keep=True).environment)
+    assert [each.inspect().install_failure for each in (copy, again, env.fork())] == [None] * 3
+    assert again.sync() == []
+    early = env.fork(step=1)
+    env.rewind(1)
+    for each in (early, env):
+        assert "test -f /needed" in each.inspect().install_failure
+    env.rewind(mended)
+    assert env.inspect().install_failure is None
+    assert env.fork(step=mended + 1).inspect().install_failure
 
     repo.configure('install = ["touch /root/done"]')
     bare.apply_config()

@@ -170,3 +170,17 @@ def test_a_rewind_past_a_sync_goes_forward(repo, project, other):
 
     assert theirs.run("cat one later").stdout == "1"
     assert theirs.inspect().commit == mine.inspect().commit
+
+
+def test_a_mended_install_is_mended_for_whoever_pulls(project, remote, other):
+    config = Config(install=("true", "test -f /needed"))
+    mine = project.create(name="e", config=config, keep_failed=True)
+    mine.push()
+    assert "/needed" in take(other).inspect().install_failure
+    mine.run("touch /needed")
+    mine.install()
+    mine.push()
+    theirs = take(other)
+    assert theirs.inspect().install_failure is None
+    theirs.delete(force=True)
+    assert take(other).inspect().install_failure is None

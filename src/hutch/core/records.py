@@ -11,6 +11,8 @@ from hutch.core.comments import Comment
 
 ChangeKind = Literal["added", "modified", "deleted"]
 
+RUN_INSTALL = "Run `install`"
+"""Begins the explanation of each step that repeats a command of `install`. A replay reads it."""
 MOST_LISTED = 10_000
 """Entries kept in each list of a record; `Step.omitted` counts the rest."""
 

@@ -22,7 +22,7 @@ from hutch.core.config import Budget, Service
 from hutch.core.devcontainer import Feature
 from hutch.core.exact_command import exact_command
 from hutch.core.network.allow_lists import widened
-from hutch.core.records import Actor, Caller, EndedBy, Step, StepKind
+from hutch.core.records import RUN_INSTALL, Actor, Caller, EndedBy, Step, StepKind
 from hutch.errors import Damaged, Disconnected, Error
 from hutch.records.effects import (
     has_secrets,
@@ -37,7 +37,7 @@ from hutch.records.replay import differences
 from hutch.records.replay.files import apply_file_changes, merged_files
 from hutch.records.replay.initial_state import initial_config
 from hutch.wire.messages.commands import AddService, RunStartCommands
-from hutch.wire.messages.environments import ApplyConfig, Reconfigure
+from hutch.wire.messages.environments import ApplyConfig, MarkInstalled, Reconfigure
 from hutch.wire.messages.images import FindImage
 from hutch.wire.messages.runs import TOOLS
 
@@ -97,6 +97,8 @@ class Replayer:
         """What runs in the copy, by its recorded name, with the record of its start."""
         self._renamed: dict[str, str] = {}
         """The copy's names for processes that were left running, which the worker chooses."""
+        self._installing: list[Step] = []
+        """The copy's steps that have repeated commands of `install` since one last failed."""
 
     def run(self, since: int = 0) -> Iterator[ReplayedStep]:
         """The copy is new, or a fork of the step `since`."""
@@ -258,6 +260,18 @@ class Replayer:
             result.notes += [note] if note else []
         result.output = now.output if result.differences else ""
         self._follow_left_running(step, step, now)
+        if step.explanation.startswith(RUN_INSTALL):
+            self._follow_install(step, now)
+
+    def _follow_install(self, step: Step, now: Step) -> None:
+        """Tell the copy when every command of `install` has succeeded."""
+        self._installing = [*self._installing, now] if now.exit_code == 0 else []
+        configured = [it for it in self._log if it.step < step.step and "config" in it.details]
+        lines = initial_config(configured[-1], self._config).install
+        steps = self._installing[-len(lines) :]
+        if tuple(each.command for each in steps) == lines:
+            connection, self._installing = self._copy._connection, []
+            connection.call(connection.request(MarkInstalled, steps=[it.step for it in steps]))
 
     def _end_background(self, step: Step, name: str, result: ReplayedStep) -> None:
         """Stop a background command that was stopped, and wait for one that ended by itself."""

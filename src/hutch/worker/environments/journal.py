@@ -82,8 +82,8 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The agent has been given the notices of all steps up to this one."""
     needs_install: bool = False
     """`install` is due whatever the commits say, as after a new config or a failed run."""
-    install_failure: str | None = None
-    """How `install` failed in a build that was kept, until it succeeds."""
+    install_failures: dict[int, str | None] = {}
+    """From each of these steps on, how `install` failed in a build that was kept, if it did."""
     installed_commit: str | None = None
     """The branch's commit when `install` last succeeded. None stands for the branch's start."""
     installed_source: tuple[bytes, ...] = ()
@@ -94,6 +94,19 @@ class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The step of the newest message that the agent had not been given during a pause."""
     thinned_unasked: int = 0
     """How many steps Hutch has thinned by itself since a step's result last said so."""
+
+    @property
+    def install_failure(self) -> str | None:
+        return self.install_failure_at(max(self.install_failures, default=0))
+
+    def install_failure_at(self, step: int) -> str | None:
+        earlier = (each for each in self.install_failures if each <= step)
+        return self.install_failures.get(max(earlier, default=step))
+
+    def with_install_failure(self, step: int, failure: str | None) -> dict[int, str | None]:
+        """`install_failures` for a history whose last step is this one."""
+        kept = {each: text for each, text in self.install_failures.items() if each < step}
+        return kept if failure == self.install_failure_at(step - 1) else kept | {step: failure}
 
     def config_with(self, recipe: Recipe) -> Config:
         return replace(

@@ -148,12 +148,14 @@ def fork(registry: Registry, parent: Environment, request: Fork) -> Environment:
             data = parent.resources.docker.snapshot(data, parent.disk_room(), note)
             state = replace(state, services=data)
         origin = f"{parent.id}@{state.step}"
+        failure = parent.metadata.install_failure_at(state.step)
         metadata = replace(
             _inherited(parent, request.name, request.title or parent.metadata.title),
             parent=origin,
             temporary=request.temporary,
             last_notified=state.step,
             needs_install=_needs_install(parent, state),
+            install_failures=parent.metadata.with_install_failure(state.step, failure),
             installed_step=min(parent.metadata.installed_step, state.step + 1),
         )
         if request.read_only_mounts:
@@ -182,6 +184,9 @@ def adopt(registry: Registry, source: Environment, request: Adopt) -> Environmen
         config=replace(source.metadata.config, mounts=request.mounts),
         untrusted=request.untrusted,
         last_notified=request.step,
+        # The source numbers its steps differently.
+        install_failures={request.step: source.metadata.install_failure},
+        installed_step=min(source.metadata.installed_step, request.step),
     )
     with between_commits(source):
         state = restored(source, source.state, source.state.commit, request.commit)
@@ -207,7 +212,11 @@ def rewind(env: Environment, request: Rewind) -> Step:
             )
             add_commit(step.record, committed)
             record = step.commit(onto=replace(old, commit=committed.commit or env.state.commit))
-            env.update_metadata(needs_install=_needs_install(env, old))
+            failure = env.metadata.install_failure_at(old.step)
+            env.update_metadata(
+                needs_install=_needs_install(env, old),
+                install_failures=env.metadata.with_install_failure(record.step, failure),
+            )
     _try_to_start_services(env)
     return record
 

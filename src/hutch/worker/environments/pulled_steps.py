@@ -63,7 +63,7 @@ def trust_steps(env: Environment, seed: Environment | None, request: TrustSteps)
                 hint=f"Run `hutch pull {env.id}` and `hutch trust` again.",
             )
         if seed:
-            built = _take_files(env, seed)
+            built = _take_files(env, seed, shown)
             # Until now these steps had only the tracked files.
             states = [
                 each
@@ -85,7 +85,7 @@ def trust_steps(env: Environment, seed: Environment | None, request: TrustSteps)
         env.update_metadata(untrusted=False, trusted_step=None)
 
 
-def _take_files(env: Environment, seed: Environment) -> State:
+def _take_files(env: Environment, seed: Environment, step: int) -> State:
     """The seed's state at the commit of `env`, which gets the metadata that this state needs."""
     with between_commits(seed):
         env.layers.retain(seed.state.all_layers())
@@ -93,7 +93,13 @@ def _take_files(env: Environment, seed: Environment) -> State:
             restored(seed, seed.state, seed.state.commit, env.state.commit),
             seed.metadata,
         )
+    has_installed = built.installed_step > (env.metadata.trusted_step or 0) + 1
     env.update_metadata(
+        needs_install=built.needs_install,
+        install_failures=env.metadata.with_install_failure(step, built.install_failure),
+        installed_step=step if has_installed else env.metadata.installed_step,
+        installed_commit=built.installed_commit,
+        installed_source=built.installed_source,
         config=replace(built.config, mounts=env.metadata.config.mounts),
         recipes=built.recipes,
         objects=built.objects,

@@ -56,7 +56,7 @@ def mark_installed(env: Environment, steps: Collection[int]) -> None:
     used = {*env.metadata.installed_source, *_source_used_by(env, steps)}
     env.update_metadata(
         needs_install=False,
-        install_failure=None,
+        install_failures=env.metadata.with_install_failure(env.state.step, None),
         installed_step=env.state.step,
         installed_commit=env.state.commit,
         installed_source=tuple(sorted(used)),
@@ -66,7 +66,8 @@ def mark_installed(env: Environment, steps: Collection[int]) -> None:
 def mark_failed(env: Environment, failure: str) -> None:
     """Note that a build was kept although its `install` failed."""
     text = outgoing_scrubber(env).text(failure)
-    env.update_metadata(needs_install=True, install_failure=text)
+    failures = env.metadata.with_install_failure(env.state.step, text)
+    env.update_metadata(needs_install=True, install_failures=failures)
 
 
 def _source_used_by(env: Environment, steps: Collection[int]) -> set[bytes]:
