@@ -30,6 +30,6 @@ def main():
                 "command beside a container": lambda: used.run(SCRIPT),
                 "command beside a background command": lambda: busy.run(SCRIPT),
             }
-            timings = measure_with_pauses(cases)
+            timings = measure_with_pauses(cases, rounds=60)
             ratio(*timings[:2], at_most=1.1)
             ratio(*timings[2:])

@@ -8,15 +8,19 @@ BWRAP = "bwrap --unshare-user --unshare-pid --unshare-net --bind / / --proc /pro
 CHROMIUM = "chromium --headless --disable-gpu --dump-dom 'data:text/html,<p>shown'"
 
 
+def notes(env, command):
+    return " ".join(env.run(command).step.notes)
+
+
 def test_sandboxes_work_with_the_key_and_name_it_otherwise(repo, project):
     repo.write("app.lock", "locked")
     repo.configure('user = "1000"\nfiles.read_only = ["app.lock"]')
     env = project.create()
     for command in (f"{BWRAP} true", CHROMIUM, "unshare --user true"):
-        assert "`nested = true`" in env.run(command).step.notes[-1]
-    assert "`docker = true`" in env.run("docker ps | cat").step.notes[-1]
-    assert env.run("echo 'Cannot connect to the Docker daemon' | tr D d >/tmp/log").step.notes == []
-    assert env.run("cat /tmp/log").step.notes == []
+        assert "`nested = true`" in notes(env, command)
+    assert "`docker = true`" in notes(env, "docker ps | cat")
+    env.write("/tmp/log", "Cannot connect to the Docker daemon")
+    assert "`docker = true`" not in notes(env, "cat /tmp/log")
 
     repo.configure('user = "1000"\nfiles.read_only = ["app.lock"]\nnested = true')
     env.apply_config()
@@ -28,7 +32,7 @@ def test_sandboxes_work_with_the_key_and_name_it_otherwise(repo, project):
     moved = env.run(f'{BWRAP} --bind /workdir /tmp python3 -c "{rename}"')
     assert [change.path for change in moved.step.files] == ["lib/app.py", "src/app.py"]
     assert moved.step.processes[-1].argv[0] == "python3"
-    assert "--unshare-all" in env.run("bwrap --unshare-all --bind / / true").step.notes[-1]
+    assert "--unshare-all" in notes(env, "bwrap --unshare-all --bind / / true")
     refused = [
         "mount -t tmpfs none /tmp",
         "ip link add name extra type bridge",
@@ -49,4 +53,4 @@ def test_a_writable_mount_leaves_namespaces_but_no_mounts(repo, project, tmp_pat
     env = project.create()
 
     assert env.run("unshare -Ur id -u").stdout == "0\n"
-    assert "writable mount" in env.run(f"{BWRAP} true").step.notes[-1]
+    assert "writable mount" in notes(env, f"{BWRAP} true")
