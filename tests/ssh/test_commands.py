@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import shlex
 import socket
 
 import asyncssh
@@ -28,6 +29,8 @@ def test_commands_and_terminals(connect, cli, monkeypatch):
         shown = ssh("sleep 0.5; echo $MODE $PWD $(id -u) $SHELL ${EDITOR-none}; echo bad >&2")
         assert (shown.stdout, shown.stderr) == ("dev /workdir 1000 /bin/sh none\n", "bad\n")
         assert ssh("cat", input=data, text=False).stdout == data
+        piped = shlex.join(ssh.argv("ssh", ssh.host, "yes")) + " | head -1"
+        assert run_command(["sh", "-c", piped]).stdout == "y\n"
         assert ssh("exit 7", check=False).returncode == 7
         assert ssh("kill -TERM $$", check=False).returncode == 143
         assert ssh.run("ssh", "-T", ssh.host, input="echo $((6 * 7))\n").stdout == "42\n"
@@ -61,14 +64,17 @@ def test_commands_and_terminals(connect, cli, monkeypatch):
     assert env.run("true").exit_code == 0  # None of that counted against the budget.
 
 
-def test_a_signal_reaches_a_command_whose_input_has_ended(connect):
-    """OpenSSH's client sends none."""
-    _, ssh = connect()
+def test_another_client(connect, tmp_path):
+    """Unlike OpenSSH's, it sends signals, asks for holes, and has its own order for a link."""
+    env, ssh = connect()
 
     async def interrupt():
         proxy = settings()["ProxyCommand"].replace("%n", ssh.host)
         options = {"known_hosts": None, "client_keys": None, "config": None}
         async with asyncssh.connect(ssh.host, proxy_command=proxy, **options) as connection:
+            async with connection.start_sftp_client() as sftp:
+                await sftp.symlink("README.md", "link")
+                await sftp.get("link", tmp_path / "copy", follow_symlinks=True)
             script = "trap 'exit 9' USR1; cat; echo; sleep 600 & wait"
             process = await connection.create_process(script)
             process.stdin.write_eof()
@@ -77,6 +83,7 @@ def test_a_signal_reaches_a_command_whose_input_has_ended(connect):
             return (await process.wait()).exit_status
 
     assert asyncio.run(interrupt()) == 9
+    assert (tmp_path / "copy").read_text() == env.read("README.md")
 
 
 def test_forwarding(connect, busybox_tar):

@@ -29,6 +29,8 @@ from hutch.util.threads import start_thread
 _READ_SIZE = 256 << 10
 # Several times as fast as the library's ChaCha20, which clients would choose.
 _CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr")
+# OpenSSH's client tells only a server of that name that its own output has been closed.
+_VERSION = "OpenSSH-compatible_Hutch"
 
 
 def serve(env: Environment, warn: Progress) -> None:
@@ -56,6 +58,7 @@ async def _serve(env: Environment, warn: Progress, stream: socket.socket) -> Non
         connection = await asyncssh.run_server(
             stream,
             config=None,
+            server_version=_VERSION,
             server_factory=partial(_Server, env, warn),
             server_host_keys=[host_key(env.project.home)],
             encryption_algs=_CIPHERS,

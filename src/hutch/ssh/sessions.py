@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import asyncssh
 from asyncssh import SSHReader, SSHServerProcess, SSHWriter
+from asyncssh.channel import SSHChannel
 
 from hutch.agent.programs.install import lend_program
 from hutch.core.streams import Progress, Stream
@@ -36,6 +37,17 @@ class Session(SSHServerProcess[bytes]):
 
         super().__init__(lambda _: _run(env, self), files, _SFTP_VERSION, allow_scp=True)
         self.events = asyncio.Queue[Exception]()
+        self.is_read = True
+        """False once nothing takes the client's output any more, as in `ssh HOST yes | head`."""
+
+    def connection_made(self, chan: SSHChannel[bytes]) -> None:
+        def end_of_write(_: object) -> bool:
+            self.is_read = False
+            return True
+
+        super().connection_made(chan)
+        # The library finds the handler of a request by its name, and has none for this one.
+        chan._process_eow_at_openssh_dot_com_request = end_of_write  # type: ignore[attr-defined]
 
     def exception_received(self, exc: Exception) -> None:
         """Signals and sizes. The library would raise them from reads, which end with the input."""
@@ -58,7 +70,9 @@ async def _run(env: Environment, process: Session) -> None:
         tasks.append(loop.create_task(_pass_on(process.events, login)))
 
     def on_output(stream: Stream, data: bytes) -> None:
-        _write(loop, process.stderr if stream is Stream.STDERR else process.stdout, data)
+        if stream is Stream.DATA and not process.is_read:
+            return login.signal("PIPE")
+        return _write(loop, process.stderr if stream is Stream.STDERR else process.stdout, data)
 
     async def hang_up_on_close() -> None:
         await process.channel.wait_closed()

@@ -142,6 +142,9 @@ class SftpServer(asyncssh.SFTPServer):
         await self._change("link", newpath, oldpath)
 
     async def symlink(self, oldpath: bytes, newpath: bytes) -> None:
+        # OpenSSH has the two the other way round. The library allows for that only with these.
+        if not re.search("OpenSSH|paramiko", self.channel.get_extra_info("client_version")):
+            oldpath, newpath = newpath, oldpath
         await self._change("symlink", newpath, oldpath)
 
     def fstatvfs(self, file_obj: object) -> NoReturn:
