@@ -144,7 +144,7 @@ def _dial(env: Environment, request: Connect) -> socket.socket:
     else:
         raise Unavailable(
             f"{env.id} has no running service {one_line(host, 80)!r}",
-            hint="A forwarded port leads to localhost or to a service.",
+            hint="A port leads to localhost or to a service. Services start with the next command.",
         )
     for network in dict.fromkeys(networks):
         with suppress(OSError):
