@@ -28,13 +28,22 @@ def parse_feature(reference: str) -> RegistryName | SplitResult | PurePosixPath:
             if is_secure and url.hostname and url.port != 0 and not url.username:
                 parse_host(url.hostname)
                 return url
-        elif isinstance(name := parse_image(reference.lower()), RegistryName) and name.host:
+        elif name := _in_registry(reference):
             return name
     raise InvalidInput(
         f"{reference!r:.200} cannot name a feature",
         hint="Give REGISTRY/PATH:VERSION, an https URL of a .tgz, or a folder that begins with "
         "`./`. An old short name needs its registry, which containers.dev/features shows.",
     )
+
+
+def _in_registry(reference: str) -> RegistryName | None:
+    """As the reference CLI reads it, which takes an empty tag too."""
+    name = parse_image(reference.lower().removesuffix(":"))
+    if not (isinstance(name, RegistryName) and name.host):
+        return None
+    # That collection has moved, and many projects still have its old name.
+    return name._replace(path=re.sub("^devcontainers-contrib/", "devcontainers-extra/", name.path))
 
 
 def host_of(reference: str) -> str | None:

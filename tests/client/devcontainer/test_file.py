@@ -50,7 +50,7 @@ def test_it_is_read_as_its_specification_says(read, monkeypatch):
         "onCreateCommand": "a && b", /* first */
         "forwardPorts": [3000, "localhost:8080", "db:5432"], "appPort": "80:8000",
         "features": {"./tool": "2", "example.com/team/go:1": {"fast": true, "version": 1.20},
-                     "sshd": "latest"},
+                     "sshd": "latest", "example.com/team/apt": {"packages": ["jq", "make"]}},
         "initializeCommand": "touch outside", "customizations": {"x": "${localEnv:OTHER}"},
         "portsAttributes": {}, "waitFor": "onCreateCommand", "capAdd": ["SYS_PTRACE", "NET_ADMIN"],
         "hostRequirements": {"gpu": "optional", "memory": "4gb"}, "colour": 1
@@ -72,6 +72,7 @@ def test_it_is_read_as_its_specification_says(read, monkeypatch):
     assert config.features == {
         "./.devcontainer/tool": {"version": "2"},
         "example.com/team/go:1": {"fast": "true", "version": "1.20"},
+        "example.com/team/apt": {"packages": "jq,make"},
     }
     assert warning == (
         f"{FILE}: not supported, and left out: the feature sshd (give its registry and path), "
@@ -237,7 +238,7 @@ def test_a_file_without_an_image_says_so(read):
         ({"features": {"../../out": {}}}, "line 4: features.../../out: .*outside the repository"),
         ({"features": {"http://example.com/a.tgz": {}}}, "line 4: .*cannot name a feature"),
         ({"features": {"owner/repository/tool": {}}}, "line 4: .*cannot name a feature"),
-        ({"features": {"./a": {"list": []}}}, "line 5: .*expected text"),
+        ({"features": {"./a": {"table": {}}}}, "line 5: .*expected text"),
         ({"features": []}, "line 3: features: expected a table"),
         ({"mounts": ["type=volume"]}, r"line 4: mounts\[0\]: the mount has no target"),
         ({"runArgs": ["--init", "oops"]}, r"line 5: runArgs\[1\]: oops is no option"),

@@ -24,7 +24,8 @@ def test_the_merge_and_the_order_are_the_references(repo, project, layout, busyb
     with servers.registry() as address, serving(lambda request: (502, {}, b"")) as proxy:
         cli = partial(reference_cli, work, f"http://{proxy}")
         registry = address.replace("127.0.0.1", "localhost")
-        at = f"{registry}/team/features"
+        namespace = "devcontainers-extra/features"
+        at = f"{registry}/{namespace}"
 
         def publish(**manifests):
             for id, manifest in manifests.items():
@@ -33,9 +34,7 @@ def test_the_merge_and_the_order_are_the_references(repo, project, layout, busyb
                 script = f'echo {version} "$LEVEL" >>/{id}'
                 for name, text in feature_files(id, script, **manifest).items():
                     (folder / name).write_text(text)
-            cli(
-                "features", "publish", "src", "--registry", registry, "--namespace", "team/features"
-            )
+            cli("features", "publish", "src", "--registry", registry, "--namespace", namespace)
 
         level = {"level": {"type": "string", "default": "low"}}
         publish(
@@ -53,11 +52,12 @@ def test_the_merge_and_the_order_are_the_references(repo, project, layout, busyb
         ]
         layout.tag(layout.image(busybox, Labels={"devcontainer.metadata": json.dumps(label)}))
         write_feature(repo, "own", installsAfter=[f"{at}/alpha"], postCreateCommand="echo 6")
-        names = ("gamma:1", "alpha", "omega:1.0", "beta:1", "zeta:1.0.0")
+        names = [f"{at}/{it}" for it in ("gamma:1", "alpha", "beta:", "zeta:1.0.0")]
+        names.append(f"{registry}/devcontainers-contrib/features/omega:1.0")
         describe(
             repo,
             image=layout.push(f"{registry}/team/image:latest", "--format=v2s2"),
-            features={"./own": {}} | {f"{at}/{name}": {} for name in names},
+            features={"./own": {}} | {name: {} for name in names},
             overrideFeatureInstallOrder=[f"{at}/zeta", f"{at}/gamma"],
             containerEnv={"B": "2"},
             forwardPorts=["localhost:81", 82],

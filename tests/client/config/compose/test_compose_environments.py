@@ -68,3 +68,23 @@ def test_from_the_offer_to_a_pull(repo, remote, busybox_tar, tmp_path):
         for each in awaiting_trust(project):
             each.trust()
         assert page(copy) == ["second", length, length]
+
+
+def test_a_service_without_ports_may_do_its_work_and_end(repo, busybox_tar):
+    repo.write(
+        "compose.yaml",
+        f"""
+services:
+  base: {{image: "rootfs:{busybox_tar}", command: "true"}}
+  seed:
+    image: rootfs:{busybox_tar}
+    command: sh -c "cat /git/objects/info/alternates >>/out/runs; ls $$(cat /out/runs)/info"
+    volumes: ["./out:/out", "./.git:/git:ro"]
+""",
+    )
+    repo.configure('compose = "compose.yaml"')
+    repo.commit()
+    with hutch.open(repo.path) as project:
+        env = project.create()
+        own = env.run("cat .git/objects/info/alternates").stdout  # The checkout has none.
+        assert own and env.run("cat out/runs").stdout == own

@@ -111,6 +111,13 @@ def test_choosing_services(load, keys, names):
     assert all(other in services for each in services.values() for other in each.depends_on)
 
 
+def test_it_is_said_when_no_service_starts_for_lack_of_a_profile(load):
+    compose = "services: {a: {image: a, profiles: [small, full]}, b: {image: b, profiles: [full]}}"
+
+    assert load(compose).warning.endswith("every service (set `profiles`: small or full)")
+    assert load(compose, '[compose]\nprofiles = ["small"]').warning is None
+
+
 def test_a_build_is_shared_and_a_service_can_be_adjusted(load):
     own = '[services.web]\nenv = {MORE = "1"}\nimage = "other"\n[services.new]\nimage = "new"'
     services = load(APP, f'compose = "compose.yaml"\n{own}').config().services
@@ -174,7 +181,7 @@ def test_what_is_left_out_is_named(load, repo, tmp_path):
               - /var/run/docker.sock:/s
               - ../up:/up
               - ./link/x:/link
-              - ./.git:/git
+              - ./.git/hooks:/git
               - ./a.log:/log
               - sneaky:/sneaky
               - theirs:/theirs
@@ -193,7 +200,8 @@ def test_what_is_left_out_is_named(load, repo, tmp_path):
     assert sorted(each.partition(" (")[0] for each in source.composition.unsupported) == [
         *("services.a.devices", "services.a.enviroment", "services.a.network_mode: host"),
         *("services.a.pid", "services.a.ports: 1000-2000", "services.a.ports: 53:53/udp"),
-        *("services.a.privileged", "services.a.volumes: ../up", "services.a.volumes: ./.git"),
+        *("services.a.privileged", "services.a.volumes: ../up"),
+        "services.a.volumes: ./.git/hooks",
         *("services.a.volumes: ./link/x", "services.a.volumes: /var/run/docker.sock"),
         *("services.a.volumes: a.log", "services.a.volumes: sneaky"),
         *(
@@ -235,7 +243,7 @@ def test_a_program_reads_its_own_file(tmp_path):
         "image": "app",
         "aliases": ["app"],
         "limits": {"cpus": 2},
-        "services": {"db": {"image": "db"}},
+        "services": {"db": {"image": "db", "wait_for_ports": False}},
     }
     assert (found.entrypoint, found.command) == (None, ["run", "it"])
     assert found.left_out == [

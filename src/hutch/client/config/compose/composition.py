@@ -50,7 +50,7 @@ def chosen(
             raise error
 
     def is_enabled(name: str) -> bool:
-        own = texts(project.service(name, lambda key: key == "profiles").get("profiles"))
+        own = profiles_of(project, name)
         return not own or "*" in profiles or any(each in profiles for each in own)
 
     if names is None:
@@ -72,6 +72,10 @@ def chosen(
                 raise other.place.error(f"there is no service `{other.written}`")
     _require_an_order(found)
     return {name: service for name, service in found.items() if replicas(service)}
+
+
+def profiles_of(project: Project, name: str) -> list[Text]:
+    return texts(project.service(name, lambda key: key == "profiles").get("profiles"))
 
 
 def _require_an_order(services: dict[str, Map]) -> None:
@@ -222,17 +226,17 @@ class Composer:
 
     def _publish(self) -> None:
         """A port of localhost leads to one place, although Docker has several addresses."""
-        taken: set[str] = set()
+        taken: dict[str, str] = {}
         for name, table in self._tables.items():
             pairs, kept = table.pop("localhost", ()), []
             for pair in pairs:
                 outer, inner = pair.split(":")
                 is_there = name == self._main or table.get("network") == ENVIRONMENT
                 if outer in taken:
-                    self._leave_out(name, f"ports: {outer} (another service has it)")
+                    self._leave_out(name, f"ports: {outer} ({taken[outer]} has it)")
                 elif not (is_there and outer == inner):
                     kept.append(pair)
-                taken.add(outer)
+                taken.setdefault(outer, name)
             table |= {"localhost": kept} if kept else {}
 
     def _give_aliases(self) -> None:

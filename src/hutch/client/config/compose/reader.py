@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from hutch.client.config.compose.composition import Composer, chosen
+from hutch.client.config.compose.composition import Composer, chosen, profiles_of
 from hutch.client.config.compose.inputs import Inputs, Value, layered
 from hutch.client.config.compose.model import Project
 from hutch.client.config.compose.nodes import Place, Text
@@ -55,6 +55,10 @@ def read_compose(
         raise ConfigError(f"the service {main} is both `main` and in `without`")
     found = chosen(project, services, profiles or (), without, main)
     result = Composer(inputs, project, found, main).result
+    if not found and services is None and not without:
+        offered = {it.written: None for name in project.names for it in profiles_of(project, name)}
+        if offered:
+            result.unsupported.append(f"every service (set `profiles`: {' or '.join(offered)})")
 
     used = msgspec.json.encode([result.services, result.main]).decode()
     result.secrets = inputs.secrets_named(set(re.findall(r"\$\{(\w+)\}", used)))

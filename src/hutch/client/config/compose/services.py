@@ -124,7 +124,7 @@ class Translation:
             pairs |= zip(each.published, each.targets, strict=False)
         return {
             "ports": list(targets) or None,
-            "wait_for_ports": False if targets else None,
+            "wait_for_ports": False,  # Also with no ports, so that it can do one job and end.
             "localhost": [f"{outer}:{inner}" for outer, inner in pairs.items()] or None,
         }
 

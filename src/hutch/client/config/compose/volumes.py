@@ -65,6 +65,8 @@ class Volumes:
         return {"to": target} | volume
 
     def _bind(self, mount: Mount, path: Path) -> Table | None:
+        if path.name == ".git" and self._inputs.relative(path.parent) == ".":
+            return {"from": ".git"}  # The environment's own, and never the checkout's.
         if (inside := self._inputs.relative(path)) is None:
             self.outside.append(mount._replace(path=Path(os.path.realpath(path))))
             return None

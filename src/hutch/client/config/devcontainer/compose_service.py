@@ -52,8 +52,6 @@ class ComposeService:
         """Have a service's port forwarded. False if no service has that name."""
         for name, service in self.composition.services.items():
             if host.lower() in (name.lower(), *service.get("aliases", ())):
-                if not service.get("ports"):  # It was not declared, and may open much later.
-                    service["wait_for_ports"] = False
                 service["ports"] = list(dict.fromkeys([*service.get("ports", ()), port]))
                 return True
         return False

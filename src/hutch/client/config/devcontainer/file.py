@@ -272,7 +272,12 @@ def read_options(value: object, read_value: Reader) -> dict[str, str]:
         return {}
     given = value if isinstance(value, dict) else {"version": value}
     kept = {name: each for name, each in given.items() if each is not None}
-    options: dict[str, str] = map_of(variable_name, read_value)(kept)
+
+    def joined(each: object) -> str:
+        """The specification has no lists, but the reference CLI passes one on with commas."""
+        return ",".join(list_of(read_value)(each) if isinstance(each, list) else [read_value(each)])
+
+    options: dict[str, str] = map_of(variable_name, joined)(kept)
     return options
 
 

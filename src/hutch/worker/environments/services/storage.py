@@ -60,7 +60,7 @@ class Storage:
 
     def mount_root(self, plan: Plan, name: str, image: Image, base: Stack) -> Sandbox:
         resources, service, objects = self._resources, plan.services[name], plan.metadata.objects
-        has_repository = objects and any(each.source == "." for each in service.volumes)
+        has_repository = objects and any(each.source in (".", ".git") for each in service.volumes)
         binds = [
             *scaffold.image_binds(image),
             *([Bind(scaffold.OBJECTS, objects)] if has_repository else []),
