@@ -99,6 +99,30 @@ def test_a_broken_file_gets_its_line(load, text, line, message):
     assert message in raised.value.message
 
 
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ("    enviroment: {A: b}", "`environment`?"),
+        ("    depends-on: []", "`depends_on`?"),
+        ("  b: {imgae: b}", "`image`?"),
+        ("    healthcheck: {tets: 'true'}", "`test`?"),
+        ("    ports: [{target: 80, publish: 81}]", "`published`?"),
+        ("    depends_on: {b: {conditon: service_healthy}}\n  b: {image: b}", "`condition`?"),
+        ("    deploy: {resources: {limits: {Memory: 1g}}}", "`memory`?"),
+        ("volumes: {v: {extrenal: true}}", "`external`?"),
+        ("    environment: [A: b]", "write NAME=value"),
+    ],
+)
+def test_a_slip_gets_its_line_and_what_was_meant(tmp_path, text, hint):
+    used = "    volumes: [v:/v]\n" + text + "\nvolumes: {v: }" * (not text.startswith("volumes"))
+    (tmp_path / "c.yaml").write_text(START + used)
+
+    with pytest.raises(ConfigError, match=r"c\.yaml, line 5: ") as raised:
+        read_compose([tmp_path / "c.yaml"], None)
+
+    assert hint in raised.value.hint
+
+
 def test_variables_cannot_double_without_end(load):
     lines = "A0=a\n" + "".join(f"A{n + 1}=$A{n}$A{n}\n" for n in range(60))
 
@@ -114,6 +138,7 @@ def test_variables_cannot_double_without_end(load):
             "config.toml, line 2: compose: there is no file other.yaml",
         ),
         ('[compose]\nwithout = ["b"]', "config.toml, line 2: compose.without: .* no service 'b'"),
+        ('[compose]\nprofiles = ["b"]', "no profile 'b'"),
         ('compose = []\n[services.b]\nuser = "x"', "line 2: services.b: it has no `image`"),
         ('compose = {}\n[services.b]\nuser = "x"', "line 2: services.b: it has no `image`"),
         ('[services.a]\nuser = "x"', "line 1: services.a: the key `image` is missing"),

@@ -175,7 +175,8 @@ def test_what_is_left_out_is_named(load, repo, tmp_path):
             devices: [/dev/kvm]
             pid: host
             network_mode: host
-            enviroment: {A: $NOT_SET}
+            gadgets: {A: $NOT_SET}
+            healthcheck: {flavour: mild}
             ports: ["53:53/udp", "80:80", "1000-2000"]
             volumes:
               - /var/run/docker.sock:/s
@@ -198,7 +199,8 @@ def test_what_is_left_out_is_named(load, repo, tmp_path):
     services = source.config().services
 
     assert sorted(each.partition(" (")[0] for each in source.composition.unsupported) == [
-        *("services.a.devices", "services.a.enviroment", "services.a.network_mode: host"),
+        *("services.a.devices", "services.a.gadgets", "services.a.healthcheck.flavour"),
+        "services.a.network_mode: host",
         *("services.a.pid", "services.a.ports: 1000-2000", "services.a.ports: 53:53/udp"),
         *("services.a.privileged", "services.a.volumes: ../up"),
         "services.a.volumes: ./.git/hooks",

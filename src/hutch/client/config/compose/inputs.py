@@ -51,6 +51,7 @@ class Inputs:
         self.private_files: set[Path] = set()
         self.local_variables: set[str] = set()
         self.unset: dict[str, None] = {}
+        self.unknown_keys: dict[str, None] = {}
         self._secrets: dict[str, tuple[str, str]] = {}
         """The reference and the value of each."""
         self._unreadable: dict[str, Place] = {}
@@ -188,12 +189,12 @@ class Inputs:
     @contextmanager
     def unnoted(self) -> Iterator[None]:
         """For values that are only compared, and have no part in the result."""
-        noted = set(self.local_variables), dict(self.unset)
+        noted = set(self.local_variables), dict(self.unset), dict(self.unknown_keys)
         private = set(self.private_files)
         try:
             yield
         finally:
-            self.local_variables, self.unset = noted
+            self.local_variables, self.unset, self.unknown_keys = noted
             self.private_files = private | (self.private_files & self._yaml.keys())
 
     def _from_file(

@@ -24,6 +24,7 @@ from hutch.client.config.compose.nodes import (
     section,
     texts,
 )
+from hutch.client.config.compose.spelling import unknown_keys
 from hutch.client.config.compose.syntax import Location, merged
 
 _MOST_LEVELS = 20
@@ -95,6 +96,7 @@ class Project:
                 layers.clear()
             if name in declared:
                 layers.append(found := self._interpolated(section(declared, name)))
+                self._check_keys(found, kind)
                 if found.get("file") is not None:
                     found["file"] = syntax.location(found["file"], self.folder)
         return reduce(merged, layers) if layers else None
@@ -110,6 +112,9 @@ class Project:
                 found[name] = value and self._inputs.use(value, expect(name, Text))
         return found
 
+    def _check_keys(self, node: Map, kind: str) -> None:
+        self._inputs.unknown_keys |= dict.fromkeys(unknown_keys(node, kind))
+
     def _interpolated(self, node: Any) -> Any:
         return self._inputs.interpolated(node, self.variables)
 
@@ -124,6 +129,7 @@ class Project:
             given = section(services, name)
             self._inputs.spend(len(given) + 20, given.place)
             own = Map(given.place, (it for it in given.items() if wanted(it[0])), given.replaced)
+            self._check_keys(own, "services")
             own.pop("extends", None)
             if (extends := self._interpolated(given.get("extends"))) is not None:
                 layers.append(self._base(documents, extends, folder, wanted, level + 1))
@@ -150,6 +156,7 @@ class Project:
 
     def _included(self, node: Any, within: tuple[Path, ...]) -> "Project":
         entry = node if isinstance(node, Map) else Map(node.place, {"path": node})
+        self._check_keys(entry, "include")
         self._inputs.spend(10_000, entry.place)  # Even an empty file costs a call of git.
         files, env_files = (
             [(_local(each, self.folder).path, each.place) for each in texts(entry.get(key))]

@@ -14,6 +14,7 @@ from hutch.client.config.compose.nodes import Place, Text
 from hutch.client.config.compose.result import Composition
 from hutch.client.config.compose.syntax import flag
 from hutch.core.config import Files
+from hutch.core.text import one_line
 from hutch.errors import ConfigError
 
 
@@ -48,7 +49,10 @@ def read_compose(
     project = Project(inputs, [(each, None) for each in files], variables, folder=folder)
     if not project.names:
         raise Place(inputs.name_of(files[0]), 1).error("it has no services")
-    if profiles is None and (value := project.variables.get("COMPOSE_PROFILES")):
+    if profiles:  # COMPOSE_PROFILES may be meant for another project, so it is not checked.
+        with inputs.unnoted():
+            _require_profiles(project, profiles)
+    elif profiles is None and (value := project.variables.get("COMPOSE_PROFILES")):
         profiles = re.split(r"\s*,\s*", inputs.use(value, Text("", Place(".env", 1))).strip())
     main = _default_service(project) if main == "" else main
     if main in without:
@@ -62,7 +66,7 @@ def read_compose(
 
     used = msgspec.json.encode([result.services, result.main]).decode()
     result.secrets = inputs.secrets_named(set(re.findall(r"\$\{(\w+)\}", used)))
-    result.unsupported = list(dict.fromkeys(result.unsupported))
+    result.unsupported = list(dict.fromkeys([*result.unsupported, *inputs.unknown_keys]))
     result.unset = list(inputs.unset)
     result.local_variables = sorted(inputs.local_variables)
     result.reads = sorted(
@@ -70,6 +74,16 @@ def read_compose(
     )
     result.files = list(inputs.files)
     return result
+
+
+def _require_profiles(project: Project, wanted: Sequence[str]) -> None:
+    known = {it: it.written for name in project.names for it in profiles_of(project, name)}
+    for each in wanted:
+        if each != "*" and each not in known:
+            raise ConfigError(
+                f"the compose files have no profile {each!r}",
+                hint=one_line(f"They have {', '.join(known.values()) or 'none'}.", 400),
+            )
 
 
 def _default_service(project: Project) -> str:

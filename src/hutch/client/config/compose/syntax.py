@@ -163,7 +163,10 @@ def _assignments(node: Any) -> Map:
         values = {key: Default() if it is None else expect(it, Text) for key, it in node.items()}
         return Map(node.place, values, node.replaced)
     result = Map(node.place)
-    for item in texts(expect(node, Seq)):
+    if mapping := next((it for it in expect(node, Seq) if isinstance(it, Map)), None):
+        hint = "After a dash, write NAME=value. Or write NAME: value with no dashes."
+        raise mapping.place.error("expected text, not a mapping", hint)
+    for item in texts(node):
         name, equals, value = item.partition("=")
         result[item.part(name)] = item.part(value) if equals else Default()
     return result
