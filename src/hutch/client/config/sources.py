@@ -32,6 +32,7 @@ PROJECT_FILES = (
     ".devcontainer/devcontainer.json",
     ".devcontainer.json",
 )
+_MISSING = "not found, and so mounted as a new folder"
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Source:
             (self.name, "not supported, and left out", self.unsupported),
             ("compose", "not supported, and left out", self.composition.unsupported),
             ("compose", "not set, and so empty", self.composition.unset),
+            ("compose", _MISSING, self.composition.missing),
         )
         lines = (f"{file}: {what}: {', '.join(names)}" for file, what, names in notes if names)
         return printable("\n".join([*self.notes, *lines])) or None
@@ -180,6 +182,7 @@ def _with_devcontainer(source: Source, root: Path) -> Source:
     with document.locating_errors():
         found = Devcontainer(document, root, prefix, _file_bounds(source))
     lists = {"not supported, and left out": found.unsupported, "not set, and so empty": found.unset}
+    lists[_MISSING] = found.missing
     notes = [f"{name}: {what}: {', '.join(names)}" for what, names in lists.items() if names]
     if "image" not in found.settings | settings:
         notes.append(f"{name} names no image, so the default one is used")

@@ -111,6 +111,14 @@ def test_choosing_services(load, keys, names):
     assert all(other in services for each in services.values() for other in each.depends_on)
 
 
+def test_a_missing_source_of_a_mount_is_named(load):
+    compose = "services: {a: {image: a, volumes: [./ngnix.conf:/a, ./nginx.conf:/b, .:/c]}}"
+
+    warning = load(compose, files={"nginx.conf": "x"}).warning
+
+    assert warning == "compose: not found, and so mounted as a new folder: ngnix.conf"
+
+
 def test_it_is_said_when_no_service_starts_for_lack_of_a_profile(load):
     compose = "services: {a: {image: a, profiles: [small, full]}, b: {image: b, profiles: [full]}}"
 

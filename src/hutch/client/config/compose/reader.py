@@ -67,6 +67,11 @@ def read_compose(
     used = msgspec.json.encode([result.services, result.main]).decode()
     result.secrets = inputs.secrets_named(set(re.findall(r"\$\{(\w+)\}", used)))
     result.unsupported = list(dict.fromkeys([*result.unsupported, *inputs.unknown_keys]))
+    mounted = (
+        it.get("from") for each in result.services.values() for it in each.get("volumes", ())
+    )
+    paths = dict.fromkeys(filter(None, mounted))
+    result.missing = [it for it in paths if root and not os.path.lexists(root / it)]
     result.unset = list(inputs.unset)
     result.local_variables = sorted(inputs.local_variables)
     result.reads = sorted(

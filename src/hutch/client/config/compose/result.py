@@ -29,6 +29,8 @@ class Composition:
     """What the main service has, and only a dev container's reader could make use of."""
     unset: list[str] = field(default_factory=list)
     """The variables that were taken to be empty."""
+    missing: list[str] = field(default_factory=list)
+    """The paths in the repository that services mount, and that do not exist."""
     local_variables: list[str] = field(default_factory=list)
     reads: list[str] = field(default_factory=list)
     """A line for `hutch trust` about each file of the user's own."""

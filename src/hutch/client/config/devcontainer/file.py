@@ -75,7 +75,7 @@ class Devcontainer:
         self.local_variables = substitution.local_variables + composition.local_variables
         self.credentials = substitution.credentials
         self.reads = composition.reads + self._env_files.reads
-        self.unset = composition.unset
+        self.unset, self.missing = composition.unset, composition.missing
         self.compose_files = composition.files
 
     def _wanted_folder(self, values: Table) -> str | None:
