@@ -10,22 +10,22 @@ class Selection:
 
     def __init__(self, paths: dict[str, bool], *, is_inverted: bool) -> None:
         """`paths` says of each whether all below it is meant too."""
-        self._paths = paths
+        self.paths = paths
         self._trees = {path for path, is_tree in paths.items() if is_tree}
         self._above = {folder for path in paths for folder in _ancestors(path)}
-        self._is_inverted = is_inverted
+        self.is_inverted = is_inverted
 
     def takes(self, path: str) -> bool:
-        return (path in self._paths or self._is_in_tree(path)) != self._is_inverted
+        return (path in self.paths or self._is_in_tree(path)) != self.is_inverted
 
     def enters(self, folder: str) -> bool:
-        if self._is_inverted:
+        if self.is_inverted:
             return not self._is_in_tree(folder)
         return folder in self._above or self.takes(folder)
 
     def only_passes(self, folder: str) -> bool:
         """Whether a change to the folder itself is likely to be the other side's."""
-        return self._is_inverted and (folder in self._above or folder in self._paths)
+        return self.is_inverted and (folder in self._above or folder in self.paths)
 
     def _is_in_tree(self, path: str) -> bool:
         return path in self._trees or not self._trees.isdisjoint(_ancestors(path))

@@ -75,6 +75,20 @@ class _Capture:
     not_entered: set[_Folder] = field(default_factory=set)
     passed: dict[str, _Folder] = field(default_factory=dict)
     """The folders that are taken only if something in them is."""
+    listed_links: Collection[int] = ()
+    """The inodes with several names, of which the selection lists one. That stands for all."""
+    incomplete: Collection[int] = ()
+    """The inodes whose other names must be taken, whatever the selection."""
+
+    def enters(self, folder: str) -> bool:
+        return not self.selection or bool(self.incomplete) or self.selection.enters(folder)
+
+    def takes(self, path: str, inode: int | None = None) -> bool:
+        if not self.selection or inode in self.incomplete:
+            return True
+        if inode in self.listed_links:
+            return not self.selection.is_inverted
+        return self.selection.takes(path)
 
     def note_gone(self, old: "_Folder | Signature | None") -> None:
         pending = [old]
@@ -139,7 +153,8 @@ class Tracker:
         self._mapped = mapped
         thorough |= self._scan_all
         capture = _Capture(layer, thorough, False, mapped, copier or Copier(), taken={*unchanged})
-        capture.selection = selection
+        if selection:
+            capture.selection, capture.listed_links = selection, self._linked(selection.paths)
         self._fill(capture)
 
     def move_changes(self, layer: Path) -> None:
@@ -150,14 +165,10 @@ class Tracker:
     def _fill(self, capture: _Capture) -> None:
         self._scan_all, self._undo_log = False, []
         self._scan(capture)
-        for folder in capture.postponed:
-            folder.mark()
-        for folder in capture.not_entered:
-            (folder.mark_tree if capture.thorough else folder.mark)()
         # A layer must hold all names of a file, but only the folder of one raises an event.
         if not capture.moves and (inodes := {*+capture.missing_names, *capture.unlinked}):
             self._forget_names(inodes, capture.taken)
-            capture.thorough, capture.selection = False, None
+            capture.thorough, capture.incomplete = False, inodes
             self._scan(capture)
         for path in sorted(capture.folders, key=len, reverse=True):
             status, changed = capture.folders[path]
@@ -184,7 +195,7 @@ class Tracker:
             for child in below:
                 if folder.entries.get(child.name) is child:
                     where = f"{path}/{child.name}"
-                    if capture.selection and not capture.selection.enters(where):
+                    if not capture.enters(where):
                         capture.not_entered.add(child)
                         continue
                     if capture.selection and capture.selection.only_passes(where):
@@ -197,6 +208,19 @@ class Tracker:
                         self._undo_log.append((child, child.entries, child.attributes))
                         child.attributes = _attributes(status)
                     pending.append((child, where))
+        for folder in capture.postponed:
+            folder.mark()
+        for folder in capture.not_entered:
+            (folder.mark_tree if capture.thorough else folder.mark)()
+
+    def _linked(self, paths: Collection[str]) -> set[int]:
+        inodes = set()
+        for path in paths:
+            with suppress(OSError):
+                status = os.lstat(self._upper + path)
+                if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
+                    inodes.add(status.st_ino)
+        return inodes
 
     def _compare(self, folder: _Folder, path: str, capture: _Capture) -> set[_Folder]:
         """Take one folder's changed files, and return the folders in it that need a scan."""
@@ -204,7 +228,7 @@ class Tracker:
             self._watch(folder, self._upper + path)
         self._undo_log.append((folder, folder.entries, folder.attributes))
         before, folder.entries = dict(folder.entries), {}
-        below, selection = set(), capture.selection
+        below = set()
 
         def postpone(name: str, old: _Folder | Signature | None) -> None:
             capture.postponed.add(folder)
@@ -216,7 +240,7 @@ class Tracker:
         for entry, status in entries:
             old, where = before.pop(entry.name, None), f"{path}/{entry.name}"
             is_folder = stat.S_ISDIR(status.st_mode)
-            if selection and not (selection.enters if is_folder else selection.takes)(where):
+            if not (capture.enters(where) if is_folder else capture.takes(where, status.st_ino)):
                 postpone(entry.name, old)
                 if capture.thorough and isinstance(old, _Folder):
                     capture.not_entered.add(old)
@@ -241,7 +265,7 @@ class Tracker:
             if capture.thorough or old.attributes != _attributes(status):
                 below.add(old)
         for name, old in before.items():
-            if selection and not selection.takes(f"{path}/{name}"):
+            if not capture.takes(f"{path}/{name}"):
                 postpone(name, old)
                 continue
             capture.note_gone(old)

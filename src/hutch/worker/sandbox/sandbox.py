@@ -33,6 +33,7 @@ from hutch.worker.system.mount_table import mapped_places
 
 _SMALL_ENTRIES, _SMALL_BYTES = 128, 1 << 20
 """Up to here, copying a step's changes is quicker than starting the next container."""
+_SYSTEM_CALL_SECONDS = 0.25
 
 
 class Sandbox:
@@ -283,6 +284,8 @@ class Sandbox:
                 container.frozen(alone) if container else process_tree.frozen(alone) as pids,
                 logins.frozen([]) if logins else nullcontext(list[int]()) as more,
             ):
+                # A call whose path was noted must be made before that path is taken.
+                process_tree.await_system_calls(more, _SYSTEM_CALL_SECONDS)
                 yield [*pids, *more]
 
     def undo_capture(self) -> None:

@@ -67,6 +67,13 @@ def frozen(roots: Iterable[int]) -> Iterator[list[int]]:
             send(pid, signal.SIGCONT)
 
 
+def await_system_calls(frozen: list[int], seconds: float) -> None:
+    """A frozen process may still be ending one. The parent of a vfork takes all the time given."""
+    for _ in polling(seconds):
+        if not (frozen := [pid for pid in frozen if not _is_in(pid, "TtZX")]):
+            return
+
+
 def polling(seconds: float) -> Iterator[None]:
     """Yields at once, and then again and again until the time is up."""
     began = time.monotonic()
