@@ -115,7 +115,7 @@ def test_zed(connect, tmp_path):
     assert env.diff() == "" and take_notices(env.acting_as(AGENT)) == []
 
 
-@pytest.mark.parametrize("seed", [3, 9])
+@pytest.mark.parametrize("seed", [9, 43])
 def test_each_change_is_recorded_once_under_its_author(connect, seed):
     """Two shells change their own names in the same folders, and steps come at any time."""
     env, ssh = connect()

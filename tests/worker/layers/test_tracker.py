@@ -8,6 +8,7 @@ from contextlib import suppress
 import pytest
 
 from hutch.worker.layers.copier import merge
+from hutch.worker.layers.selection import Selection
 from hutch.worker.layers.tracker import Tracker
 from hutch.worker.layers.view import View
 from hutch.worker.system import linux
@@ -71,3 +72,24 @@ def test_captures_add_up_to_the_folder(seed, has_events, tmp_path, monkeypatch):
     (merged := tmp_path / "merged").mkdir()
     merge(layers[5:], merged)
     assert contents([*layers[:5], merged]) == contents(layers)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_what_a_selection_leaves_is_taken_later(seed, tmp_path):
+    choose, layers = random.Random(seed), []
+    (upper := tmp_path / "upper").mkdir()
+    tracker = Tracker(upper)
+    for number in range(1, 41):
+        for _ in range(choose.randint(1, 12)):
+            disturb(upper, choose)
+        paths = ("/".join(["", *choose.choices("abc", k=choose.randint(1, 3))]) for _ in range(5))
+        listed = {path: choose.random() < 0.5 for path in paths}
+        selection = Selection(listed, is_inverted=choose.random() < 0.5) if number % 5 else None
+        (layer := tmp_path / str(number)).mkdir()
+        tracker.capture(layer, selection=selection, thorough=choose.random() < 0.2)
+        if choose.random() < 0.1:
+            tracker.undo()
+            continue
+        layers.append(layer)
+        assert selection or contents(layers) == contents([upper])
+    tracker.close()

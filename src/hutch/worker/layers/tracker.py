@@ -73,6 +73,8 @@ class _Capture:
     postponed: set[_Folder] = field(default_factory=set)
     """The folders with entries that the selection leaves to a later capture."""
     not_entered: set[_Folder] = field(default_factory=set)
+    outdated: set[_Folder] = field(default_factory=set)
+    """Those among such entries, which may have been removed or replaced."""
     passed: dict[str, _Folder] = field(default_factory=dict)
     """The folders that are taken only if something in them is."""
     listed_links: Collection[int] = ()
@@ -185,7 +187,7 @@ class Tracker:
                 os.rmdir(f"{capture.layer}{path}")
 
     def _scan(self, capture: _Capture) -> None:
-        pending = [(self._top, "")]
+        pending, capture.outdated = [(self._top, "")], set()
         while pending:
             folder, path = pending.pop()
             below = {each for each in folder.stale_below if folder.entries.get(each.name) is each}
@@ -195,7 +197,7 @@ class Tracker:
             for child in below:
                 if folder.entries.get(child.name) is child:
                     where = f"{path}/{child.name}"
-                    if not capture.enters(where):
+                    if child in capture.outdated or not capture.enters(where):
                         capture.not_entered.add(child)
                         continue
                     if capture.selection and capture.selection.only_passes(where):
@@ -234,6 +236,8 @@ class Tracker:
             capture.postponed.add(folder)
             if old is not None:
                 folder.entries[name] = old
+            if isinstance(old, _Folder):
+                capture.outdated.add(old)
 
         with os.scandir(self._upper + path) as listing:
             entries = [(entry, entry.stat(follow_symlinks=False)) for entry in listing]
