@@ -4,13 +4,12 @@ import asyncio
 import contextvars
 import logging
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from hutch.errors import Error
-from hutch.util.threads import run_in_pool
+from hutch.util.futures import start_call
 from hutch.wire.cancellation import CancelScope
 
 P = ParamSpec("P")
@@ -54,14 +53,14 @@ async def in_thread(
             except Error as error:
                 log.warning("a cancelled call could not be undone: %s", error)
 
-    outcome = _start(partial(contextvars.copy_context().run, scoped))
+    outcome = start_call(contextvars.copy_context().run, scoped)
     try:
         return await asyncio.wrap_future(outcome)
     except asyncio.CancelledError:
         within.is_cancelled = True
         # Being cancelled again ends only this wait: the thread finishes what it has begun.
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.wrap_future(_start(give_up)), _GRACE_SECONDS)
+            await asyncio.wait_for(asyncio.wrap_future(start_call(give_up)), _GRACE_SECONDS)
         raise
 
 
@@ -114,22 +113,6 @@ def iterated(
             while found := await in_thread(lambda: next(items, None), scope=scope):
                 yield found[0]
         finally:
-            _start(close)
+            start_call(close)
 
     return wrapper
-
-
-def _start(work: Callable[[], T]) -> Future[T]:
-    future = Future[T]()
-    future.set_running_or_notify_cancel()  # So that only the thread settles it.
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except StopIteration as error:  # asyncio's futures refuse it, and would never finish.
-            future.set_exception(RuntimeError(f"the call raised {error!r}"))
-        except BaseException as error:
-            future.set_exception(error)
-
-    run_in_pool(run)
-    return future

@@ -11,8 +11,6 @@ from hutch.core.comments import Comment
 
 ChangeKind = Literal["added", "modified", "deleted"]
 
-RUN_INSTALL = "Run `install`"
-"""Begins the explanation of each step that repeats a command of `install`. A replay reads it."""
 MOST_LISTED = 10_000
 """Entries kept in each list of a record; `Step.omitted` counts the rest."""
 
@@ -157,6 +155,8 @@ class StepDetails(TypedDict, total=False):
     """background: the rows and columns of the command's terminal."""
     timeout: float | None
     """command, background, terminal: in seconds. JSON stores an infinite one as null."""
+    is_install: bool
+    """command: it repeats one of the `install` commands."""
     use_entrypoint: bool
     """command, background, terminal: whether the image's entrypoint ran the command."""
     name: str

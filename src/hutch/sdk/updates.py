@@ -12,7 +12,7 @@ from hutch.client.devcontainer.provide import provide_container
 from hutch.client.host.access import resolve_access
 from hutch.client.host.secret_sources import sources_in
 from hutch.client.images.resolve import provide_service_images
-from hutch.core.records import RUN_INSTALL, Step
+from hutch.core.records import Step
 from hutch.core.services import start_order
 from hutch.core.text import one_line
 from hutch.errors import Error, Refused, SetupFailed
@@ -31,7 +31,7 @@ def install_if_due(env: EnvironmentConnection, *, kept: str, retry: str) -> list
     return _install(
         env,
         lines,
-        f"{RUN_INSTALL} again, since its inputs changed",
+        "Run `install` again, since its inputs changed",
         preface=f"{kept}, but ",
         hint=f"Fix the cause. {retry} again runs `install` once more.",
     )
@@ -40,7 +40,7 @@ def install_if_due(env: EnvironmentConnection, *, kept: str, retry: str) -> list
 def install(env: EnvironmentConnection) -> list[Step]:
     """`Environment.install` describes it."""
     lines = env.call(env.request(DueInstall, always=True)) or ()
-    return _install(env, lines, RUN_INSTALL, preface="", hint="Fix the cause, and try again.")
+    return _install(env, lines, "Run `install`", preface="", hint="Fix the cause, and try again.")
 
 
 def _install(
@@ -51,7 +51,7 @@ def _install(
         env.project.progress(f"install: {one_line(line, 200)}")
         result = run_command(
             env,
-            make_command(line),
+            replace(make_command(line), is_install=True),
             input=None,
             explanation=explanation,
             patience=None,

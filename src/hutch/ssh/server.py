@@ -22,7 +22,7 @@ from hutch.sdk.environment import Environment
 from hutch.sdk.logins import Tunnel
 from hutch.ssh.host_key import host_key
 from hutch.ssh.sessions import Session, forward
-from hutch.ssh.threads import in_thread
+from hutch.util.futures import in_thread
 from hutch.util.relay import copy_to_socket
 from hutch.util.threads import start_thread
 

@@ -15,7 +15,7 @@ from hutch.errors import Error, Unavailable
 from hutch.sdk.environment import Environment
 from hutch.sdk.logins import Login, Tunnel
 from hutch.ssh.sftp import SftpServer
-from hutch.ssh.threads import in_thread
+from hutch.util.futures import in_thread
 
 _SSH_FAILED = 255
 _SFTP_VERSION = 3

@@ -17,7 +17,7 @@ from hutch.core.text import one_line, path_text
 from hutch.errors import Error, FileError
 from hutch.sdk.environment import Environment
 from hutch.sdk.login_files import Attributes, LoginFiles, OpenFile, Operation, PathStatus
-from hutch.ssh.threads import in_thread
+from hutch.util.futures import in_thread
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from typing import Protocol, TypeVarTuple
 Args = TypeVarTuple("Args")
 Task = Callable[[], object]
 
-_MAX_IDLE_THREADS = 16
+_MAX_IDLE_THREADS = 64
 
 _idle_threads: list[SimpleQueue[Task]] = []
 

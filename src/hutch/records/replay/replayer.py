@@ -22,7 +22,7 @@ from hutch.core.config import Budget, Service
 from hutch.core.devcontainer import Feature
 from hutch.core.exact_command import exact_command
 from hutch.core.network.allow_lists import widened
-from hutch.core.records import RUN_INSTALL, Actor, Caller, EndedBy, Step, StepKind
+from hutch.core.records import Actor, Caller, EndedBy, Step, StepKind
 from hutch.errors import Damaged, Disconnected, Error
 from hutch.records.effects import (
     has_secrets,
@@ -260,7 +260,7 @@ class Replayer:
             result.notes += [note] if note else []
         result.output = now.output if result.differences else ""
         self._follow_left_running(step, step, now)
-        if step.explanation.startswith(RUN_INSTALL):
+        if details.get("is_install"):
             self._follow_install(step, now)
 
     def _follow_install(self, step: Step, now: Step) -> None:

@@ -21,6 +21,7 @@ class Command(Struct, frozen=True, kw_only=True):
     text: OsString
     """As shown in the log."""
     use_entrypoint: bool = False
+    is_install: bool = False
     variables: dict[str, OsString] = {}
     cwd: OsString | None = None
     """Relative to the folder that the command would otherwise start in."""

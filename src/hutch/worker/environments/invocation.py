@@ -192,6 +192,8 @@ class Invocation:
             details["cwd"] = shown.cwd
         if command.timeout:
             details["timeout"] = command.timeout
+        if command.is_install:
+            details["is_install"] = True
         if command.use_entrypoint:
             details["use_entrypoint"] = True
         if command.user:

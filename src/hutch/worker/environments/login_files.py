@@ -256,6 +256,6 @@ def _changing(
 def _commit(step: Transaction) -> Step:
     """Raises if it was undone: the caller reads no notes, and would take the file for saved."""
     record = step.commit()
-    if undone := [note for note in record.notes if "read-only paths were undone" in note]:
-        raise PermissionDenied(undone[0].removesuffix("."))
+    if step.pending.undone:
+        raise PermissionDenied(f"changes to read-only paths were undone: {step.pending.undone}")
     return record

@@ -69,6 +69,8 @@ class PendingStep:
         """A layer that holds the step's changes already, and that other environments use too."""
         self.is_staged = False
         """The record lists that layer's files, and git tracks none of them."""
+        self.undone = ""
+        """Names the read-only paths whose changes were undone."""
         self.is_login = False
         """It takes the changes of people's logins, which other steps leave, and no others."""
         self.takes_activity = True

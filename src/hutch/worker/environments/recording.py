@@ -156,6 +156,7 @@ class StepWriter:
             is_checked = is_sync or pending.shared_layer
             if not is_checked and (paths := undo_violations(changes, before, config)):
                 names = one_line(", ".join(map(path_text, paths)), 300)
+                pending.undone = names
                 pending.notes.append(f"Changes to read-only paths were undone: {names}.")
             layer = pending.shared_layer or store.seal(changes)
             changes = store.path(layer)
