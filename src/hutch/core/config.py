@@ -118,7 +118,7 @@ class Service(Section, frozen=True, kw_only=True):
     wait_for_ports: bool = True
     """Whether it is a failure if a service with no health check leaves one of `ports` closed."""
     localhost: bool | tuple[Annotated[str, Format.PORT_PAIR], ...] = False
-    """Whether `ports` are on the environment's localhost too, or pairs such as "5433:5432"."""
+    """Whether `ports` are on the environment's localhost too, or pairs like "5433:5432[/udp]"."""
     env: _Variables = {}
     """The service's environment variables."""
     healthcheck: Healthcheck | None = None

@@ -23,16 +23,17 @@ def host_names(name: str, service: Service) -> list[str]:
     return list(dict.fromkeys(filter(None, (name, service.hostname, *service.aliases))))
 
 
-def published_ports(service: Service) -> dict[int, int]:
+def published_ports(service: Service, *, udp: bool = False) -> dict[int, int]:
     """The ports of the environment's localhost that lead to it, each with its own port."""
     if isinstance(service.localhost, bool):
-        return {port: port for port in service.ports if service.localhost}
+        return {port: port for port in service.ports if service.localhost and not udp}
     ports = {}
     for pair in service.localhost:
-        found = re.fullmatch(r"([0-9]{1,5})(?::([0-9]{1,5}))?", pair)
+        found = re.fullmatch(r"([0-9]{1,5})(?::([0-9]{1,5}))?", pair.removesuffix("/udp"))
         if not (found and all(0 < int(each) < 65536 for each in found.groups(found[1]))):
             raise ConfigError(f"{pair!r} is not a pair of ports", hint='Write it as "5433:5432".')
-        ports[int(found[1])] = int(found[2] or found[1])
+        if pair.endswith("/udp") == udp:
+            ports[int(found[1])] = int(found[2] or found[1])
     return ports
 
 
@@ -76,7 +77,7 @@ def start_order(services: Declared) -> list[str]:
 
 def check_services(services: Declared) -> None:
     """The rules that concern more than one service."""
-    owners: dict[int, str] = {}
+    owners: dict[str, str] = {}
     for name, service in services.items():
         named = dict.fromkeys(service.depends_on, "depends on")
         if service.network not in (None, ENVIRONMENT):
@@ -93,7 +94,8 @@ def check_services(services: Declared) -> None:
                 f"the `network` of the service {name} leads in a circle",
                 hint="One of the services must have a network of its own.",
             )
-        for port in published_ports(service):
+        udp = (f"{port}/udp" for port in published_ports(service, udp=True))
+        for port in (*map(str, published_ports(service)), *udp):
             if owners.setdefault(port, name) != name:
                 raise ConfigError(
                     f"the services {owners[port]} and {name} both want port {port} of localhost",

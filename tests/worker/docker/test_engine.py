@@ -37,6 +37,21 @@ int main(int count, char **paths) {
         for (int n = 1; n < count; n++) *maps[n] = step;
 }
 """
+UDP_SERVICE = """
+import socket
+echo = socket.socket(type=socket.SOCK_DGRAM)
+echo.bind(("", 8125))
+ready = socket.create_server(("", 7000))
+while True:
+    echo.sendto(*echo.recvfrom(99))
+"""
+UDP_CLIENT = """
+import socket, sys
+client = socket.socket(type=socket.SOCK_DGRAM)
+client.connect((sys.argv[1], 8125))
+client.send(b"echoed")
+print(client.recv(99).decode())
+"""
 
 
 def out(env, script):
@@ -267,6 +282,8 @@ def test_an_ordinary_user_runs_testcontainers_and_forks_a_volume(
     docker_inside.publish(registry, docker_inside.reaper_archive(), docker_inside.REAPER)
     repo, package = ordinary_user.repo(), ordinary_user.give(docker_inside.testcontainers_package())
     repo.write("test_web.py", TESTCONTAINERS_TEST)
+    repo.write("service.py", UDP_SERVICE)
+    repo.write("client.py", UDP_CLIENT)
     repo.configure(f"""
         docker = true
         network.allow = ["{inside}"]
@@ -276,6 +293,11 @@ def test_an_ordinary_user_runs_testcontainers_and_forks_a_volume(
         WEB_IMAGE = "{inside}/box:1"
         RYUK_CONTAINER_IMAGE = "{inside}/{docker_inside.REAPER}"
         TESTCONTAINERS_RYUK_PRIVILEGED = "true"
+        [services.stats]
+        image = "host"
+        command = ["/usr/bin/python3", "/service.py"]
+        ports = [7000]
+        volumes = [{{ from = "service.py", to = "/service.py" }}]
     """)
     repo.cli("create", "--name", "parent")
 
@@ -284,6 +306,12 @@ def test_an_ordinary_user_runs_testcontainers_and_forks_a_volume(
 
     reaped = "while docker inspect web >/dev/null 2>&1; do sleep 0.1; done"
     assert run("parent", f"/usr/bin/python3 test_web.py; {reaped}") == "# Sample\n"
+
+    send = "/usr/bin/python3 $PWD/client.py"
+    from_bridge = f"{RUN} -v /:/env {inside}/box:1 chroot /env {send}"
+    sent = run("parent", f"{send} stats; {from_bridge} stats; {send} 198.19.0.1 2>&1 || true")
+    assert sent.startswith("echoed\nechoed\n")
+    assert "PermissionError" in sent
 
     in_volume = f"{RUN} -v data:/v {inside}/box:1 sh -c"
     run("parent", f"{in_volume} 'echo before >/v/row; chown 999 /v/row'")

@@ -54,8 +54,10 @@ def _workspace_path(value: object) -> str:
 
 
 def _port_pair(value: object) -> str:
-    published, colon, target = readers.variable_value(value).partition(":")
-    return f"{readers.port(published)}:{readers.port(target if colon else published)}"
+    text = readers.variable_value(value)
+    suffix = "/udp" if text.endswith("/udp") else ""
+    published, colon, target = text.removesuffix(suffix).partition(":")
+    return f"{readers.port(published)}:{readers.port(target if colon else published)}{suffix}"
 
 
 def _volume_name(value: object) -> str:
@@ -103,7 +105,7 @@ FORMATS: dict[Format, ValueType] = {
     Format.NETWORK_RULE: ValueType(checked(parse_rule), _string()),
     Format.PORT: ValueType(readers.port, {"type": "integer", "minimum": 1, "maximum": 65535}),
     Format.PORT_PAIR: ValueType(
-        _port_pair, {"type": ["string", "integer"], "pattern": r"^\d+(:\d+)?$"}
+        _port_pair, {"type": ["string", "integer"], "pattern": r"^\d+(:\d+)?(/udp)?$"}
     ),
     Format.POSITIVE_INTEGER: ValueType(
         readers.positive(readers.integer), {"type": "integer", "minimum": 1}

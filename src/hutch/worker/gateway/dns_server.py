@@ -3,12 +3,12 @@
 import socket
 import threading
 from collections.abc import Callable
-from ipaddress import IPv4Address, IPv6Address
+from ipaddress import IPv4Address, IPv4Network, IPv6Address
 
 from hutch.core.network import dns
 from hutch.core.network.addresses import is_loopback
 from hutch.core.records import NetworkAttempt
-from hutch.worker.gateway.namespace import FAKE_IP_RANGE
+from hutch.worker.gateway.namespace import FAKE_IP_RANGE, SERVICE_IP_RANGE
 from hutch.worker.gateway.upstream import Upstream
 from hutch.worker.policy.activity import Recorder
 
@@ -16,7 +16,8 @@ from hutch.worker.policy.activity import Recorder
 class FakeIps:
     """A made-up address for each name, so that a connection's address identifies the name."""
 
-    def __init__(self) -> None:
+    def __init__(self, addresses: IPv4Network) -> None:
+        self._range = addresses
         self._addresses: dict[str, IPv4Address] = {}
         self._names: dict[IPv4Address, str] = {}
         self._lock = threading.Lock()
@@ -24,8 +25,8 @@ class FakeIps:
     def address_of(self, name: str) -> IPv4Address:
         with self._lock:
             address = self._addresses.pop(name, None)
-            if address is None and len(self._names) < FAKE_IP_RANGE.num_addresses - 2:
-                address = FAKE_IP_RANGE[len(self._names) + 1]
+            if address is None and len(self._names) < self._range.num_addresses - 2:
+                address = self._range[len(self._names) + 1]
             elif address is None:  # Reuse the address of the least recently queried name.
                 address = self._addresses.pop(next(iter(self._addresses)))
             self._addresses[name], self._names[address] = address, name
@@ -37,20 +38,30 @@ class FakeIps:
 
 class DnsServer:
     def __init__(
-        self, upstream: Upstream, activity: Recorder, is_internal: Callable[[str], bool]
+        self,
+        upstream: Upstream,
+        activity: Recorder,
+        is_service: Callable[[str], bool],
+        is_database: Callable[[str], bool],
     ) -> None:
-        """`is_internal` tells the names of services and databases, which are never looked up."""
-        self.fake_ips = FakeIps()
+        """The names of services and databases are never looked up."""
+        self._service_ips = FakeIps(SERVICE_IP_RANGE)
+        self._other_ips = FakeIps(FAKE_IP_RANGE)
         self._upstream = upstream
         self._activity = activity
-        self._is_internal = is_internal
+        self._is_service = is_service
+        self._is_database = is_database
+
+    def name_of(self, address: IPv4Address) -> str | None:
+        return self._service_ips.name_of(address) or self._other_ips.name_of(address)
 
     def needs_lookup(self, question: dns.Question) -> bool:
         """Whether the answer depends on a real lookup, which can block."""
         name = question.name
         if not name or not question.wants_address or is_loopback(name):
             return False
-        return not self._is_internal(name) and self._upstream.needs_lookup(name)
+        is_internal = self._is_service(name) or self._is_database(name)
+        return not is_internal and self._upstream.needs_lookup(name)
 
     def answer(self, question: dns.Question, *, look_up: bool = True) -> bytes:
         if not (name := question.name):
@@ -68,7 +79,8 @@ class DnsServer:
                 self._activity.attempt(NetworkAttempt(name, 53, True, reason="no such host"))
                 is_temporary = error.errno == socket.EAI_AGAIN
                 return question.reply(dns.SERVER_FAILURE if is_temporary else dns.NO_SUCH_NAME)
-        return question.reply(dns.NO_ERROR, self.fake_ips.address_of(name))
+        fake_ips = self._service_ips if self._is_service(name) else self._other_ips
+        return question.reply(dns.NO_ERROR, fake_ips.address_of(name))
 
     def serve_tcp(self, stream: socket.socket) -> None:
         with stream.makefile("rb") as source:

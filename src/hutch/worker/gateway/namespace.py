@@ -17,7 +17,9 @@ from hutch.worker.system.user_namespaces import OwnedNetwork, owned_network
 
 RESOLVER = IPv4Address("198.18.0.1")
 OWN_ADDRESS = IPv4Address("198.18.0.2")
-FAKE_IP_RANGE = IPv4Network("198.19.0.0/16")
+FAKE_IP_RANGE = IPv4Network("198.19.0.0/17")
+SERVICE_IP_RANGE = IPv4Network("198.19.128.0/17")
+"""The fake addresses of services, which alone can be sent UDP."""
 RESOLV_CONF = f"nameserver {RESOLVER}\n"
 NO_NFTABLES = (
     "Environments reach no network without nftables in the kernel. "
@@ -25,7 +27,8 @@ NO_NFTABLES = (
 )
 
 # The one port that programs inside cannot bind. It is unassigned, and above the ephemeral ones.
-_LISTEN_AT = IPv4Address("127.104.117.116"), 65053
+_LISTEN_AT = "127.104.117.116", 65053
+UDP_RELAY = "127.104.117.117", 65053
 _NOT_REDIRECTED = (IPv4Network("127.0.0.0/8"), IPv4Network(OWN_ADDRESS))
 _SO_ORIGINAL_DST = 80
 _REFILL_DELAY_SECONDS = 0.1
@@ -35,6 +38,7 @@ class Namespace:
     def __init__(self, owned: OwnedNetwork | None = None) -> None:
         """An `owned` one can have an engine's bridges. It is closed along with this."""
         self._owned = owned
+        self._conntrack: socket.socket | None = None
         self.nftables_error: OSError | None = None
         """Why nothing is redirected to the gateway, on a kernel without nftables."""
         with ExitStack() as self._resources:
@@ -61,8 +65,16 @@ class Namespace:
         setting = Path("/proc/sys/net/ipv4/conf/all/route_localnet")
         linux.in_network(self.path, lambda: setting.write_text("1"))
 
-    def socket_inside(self, family: socket.AddressFamily) -> socket.socket:
-        return linux.in_network(self.path, lambda: socket.socket(family))
+    def socket_inside(self, family: socket.AddressFamily, kind: socket.SocketKind) -> socket.socket:
+        return linux.in_network(self.path, lambda: socket.socket(family, kind))
+
+    def udp_destination(self, sender: netlink.Endpoint) -> tuple[IPv4Address, int]:
+        """Where a datagram that came to `UDP_RELAY` was meant to go. Raises OSError."""
+        if self._conntrack is None:
+            opened = linux.in_network(self.path, netlink.netfilter_socket)
+            self._conntrack = self._resources.enter_context(opened)
+        address, port = netlink.udp_destination(self._conntrack, sender, UDP_RELAY)
+        return IPv4Address(address), port
 
     def close(self) -> None:
         self._resources.close()
@@ -81,14 +93,20 @@ class Namespace:
         self.dns_socket = self._bind(socket.SOCK_DGRAM)
         try:
             self._resources.enter_context(
-                netlink.redirect(_NOT_REDIRECTED, *_LISTEN_AT, with_bridges=bool(self._owned))
+                netlink.redirect(
+                    _NOT_REDIRECTED,
+                    _LISTEN_AT,
+                    SERVICE_IP_RANGE,
+                    UDP_RELAY,
+                    with_bridges=bool(self._owned),
+                )
             )
         except OSError as error:
             self.nftables_error = error
 
     def _bind(self, kind: socket.SocketKind) -> socket.socket:
         sock = self._resources.enter_context(socket.socket(socket.AF_INET, kind))
-        sock.bind((str(_LISTEN_AT[0]), _LISTEN_AT[1]))
+        sock.bind(_LISTEN_AT)
         sock.setblocking(False)
         return sock
 

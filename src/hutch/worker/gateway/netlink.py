@@ -1,6 +1,6 @@
 """The few netlink messages that set up a namespace. `ip` and `nft` would cost ten times as much.
 
-Numbers are those of the kernel's `rtnetlink.h`, `nfnetlink.h` and `nf_tables.h`.
+Numbers are those of the kernel's `rtnetlink.h`, `nfnetlink*.h` and `nf_tables.h`.
 """
 
 import os
@@ -10,12 +10,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network, IPv6Address
 
+Endpoint = tuple[str, int]
+
 _HEADER = struct.Struct("=IHHII")
 _REQUEST, _ACK, _REPLACE, _CREATE, _APPEND = 0x1, 0x4, 0x100, 0x400, 0x800
 _NETFILTER = 12
 _LOOPBACK = 1
 _NESTED = 0x8000
 _REGISTER = 1
+_EQUAL, _NOT_EQUAL, _AT_MOST, _AT_LEAST = 0, 1, 3, 5
 _PREROUTING_HOOK, _OUTPUT_HOOK = 0, 3
 
 
@@ -73,10 +76,16 @@ def remove_interfaces() -> None:
 
 
 def redirect(
-    exempt: Sequence[IPv4Network], to: IPv4Address, port: int, *, with_bridges: bool
+    exempt: Sequence[IPv4Network],
+    to: Endpoint,
+    services: IPv4Network,
+    udp_to: Endpoint,
+    *,
+    with_bridges: bool,
 ) -> socket.socket:
     """Send TCP and DNS to one local port and refuse the rest, unless it is for an `exempt` address.
 
+    UDP for an address of `services` goes to `udp_to`.
     `with_bridges` does the same for what comes in, and exempts every address that has an interface.
     Returns the netlink socket. While that is open, root of the namespace cannot change the rules.
     """
@@ -86,25 +95,20 @@ def redirect(
     not_exempt = b"".join(_not_to(each) for each in exempt)
     if with_bridges:
         hooks["in"] = _PREROUTING_HOOK
-    dnat = (
-        _load(_REGISTER, to.packed)
-        + _load(_REGISTER + 1, port.to_bytes(2))
-        + _expression(
-            "nat",
-            *(_number(1, 1), _number(2, socket.AF_INET)),  # NFT_NAT_DNAT, for IPv4.
-            *(_number(3, _REGISTER), _number(5, _REGISTER + 1)),
-        )
+    udp = _protocol(socket.IPPROTO_UDP)
+    rules = (
+        _protocol(socket.IPPROTO_TCP) + _dnat(to),
+        udp + _to(services) + _dnat(udp_to),
+        udp + _read(header=2, offset=2, size=2) + _equals(b"\0\x35") + _dnat(to),
+        _load_verdict(0),  # Drop. The sender gets EPERM at once.
     )
-    dns = _protocol(socket.IPPROTO_UDP) + _read(header=2, offset=2, size=2) + _equals(b"\0\x35")
-    drop = _load_verdict(0)  # The sender gets EPERM at once.
     changes = [(new_table, table + _number(2, owned if with_bridges else 0))]
     for chain, number in hooks.items():
         hook = _nest(4, _number(1, number), _number(2, nat_priority))
         changes.append((new_chain, table + _text(3, chain) + hook + _text(7, "nat")))
         outbound = not_exempt + (_takes_default_route(number) if with_bridges else b"")
         changes += [
-            (new_rule, table + _text(2, chain) + _nest(4, outbound, rule))
-            for rule in (_protocol(socket.IPPROTO_TCP) + dnat, dns + dnat, drop)
+            (new_rule, table + _text(2, chain) + _nest(4, outbound, rule)) for rule in rules
         ]
     subsystem, begin, end = 10, 16, 17
     batch = struct.pack("!BBH", 0, 0, subsystem)
@@ -113,13 +117,46 @@ def redirect(
         _message(subsystem << 8 | kind, _ACK | _CREATE | _APPEND, family + body)
         for kind, body in changes
     ]
-    netlink = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETFILTER)
+    netlink = netfilter_socket()
     try:
         _send_batch(netlink, messages, around=(_message(begin, 0, batch), _message(end, 0, batch)))
     except OSError:
         netlink.close()
         raise
     return netlink
+
+
+def netfilter_socket() -> socket.socket:
+    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETFILTER)
+
+
+def udp_destination(netlink: socket.socket, sender: Endpoint, to: Endpoint) -> Endpoint:
+    """Where a datagram that was redirected `to` a socket was meant to go. Raises OSError.
+
+    SO_ORIGINAL_DST serves only TCP, so this asks the kernel's connection tracking.
+    """
+    get_connection, error_message, original, reply = 1 << 8 | 1, 2, 1, 2
+    addresses = _attribute(1, socket.inet_aton(to[0])), _attribute(2, socket.inet_aton(sender[0]))
+    ports = _attribute(2, to[1].to_bytes(2)), _attribute(3, sender[1].to_bytes(2))
+    protocol = _attribute(1, bytes([socket.IPPROTO_UDP]))
+    family = struct.pack("!BBH", socket.AF_INET, 0, 0)
+    flow = _nest(reply, _nest(1, *addresses), _nest(2, protocol, *ports))
+    netlink.send(_message(get_connection, 0, family + flow))
+    answer = netlink.recv(8192, socket.MSG_DONTWAIT)
+    if _HEADER.unpack_from(answer)[1] == error_message:
+        (error,) = struct.unpack_from("=i", answer, _HEADER.size)
+        raise OSError(-error, os.strerror(-error))
+    found = _fields(_fields(answer[_HEADER.size + len(family) :])[original])
+    return socket.inet_ntoa(_fields(found[1])[2]), int.from_bytes(_fields(found[2])[3])
+
+
+def _fields(attributes: bytes) -> dict[int, bytes]:
+    found, start = {}, 0
+    while start < len(attributes):
+        size, kind = struct.unpack_from("=HH", attributes, start)
+        found[kind & ~_NESTED] = attributes[start + 4 : start + size]
+        start += size + -size % 4
+    return found
 
 
 def _send_batch(
@@ -165,13 +202,29 @@ def _load_verdict(code: int) -> bytes:
     return _expression("immediate", _number(1, 0), _nest(2, _nest(2, _number(1, code))))
 
 
+def _dnat(to: Endpoint) -> bytes:
+    return (
+        _load(_REGISTER, socket.inet_aton(to[0]))
+        + _load(_REGISTER + 1, to[1].to_bytes(2))
+        + _expression(
+            "nat",
+            *(_number(1, 1), _number(2, socket.AF_INET)),  # NFT_NAT_DNAT, for IPv4.
+            *(_number(3, _REGISTER), _number(5, _REGISTER + 1)),
+        )
+    )
+
+
 def _read(header: int, offset: int, size: int) -> bytes:
     fields = (_REGISTER, header, offset, size)
     return _expression("payload", *(_number(n, each) for n, each in enumerate(fields, 1)))
 
 
-def _equals(value: bytes, negated: bool = False) -> bytes:
-    operands = _number(1, _REGISTER), _number(2, negated), _nest(3, _attribute(1, value))
+def _equals(value: bytes) -> bytes:
+    return _compare(_EQUAL, value)
+
+
+def _compare(operator: int, value: bytes) -> bytes:
+    operands = _number(1, _REGISTER), _number(2, operator), _nest(3, _attribute(1, value))
     return _expression("cmp", *operands)
 
 
@@ -196,7 +249,12 @@ def _takes_default_route(hook: int) -> bytes:
     )
 
 
+def _to(network: IPv4Network) -> bytes:
+    within = _compare(_AT_LEAST, network[0].packed) + _compare(_AT_MOST, network[-1].packed)
+    return _read(header=1, offset=16, size=4) + within
+
+
 def _not_to(network: IPv4Network) -> bytes:
     size = network.prefixlen // 8
     prefix = network.network_address.packed[:size]
-    return _read(header=1, offset=16, size=size) + _equals(prefix, negated=True)
+    return _read(header=1, offset=16, size=size) + _compare(_NOT_EQUAL, prefix)

@@ -8,10 +8,17 @@ from functools import partial
 from hutch.core.network import dns
 from hutch.util.relay import relay, set_nodelay
 from hutch.worker.gateway.connection import Connection, Connections, ThreadLimit
+from hutch.worker.gateway.datagrams import MAX_DATAGRAM, Flows
 from hutch.worker.gateway.destination import Destination
 from hutch.worker.gateway.dns_server import DnsServer
 from hutch.worker.gateway.egress import forward_outbound
-from hutch.worker.gateway.namespace import OWN_ADDRESS, RESOLVER, Namespace, original_destination
+from hutch.worker.gateway.namespace import (
+    OWN_ADDRESS,
+    RESOLVER,
+    UDP_RELAY,
+    Namespace,
+    original_destination,
+)
 from hutch.worker.gateway.poller import Poller
 from hutch.worker.gateway.trust_store import TrustStore
 from hutch.worker.gateway.upstream import Upstream
@@ -19,6 +26,7 @@ from hutch.worker.policy.environment_policy import EnvironmentPolicy
 from hutch.worker.policy.secrets import database_host
 
 _DIAL_SECONDS = 10
+_BURST_BYTES = 1 << 20
 
 
 class Network:
@@ -39,7 +47,15 @@ class Network:
         self._threads = threads
         self._routes: dict[str, Network | None] = {}
         self._published: dict[int, tuple[list[socket.socket], Connections]] = {}
-        self._dns = DnsServer(upstream, policy.activity, self._is_internal)
+        self._published_udp: dict[int, list[socket.socket]] = {}
+        self._udp_relay: socket.socket | None = None
+        self._flows = Flows(poller, partial(self._socket, kind=socket.SOCK_DGRAM))
+        self._dns = DnsServer(
+            upstream,
+            policy.activity,
+            is_service=lambda name: name in self._routes,
+            is_database=lambda name: bool(self._database_at(name)),
+        )
         self._connections = Connections(threads, self._serve)
         self._lock = threading.Lock()
         poller.register(namespace.listener, lambda: self._connections.accept(namespace.listener))
@@ -69,6 +85,13 @@ class Network:
     def route(self, name: str, other: "Network | None") -> None:
         """Make `name` lead to the other network's localhost. With none, it only resolves."""
         self._routes[name.lower()] = other
+        if self._udp_relay is None:
+            try:
+                self._udp_relay = relay_socket = self._listen(*UDP_RELAY, socket.SOCK_DGRAM)
+            except OSError as error:
+                self._note_no_udp(error)
+            else:
+                self._poller.register(relay_socket, partial(self._relay_datagram, relay_socket))
 
     def routed(self, name: str) -> "Network | None":
         return self._routes.get(name.lower())
@@ -79,9 +102,7 @@ class Network:
         def serve(connection: Connection) -> None:
             relay(set_nodelay(connection.inside), connection.own(other.dial(target)))
 
-        listeners = [self._listen(socket.AF_INET, "127.0.0.1", port)]
-        with suppress(OSError):  # The kernel may have no IPv6.
-            listeners.append(self._listen(socket.AF_INET6, "::1", port))
+        listeners = self._listen_on_localhost(port, socket.SOCK_STREAM)
         connections = Connections(self._threads, serve)
         self._published[port] = listeners, connections
         for listener in listeners:
@@ -91,26 +112,61 @@ class Network:
         if published := self._published.pop(port, None):
             listeners, connections = published
             for listener in listeners:
-                self._poller.unregister(listener)
-                listener.close()
+                self._poller.close(listener)
             connections.abort()
+
+    def publish_udp(self, port: int, other: "Network", target: int) -> None:
+        """As `publish`."""
+
+        def receive(listener: socket.socket) -> None:
+            data, sender = listener.recvfrom(MAX_DATAGRAM)
+            # Ports that lead to each other would pass one datagram around for ever.
+            if target not in other._published_udp:
+                other._flows.send(data, listener, sender, target)
+
+        self._published_udp[port] = self._listen_on_localhost(port, socket.SOCK_DGRAM)
+        for listener in self._published_udp[port]:
+            self._poller.register(listener, partial(receive, listener))
+
+    def unpublish_udp(self, port: int) -> None:
+        for listener in self._published_udp.pop(port, ()):
+            self._poller.close(listener)
 
     def close(self) -> None:
         for port in list(self._published):
             self.unpublish(port)
+        for port in list(self._published_udp):
+            self.unpublish_udp(port)
+        if self._udp_relay:
+            self._poller.close(self._udp_relay)
+        self._flows.close()
         self._poller.unregister(self._namespace.listener)
         self._poller.unregister(self._namespace.dns_socket)
         self._connections.abort()
         with self._lock:
             self._namespace.close()
 
-    def _listen(self, family: socket.AddressFamily, host: str, port: int) -> socket.socket:
+    def _socket(self, host: str, kind: socket.SocketKind) -> socket.socket:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
         with self._lock:
-            listener = self._namespace.socket_inside(family)
+            return self._namespace.socket_inside(family, kind)
+
+    def _listen_on_localhost(self, port: int, kind: socket.SocketKind) -> list[socket.socket]:
+        listeners = [self._listen("127.0.0.1", port, kind)]
+        with suppress(OSError):  # The kernel may have no IPv6.
+            listeners.append(self._listen("::1", port, kind))
+        return listeners
+
+    def _listen(self, host: str, port: int, kind: socket.SocketKind) -> socket.socket:
+        listener = self._socket(host, kind)
         try:
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            listener.bind((host, port))
-            listener.listen(1024)
+            if kind == socket.SOCK_STREAM:
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                listener.bind((host, port))
+                listener.listen(1024)
+            else:
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BURST_BYTES)
+                listener.bind((host, port))
         except OSError:
             listener.close()
             raise
@@ -118,10 +174,7 @@ class Network:
         return listener
 
     def _connect(self, host: str, port: int) -> socket.socket:
-        with self._lock:
-            stream = self._namespace.socket_inside(
-                socket.AF_INET6 if ":" in host else socket.AF_INET
-            )
+        stream = self._socket(host, socket.SOCK_STREAM)
         try:
             stream.settimeout(_DIAL_SECONDS)
             stream.connect((host, port))
@@ -135,7 +188,7 @@ class Network:
         if not (target := original_destination(set_nodelay(connection.inside))):
             return
         address, port = target
-        host = self._dns.fake_ips.name_of(address) or str(address)
+        host = self._dns.name_of(address) or str(address)
         if address == RESOLVER:
             self._dns.serve_tcp(connection.inside)
         elif host in self._routes:
@@ -168,8 +221,24 @@ class Network:
         else:
             dns_socket.sendto(self._dns.answer(question, look_up=False), sender)
 
-    def _is_internal(self, name: str) -> bool:
-        return name in self._routes or bool(self._database_at(name))
+    def _relay_datagram(self, listener: socket.socket) -> None:
+        """Runs in the poller's thread too."""
+        data, sender = listener.recvfrom(MAX_DATAGRAM)
+        try:
+            address, port = self._namespace.udp_destination(sender)
+        except FileNotFoundError:
+            return  # The kernel has forgotten it.
+        except OSError as error:
+            self._note_no_udp(error)
+            return
+        if service := self._routes.get(self._dns.name_of(address) or ""):
+            service._flows.send(data, listener, sender, port)
+
+    def _note_no_udp(self, error: OSError) -> None:
+        self._policy.activity.note(
+            f"UDP does not reach services by name ({error.strerror}). It needs port "
+            f"{UDP_RELAY[1]} to be free, and the module nf_conntrack_netlink in the kernel."
+        )
 
     def _database_at(self, host: str) -> str | None:
         return next((n for n in self._policy.config.databases if database_host(n) == host), None)

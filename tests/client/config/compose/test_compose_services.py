@@ -185,7 +185,7 @@ def test_what_is_left_out_is_named(load, repo, tmp_path):
             network_mode: host
             gadgets: {A: $NOT_SET}
             healthcheck: {flavour: mild}
-            ports: ["53:53/udp", "80:80", "1000-2000"]
+            ports: ["53:53/sctp", "80:80", "1000-2000"]
             volumes:
               - /var/run/docker.sock:/s
               - ../up:/up
@@ -209,7 +209,7 @@ def test_what_is_left_out_is_named(load, repo, tmp_path):
     assert sorted(each.partition(" (")[0] for each in source.composition.unsupported) == [
         *("services.a.devices", "services.a.gadgets", "services.a.healthcheck.flavour"),
         "services.a.network_mode: host",
-        *("services.a.pid", "services.a.ports: 1000-2000", "services.a.ports: 53:53/udp"),
+        *("services.a.pid", "services.a.ports: 1000-2000", "services.a.ports: 53:53/sctp"),
         *("services.a.privileged", "services.a.volumes: ../up"),
         "services.a.volumes: ./.git/hooks",
         *("services.a.volumes: ./link/x", "services.a.volumes: /var/run/docker.sock"),
@@ -226,6 +226,22 @@ def test_what_is_left_out_is_named(load, repo, tmp_path):
     assert services["a"].network == "environment"
     assert list(services) == ["a", "c"]
     assert parse_image(services["c"].image).text == "FROM base"
+
+
+def test_a_udp_port_is_published_apart_from_the_tcp_one(load):
+    source = load(
+        """
+        services:
+          a: {image: a, ports: ["53:53", "8125:8125/udp", "514/udp"]}
+          b: {image: b, ports: [{published: 53, target: 5353, protocol: udp}, "8125:1/udp"]}
+        """
+    )
+
+    assert [(it.ports, it.localhost) for it in source.config().services.values()] == [
+        ((53,), ("53:53", "8125:8125/udp")),
+        ((), ("53:5353/udp",)),
+    ]
+    assert list(source.composition.unsupported) == ["services.b.ports: 8125/udp (a has it)"]
 
 
 def test_import_writes_only_what_differs_from_the_compose_file(load, repo, project):

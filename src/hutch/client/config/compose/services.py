@@ -113,19 +113,21 @@ class Translation:
 
     def _ports(self) -> Table:
         targets: dict[int, None] = {}
-        pairs: dict[int, int] = {}
+        pairs: dict[tuple[int, str], int] = {}
         each: Ports
         for each in listed(self._service.get("ports")):
-            if each.protocol != "tcp" or len(each.targets) > _MOST_PORTS_IN_RANGE:
+            if each.protocol not in ("tcp", "udp") or len(each.targets) > _MOST_PORTS_IN_RANGE:
                 self._leave_out(f"ports: {each.text.written}")
                 continue
-            targets |= dict.fromkeys(each.targets)
+            suffix = "/udp" if each.protocol == "udp" else ""
+            targets |= dict.fromkeys(() if suffix else each.targets)
             # Of a range for one port, Docker takes the first that is free.
-            pairs |= zip(each.published, each.targets, strict=False)
+            pairs |= zip(((port, suffix) for port in each.published), each.targets, strict=False)
         return {
             "ports": list(targets) or None,
             "wait_for_ports": False,  # Also with no ports, so that it can do one job and end.
-            "localhost": [f"{outer}:{inner}" for outer, inner in pairs.items()] or None,
+            "localhost": [f"{outer}:{inner}{suffix}" for (outer, suffix), inner in pairs.items()]
+            or None,
         }
 
     def _variables(self) -> dict[str, str]:

@@ -1,5 +1,7 @@
 """The networks of services, the names that lead to them, and their ports on localhost."""
 
+from contextlib import ExitStack
+
 from hutch.core.services import host_names, network_owner, published_ports
 from hutch.worker.environments.resources import Resources
 from hutch.worker.environments.services.plan import Plan
@@ -13,8 +15,8 @@ class Networks:
         self._resources = resources
         self._open: dict[str, Network] = {}
         """Each under the name of the service that it belongs to."""
-        self._joined: dict[str, tuple[str | None, list[int]]] = {}
-        """For each service, whose network it is in, and the ports that it has published."""
+        self._joined: dict[str, tuple[str | None, ExitStack]] = {}
+        """For each service, whose network it is in, and what takes its ports off localhost."""
 
     def join(self, plan: Plan, name: str) -> Network:
         """The network for a service that is about to start. Call `leave` after its end."""
@@ -23,25 +25,29 @@ class Networks:
         if owner is not None and owner not in self._open:
             self._open[owner] = gateway.new_network()
         network = environment if owner is None else self._open[owner]
-        published: list[int] = []
+        published = ExitStack()
         self._joined[name] = owner, published
         self._route(plan)
-        for port, target in published_ports(plan.services[name]).items():
-            if network is not environment or port != target:
+        for suffix, publish, unpublish in (
+            ("", environment.publish, environment.unpublish),
+            ("/udp", environment.publish_udp, environment.unpublish_udp),
+        ):
+            for port, target in published_ports(plan.services[name], udp=bool(suffix)).items():
+                if network is environment and port == target:
+                    continue
                 try:
-                    environment.publish(port, network, target)
-                    published.append(port)
+                    publish(port, network, target)
+                    published.callback(unpublish, port)
                 except OSError as error:
                     gateway.policy.activity.note(
-                        f"The service {name} is not on localhost:{port} ({error.strerror}). "
-                        f"It is at {name}:{target}."
+                        f"The service {name} is not on localhost:{port}{suffix} "
+                        f"({error.strerror}). It is at {name}:{target}."
                     )
         return network
 
     def leave(self, name: str) -> None:
-        owner, published = self._joined.pop(name, (None, []))
-        for port in published:
-            self._resources.network.unpublish(port)
+        owner, published = self._joined.pop(name, (None, ExitStack()))
+        published.close()
         if owner and all(owner != other for other, _ in self._joined.values()):
             self._open.pop(owner).close()
 
