@@ -231,6 +231,7 @@ class Composer:
             pairs, kept = table.pop("localhost", ()), []
             for pair in pairs:
                 outer, inner = pair.split(":")
+                outer += "/udp" if inner.endswith("/udp") else ""
                 is_there = name == self._main or table.get("network") == ENVIRONMENT
                 if outer in taken:
                     self._leave_out(name, f"ports: {outer} ({taken[outer]} has it)")
