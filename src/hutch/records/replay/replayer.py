@@ -36,7 +36,7 @@ from hutch.records.protocols import EnvironmentLike
 from hutch.records.replay import differences
 from hutch.records.replay.files import apply_file_changes, merged_files
 from hutch.records.replay.initial_state import initial_config
-from hutch.wire.messages.commands import AddService, RunStartCommands
+from hutch.wire.messages.commands import AddService, Command, Run, RunStartCommands
 from hutch.wire.messages.environments import ApplyConfig, MarkInstalled, Reconfigure
 from hutch.wire.messages.images import FindImage
 from hutch.wire.messages.runs import TOOLS
@@ -243,7 +243,12 @@ class Replayer:
             self._background[name] = step
             return
         stdin = self._source._connection.attachment(step.step, "stdin")
-        now = copy.run(command, input=stdin or None, **options).step
+        if details.get("is_install") and isinstance(command, str):
+            line = Command(argv=[], script=command, text=command, is_install=True)
+            connection = copy._connection
+            now = connection.call(connection.request(Run, command=line, explanation=explanation))
+        else:
+            now = copy.run(command, input=stdin or None, **options).step
         now = with_all_files(now, copy._connection)
         result.exit_code, result.differences = now.exit_code, differences.of_status(step, now)
         if self._on_other_commit:
