@@ -20,6 +20,7 @@ from tests.support.tools import tool
 
 KEY = "sk-test-0123456789abcdef"
 OWN_AGENT = str(Path(__file__).with_name("shell_agent.py"))
+WAIT_FOR_GO = "os.system('until [ -e /tmp/go ]; do sleep 0.05; done')"
 SHELLS = {
     "gemini": ("gemini-2.5-flash", lambda script: Call("run_shell_command", command=script)),
     "opencode": ("m", lambda script: Call("bash", command=script, description="Do it")),
@@ -210,12 +211,25 @@ def test_no_work_is_lost_when_either_side_dies(project, repo):
         async with editor_with("--agent", OWN_AGENT) as editor:
             session = (await editor.agent.new_session(cwd=str(repo.path))).session_id
             (env,) = project.environments()
-            with pytest.raises(acp.RequestError, match=r"(?s)with status 1.*out of ideas"):
-                await editor.prompt(session, writing("crash", "sys.exit('out of ideas')"))
+            assert "with your next prompt" in env.say("Mind the gap.").notes[0]
+            repeat = "say(str(request['params']['prompt'][1:]))"
+            await editor.prompt(session, repeat)
+            assert "says: Mind the gap." in editor.text
+            await editor.prompt(session, repeat)
+            assert editor.text == "[]"
+
+            script = writing("crash", f"{WAIT_FOR_GO}; sys.exit('out of ideas')")
+            crash = asyncio.create_task(editor.prompt(session, script))
+            await editor.until(lambda: editor.text == "Wrote it.")
+            env.say("Too late.")
+            env.run("touch /tmp/go")
+            with pytest.raises(acp.RequestError, match=r"(?s)status 1.*of ideas.*without getting"):
+                await crash
+            assert "without getting" not in editor.text
             assert editor.diffs == [(f"{repo.path}/crash", None, "kept")]
 
             env.pause()
-            with pytest.raises(acp.RequestError, match="has paused"):
+            with pytest.raises(acp.RequestError, match=r"(?s)is paused.*Run `hutch resume"):
                 await editor.prompt(session, "pass")
             env.resume()
 
@@ -242,6 +256,26 @@ def test_no_work_is_lost_when_either_side_dies(project, repo):
     assert [each.path for each in env.changes().files] == ["crash", "deaf", "killed"]
     env.merge()
     env.delete()
+
+
+def test_only_turns_count_against_the_minutes(project, repo):
+    env = project.create()
+    env.set_budget(minutes=1 / 60)
+
+    async def converse():
+        async with editor_with("--agent", OWN_AGENT, "--env", env.id) as editor:
+            session = (await editor.agent.new_session(cwd=str(repo.path))).session_id
+            spent = env.budget().spent.seconds
+            await asyncio.sleep(1.2)
+            await editor.agent.close_session(session_id=session)
+            assert not env.log()[-1].ended_by and env.budget().spent.seconds == spent
+
+            session = (await editor.agent.new_session(cwd=str(repo.path))).session_id
+            with pytest.raises(acp.RequestError, match="minutes is spent"):
+                await editor.prompt(session, "__import__('time').sleep(600)")
+
+    asyncio.run(converse())
+    assert env.log()[-1].ended_by == "budget"
 
 
 def test_an_agent_that_needs_an_adapter_is_refused(cli):

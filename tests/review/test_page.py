@@ -83,20 +83,35 @@ def test_from_an_agents_change_through_a_comment_to_a_partial_hand_over(page, re
         expect(file(page, "notes.txt").get_by_text("changed since you saw it")).to_be_visible()
         button(page, "Since last look").click()
         expect(page.locator(".line.added .code")).to_have_text(["more", "value_30 = 300"])
+        expect(page.get_by_text("0 of 2 seen")).to_be_visible()
         button(page, "All changes").click()
 
-        # The agent goes on while the user chooses.
-        agent.call("run_cmd", env, command="sed -i s/300/666/ values.py; echo late > extra.txt")
-        expect(newer).to_be_visible()
         button(page, "Split").click()
         for text in ("value_4 = 400", "value_30 = 300"):
             line(page, text).click()
             press(page, "x")
         file(page, "extra.txt").get_by_label("Choose").check()
+        file(page, "notes.txt").get_by_label("Choose").check()
+        page.reload()
+        expect(button(page, "Apply 2 files and 2 hunks")).to_be_visible()
+        agent.call("run_cmd", env, command="echo most >> notes.txt; echo 'end = 0' >> values.py")
+        newer.click()
+        expect(page.get_by_role("dialog").get_by_role("listitem")).to_have_text(
+            ["notes.txt has changed, and nothing of it is chosen now."]
+        )
+        confirm(page, "Close")
+        expect(file(page, "extra.txt").get_by_label("Choose")).to_be_checked()
+
+        # The agent goes on while the user decides.
+        agent.call("run_cmd", env, command="sed -i s/300/666/ values.py; echo late > extra.txt")
+        expect(newer).to_be_visible()
         button(page, "Apply 1 file and 2 hunks").click()
         expect(page.get_by_role("dialog")).to_contain_text("There is newer work")
         confirm(page, "Apply")
-        expect(page.locator(".line.added .code")).to_have_text(["notes", "more", "value_2 = 200"])
+        expect(page.get_by_text("Applied 1 file and 2 hunks on main.")).to_be_visible()
+        left = ["notes", "more", "most", "value_2 = 200", "end = 0"]
+        expect(page.locator(".line.added .code")).to_have_text(left)
+        expect(button(page, "Apply all")).to_be_visible()
 
     assert repo.git("status", "--short") == "A  extra.txt\nM  values.py"
     assert repo.read("extra.txt") == "extra\n"
@@ -138,10 +153,15 @@ def test_controls_checks_and_merging(page, repo, project):
             press(page, "Enter")
             expect(page.get_by_role("heading", name="Second")).to_be_visible()
             expect(file(page, ".envrc")).to_contain_text("runs by itself")
-            press(page, "R")
+            expect(page.locator(".card", has_text="Second")).to_contain_text("fork of first@")
+            line(page, "export A=1").click()
+            press(page, "c")
+            page.keyboard.type("Why?")
+            press(page, "Escape", "R")
             page.get_by_label("To just after step").fill("1")
             press(page, "Enter")
             expect(page.get_by_role("article")).to_have_count(1)
+            expect(page.get_by_label("Comment on .envrc, line 1")).to_have_value("Why?")
             second = project.get(next(it.id for it in project.list() if it.title == "Second"))
             second.write("greeting.txt", "good day\n")
             expect(page.get_by_role("button", name="Show newer work")).to_be_visible()
@@ -151,9 +171,10 @@ def test_controls_checks_and_merging(page, repo, project):
 
             press(page, "D")
             expect(page.get_by_role("dialog")).to_contain_text("work that is not merged")
+            expect(page.get_by_role("dialog")).to_contain_text("to 1 file:Agreeting.txt")
             second.write("late.txt", "not in the question\n")
             confirm(page, "Discard")
-            expect(page.get_by_role("dialog").get_by_role("alert")).to_be_visible()
+            expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("Discard again")
             confirm(page, "Cancel")
             button(page, "Discard").click()
             confirm(page, "Discard")
@@ -162,6 +183,22 @@ def test_controls_checks_and_merging(page, repo, project):
             page.get_by_role("link", name=re.compile("First")).click()
             expect(file(page, ".envrc")).to_be_visible()
             agent.write("greeting.txt", "never shown\n")
+            repo.write("greeting.txt", "committed\n")
+            repo.commit()
+            expect(page.get_by_text("hutch sync first")).to_be_visible()
+            press(page, "m")
+            expect(page.get_by_role("dialog")).to_contain_text("can leave conflict markers")
+            confirm(page, "Merge")
+            stopped = page.get_by_role("dialog", name="Stopped at a conflict")
+            expect(stopped).to_contain_text("Your files were changed")
+            expect(stopped.get_by_role("button")).to_have_text(["Close"])
+            confirm(page, "Close")
+            unfinished = page.get_by_text("an unfinished merge, with conflicts in greeting.txt")
+            expect(unfinished).to_be_visible()
+            expect(page.get_by_text("hutch sync first")).to_be_hidden()
+            repo.git("reset", "--hard", "HEAD~")
+            expect(unfinished).to_be_hidden()
+
             in_the_way = repo.write("greeting.txt", "my own\n")
             press(page, "m")
             confirm(page, "Merge")
@@ -169,7 +206,7 @@ def test_controls_checks_and_merging(page, repo, project):
             in_the_way.unlink()
             page.get_by_label("Commit message").fill("Greet")
             press(page, "Control+Enter")
-            expect(page.get_by_role("dialog", name="Merged as")).to_contain_text(".envrc")
+            expect(page.get_by_role("dialog", name="Merged into main as")).to_contain_text(".envrc")
 
     assert repo.git("log", "-1", "--format=%s") == "Greet"
     assert repo.git("show", "HEAD:greeting.txt") == "hello"
@@ -299,6 +336,8 @@ def test_drafts_and_marks_outlast_every_restart(own_home, page, repo, env, cli):
         expect(draft).to_have_value(whole)
         expect(file(page, "b.txt").get_by_label("Seen")).to_be_checked()
         assert page.evaluate("document.documentElement.scrollWidth") == 380
+        boxes = [file(page, "a.txt").get_by_label(it).first for it in ("Fold", "Seen")]
+        assert abs(boxes[0].bounding_box()["y"] - boxes[1].bounding_box()["y"]) < 12
         press(page, "t", "?")
         expect(page.get_by_role("dialog", name="Keys")).to_contain_text("Next hunk")
         expect(page.locator("html")).to_have_css("color-scheme", "dark")

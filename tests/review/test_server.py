@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from hutch.core.config import Config, Network
 from hutch.review.api import Api
 from hutch.review.colours import Colours
+from hutch.sdk.changes import interdiff
 from hutch.sdk.refusals import refused_hosts
 from tests.support import eventually
 from tests.support.browser import serving
@@ -68,9 +69,12 @@ def test_a_choice_takes_those_files_and_no_others(repo, project):
         view = served.call("open_changes", env=env.id, step=None)
         index = {path: at for at, (path, *_) in enumerate(view["files"])}
         chosen = [index[path] for path in ("thing", "new.txt", "*")]
-        assert served.call("apply", view=view["id"], files=[], hunks=[]).get("files", []) == []
+        assert (
+            served.call("apply", into="main", view=view["id"], files=[], hunks=[]).get("files", [])
+            == []
+        )
 
-        served.call("apply", view=view["id"], files=chosen, hunks=[])
+        served.call("apply", into="main", view=view["id"], files=chosen, hunks=[])
 
         staged = repo.git("status", "--short").split("\n")
         assert sorted(staged) == ["A  *", "D  thing", "R  old.txt -> new.txt"]
@@ -79,7 +83,10 @@ def test_a_choice_takes_those_files_and_no_others(repo, project):
         ]
         part = served.call("open_range", env=env.id, after=1, last=2)
         assert [path for path, *_ in part["files"]] == ["crlf.txt"]
-        assert served.call("apply", view=part["id"], files=None, hunks=[])["kind"] == "InvalidInput"
+        assert (
+            served.call("apply", into="main", view=part["id"], files=None, hunks=[])["kind"]
+            == "InvalidInput"
+        )
 
 
 def test_a_merge_takes_no_more_than_was_shown_after_the_checkout_changed(repo, project):
@@ -91,18 +98,54 @@ def test_a_merge_takes_no_more_than_was_shown_after_the_checkout_changed(repo, p
         def open_changes():
             return served.call("open_changes", env=env.id, step=None)["id"]
 
-        merge = partial(served.call, "merge", how="squash", message="", check=False)
+        merge = partial(served.call, "merge", into="main", how="squash", message="", check=False)
         view = open_changes()
         repo.git("reset", "--hard")
         assert "a.txt is out of date" in merge(view=view)["message"]
         assert repo.git("status", "--short") == ""
 
         view = open_changes()
+        apply = partial(served.call, "apply", into="main", files=None, hunks=[])
+        for switch, name in (("-chotfix", "hotfix"), ("--detach", "a detached HEAD")):
+            repo.git("switch", switch)
+            for take in (merge, apply):
+                assert take(view=view)["message"] == f"your checkout is now on {name}, not on main"
+        repo.git("switch", "main")
+        assert repo.git("status", "--short") == ""
+
         repo.write("README.md", "ours\n")
         repo.commit()
-        refusal = merge(view=view)
-        assert refusal["kind"] == "Conflict" and "README.md" in refusal["message"]
-        assert refusal["hint"]
+        for take, abort in (
+            (merge, "git reset --merge"),
+            (apply, "git reset --merge"),
+            (partial(merge, how="merge"), "git merge --abort"),
+        ):
+            stopped = take(view=open_changes())
+            assert stopped["conflicts"] == "README.md" and abort in stopped["advice"][0]
+            assert "kind" in take(view=view), "the second try is only refused"
+            repo.git(*abort.split()[1:])
+
+
+def test_what_is_new_since_a_look_leaves_out_the_users_commits(repo, project):
+    repo.write("both.txt", "".join(f"{number}\n" for number in range(30)))
+    repo.commit()
+    env = project.create()
+    look = env.run("echo old > old.txt; sed -i s/^1$/seen/ both.txt").step.step
+    repo.write("both.txt", repo.read("both.txt").replace("15", "mine"))
+    repo.write("mine.txt", "mine\n")
+    repo.commit()
+    env.sync()
+
+    def since(step):
+        diff = interdiff(env.changes(step), env.changes())
+        lines = [it for file in diff.files for hunk in diff.hunks(file.path) for it in hunk.lines]
+        return [it.text for it in lines if it.kind != "context"]
+
+    assert since(look) == []
+    synced = env.run("sed -i s/^28$/new/ both.txt").step.step
+    assert since(look) == ["28", "new"]
+    env.rewind(look)
+    assert since(synced) == ["new", "28"]
 
 
 def test_only_hosts_that_can_still_be_allowed_are_offered(project):
@@ -148,6 +191,6 @@ def test_the_wheel_serves_the_page_to_an_ordinary_user(ordinary_user):
         view = served.call("open_changes", env=env, step=None)["id"]
         (hunk,) = served.call("file", view=view, index=0, is_asked_for=False)["hunks"]
         assert hunk["lines"][0]["spans"][0] == ["import", "k"]
-        served.call("merge", view=view, how="squash", message="", check=False)
+        served.call("merge", into="main", view=view, how="squash", message="", check=False)
 
     assert repo.read("new.py") == "import os\n"

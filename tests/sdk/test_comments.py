@@ -70,6 +70,7 @@ def test_a_bad_comment_sends_none(env):
     for bad, error, words in [
         (Comment("README.md", 2, "x"), InvalidInput, "has no line 2"),
         (Comment("README.md", 0, "x"), InvalidInput, "names no line"),
+        (Comment("README.md", 9, "x", end_line=3), InvalidInput, "md:9-3 ends before it starts"),
         (Comment("README.md", "1", "x"), InvalidInput, "not valid"),
         (Comment("README.md", 1, " "), InvalidInput, "is empty"),
         (Comment("README.md", 1, "x" * 10_001), InvalidInput, "more than"),

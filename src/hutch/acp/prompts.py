@@ -1,5 +1,6 @@
 """A prompt's blocks, for the record and for an agent that takes only some kinds."""
 
+import re
 from collections.abc import Sequence
 
 from hutch.acp.paths import Json
@@ -10,6 +11,11 @@ def prompt_text(blocks: Sequence[Json]) -> str:
     return "\n".join(
         block["text"] if block["type"] == "text" else f"[{_name(block)}]" for block in blocks
     )
+
+
+def is_command(blocks: Sequence[Json]) -> bool:
+    """Such as `/compact`. An agent would take anything that is added for its arguments."""
+    return bool(re.match(r"/[\w:.-]+(\s|$)", prompt_text(blocks[:1])))
 
 
 def supported(block: Json, capabilities: Json) -> Json | None:

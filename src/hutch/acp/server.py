@@ -15,7 +15,7 @@ from acp.schema import InitializeRequest, NewSessionRequest, PromptRequest
 from acp.utils import serialize_params
 
 from hutch.acp.paths import Json, PathMap
-from hutch.acp.session import Session
+from hutch.acp.session import Session, explaining_pause
 from hutch.acp.turn_report import literal
 from hutch.agent.inside import AgentRun
 from hutch.agent.jobs import plan
@@ -116,14 +116,16 @@ class _Server:
             case "session/prompt":
                 blocks = [serialize_params(each) for each in PromptRequest(**params).prompt]
                 await (session := self._session(params)).release_updates()
-                return await session.prompt(blocks)
+                with explaining_pause(session.env):
+                    return await session.prompt(blocks)
             case "session/cancel":
                 return await self._session(params).cancel()
             case "session/close":
                 await self._close(self._session(params))
                 return {}
             case "session/set_mode" | "session/set_model" | "session/set_config_option":
-                return await self._session(params).change_setting(method, params)
+                with explaining_pause((session := self._session(params)).env):
+                    return await session.change_setting(method, params)
         raise RequestError.method_not_found(method)
 
     def _session(self, params: Json) -> Session:
@@ -148,7 +150,8 @@ class _Server:
                 f"environment: {literal(names)}."
             )
         try:
-            result = await session.open(id, replay=replay)
+            with explaining_pause(session.env):
+                result = await session.open(id, replay=replay)
         except BaseException:
             await self._close(session)
             raise
@@ -164,7 +167,8 @@ class _Server:
         job = plan(project, "", model=options.model, agent=options.agent, interactive=True)
         env = project.get(name) if name else self._create(project, job.label)
         try:
-            run, details = AgentRun(env, job), env.inspect()
+            with explaining_pause(env):
+                run, details = AgentRun(env, job), env.inspect()
         except Error:
             if not name:
                 with suppress(Error):

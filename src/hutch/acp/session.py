@@ -1,8 +1,8 @@
 """One of the editor's conversations: an environment, and an agent's program that runs in it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from acp import PROTOCOL_VERSION, RequestError
@@ -12,16 +12,17 @@ from acp.utils import serialize_params
 from hutch.acp import turn_report
 from hutch.acp.agent_process import AgentProcess
 from hutch.acp.paths import Json, PathMap
-from hutch.acp.prompts import prompt_text, supported
+from hutch.acp.prompts import is_command, prompt_text, supported
 from hutch.acp.turn_report import Update, literal, message
 from hutch.agent.inside import AgentRun
 from hutch.agent.jobs import Job, admit_turn
 from hutch.aio import call
+from hutch.core.notices import appended
 from hutch.core.records import Actor, ModelTurn
 from hutch.core.text import one_line
 from hutch.core.version import VERSION
 from hutch.errors import Error, Paused
-from hutch.sdk.activity import mark_agent_connected, record_model_turn
+from hutch.sdk.activity import mark_agent_connected, record_model_turn, take_notices
 from hutch.sdk.changes import Changes
 from hutch.sdk.environment import Environment
 
@@ -30,6 +31,18 @@ _START_SECONDS = 120
 _CANCEL_SECONDS = 5
 _MAX_HELD_UPDATES = 100
 _MAX_REPLY = 1 << 20
+
+
+@contextmanager
+def explaining_pause(env: Environment) -> Iterator[None]:
+    """The usual refusal speaks to the agent, and here the user reads it."""
+    try:
+        yield
+    except Paused:
+        raise Paused(
+            f"{env.id} is paused, so nothing was sent to the agent",
+            hint=f"Run `hutch resume {env.id}`, and try again.",
+        ) from None
 
 
 class Session:
@@ -60,6 +73,7 @@ class Session:
         self._held: list[Json] | None = []
         self._is_muted = False
         self._reply = ""
+        self._notices: list[str] = []
         self._turn = asyncio.Lock()
         self._cancelled = asyncio.Event()
 
@@ -87,17 +101,21 @@ class Session:
         async with self._turn:
             self._cancelled.clear()
             await call(admit_turn, self._run.env, self._job.endpoint)
-            with await call(mark_agent_connected, self._run.env, busy=True):
+            with await call(mark_agent_connected, self._run.env, busy=True, is_turn=True):
                 await self._require_agent()
                 blocks = self._for_agent(blocks)
                 before, step = await call(self._begin_turn, prompt_text(blocks))
                 notes, self.notes, self._reply = self.notes, [], ""
                 for note in notes:
                     await self._show(message(note))
+                failure = ""
                 try:
                     return await self._answer(blocks)
+                except Error as error:
+                    failure = str(error)
+                    raise
                 finally:
-                    for update in await call(self._end_turn, before, step):
+                    for update in await call(self._end_turn, before, step, failure):
                         await self._show(update)
 
     async def cancel(self) -> None:
@@ -228,8 +246,14 @@ class Session:
         return self.env.changes(), record_model_turn(self.env, ModelTurn(prompt=text)).step
 
     async def _answer(self, blocks: list[Json]) -> Json:
+        takes_notices = not is_command(blocks)
+        if takes_notices and not self._cancelled.is_set():
+            self._notices += await call(take_notices, self._run.env)
         if self._cancelled.is_set():
             return {"stopReason": "cancelled"}
+        if takes_notices and self._notices:
+            blocks = [*blocks, {"type": "text", "text": appended(self._notices)}]
+            self._notices = []
         request = {"sessionId": self._agent_id, "prompt": blocks}
         answer = asyncio.create_task(self._ask("session/prompt", request))
         cancelled = asyncio.create_task(self._cancelled.wait())
@@ -247,11 +271,11 @@ class Session:
             await answer
         return {"stopReason": "cancelled"}
 
-    def _end_turn(self, before: Changes, step: int) -> list[Update]:
+    def _end_turn(self, before: Changes, step: int, failure: str) -> list[Update]:
         try:
             if self._reply and not self._job.endpoint:  # Otherwise the gateway has recorded it.
                 record_model_turn(self._run.env, ModelTurn(reply=self._reply))
-            return turn_report.report(self.env, before, step, self._paths.root)
+            return turn_report.report(self.env, before, step, self._paths.root, failure)
         except Error as error:
             return [message(f"The changes cannot be shown: {literal(str(error))}")]
 

@@ -13,7 +13,7 @@ from acp.schema import (
 )
 
 from hutch.core.text import counted, one_line
-from hutch.sdk.changes import Changes
+from hutch.sdk.changes import Changes, interdiff
 from hutch.sdk.diffs import ChangedFile, Diff
 from hutch.sdk.environment import Environment
 
@@ -35,10 +35,12 @@ def literal(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>!&]", r"\\\g<0>", one_line(text, 1000))
 
 
-def report(env: Environment, before: Changes, first_step: int, root: str) -> list[Update]:
-    """`root` is the checkout's folder, as the editor names it."""
+def report(
+    env: Environment, before: Changes, first_step: int, root: str, failure: str
+) -> list[Update]:
+    """`root` is the checkout's folder, as the editor names it. It shows `failure` by itself."""
     after, updates = env.changes(), list[Update]()
-    if files := (diff := before.to(after)).files:
+    if files := (diff := interdiff(before, after)).files:
         content = [_content(diff, file, root) for file in files[:_MAX_FILES]]
         if rest := files[_MAX_FILES:]:
             content.append(_text(f"And {counted(len(rest), 'more file')}."))
@@ -53,7 +55,9 @@ def report(env: Environment, before: Changes, first_step: int, root: str) -> lis
             )
         )
     notes = dict.fromkeys(note for step in env.steps(first_step) for note in step.notes)
-    lines = [literal(note) for note in list(notes)[-_MAX_NOTES:]]
+    lines = [
+        literal(note) for note in list(notes)[-_MAX_NOTES:] if one_line(note, 300) not in failure
+    ]
     if files and (pending := after.files):
         lines.append(
             f"{env.id} has changes to {counted(len(pending), 'file')} that your checkout lacks. "

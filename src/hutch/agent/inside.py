@@ -114,7 +114,9 @@ class AgentRun:
             mark_agent_connected(self.env, busy=not interactive),
             self._model_access() as access,
             self._connection.worker.open(
-                self._connection.request(OverseeAgent, placeholder=access.placeholder)
+                self._connection.request(
+                    OverseeAgent, placeholder=access.placeholder, has_prompts=acp
+                )
             ) as oversight,
         ):
             next(oversight.items(bool))

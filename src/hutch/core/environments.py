@@ -64,6 +64,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     last_check: LastCheck | None = None
     config_folder: str = ""
     """The folder of the repository whose config it has. Empty for the top."""
+    parent: str | None = None
+    """`ENV@N`, for a fork."""
 
 
 class Details(Summary, frozen=True, kw_only=True):
@@ -73,8 +75,6 @@ class Details(Summary, frozen=True, kw_only=True):
     config: Config
     image: str
     """The image's id on the worker; a digest where the image can be pinned."""
-    parent: str | None = None
-    """`ENV@N`, for a fork."""
     install_failure: str | None = None
     """How `install` failed, if the environment was kept all the same. None once it succeeds."""
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from io import BytesIO
@@ -16,7 +15,6 @@ LineKind = Literal["context", "added", "removed"]
 HunkKind = Literal["lines", "mode", "binary", "large"]
 
 _SIGNS: dict[LineKind, str] = {"context": " ", "added": "+", "removed": "-"}
-_HEADER = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@ ?(.*)")
 
 
 class Line(Struct, frozen=True):
@@ -99,36 +97,6 @@ def line_of(kind: LineKind, raw: bytes, old: int | None, new: int | None) -> Lin
     ending = "\r\n" if raw.endswith(b"\r\n") else "\n" if raw.endswith(b"\n") else ""
     text = raw[: len(raw) - len(ending)].decode(errors="backslashreplace")
     return Line(kind, text, old, new, ending)
-
-
-def parse_hunks(patch: bytes) -> list[Hunk]:
-    """The hunks in git's patch of one file."""
-    hunks = []
-    for section in re.split(rb"(?m)^(?=@@ )", patch)[1:]:
-        header, *rows = split_lines(section)
-        found = _HEADER.match(header)
-        assert found
-        old, new, lines = int(found[1]), int(found[3]), list[Line]()
-        for row, following in zip(rows, [*rows[1:], b""], strict=True):
-            sign, raw = row[:1], row[1:] or row  # `diff.suppressBlankEmpty` drops a lone space.
-            raw = raw[:-1] if following.startswith(b"\\") else raw
-            if sign == b"+":
-                lines.append(line_of("added", raw, None, new))
-            elif sign == b"-":
-                lines.append(line_of("removed", raw, old, None))
-            elif sign != b"\\":
-                lines.append(line_of("context", raw, old, new))
-            old, new = old + (sign not in b"+\\"), new + (sign not in b"-\\")
-        hunk = Hunk(
-            old_start=int(found[1]),
-            old_count=int(found[2] or 1),
-            new_start=int(found[3]),
-            new_count=int(found[4] or 1),
-            heading=found[5].decode(errors="replace").strip(),
-            lines=lines,
-        )
-        hunks.append(replace(hunk, can_split=len(list(replacements(hunk))) > 1))
-    return hunks
 
 
 def whole_hunk(old: bytes, new: bytes, heading: str) -> Hunk:

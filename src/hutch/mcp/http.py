@@ -4,7 +4,6 @@ import asyncio
 import hmac
 import os
 import secrets
-import socket
 from collections.abc import Callable
 
 import uvicorn
@@ -12,9 +11,9 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
-from hutch.errors import Unavailable
 from hutch.mcp.expiry import SESSION_SECONDS, SessionExpiry
 from hutch.mcp.server import ToolServer
+from hutch.util.sockets import listen_on_loopback
 from hutch.util.user_dirs import state_folder
 
 TOKEN_VARIABLE = "HUTCH_MCP_TOKEN"
@@ -66,14 +65,7 @@ async def serve_http(
             server.end_session(session_id)
         return None
 
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise Unavailable(
-            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}",
-            hint="Give another port, or 0 for a free one.",
-        ) from None
-    with listener:
+    with listen_on_loopback(port) as listener:
         announce(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp")
         config = uvicorn.Config(
             authenticated_app,

@@ -1,7 +1,8 @@
 """What the page can ask for. `page/types.d.ts` has the same calls, as the page sees them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate
 from posixpath import join
 from typing import Literal
@@ -12,7 +13,7 @@ from msgspec.structs import asdict, replace
 from hutch.core.checks import Check
 from hutch.core.comments import Comment
 from hutch.core.text import path_text
-from hutch.errors import Error
+from hutch.errors import Conflict, Error, UnmergedWork
 from hutch.review import timeline
 from hutch.review.board import Board, Overview
 from hutch.review.colours import Colours
@@ -20,11 +21,12 @@ from hutch.review.file_diffs import DrawnLine, FileDiff, file_diff, whole_file
 from hutch.review.notes import Draft, Edits, Look, Notes, NoteStore, Settings
 from hutch.review.views import View, Views, newest_view
 from hutch.sdk.activity import running_output
-from hutch.sdk.changes import MergeResult
+from hutch.sdk.changes import MergeResult, interdiff
+from hutch.sdk.checkout_state import checkout_state
 from hutch.sdk.checks import configured_checks
-from hutch.sdk.deletion import Losses, delete_checked, losses_of
+from hutch.sdk.deletion import delete_checked, losses_of
 from hutch.sdk.environment import connection_of
-from hutch.sdk.file_pairs import FilePair, line_counts
+from hutch.sdk.file_pairs import FilePair, file_pairs, line_counts
 from hutch.sdk.project import Project
 from hutch.sdk.refusals import RefusedHost, refused_hosts
 
@@ -54,6 +56,20 @@ class Checks(Struct, frozen=True):
     commit: str | None
     verdicts: dict[str, str]
     output: str
+
+
+class StoppedAtConflict(Struct, frozen=True):
+    """Unlike a refusal, this has changed the user's files."""
+
+    conflicts: str
+    advice: list[str]
+
+
+class AtStake(Struct, frozen=True):
+    checked_step: int
+    losses: list[str]
+    files: list[FilePair]
+    """The pending ones."""
 
 
 class Api:
@@ -107,6 +123,12 @@ class Api:
         found = self._board.environment(env)
         changes = found.changes(last)
         return self._opened(View(found, changes, last, found.changes(after).to(changes)))
+
+    def open_since(self, view: str, after: int) -> Opened:
+        """What is new in a snapshot since an earlier step, apart from the user's own commits."""
+        found = self._views.get(view)
+        diff = interdiff(found.env.changes(after), found.changes)
+        return self._opened(View(found.env, found.changes, found.step, diff))
 
     def open_comparison(self, env: str, other: str) -> Opened:
         view = newest_view(self._board.environment(other))
@@ -172,38 +194,40 @@ class Api:
             self.save_notes(found.env.id, Edits(dict.fromkeys(drafts), message=""))
         return step.notes
 
-    def apply(self, view: str, files: list[int] | None, hunks: list[str]) -> MergeResult:
-        """Without `files`, all of it."""
+    def apply(
+        self, view: str, into: str, files: list[int] | None, hunks: list[str]
+    ) -> MergeResult | StoppedAtConflict:
+        """`into` is the branch that the page named. Without `files`, all of it."""
         found = self._views.get(view)
         changes = found.to_take()
-        try:
-            if files is None:
-                return changes.apply()
-            pairs = [found.file(index) for index in files]
-            paths = {path for pair in pairs for path in (pair.path, pair.old_path) if path}
-            # Where a file and a folder replace each other, the path would choose both.
-            folders = {it for p in found.files for it in accumulate(p.path.split("/")[:-1], join)}
-            by_hunks = [hunk.id for path in paths & folders for hunk in changes.hunks(path)]
-            return changes.apply(sorted(paths - folders), hunks=[*hunks, *by_hunks])
-        finally:
-            self._board.refresh()
+        apply = partial(changes.apply, into=into)
+        if files is None:
+            return self._take(apply)
+        pairs = [found.file(index) for index in files]
+        paths = {path for pair in pairs for path in (pair.path, pair.old_path) if path}
+        # Where a file and a folder replace each other, the path would choose both.
+        folders = {it for p in found.files for it in accumulate(p.path.split("/")[:-1], join)}
+        by_hunks = [hunk.id for path in paths & folders for hunk in changes.hunks(path)]
+        return self._take(lambda: apply(sorted(paths - folders), hunks=[*hunks, *by_hunks]))
 
     def merge(
-        self, view: str, how: Literal["merge", "squash", "rebase"], message: str, check: bool
-    ) -> MergeResult:
-        try:
-            return (
-                self._views.get(view)
-                .to_take()
-                .merge(
-                    squash=how == "squash",
-                    rebase=how == "rebase",
-                    message=message.strip() or None,
-                    check=check,
-                )
+        self,
+        view: str,
+        into: str,
+        how: Literal["merge", "squash", "rebase"],
+        message: str,
+        check: bool,
+    ) -> MergeResult | StoppedAtConflict:
+        changes = self._views.get(view).to_take()
+        return self._take(
+            lambda: changes.merge(
+                squash=how == "squash",
+                rebase=how == "rebase",
+                message=message.strip() or None,
+                check=check,
+                into=into,
             )
-        finally:
-            self._board.refresh()
+        )
 
     def check(self, view: str) -> list[Check]:
         found = self._views.get(view)
@@ -228,12 +252,33 @@ class Api:
     def rewind(self, env: str, step: int) -> list[str]:
         return self._board.environment(env).rewind(step).notes
 
-    def losses(self, env: str) -> Losses:
-        return losses_of(connection_of(self._board.environment(env)))
+    def losses(self, env: str) -> AtStake:
+        found = self._board.environment(env)
+        step, under_way, work = losses_of(connection_of(found))
+        return AtStake(step, [*under_way, *work], file_pairs(found.changes()) if work else [])
 
     def discard(self, env: str, checked_step: int) -> None:
         """Refused if there is work that `losses` did not look at."""
-        delete_checked(connection_of(self._board.environment(env)), checked_step)
+        try:
+            delete_checked(connection_of(self._board.environment(env)), checked_step)
+        except UnmergedWork as error:
+            error.hint = (
+                "Cancel, and choose Discard again to see what it has now. "
+                f"If it never rests, run `hutch delete {env} --force` in a terminal."
+            )
+            raise
+
+    def _take(self, take: Callable[[], MergeResult]) -> MergeResult | StoppedAtConflict:
+        before = checkout_state(self._project).unfinished
+        try:
+            return take()
+        except Conflict as error:
+            after = checkout_state(self._project).unfinished
+            if after == before or not (after and after.conflicts):
+                raise
+            return StoppedAtConflict(after.conflicts, (error.hint or "").split("\n"))
+        finally:
+            self._board.refresh()
 
     def _opened(self, view: View) -> Opened:
         return Opened(self._views.add(view).id, view.step, view.changes.commit, view.files)

@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from hutch.core.environments import Summary
 from hutch.errors import Error, NotFound
+from hutch.sdk.checkout_state import CheckoutState, checkout_state
 from hutch.sdk.environment import Environment
 from hutch.sdk.listing import Listed, with_work
 from hutch.sdk.overview import Note, by_urgency, notes_on
@@ -31,7 +32,7 @@ class Card(Listed, frozen=True, kw_only=True):
 class Overview(Struct, frozen=True):
     version: int
     environments: list[Card]
-    branch: str | None
+    checkout: CheckoutState
     problems: list[str]
 
 
@@ -42,7 +43,7 @@ class Board:
         self._summaries = {each.id: each for each in project.list()}
         self._judged: dict[str, Listed] = {}
         self._tunnels: dict[str, dict[int, int]] = {}
-        self._branch: str | None = None
+        self._checkout = checkout_state(project)
         self._problems: list[str] = []
         self._version, self._asked = 0, time.monotonic()
         self._is_due, self._is_closed = threading.Event(), False
@@ -81,7 +82,7 @@ class Board:
             # By age, not by the last step, so that busy environments do not keep changing places.
             newest = sorted(self._summaries.values(), key=lambda each: each.created, reverse=True)
             cards = by_urgency(map(self._card, newest))
-            return Overview(self._version, cards, self._branch, self._problems)
+            return Overview(self._version, cards, self._checkout, self._problems)
 
     def _card(self, summary: Summary) -> Card:
         """The state of the work may be a moment older than the summary."""
@@ -124,10 +125,10 @@ class Board:
             with suppress(Error):
                 if each.ports:
                     tunnels[each.id] = Environment(project, each.id, each.runner).ports()
-        found = judged, tunnels, context.repository.branch(), problems
+        found = judged, tunnels, checkout_state(project), problems
         with self._changed:
-            if found != (self._judged, self._tunnels, self._branch, self._problems):
-                self._judged, self._tunnels, self._branch, self._problems = found
+            if found != (self._judged, self._tunnels, self._checkout, self._problems):
+                self._judged, self._tunnels, self._checkout, self._problems = found
                 self._publish()
 
     def _publish(self) -> None:

@@ -1,4 +1,4 @@
-"""Draft comments, seen marks and settings, kept in the repository's `.git`.
+"""Draft comments, seen marks, choices and settings, kept in the repository's `.git`.
 
 A browser's own storage would not do: it belongs to one port, and each run has another.
 """
@@ -29,6 +29,16 @@ class Draft(Struct, frozen=True):
     text: str
 
 
+class Choice(Struct, frozen=True):
+    """What is to be applied of one file."""
+
+    version: str
+    is_whole: bool
+    hunks: list[str]
+    count: int
+    """How many hunks that makes, if all the parts of one count as one."""
+
+
 class Look(Struct, frozen=True):
     step: int
     commit: str
@@ -38,6 +48,7 @@ class Notes(Struct):
     drafts: dict[str, Draft] = {}
     seen: dict[str, str] = {}
     """For each file that is marked, the version that was seen."""
+    chosen: dict[str, Choice] = {}
     message: str = ""
     looks: list[Look] = []
     """The last two different snapshots that were shown, oldest first."""
@@ -48,11 +59,13 @@ class Edits(Struct, frozen=True):
 
     drafts: dict[str, Draft | None] = {}
     seen: dict[str, str | None] = {}
+    chosen: dict[str, Choice | None] = {}
     message: str | None = None
 
     def make_in(self, notes: Notes) -> None:
         notes.drafts = {name: it for name, it in {**notes.drafts, **self.drafts}.items() if it}
         notes.seen = {path: it for path, it in {**notes.seen, **self.seen}.items() if it}
+        notes.chosen = {path: it for path, it in {**notes.chosen, **self.chosen}.items() if it}
         notes.message = notes.message if self.message is None else self.message
 
 

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import uvicorn
 
-from hutch.errors import Unavailable
 from hutch.review.api import Api
 from hutch.review.board import Board
 from hutch.review.colours import Colours
@@ -21,6 +20,7 @@ from hutch.review.guard import Guard
 from hutch.review.notes import NoteStore
 from hutch.review.routing import application
 from hutch.sdk.project import Project
+from hutch.util.sockets import listen_on_loopback
 from hutch.util.threads import start_thread
 
 _DESKTOP_VARIABLES = ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")
@@ -36,7 +36,7 @@ def serve(
 ) -> None:
     """Until Ctrl-C. The requests that are under way are answered first."""
     with ExitStack() as stack, suppress(KeyboardInterrupt):
-        listener = stack.enter_context(_listen(port))
+        listener = stack.enter_context(listen_on_loopback(port))
         colours = stack.enter_context(closing(Colours()))
         board = stack.enter_context(closing(Board(project)))
         notes = NoteStore(project)
@@ -71,19 +71,6 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._board.close()  # Answers the requests that wait for a change.
         await super().shutdown(sockets)
-
-
-def _listen(port: int) -> socket.socket:
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise Unavailable(
-            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}",
-            hint="Give another port, or leave out --port for a free one.",
-        ) from None
-    # Connections inherit this. Without it, each reply's body waits 40 ms behind its headers.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 def _redirect_file(stack: ExitStack, folder: Path, address: str) -> Path:

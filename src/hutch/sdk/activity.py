@@ -8,13 +8,16 @@ from hutch.wire.messages.commands import ReadPartialOutput, RecordModelTurn
 from hutch.wire.messages.environments import ConnectAgent, TakeNotices
 
 
-def mark_agent_connected(env: Environment, *, busy: bool = False) -> Cancellable:
+def mark_agent_connected(
+    env: Environment, *, busy: bool = False, is_turn: bool = False
+) -> Cancellable:
     """Tell the worker that an agent is at work, until the call is cancelled or this process ends.
 
-    With `busy`, the environment also counts as working between its steps.
+    With `busy`, the environment also counts as working between its steps. With `is_turn`, the time
+    counts against its budget.
     """
     connection = connection_of(env)
-    return connection.worker.open(connection.request(ConnectAgent, busy=busy))
+    return connection.worker.open(connection.request(ConnectAgent, busy=busy, is_turn=is_turn))
 
 
 def set_takes_notices(env: Environment, takes: bool) -> None:

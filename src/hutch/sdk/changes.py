@@ -17,10 +17,12 @@ from hutch.client.git.trees import (
     Entry,
     differences,
     entries_at,
+    merge_trees,
     tree_of,
     with_entries,
     without_changes_to,
 )
+from hutch.client.git.working_tree import branch_name, require_branch
 from hutch.core.checks import Check, select_checks
 from hutch.core.comments import Comment, Side
 from hutch.core.diffs import Edit, edits_between
@@ -91,12 +93,15 @@ class Changes(Diff):
         hunks: Iterable[Hunk | str] | None = None,
         hooks: bool = False,
         allow_secrets: bool = False,
+        into: str | None = None,
     ) -> MergeResult:
         """Write the changes to the user's files and stage them, without a commit.
 
         With `hunks`, or their ids, only those are taken, and all of each file in `paths`.
+        `into` is as for `merge`.
         """
         require_repository(self._env.project.id, "applying")
+        check_type("into", into, str | None)
         chosen = None if paths is None else self._select(paths)
         parts = {}
         if hunks is not None:
@@ -106,7 +111,7 @@ class Changes(Diff):
         if not allow_secrets:
             self._require_no_secrets(chosen)
         title, notes = self._env.inspect().title, self._left_out_notes()
-        result = merge.apply(self._branch, chosen, parts, title=title, hooks=hooks)
+        result = merge.apply(self._branch, chosen, parts, title=title, hooks=hooks, into=into)
         return replace(result, notes=[*result.notes, *notes])
 
     def comment(self, comments: Iterable[Comment], message: str = "") -> Step:
@@ -131,6 +136,7 @@ class Changes(Diff):
         hooks: bool = False,
         allow_markers: bool = False,
         allow_secrets: bool = False,
+        into: str | None = None,
     ) -> MergeResult:
         """Commit the changes on the user's branch: a merge commit, or with `squash` a plain one.
 
@@ -140,11 +146,15 @@ class Changes(Diff):
         A file that holds a secret raises `Refused`, unless `allow_secrets` is set.
         With `check`, the merged files must pass the project's checks first: otherwise
         `ChecksFailed` or `ChecksNotRun` is raised, and nothing is merged.
+        With `into`, `Conflict` is raised unless the user is on that branch, or for `HEAD` on none.
         """
         require_repository(self._env.project.id, "merging")
         check_type("message", message, str | None)
         if squash and rebase:
             raise InvalidInput("a merge cannot both squash and rebase", hint="Choose one of them.")
+        check_type("into", into, str | None)
+        require_branch(self._repository, into)
+        into = into or branch_name(self._repository)  # The user may switch while the checks run.
         try:
             require_resolved(self._env, self._branch, allow_markers=allow_markers)
             in_steps = "" if allow_secrets else self._require_no_secrets(None)
@@ -168,6 +178,7 @@ class Changes(Diff):
             allow_markers=allow_markers,
             secrets_in_steps=in_steps,
             checked=tree,
+            into=into,
         )
         return replace(result, notes=[*result.notes, *notes], checks=checks)
 
@@ -293,3 +304,14 @@ class Changes(Diff):
         """Asked before the hand-over, so that nothing can fail once it is done."""
         left_out = self._env.call(self._env.request(ListLeftOut))
         return list(left_out_notes_by_step(left_out))
+
+
+def interdiff(earlier: Changes, later: Changes) -> Diff:
+    """What was done between two snapshots of an environment, without what syncs brought in.
+
+    Where a sync had a conflict, the old side has git's markers, so that the resolution shows.
+    """
+    repository, old, new = later._repository, earlier._branch, later._branch
+    base, synced = (each.against(None).start for each in (old, new))
+    start = merge_trees(repository, base, old.tree, synced).tree
+    return Diff(repository, lambda: (start, later._visible(start, new.tree)))

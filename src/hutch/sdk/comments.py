@@ -72,10 +72,12 @@ def _checked(given: Comment) -> Comment:
     except ValidationError as error:
         raise InvalidInput(f"a comment is not valid: {error}") from None
     place = f"{comment.path}:{comment.line}"
-    if not 1 <= comment.line <= (comment.line if comment.end_line is None else comment.end_line):
+    if comment.line < 1:
+        raise InvalidInput(f"the comment on {place} names no line", hint="Lines count from 1.")
+    if comment.end_line is not None and comment.end_line < comment.line:
         raise InvalidInput(
-            f"the comment on {place} names no line",
-            hint="Lines count from 1, and a range ends at or after its start.",
+            f"the range {place}-{comment.end_line} ends before it starts",
+            hint="Give the first line first.",
         )
     if not comment.text.strip():
         raise InvalidInput(f"the comment on {place} is empty", hint="Say what should change.")

@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from hutch.client.git.hunks import read_hunks, stored_contents
+from hutch.client.git.hunks import parse_hunks, read_hunks, stored_contents
 from hutch.client.git.trees import Difference, run_diff
 from hutch.core.comments import Side
-from hutch.core.hunks import Hunk, parse_hunks
+from hutch.core.hunks import Hunk
 from hutch.core.text import path_text
 from hutch.sdk.diffs import Diff
 

@@ -1,4 +1,4 @@
-"""Unix sockets at paths of any length, and a threaded server for any listening socket."""
+"""Unix sockets at paths of any length, ports on loopback, and a threaded server for either."""
 
 import os
 import socket
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from hutch.errors import Unavailable
 from hutch.util.threads import start_thread
 
 _MAX_PATH_BYTES = 100
@@ -34,6 +35,20 @@ def listen_at(path: Path) -> socket.socket:
     with _short_name(path) as name:
         listener.bind(name)
     listener.listen(socket.SOMAXCONN)
+    return listener
+
+
+def listen_on_loopback(port: int) -> socket.socket:
+    """For a port that the user chose. 0 is a free one."""
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise Unavailable(
+            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}",
+            hint="Give another port, or 0 for a free one.",
+        ) from None
+    # Connections inherit this. Without it, each reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 

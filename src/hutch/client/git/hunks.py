@@ -10,16 +10,19 @@ from hutch.core.file_views import is_binary
 from hutch.core.hunks import (
     Hunk,
     HunkKind,
+    LineKind,
     hunk_ids,
-    parse_hunks,
+    line_of,
     partly_changed,
     replacements,
+    split_lines,
     whole_hunk,
 )
 from hutch.core.text import path_text, size_text
 
 MAX_SHOWN_SIZE = 4 << 20
 
+_KINDS: dict[str, LineKind] = {" ": "context", "+": "added", "-": "removed"}
 _NOUNS = {LINK_MODE: "link", SUBMODULE_MODE: "submodule", "100755": "executable file"}
 
 
@@ -62,6 +65,36 @@ def read_hunks(
         replace(hunk, id=name, **facts)
         for hunk, name in zip(hunks, hunk_ids(path, hunks, versions), strict=True)
     ]
+
+
+def parse_hunks(patch: bytes) -> list[Hunk]:
+    """The hunks in git's patch of one file."""
+    from unidiff.patch import PatchSet  # Imported on first use, to keep `hutch diff` fast.
+
+    start = patch.find(b"\n@@ ")
+    if start < 0:
+        return []
+    # Latin-1 has a character for each byte, so every byte comes back as it was.
+    rows = (each.decode("latin-1") for each in split_lines(b"--- a\n+++ b" + patch[start:]))
+    (file,) = PatchSet(rows)
+    hunks = []
+    for found in file:
+        lines = []
+        for row, following in zip(found, [*found[1:], None], strict=True):
+            if kind := _KINDS.get(row.line_type):
+                is_unended = following is not None and following.line_type == "\\"
+                raw = row.value.encode("latin-1").removesuffix(b"\n" * is_unended)
+                lines.append(line_of(kind, raw, row.source_line_no, row.target_line_no))
+        hunk = Hunk(
+            old_start=found.source_start,
+            old_count=found.source_length,
+            new_start=found.target_start,
+            new_count=found.target_length,
+            heading=found.section_header.encode("latin-1").decode(errors="replace").strip(),
+            lines=lines,
+        )
+        hunks.append(replace(hunk, can_split=len(list(replacements(hunk))) > 1))
+    return hunks
 
 
 def with_hunks(

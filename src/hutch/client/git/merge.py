@@ -33,7 +33,12 @@ from hutch.client.git.trees import (
     with_entries,
 )
 from hutch.client.git.working_files import add_to_index
-from hutch.client.git.working_tree import Checkout, changing_checkout, check_untracked
+from hutch.client.git.working_tree import (
+    Checkout,
+    changing_checkout,
+    check_untracked,
+    require_branch,
+)
 from hutch.core.checks import Check
 from hutch.core.records import FileChange, Step
 from hutch.core.text import one_line, path_text
@@ -73,14 +78,16 @@ def merge(
     allow_markers: bool,
     secrets_in_steps: str = "",
     checked: str | None = None,
+    into: str | None = None,
 ) -> MergeResult:
     """Commit the branch's changes on the user's current branch, as `commits` if they are given.
 
     `secrets_in_steps` describes any that only the branch's history holds. With `checked`, only
-    that tree may be committed.
+    that tree may be committed, and with `into`, only on that branch.
     """
     repository = branch.repository
     with changing_checkout(repository) as checkout:
+        require_branch(repository, into)
         # A clean filter that encrypts may not give the checked files a second time.
         if not (checked and branch.head == checkout.commit):
             branch = branch.against(checkout.commit)
@@ -124,6 +131,7 @@ def apply(
     *,
     title: str,
     hooks: bool,
+    into: str | None = None,
 ) -> MergeResult:
     """Write and stage the branch's changes to `paths`, or all of them, without a commit.
 
@@ -131,6 +139,7 @@ def apply(
     """
     repository = branch.repository
     with changing_checkout(repository) as checkout:
+        require_branch(repository, into)
         branch = branch.against(checkout.commit)
         base, wanted = branch.working_base, branch.stored_tree
         base = with_entries(repository, base, {path: part.old for path, part in parts.items()})

@@ -21,6 +21,9 @@ from hutch.client.git.trees import (
 )
 
 _CHUNK = 1 << 18
+_MANY_FILES = 500
+_INDEX_BYTES_PER_FILE = 400
+"""About five entries. Git goes through that many in less time than it takes to hash one file."""
 
 
 class Staged(NamedTuple):
@@ -92,7 +95,13 @@ def with_working_files(repository: Repository, tree: str, paths: Collection[str]
 
 
 def are_exactly(repository: Repository, files: Mapping[str, Version]) -> bool:
-    """Whether the user's files are these, byte for byte. At a path with None there is nothing."""
+    """Whether the user's files are these. At a path with None there is nothing.
+
+    A file that git converts, as for its line ends, may count as different.
+    """
+    if len(files) >= _MANY_FILES:
+        clean = _clean_in_index(repository, files)
+        files = {path: entry for path, entry in files.items() if path not in clean}
     present = existing_files(repository, [path for path, entry in files.items() if entry])
     return all(
         path in present and _is_exactly(repository, path, entry)
@@ -100,6 +109,25 @@ def are_exactly(repository: Repository, files: Mapping[str, Version]) -> bool:
         else not os.path.lexists(f"{repository.root}/{path}")
         for path, entry in files.items()
     )
+
+
+def _clean_in_index(repository: Repository, files: Mapping[str, Version]) -> set[str]:
+    """Those that the index has, and knows to be unchanged. None if asking would take too long."""
+    try:
+        if (repository.git_folder / "index").stat().st_size > _INDEX_BYTES_PER_FILE * len(files):
+            return set()
+    except FileNotFoundError:
+        return set()
+    # The tag H leaves out conflicts, and the files that git is told not to look at.
+    listed = set(repository.fields("ls-files", "-z", "-v", "--stage"))
+    edited = repository.fields("diff-files", "-z", "--name-only", "--ignore-submodules")
+    return {
+        path
+        for path, entry in files.items()
+        if entry
+        and entry.mode != SUBMODULE_MODE
+        and f"H {entry.mode} {entry.oid} 0\t{path}" in listed
+    }.difference(edited)
 
 
 def _is_exactly(repository: Repository, path: str, entry: Version) -> bool:

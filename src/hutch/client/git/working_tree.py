@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 from hutch.client.git.backup import Backup
 from hutch.client.git.command import GitFailed, git_error
@@ -26,6 +27,7 @@ from hutch.client.git.working_files import (
     staged_entries,
     with_working_files,
 )
+from hutch.core.text import path_text
 from hutch.errors import Conflict, Error
 from hutch.util.signals import deferred_signals, masked_signals
 
@@ -37,6 +39,16 @@ _IN_PROGRESS = {
     "rebase-apply": "rebase",
 }
 _LOCK_SECONDS = 2
+
+
+class Unfinished(NamedTuple):
+    """A merge or the like that has begun in the user's checkout."""
+
+    operation: str
+    abort: str
+    """The command that gives it up."""
+    conflicts: str
+    """The files that are not resolved yet, on one line."""
 
 
 class Checkout:
@@ -190,16 +202,50 @@ def _index_locked(repository: Repository, signals: list[int]) -> Iterator[None]:
         lock.unlink(missing_ok=True)
 
 
-def _require_no_operation(repository: Repository) -> None:
+def _operation(repository: Repository) -> str | None:
     has_reftable = repository.settings.get("extensions.refstorage") == "reftable"
     for name, operation in _IN_PROGRESS.items():
         if (repository.git_folder / name).exists() or (
             has_reftable and name.endswith("_HEAD") and repository.resolve(name)
         ):
-            raise Conflict(
-                f"a {operation} is under way in your checkout",
-                hint=f"Finish it, or run `git {operation} --abort`.",
-            )
+            return operation
+    return None
+
+
+def _require_no_operation(repository: Repository) -> None:
+    if operation := _operation(repository):
+        raise Conflict(
+            f"a {operation} is under way in your checkout",
+            hint=f"Finish it, or run `git {operation} --abort`.",
+        )
+
+
+def unfinished_operation(repository: Repository) -> Unfinished | None:
+    """A squash that stopped at a conflict leaves only its message and what it has staged."""
+    if operation := _operation(repository):
+        abort = f"git {operation} --abort"
+    elif (repository.git_folder / "MERGE_MSG").exists() and repository.run(
+        "diff-index", "--cached", "--quiet", "HEAD", "--", check=False
+    ).returncode:
+        operation, abort = "merge", "git reset --merge"
+    else:
+        return None
+    paths = {line.partition("\t")[2] for line in repository.fields("ls-files", "-z", "--unmerged")}
+    return Unfinished(operation, abort, path_list(paths))
+
+
+def branch_name(repository: Repository) -> str:
+    """`HEAD`, which no branch can be named, if that is detached."""
+    return path_text(repository.branch() or "HEAD")
+
+
+def require_branch(repository: Repository, wanted: str | None) -> None:
+    if wanted is not None and (name := branch_name(repository)) != wanted:
+        now, then = ("a detached HEAD" if it == "HEAD" else it for it in (name, wanted))
+        raise Conflict(
+            f"your checkout is now on {now}, not on {then}",
+            hint=f"Nothing was changed. Switch back, or start again to take the work on {now}.",
+        )
 
 
 def check_untracked(repository: Repository, env: str, old: str, new: str) -> None:

@@ -21,6 +21,7 @@ export function alerts(review) {
       isHeld && [card.status, refused, review.declined.size],
       shown,
       card.work === "conflict",
+      review.overview.checkout.unfinished,
     ];
     redraw(element, [state, notes.problem?.message], () => alertsOf(review));
   };
@@ -33,6 +34,7 @@ export function alerts(review) {
 /** @param {Review} review @returns {Child} */
 function alertsOf(review) {
   const { env, card, notes } = review;
+  const { unfinished } = review.overview.checkout;
   const said = new Map(card.notes);
   const open = review.refused.filter((host) => !review.declined.has(host.rule));
   const hosts = card.status === "blocked" ? open.slice(0, MOST_HOSTS) : [];
@@ -61,7 +63,9 @@ function alertsOf(review) {
         [h("strong", "", "The agent asks: "), said.get("asks")],
         button("Answer", () => send(review)),
       ),
-    card.work === "conflict" && alert("warn", prose(conflict)),
+    unfinished
+      ? alert("warn", prose(unfinishedText(...unfinished)))
+      : card.work === "conflict" && alert("warn", prose(conflict)),
     notes.problem &&
       notes.problem.kind !== "Stopped" &&
       alert(
@@ -69,6 +73,15 @@ function alertsOf(review) {
         prose(`Your drafts are only in this browser. ${sentence(notes.problem.message)}`),
       ),
   ];
+}
+
+/** @param {string} operation @param {string} abort @param {string} conflicts */
+function unfinishedText(operation, abort, conflicts) {
+  const finish = operation === "merge" ? "git commit" : `git ${operation} --continue`;
+  const next = conflicts
+    ? `, with conflicts in ${conflicts}. Resolve them, \`git add\` them and run`
+    : ". Run";
+  return `Your checkout has an unfinished ${operation}${next} \`${finish}\`, or give up with \`${abort}\`.`;
 }
 
 /** @param {string} tone @param {Child} text @param {Child[]} buttons */

@@ -2,13 +2,13 @@
 /** @import { Child, Opened } from "./types.js" */
 /** @import { Review } from "./review.js" */
 import { call } from "./api.js";
+import { strayDrafts } from "./comments.js";
 import { discard } from "./controls.js";
 import { toast } from "./dialogs.js";
 import { DiffView } from "./diff_view.js";
 import { fill, h, redraw } from "./dom.js";
 import { go } from "./route.js";
 import { changeSettings, display, settings, toggleLists } from "./settings.js";
-import { counted } from "./text.js";
 import { button, emptyState, failureBox, load, loading } from "./widgets.js";
 
 export class ChangesTab {
@@ -22,11 +22,14 @@ export class ChangesTab {
   /** @type {DiffView | null} */
   #part = null;
   #review;
+  #strays;
 
   /** @param {Review} review */
   constructor(review) {
     this.#review = review;
     const { signal } = review;
+    this.#strays = strayDrafts(review);
+    this.#body.before(this.#strays);
     review.on(["snapshot"], () => {
       const place = this.#all?.currentPath;
       this.#all?.close();
@@ -59,9 +62,10 @@ export class ChangesTab {
   #drawBody() {
     const review = this.#review;
     const { env, snapshot, problem } = review;
-    this.#drawToolbar();
     this.#part?.close();
     this.#part = null;
+    this.#strays.hidden = Boolean(this.#scope);
+    this.#drawToolbar();
     if (!snapshot) {
       const retry = button("Try again", () => review.loadSnapshot());
       return load(this.#body, async () => (problem ? failureBox(problem, retry) : loading()));
@@ -71,14 +75,19 @@ export class ChangesTab {
       const all = this.#all;
       return load(this.#body, async () => (snapshot.files.length ? all?.element : this.#nothing()));
     }
-    const last = scope === "since" ? snapshot.step : Number(scope);
-    const after = scope === "since" ? (snapshot.last_look ?? last) : last - 1;
     fill(this.#body);
     return load(this.#body, async () => {
-      const opened = await call("open_range", { env, after, last });
+      const opened = await (scope === "since"
+        ? call("open_since", { view: snapshot.id, after: snapshot.last_look ?? snapshot.step })
+        : call("open_range", { env, after: Number(scope) - 1, last: Number(scope) }));
       if (scope !== this.#scope || snapshot !== review.snapshot) return null;
-      if (!opened.files.length) return emptyState("check", "No file changed in these steps");
+      if (!opened.files.length) {
+        const title =
+          scope === "since" ? "No new work since your last look" : "No file changed in this step";
+        return emptyState("check", title);
+      }
       this.#part = new DiffView(review, opened, { mode: scope === "since" ? "since" : "read" });
+      this.#drawToolbar();
       return this.#part.element;
     });
   }
@@ -106,14 +115,15 @@ export class ChangesTab {
 
   #drawToolbar() {
     const review = this.#review;
-    const { snapshot, card, isBehind, notes } = review;
-    const seen = snapshot?.files.filter(([path, , , it]) => notes.seen.get(path) === it).length;
-    const state = [snapshot?.id, this.#scope, isBehind && card.step, seen, settings.layout];
+    const { snapshot, isBehind, notes } = review;
+    const listed = this.#scope ? this.#part : this.#all;
+    const files = listed && listed.mode !== "read" ? listed.opened.files : [];
+    const seen = files.filter(([path, , , it]) => notes.seen.get(path) === it).length;
+    const total = files.length;
+    const state = [snapshot?.id, this.#scope, isBehind, seen, total, settings.layout];
     this.#toolbar.hidden = !snapshot || (!snapshot.files.length && !this.#scope);
     redraw(this.#toolbar, state, () => {
       if (!snapshot) return null;
-      const total = snapshot.files.length;
-      const steps = counted(card.step - snapshot.step, "step");
       const update = () => review.loadSnapshot();
       return [
         button("Hide or show the lists", toggleLists, {
@@ -125,12 +135,13 @@ export class ChangesTab {
         h(
           "span",
           { role: "status" },
-          isBehind &&
-            button(`Show newer work (${steps})`, update, { style: "lit", command: "update" }),
+          isBehind && button("Show newer work", update, { style: "lit", command: "update" }),
         ),
         h("span", "spacer"),
-        h("progress", { max: `${total}`, value: `${seen}`, "aria-label": "Files seen" }),
-        h("span", "hint", `${seen} of ${total.toLocaleString("en")} seen`),
+        total > 0 && [
+          h("progress", { max: `${total}`, value: `${seen}`, "aria-label": "Files seen" }),
+          h("span", "hint", `${seen} of ${total.toLocaleString("en")} seen`),
+        ],
         layoutSwitch(),
       ];
     });

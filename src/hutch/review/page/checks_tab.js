@@ -2,10 +2,9 @@
 /** @import { Check, Checks } from "./types.js" */
 /** @import { Review } from "./review.js" */
 import { call } from "./api.js";
-import { noteList } from "./controls.js";
 import { all, h } from "./dom.js";
 import { duration } from "./text.js";
-import { badge, button, emptyState, load, output, prose } from "./widgets.js";
+import { badge, button, emptyState, load, noteList, output, prose } from "./widgets.js";
 
 export class ChecksTab {
   element = h("section", { class: "panel scrolls", "aria-label": "Checks" });

@@ -1,10 +1,12 @@
 // A file's drafts and sent comments, each below the lines that it is about.
 /** @import { Comment, Draft, Line, Side, Thread } from "./types.js" */
 /** @import { FileView } from "./file_view.js" */
+/** @import { Notes } from "./notes.js" */
+/** @import { Review } from "./review.js" */
 import { fill, h, redraw } from "./dom.js";
 import { textOf } from "./hunk_table.js";
 import { linkTo } from "./route.js";
-import { lineRange } from "./text.js";
+import { lineRange, pathText } from "./text.js";
 import { badge, button } from "./widgets.js";
 
 const COMPARED_LENGTH = 200;
@@ -98,45 +100,77 @@ export class Comments {
 
   /** @param {string} id @param {Draft} draft */
   #editor(id, draft) {
-    const { notes } = this.#file.view.review;
-    const name = `Comment on ${placeOf(draft)}`;
-    const input = h("textarea", {
-      rows: "2",
-      "aria-label": name,
-      placeholder: "What should change?",
-    });
-    input.value = draft.text;
-    const card = h("div");
-    /** @param {boolean} isKept */
-    const leave = (isKept) => {
+    return editor(this.#file.view.review.notes, id, draft, placeOf(draft), () => {
       const { table, element } = this.#file;
-      (
-        this.#sameLines(draft) ??
-        table?.find(draft.side, draft.end_line) ?? { element }
-      ).element.focus();
-      if (!isKept) notes.edit({ drafts: { [id]: null } });
-    };
-    const done = () => leave(Boolean(input.value.trim()));
-    input.addEventListener("input", () => {
-      notes.edit({ drafts: { [id]: { ...draft, text: input.value } } });
+      const cell = this.#sameLines(draft) ?? table?.find(draft.side, draft.end_line);
+      (cell?.element ?? element).focus();
     });
-    input.addEventListener("keydown", (event) => {
-      const isDone = event.key === "Enter" && (event.ctrlKey || event.metaKey);
-      if ((isDone || event.key === "Escape") && !event.isComposing) done();
-    });
-    const remove = button("Delete the comment", () => leave(false), {
-      style: "quiet icon-only",
-      icon: "trash",
-    });
-    fill(
-      card,
-      h("header", "", badge("stale", "draft"), name, h("span", "spacer"), remove),
-      h("pre", "quote", draft.quote),
-      input,
-      h("footer", "", h("span", "hint", "Saved as you type"), button("Done", done)),
-    );
-    return card;
   }
+}
+
+/** The drafts on files that the snapshot lacks, as after a rewind. @param {Review} review */
+export function strayDrafts(review) {
+  const { notes, signal } = review;
+  const element = h("section", { class: "strays", tabindex: "-1", "aria-label": "Other drafts" });
+  const draw = () => {
+    const paths = new Set(review.snapshot?.files.map(([path]) => path));
+    const strays = [...notes.drafts].filter(([, it]) => review.snapshot && !paths.has(it.path));
+    redraw(
+      element,
+      strays.map(([id]) => id),
+      () =>
+        strays.length > 0 && [
+          h("p", "hint", "These drafts are on files that are not in the diff. They are sent too."),
+          strays.map(([id, draft]) => {
+            const place = `${pathText(draft.path)}, ${placeOf(draft)}`;
+            const card = editor(notes, id, draft, place, () => element.focus());
+            card.className = "comment outdated";
+            return card;
+          }),
+        ],
+    );
+  };
+  review.on(["snapshot"], draw);
+  notes.addEventListener("change", draw, { signal });
+  return element;
+}
+
+/** @param {Notes} notes @param {string} id @param {Draft} draft @param {string} place @param {() => void} moveFocus */
+function editor(notes, id, draft, place, moveFocus) {
+  const name = `Comment on ${place}`;
+  const input = h("textarea", {
+    rows: "2",
+    "aria-label": name,
+    placeholder: "What should change?",
+  });
+  input.value = draft.text;
+
+  const card = h("div");
+  /** @param {boolean} isKept */
+  const leave = (isKept) => {
+    moveFocus();
+    if (!isKept) notes.edit({ drafts: { [id]: null } });
+  };
+  const done = () => leave(Boolean(input.value.trim()));
+  input.addEventListener("input", () => {
+    notes.edit({ drafts: { [id]: { ...draft, text: input.value } } });
+  });
+  input.addEventListener("keydown", (event) => {
+    const isDone = event.key === "Enter" && (event.ctrlKey || event.metaKey);
+    if ((isDone || event.key === "Escape") && !event.isComposing) done();
+  });
+  const remove = button("Delete the comment", () => leave(false), {
+    style: "quiet icon-only",
+    icon: "trash",
+  });
+  fill(
+    card,
+    h("header", "", badge("stale", "draft"), name, h("span", "spacer"), remove),
+    h("pre", "quote", draft.quote),
+    input,
+    h("footer", "", h("span", "hint", "Saved as you type"), button("Done", done)),
+  );
+  return card;
 }
 
 /** @param {Comment} comment */

@@ -6,7 +6,7 @@ import { ask, report, toast } from "./dialogs.js";
 import { h } from "./dom.js";
 import { go } from "./route.js";
 import { counted } from "./text.js";
-import { prose } from "./widgets.js";
+import { fileList, noteList } from "./widgets.js";
 
 /** @param {Review} review */
 export async function togglePause({ env, card }) {
@@ -50,11 +50,18 @@ export async function rewind(review, to) {
 
 /** @param {Review} review */
 export async function discard({ env, notes, overview }) {
-  const [checked_step, underWay, work] = await call("losses", { env });
+  const { checked_step, losses, files } = await call("losses", { env });
   const drafts = notes.written().length;
-  const losses = [...underWay, ...work, ...(drafts ? [counted(drafts, "unsent comment")] : [])];
+  if (drafts) losses.push(counted(drafts, "unsent comment"));
   const body = losses.length
-    ? [h("p", "", "This cannot be undone. It has:"), noteList(losses)]
+    ? [
+        h("p", "", "This cannot be undone. It has:"),
+        noteList(losses),
+        files.length > 0 && [
+          h("p", "", `You would lose the changes to ${counted(files.length, "file")}:`),
+          fileList(files),
+        ],
+      ]
     : h("p", "", "It has no work that you lack. Ignored files are deleted with it.");
   const question = { title: `Discard ${env}?`, body, verb: "Discard", isDangerous: true };
   if ((await ask(question, () => call("discard", { env, checked_step }))) === undefined) return;
@@ -87,18 +94,6 @@ export async function declineHost(review, { rule }) {
 export function tell(title, notes) {
   if (notes.length) report(title, noteList(notes));
   else toast(`${title}.`);
-}
-
-/** @param {string[]} notes */
-export function noteList(notes) {
-  return (
-    notes.length > 0 &&
-    h(
-      "ul",
-      "notes",
-      notes.map((each) => h("li", "", prose(each))),
-    )
-  );
 }
 
 /** @param {number} value @param {number} last */

@@ -1,7 +1,8 @@
 // One file of a diff: its heading, its marks, and what is chosen of it.
-/** @import { FileDiff, Hunk, Picture } from "./types.js" */
+/** @import { Choice, FileDiff, Picture } from "./types.js" */
 /** @import { DiffView } from "./diff_view.js" */
 import { call } from "./api.js";
+import { choiceOf, unitsOf } from "./choices.js";
 import { Comments } from "./comments.js";
 import { fill, h } from "./dom.js";
 import { HunkTable } from "./hunk_table.js";
@@ -55,8 +56,12 @@ export class FileView {
       "",
       [this.#fold, changeMark(change), title, this.#counts, this.#tags, this.#changed],
       h("span", "spacer"),
-      view.mode === "all" && h("label", "toggle", this.#chosen, "Choose"),
-      view.mode !== "read" && h("label", "toggle", this.#seen, "Seen"),
+      h(
+        "span",
+        "toggles",
+        view.mode === "all" && h("label", "toggle", this.#chosen, "Choose"),
+        view.mode !== "read" && h("label", "toggle", this.#seen, "Seen"),
+      ),
     );
     const attributes = { class: "file", tabindex: "-1", "aria-label": path };
     this.element = h("article", attributes, header, this.#body);
@@ -65,6 +70,10 @@ export class FileView {
 
   get needsLoading() {
     return !this.#loading && !this.isFolded;
+  }
+
+  get #choice() {
+    return this.view.review.notes.chosen.get(this.path);
   }
 
   /** Never fails: the file shows the failure. */
@@ -84,6 +93,8 @@ export class FileView {
       this.fold(isSeen);
     }
     this.status.classList.toggle("drafts", this.comments.hasDrafts);
+    this.#chosen.checked = Boolean(this.#choice?.is_whole);
+    this.#chosen.indeterminate = this.#choice?.is_whole === false;
     if (this.#diff) this.comments.place();
   }
 
@@ -107,7 +118,8 @@ export class FileView {
   }
 
   toggleChosen() {
-    this.#setChoice(!this.view.review.chosen.get(this.index)?.isWhole, []);
+    const whole = { version: this.#version, is_whole: true, hunks: [], count: 0 };
+    this.#setChoice(this.#choice?.is_whole ? null : whole);
   }
 
   /** @param {string[]} ids Of hunks that have no parts, and of parts. */
@@ -115,13 +127,13 @@ export class FileView {
     const every = this.#diff?.hunks.flatMap(unitsOf) ?? [];
     const isOn = !ids.every((id) => this.isChosen(id));
     const hunks = every.filter((id) => (ids.includes(id) ? isOn : this.isChosen(id)));
-    this.#setChoice(hunks.length === every.length, hunks);
+    this.#setChoice(choiceOf(this.#version, this.#diff, hunks));
   }
 
   /** @param {string} id */
   isChosen(id) {
-    const choice = this.view.review.chosen.get(this.index);
-    return Boolean(choice && (choice.isWhole || choice.hunks.includes(id)));
+    const choice = this.#choice;
+    return Boolean(choice && (choice.is_whole || choice.hunks.includes(id)));
   }
 
   async expandAll() {
@@ -173,26 +185,12 @@ export class FileView {
     this.draw();
   }
 
-  /** @param {boolean} isWhole @param {string[]} hunks */
-  #setChoice(isWhole, hunks) {
-    const { review, mode } = this.view;
-    if (mode !== "all") return;
-    const count = (this.#diff?.hunks ?? []).reduce((sum, hunk) => {
-      const chosen = unitsOf(hunk).filter((id) => hunks.includes(id)).length;
-      return sum + (chosen === unitsOf(hunk).length ? 1 : chosen);
-    }, 0);
-    if (isWhole || hunks.length) review.chosen.set(this.index, { isWhole, hunks, count });
-    else review.chosen.delete(this.index);
-    this.#chosen.checked = isWhole;
-    this.#chosen.indeterminate = !isWhole && hunks.length > 0;
+  /** @param {Choice | null} choice */
+  #setChoice(choice) {
+    if (this.view.mode !== "all") return;
+    this.view.review.notes.edit({ chosen: { [this.path]: choice } });
     this.table?.showChoice();
-    review.tell("choice");
   }
-}
-
-/** @param {Hunk} hunk */
-function unitsOf({ id, parts }) {
-  return parts.length ? parts : [id];
 }
 
 /** An SVG file can take for ever to draw, so it waits to be asked for. @param {Picture[]} all @param {string} path */

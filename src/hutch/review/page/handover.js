@@ -1,47 +1,49 @@
 // Applying and merging the snapshot that is shown.
-/** @import { MergeResult, Opened } from "./types.js" */
+/** @import { Opened, Outcome } from "./types.js" */
 /** @import { Review } from "./review.js" */
 import { call } from "./api.js";
-import { noteList } from "./controls.js";
+import { chosenText } from "./choices.js";
 import { ask, report, toast } from "./dialogs.js";
 import { h } from "./dom.js";
-import { counted, pathText } from "./text.js";
-import { badge, changeMark, prose } from "./widgets.js";
+import { branchText, counted } from "./text.js";
+import { badge, fileList, noteList, prose } from "./widgets.js";
 
-const MOST_LISTED = 12;
 const WAYS = {
   squash: ["Squash", "One commit with all of the work."],
   merge: ["Merge commit", "Keeps a commit for each step."],
   rebase: ["Rebase", "The agent's own commits, on top of yours."],
 };
 
-/** Such as `2 files and 1 hunk`. Empty if nothing is chosen. @param {Review} review */
-export function chosenText({ chosen }) {
-  const choices = [...chosen.values()];
-  const files = choices.filter((each) => each.isWhole).length;
-  const hunks = choices.reduce((sum, each) => sum + (each.isWhole ? 0 : each.count), 0);
-  const parts = [files && counted(files, "file"), hunks && counted(hunks, "hunk")];
-  return parts.filter(Boolean).join(" and ");
-}
-
 /** @param {Review} review */
 export async function apply(review) {
-  const { snapshot } = review;
+  const { snapshot, notes, overview } = review;
   if (!snapshot?.files.length) return toast("There is nothing to apply.");
-  const chosen = [...review.chosen].sort(([first], [second]) => first - second);
-  const what = chosenText(review) || counted(snapshot.files.length, "file");
-  const indexes = chosen.length ? chosen.map(([index]) => index) : [...snapshot.files.keys()];
+  const into = overview.checkout.branch;
+  const chosen = new Map(notes.chosen);
+  const what = chosenText(notes) || counted(snapshot.files.length, "file");
+  const taken = snapshot.files.filter(([path]) => !chosen.size || chosen.has(path));
   const body = [
     h("p", "", "This stages the changes in your checkout, and makes no commit."),
-    fileList(snapshot, indexes, review),
-    noteList(warnings(review, snapshot, chosen.length > 0)),
+    fileList(taken, (path) => {
+      const choice = chosen.get(path);
+      return choice && !choice.is_whole && h("span", "hint", counted(choice.count, "hunk"));
+    }),
+    conflictWarning(review),
+    noteList(warnings(review, snapshot, chosen.size > 0)),
   ];
-  const files = chosen.length ? chosen.filter(([, it]) => it.isWhole).map(([at]) => at) : null;
-  const hunks = chosen.flatMap(([, it]) => (it.isWhole ? [] : it.hunks));
-  const result = await ask({ title: `Apply ${what}`, body, verb: "Apply" }, () =>
-    call("apply", { view: snapshot.id, files, hunks }),
+  const whole = snapshot.files.flatMap(([path], at) => (chosen.get(path)?.is_whole ? [at] : []));
+  const hunks = [...chosen.values()].flatMap((it) => (it.is_whole ? [] : it.hunks));
+  const where = `${what} on ${branchText(into)}`;
+  const result = await ask({ title: `Apply ${where}`, body, verb: "Apply" }, () =>
+    call("apply", { view: snapshot.id, into, files: chosen.size ? whole : null, hunks }),
   );
-  if (result) await finish(review, snapshot, result, result.files.length ? `Applied ${what}` : "");
+  if (!result) return;
+  await finish(
+    review,
+    snapshot,
+    result,
+    "files" in result && result.files.length ? `Applied ${where}` : "",
+  );
 }
 
 /** @param {Review} review */
@@ -63,18 +65,41 @@ export async function merge(review) {
     ),
     h("label", "field", "Commit message", message),
     h("label", "option", check, "Only if the checks pass"),
+    conflictWarning(review),
     noteList([
-      ...(review.chosen.size ? ["A merge takes every file, not only what you chose."] : []),
+      ...(review.notes.chosen.size ? ["A merge takes every file, not only what you chose."] : []),
       ...warnings(review, snapshot, false),
     ]),
   ];
-  const title = `Merge ${counted(snapshot.files.length, "file")} into ${overview.branch ?? "HEAD"}`;
+  const into = overview.checkout.branch;
+  const title = `Merge ${counted(snapshot.files.length, "file")} into ${branchText(into)}`;
   const result = await ask({ title, body, verb: "Merge" }, () => {
     const how = ways.find((each) => each.input.checked)?.input.value ?? "squash";
-    return call("merge", { view: snapshot.id, how, message: message.value, check: check.checked });
+    return call("merge", {
+      view: snapshot.id,
+      into,
+      how,
+      message: message.value,
+      check: check.checked,
+    });
   });
-  const summary = result?.commit ? `Merged as ${result.commit.slice(0, 10)}` : "";
-  if (result) await finish(review, snapshot, result, summary);
+  if (!result) return;
+  const commit = "commit" in result && result.commit?.slice(0, 10);
+  await finish(
+    review,
+    snapshot,
+    result,
+    commit ? `Merged into ${branchText(into)} as ${commit}` : "",
+  );
+}
+
+/** @param {Review} review */
+function conflictWarning({ env, card, overview }) {
+  if (card.work !== "conflict" || overview.checkout.unfinished) return null;
+  const text =
+    "This work conflicts with your commits. Going on can leave conflict markers in your files, " +
+    `for you to resolve. To leave that to the agent, cancel and run \`hutch sync ${env}\`.`;
+  return h("div", "alert bad", h("p", "", prose(text)));
 }
 
 /** @param {Review} review @param {Opened} snapshot @param {boolean} isPartial */
@@ -88,23 +113,23 @@ function warnings({ isBehind, notes }, { step, files }, isPartial) {
   ].filter((each) => typeof each === "string");
 }
 
-/** @param {Opened} snapshot @param {number[]} indexes @param {Review} review */
-function fileList({ files }, indexes, { chosen }) {
-  const rows = indexes.slice(0, MOST_LISTED).map((index) => {
-    const [path, , change] = files[index];
-    const choice = chosen.get(index);
-    const part = choice && !choice.isWhole && h("span", "hint", counted(choice.count, "hunk"));
-    return h("li", "", changeMark(change), pathText(path), part);
-  });
-  const more = indexes.length - rows.length;
-  return h("ul", "file-list", rows, more > 0 && h("li", "hint", `and ${more} more`));
-}
-
 /**
  * Afterwards the page shows what is left of the same snapshot.
- * @param {Review} review @param {Opened} snapshot @param {MergeResult} result @param {string} summary
+ * @param {Review} review @param {Opened} snapshot @param {Outcome} result @param {string} summary
  */
-async function finish(review, snapshot, { notes, checks, commit, files }, summary) {
+async function finish(review, snapshot, result, summary) {
+  if ("conflicts" in result) {
+    const changed = "Your files were changed, and nothing was committed.";
+    report(
+      "Stopped at a conflict",
+      h("p", "", h("strong", "", changed), ` These have conflicts: ${result.conflicts}`),
+      result.advice.map((each) => h("p", "", prose(each))),
+    );
+    return;
+  }
+  const { notes, checks, commit, files } = result;
+  const chosen = Object.fromEntries([...review.notes.chosen.keys()].map((path) => [path, null]));
+  review.notes.edit({ chosen });
   const title = summary || "You have all of this already";
   if (notes.length || checks.length) {
     const staged = "`git diff --cached` shows what is staged.";

@@ -1,5 +1,5 @@
-// An environment's drafts and seen marks. Each edit is in the browser's storage until the server has it.
-/** @import { Card, Draft, Edits } from "./types.js" */
+// An environment's drafts, seen marks and choices. The browser stores each edit until the server has it.
+/** @import { Card, Choice, Draft, Edits } from "./types.js" */
 import { call, coalesced, Failure, sleep } from "./api.js";
 
 const PAUSE_SECONDS = 0.15;
@@ -22,6 +22,8 @@ export class Notes extends EventTarget {
   drafts = new Map();
   /** @type {Map<string, string>} */
   seen = new Map();
+  /** By path. @type {Map<string, Choice>} */
+  chosen = new Map();
   message = "";
   /** Why the last edits are not saved yet. @type {Failure | null} */
   problem = null;
@@ -43,6 +45,7 @@ export class Notes extends EventTarget {
     const stored = await call("notes", { env: this.#env });
     this.drafts.clear();
     this.seen.clear();
+    this.chosen.clear();
     for (const edits of [stored, ...before, ...this.#unsaved]) this.#make(edits);
     this.dispatchEvent(new Event("change"));
     this.#save();
@@ -50,7 +53,7 @@ export class Notes extends EventTarget {
 
   /** @param {Partial<Edits>} given */
   edit(given) {
-    const edits = { drafts: {}, seen: {}, message: null, ...given };
+    const edits = { drafts: {}, seen: {}, chosen: {}, message: null, ...given };
     this.#make(edits);
     this.#unsaved = [merged([...this.#unsaved, edits])];
     this.#save();
@@ -64,9 +67,10 @@ export class Notes extends EventTarget {
   }
 
   /** @param {Edits} edits */
-  #make({ drafts, seen, message }) {
+  #make({ drafts, seen, chosen, message }) {
     update(this.drafts, drafts);
     update(this.seen, seen);
+    update(this.chosen, chosen);
     this.message = message ?? this.message;
   }
 
@@ -93,6 +97,7 @@ function merged(all) {
   return all.reduce((first, second) => ({
     drafts: { ...first.drafts, ...second.drafts },
     seen: { ...first.seen, ...second.seen },
+    chosen: { ...first.chosen, ...second.chosen },
     message: second.message ?? first.message,
   }));
 }

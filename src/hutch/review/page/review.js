@@ -1,21 +1,20 @@
 // What is known about the environment that is being reviewed. The views listen to it.
 /** @import { Card, Opened, Overview, RefusedHost, Thread } from "./types.js" */
 import { call, coalesced, Failure, sleep } from "./api.js";
-import { toast } from "./dialogs.js";
+import { carryOver, chosenDiffs } from "./choices.js";
+import { report } from "./dialogs.js";
 import { notesOf } from "./notes.js";
+import { noteList } from "./widgets.js";
 
 const RETRY_SECONDS = 2;
 
-/** @typedef {"overview" | "snapshot" | "records" | "choice"} Topic */
-/** @typedef {{isWhole: boolean, hunks: string[], count: number}} Choice */
+/** @typedef {"overview" | "snapshot" | "records"} Topic */
 
 export class Review {
   /** What the page shows, and so what it takes. @type {Opened | null} */
   snapshot = null;
   /** Why there is no snapshot. @type {Failure | null} */
   problem = null;
-  /** By the file's index in the snapshot. @type {Map<number, Choice>} */
-  chosen = new Map();
   /** @type {Thread[]} */
   threads = [];
   /** @type {RefusedHost[]} */
@@ -77,21 +76,27 @@ export class Review {
   async loadSnapshot(step = null) {
     const request = ++this.#requests;
     this.#isLoading = true;
-    const opening = call("open_changes", { env: this.env, step });
-    const found = await Promise.all([opening, this.notes.load()]).then(([it]) => it, Failure.from);
-    if (request !== this.#requests) return;
+    const found = await this.#open(step).catch(Failure.from);
+    if (request !== this.#requests || this.signal.aborted) return;
     this.#isLoading = false;
     this.problem = found instanceof Failure ? found : null;
-    this.snapshot = found instanceof Failure ? null : found;
-    if (this.chosen.size && step === null) toast("The diff is new, so nothing is chosen now.");
-    this.chosen.clear();
+    this.snapshot = found instanceof Failure ? null : found.opened;
+    const gone = found instanceof Failure ? [] : carryOver(this.notes, found.opened, found.diffs);
     this.tell("snapshot");
+    if (gone.length) report("Some of what you chose is gone", noteList(gone));
     this.#catchUpIfEmpty();
     this.#loadRecords();
     if (["Disconnected", "Unavailable"].includes(this.problem?.kind ?? "")) {
       const retry = () => this.problem && !this.signal.aborted && this.loadSnapshot(step);
       setTimeout(retry, RETRY_SECONDS * 1000);
     }
+  }
+
+  /** @param {number | null} step */
+  async #open(step) {
+    const opening = call("open_changes", { env: this.env, step });
+    const [opened] = await Promise.all([opening, this.notes.load()]);
+    return { opened, diffs: await chosenDiffs(this.notes, opened) };
   }
 
   /** An empty diff has nothing that could move under the reader. */

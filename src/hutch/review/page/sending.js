@@ -6,7 +6,7 @@ import { tell } from "./controls.js";
 import { ask } from "./dialogs.js";
 import { h } from "./dom.js";
 import { counted, lineRange, pathText } from "./text.js";
-import { button } from "./widgets.js";
+import { button, prose } from "./widgets.js";
 
 /** @param {Review} review */
 export async function send(review) {
@@ -23,7 +23,7 @@ export async function send(review) {
         notes.written().map(([id, draft]) => item(review, id, draft)),
       ),
     h("label", "field", count ? "Anything else (optional)" : "Message", message),
-    h("p", "hint", "The agent gets it with the result of its next call."),
+    h("p", "hint", prose(delivery(review))),
   ];
   const title = count ? "Send comments" : "Message the agent";
   await ask({ title, body, verb: "Send" }, async () => {
@@ -37,6 +37,18 @@ export async function send(review) {
     notes.edit({ drafts: Object.fromEntries(written.map(([id]) => [id, null])), message: "" });
     return { told, sent: written.length ? counted(written.length, "comment") : "the message" };
   }).then((done) => done && tell(`Sent ${done.sent}`, done.told));
+}
+
+/** @param {Review} review */
+function delivery({ env, card }) {
+  if (card.status === "finished") {
+    return `The agent has left, so this waits for the next one that works in ${env}.`;
+  }
+  if (card.status === "paused") return "The agent gets it once you resume it.";
+  if (card.status === "over budget")
+    return "The agent cannot act on it until you raise its budget.";
+  if (card.status === "idle") return `It waits for the next call that an agent makes in ${env}.`;
+  return "The agent gets it with the result of its next call.";
 }
 
 /** @param {Review} review @param {string} id @param {Draft} draft */

@@ -4,7 +4,7 @@ import { closest, h, redraw } from "./dom.js";
 import { showKeys } from "./help.js";
 import { linkTo } from "./route.js";
 import { toggleTheme } from "./settings.js";
-import { ago } from "./text.js";
+import { ago, branchText } from "./text.js";
 import { badge, button, lineCounts, toneOf } from "./widgets.js";
 
 export class Sidebar {
@@ -68,7 +68,8 @@ export class Sidebar {
       this.#chosen = [];
       this.draw(overview, selected);
     };
-    redraw(this.#branch, overview.branch, () => overview.branch);
+    const { branch } = overview.checkout;
+    redraw(this.#branch, branch, () => branchText(branch));
     redraw(
       this.#list,
       [[...groups], selected, others, cards.map((each) => ago(each.updated))],
@@ -110,6 +111,7 @@ function link(card, isSelected) {
     h("span", "title", card.title || id),
     h("time", { datetime: card.updated }, ago(card.updated)),
     h("span", "facts", h("span", "name", id), lineCounts(card.insertions, card.deletions)),
+    card.parent && h("span", "note", `fork of ${card.parent}`),
     note && h("span", `note ${kind}`, note),
     badges.length > 0 && h("span", "badges", badges),
   );

@@ -2,11 +2,20 @@
 /** @import { Commands, Detail, Entry } from "./types.js" */
 /** @import { Review } from "./review.js" */
 import { call, coalesced, sleep } from "./api.js";
-import { allowHost, fork, noteList, rewind } from "./controls.js";
+import { allowHost, fork, rewind } from "./controls.js";
 import { all, closest, fill, h, redraw } from "./dom.js";
 import { go } from "./route.js";
 import { cost, counted, duration, pathText } from "./text.js";
-import { badge, button, changeMark, failureBox, load, loading, output } from "./widgets.js";
+import {
+  badge,
+  button,
+  changeMark,
+  failureBox,
+  load,
+  loading,
+  noteList,
+  output,
+} from "./widgets.js";
 
 const MOST_HOSTS = 4;
 const OUTPUT_SECONDS = 0.5;

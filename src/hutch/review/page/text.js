@@ -25,6 +25,11 @@ export function pathText(path) {
   return path.replaceAll("\n", "\\n").replaceAll("\t", "\\t");
 }
 
+/** @param {string} branch */
+export function branchText(branch) {
+  return branch === "HEAD" ? "a detached HEAD" : branch;
+}
+
 /** @param {number} number @param {string} noun */
 export function counted(number, noun) {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;

@@ -20,6 +20,7 @@ export interface Card {
   deletions: number;
   check: "passed" | "failed" | "stale" | null;
   overlaps: string[];
+  parent: string | null;
   needs_user: boolean;
   notes: [kind: "failed" | "asks" | "runs" | "said" | "overlaps", text: string][];
   tunnels: [port: number, local: number][];
@@ -28,7 +29,11 @@ export interface Card {
 export interface Overview {
   version: number;
   environments: Card[];
-  branch: string | null;
+  checkout: {
+    /** `HEAD` if that is detached. */
+    branch: string;
+    unfinished: [operation: string, abort: string, conflicts: string] | null;
+  };
   problems: string[];
 }
 
@@ -58,15 +63,24 @@ export interface Comment extends Omit<Draft, "end_line"> {
   end_line: number | null;
 }
 
+export interface Choice {
+  version: string;
+  is_whole: boolean;
+  hunks: string[];
+  count: number;
+}
+
 export interface StoredNotes {
   drafts: Record<string, Draft>;
   seen: Record<string, string>;
+  chosen: Record<string, Choice>;
   message: string;
 }
 
 export interface Edits {
   drafts: Record<string, Draft | null>;
   seen: Record<string, string | null>;
+  chosen: Record<string, Choice | null>;
   message: string | null;
 }
 
@@ -188,6 +202,13 @@ export interface MergeResult {
   checks: Check[];
 }
 
+export interface StoppedAtConflict {
+  conflicts: string;
+  advice: string[];
+}
+
+export type Outcome = MergeResult | StoppedAtConflict;
+
 type Env = { env: string };
 type View = { view: string };
 type File = View & { index: number };
@@ -200,6 +221,7 @@ export interface Calls {
   save_notes: [Env & { edits: Edits }, null];
   open_changes: [Env & { step: number | null }, Opened];
   open_range: [Env & { after: number; last: number }, Opened];
+  open_since: [View & { after: number }, Opened];
   open_comparison: [Env & { other: string }, Opened];
   line_counts: [View, ([added: number, removed: number] | null)[]];
   file: [File & { is_asked_for: boolean }, FileDiff];
@@ -213,15 +235,15 @@ export interface Calls {
   refused_hosts: [Env, RefusedHost[]];
   checks: [Env, Checks];
   comment: [View & { drafts: Record<string, Draft>; message: string }, string[]];
-  apply: [View & { files: number[] | null; hunks: string[] }, MergeResult];
-  merge: [View & { how: string; message: string; check: boolean }, MergeResult];
+  apply: [View & { into: string; files: number[] | null; hunks: string[] }, Outcome];
+  merge: [View & { into: string; how: string; message: string; check: boolean }, Outcome];
   check: [View, Check[]];
   pause: [Env & { paused: boolean }, null];
   allow: [Env & { rule: string }, null];
   say: [Env & { text: string }, string[]];
   fork: [Env & { step: number; title: string }, string];
   rewind: [Env & { step: number }, string[]];
-  losses: [Env, [step: number, underWay: string[], work: string[]]];
+  losses: [Env, { checked_step: number; losses: string[]; files: FilePair[] }];
   discard: [Env & { checked_step: number }, null];
 }
 

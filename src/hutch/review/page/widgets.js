@@ -1,11 +1,12 @@
 // Small parts that several views use.
-/** @import { Change, Child } from "./types.js" */
+/** @import { Change, Child, FilePair } from "./types.js" */
 import { Failure } from "./api.js";
 import { fill, h } from "./dom.js";
 import { icon } from "./icons.js";
 import { keyOf } from "./keys.js";
-import { sentence } from "./text.js";
+import { pathText, sentence } from "./text.js";
 
+const MOST_LISTED = 12;
 /** @type {Record<string, string>} */
 const TONES = {
   working: "accent",
@@ -98,6 +99,27 @@ export function lineCounts(added, removed) {
 /** Hutch's messages put commands in backticks. @param {string} text @returns {Child} */
 export function prose(text) {
   return text.split(/`([^`\n]+)`/).map((part, at) => (at % 2 ? h("code", "", part) : part));
+}
+
+/** @param {string[]} notes */
+export function noteList(notes) {
+  return (
+    notes.length > 0 &&
+    h(
+      "ul",
+      "notes",
+      notes.map((each) => h("li", "", prose(each))),
+    )
+  );
+}
+
+/** @param {FilePair[]} files @param {(path: string) => Child} remarkOn */
+export function fileList(files, remarkOn = () => null) {
+  const rows = files
+    .slice(0, MOST_LISTED)
+    .map(([path, , change]) => h("li", "", changeMark(change), pathText(path), remarkOn(path)));
+  const more = files.length - rows.length;
+  return h("ul", "file-list", rows, more > 0 && h("li", "hint", `and ${more} more`));
 }
 
 /** @param {string} text @param {string} name */

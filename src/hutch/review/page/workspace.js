@@ -3,10 +3,11 @@
 import { alerts } from "./alerts.js";
 import { ChangesTab } from "./changes_tab.js";
 import { ChecksTab } from "./checks_tab.js";
+import { chosenText } from "./choices.js";
 import { CompareTab } from "./compare_tab.js";
 import { allowHost, discard, fork, rewind, togglePause } from "./controls.js";
 import { all, h, redraw } from "./dom.js";
-import { apply, chosenText, merge } from "./handover.js";
+import { apply, merge } from "./handover.js";
 import { icon } from "./icons.js";
 import { Review } from "./review.js";
 import { currentRoute, go, linkTo } from "./route.js";
@@ -39,7 +40,7 @@ export class Workspace {
     );
     const panels = [...this.#tabs.values()].map((tab) => tab.element);
     this.element = h("div", "workspace", this.#heading, alerts(review), this.#tabBar, panels);
-    review.on(["overview", "snapshot", "choice"], () => this.#draw());
+    review.on(["overview", "snapshot"], () => this.#draw());
     review.notes.addEventListener("change", () => this.#draw(), { signal: review.signal });
     review.loadSnapshot();
   }
@@ -84,7 +85,7 @@ export class Workspace {
     const check = this.review.isBehind ? null : card.check; // It is about the newest work.
     const files = snapshot?.files.length;
     const drafts = notes.written().length;
-    const chosen = chosenText(this.review);
+    const chosen = snapshot ? chosenText(notes) : "";
     const state = [title, status, work, behind, tunnels, files, drafts, chosen];
     redraw(this.#heading, state, () => [
       button("Environments", this.#openList, { style: "quiet icon-only menu", icon: "menu" }),
@@ -108,7 +109,7 @@ export class Workspace {
   }
 
   #facts() {
-    const { id, status, work, behind, runner, tunnels } = this.review.card;
+    const { id, status, work, behind, runner, tunnels, parent } = this.review.card;
     const ports = tunnels.map(([port, local]) => {
       const link = { href: `http://127.0.0.1:${local}/`, rel: "noopener noreferrer" };
       return h("a", { class: "port", target: "_blank", ...link }, `Port ${port}`, icon("link"));
@@ -119,6 +120,7 @@ export class Workspace {
       badge(status),
       (work === "conflict" || work === "merged") && badge(work),
       h("span", "name", id),
+      parent && h("span", "", `fork of ${parent}`),
       runner !== "local" && runner && h("span", "", `on ${runner}`),
       behind && work !== "merged" ? h("span", "", `${counted(behind, "commit")} behind`) : null,
       ports,

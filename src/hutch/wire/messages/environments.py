@@ -154,6 +154,8 @@ class ConnectAgent(EnvironmentRequest[None], frozen=True, kw_only=True):
 
     busy: bool = False
     """The status is `working` throughout, and not only soon after a step."""
+    is_turn: bool = False
+    """An agent that waits between prompts is answering one, so the time counts as spent."""
 
 
 class Changed(Struct, frozen=True):

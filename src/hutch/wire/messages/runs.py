@@ -69,6 +69,8 @@ class OverseeAgent(StepRequest[None], frozen=True, kw_only=True):
 
     placeholder: str
     """That of the agent's `ModelAccess`. Empty if it has no model."""
+    has_prompts: bool = False
+    """The caller passes prompts on to it, and adds the user's messages to those."""
 
 
 class PlaceProgram(EnvironmentRequest[bool], frozen=True, kw_only=True):

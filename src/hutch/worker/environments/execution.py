@@ -86,7 +86,9 @@ class Execution:
         self._channel = channel
         limits = [(command.timeout, EndedBy.TIMEOUT)]
         is_visit = self._step.record.kind == StepKind.TERMINAL
-        if not (is_visit and request.caller.is_person):
+        if isinstance(request, Run) and request.is_agent and request.is_stream:
+            self._step.pending.has_turns = True
+        elif not (is_visit and request.caller.is_person):
             limits.append((left := admit(env, request.caller), EndedBy.BUDGET))
             self._budget_ends = None if left is None else time.monotonic() + left
         is_command = isinstance(request, Run) and not (is_visit or request.is_agent)
@@ -216,6 +218,9 @@ class Execution:
 
     def _follow_orphans(self) -> None:
         """List what the command left behind as background processes, which keep the mount open."""
+        if self._step.pending.has_turns:
+            left = self._env.policy.budget.seconds_left()
+            self._budget_ends = None if left is None else time.monotonic() + left
         followed = [self._follow(orphan) for orphan in self.job.left_behind]
         if followed:
             pending = self._step.pending

@@ -73,6 +73,8 @@ class PendingStep:
         """Names the read-only paths whose changes were undone."""
         self.is_login = False
         """It takes the changes of people's logins, which other steps leave, and no others."""
+        self.has_turns = False
+        """It is an agent that waits between prompts, whose time is charged turn by turn."""
         self.takes_activity = True
         """Whether it gets the network attempts and notes that have gathered since the last step."""
         self._started = time.monotonic()

@@ -44,6 +44,7 @@ def summary_of(env: Environment) -> Summary:
         last_words=env.last_words or None,
         last_check=metadata.last_check,
         config_folder=metadata.config.config_folder,
+        parent=metadata.parent,
         assigned=metadata.assigned,
         ports=tuple(dict.fromkeys([*ports, *(metadata.config.ports if running else ())])),
     )
@@ -56,6 +57,5 @@ def details_of(env: Environment) -> Details:
         record=env.state.record,
         config=env.config,
         image=env.recipe.image,
-        parent=env.metadata.parent,
         install_failure=env.metadata.install_failure,
     )

@@ -618,7 +618,8 @@ def publish(env: Environment) -> None:
 
 def _charge(env: Environment, pending: PendingStep) -> None:
     if not (pending.is_login or (env.metadata.temporary and pending.caller.is_person)):
-        env.policy.charge(pending.record)
+        record = pending.record
+        env.policy.charge(replace(record, seconds=0) if pending.has_turns else record)
     if not pending.caller.is_person:
         env.live.last_agent_step = time.monotonic()
 

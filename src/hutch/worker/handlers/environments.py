@@ -45,6 +45,7 @@ from hutch.worker.handlers import handles
 from hutch.worker.runs import conversations, notices
 from hutch.worker.runs.detached import run_state, stop_run
 from hutch.worker.runs.oversight import agents_inside
+from hutch.worker.runs.turns import charge_turn
 from hutch.worker.worker import Worker
 
 _BATCH_SECONDS = 0.05
@@ -174,7 +175,12 @@ def say(worker: Worker, request: Say, channel: Channel) -> Step:
 
 @handles(TakeNotices)
 def take_notices(worker: Worker, request: TakeNotices, channel: Channel) -> list[str]:
-    return notices.take_notices(worker.environment(request))
+    env = worker.environment(request)
+    if taken := notices.take_notices(env):
+        for agent in agents_inside(env):
+            if agent.has_prompts:
+                agent.mark_delivered()
+    return taken
 
 
 @handles(ConnectAgent)
@@ -182,12 +188,16 @@ def connect_agent(worker: Worker, request: ConnectAgent, channel: Channel) -> No
     env = worker.environment(request)
     env.live.agents[channel] = request.busy
     env.changed()
-    channel.wait_closed()
-    with between_commits(env):
-        if len(env.live.agents) == 1 and not (env.is_deleted or worker.stopping.is_set()):
-            env.update_metadata(finished=True)
-        del env.live.agents[channel]
-    env.changed()
+    try:
+        if request.is_turn:
+            charge_turn(env, channel)
+        channel.wait_closed()
+    finally:
+        with between_commits(env):
+            if len(env.live.agents) == 1 and not (env.is_deleted or worker.stopping.is_set()):
+                env.update_metadata(finished=True)
+            del env.live.agents[channel]
+        env.changed()
 
 
 @handles(Watch)

@@ -85,7 +85,13 @@ def grant_model_access(worker: Worker, request: GrantModelAccess, channel: Chann
 @handles(OverseeAgent)
 def oversee_agent(worker: Worker, request: OverseeAgent, channel: Channel) -> None:
     env = worker.environment(request)
-    agent = InsideAgent(env, request.caller, channel, has_model=bool(request.placeholder))
+    agent = InsideAgent(
+        env,
+        request.caller,
+        channel,
+        has_model=bool(request.placeholder),
+        has_prompts=request.has_prompts,
+    )
     for credential in env.policy.model_credentials.active:
         if credential.placeholder == request.placeholder:
             credential.before_call = agent.before_call

@@ -33,12 +33,13 @@ class InsideAgent:
         channel: Channel,
         *,
         has_model: bool,
+        has_prompts: bool,
     ) -> None:
         """The agent's command is run by `caller`, and `channel` is open for as long as it runs."""
         self.env = env
         self._caller = caller
         self._channel = channel
-        self._has_model = has_model
+        self._has_model, self.has_prompts = has_model, has_prompts
         self._messages: list[Message] = []
         self._has_offered_tools = False
         self._stopped: dict[Job, ExitStack] = {}
@@ -79,24 +80,29 @@ class InsideAgent:
             self._has_offered_tools |= request.has_tools
             if self._has_offered_tools and not request.has_tools:  # Such as a request for a title.
                 return body
-            with between_commits(self.env):
-                for step in self._commands().values():
-                    with suppress(ValueError):
-                        step.notes.remove(_UNDELIVERED)
+            self.mark_delivered()
             if notices := take_notices(self.env):
                 self._messages.append(Message("\n\n".join(f"[Hutch] {each}" for each in notices)))
             places = [(message.place_in(request), message.text) for message in self._messages]
         added = [(place, text) for place, text in places if place is not None]
         return request.with_messages(added) if added else body
 
+    def mark_delivered(self) -> None:
+        with between_commits(self.env):
+            for step in self._commands().values():
+                with suppress(ValueError):
+                    step.notes.remove(_UNDELIVERED)
+
     def expect_message(self) -> list[str]:
-        """Returns a note for the user if the agent cannot get it."""
+        """Returns a note for the user if the agent cannot get it at once."""
         with between_commits(self.env):
             for step in self._commands().values():
                 if _UNDELIVERED not in step.notes:
                     step.notes.append(_UNDELIVERED)
         if self._has_model:
             return []
+        if self.has_prompts:
+            return [f"{self._caller.name} gets this message with your next prompt in the editor."]
         return [
             f"{self._caller.name} cannot get this message: it was started without a model, and "
             "messages reach a program through its model calls. The next agent gets it."
