@@ -121,6 +121,8 @@ class Service(Section, frozen=True, kw_only=True):
     """Whether `ports` are on the environment's localhost too, or pairs like "5433:5432[/udp]"."""
     env: _Variables = {}
     """The service's environment variables."""
+    default_env: bool = True
+    """Whether it gets the variables that commands have by default, such as `LANG` and `USER`."""
     healthcheck: Healthcheck | None = None
     """How to tell that it is ready, instead of by its ports."""
     ready_seconds: _PositiveNumber = 60

@@ -6,6 +6,16 @@ from msgspec import Struct
 
 Probe = Literal["none", "loginShell", "interactiveShell", "loginInteractiveShell"]
 
+IN_PARALLEL = "# In parallel: "
+"""Begins the script that stands for an object of commands. Their names follow on that line."""
+
+
+def shown(script: str) -> str:
+    """A lifecycle command as a message names it."""
+    if not script.startswith(IN_PARALLEL):
+        return script
+    return script.partition("\n")[0].removeprefix(IN_PARALLEL) + " (in parallel)"
+
 
 class _Stored(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pass
@@ -73,3 +83,5 @@ class DevContainer(_Stored, frozen=True, kw_only=True):
     """Folders that stand in for volumes."""
     links: dict[str, str] = {}
     """Paths that lead to a part of the workspace, each with that part's path from its top."""
+    sockets: tuple[str, ...] = ()
+    """Where it mounts the socket of a Docker engine."""

@@ -120,7 +120,7 @@ def short_list(names: Sequence[str], most: int, *, is_partial: bool = False) -> 
 def _costs(step: Step) -> list[str]:
     found = [duration(step.seconds)] if step.seconds else []
     if step.peak_memory:
-        found.append(size_text(step.peak_memory))
+        found.append(f"{size_text(step.peak_memory)} peak memory")
     if step.model and (step.model.input_tokens or step.model.output_tokens):
         found.append(f"{step.model.input_tokens:,} tokens in, {step.model.output_tokens:,} out")
     if step.model and step.model.usd:

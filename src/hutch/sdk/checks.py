@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from hutch.client.config.folders import folders_down_to
-from hutch.client.config.merged import untried_config
+from hutch.client.config.merged import build_inputs, untried_config
 from hutch.client.config.narrowing import narrowed_to, withheld
 from hutch.client.config.sources import PROJECT_FILES, project_source
 from hutch.client.connection.environment import EnvironmentConnection
@@ -23,6 +23,7 @@ from hutch.client.images.resolve import provide_service_images
 from hutch.core.checks import Check, check_of, digest_of, not_run, results_text, verdict
 from hutch.core.config import Config
 from hutch.core.environments import Base
+from hutch.core.paths import is_within
 from hutch.core.records import StepKind
 from hutch.core.scratch import is_scratch
 from hutch.errors import (
@@ -56,7 +57,8 @@ _ABOUT_THE_CALLER = (Cancelled, OverBudget, Paused, Untrusted)
 def configured_checks(env: EnvironmentConnection) -> dict[str, str]:
     """The user's checks. Without a checkout, those that the environment was given."""
     has_file = env.project.has_checkout and not is_scratch(env.project.id)
-    return (env.project_in_folder().config() if has_file else env.inspect().config).checks
+    config = env.project_in_folder().config(warns=False) if has_file else env.inspect().config
+    return config.checks
 
 
 def check(
@@ -142,9 +144,11 @@ class _Run:
         env, project, repository = self._env, self._env.project_in_folder(), branch.repository
         base, own = _merged_base(env, branch), env.inspect().config
         old, new = (tree_of(repository, each) for each in (base.commit, base.start))
-        if name := untried_config(repository, old, new, project.folder):
-            self.notes.append(_untried_note(env.id, name))
         wanted = _users_config(project)
+        # Only the environment's own config has the features that others depend on.
+        inputs = [*build_inputs(own), *(build_inputs(wanted) if wanted else ())]
+        if name := untried_config(repository, old, new, project.folder, inputs):
+            self.notes.append(_untried_note(env.id, name))
         self._has_users_config = wanted is not None
         config = narrowed_to(wanted, own) if wanted else own
         built: dict[str, Any] = {}
@@ -191,10 +195,13 @@ class _Run:
             f"({base.commit[:10]}), without the user's git filters."
         )
         own_steps = (step for step in self._env.steps() if step.kind != StepKind.SYNC)
-        folders = folders_down_to(self._env.inspect().config.config_folder)
+        config = self._env.inspect().config
+        folders = folders_down_to(config.config_folder)
         names = [posixpath.join(folder, name) for folder in folders for name in PROJECT_FILES]
-        changed = {each.path for step in own_steps for each in step.files}
-        self.notes += [_untried_note(self._env.id, it) for it in names if it in changed]
+        names += build_inputs(config)
+        changed = sorted({each.path for step in own_steps for each in step.files})
+        untried = (next((it for it in changed if is_within(it, name)), None) for name in names)
+        self.notes += [_untried_note(self._env.id, it) for it in dict.fromkeys(untried) if it]
         return self._call(base, [])
 
     def _call(self, base: Base, included: list[str], **built: Any) -> list[Check]:

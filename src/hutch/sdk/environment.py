@@ -475,7 +475,7 @@ class Environment(Records):
     ) -> Step:
         """Change the image, the set-up or the variables. The bounds stay.
 
-        Another image or set-up is a rebuild, which keeps only the workspace.
+        Another image or set-up is a rebuild, which keeps only the workspace and the volumes.
         """
         now = self.inspect()
         is_new_image = image is not None and image != now.config.image
@@ -497,7 +497,7 @@ class Environment(Records):
     def apply_config(self, *, explanation: str = "") -> list[Step]:
         """Give it the project's present config, and keep its work. Only the user can.
 
-        Returns the steps that this took. Another image or set-up keeps only the workspace.
+        Returns the steps that this took. A rebuild keeps only the workspace and the volumes.
         """
         from hutch.sdk.updates import apply_config
 

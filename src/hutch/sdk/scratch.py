@@ -44,7 +44,7 @@ def scratch(
 class _ScratchContext(ProjectContext):
     settings: Config
 
-    def config(self) -> Config:
+    def config(self, *, warns: bool = True) -> Config:
         return capped(self.settings)
 
 

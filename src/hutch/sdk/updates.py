@@ -12,6 +12,7 @@ from hutch.client.devcontainer.provide import provide_container
 from hutch.client.host.access import resolve_access
 from hutch.client.host.secret_sources import sources_in
 from hutch.client.images.resolve import provide_service_images
+from hutch.core.devcontainer import shown
 from hutch.core.records import Step
 from hutch.core.services import start_order
 from hutch.core.text import one_line
@@ -48,7 +49,7 @@ def _install(
 ) -> list[Step]:
     steps = []
     for line in lines:
-        env.project.progress(f"install: {one_line(line, 200)}")
+        env.project.progress(f"install: {one_line(shown(line), 200)}")
         result = run_command(
             env,
             replace(make_command(line), is_install=True),
@@ -63,7 +64,9 @@ def _install(
         steps.append(result.step)
         if result.exit_code:
             failed = "then failed" if preface else "failed"
-            cause = f"the install command `{line}` {failed} with exit code {result.exit_code}"
+            cause = (
+                f"the install command `{shown(line)}` {failed} with exit code {result.exit_code}"
+            )
             told = (
                 preface + cause,
                 result.step.output[-_SHOWN_OUTPUT:].rstrip(),
@@ -87,9 +90,7 @@ def apply_config(env: EnvironmentConnection, explanation: str) -> list[Step]:
     sources = sources_in(config, env.runner)
     access = resolve_access(sources, project.home, project.root, project.progress)
     config, image, notes = provide_container(project, env.runner, config, env.inspect().commit)
-    container, before = config.container, old.container
-    if (container.folders, container.links) != (before.folders, before.links):
-        notes.append("The dev container's volumes and links change only with the next rebuild.")
+    container = config.container
     for note in notes:
         project.progress(note)
     images = provide_service_images(project, env.runner, config)

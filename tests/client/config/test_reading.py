@@ -166,7 +166,7 @@ def test_a_mistake_is_named_with_its_line(read, old, new, message):
         (OWN, 'setup = [\n"a",\n', "line 2"),
         (THEIRS, '{\n"env": [\n"A=1",\n"B"\n]}', r"line 4: env\[1\]: expected NAME=VALUE"),
         (THEIRS, '{"services": [\n{"name": "a"}]}', "line 2: .*`image` is missing"),
-        (THEIRS, "[]", "line 1: expected a table"),
+        (THEIRS, "[]", "line 1: expected an object"),
         (DEV, '/* a\nb */ {\n"image": "a"\n"name": "b"}', "line 4: expecting ',' delimiter"),
         (DEV, '{"name": "{",\n"forwardPorts": [1,\n"x"]}', r"line 3: forwardPorts\[1\]"),
         (DEV, "", "line 1"),

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from hutch.client.config.merged import build_inputs
 from hutch.client.config.sources import project_source
 from hutch.core.config import Mount, Secret
 from hutch.core.image_names import BuildName, parse_image
@@ -239,7 +240,7 @@ def test_a_file_without_an_image_says_so(read):
         ({"features": {"http://example.com/a.tgz": {}}}, "line 4: .*cannot name a feature"),
         ({"features": {"owner/repository/tool": {}}}, "line 4: .*cannot name a feature"),
         ({"features": {"./a": {"table": {}}}}, "line 5: .*expected text"),
-        ({"features": []}, "line 3: features: expected a table"),
+        ({"features": []}, "line 3: features: expected an object"),
         ({"mounts": ["type=volume"]}, r"line 4: mounts\[0\]: the mount has no target"),
         ({"runArgs": ["--init", "oops"]}, r"line 5: runArgs\[1\]: oops is no option"),
         ({"userEnvProbe": "login"}, "line 3: userEnvProbe: expected"),
@@ -286,3 +287,24 @@ def test_layered_variables_are_those_set_one_after_another():
         )
         below = {"A": "a", "B": "b", "C": "c", "I": "i"}
         assert values(layered(first, second), below) == values(second, values(first, below))
+
+
+def test_a_missing_start_folder_is_named(read):
+    mount = "source=${localWorkspaceFolder},target=/app,type=bind"
+    assert "no folder scr" in read({"workspaceMount": mount, "workspaceFolder": "/app/scr"})[1]
+    assert read({"workspaceMount": mount, "workspaceFolder": "/app/src"})[1] == ""
+
+
+def test_the_local_folder_is_the_workspace_only_to_an_engine(read, repo):
+    values = {"remoteEnv": {"L": "${localWorkspaceFolder}/a"}}
+    values["onCreateCommand"] = ["ls", "${localWorkspaceFolder}"]
+    assert read(values)[0].env == {"L": f"{repo.path}/a"}
+    repo.write(".hutch/config.toml", f'devcontainer = "{FILE}"\ndocker = true')
+    config = read(values)[0]
+    assert (config.env, config.install) == ({"L": "/workdir/a"}, ("ls /workdir",))
+
+
+def test_a_builds_inputs_are_its_dockerfile_and_only_a_context_of_its_own(read):
+    inputs = build_inputs(read({"build": {"dockerfile": "Dockerfile", "context": ".."}})[0])
+    assert ".devcontainer/Dockerfile" in inputs and not {".", ".devcontainer"} & {*inputs}
+    assert ".devcontainer" in build_inputs(read({"build": {"dockerfile": "Dockerfile"}})[0])

@@ -1,6 +1,7 @@
 """Dev containers as environments: features, the image's label, and lifecycle commands."""
 
 import json
+import shutil
 
 import pytest
 
@@ -82,9 +83,9 @@ def test_features_through_an_environments_life(repo, project, said, image, remot
     stamp, before = env.read("/stamp"), env.inspect().step
     write_feature(repo, "new", "echo new >/new", installsAfter=["./extra"])
     describe(repo, **values | {"features": {"./new": {}, **values["features"]}})
-    env.apply_config()
+    assert "the feature ./.devcontainer/new" in env.apply_config()[0].notes[0]
     assert (env.read("/installed"), env.read("/stamp")) == ("user\nextra\nnew\n", stamp)
-    assert env.run("cat /new b; mine").stdout == f"new\n{tool}"
+    assert env.run("cat /new b; mine; ls /var/extra").stdout == f"new\n{tool}a\n"
     assert env.apply_config() == [] and env.replay().first_difference is None
     env.rewind(before)
     assert env.run("mine; cat /installed").stdout == f"{tool}user\nextra\n"
@@ -99,6 +100,64 @@ def test_features_through_an_environments_life(repo, project, said, image, remot
         assert "./.devcontainer/extra" in pending.describe()
         pending.trust()
         assert pulled.run("mine").stdout == tool and pulled.read("/stamp") != stamp
+
+
+def test_new_mounts_are_applied_and_checks_name_what_they_did_not_try(repo, project, said, image):
+    options = {"flavor": {"enum": ["a", "b"]}, "fast": {"type": "boolean"}}
+    write_feature(repo, "base")
+    write_feature(repo, "tool", options=options, dependsOn={"./base": {}})
+    script = b"\xef\xbb\xbf#!/bin/sh\r\necho $FLAVOR >/flavor\r\n"
+    (repo.path / ".devcontainer/tool/install.sh").write_bytes(script)
+    repo.write("dev.env", "A=1\n")
+    values = {
+        "image": image,
+        "features": {"./tool": {"flavour": "b", "flavor": "z", "fast": True, "version": "latest"}},
+        "containerEnv": {"PATH": "$PATH:/x"},
+        "runArgs": ["--env-file", "dev.env"],
+        "postCreateCommand": {"one": "true", "two": "test ! -e /broken"},
+    }
+    describe(repo, **values)
+    repo.configure(f'devcontainer = "{FILE}"\nchecks.all = "true"')
+    env = project.create()
+
+    assert env.run("cat /flavor; echo ${PATH##*/bin}; touch /kept").stdout == "z\n:/x\n"
+    assert "install: one, two (in parallel)" in said and "${containerEnv:PATH}" in said[0]
+    assert [each.split("tool ")[1] for each in said if each.startswith("The feature")] == [
+        "has no option `flavour`. Did you mean `flavor`?",
+        "was given a value for `flavor` that is none of: a, b.",
+    ]
+
+    start = env.inspect().step
+    for name in ("tool/install.sh", "base/new", "devcontainer-lock.json", "../dev.env"):
+        env.run(f"echo >>.devcontainer/{name}")
+        said.clear()
+        (check,) = env.check()
+        assert f"{name.lstrip('./')}, and the changed config was not tried" in check.notes[-1]
+        assert sum("${containerEnv:PATH}" in each for each in said) == 1
+        env.rewind(start)
+
+    mounts = [
+        "source=h,target=/history",
+        "source=${localWorkspaceFolder}/src,target=/src,type=bind",
+    ]
+    describe(repo, **values, mounts=mounts)
+    for is_first in (True, False):
+        assert [each.notes for each in env.apply_config()] == [["Changed: mounts."]]
+        assert env.run("touch /history/a; ls /kept /history /src").stdout.split() == [
+            *("/kept", "/history:", "a", "/src:", "app.py")
+        ]
+        assert env.apply_config() == []
+        assert not is_first or env.replay().first_difference is None
+        env.rewind(start)
+
+    describe(repo, **values | {"postCreateCommand": {"one": "true", "two": "false"}})
+    with pytest.raises(SetupFailed, match=r"`one, two \(in parallel\)` failed.*\ntwo failed") as it:
+        project.create()
+    assert FILE in it.value.hint and "`install`" not in it.value.hint
+    describe(repo, **values, remoteUser="missing")
+    with pytest.raises(ConfigError, match="no user") as it:
+        project.create()
+    assert "`remoteUser`" in it.value.hint
 
 
 def test_start_commands_run_at_each_start(own_home, repo, project, said, image):
@@ -266,6 +325,12 @@ def test_a_compose_service_with_another_beside_it(repo, project, image):
         "command": serve.replace("/tmp", ".").format("app", 3000),
     }
     services["db"]["network_mode"] = "service:app"
+    services["db"]["entrypoint"] = [
+        "sh",
+        "-c",
+        'echo "[$${LANG-}$${USER-}$$HOME]"; exec "$$@"',
+        "sh",
+    ]
     repo.write(".devcontainer/compose.yml", json.dumps({"services": services}))
     own = {"dockerComposeFile": "compose.yml", "service": "app", "workspaceFolder": "/app/src"}
     describe(repo, postCreateCommand="wget -qO got db:5432", **own)
@@ -277,3 +342,31 @@ def test_a_compose_service_with_another_beside_it(repo, project, image):
 
     script = "pwd; cat got; wget -qO- localhost:5432 localhost:3000"
     assert env.run(script).stdout == "/app/src\ndb\ndb\napp\n"
+    assert "[/root]" in env.logs("db")
+    env.run("echo >>/app/.devcontainer/compose.yml")
+    assert "changes .devcontainer/compose.yml" in env.check({"all": "true"})[0].notes[-1]
+
+
+@pytest.mark.slow
+def test_the_usual_recipes_for_docker_reach_the_environments_engine(
+    repo, project, image, busybox_tar
+):
+    shutil.copy(busybox_tar, repo.path / "box.tar")
+    describe(
+        repo,
+        image=image,
+        features={"example.com/features/docker-in-docker:2": {}},
+        mounts=["source=/var/run/docker.sock,target=/var/run/docker-host.sock,type=bind"],
+        remoteEnv={"LOCAL_WORKSPACE_FOLDER": "${localWorkspaceFolder}"},
+    )
+    env = project.create()
+
+    result = env.run("""export DOCKER_HOST=unix:///var/run/docker-host.sock
+        docker import box.tar box
+        docker run --rm -v $LOCAL_WORKSPACE_FOLDER:/w box cp /w/README.md /w/copy""")
+
+    assert [each.path for each in result.step.files] == ["copy"], result.step.output
+    assert env.apply_config() == []
+    env.stop()
+    assert env.run("docker images -q").stdout
+    assert [each.name for each in env.processes()] == ["dockerd-2"]

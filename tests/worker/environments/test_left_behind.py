@@ -104,7 +104,9 @@ def test_whoever_started_a_background_command_hears_of_its_end_once(env):
 
 
 @pytest.mark.parametrize("by_killing", [True, False])
-def test_the_result_after_a_restart_says_what_it_ended(own_home, project, env, by_killing):
+def test_the_result_after_a_restart_says_what_it_ended(own_home, repo, project, by_killing):
+    repo.configure('[services.db]\nimage = "host"\ncommand = ["sleep", "600"]')
+    env = project.create()
     (name,) = env.run("sleep 600 &").step.details["left_running"]
     worker = context_of(project).workers.status().pid
     if by_killing:
@@ -112,8 +114,12 @@ def test_the_result_after_a_restart_says_what_it_ended(own_home, project, env, b
         eventually(lambda: not is_alive(worker))
     else:
         context_of(project).workers.stop()
-    (note,) = env.run("true").step.notes
-    assert name in note and "restart" in note
+    notes = env.run("true").step.notes
+    if by_killing:
+        assert name in notes[0] and "service db" in notes[1]
+        assert ["may be lost" in each for each in notes] == [True, True]
+    else:
+        assert len(notes) == 1 and name in notes[0] and "restart" in notes[0]
     assert env.run("true").step.notes == []
 
 

@@ -97,7 +97,8 @@ def import_(env: str) -> None:
 def apply(env: str, explanation: str, as_json: bool) -> None:
     """Give ENV the config as it is now, and keep its work.
 
-    Its background commands are stopped. With another image or set-up, only the workspace is kept.
+    Its background commands are stopped. With another image, set-up or feature, only the workspace
+    and the volumes are kept.
     """
     chosen = environment(env)
     steps = chosen.apply_config(explanation=explanation)
@@ -107,7 +108,9 @@ def apply(env: str, explanation: str, as_json: bool) -> None:
     for note in (note for step in steps for note in step.notes):
         inform(note)
     if any(step.details.get("rebuilt") for step in steps):
-        inform("It was rebuilt. Files outside the workspace are only in its earlier steps.")
+        inform(
+            "It was rebuilt. Files outside the workspace and volumes are only in its earlier steps."
+        )
     inform(f"{chosen.id} has the present config{'' if steps else ' already'}.")
 
 

@@ -137,6 +137,12 @@ class Json(Document):
     def _parse(self) -> Any:
         return jsonc.loads(self.text, parse_float=FloatLiteral)
 
+    def error(self, line: int, message: str, hint: str | None = None) -> ConfigError:
+        """The readers use TOML's word."""
+        return super().error(
+            line, re.sub(r"(expected|not) a table", r"\1 an object", message), hint
+        )
+
     def _is_empty(self) -> bool:
         with suppress(ValueError):
             return not jsonc.to_json(self.text).strip()

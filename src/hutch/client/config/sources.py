@@ -179,11 +179,13 @@ def _with_devcontainer(source: Source, root: Path) -> Source:
     folder, is_usual, _ = f"/{name}".rpartition("/.devcontainer")
     prefix = folder.lstrip("/") if is_usual else source.prefix
     document = read_document(root / name, name)
+    has_engine = settings.get("docker") or any(map(provides_docker, settings.get("features", ())))
     with document.locating_errors():
-        found = Devcontainer(document, root, prefix, _file_bounds(source))
+        found = Devcontainer(document, root, prefix, _file_bounds(source), has_engine=has_engine)
     lists = {"not supported, and left out": found.unsupported, "not set, and so empty": found.unset}
     lists[_MISSING] = found.missing
     notes = [f"{name}: {what}: {', '.join(names)}" for what, names in lists.items() if names]
+    notes += (f"{name}: {each}" for each in found.notes())
     if "image" not in found.settings | settings:
         notes.append(f"{name} names no image, so the default one is used")
     if source.name == name and name in others and len(others) > 1:
@@ -198,7 +200,7 @@ def _with_devcontainer(source: Source, root: Path) -> Source:
         local_variables=tuple(found.local_variables),
         credentials=tuple(found.credentials),
         reads=tuple(found.reads),
-        named_files=(root / name, *found.compose_files),
+        named_files=(root / name, *found.files),
     )
 
 

@@ -58,6 +58,7 @@ def check_pulled(config: Config) -> None:
         *config.caches,
         *links,
         *links.values(),
+        *config.container.sockets,
         *(mount.to for mount in config.mounts),
     ):
         if ".." in path.split("/"):

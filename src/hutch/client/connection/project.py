@@ -90,13 +90,15 @@ class ProjectContext:
         other.folder = folder
         return other
 
-    def config(self) -> Config:
+    def config(self, *, warns: bool = True) -> Config:
         """The settings that a new environment gets. Raises if they need `hutch trust`."""
         if self._repository is None:
             return Config()  # This machine's own files say nothing about the project.
         from hutch.client.config import load_config
 
-        return load_config(self._repository, self.home, self.folder, self.progress)
+        return load_config(
+            self._repository, self.home, self.folder, self.progress if warns else None
+        )
 
 
 def list_environments(project: ProjectContext) -> tuple[list[Summary], dict[str, Error]]:

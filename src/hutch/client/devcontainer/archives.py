@@ -1,5 +1,6 @@
 """A feature's files as one archive: from a folder of the repository, a URL or a registry."""
 
+import codecs
 import io
 import os
 import posixpath
@@ -147,10 +148,21 @@ def _packed(entries: list[_Entry]) -> bytes:
             member.mode = 0o755
             if is_link:
                 member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(contents)
+                archive.addfile(member)
             else:
-                member.size = len(contents)
-            archive.addfile(member, io.BytesIO(contents))
+                data = _runnable(name, contents)
+                member.size = len(data)
+                archive.addfile(member, io.BytesIO(data))
     return packed.getvalue()
+
+
+def _runnable(name: str, contents: bytes) -> bytes:
+    """A script as Linux needs it, if it was saved or checked out on Windows."""
+    script = contents.removeprefix(codecs.BOM_UTF8)
+    if not (name.endswith(".sh") or script.startswith(b"#!")):
+        return contents
+    # Only the first line decides, since a script can end with an archive.
+    return script.replace(b"\r\n", b"\n") if script.partition(b"\n")[0].endswith(b"\r") else script
 
 
 def _check_size(size: int) -> None:

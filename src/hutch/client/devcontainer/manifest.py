@@ -1,6 +1,8 @@
 """`devcontainer-feature.json`: what a feature says of itself."""
 
+import difflib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hutch.client.config.devcontainer.file import read_options
@@ -33,10 +35,24 @@ class Manifest:
 
     def arguments(self, options: dict[str, str]) -> dict[str, str]:
         """The options as the variables that `install.sh` gets."""
-        return {
-            re.sub(r"^[\d_]+", "_", re.sub(r"\W", "_", name, flags=re.ASCII)).upper(): value
-            for name, value in (self.defaults | options).items()
-        }
+        return {_variable(name): value for name, value in (self.defaults | options).items()}
+
+    def mistakes_in(self, options: dict[str, str]) -> Iterator[str]:
+        """No value is repeated, since it may be a credential."""
+        declared = self.values.get("options") or {}
+        by_variable = {_variable(name): each for name, each in declared.items()}
+        for name, value in options.items():
+            if (option := by_variable.get(_variable(name))) is None:
+                near = difflib.get_close_matches(name, declared, 1)
+                if (name, value) != ("version", "latest"):  # A way to give no option at all.
+                    yield f"has no option `{name}`." + "".join(
+                        f" Did you mean `{it}`?" for it in near
+                    )
+                continue
+            allowed = ["true", "false"] if option.get("type") == "boolean" else option.get("enum")
+            words = list(map(str, allowed)) if isinstance(allowed, list) else []
+            if words and value not in words:
+                yield f"was given a value for `{name}` that is none of: {', '.join(words)}."
 
 
 def read_manifest(document: Document) -> Manifest:
@@ -63,6 +79,10 @@ def read_manifest(document: Document) -> Manifest:
         found.get("dependsOn", {}),
         found.get("installsAfter", []),
     )
+
+
+def _variable(option: str) -> str:
+    return re.sub(r"^[\d_]+", "_", re.sub(r"\W", "_", option, flags=re.ASCII)).upper()
 
 
 def _default(option: object) -> str | None:

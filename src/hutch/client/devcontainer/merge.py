@@ -76,6 +76,7 @@ class Merge:
             start=tuple(self._start_commands()),
             probe=probe or ("loginInteractiveShell" if config.devcontainer else None),
             folders=tuple(dict.fromkeys((*self._folders(), *container.folders))),
+            sockets=tuple(dict.fromkeys((*self._sockets(), *container.sockets))),
         )
         ports_wanted = tuple(dict.fromkeys((*ports, *config.ports)))
         return replace(
@@ -180,6 +181,10 @@ class Merge:
         # An entry point prepares the container, and then becomes the command.
         is_idle = _IDLE.fullmatch(" ".join(command)) and "-c" not in entrypoint
         return (*entrypoint, "true") if is_idle else (*entrypoint, *command)
+
+    def _sockets(self) -> Iterator[str]:
+        mounts = (mount for each in self._entries for mount in each.properties.mounts)
+        return (each.target for each in mounts if each.is_engine_socket)
 
     def _folders(self) -> Iterator[str]:
         mounts = (mount for each in self._entries for mount in each.properties.mounts)

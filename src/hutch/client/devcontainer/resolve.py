@@ -43,6 +43,12 @@ def resolve(
     if graph.wants_engine and not config.docker:
         left_out.append("a feature depends on a Docker engine (`docker = true` gives it one)")
     notes += (f"Left out: {one_line(line, 600)}." for line in left_out)
+    notes += (
+        one_line(f"The feature {node.reference} {mistake}", 600)
+        for node in graph.nodes
+        if config.features.get(node.reference) == node.options  # The user can mend only these.
+        for mistake in node.manifest.mistakes_in(node.options)
+    )
     if short := list(_unmet(project, runner, config, merge.requirements())):
         notes.append(f"{config.devcontainer} asks for {' and '.join(short)}.")
     return resolved, notes

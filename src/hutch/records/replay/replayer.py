@@ -364,7 +364,10 @@ class Replayer:
             for name, service in now.services.items()
             if recorded.services.get(name, None if name in declared else service) == service
         }
-        config = replace(tightened_by(now, recorded), services=kept)
+        # A dev container's volumes and links are only files inside, which later steps may use.
+        paths = {key: getattr(recorded.container, key) for key in ("folders", "links", "sockets")}
+        container = replace(now.container, **paths)
+        config = replace(tightened_by(now, recorded), services=kept, container=container)
         if step.step <= self._last_pulled:
             check_pulled(only_bounds(config))
         if config != now:

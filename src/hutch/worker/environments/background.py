@@ -20,6 +20,7 @@ from hutch.worker.sandbox.job import Job
 _MAX_LOG = 1 << 20
 _MAX_ENDED = 50
 _QUIET_SECONDS = 0.15
+_MAY_BE_LOST = "was ended when the worker died. What it wrote after the last step may be lost"
 
 
 class _News(msgspec.Struct, frozen=True):
@@ -70,7 +71,7 @@ class Process:
 
     def expect_loss(self) -> None:
         """Leave word for the case that the worker dies while this runs."""
-        self._set_news("was ended by a restart of the worker")
+        self._set_news(_MAY_BE_LOST)
 
     def note_stop_by_person(self) -> None:
         with self._changed:
@@ -142,8 +143,11 @@ class Process:
                 self.info, status="stopped" if is_stopped else "exited", exit_code=job.exit_code
             )
             self.save()
-            if self.info.kind == "command" and not (is_stopped and worker_is_stopping):
-                self._set_news(_end_of(job))
+            if self.info.kind == "command":
+                is_restart = is_stopped and worker_is_stopping
+                self._set_news(
+                    "was ended by a restart of the worker" if is_restart else _end_of(job)
+                )
             self._changed.notify_all()
 
     def save(self) -> None:
@@ -172,12 +176,16 @@ class ProcessTable:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._processes: dict[str, Process] = {}
+        self._lost_services: list[Process] = []
+        """Until someone is told. They start again before that, so their news is kept here."""
         for path in folder.glob("*.json"):
             with suppress(msgspec.DecodeError):
                 info = msgspec.json.decode(path.read_bytes(), type=ProcessInfo)
-                info = replace(info, status="lost") if info.status == "running" else info
+                is_lost = info.status == "running"
+                info = replace(info, status="lost") if is_lost else info
                 process = self._processes[info.name] = Process(folder, info)
                 process.load_news()
+                self._lost_services += [process] * (is_lost and info.kind == "service")
 
     def all(self) -> list[Process]:
         return sorted(self._processes.values(), key=lambda process: process.info.started)
@@ -187,7 +195,12 @@ class ProcessTable:
 
     def take_news(self, caller: Caller) -> list[str]:
         """A sentence for each process that has ended since the caller's last result."""
-        taken = (process.take_news(caller) for process in list(self._processes.values()))
+        taken = [process.take_news(caller) for process in list(self._processes.values())]
+        lost, self._lost_services = self._lost_services, []
+        for process in lost:
+            taken.append(f"The service {process.info.name} {_MAY_BE_LOST}.")
+            if self._processes.get(process.info.name) is process:
+                process.save()  # The next worker must not tell it again.
         return list(filter(None, taken))
 
     def get(self, name: str) -> Process:

@@ -10,13 +10,13 @@ from typing import IO
 import msgspec
 from msgspec.structs import replace
 
-from hutch.core.devcontainer import Feature
+from hutch.core.devcontainer import Feature, shown
 from hutch.core.output import HeadAndTail
 from hutch.core.records import MOST_LISTED, EndedBy, Step
 from hutch.core.scratch import is_scratch
 from hutch.core.streams import Stream
 from hutch.core.text import one_line, path_text
-from hutch.errors import Cancelled, SetupFailed
+from hutch.errors import Cancelled, ConfigError, SetupFailed
 from hutch.wire.channel import Channel
 from hutch.wire.messages.commands import Command
 from hutch.worker.environments import env_probe, features
@@ -51,8 +51,6 @@ _HINTS = {
     "feature": "Check its options, and that the network rules allow what it downloads.",
     "setup": "`setup` runs before the source arrives: "
     "a command that needs the repository's files belongs under `install`.",
-    "install": "Fix it under `install` in the project's config. "
-    "`hutch create --keep-failed` keeps the environment, to look into.",
 }
 
 
@@ -131,8 +129,7 @@ class Builder:
         below = self._image_name if self._image.is_host else self._image.layers
         self.set_up_identity = self._image_name, below, installed, set_up or self.recipe.setup
         stack = (*image, *caches, *set_up)
-        stack = with_account(self._store, stack, config.user or self._image.user)
-        self._user = find_user(config.user or self._image.user, self._store.view(stack))
+        stack = self._with_user(stack)
         stack = self._with_volumes(stack)
         if is_scratch(metadata.project):
             stack = self._without_checkout(stack)
@@ -189,6 +186,25 @@ class Builder:
         )
         self._pending.attach_output()
         return changes
+
+    def _with_user(self, stack: Stack) -> Stack:
+        name = self._config.user or self._image.user
+        try:
+            stack = with_account(self._store, stack, name)
+            self._user = find_user(name, self._store.view(stack))
+        except ConfigError as error:
+            if file := self._config.devcontainer:
+                error.hint = f"Add it to the image, or choose another `remoteUser` in {file}."
+            raise
+        return stack
+
+    def _hint(self, phase: str) -> str:
+        if phase != "install":
+            return _HINTS[phase]
+        place = "under `install` in the project's config"
+        if file := self._config.devcontainer:
+            place = f"in {file}, under onCreateCommand, updateContentCommand or postCreateCommand"
+        return f"Fix it {place}. `hutch create --keep-failed` keeps the environment, to look into."
 
     def _with_volumes(self, stack: Stack) -> Stack:
         if not self._config.volumes:
@@ -367,7 +383,7 @@ class Builder:
                     running.enter_context(features.entrypoints_running(*arguments))
                 for line in lines:
                     program = self._program_for(sandbox, phase, line, user)
-                    self._run_program(sandbox, phase, line, program, keep_failed=keep_failed)
+                    self._run_program(sandbox, phase, shown(line), program, keep_failed=keep_failed)
                     if self.failure:
                         break
             return sandbox.close()
@@ -428,6 +444,6 @@ class Builder:
             failure = "\n".join([f"{what} {cause}\n{output.text()}".rstrip(), *keys])
             if not keep_failed:
                 notes = resources.gateway.policy.activity.drain().notes
-                raise SetupFailed("\n".join([failure, *notes]), hint=_HINTS[phase])
+                raise SetupFailed("\n".join([failure, *notes]), hint=self._hint(phase))
             self.failure, self._pending.record.exit_code = failure, job.exit_code
             self._notes_before_failure = set(self._pending.notes)

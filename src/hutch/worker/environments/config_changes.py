@@ -1,19 +1,25 @@
 """Giving a living environment the user's present config."""
 
+from collections.abc import Iterator
+
 from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
 from hutch.core.config import Config
+from hutch.core.devcontainer import DevContainer
 from hutch.core.records import Step, StepKind
 from hutch.core.services import check_services
 from hutch.errors import Refused
 from hutch.wire.messages.environments import ApplyConfig
 from hutch.worker.docker.engine import check_config
 from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.features import with_paths
 from hutch.worker.environments.lifecycle import stop_background_commands
 from hutch.worker.environments.read_only import protected_paths
 from hutch.worker.environments.services.data import completion_key, is_private_to
 from hutch.worker.environments.transaction import Mode, begin, unmounted
+from hutch.worker.environments.users import find_user
+from hutch.worker.layers.store import Stack
 
 _INSTALL_DEPENDS_ON = {"install", "install_inputs", "env", "services", "shell", "folder"}
 
@@ -31,7 +37,11 @@ def apply_config(env: Environment, request: ApplyConfig) -> Step | None:
     # It must work where other steps are refused, such as over a budget that it raises.
     with begin(env, Mode.UNCONDITIONAL, request, StepKind.CONFIG, "config apply") as step:
         recipe, outdated = env.recipe, _outdated_services(env, config)
-        if not (changed := _changed_keys(env, request, has_outdated_services=bool(outdated))):
+        changed = _changed_keys(env, request, has_outdated_services=bool(outdated))
+        # A rewind can take away a volume that the config still has.
+        if "mounts" not in changed and _layers_for(env, config) != env.state.layers:
+            changed.append("mounts")
+        if not changed:
             return None
         step.pending.notes.append(f"Changed: {', '.join(changed)}.")
         if config.files.include != old.files.include:
@@ -50,6 +60,8 @@ def apply_config(env: Environment, request: ApplyConfig) -> Step | None:
                         step.pending.notes.append(f"Only earlier steps keep the data of {name}.")
                 kept = {name: it for name, it in recipe.services.items() if name not in outdated}
                 images = {name: recipe.service_images[name] for name in kept}
+                step.pending.notes.extend(_covered_paths(env, config))
+                layers = _layers_for(env, config)
                 needs_install = env.metadata.needs_install or bool(_INSTALL_DEPENDS_ON & {*changed})
                 index = env.add_recipe(
                     replace(recipe, services=kept, service_images=images),
@@ -59,7 +71,24 @@ def apply_config(env: Environment, request: ApplyConfig) -> Step | None:
                 )
                 env.follow_config()
                 env.gateway.supply(request.access)
-                return step.commit(onto=replace(env.state, recipe=index, services=data))
+                onto = replace(env.state, layers=layers, recipe=index, services=data)
+                return step.commit(onto=onto)
+
+
+def _layers_for(env: Environment, config: Config) -> Stack:
+    """Its layers, with the volumes and links of a dev container that they lack."""
+    container = config.container
+    if not (container.folders or container.links or container.sockets):
+        return env.state.layers
+    image = env.resources.host.images.get(env.recipe.image)
+    user = find_user(config.user or image.user, env.view())
+    return with_paths(env.layers, env.state.layers, config, user, env.metadata.config)
+
+
+def _covered_paths(env: Environment, new: Config) -> Iterator[str]:
+    for path in sorted(new.container.links.keys() - env.metadata.config.container.links.keys()):
+        if env.view().find(path.lstrip("/")):
+            yield f"{path} now leads to the workspace. Only earlier steps keep what was there."
 
 
 def _changed_keys(
@@ -67,10 +96,28 @@ def _changed_keys(
 ) -> list[str]:
     before = asdict(replace(env.metadata.config, budget=env.policy.budget.limits))
     changed = [key for key, value in asdict(request.config).items() if value != before[key]]
+    if "container" in changed:
+        changed.remove("container")
+        parts = list(_changed_parts(before["container"], request.config.container))
+        changed += parts or ([] if changed else ["the dev container"])
     secrets = env.policy.secrets
     if secrets.is_complete and secrets.values != request.access.secrets:
         changed.append("secrets")
     return list(dict.fromkeys(changed + ["services"] * has_outdated_services))
+
+
+def _changed_parts(old: DevContainer, new: DevContainer) -> Iterator[str]:
+    before, after = (
+        {(it.reference, it.digest, *it.arguments.items()) for it in each.features}
+        for each in (old, new)
+    )
+    yield from sorted({f"the feature {each[0]}" for each in before ^ after})
+    if (old.folders, old.links, old.sockets) != (new.folders, new.links, new.sockets):
+        yield "mounts"
+    if old.start != new.start:
+        yield "the start commands"
+    if old.probe != new.probe:
+        yield "userEnvProbe"
 
 
 def _outdated_services(env: Environment, new: Config) -> set[str]:

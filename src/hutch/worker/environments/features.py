@@ -1,5 +1,6 @@
 """Building a dev container: its features, the paths that stand in for its mounts, and daemons."""
 
+import os
 import posixpath
 import threading
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from hutch.core.records import EndedBy
 from hutch.core.streams import Stream
 from hutch.errors import ConfigError, Error
 from hutch.wire.messages.commands import Command
+from hutch.worker.docker.underlay import SOCKET
 from hutch.worker.environments.resources import Resources
 from hutch.worker.environments.users import mounted_user
 from hutch.worker.layers.archives import apply_layer
@@ -53,21 +55,48 @@ def installer(
         root.remove(_FILES)
 
 
-def with_paths(store: LayerStore, stack: Stack, config: Config, user: User) -> Stack:
-    """The stack, with a layer for the dev container's folders and links if it has any."""
-    container, workdir = config.container, config.workdir
-    if not (container.folders or container.links):
+def with_paths(
+    store: LayerStore, stack: Stack, config: Config, user: User, before: Config | None = None
+) -> Stack:
+    """The stack, with a layer for those of the dev container's folders and links that it lacks.
+
+    If it was built for the config `before`, what has taken the place of a link since then stays.
+    """
+    links, old = _links(config), _links(before) if before else {}
+    if not (config.container.folders or links):
         return stack
     with store.draft() as draft:
         overlay = Overlay(store, stack, upper=draft)
         with closing(overlay), overlay.root.at("/", user.ids) as root:
-            for path, target in container.links.items():
-                if not (is_within(path, workdir) or is_within(workdir, path)):
-                    root.symlink(path, posixpath.normpath(f"{workdir}/{target}"))
-            for path in container.folders:
+            for path, target in links.items():
+                if old.get(path) != target or not _exists(root, path):
+                    # Without the image's own /var/run, it is the engine's link to /run.
+                    is_run = is_within(path, "/var/run") and not _exists(root, "/var/run")
+                    place = path.removeprefix("/var") if is_run else path
+                    if not (is_run and before and _exists(root, place)):
+                        root.symlink(place, target)
+            for path in config.container.folders:
                 with suppress(Error, OSError):  # The image or the branch has a file there.
                     root.make_folders(path)
-        return (*stack, store.seal(draft))
+        return (*stack, store.seal(draft)) if os.listdir(draft) else stack
+
+
+def _links(config: Config) -> dict[str, str]:
+    container, workdir = config.container, config.workdir
+    links = {path: posixpath.normpath(f"{workdir}/{it}") for path, it in container.links.items()}
+    if config.docker:
+        links |= {it: SOCKET for it in container.sockets if SOCKET not in (it, f"/var{it}")}
+    return {
+        path: target
+        for path, target in links.items()
+        if not (is_within(path, workdir) or is_within(workdir, path))
+    }
+
+
+def _exists(root: Root, path: str) -> bool:
+    with suppress(OSError):
+        return bool(root.status(path, follow_links=False))
+    return False
 
 
 @contextmanager

@@ -42,4 +42,4 @@ def add_volumes(root: Root, config: Config) -> None:
 def kept_paths(config: Config) -> list[str]:
     """What a rebuild takes over, besides the workspace."""
     kept = (each for each in config.volumes if each.text is None and each.source is None)
-    return [each.to for each in kept if not each.tmpfs]
+    return [*(each.to for each in kept if not each.tmpfs), *config.container.folders]

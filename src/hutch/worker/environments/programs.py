@@ -33,11 +33,20 @@ NON_INTERACTIVE = {
 
 
 def variables_for(
-    image: Image, user: User, given: Mapping[str, str], own: Mapping[str, str], *, interactive: bool
+    image: Image,
+    user: User,
+    given: Mapping[str, str],
+    own: Mapping[str, str],
+    *,
+    interactive: bool,
+    like_docker: bool = False,
 ) -> dict[str, str]:
     """`given` come from the gateway, and `own` from the config, which may refer to any before."""
     mode = {"TERM": "xterm-256color"} if interactive else NON_INTERACTIVE
     variables = {**_DEFAULTS, **mode, **user_variables(image, user)}
+    if like_docker:
+        kept = {"PATH", "HOME", *image.env}
+        variables = {name: value for name, value in variables.items() if name in kept}
     known = dict(variables)
     variables |= given
     for name, value in own.items():

@@ -6,7 +6,7 @@ a rebuild, `hutch stop` or a restart of the worker.
 
 import threading
 
-from hutch.core.devcontainer import StartCommand
+from hutch.core.devcontainer import StartCommand, shown
 from hutch.core.records import Caller, Step, StepKind
 from hutch.core.summaries import outcome
 from hutch.core.text import one_line
@@ -35,7 +35,7 @@ def run_if_due(env: Environment, caller: Caller, stopping: threading.Event) -> l
         while due:
             step = _run(env, command := due[0], caller, stopping)
             del due[0]
-            what = f"The dev container's {command.kind} `{one_line(step.command or '', 60)}`"
+            what = f"The dev container's {command.kind} `{one_line(shown(step.command or ''), 60)}`"
             if name := step.details.get("name"):
                 notes.append(f"{what} goes on in the background as {name}.")
             elif step.exit_code or step.ended_by:

@@ -72,7 +72,11 @@ def add_service(worker: Worker, request: AddService, channel: Channel) -> Step:
 
 @handles(ListProcesses)
 def list_processes(worker: Worker, request: ListProcesses, channel: Channel) -> list[ProcessInfo]:
-    return [process.info for process in worker.environment(request).processes.all()]
+    found = [process.info for process in worker.environment(request).processes.all()]
+    # The engine starts and stops by itself, so its earlier runs would fill the list.
+    engines = [each for each in found if each.command == "dockerd" and each.kind == "command"]
+    earlier = {each.name for each in engines[:-1] if each.status in ("stopped", "lost")}
+    return [each for each in found if each.name not in earlier]
 
 
 @handles(ReadLogs)

@@ -74,6 +74,7 @@ def test_a_service_with_every_key(load):
         shm_size=256 << 20,
         ports=(5432, 7000, 7001),
         wait_for_ports=False,
+        default_env=False,
         localhost=("6000:7000", "6001:7001"),
         healthcheck=Healthcheck(command=("pg_isready",), timeout_seconds=5),
         ready_seconds=30 + 3 * 60 + 5,
@@ -269,7 +270,7 @@ def test_a_program_reads_its_own_file(tmp_path):
         "image": "app",
         "aliases": ["app"],
         "limits": {"cpus": 2},
-        "services": {"db": {"image": "db", "wait_for_ports": False}},
+        "services": {"db": {"image": "db", "wait_for_ports": False, "default_env": False}},
     }
     assert (found.entrypoint, found.command) == (None, ["run", "it"])
     assert found.left_out == [

@@ -61,6 +61,7 @@ class Translation:
             "user": self._given("user", _user),
             **self._ports(),
             "env": self._variables() or None,
+            "default_env": False,
             **self._healthcheck(),
             "restart": self._restart(),
             "hostname": self._given("hostname", canonical_host),

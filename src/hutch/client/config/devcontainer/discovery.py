@@ -14,3 +14,9 @@ def alternatives(root: Path, prefix: str) -> list[str]:
         return []
     paths = (f"{folder}/{name}/devcontainer.json" for name in names)
     return [path for path in paths if os.path.lexists(root / path)]
+
+
+def lock_file(name: str) -> str:
+    """Where the dev container with this file has the digests of its features."""
+    folder, own = posixpath.split(name)
+    return posixpath.join(folder, "." * own.startswith(".") + "devcontainer-lock.json")

@@ -13,7 +13,7 @@ from hutch.core.config import Files
 
 def read_env_files(paths: Sequence[Path], root: Path, bounds: Files) -> Composition:
     """As for a compose file, one of the user's own needs trust, and its credentials are secrets."""
-    inputs, result = Inputs(root, bounds), Composition(main={"env": {}})
+    inputs, result = Inputs(root, bounds), Composition(main={"env": {}}, files=list(paths))
     for path in paths:
         name = inputs.name_of(path)
         if not path.is_file():

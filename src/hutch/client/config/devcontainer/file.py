@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import msgspec
 
 from hutch.client.config.compose.result import Composition
 from hutch.client.config.devcontainer.compose_service import ComposeService
+from hutch.client.config.devcontainer.discovery import lock_file
 from hutch.client.config.devcontainer.mounts import read_mount
 from hutch.client.config.devcontainer.properties import CREATE_COMMANDS, OWN_HOSTS, Properties
 from hutch.client.config.devcontainer.run_args import RunArgs
@@ -51,8 +53,10 @@ _WITHOUT_EFFECT = {
 class Devcontainer:
     """The paths in `settings` start at the repository's top."""
 
-    def __init__(self, document: Document, root: Path, prefix: str, bounds: Files) -> None:
-        """`prefix` is the folder that an editor would open."""
+    def __init__(
+        self, document: Document, root: Path, prefix: str, bounds: Files, *, has_engine: bool
+    ) -> None:
+        """`prefix` is the folder that an editor would open. The config may add an engine."""
         self.unsupported: list[str] = []
         self._root, self._prefix, self._name = root, prefix, document.name
         self._folder = posixpath.dirname(document.name)
@@ -67,6 +71,12 @@ class Devcontainer:
         first = self._read(values, wanted)[2]
         start = posixpath.join(first.workdir, first.folder).rstrip("/")
         substitution.container_folder = wanted if wanted and wanted != "/" else start
+        with at("features"):
+            features = any_table(values.get("features") or {})
+        named = (name for name, options in features.items() if options is not False)
+        if has_engine or first.has_engine or any(map(provides_docker, named)):
+            # It is meant for `docker run -v`, and to this engine the environment is the machine.
+            substitution.folder_inside = posixpath.join(first.workdir, prefix).rstrip("/")
         self._properties, self._run_args, self._workspace = self._read(values, wanted)
         self._env_files = self._read_env_files(bounds)
 
@@ -76,7 +86,21 @@ class Devcontainer:
         self.credentials = substitution.credentials
         self.reads = composition.reads + self._env_files.reads
         self.unset, self.missing = composition.unset, composition.missing
-        self.compose_files = composition.files
+        self.files = [*composition.files, *self._env_files.files]
+        """The compose files and the files of variables that it reads or looks for."""
+
+    def notes(self) -> Iterator[str]:
+        """On what is probably a mistake."""
+        if self._properties.has_shells_path:
+            yield (
+                "PATH has `$PATH`, which the specification does not replace. Hutch does, but for "
+                "other tools write `${containerEnv:PATH}`, in `remoteEnv`"
+            )
+        if self._workspace.lacks_folder:
+            yield (
+                f"workspaceFolder: the repository has no folder {self._workspace.folder}, "
+                "so commands start in an empty one"
+            )
 
     def _wanted_folder(self, values: Table) -> str | None:
         with at("workspaceFolder"):
@@ -187,6 +211,7 @@ class Devcontainer:
             probe=properties.probe,
             folders=tuple(self._workspace.folders),
             links=self._workspace.links,
+            sockets=tuple(self._workspace.sockets),
         )
 
     def _take(self, key: str, read: Reader, given: Table | None = None) -> Any:
@@ -252,8 +277,7 @@ class Devcontainer:
             raise BadValue(bad.message, hint=bad.hint) from None
 
     def _locked(self) -> dict[str, str]:
-        is_hidden = posixpath.basename(self._name).startswith(".")
-        name = posixpath.join(self._folder, "." * is_hidden + "devcontainer-lock.json")
+        name = lock_file(self._name)
         if not os.path.lexists(self._root / name):
             return {}
         document = read_document(self._root / name, name)

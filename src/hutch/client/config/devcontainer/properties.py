@@ -1,5 +1,6 @@
 """The properties that a `devcontainer.json`, an image's label and a feature can all have."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from typing import Any, get_args
@@ -24,11 +25,14 @@ from hutch.client.config.readers import (
     variable_value,
 )
 from hutch.core.config import Format
-from hutch.core.devcontainer import Probe, StartCommand
+from hutch.core.devcontainer import IN_PARALLEL, Probe, StartCommand
+from hutch.core.text import one_line
 from hutch.core.variables import REFERENCE, layered
 
 CREATE_COMMANDS = ("onCreateCommand", "updateContentCommand", "postCreateCommand")
 OWN_HOSTS = ("", "localhost", "127.0.0.1")
+
+_SHELLS_PATH = re.compile(r"\$(PATH\b|\{PATH\})")
 
 # A debugger works without the first, and a container has the others anyway.
 _NEEDLESS_CAPABILITIES = {
@@ -61,6 +65,8 @@ class Properties:
         self.requirements: dict[str, int] = take("hostRequirements", self._requirements) or {}
         self.secrets: dict[str, str] = {}
         """The variables that are credentials, each with the user's variable that holds it."""
+        self.has_shells_path = False
+        """Whether PATH refers to itself as it would in a shell."""
         self.container_env: dict[str, str | None] = take("containerEnv", self.variables) or {}
         self.remote_env: dict[str, str | None] = take("remoteEnv", self.variables) or {}
 
@@ -106,7 +112,7 @@ class Properties:
 
     def _single_script(self, value: object) -> str:
         if isinstance(value, list):
-            return shlex.join(list_of(self._substitution.text)(value))
+            return shlex.join(list_of(self._substitution.argument)(value))
         script = self._substitution.command(text(value))
         return script if script.strip() else ""
 
@@ -128,6 +134,9 @@ class Properties:
             if local := each and self._substitution.credential_in(name, each):
                 # As a plain variable its value would appear in every record.
                 self.secrets[name], each = local, None
+            if name == "PATH" and each and _SHELLS_PATH.search(each):
+                # Left as it is, no command would be found.
+                each, self.has_shells_path = _SHELLS_PATH.sub("${containerEnv:PATH}", each), True
             variables[name] = each and self._substitution.variable(each)
         return variables
 
@@ -146,4 +155,5 @@ def _in_parallel(scripts: dict[str, str]) -> str:
         f"wait $job{n} || {{ code=$?; echo {shlex.quote(f'{name} failed')} >&2; }}"
         for n, name in enumerate(scripts)
     ]
-    return "\n".join([*starts, "code=0", *waits, "exit $code"])
+    title = IN_PARALLEL + one_line(", ".join(scripts), 200)
+    return "\n".join([title, *starts, "code=0", *waits, "exit $code"])

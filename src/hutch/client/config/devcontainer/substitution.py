@@ -20,6 +20,8 @@ class Substitution:
     def __init__(self, local_folder: PurePath, container_folder: str, *, is_own: bool) -> None:
         """Only the project's own file is given the user's variables, and no image or feature."""
         self.container_folder = container_folder
+        self.folder_inside: str | None = None
+        """If set, what `${localWorkspaceFolder}` is in variables and commands."""
         self.local_variables: list[str] = []
         """The user's variables that were asked for."""
         self.credentials: list[str] = []
@@ -33,16 +35,21 @@ class Substitution:
     def text(self, value: object) -> str:
         return _VARIABLE.sub(self._value_of, variable_value(value))
 
+    def argument(self, value: object) -> str:
+        """A word of a command that no shell runs."""
+        return _VARIABLE.sub(self._value_inside, variable_value(value))
+
     def command(self, value: object) -> str:
         """The shell that runs it has the container's variables."""
-        return _VARIABLE.sub(lambda it: _reference(it) or self._value_of(it), variable_value(value))
+        script = variable_value(value)
+        return _VARIABLE.sub(lambda it: _reference(it) or self._value_inside(it), script)
 
     def variable(self, value: str) -> str:
         """In the form of the config's `env`."""
         parts, end = [], 0
         for found in _VARIABLE.finditer(value):
             parts.append(escaped(value[end : found.start()]))
-            parts.append(_reference(found) or escaped(self._value_of(found)))
+            parts.append(_reference(found) or escaped(self._value_inside(found)))
             end = found.end()
         return "".join(parts) + escaped(value[end:])
 
@@ -51,6 +58,11 @@ class Substitution:
         whole = _VARIABLE.fullmatch(value)
         local = whole[2] if whole and whole[1] in _LOCAL_KINDS and self._is_own else None
         return local if local and _is_credential(local, name) else None
+
+    def _value_inside(self, found: re.Match[str]) -> str:
+        if self.folder_inside and found[0] == "${localWorkspaceFolder}":
+            return self.folder_inside
+        return self._value_of(found)
 
     def _value_of(self, found: re.Match[str]) -> str:
         kind, name, default = found.groups()

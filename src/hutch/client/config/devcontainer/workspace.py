@@ -23,6 +23,7 @@ class Workspace:
         self.folders: list[str] = []
         self.mounts: list[Table] = []
         """Those of the user's machine, in the form of the config's."""
+        self.sockets: list[str] = []
         self.has_engine = False
         self.unsupported: list[str] = []
         self._root, self._prefix = root, prefix
@@ -37,6 +38,12 @@ class Workspace:
         for each in mounts:
             if not self._place_of(each):
                 self._add(each)
+
+    @property
+    def lacks_folder(self) -> bool:
+        """Whether commands start in a folder that neither the repository nor a mount has."""
+        is_mounted = posixpath.join(self.workdir, self.folder) in self.folders
+        return not (is_mounted or os.path.isdir(self._root / self.folder))
 
     def _source_of(self, mount: MountSpec) -> str:
         return os.path.normpath(self._root / self._prefix / os.path.expanduser(mount.source))
@@ -91,6 +98,7 @@ class Workspace:
     def _add(self, mount: MountSpec) -> None:
         if mount.is_engine_socket:
             self.has_engine = True
+            self.sockets.append(mount.target)
         elif mount.kind in ("volume", "tmpfs"):
             self.folders += [mount.target] if _is_usable(mount.target) else []
         elif reason := self._why_not(mount):

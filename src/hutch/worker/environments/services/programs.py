@@ -62,9 +62,12 @@ class Programs:
             raise InvalidInput("there is no command, and the image has no default one")
         # As the image's variables, secrets can be used in `env`.
         with_them = msgspec.structs.replace(image, env=image.env | secrets)
+        is_plain = not service.default_env
         main = Program(
             argv,
-            variables_for(with_them, user, given, service.env, interactive=False),
+            variables_for(
+                with_them, user, given, service.env, interactive=False, like_docker=is_plain
+            ),
             service.workdir or image.workdir or "/",
             user,
             rlimits=rlimits_for(gateway.policy.config.limits),
