@@ -147,6 +147,12 @@ def test_what_is_new_since_a_look_leaves_out_the_users_commits(repo, project):
     env.rewind(look)
     assert since(synced) == ["new", "28"]
 
+    repo.write("both.txt", repo.read("both.txt").replace("\n1\n", "\nrival\n"))
+    repo.commit()
+    assert env.sync()[0].details["conflicts"]
+    env.write("both.txt", repo.read("both.txt").replace("rival", "settled"))
+    assert [it for it in since(look) if it.isalpha()] == ["seen", "rival", "settled"]
+
 
 def test_only_hosts_that_can_still_be_allowed_are_offered(project):
     with Site() as site:

@@ -183,6 +183,8 @@ def test_nothing_slips_in_during_the_checks(tested, project):
 
     with pytest.raises(Conflict, match="your branch changed"):
         merge_while(lambda: (tested.write("mine", ""), tested.commit()))
+    with pytest.raises(Conflict, match="now on hotfix, not on main"):
+        merge_while(lambda: tested.git("switch", "-C", "hotfix"))
     hook = tested.write(".git/hooks/pre-merge-commit", "#!/bin/sh\ngit rm -q --cached lib\n")
     hook.chmod(0o755)
     with pytest.raises(Conflict, match="a hook changed lib"):

@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from hutch.client.git.hunks import parse_hunks
 from hutch.errors import Conflict, Error, NotFound, Refused
 from tests.support.repos import Repo
 
@@ -136,6 +137,22 @@ def test_what_was_shown_is_taken_beside_the_users_edits(repo, edited):
     assert pending[:5] == ["+start", "-two", "+TWO", "-line 4", "+four"]
     edited.merge()
     assert repo.read("a.txt") == edited.read("a.txt")
+
+
+def test_a_patch_is_read_without_losing_a_byte():
+    unended = b"\\ No newline at end of file\n"
+    rows = b" a\r\n\n--- b\n-\xe9\rc\n%s+++ \x0c\xc3\x85\r\n+d\r\n%s" % (unended, unended)
+    (hunk,) = parse_hunks(b"--- a/x\n+++ b/x\n@@ -1,4 +1,4 @@ caf\xc3\xa9\n" + rows)
+
+    assert hunk.heading == "café"
+    assert [(it.old, it.new, it.text, it.ending) for it in hunk.lines] == [
+        (1, 1, "a", "\r\n"),
+        (2, 2, "", "\n"),
+        (3, None, "-- b", "\n"),
+        (4, None, "\\xe9\rc", ""),
+        (None, 3, "++ \fÅ", "\r\n"),
+        (None, 4, "d\r", ""),
+    ]
 
 
 def test_every_kind_of_file(repo, project):
