@@ -43,7 +43,7 @@ def state(env, repo):
 
 def on_worker(project):
     """Temporary environments too."""
-    return sorted(each.name for each in project.home.glob(f"**/environments/{project.id}/*"))
+    return sorted(each.name for each in project.home.glob(f"worker/environments/{project.id}/*"))
 
 
 def test_only_what_would_land_is_there(tested, project):
