@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hutch.core.records import EndedBy, Step
 from hutch.core.summaries import outcome
@@ -104,6 +105,15 @@ def check_of(name: str, command: str, step: Step) -> Check:
     return Check(
         name, command, passed, step.exit_code, step.seconds, step.output, problem, step.notes
     )
+
+
+def with_failed_services(check: Check, failures: Mapping[str, str]) -> Check:
+    """`failures` has a note on each service that has failed. No check passes then."""
+    check = replace(check, notes=list(dict.fromkeys([*check.notes, *failures.values()])))
+    if not (failures and check.passed):
+        return check
+    cause = f"The command succeeded, but services failed on these files: {', '.join(failures)}."
+    return replace(check, passed=False, output=cause)
 
 
 def not_run(checks: Mapping[str, str], problem: str) -> list[Check]:

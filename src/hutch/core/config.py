@@ -117,6 +117,8 @@ class Service(Section, frozen=True, kw_only=True):
     """The ports that the service listens on. It is ready when they accept connections."""
     wait_for_ports: bool = True
     """Whether it is a failure if a service with no health check leaves one of `ports` closed."""
+    wait_for_exit: bool = False
+    """Whether it runs once, and commands wait until it has exited with status 0."""
     localhost: bool | tuple[Annotated[str, Format.PORT_PAIR], ...] = False
     """Whether `ports` are on the environment's localhost too, or pairs like "5433:5432[/udp]"."""
     env: _Variables = {}

@@ -119,6 +119,13 @@ def is_credential(name: str, value: str) -> bool:
     return bool(credentials_in(".env" if _looks_random(value) else "settings", line))
 
 
+def has_credentials_name(name: str, value: str) -> bool:
+    """Whether a variable is meant as one, even if its value is too short or common to be masked."""
+    is_switch = value.lower() in ("", "0", "1", "true", "false", "yes", "no", "on", "off")
+    is_named = _SECRET_NAME.search(name) and _GUARDS_ACCESS.search(name)
+    return bool(is_named) and not is_switch
+
+
 def _plain_credentials(text: str, *, is_dotenv: bool) -> Iterator[tuple[str, str]]:
     """Those that do not look random. In a `.env` file, a value counts unless it is a setting."""
     unquoted = [

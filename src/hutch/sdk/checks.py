@@ -20,7 +20,15 @@ from hutch.client.git.ref_stamps import take_stamp
 from hutch.client.git.transfer import send_base
 from hutch.client.git.trees import path_list, tree_of
 from hutch.client.images.resolve import provide_service_images
-from hutch.core.checks import Check, check_of, digest_of, not_run, results_text, verdict
+from hutch.core.checks import (
+    Check,
+    check_of,
+    digest_of,
+    not_run,
+    results_text,
+    verdict,
+    with_failed_services,
+)
 from hutch.core.config import Config
 from hutch.core.environments import Base
 from hutch.core.paths import is_within
@@ -43,7 +51,7 @@ from hutch.sdk.fetching import fetch_branch, require_resolved
 from hutch.sdk.files import send_archive
 from hutch.wire.connection import Call
 from hutch.wire.messages.checks import MergeOntoOrigin, RecordChecks, RunChecks
-from hutch.wire.messages.commands import Run
+from hutch.wire.messages.commands import ListProcesses, Run
 from hutch.wire.messages.environments import Delete, Fork
 from hutch.wire.messages.git import SharedBranches
 
@@ -179,7 +187,13 @@ class _Run:
         try:
             for name, command in self._checks.items():
                 run = fork.request(Run, command=make_command(command), explanation=f"Check {name}")
-                results.append(check_of(name, command, fork.call(run)))
+                result = check_of(name, command, fork.call(run))
+                failures = {
+                    each.name: f"The service {each.name} exited with status {each.exit_code}."
+                    for each in fork.call(fork.request(ListProcesses))
+                    if each.kind == "service" and each.status == "exited" and each.exit_code
+                }
+                results.append(with_failed_services(result, failures))
         finally:
             fork.call(fork.request(Delete))
         return results

@@ -15,7 +15,7 @@ def list_images(project: Project, runner: str | None = None) -> list[ImageInfo]:
 
 
 def pull_image(project: Project, runner: str | None, image: str | None) -> str:
-    """Fetch what a name stands for now, or the project's image and features. Returns the id."""
+    """Fetch what a name stands for now, or all that the project uses. Returns the image's id."""
     worker = _worker_name(project, runner)
     context = context_of(project)
     if image:
@@ -25,6 +25,9 @@ def pull_image(project: Project, runner: str | None, image: str | None) -> str:
         from hutch.client.devcontainer.resolve import feature_graph
 
         feature_graph(context, worker, config, latest=True)
+    for name in dict.fromkeys(each.image for each in config.services.values()):
+        if name != config.image:
+            context.progress(f"{name}: {provide_image(context, worker, name, latest=True)}")
     return provide_image(context, worker, config.image, latest=True)
 
 

@@ -73,7 +73,8 @@ def _install(
                 *result.step.notes,
             )
             raise SetupFailed("\n".join(filter(None, told)), hint=hint)
-    env.call(env.request(MarkInstalled, steps=[each.step for each in steps]))
+    for note in env.call(env.request(MarkInstalled, steps=[each.step for each in steps])):
+        env.project.progress(note)
     if env.project.has_checkout:
         fetch_tips(env)
     return steps

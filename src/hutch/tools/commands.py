@@ -173,7 +173,9 @@ def processes(
     if not name:
         raise InvalidInput(f"{action} needs a process's name", hint='action="list" shows them.')
     if action == "stop":
-        return "\n".join(map(_status_line, env.stop(name, explanation=context.explanation)))
+        stopped = env.stop(name, explanation=context.explanation)
+        again = ["The next command runs it again." for each in stopped if each.kind == "service"]
+        return "\n".join([*map(_status_line, stopped), *again])
     if action == "input":
         env.send_input(name, text, wait=_longest(context, seconds or _ANSWER_SECONDS))
         return _report(context, name)

@@ -37,6 +37,8 @@ def read(tmp_path, home):
         (OWN, '[env]\nA = "1"\nimage = "python"', 3, "`image` comes after [env]"),
         (OWN, '[env]\ninstall = [\n"make"\n]', 2, "`install` comes after [env]"),
         (OWN, '[checks]\nimage = "python"', 2, "`image` comes after [checks]"),
+        (OWN, '[checks]\ncompose = "compose.yaml"', 2, "`compose` comes after [checks]"),
+        (OWN, '[checks]\ndevcontainer = "a/b.json"', 2, "`devcontainer` comes after [checks]"),
         (OWN, '[checks]\nsetup = ["make"]', 2, "`setup` comes after [checks]"),
         (OWN, '[network]\nimage = "python"', 2, "`image` comes after [network]"),
         (OWN, '[services.db]\nimage = "a"\ninstall = ["make"]', 3, "after [services.db]"),
@@ -52,6 +54,7 @@ def test_the_cause_is_named(read, name, text, line, cause):
 
 def test_what_was_meant_is_read(read):
     assert read('{"setup_commands": ["", "a", " "]}', THEIRS).setup == ("a",)
+    assert "compose" in read('[checks]\ncompose = "docker compose -f a.yaml config"').checks
     config = read(
         'instructions = "Say \u201chello\u201d"\nlimits = {memory = 1073741824, disk = "512K"}\n'
         '[checks]\ninstall = "make"\n[env]\n"image" = "a"\nIMAGE = "b"\ncontainer = "c"'

@@ -115,6 +115,35 @@ def test_a_dockerfile_in_a_subfolder_is_the_projects_own_if_it_copies_the_projec
     assert list(config.services) == ["postgres"]
 
 
+def test_in_a_subfolder_the_code_is_at_its_mount_and_migrations_run(repo, project, cli):
+    app = 'image: host, working_dir: /app, volumes: [".:/app", /app/node_modules, "data:/data:ro"]'
+    after = "depends_on: {migrate: {condition: service_completed_successfully}}"
+    repo.write("api/notes.txt", "mine\n")
+    repo.write("api/package.json", "{}")
+    repo.write(
+        "api/compose.yaml",
+        f"""
+        volumes: {{data: }}
+        services:
+          migrate: {{{app}, command: "sh -c 'sleep .5; echo done >migrated.log'"}}
+          api: {{{app}, {after}}}
+          worker: {{{app}, {after}}}
+        """,
+    )
+    cli("init", "--no-pin", cwd=repo.path / "api")
+    key = tomllib.loads(repo.read(f"api/{FILE}"))["compose"]
+    assert (key["main"], key["without"]) == ("api", ["worker"])
+    repo.write(f"api/{FILE}", '[compose]\nmain = "api"\nwithout = ["worker"]')
+    repo.commit()
+
+    shown = cli("config", "show", cwd=repo.path / "api").stderr
+    assert "left out: services.api.volumes: that /data is read-only\n" in shown
+    env = project.create(folder="api")
+    assert env.run("cat /app/notes.txt migrated.log; echo >/app/new").stdout == "mine\ndone\n"
+    assert "api/new" in env.diff()
+    env.delete(force=True)
+
+
 def test_a_broken_compose_file_is_named_and_not_used(repo, proposed):
     assert proposed({"docker-compose.yml": "services: [\n"}).services == {}
     assert "not used: docker-compose.yml, line" in repo.read(FILE)

@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 import shutil
 
@@ -144,3 +145,18 @@ def test_an_ordinary_user_installs_a_debian_package(ordinary_user, debian_tar):
     script = "apt-get update -qq && apt-get install -qqy hello >/dev/null && hello"
 
     assert ordinary_user.cli("exec", id, "-c", script, cwd=repo.path).stdout == "Hello, world!\n"
+
+
+def test_a_pull_fills_in_what_an_earlier_release_did_not_keep(own_home, repo, layout, busybox):
+    settings = {"ExposedPorts": {"7000/tcp": {}}, "Healthcheck": {"Test": ["CMD", "true"]}}
+    layout.tag(layout.image(busybox, **settings))
+    repo.configure(f'[services.db]\nimage = "oci:{layout.path}"')
+    repo.cli("image", "pull")
+    (file,) = own_home.rglob("images/sha256-*.json")
+    whole = json.loads(file.read_text())
+    assert (whole["ports"], whole["healthcheck"]) == ([7000], ["true"])
+
+    added = ("ports", "healthcheck", "devcontainer")
+    file.write_text(json.dumps({key: it for key, it in whole.items() if key not in added}))
+    repo.cli("image", "pull")
+    assert json.loads(file.read_text()) == whole

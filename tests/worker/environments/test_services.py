@@ -8,7 +8,7 @@ import pytest
 import hutch
 from hutch.core.config import Config, Healthcheck, Service, Volume
 from hutch.core.records import Actor, Caller
-from hutch.errors import Refused
+from hutch.errors import ChecksFailed, ConfigError, Refused
 from hutch.sdk.environment import connection_of
 from hutch.sdk.records import awaiting_trust
 from hutch.wire.messages.commands import AddService
@@ -235,7 +235,8 @@ def test_a_service_works_in_the_workspace(configure, repo, project):
     # The agent must be able to mend what it broke.
     env.write("broken", "")
     env.stop("app")
-    (note,) = env.run("true").step.notes
+    note, advice = env.run("true").step.notes
+    assert "is tried again after" in advice
     assert note == "The service app exited with status 4. Its log:\ncannot read broken"
     assert env.run("rm broken").step.notes == []
     assert ask(env, "cat page") == "first"
@@ -389,14 +390,23 @@ IMAGE
 workdir = "/app"
 volumes = [{ from = ".", to = "/app" }, { name = "data", to = "/data" }, { to = "/own" }]
 """
+ONE_SHOT = """
+[services.once]
+IMAGE
+wait_for_exit = true
+workdir = "/app"
+command = "test ! -e broken && echo ran | tee -a /data/runs"
+volumes = [{ from = ".", to = "/app" }, { name = "data", to = "/data" }]
+"""
 PLACES = "/app/tracked /app/ignored.log /data/n /own/n /n"
 
 
 def test_any_sequence_of_steps_keeps_what_a_service_wrote(configure, repo, project):
-    configure(EVERY_KIND)
+    configure(ONE_SHOT + EVERY_KIND)
     chance, env = random.Random(18), project.create()
-    expected, history = None, {}
+    expected, runs, history = None, 1, {}
     actions = ["write"] * 4 + ["fork", "rewind", "stop", "stop app", "sync", "rebuild", "apply"] * 2
+    actions += ["again", "again in a fork", "fail"] * 2
     for number, action in enumerate(["write", *chance.sample(actions, len(actions))]):
         if action == "write":
             ask(env, f"echo {(expected := str(number))} | tee {PLACES}")
@@ -406,7 +416,15 @@ def test_any_sequence_of_steps_keeps_what_a_service_wrote(configure, repo, proje
             parent.delete(force=True)
         elif action == "rewind":
             env.rewind(step := chance.choice([*history]))
-            expected = history[step]
+            expected, runs = history[step]
+        elif action.startswith("again"):
+            env.stop("once")
+            env, runs = env.fork() if "fork" in action else env, runs + 1
+        elif action == "fail":
+            env.write("broken", "")
+            env.stop("once")
+            assert "once exited with status 1" in env.run("rm broken").step.notes[0]
+            runs += 1
         elif action == "sync":
             repo.write("news", str(number))
             repo.commit()
@@ -415,13 +433,79 @@ def test_any_sequence_of_steps_keeps_what_a_service_wrote(configure, repo, proje
         elif action == "rebuild":
             env.configure(setup=[f"touch /{number}"])
         elif action == "apply":
-            configure(f"{EVERY_KIND}env.N = {number}")
+            configure(f"{ONE_SHOT}{EVERY_KIND}env.N = {number}")
             env.apply_config()
         else:
             env.stop(*action.split()[1:])
         assert ask(env, f"cat {PLACES}").split() == [expected] * 5, (number, action)
         assert env.read("tracked").strip() == expected
-        history[env.inspect().step] = expected
+        assert ask(env, "wc -l </data/runs") == str(runs), (number, action)
+        assert (statuses(env)["once"], env.logs("once").split()[-1]) == ("exited", "ran")
+        history[env.inspect().step] = expected, runs
+
+
+def test_a_failed_migration_is_tried_again_and_fails_the_checks(own_home, configure, repo, project):
+    repo.write("migrate.sh", "test -e installed.log && echo one | tee -a ran.log")
+    configure(
+        """
+        install = ["test -e ok", "touch installed.log"]
+        checks.unit = "true"
+
+        [services.migrate]
+        IMAGE
+        workdir = "/app"
+        command = "sh migrate.sh"
+        volumes = [{ from = ".", to = "/app" }]
+
+        [services.app]
+        IMAGE
+        depends_on.migrate = "completed"
+        """
+    )
+    env = project.create(keep_failed=True)
+    assert statuses(env) == {"migrate": "exited", "app": "stopped"}
+    assert "depends on migrate" in env.logs("app")
+    env.write("ok", "")
+    env.install()
+    assert statuses(env)["app"] == "running"
+    assert [each.status for each in env.check()] == ["passed"]
+
+    fork = env.fork()
+    repo.cli("worker", "stop")
+    assert fork.logs("migrate") == "one\n"
+    assert "next command runs migrate again" in repo.cli("stop", fork.id, "migrate").stderr
+    assert fork.run("cat ran.log").stdout == "one\none\n"
+
+    env.run("echo 'test -e mended.log && echo two >>ran.log' >migrate.sh")
+    env.stop("migrate")
+    assert "migrate exited with status 1" in env.run("touch mended.log").step.notes[0]
+    with pytest.raises(ChecksFailed, match="services failed on these files: migrate, app"):
+        env.merge(check=True)
+    assert env.apply_config() == []
+    assert env.run("cat ran.log; rm mended.log").stdout == "one\ntwo\n"
+
+    env.stop("migrate")
+    env.run("touch mended.log")
+    assert env.configure(setup=["true"]).notes == []
+    assert env.read("ran.log") == "one\ntwo\ntwo\n"
+
+
+def test_the_environments_own_volumes_refuse_what_needs_a_mount(project, monkeypatch):
+    monkeypatch.setenv("KEY", "open-sesame-42")
+    secrets = {"KEY": {"from": "env://KEY"}}
+    for keys, cause in (({"read_only": True}, "`read_only`"), ({"text": "${KEY}"}, "secret KEY")):
+        with pytest.raises(ConfigError, match=cause):
+            project.create(config={"volumes": [{"to": "/a", **keys}], "secrets": secrets})
+
+
+def test_the_disk_limit_holds_for_all_mounts_together(configure, project):
+    configure(f'limits.disk = "12M"\n{EVERY_KIND}')
+    env = project.create()
+    fill = "head -c 5000000 /dev/zero"
+
+    assert ask(env, f"{fill} >/own/a; sleep .2; echo alive") == "alive"
+    assert ask(env, f"{fill} | tee /data/a >/a; sleep 20; echo alive") == ""
+    assert statuses(env)["app"] == "stopped"
 
 
 def test_a_replay_and_a_pull_have_the_services(configure, repo, project, tmp_path):

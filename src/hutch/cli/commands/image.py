@@ -38,7 +38,7 @@ def list_(runner: str | None, as_json: bool) -> None:
 def pull(image: str | None, runner: str | None) -> None:
     """Fetch an image, or a newer one for its tag, and print its digest.
 
-    Without IMAGE, it fetches the project's image.
+    Without IMAGE, it fetches the project's image and those of its services.
     """
     click.echo(pull_image(current_project(), runner, image))
 

@@ -22,5 +22,7 @@ def command(env: str, name: str | None, explanation: str, as_json: bool) -> None
         return
     for process in processes:
         inform(f"{process.name}: {process.status}")
+    if services := [each.name for each in processes if each.kind == "service"]:
+        inform(f"The next command runs {', '.join(services)} again.")
     if not processes:
         inform(f"Stopped all work in {chosen.id}. It had no background command or service.")

@@ -70,10 +70,25 @@ def compose_key(root: Path, prefix: str) -> ComposeKey | None:
     building = [key for key, each in services.items() if _is_built_from(each, root, folder)]
     if not (own := list(dict.fromkeys((*mounting, *building)))):
         return ComposeKey(name)
-    main = next((key for key in own if services[key].get("ports")), own[0])
-    value = {"files": name, "main": main, "without": [key for key in own if key != main]}
+    once = {other for key in services for other in _run_before(services, key)}
+    lasting = [key for key in own if key not in once]
+    if not lasting:
+        return ComposeKey(name)
+    main = next((key for key in lasting if services[key].get("ports")), lasting[0])
+    needed = {main, *_run_before(services, main)}
+    value = {"files": name, "main": main, "without": [key for key in own if key not in needed]}
     image = services[main]["image"] if main in mounting else None
     return ComposeKey({key: each for key, each in value.items() if each}, image)
+
+
+def _run_before(services: dict[str, Table], name: str) -> set[str]:
+    """Those that must have completed before it starts, such as a migration."""
+    found, reached = set(), [name]
+    for each in reached:
+        for other, condition in services[each].get("depends_on", {}).items():
+            found |= {other} if condition == "completed" else set()
+            reached += [] if other in reached else [other]
+    return found
 
 
 def _mounts(service: Table, folder: str) -> bool:

@@ -10,7 +10,13 @@ from hutch.core.config import NOT_A_KEY, ProjectFile, Section
 
 _LEAST_BYTES = 1 << 20
 """A smaller size without a unit was meant in megabytes or gigabytes."""
-_NEVER_A_CHECK = ("image", "workdir", "runner")
+_NEVER_A_CHECK = {
+    **dict.fromkeys(("image", "workdir", "runner"), r"(?s).*"),
+    "compose": r"\S+\.ya?ml",
+    "devcontainer": r"\S+\.json",
+    "shell": r"(/\S*/)?(a|ba|da|z|fi)?sh",
+}
+"""Each key with the values that are no command. `compose = "docker compose config"` is a check."""
 
 TOP_KEYS = frozenset(
     each.encode_name
@@ -35,11 +41,15 @@ def suspects(values: Any) -> list[KeyPath]:
     """The entries that the reader would accept, though they look like keys of the config."""
     return [
         (table, key)
-        for table, keys in (("env", TOP_KEYS), ("checks", _NEVER_A_CHECK))
+        for table in ("env", "checks")
         if isinstance(values.get(table), dict)
-        for key in values[table]
-        if key in keys
+        for key, value in values[table].items()
+        if (key in TOP_KEYS if table == "env" else _is_no_check(key, value))
     ]
+
+
+def _is_no_check(key: str, value: object) -> bool:
+    return key in _NEVER_A_CHECK and bool(re.fullmatch(_NEVER_A_CHECK[key], str(value)))
 
 
 def misplaced(path: KeyPath, line: str) -> BadValue | None:

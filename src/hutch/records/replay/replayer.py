@@ -141,7 +141,9 @@ class Replayer:
         elif details.get("ended") in self._background:
             self._end_background(step, details["ended"], result)
         elif step.kind in (StepKind.FORK, StepKind.PULL) or "stopped" in details:
-            running = {each.name for each in copy.processes() if each.status == "running"}
+            # A service that has completed runs again once it is stopped.
+            listed = copy.processes()
+            running = {it.name for it in listed if it.status == "running" or it.kind == "service"}
             for name in list(details.get("stopped", self._background)):
                 self._background.pop(name, None)
                 if (own_name := self._renamed.pop(name, name)) in running:

@@ -85,8 +85,8 @@ class DueInstall(EnvironmentRequest[tuple[str, ...] | None], frozen=True, kw_onl
     always: bool = False
 
 
-class MarkInstalled(EnvironmentRequest[None], frozen=True, kw_only=True):
-    """Those commands have succeeded, as these steps."""
+class MarkInstalled(EnvironmentRequest[list[str]], frozen=True, kw_only=True):
+    """Those commands have succeeded, as these steps. Returns notes on services that still fail."""
 
     steps: list[int]
 

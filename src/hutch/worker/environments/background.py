@@ -203,6 +203,9 @@ class ProcessTable:
                 process.save()  # The next worker must not tell it again.
         return list(filter(None, taken))
 
+    def find(self, name: str) -> Process | None:
+        return self._processes.get(name)
+
     def get(self, name: str) -> Process:
         if name not in self._processes:
             names = ", ".join(self._processes) or "none"

@@ -93,8 +93,11 @@ def send_input(env: Environment, request: SendInput, channel: Channel) -> Proces
 def stop(env: Environment, request: Stop) -> list[ProcessInfo]:
     """Stop one process, or all that runs. Only a person's request ends a terminal."""
     if request.name is None:
-        chosen, jobs = env.processes.running(), env.live.jobs.copy()
+        chosen, jobs, is_done = env.processes.running(), env.live.jobs.copy(), False
     else:
+        is_done = env.services.is_done(request.name, env.state.services)
+        if service := env.recipe.services.get(request.name):
+            env.services.list_unstarted(request.name, service, is_done=is_done, log=b"")
         chosen, jobs = [env.processes.get(request.name)], {}
     # Before waiting for the step that is under way, which may be one of these.
     running = [each for each in chosen if each.is_running]
@@ -110,7 +113,9 @@ def stop(env: Environment, request: Stop) -> list[ProcessInfo]:
             end_background_commands(env)
         for process in running if is_person else ():
             process.note_stop_by_person()
-        if names := [each.info.name for each in running if each.info.kind == "service"]:
+        # That one must run again is recorded too, for forks and for the next worker.
+        stopped = chosen if is_done else running
+        if names := [each.info.name for each in stopped if each.info.kind == "service"]:
             record_stopped_services(env, request, names)
     return [each.info for each in chosen]
 

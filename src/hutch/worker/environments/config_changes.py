@@ -14,7 +14,7 @@ from hutch.wire.messages.environments import ApplyConfig
 from hutch.worker.docker.engine import check_config
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.features import with_paths
-from hutch.worker.environments.lifecycle import stop_background_commands
+from hutch.worker.environments.lifecycle import retry_services, stop_background_commands
 from hutch.worker.environments.read_only import protected_paths
 from hutch.worker.environments.services.data import completion_key, is_private_to
 from hutch.worker.environments.transaction import Mode, begin, unmounted
@@ -42,6 +42,7 @@ def apply_config(env: Environment, request: ApplyConfig) -> Step | None:
         if "mounts" not in changed and _layers_for(env, config) != env.state.layers:
             changed.append("mounts")
         if not changed:
+            retry_services(env)
             return None
         step.pending.notes.append(f"Changed: {', '.join(changed)}.")
         if config.files.include != old.files.include:
@@ -51,7 +52,7 @@ def apply_config(env: Environment, request: ApplyConfig) -> Step | None:
         step.details.update({"config": whole, "bounds": bounds})
         stop_background_commands(env, step.pending)  # They have the old secrets and limits.
         with step.atomically():
-            data = env.state.services | env.services.snapshot()
+            data = env.services.snapshot(env.state.services)
             with unmounted(env):
                 for name in sorted(outdated):
                     data.pop(completion_key(name), None)

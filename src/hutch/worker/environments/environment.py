@@ -250,6 +250,11 @@ class Environment:
         base = self.state.layers[: self.recipe.base_depth]
         return self._quota.room(self.held_layers().difference(base))
 
+    def recount_disk(self) -> None:
+        """Call it once what the mounts have written is in layers."""
+        if self.resources.disk_use.is_counting and (room := self.disk_room()) is not None:
+            self.resources.disk_use.restart(room)
+
     def network_for(self, port: int) -> Network:
         """Where a forwarded port leads."""
         return self.services.network_for(port) or self.resources.network

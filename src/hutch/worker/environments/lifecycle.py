@@ -26,6 +26,7 @@ from hutch.worker.environments.included_secrets import included_secrets
 from hutch.worker.environments.install_sharing import SharedInstall
 from hutch.worker.environments.journal import Metadata, Recipe, Snapshot, State, deleted_error
 from hutch.worker.environments.outgoing import outgoing_scrubber
+from hutch.worker.environments.own_volumes import check_volumes
 from hutch.worker.environments.pending_step import Origin, PendingStep
 from hutch.worker.environments.recording import add_commit
 from hutch.worker.environments.registry import Registry
@@ -43,6 +44,7 @@ def create(
     """With a `parent`, it is for that one's checks, has its secrets and shares its budget."""
     check_config(config := request.config)
     check_services(config.services)
+    check_volumes(config)
     recipe = Recipe(
         image=request.image,
         image_name=config.image,
@@ -144,9 +146,10 @@ def fork(registry: Registry, parent: Environment, request: Fork) -> Environment:
             raise deleted_error(parent.id)
         state = parent.state_at(request.step)
         if request.step is None:
-            data, note = state.services | parent.services.snapshot(), parent.policy.activity.note
+            data, note = parent.services.snapshot(state.services), parent.policy.activity.note
             data = parent.resources.docker.snapshot(data, parent.disk_room(), note)
             state = replace(state, services=data)
+            parent.recount_disk()
         origin = f"{parent.id}@{state.step}"
         failure = parent.metadata.install_failure_at(state.step)
         metadata = replace(
@@ -169,6 +172,7 @@ def fork(registry: Registry, parent: Environment, request: Fork) -> Environment:
             )
         earlier = [*(each for each in parent.journal.read() if each.step < state.step), state]
         env = _add_fork(registry, parent, metadata, pending, earlier, request.taken)
+        env.services.list_completed(transaction.services_plan(env, env.recipe), parent.services)
     _try_to_start_services(env)
     return env
 
@@ -270,7 +274,8 @@ def reconfigure(env: Environment, request: Reconfigure, channel: Channel) -> Ste
             mark_failed(env, builder.explained_failure(record))
         else:
             mark_installed(env, [record.step])
-        return record
+    notes = [] if builder.failure else retry_services(env)
+    return replace(record, notes=[*record.notes, *notes])
 
 
 def add_service(env: Environment, request: AddService) -> Step:
@@ -360,10 +365,16 @@ def _needs_install(env: Environment, state: State) -> bool:
     return env.metadata.needs_install or state.step < env.metadata.installed_step
 
 
-def _try_to_start_services(env: Environment) -> None:
+def retry_services(env: Environment) -> list[str]:
+    """For after what may have mended those that failed. Returns notes on those that still do."""
+    return _try_to_start_services(env) if env.services.forget_failures() else []
+
+
+def _try_to_start_services(env: Environment) -> list[str]:
     """For after a step that is recorded already. The next command reports a failure."""
     with suppress(Error):
-        transaction.start_services(env)
+        return [env.policy.scrubber.text(note) for note in transaction.start_services(env)]
+    return []
 
 
 def _background_commands(env: Environment) -> list[Process]:

@@ -11,6 +11,21 @@ from hutch.errors import ConfigError, Error, NotFound
 from hutch.worker.layers.root import Root, explained
 
 
+def check_volumes(config: Config) -> None:
+    """Refuse what only a mount could do."""
+    for volume in config.volumes:
+        if volume.read_only:
+            raise ConfigError(
+                f"the environment's own volume at {volume.to} cannot be `read_only`",
+                hint="Only a service's can. `files.read_only` protects files of the workspace.",
+            )
+        if name := next((it for it in config.secrets if f"${{{it}}}" in (volume.text or "")), None):
+            raise ConfigError(
+                f"the secret {name} cannot go into the environment's own volume at {volume.to}",
+                hint=f"That file would be stored with each step. Commands can read ${name}.",
+            )
+
+
 def add_volumes(root: Root, config: Config) -> None:
     """What is made belongs to the root's owner. In the workspace, the branch decides what is."""
     first_places: dict[str, str] = {}

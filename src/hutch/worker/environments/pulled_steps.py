@@ -18,7 +18,7 @@ from hutch.worker.environments.transaction import Mode, begin, between_commits, 
 def append_steps(env: Environment, request: AppendSteps) -> int:
     """Returns the last step that is trusted."""
     with between_commits(env):
-        services = env.state.services | env.services.snapshot()
+        services = env.services.snapshot(env.state.services)
         env.layers.retain({layer for stack in services.values() for layer in stack})
     command = f"pull {env.id}"
     with unmounted(env), begin(env, Mode.UNCONDITIONAL, request, StepKind.PULL, command) as step:

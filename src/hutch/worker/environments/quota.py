@@ -5,6 +5,7 @@ Quotas of the file system need the machine's root, so the worker measures.
 
 import os
 import shutil
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
@@ -54,8 +55,59 @@ class DiskQuota:
         return self.limit - sum(self.layers.size(layer).bytes for layer in own)
 
 
-def enforce(sandbox: Sandbox, room: int) -> None:
+class DiskUse:
+    """What an environment's mounts, with those of its services, have written since a step."""
+
+    def __init__(self) -> None:
+        self._room = 0
+        self._recorded: dict[Sandbox, int] = {}
+        self._written: dict[Sandbox, int] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def is_counting(self) -> bool:
+        return bool(self._recorded)
+
+    def add(self, sandbox: Sandbox, room: int) -> None:
+        with self._lock:
+            self._room, self._recorded[sandbox], self._written[sandbox] = room, 0, 0
+
+    def remove(self, sandbox: Sandbox) -> None:
+        with self._lock:
+            del self._recorded[sandbox], self._written[sandbox]
+
+    def restart(self, room: int) -> None:
+        sizes = {each: written(each, frozen=False) for each in self._open()}
+        with self._lock:
+            self._room = room
+            for each in sizes.keys() & self._recorded.keys():
+                self._recorded[each] = self._written[each] = sizes[each]
+
+    def unrecorded(self, *, beside: Sandbox | None) -> int:
+        with self._lock:
+            return sum(self._growth(each) for each in self._open() if each is not beside)
+
+    def update(self, sandbox: Sandbox, size: int) -> tuple[int, bool]:
+        """Returns the room that all have left, and whether this mount is taking it."""
+        with self._lock:
+            if sandbox not in self._written:
+                return 0, False
+            before, self._written[sandbox] = self._written[sandbox], size
+            # A log that gains a line must not end a service because another has filled the room.
+            is_taking = size > before and self._growth(sandbox) > SLACK // 8
+            return max(self._room, 0) + SLACK - sum(map(self._growth, self._open())), is_taking
+
+    def _open(self) -> list[Sandbox]:
+        return [each for each in list(self._recorded) if each.is_open]
+
+    def _growth(self, sandbox: Sandbox) -> int:
+        return max(0, self._written[sandbox] - self._recorded[sandbox])
+
+
+def enforce(sandbox: Sandbox, room: int, together: DiskUse) -> None:
     """Until the sandbox closes, kill its commands once they have written more than `room`.
+
+    They are killed too if they go on writing when the mounts `together` have no room left.
 
     Measuring is slow where there are many files. Meanwhile, the disk's free space shows when the
     room could be used up, and the commands are then stopped while they are measured.
@@ -66,8 +118,10 @@ def enforce(sandbox: Sandbox, room: int) -> None:
         nonlocal left, free
         before = shutil.disk_usage(sandbox.disk).free
         if sandbox.jobs:
-            left, free = room + SLACK - written(sandbox, frozen=frozen), before
-            if left < 0:
+            size = written(sandbox, frozen=frozen)
+            own, (shared, is_taking) = room + SLACK - size, together.update(sandbox, size)
+            left, free = min(own, shared), before
+            if own < 0 or (shared < 0 and is_taking):
                 end_commands(sandbox)
 
     def measure_regularly() -> None:
@@ -82,6 +136,7 @@ def enforce(sandbox: Sandbox, room: int) -> None:
         if (taken := free - shutil.disk_usage(sandbox.disk).free) > max(left, SLACK):
             measure(frozen=True)
         time.sleep(min(_MEASURING_SECONDS, seconds_to_write(left - taken)))
+    together.remove(sandbox)
 
 
 def written(sandbox: Sandbox, *, frozen: bool) -> int:

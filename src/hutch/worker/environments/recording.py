@@ -90,7 +90,7 @@ class StepWriter:
                 draft = changes or self._layers.make_draft()
                 onto = self._seal(pending, draft, metadata, onto, update_metadata)
                 own_layer = onto.layers[-1]
-            services = onto.services | self._services.snapshot()
+            services = self._services.snapshot(onto.services)
             services = self._resources.docker.snapshot(services, room, pending.notes.append)
             record = self._write_record(pending, previous)
             state = State(

@@ -66,6 +66,7 @@ class Resources:
         self.sandbox: Sandbox | None = None
         """The environment's file system, while it is mounted for steps."""
         self.docker = Engine(host.layers, self._confinement)
+        self.disk_use = quota.DiskUse()
         self._config = config
         self._open_gateway = open_gateway
         self._gateway: EnvironmentGateway | None = None
@@ -246,7 +247,8 @@ class Resources:
         layers, note = self.host.layers, self.gateway.policy.activity.note
         sandbox = Sandbox(layers, stack, binds, note, room, below=below, is_nested=is_nested)
         if room is not None:
-            start_thread(quota.enforce, sandbox, room)
+            self.disk_use.add(sandbox, room)
+            start_thread(quota.enforce, sandbox, room, self.disk_use)
         return sandbox
 
     def binds(self, metadata: Metadata, image: str, *, protected: bool = True) -> list[Bind]:

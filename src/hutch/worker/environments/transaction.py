@@ -280,6 +280,7 @@ class Transaction:
                 stack = state.layers
             finally:
                 env.resources.settle(stack)
+            env.recount_disk()
             env.calls.note_recorded(state)
             if state.words is not None:
                 env.last_words = state.words
@@ -347,13 +348,16 @@ class Transaction:
                 f"To free disk space, Hutch thinned {counted(thinned, 'earlier step')}. A thinned "
                 "step keeps its commit and its record, but cannot be forked or rewound to."
             )
+        room = env.disk_room() if changes or env.resources.docker.may_have_changes else None
+        if room is not None:
+            room -= env.resources.disk_use.unrecorded(beside=env.resources.sandbox)
         state = env.writer.write(
             pending,
             changes,
             metadata=env.metadata,
             onto=onto or env.state,
             previous=env.state,
-            room=env.disk_room() if changes or env.resources.docker.may_have_changes else None,
+            room=room,
             update_metadata=env.update_metadata,
         )
         if thinned:
@@ -420,6 +424,7 @@ def commit_first_step(
     )
     metadata = replace(metadata, **updates)
     env = Environment(components, metadata, [*earlier, state])
+    env.recount_disk()
     publish(env)
     _charge(env, pending)
     components.journal.write_metadata(metadata)
@@ -547,7 +552,13 @@ def start_services(
         finally:
             with env.locks.state:
                 services.remove_completed()
+                services.list_completed(plan)
                 _release_unshared_mount(env)
+    if notes:
+        notes.append(
+            "A service that failed is tried again after a tracked file changes, after `install`, "
+            "or after you stop it."
+        )
     for note in notes:
         env.policy.activity.note(note)
     return notes

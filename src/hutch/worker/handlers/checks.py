@@ -8,11 +8,19 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from hutch.core.checks import Check, LastCheck, check_of, not_run, results_text, verdict
+from hutch.core.checks import (
+    Check,
+    LastCheck,
+    check_of,
+    not_run,
+    results_text,
+    verdict,
+    with_failed_services,
+)
 from hutch.core.config import Config
 from hutch.core.records import Caller, StepKind
 from hutch.core.streams import Stream
-from hutch.core.text import one_line
+from hutch.core.text import one_line, printable
 from hutch.errors import Cancelled, Error, NotFound
 from hutch.wire.channel import Channel
 from hutch.wire.messages.checks import MergedWork, MergeOntoOrigin, RecordChecks, RunChecks
@@ -71,6 +79,7 @@ def _results(
     try:
         installed = rewritten_files("`install`", clean.history.read_step(clean.state.record, 0))
         installed += start_commands.run_if_due(clean, request.caller, worker.stopping)
+        failures = clean.services.failures()
         for name, script in request.checks.items():
             admit(env, request.caller, temporary=True)  # The user may have paused it since.
             if channel.closed:
@@ -84,7 +93,9 @@ def _results(
                 command=Command(argv=[], script=script, text=script),
             )
             step = commands.run(clean, run, channel, worker.stopping)
-            result = check_of(name, script, step)
+            failures |= clean.services.failures()
+            told = {it: printable(clean.policy.scrubber.text(why)) for it, why in failures.items()}
+            result = with_failed_services(check_of(name, script, step), told)
             notes = [*result.notes, *installed, *rewritten_files(f"The check {name}", step)]
             if not result.passed:
                 notes += absent_ignored_files(env, clean)

@@ -88,9 +88,10 @@ def due_install(worker: Worker, request: DueInstall, channel: Channel) -> tuple[
 
 
 @handles(MarkInstalled)
-def mark_installed(worker: Worker, request: MarkInstalled, channel: Channel) -> None:
+def mark_installed(worker: Worker, request: MarkInstalled, channel: Channel) -> list[str]:
     reinstalls.mark_installed(env := worker.environment(request), request.steps)
     start_commands.release_after_install(env)
+    return lifecycle.retry_services(env)
 
 
 @handles(ListEnvironments)

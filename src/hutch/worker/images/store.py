@@ -99,8 +99,9 @@ class ImageStore:
         settings = replace(settings, env={"PATH": SYSTEM_PATH} | settings.env)
         if (held := self.find(id)) is None or replaces:
             self.save(Image(id=id, layers=stack, **asdict(settings)))
-        elif held.devcontainer is None:
-            self.save(replace(held, devcontainer=settings.devcontainer))
+        elif held.devcontainer is None:  # An earlier release kept none of these.
+            added = ("devcontainer", "ports", "healthcheck")
+            self.save(replace(held, **{key: getattr(settings, key) for key in added}))
         with self._names_lock:
             names = self._names() | {name: id}
             if names.get(name + ANONYMOUS, id) != id:  # The tag has moved, for agents too.

@@ -36,6 +36,18 @@ def test_what_the_repository_holds_needs_no_trust(load, project, monkeypatch):
     assert project.config().services["a"].env == {"API_KEY": KEY}
 
 
+def test_a_password_that_is_too_plain_to_mask_is_named(load, project, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "abc")
+    own = "DB_PASSWORD=hunt2\nURL=db://a:${DB_PASSWORD}@db\nUNUSED_PASSWORD=b\nADMIN_PASS=dev\n"
+    load(
+        "services: {a: {image: a, environment: [URL, API_TOKEN, ADMIN_PASS]}}",
+        files={".env": own, ".env.example": "ADMIN_PASS=dev", **IGNORED},
+    )
+
+    told = [line.partition(" is too short")[0] for line in pending(project) if "pushes" in line]
+    assert told == ["compose: $API_TOKEN", "compose: DB_PASSWORD of .env"]
+
+
 def test_each_way_to_the_users_machine_needs_trust(load, repo, project, tmp_path, monkeypatch):
     monkeypatch.setenv("COLOUR", "red")
     outside = tmp_path / "outside"

@@ -14,6 +14,7 @@ from hutch.client.config.compose.result import Composition, UnknownService
 from hutch.client.config.compose.services import Translation, matters, replicas
 from hutch.client.config.compose.syntax import flag
 from hutch.client.config.compose.volumes import Volumes, taken_from
+from hutch.client.config.compose.workspace import without_mounts
 from hutch.client.config.readers import Table, one_of
 from hutch.core.environments import MOST_SERVICES
 from hutch.core.network.addresses import canonical_host
@@ -113,6 +114,8 @@ class Composer:
         self._publish()
         self._give_aliases()
         self.result.main = self._tables.pop(main, {}) if main else {}
+        if main and (volumes := self.result.main.get("volumes")):
+            self.result.main["volumes"] = without_mounts(volumes, partial(self._leave_out, main))
         self.result.services = {self._names[name]: it for name, it in self._tables.items()}
 
     def _leave_out(self, name: str, what: str) -> None:
@@ -158,6 +161,8 @@ class Composer:
             table.setdefault("depends_on", {}).setdefault(self._names[other], condition)
             if condition == "healthy":
                 self._tables[other].setdefault("healthcheck", {})
+            elif condition == "completed" and name == self._main:
+                self._tables[other]["wait_for_exit"] = True
         for link in texts(service.get("links")):
             linked, colon, alias = link.partition(":")
             if colon and linked in self._tables:

@@ -19,7 +19,7 @@ from hutch.client.config.compose.nodes import SECRET_MARK, Map, Place, Seq, Text
 from hutch.client.config.documents import Document, document_of, read_document
 from hutch.client.git.command import run_git
 from hutch.core.config import Files
-from hutch.core.credentials import credentials_in, is_credential
+from hutch.core.credentials import credentials_in, has_credentials_name, is_credential
 from hutch.core.patterns import Patterns
 from hutch.errors import ConfigError, Error
 
@@ -36,6 +36,8 @@ class Value(NamedTuple):
     """The variables of the user's shell that went into it."""
     files: frozenset[Path] = frozenset()
     """The user's own files that went into it."""
+    unmasked: frozenset[str] = frozenset()
+    """The user's credentials that went into it, and are too plain to be secrets."""
 
 
 Variables = Mapping[str, Value]
@@ -50,6 +52,7 @@ class Inputs:
         """All that were looked for, as they were named."""
         self.private_files: set[Path] = set()
         self.local_variables: set[str] = set()
+        self.unmasked: set[str] = set()
         self.unset: dict[str, None] = {}
         self.unknown_keys: dict[str, None] = {}
         self._secrets: dict[str, tuple[str, str]] = {}
@@ -134,6 +137,9 @@ class Inputs:
                 own = MARKED.sub("", value.text)
                 if (name, template) not in public and is_credential(name, own):
                     value = value._replace(text=self._from_file(name, value, path, place, alone))
+                elif (name, template) not in public and has_credentials_name(name, own):
+                    named = f"{name} of {self.name_of(path)}"
+                    value = value._replace(unmasked=value.unmasked | {named})
             values[name] = value
         return values
 
@@ -160,6 +166,7 @@ class Inputs:
         self.spend(len(value.text) + 1, at.place)
         self.local_variables |= value.variables
         self.private_files |= value.files
+        self.unmasked |= value.unmasked
         is_private = bool(at.is_private or value.variables or value.files)
         return Text(value.text, at.place, at.written, is_private)
 
@@ -190,11 +197,12 @@ class Inputs:
     def unnoted(self) -> Iterator[None]:
         """For values that are only compared, and have no part in the result."""
         noted = set(self.local_variables), dict(self.unset), dict(self.unknown_keys)
-        private = set(self.private_files)
+        private, unmasked = set(self.private_files), set(self.unmasked)
         try:
             yield
         finally:
             self.local_variables, self.unset, self.unknown_keys = noted
+            self.unmasked = unmasked
             self.private_files = private | (self.private_files & self._yaml.keys())
 
     def _from_file(
@@ -226,7 +234,8 @@ class Inputs:
             raise template.place.error(message, error.hint) from None
         self.spend(len(text), template.place)
         names = frozenset(name for each in used for name in each.variables)
-        return Value(text, names, frozenset(file for each in used for file in each.files))
+        files = frozenset(file for each in used for file in each.files)
+        return Value(text, names, files, frozenset(it for each in used for it in each.unmasked))
 
     def _is_private_yaml(self, path: Path) -> bool:
         if self.root is None:
@@ -278,9 +287,12 @@ class _Shell(dict[str, Value]):
         text = os.environ[name]
         if self._inputs.root is None:
             return Value(text)
+        unmasked: frozenset[str] = frozenset()
         if is_credential(name, text):
             text = self._inputs.secret(f"LOCAL_{name}", f"env://{name}", text)
-        return self.setdefault(name, Value(text, frozenset([name])))
+        elif has_credentials_name(name, text):
+            unmasked = frozenset([f"${name}"])
+        return self.setdefault(name, Value(text, frozenset([name]), unmasked=unmasked))
 
 
 def with_references(text: str) -> str:

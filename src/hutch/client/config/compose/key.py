@@ -1,12 +1,12 @@
 """The config's `compose` key: what its files add to the other settings."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from hutch.client.config.compose.result import Composition, UnknownService
+from hutch.client.config.compose.workspace import placed
 from hutch.client.config.readers import BadValue, Table, at
 from hutch.core.config import Compose, Files
 
@@ -47,7 +47,9 @@ def composition_for(settings: Table, folder: Path, root: Path | None, bounds: Fi
     found.files += overrides
     if found.main:
         found.unsupported += found.beyond_the_environment
-        found.unsupported += (f"services.{key.main}.{it}" for it in _left_out_of_main(found.main))
+        is_below = root and folder != root and folder.is_relative_to(root)
+        prefix = os.path.relpath(folder, root) if is_below else ""
+        found.main = _for_the_environment(found, key.main or "", prefix)
     for name, own in settings.get("services", {}).items():
         if name not in found.services and "image" not in own:
             with at("services", name):
@@ -74,28 +76,19 @@ def with_composition(settings: Table, composition: Composition) -> Table:
     return result
 
 
-def _left_out_of_main(main: Table) -> Iterator[str]:
-    """A bound comes only from the config, and the workspace is in one place."""
-    if main["offline"]:
-        yield "network_mode (set `network.mode` instead)"
-    for each in main.get("volumes", ()):
-        if "from" in each and each["to"] != os.path.normpath(f"{_workspace(main)}/{each['from']}"):
-            yield f"volumes: {each['from']} at {each['to']}"
+def _for_the_environment(found: Composition, name: str, prefix: str) -> Table:
+    def leave_out(what: str) -> None:
+        found.unsupported.append(f"services.{name}.{what}")
+
+    if found.main["offline"]:  # A bound comes only from the config.
+        leave_out("network_mode (set `network.mode` instead)")
+    return placed(found.main, prefix, leave_out)
 
 
 def _as_environment(composition: Composition) -> Table:
     main = composition.main
-    return {
-        **{key: main.get(key) for key in ("image", "user", "env", "ports")},
-        "workdir": _workspace(main),
-        "volumes": [each for each in main.get("volumes", ()) if "from" not in each],
-    }
-
-
-def _workspace(main: Table) -> str | None:
-    """Where the service has the repository, or else where it works."""
-    binds = (each["to"] for each in main.get("volumes", ()) if each.get("from") == ".")
-    return next(binds, None) or (main.get("workdir") if main.get("workdir") != "/" else None)
+    found = {key: main.get(key) for key in ("image", "user", "env", "ports", "workdir", "volumes")}
+    return found | {"workdir": None} if found["workdir"] == "/" else found
 
 
 def _on_top(base: Table, own: Table) -> Table:

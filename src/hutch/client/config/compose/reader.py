@@ -77,6 +77,10 @@ def read_compose(
     result.reads = sorted(
         f"compose: reads your own file {inputs.name_of(each)}" for each in inputs.private_files
     )
+    result.reads += (
+        f"compose: {each} is too short or common to be a secret, and goes into records and pushes"
+        for each in sorted(inputs.unmasked)
+    )
     result.files = list(inputs.files)
     return result
 

@@ -2,24 +2,24 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from typing import NamedTuple
 
+from hutch.core.config import Service
 from hutch.core.environments import ProcessInfo
 from hutch.core.names import check_name
 from hutch.core.records import EndedBy
-from hutch.core.services import forwarded_ports, published_ports
+from hutch.core.services import forwarded_ports, published_ports, script_of
 from hutch.util.threads import start_thread
 from hutch.worker.environments import scaffold
 from hutch.worker.environments.background import ProcessTable
 from hutch.worker.environments.resources import Resources
 from hutch.worker.environments.services.container import ServiceContainer
-from hutch.worker.environments.services.data import (
-    completion_key,
-)
+from hutch.worker.environments.services.data import completion_key
 from hutch.worker.environments.services.networks import Networks
 from hutch.worker.environments.services.plan import Plan
 from hutch.worker.environments.services.programs import Programs
@@ -32,6 +32,12 @@ from hutch.worker.sandbox.job import stop_together
 _EARLIER_LOG = 64 << 10
 _STABLE_SECONDS, _LONGEST_PAUSE = 10, 30
 """After a shorter run, the pause before a restart doubles."""
+
+
+class _Failure(NamedTuple):
+    commit: str
+    """The service is not tried again with this one."""
+    note: str
 
 
 class Services:
@@ -58,9 +64,9 @@ class Services:
         self._networks = Networks(resources)
         self._containers: dict[str, ServiceContainer] = {}
         self._storage = Storage(resources)
-        self._completed: set[str] = set()
-        self._failed_at: dict[str, str] = {}
-        """The commit with which each could not start. It is not tried again with that one."""
+        self._completed: dict[str, bool] = {}
+        """Whether each has done its work, where that may be newer than the last step."""
+        self._failures: dict[str, _Failure] = {}
         self._asked_again: set[str] = set()
         self._pauses: dict[str, float] = {}
 
@@ -97,10 +103,30 @@ class Services:
             elif name in self._asked_again:
                 is_due = True
             else:
-                is_done = name in self._completed or completion_key(name) in plan.data()
-                is_due = not is_done and self._failed_at.get(name) != plan.commit
+                failure = self._failures.get(name)
+                has_failed = failure and failure.commit == plan.commit
+                is_due = not (has_failed or self.is_done(name, plan.data()))
             due += [name] * is_due
         return due
+
+    def is_done(self, name: str, recorded: Mapping[str, Stack]) -> bool:
+        """Whether it runs once, and has done so."""
+        if (container := self._containers.get(name)) and name not in self._asked_again:
+            return container.has_completed
+        return self._completed.get(name, completion_key(name) in recorded)
+
+    def failures(self) -> dict[str, str]:
+        """A note on each that could not start, or that has crashed since."""
+        crashed = {
+            each.name: f"The service {each.name} {each.end}."
+            for each in list(self._containers.values())
+            if each.job.exit_code and each.job.ended_by != EndedBy.STOP
+        }
+        return crashed | {name: each.note for name, each in self._failures.copy().items()}
+
+    def down(self) -> set[str]:
+        """Those that could not start, and are not still trying."""
+        return self._failures.keys() - self._containers.keys()
 
     def network_for(self, port: int) -> Network | None:
         """None if the port is on the environment's own localhost, or no service has it."""
@@ -112,11 +138,40 @@ class Services:
     def layers(self) -> set[str]:
         return self._storage.layers()
 
-    def snapshot(self) -> dict[str, Stack]:
-        """All their data as it is now, copied while every service is frozen."""
-        done = {name for name, each in self._containers.items() if each.has_completed}
-        marks: dict[str, Stack] = {completion_key(name): () for name in done | self._completed}
-        return self._storage.snapshot() | marks
+    def snapshot(self, recorded: dict[str, Stack]) -> dict[str, Stack]:
+        """`recorded`, with all their data as it is now, copied while every service is frozen."""
+        done = {name: self.is_done(name, recorded) for name in list(self._completed)}
+        data = recorded | self._storage.snapshot()
+        for name, is_done in done.items():
+            if is_done:
+                data[completion_key(name)] = ()
+            else:
+                data.pop(completion_key(name), None)
+        return data
+
+    def list_unstarted(self, name: str, service: Service, *, is_done: bool, log: bytes) -> None:
+        """Give `ps`, `logs` and `stop` a service that has not run here, or not with that result."""
+        listed = self.processes.find(name)
+        if listed and (listed.is_running or not is_done or listed.info.exit_code == 0):
+            return
+        info = ProcessInfo(
+            name=check_name(name, "a service"),
+            kind="service",
+            command=script_of(service.command) or "",
+            status="exited" if is_done else "stopped",
+            exit_code=0 if is_done else None,
+            started=datetime.now(UTC),
+        )
+        self.processes.add(info).write(log)
+
+    def list_completed(self, plan: Plan, parent: "Services | None" = None) -> None:
+        """A fork gets their logs from its `parent`."""
+        for name, service in plan.services.items():
+            if name not in self._containers and self.is_done(name, plan.data()):
+                log = b"[It ran earlier, and its output was not kept.]\n"
+                if parent and (ran := parent.processes.find(name)) and ran.info.exit_code == 0:
+                    log = b"".join(ran.read(0, lambda: True))[-_EARLIER_LOG:]
+                self.list_unstarted(name, service, is_done=True, log=log)
 
     # Starting
 
@@ -130,7 +185,8 @@ class Services:
                 self._note(f"The service {name} {earlier.end}, and was started again.")
             self.remove(name, keep=True)
         self._asked_again.discard(name)
-        self._failed_at.pop(name, None)
+        self._failures.pop(name, None)
+        self._completed[name] = False
         image = resources.host.images.get(plan.recipe.service_images[name])
         base = scaffold.scaffolded(self._layers, image)
         programs = Programs.of(
@@ -188,9 +244,11 @@ class Services:
         self._on_change()
         return container
 
-    def mark_failed(self, name: str, commit: str) -> None:
+    def mark_failed(self, plan: Plan, name: str, note: str) -> None:
         """One that still runs is left to it, since it may yet recover."""
-        self._failed_at[name] = commit
+        self._failures[name] = _Failure(plan.commit, note)
+        self._asked_again.discard(name)
+        self.list_unstarted(name, plan.services[name], is_done=False, log=f"{note}\n".encode())
         if (container := self._containers.get(name)) and container.job.exited.is_set():
             self.remove(name, keep=False)
 
@@ -201,9 +259,15 @@ class Services:
         """
         for container in list(self._containers.values()):
             container.may_restart &= name not in (None, container.name)
-        self._failed_at = {}  # Also those that were waiting for it.
+        self.forget_failures()  # Also of those that were waiting for it.
         if name is not None:
             self._asked_again.add(name)
+            self._completed[name] = False
+
+    def forget_failures(self) -> bool:
+        """Those that could not start are due again. Returns whether there were any."""
+        failures, self._failures = self._failures, {}
+        return bool(failures)
 
     # Ending
 
@@ -224,8 +288,7 @@ class Services:
         container.ended.wait()
         if keep:
             self._storage.capture(container.keys)
-            if container.has_completed:
-                self._completed.add(name)
+            self._completed[name] = self.is_done(name, {})
         del self._containers[name]
         self._networks.leave(name)
         self._unmount_unused()
@@ -237,6 +300,7 @@ class Services:
     def forget(self, name: str) -> None:
         """Drop the file system of one that could not be added."""
         self._storage.forget(name)
+        self._completed.pop(name, None)
 
     def remove_all(self) -> None:
         """What they wrote since the last step is not kept."""
@@ -244,7 +308,7 @@ class Services:
         for name in list(self._containers):
             self.remove(name, keep=False)
         self._storage.forget()
-        self._completed, self._failed_at, self._asked_again = set(), {}, set()
+        self._completed, self._failures, self._asked_again = {}, {}, set()
         self.release_mount()
 
     def release_mount(self) -> None:

@@ -37,11 +37,16 @@ class Plan:
         needed = (self.services[each] for each in with_dependencies(self.services, [name]))
         return any(self.source_of(volume) for each in needed for volume in each.volumes)
 
+    def must_complete(self, name: str) -> bool:
+        """Whether it is ready only once it has exited."""
+        is_awaited = any(it.depends_on.get(name) == "completed" for it in self.services.values())
+        return is_awaited or self.services[name].wait_for_exit
+
     def runs_once(self, name: str) -> bool:
         """Whether its work is done when it exits with status 0."""
         service = self.services[name]
-        is_awaited = any(it.depends_on.get(name) == "completed" for it in self.services.values())
-        return is_awaited or (not service.wait_for_ports and service.restart != "always")
+        may_end = not service.wait_for_ports and service.restart != "always"
+        return may_end or self.must_complete(name)
 
 
 def source_of(config: Config, volume: Volume) -> str | None:

@@ -44,7 +44,7 @@ class _Startup:
         self._services, self._plan, self._optional = services, plan, optional
         self._waiting = [name for name in start_order(plan.services) if name in names]
         self._starting: dict[str, _Attempt] = {}
-        self._failed: set[str] = set()
+        self._failed = services.down() - {*names}
         self._notes: list[str] = []
         self._generation = services.generation
         self._began = time.monotonic()
@@ -114,8 +114,7 @@ class _Startup:
                 raise type(error)(message, hint=error.hint) from None
             self._fail(name, f"cannot start: {error.message}", None)
             return
-        is_awaited = any(it.depends_on.get(name) == "completed" for it in plan.services.values())
-        attempt.readiness = Readiness(attempt.container, must_complete=is_awaited)
+        attempt.readiness = Readiness(attempt.container, must_complete=plan.must_complete(name))
 
     def _advance(self, name: str, attempt: _Attempt) -> None:
         container, readiness, now = attempt.container, attempt.readiness, time.monotonic()
@@ -160,4 +159,4 @@ class _Startup:
         self._notes.append(f"The {text}")
         with self._plan.locked():
             if self._is_current():
-                self._services.mark_failed(name, self._plan.commit)
+                self._services.mark_failed(self._plan, name, f"The {text}")
