@@ -115,6 +115,35 @@ def test_zed(connect, tmp_path):
     assert env.diff() == "" and take_notices(env.acting_as(AGENT)) == []
 
 
+def test_what_the_agent_wrote_first_stays_the_agents(connect):
+    env, ssh = connect()
+    agent = env.acting_as(AGENT)
+    changes = {
+        "appended": lambda: ssh("echo user >>appended"),
+        "mode": lambda: ssh("chmod +x mode"),
+        "folder/in": lambda: ssh("mv folder moved"),
+        "saved": lambda: ssh.sftp(f"put {ssh.config} saved"),
+        "renamed": lambda: ssh.sftp("rename renamed other"),
+    }
+    script = f"""mkdir folder; for name in {" ".join(changes)}; do
+        echo agent >$name; until [ -e go ]; do sleep .01; done; rm go; done; echo >last"""
+    with ssh.shared(), ThreadPoolExecutor() as pool:
+        running = pool.submit(agent.run, script)
+        for name, change in changes.items():
+            ssh(f"until [ -s {name} ]; do sleep .01; done")
+            change()
+            ssh("touch go")
+        result = running.result()
+
+    steps = list(env.steps(1))
+    for name in changes:
+        actors = [step.actor for step in steps for each in step.files if each.path == name]
+        assert actors == ["agent", "user"], name
+    assert "last" in [each.path for each in result.step.files]
+    assert "the command's changes up to then" in result.step.notes[0]
+    assert env.fork().read("appended") == "agent\nuser\n"
+
+
 @pytest.mark.parametrize("seed", [9, 43])
 def test_each_change_is_recorded_once_under_its_author(connect, seed):
     """Two shells change their own names in the same folders, and steps come at any time."""

@@ -75,7 +75,7 @@ def test_sftp(connect, tmp_path):
             mkdir made.d
             ln -s lib/app.py soft
             ln lib/app.py hard
-            chmod 4755 hard
+            chmod 755 hard
             put {short} dangling
             put {short} first
             put {short} resumed
@@ -101,6 +101,7 @@ def test_sftp(connect, tmp_path):
             "rm README.md": "README.md is read-only",
             "chmod 777 alias": "README.md is read-only",
             f"put {short} /etc/passwd": "Permission denied",
+            "chmod 4755 first": "cannot set a setuid",
             "chown 0 first": "Permission denied",
             "chmod 777 /etc": "Permission denied",
             f"put {short} missing/file": "No such file",

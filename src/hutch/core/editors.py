@@ -1,6 +1,9 @@
-"""The folders in which editors keep their servers, in the home of the machine that they open."""
+"""Editors and other SSH clients: their steps, and the folders in which they keep their servers."""
 
 import re
+
+LOG_IN, EDIT = "Log in over SSH", "Edit over SSH"
+"""The explanations of their steps."""
 
 SERVER_FOLDER = r"\.(?:(?:vscode|vscodium|cursor|windsurf)-server(?:-insiders)?|zed_server)"
 _OWN_FILE = re.compile(rf"/(?:{SERVER_FOLDER}|\.local/share/zed)(?:/|$)")

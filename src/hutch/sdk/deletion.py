@@ -63,11 +63,13 @@ def _is_pending(env: EnvironmentConnection) -> bool:
 def delete(env: EnvironmentConnection, *, force: bool) -> None:
     losses = None if force else losses_of(env)
     if losses and losses.text:
+        stop = f"`hutch stop {env.id}` ends what is under way. " * bool(losses.under_way)
+        keep = "Merge or copy out what you need. " * bool(losses.work)
         raise UnmergedWork(
             f"{env.id} was not deleted, since it has {losses.text}",
             hint="Get what you need with `copy_out`. `delete(force=True)` gives it up."
             if is_scratch(env.project.id)
-            else f"Merge or copy out what you need. `hutch delete {env.id} --force` gives it up.",
+            else f"{stop}{keep}`hutch delete {env.id} --force` gives it up.",
         )
     delete_checked(env, losses.step if losses else None)
 

@@ -11,7 +11,9 @@ from tempfile import SpooledTemporaryFile
 
 from msgspec.structs import asdict, replace
 
+from hutch.core.editors import EDIT
 from hutch.core.records import Step
+from hutch.core.streams import Progress
 from hutch.core.text import path_text
 from hutch.errors import FileExists, FileNotFound, PermissionDenied
 from hutch.sdk.environment import Environment, connection_of
@@ -23,15 +25,15 @@ from hutch.wire.messages.logins import Attributes as Attributes
 from hutch.wire.messages.logins import Operation as Operation
 from hutch.wire.messages.logins import PathStatus as PathStatus
 
-_EXPLANATION = "Edit over SSH"
 _KEPT_IN_MEMORY = 8 << 20
 
 
 class LoginFiles:
     """For one thread at a time. Relative paths start at the workspace."""
 
-    def __init__(self, env: Environment) -> None:
-        self._env, self._connection = env, connection_of(env)
+    def __init__(self, env: Environment, tell: Progress) -> None:
+        """`tell` is given the notes of each step."""
+        self._env, self._connection, self._tell = env, connection_of(env), tell
         self._open: list[OpenFile] = []
 
     def status(self, path: str, *, follow_links: bool = True) -> PathStatus:
@@ -62,9 +64,11 @@ class LoginFiles:
             path=path,
             source=source,
             attributes=wanted or Attributes(),
-            explanation=_EXPLANATION,
+            explanation=EDIT,
         )
         step = self._connection.call(request)
+        for note in step.notes:
+            self._tell(note)
         for file in self._open if operation in ("rename", "replace") else ():
             if f"{file.path}/".startswith(f"{source}/"):
                 file.path = path + file.path.removeprefix(source)
@@ -74,7 +78,7 @@ class LoginFiles:
         """`flags` are those of `os.open`."""
         self._save_open(path)
         self._open = [each for each in self._open if not each.is_closed]
-        self._open.append(file := OpenFile(self._env, path, flags, mode))
+        self._open.append(file := OpenFile(self._env, path, flags, mode, self._tell))
         return file
 
     def _save_open(self, path: str) -> None:
@@ -84,8 +88,8 @@ class LoginFiles:
 
 
 class OpenFile:
-    def __init__(self, env: Environment, path: str, flags: int, mode: int) -> None:
-        self.path, self.is_closed = path, False
+    def __init__(self, env: Environment, path: str, flags: int, mode: int, tell: Progress) -> None:
+        self.path, self.is_closed, self._tell = path, False, tell
         self._env, self._connection = env, connection_of(env)
         self._flags, self._mode = flags, mode
         self._spool = SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115
@@ -149,7 +153,7 @@ class OpenFile:
             return
         self._stop_reading()
         env = self._connection
-        common = {"path": self.path, "attributes": self._attributes, "explanation": _EXPLANATION}
+        common = {"path": self.path, "attributes": self._attributes, "explanation": EDIT}
 
         def send(call: Call[Step]) -> Step:
             self._spool.seek(0)
@@ -160,9 +164,11 @@ class OpenFile:
 
         if self.is_changed:
             options = {"pieces": self._pieces, "truncate": self._truncates, "new_mode": self._mode}
-            env.exchange(env.request(logins.SavePath, **common, **options), send)
+            step = env.exchange(env.request(logins.SavePath, **common, **options), send)
         else:
-            env.call(env.request(logins.ChangePath, operation="setattr", **common))
+            step = env.call(env.request(logins.ChangePath, operation="setattr", **common))
+        for note in step.notes:
+            self._tell(note)
         self._spool.truncate(self._spool.seek(0))
         self._pieces, self._attributes = [], Attributes()
         self._is_new = self._truncates = False

@@ -8,9 +8,10 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from hutch.core.editors import LOG_IN
 from hutch.core.records import Step
 from hutch.core.streams import OnOutput, Stream
-from hutch.errors import Disconnected, Error
+from hutch.errors import Disconnected, Error, NotFound
 from hutch.sdk.commands import make_command
 from hutch.sdk.environment import Environment, connection_of
 from hutch.sdk.origin import share_refs
@@ -30,6 +31,22 @@ def begin_call(env: Environment, request: EnvironmentRequest[Reply]) -> Call[Rep
     if call.receive() is None:
         raise Disconnected("the call ended before it began")
     return call
+
+
+class Host:
+    """The environment that a connection was made to. A later one can have the same name."""
+
+    def __init__(self, env: Environment) -> None:
+        self.env, self._created = env, env.inspect().created
+
+    def environment(self) -> Environment:
+        """Raises if it has been deleted."""
+        if self.env.inspect().created != self._created:
+            raise NotFound(
+                f"the environment {self.env.id} of this connection was deleted",
+                hint="Connect again to reach the new one of that name.",
+            )
+        return self.env
 
 
 class Login:
@@ -54,7 +71,7 @@ class Login:
             command=replace(command, text=shown_as or script or ""),
             terminal=_size(*terminal) if terminal else None,
             has_input=True,
-            explanation="Log in over SSH",
+            explanation=LOG_IN,
         )
         self._call: Call[Step] | None = None
         self._is_hung_up = False

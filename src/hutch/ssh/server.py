@@ -19,7 +19,7 @@ from hutch.core.streams import Progress
 from hutch.core.text import one_line
 from hutch.errors import Error
 from hutch.sdk.environment import Environment
-from hutch.sdk.logins import Tunnel
+from hutch.sdk.logins import Host, Tunnel
 from hutch.ssh.host_key import host_key
 from hutch.ssh.sessions import Session, forward
 from hutch.util.futures import in_thread
@@ -49,18 +49,18 @@ def serve(env: Environment, warn: Progress) -> None:
 
     start_thread(receive)
     sender = start_thread(send)
-    asyncio.run(_serve(env, warn, ours))
+    asyncio.run(_serve(Host(env), warn, ours))
     sender.join(1)
 
 
-async def _serve(env: Environment, warn: Progress, stream: socket.socket) -> None:
+async def _serve(host: Host, warn: Progress, stream: socket.socket) -> None:
     with suppress(asyncssh.Error, ConnectionError):  # The client gave up before it logged in.
         connection = await asyncssh.run_server(
             stream,
             config=None,
             server_version=_VERSION,
-            server_factory=partial(_Server, env, warn),
-            server_host_keys=[host_key(env.project.home)],
+            server_factory=partial(_Server, host, warn),
+            server_host_keys=[host_key(host.env.project.home)],
             encryption_algs=_CIPHERS,
             compression_algs=["none"],
             gss_host=None,
@@ -75,8 +75,8 @@ async def _serve(env: Environment, warn: Progress, stream: socket.socket) -> Non
 class _Server(asyncssh.SSHServer):
     """A method that returned True would have the library use this machine's own network."""
 
-    def __init__(self, env: Environment, warn: Progress) -> None:
-        self._env, self._warn = env, warn
+    def __init__(self, host: Host, warn: Progress) -> None:
+        self._host, self._env, self._warn = host, host.env, warn
 
     def connection_made(self, conn: SSHServerConnection) -> None:
         async def refuse_agent() -> bool:
@@ -95,7 +95,7 @@ class _Server(asyncssh.SSHServer):
         return False
 
     def session_requested(self) -> Session:
-        return Session(self._env, self._warn)
+        return Session(self._host, self._warn)
 
     def server_requested(self, listen_host: str, listen_port: int) -> bool:
         return self._refuse(
@@ -119,7 +119,7 @@ class _Server(asyncssh.SSHServer):
         session: Callable[[Callable[..., Awaitable[None]]], object],
     ) -> object:
         try:
-            tunnel = await in_thread(Tunnel, self._env, address)
+            tunnel = await in_thread(lambda: Tunnel(self._host.environment(), address))
         except Error as error:
             reason = one_line(str(error))
             raise asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, reason) from None

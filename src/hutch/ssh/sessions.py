@@ -13,7 +13,7 @@ from hutch.core.streams import Progress, Stream
 from hutch.core.text import printable
 from hutch.errors import Error, Unavailable
 from hutch.sdk.environment import Environment
-from hutch.sdk.logins import Login, Tunnel
+from hutch.sdk.logins import Host, Login, Tunnel
 from hutch.ssh.sftp import SftpServer
 from hutch.util.futures import in_thread
 
@@ -31,11 +31,11 @@ _NO_RSYNC = (
 class Session(SSHServerProcess[bytes]):
     """A command, a terminal, SFTP or scp: the client says which once the channel is open."""
 
-    def __init__(self, env: Environment, warn: Progress) -> None:
+    def __init__(self, host: Host, warn: Progress) -> None:
         def files(_: object) -> SftpServer:
-            return SftpServer(self.channel, env, warn, is_lost=lambda: self.at_eof(None))
+            return SftpServer(self.channel, host, warn, is_lost=lambda: self.at_eof(None))
 
-        super().__init__(lambda _: _run(env, self), files, _SFTP_VERSION, allow_scp=True)
+        super().__init__(lambda _: _run(host, self), files, _SFTP_VERSION, allow_scp=True)
         self.events = asyncio.Queue[Exception]()
         self.is_read = True
         """False once nothing takes the client's output any more, as in `ssh HOST yes | head`."""
@@ -54,7 +54,7 @@ class Session(SSHServerProcess[bytes]):
         self.events.put_nowait(exc)
 
 
-async def _run(env: Environment, process: Session) -> None:
+async def _run(host: Host, process: Session) -> None:
     loop, tasks = asyncio.get_running_loop(), list[asyncio.Task[None]]()
     newline = "\r\n" if process.term_type is not None else "\n"
 
@@ -81,7 +81,7 @@ async def _run(env: Environment, process: Session) -> None:
     try:
         if process.subsystem:
             raise Unavailable(f"there is no subsystem {process.subsystem!r}")
-        login = await in_thread(_login, env, process)
+        login = await in_thread(lambda: _login(host.environment(), process))
         tasks.append(loop.create_task(hang_up_on_close()))
         step = await in_thread(login.run, on_start, on_output)
     except Error as error:
@@ -131,10 +131,23 @@ def _login(env: Environment, process: SSHServerProcess[bytes]) -> Login:
     columns, rows, *_ = process.term_size
     return Login(
         env,
-        _with_rsync(env, process.command),
+        _with_rsync(env, _with_safe_push(env, process.command)),
         shown_as=process.command,
         variables=variables | {"TERM": process.term_type or "dumb"},
         terminal=None if process.term_type is None else (rows, columns),
+    )
+
+
+def _with_safe_push(env: Environment, script: str | None) -> str | None:
+    """A clone that an earlier release wrote passes for bare, so a push would skip its files."""
+    if not (script and script.startswith(("git-receive-pack ", "git receive-pack "))):
+        return script
+    file = shlex.quote(f"{env.inspect().config.workdir}/.git/config")
+    config = f"git config --file {file}"
+    return (
+        f"[ ! -f {file} ] || {config} core.bare >/dev/null || "
+        f"{{ {config} receive.denyCurrentBranch updateInstead && {config} core.bare false; }} || "
+        f"exit\n{script}"
     )
 
 

@@ -15,8 +15,8 @@ from hutch.core.editors import SERVER_FOLDER
 from hutch.core.streams import Progress
 from hutch.core.text import one_line, path_text
 from hutch.errors import Error, FileError
-from hutch.sdk.environment import Environment
 from hutch.sdk.login_files import Attributes, LoginFiles, OpenFile, Operation, PathStatus
+from hutch.sdk.logins import Host
 from hutch.util.futures import in_thread
 
 T = TypeVar("T")
@@ -47,14 +47,14 @@ class SftpServer(asyncssh.SFTPServer):
     def __init__(
         self,
         channel: SSHServerChannel[bytes],
-        env: Environment,
+        host: Host,
         warn: Progress,
         *,
         is_lost: Callable[[], bool],
     ) -> None:
         """`is_lost` says whether the client has gone."""
         super().__init__(channel)
-        self._env, self._warn, self._files = env, warn, LoginFiles(env)
+        self._host, self._warn, self._files = host, warn, LoginFiles(host.env, warn)
         self._is_lost = is_lost
         self._start: str | None = None
 
@@ -92,10 +92,11 @@ class SftpServer(asyncssh.SFTPServer):
         return _Handle(await self._call(lambda: self._files.open(self._path(path), flags, mode)))
 
     async def read(self, file_obj: object, offset: int, size: int) -> bytes:
-        return await self._call(lambda: _file(file_obj).read(offset, size))
+        call = self._call if (file := _file(file_obj)).is_changed else self._transfer
+        return await call(lambda: file.read(offset, size))
 
     async def write(self, file_obj: object, offset: int, data: bytes) -> int:
-        await self._call(lambda: _file(file_obj).write(offset, data))
+        await self._transfer(lambda: _file(file_obj).write(offset, data))
         return len(data)
 
     async def fstat(self, file_obj: object) -> SFTPAttrs:
@@ -166,14 +167,19 @@ class SftpServer(asyncssh.SFTPServer):
 
     def _path(self, given: bytes) -> str:
         """Paths start where commands do. Editors expect the home there, for their own folder."""
-        start = self._start = self._start or self._env.inspect().config.start_folder
-        path = posixpath.join(start, os.fsdecode(given))
-        below = re.sub(r"^(\./)+", "", path.removeprefix(f"{start}/"))
+        start = self._start = self._start or self._host.env.inspect().config.start_folder
+        path = re.sub(r"/(\./)+", "/", posixpath.join(start, os.fsdecode(given)))
+        below = path.removeprefix(f"{start}/")
         if re.match(rf"(~|{SERVER_FOLDER})(/|$)", below):
             return posixpath.join(self._files.resolve("~"), below.removeprefix("~").lstrip("/"))
         return path
 
     async def _call(self, function: Callable[[], T]) -> T:
+        await self._transfer(self._host.environment)
+        return await self._transfer(function)
+
+    async def _transfer(self, function: Callable[[], T]) -> T:
+        """As `_call`, without a question to the worker for each piece of a file."""
         try:
             return await in_thread(function)
         except Error as error:

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from hutch.errors import Conflict, NotFound, Refused
+from hutch.errors import Conflict, NotFound, Refused, UnmergedWork
 from hutch.sdk.environment import connection_of
 from hutch.sdk.fetching import fetch_branch, own_commits, require_resolved
 from hutch.wire.messages.git import ListPrivateWork
@@ -87,6 +87,26 @@ def test_work_that_only_git_holds_is_listed(env):
         check_resolved(env)
     env.write("README.md", "t\n")
     check_resolved(env)
+
+
+def test_commits_that_the_files_lack_are_listed(env):
+    sh(env, "echo 1 >README.md; git commit -qam One; echo 2 >README.md")
+    assert private_work(env) == []
+    sh(env, "git add README.md")
+    assert private_work(env) == []
+    sh(env, "git checkout -q HEAD~ -- .")
+    assert private_work(env) == ["the committed change to README.md"]
+    with pytest.raises(UnmergedWork, match="the committed change to README"):
+        env.delete()
+    sh(env, "git commit -qm Revert")
+    assert private_work(env) == []
+
+    # Only the branch moves, while the file has other edits.
+    sh(env, "echo 3 | tee new >README.md; git add .; git commit -qm Three; git reset -q --hard @~")
+    sh(env, "echo 4 >README.md; git update-ref refs/heads/main ORIG_HEAD")
+    assert {"the committed change to README.md", "the committed change to new"} <= {
+        *private_work(env)
+    }
 
 
 def changed(env):

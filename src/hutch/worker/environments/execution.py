@@ -319,6 +319,8 @@ class Execution:
                 notes.append(f"`limits.command_seconds` ends any command after {most:g} s.")
         elif record.ended_by == EndedBy.STOP and self._stopping.is_set():
             notes.append("The command was ended because its worker stopped.")
+        elif record.ended_by == EndedBy.STOP and pending.is_login and not self._process:
+            notes.append("The login was ended by `hutch stop`.")
         elif record.ended_by == EndedBy.BUDGET:
             notes.append("The command was ended because the budget is spent.")
         elif self._cgroup.memory_kills() > self._memory_kills:

@@ -14,6 +14,7 @@ from hutch.core.text import one_line, path_from_text, path_text
 from hutch.errors import NotFound, UnmergedWork
 from hutch.wire.messages.environments import Leftovers
 from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.pending_step import PendingStep
 from hutch.worker.environments.transaction import between_commits, between_steps, flush
 from hutch.worker.git.conversion import WrongEncoding, to_git
 from hutch.worker.git.ignores import AttributeRules, Ignores
@@ -41,13 +42,41 @@ def left_out_of(env: Environment) -> list[LeftOut]:
     return _Workspace(env).search()[1]
 
 
+def left_out_by_step(env: Environment) -> dict[int, list[LeftOut]]:
+    """What each step left out, without the new files that have been removed since."""
+    state, top = env.state_at(None), env.metadata.config.workdir.strip("/")
+    views = [
+        env.layers.view(each) for each in (state.layers, state.layers[: env.recipe.base_depth])
+    ]
+
+    def is_gone(each: LeftOut) -> bool:
+        if each.unlisted or "***" in each.path:
+            return False
+        return not any(view.find(f"{top}/{path_from_text(each.path)}") for view in views)
+
+    steps = list(env.history.read_steps(state.record, range(state.step + 1)))
+    # The files of steps that were pulled were never here.
+    pulled = max((step.step for step in steps if step.kind == StepKind.PULL), default=-1)
+    found = {
+        step.step: [each for each in step.left_out if step.step <= pulled or not is_gone(each)]
+        for step in steps
+    }
+    return {number: left_out for number, left_out in found.items() if left_out}
+
+
 def steps_under_way(env: Environment) -> list[str]:
     """Commands and terminals that somebody waits for. Background commands are not among them."""
     background = {each.job for each in env.processes.all()}
-    jobs = [step.record for job, step in list(env.live.jobs.items()) if job not in background]
-    commands = [env.live.foreground, *(each.command or each.kind for each in jobs)]
+    jobs = [step for job, step in list(env.live.jobs.items()) if job not in background]
+    commands = [env.live.foreground, *map(_described, jobs)]
     scrubbed = env.policy.scrubber.record([each for each in commands if each is not None])
     return [one_line(each, 80) for each in dict.fromkeys(scrubbed)]
+
+
+def _described(step: PendingStep) -> str:
+    if step.is_login:
+        return f"over SSH: {step.record.command or 'a shell'}"
+    return step.record.command or step.record.kind
 
 
 @contextmanager

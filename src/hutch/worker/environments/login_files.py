@@ -35,6 +35,7 @@ from hutch.worker.system.linux import descriptor
 _UMASK = 0o022
 _SETTABLE = 0o1777
 """Not the setuid and setgid bits, which no file in `mounts` may get."""
+_NO_SET_ID = "SFTP cannot set a setuid or setgid bit"
 _VERBS = {"replace": "rename", "setattr": "set attributes of", "lsetattr": "set attributes of"}
 
 
@@ -110,6 +111,7 @@ def save(env: Environment, request: SavePath, contents: IO[bytes], size: int) ->
     with _changing(env, request, StepKind.WRITE, f"write {request.path}") as (step, files):
         path = files.writable(request.path)
         step.files.require_room(path, size)
+        files.separate(path, False)
         files.note(path)
         is_new = not files.exists(path)
         if not is_new:
@@ -125,6 +127,8 @@ def save(env: Environment, request: SavePath, contents: IO[bytes], size: int) ->
                 while left > 0 and (chunk := contents.read(min(left, CHUNK))):
                     left -= file.write(chunk)
         files.set_attributes(path, request.attributes)
+        if _asks_for_set_id(request.attributes):
+            step.pending.notes.append(f"{path_text(path)} was saved, but {_NO_SET_ID}.")
         return _commit(step)
 
 
@@ -134,6 +138,8 @@ def change(env: Environment, request: ChangePath) -> Step:
     text = " ".join(filter(None, (_VERBS.get(operation, operation), source, request.path)))
     with _changing(env, request, kind, text) as (step, files):
         if operation in ("setattr", "lsetattr"):
+            if _asks_for_set_id(request.attributes):
+                raise PermissionDenied(f"{path_text(request.path)} was not changed: {_NO_SET_ID}")
             files.require(request.path, os.F_OK, follow_links=operation == "setattr")
             path = files.resolve(request.path, follow_links=operation == "setattr")
             files.set_attributes(writable_path(env.metadata.config, path), request.attributes)
@@ -141,6 +147,7 @@ def change(env: Environment, request: ChangePath) -> Step:
         path = files.entry(request.path)
         if kind != StepKind.DELETE and operation != "replace" and files.exists(path):
             raise FileExists(f"{path_text(request.path)} exists already")
+        files.separate(path, True)
         with files.root.parent(path) as (folder, name):
             if operation == "mkdir":
                 mode = 0o777 if request.attributes.mode is None else request.attributes.mode
@@ -167,6 +174,7 @@ class _ChangingFiles(UserFiles):
         assert env.resources.sandbox
         self._joiner = env.resources.sandbox.overlay.joiner
         self.note = env.resources.sandbox.login_writes.add
+        self.separate = env.resources.sandbox.separate_from_others
 
     def entry(self, given: str) -> str:
         """Raises unless the user may make, replace or remove that name."""
@@ -193,6 +201,7 @@ class _ChangingFiles(UserFiles):
     def link(self, source: str, folder: int, name: str) -> None:
         self.require(source, os.W_OK, follow_links=False)
         path = writable_path(self._env.metadata.config, self.resolve(source, follow_links=False))
+        self.separate(path, False)
         self.note(path)
         self.join_links(path, gets_name=True)
         with self.root.parent(path) as (old_folder, old_name):
@@ -203,7 +212,8 @@ class _ChangingFiles(UserFiles):
             inside = outside.removeprefix(self._top).lstrip("/")
             return inside if self._joiner and self._joiner.is_in_lower_layer(inside) else None
 
-        self.join_links(path := self.entry(source))
+        self.separate(path := self.entry(source), True)
+        self.join_links(path)
         self.note(path, is_tree=True)
         make_renamable(self.root, path, lower_path, self._joiner)
         with self.root.parent(path) as (old_folder, old_name):
@@ -212,6 +222,7 @@ class _ChangingFiles(UserFiles):
     def set_attributes(self, path: str, wanted: Attributes) -> None:
         if wanted == Attributes():
             return
+        self.separate(path, False)
         self.note(path)
         self.join_links(path)
         if wanted.size is not None:
@@ -251,6 +262,10 @@ def _changing(
         files = _ChangingFiles(env, step)
         with explained(path):
             yield step, files
+
+
+def _asks_for_set_id(wanted: Attributes) -> bool:
+    return bool((wanted.mode or 0) & (stat.S_ISUID | stat.S_ISGID))
 
 
 def _commit(step: Transaction) -> Step:

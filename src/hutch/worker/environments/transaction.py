@@ -42,16 +42,18 @@ No other module takes them. Code that is not a step holds an environment still w
 - `unmounted`: all of those, and nothing runs or is mounted.
 """
 
+import logging
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from enum import Enum
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from hutch.core.editors import is_editors_own
+from hutch.core.editors import EDIT, is_editors_own
 from hutch.core.records import Actor, Caller, EndedBy, ModelTurn, Step, StepDetails, StepKind
 from hutch.core.scratch import resume_hint
 from hutch.core.services import with_dependencies
@@ -76,6 +78,10 @@ from hutch.worker.sandbox.runtime import Program
 from hutch.worker.sandbox.sandbox import Sandbox
 from hutch.worker.system import waiting
 from hutch.worker.system.deferred import defer
+
+_SEPARATING_SECONDS = 10
+
+log = logging.getLogger(__name__)
 
 
 class Mode(Enum):
@@ -337,7 +343,10 @@ class Transaction:
                 env.layers.discard(changes)
             raise deleted_error(env.id)
         if onto and onto.layers != env.state.layers and env.resources.sandbox:
-            raise Refused(f"a terminal was opened in {env.id}", hint="Leave it and try again.")
+            raise Refused(
+                f"a terminal or a login over SSH was opened in {env.id}",
+                hint=f"The user can close it, or run `hutch stop {env.id}`. Then try again.",
+            )
         if pending.is_login:
             # A command's result must tell of the hosts that were refused to it.
             pending.has_reader, pending.takes_activity = False, not env.live.commands
@@ -377,6 +386,8 @@ class Transaction:
                     "A file in `mounts` was replaced on the user's machine. The environment "
                     "has the old one until all its background processes have ended."
                 )
+            if self.pending.is_login:
+                sandbox.record_others = partial(_flush_others, env, sandbox)
             env.resources.acquire()
             self._sandbox = sandbox
         return self._sandbox
@@ -501,16 +512,49 @@ def flush_logins(env: Environment, *, thorough: bool = False) -> None:
     if any(thorough or not is_editors_own(path) for path in written):
         with _try_beside_commands(env) as may_commit:
             if may_commit and (changes := env.resources.capture(thorough=thorough, of_logins=True)):
-                pending = PendingStep(
-                    Origin(env.live.logged_in, "Edit over SSH"), StepKind.TERMINAL
-                )
+                pending = PendingStep(Origin(env.live.logged_in, EDIT), StepKind.TERMINAL)
                 pending.is_login = True
                 Transaction(env, pending).commit(changes)
 
 
-def _on_behalf_of_writers(env: Environment) -> PendingStep:
+def _flush_others(env: Environment, sandbox: Sandbox) -> None:
+    """Record what all but logins have written, even during a command.
+
+    A login's system call waits for this, and a lock's holder may wait for that. So it can give up.
+    """
+    deadline = time.monotonic() + _SEPARATING_SECONDS
+    while env.resources.sandbox is sandbox and not env.is_deleted and time.monotonic() < deadline:
+        jobs = list(env.live.jobs.values())
+        if all(j.is_login for j in jobs) and not (env.live.foreground or env.services.holds_mount):
+            return
+        with try_locks(env.locks.state) as is_free:
+            if is_free and env.resources.sandbox is sandbox:
+                with _try_beside_commands(env) as may_commit:
+                    if may_commit:
+                        _commit_others(env)
+                        return
+        time.sleep(0.005)
+
+
+def _commit_others(env: Environment) -> None:
+    try:
+        if changes := env.resources.capture():
+            commands = [each for each in env.live.jobs.values() if each in env.live.commands]
+            pending = _on_behalf_of_writers(env, commands)
+            pending.takes_activity = not commands
+            number = Transaction(env, pending).commit(changes).step
+            for each in commands:
+                each.notes.append(
+                    f"The user changed a file that this command had written. Step {number} has "
+                    "the command's changes up to then."
+                )
+    except (Error, OSError):
+        log.exception("what others wrote before a login did was not recorded")
+
+
+def _on_behalf_of_writers(env: Environment, likeliest: Collection[PendingStep] = ()) -> PendingStep:
     """A step for what commands and services wrote. With a terminal, it is the person's."""
-    running, services = list(env.live.jobs.values()), env.services.sharing_files()
+    running, services = list(likeliest or env.live.jobs.values()), env.services.sharing_files()
     if services or not all(each.is_login for each in running):
         running = [each for each in running if not each.is_login]
     if terminals := [each for each in running if each.record.kind == StepKind.TERMINAL]:

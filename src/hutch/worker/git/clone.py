@@ -15,7 +15,7 @@ from hutch.worker.git.bare import lines
 from hutch.worker.git.inner_repository import InnerRepository, Quarantine
 from hutch.worker.git.shared_objects import SharedObjects
 from hutch.worker.git.store import Store
-from hutch.worker.git.trees import SUBMODULE
+from hutch.worker.git.trees import FOLDER, SUBMODULE
 from hutch.worker.layers.store import LayerStore, Stack
 
 _MOST_NAMED = 1000
@@ -27,6 +27,9 @@ _LEFT_BEHIND = re.compile(
 """Two entries of a reflog. The second names a commit instead of a branch if HEAD was detached."""
 _NOT_OWN_WORK = ("refs/stash", "refs/remotes/")
 """Stashes are listed by themselves, and a remote has its own commits."""
+
+_Version = tuple[bytes, str] | None
+"""A file's mode and id, if it exists."""
 
 
 class Clone:
@@ -102,6 +105,7 @@ class Clone:
             *self._left_behind(),
             *worktrees,
             *self._only_staged(tree),
+            *self._only_committed(tree),
         ]
         return [*found, *self._submodule_work()][:_MOST_NAMED]
 
@@ -142,16 +146,41 @@ class Clone:
             return
         if first and first.source == index.source:
             return
-        fields = []
+        listed = b""
         options = ("--cached", "-z", "--diff-filter=AMT", "--ita-invisible-in-index")
         with self.quarantine() as objects, suppress(Error):  # Git inside cannot read it either.
             self.git.copy_index(objects.unverified.folder)
-            fields = objects.unverified.run("diff-index", *options, self.git.head).split(b"\0")
-        for header, path in zip(fields[::2], fields[1::2], strict=False):
-            _, mode, _, oid, _ = header.split()
+            listed = objects.unverified.run("diff-index", *options, self.git.head)
+        for path, _, new in _differences(listed):
             entry = self.store.trees.find(tree, path)
-            if mode != SUBMODULE and (entry is None or entry.oid != oid.decode()):
+            if new and new[0] != SUBMODULE and (entry is None or entry.oid != new[1]):
                 yield from _named("staged version of", [path_text(path)])
+
+    def _only_committed(self, tree: str) -> Iterator[PrivateWork]:
+        """Changes of the current branch's commits that the files were not made from.
+
+        A file that was edited after its commit is newer work. One that is, or is staged, as it was
+        before the commit has lost the change, or never got it because only the branch moved.
+        """
+        head = self.git.head
+        if not (head and self.git.is_clone) or head in self.user_commits:
+            return
+        versions, staged = dict[bytes, list[_Version]](), dict[bytes, _Version]()
+        with self.quarantine() as objects, suppress(Error):  # Git inside cannot read it either.
+            git, own = objects.unverified, lines(objects.commits([head], self.user_commits))
+            made = git.run("diff-tree", "--stdin", "--no-commit-id", "-r", "-z", input=own)
+            for path, old, new in _differences(made):
+                versions.setdefault(path, [old]).append(new)
+            self.git.copy_index(git.folder)
+            listed = git.run("diff-index", "--cached", "-z", head)
+            staged = {path: new for path, _, new in _differences(listed)}
+        for path, (*earlier, last) in versions.items():
+            entry = self.store.trees.find(tree, path)
+            now = (entry.mode, entry.oid) if entry and entry.mode != FOLDER else None
+            if last in (now, earlier[0]) or (last and last[0] == SUBMODULE):
+                continue
+            if now in earlier or staged.get(path, last) in {*earlier} - {last}:
+                yield from _named("committed change to", [path_text(path)])
 
     def _submodule_work(self) -> Iterator[PrivateWork]:
         git, top = self.git, f"{self.git.folder}/modules"
@@ -161,6 +190,18 @@ class Clone:
                 if "\tcommit" in module.read("logs/HEAD") or module.resolve("refs/stash"):
                     name = module.folder.removeprefix(f"{top}/").replace("/modules/", "/")
                     yield from _named("submodule", [name])
+
+
+def _differences(raw: bytes) -> Iterator[tuple[bytes, _Version, _Version]]:
+    """Each path of a raw diff, with its old and new version."""
+    fields = raw.split(b"\0")
+    for header, path in zip(fields[::2], fields[1::2], strict=False):
+        old_mode, new_mode, old, new, _ = header.removeprefix(b":").split()
+        yield (
+            path,
+            (old_mode, old.decode()) if int(old_mode) else None,
+            (new_mode, new.decode()) if int(new_mode) else None,
+        )
 
 
 def _stashes(git: InnerRepository) -> Iterator[PrivateWork]:

@@ -20,8 +20,11 @@ PRIVATE_ORIGIN = "hutch/origin.bundle"
 _CONFIG = """\
 [core]
 \trepositoryformatversion = {version}
+\tbare = false
 \tcheckStat = minimal
 \ttrustctime = false
+[receive]
+\tdenyCurrentBranch = updateInstead
 [gc]
 \tauto = 0
 [user]

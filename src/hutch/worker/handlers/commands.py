@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import suppress
+from threading import Thread
 
 from msgspec.structs import replace
 
@@ -107,6 +108,13 @@ def dial(worker: Worker, request: Dial, channel: Channel) -> None:
     except OSError:
         raise Unavailable(f"nothing listens on port {request.port} in {env.id}") from None
 
+    with inside, suppress(OSError):
+        carry(channel, inside)
+
+
+def carry(channel: Channel, inside: socket.socket) -> Thread:
+    """Copy both ways until `inside` stops sending. Returns the thread that copies to it."""
+
     def send_in() -> None:
         with suppress(Error, OSError):
             copy_to_socket(channel.chunks(), inside)
@@ -115,11 +123,11 @@ def dial(worker: Worker, request: Dial, channel: Channel) -> None:
         with suppress(OSError):
             inside.shutdown(socket.SHUT_RDWR)
 
-    with inside, suppress(OSError):
-        inside.settimeout(None)
-        channel.on_close(disconnect)
-        start_thread(send_in)
-        copy_from_socket(inside, channel.send)
+    inside.settimeout(None)
+    channel.on_close(disconnect)
+    sender = start_thread(send_in)
+    copy_from_socket(inside, channel.send)
+    return sender
 
 
 @handles(RecordModelTurn)

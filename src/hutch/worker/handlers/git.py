@@ -31,6 +31,7 @@ from hutch.wire.messages.git import (
 )
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.journal import State
+from hutch.worker.environments.leftovers import left_out_by_step
 from hutch.worker.environments.outgoing import named_secrets, outgoing_scrubber
 from hutch.worker.environments.transaction import flush
 from hutch.worker.git.clone import Clone
@@ -212,7 +213,4 @@ def read_attachment(worker: Worker, request: ReadAttachment, channel: Channel) -
 def list_left_out(
     worker: Worker, request: ListLeftOut, channel: Channel
 ) -> dict[int, list[LeftOut]]:
-    env = worker.environment(request)
-    state = env.state
-    steps = env.history.read_steps(state.record, range(state.step + 1))
-    return {step.step: step.left_out for step in steps if step.left_out}
+    return left_out_by_step(worker.environment(request))

@@ -8,9 +8,7 @@ from functools import partial
 
 from hutch.core.records import Step
 from hutch.core.text import one_line, path_text
-from hutch.errors import Error, InvalidInput, Unavailable
-from hutch.util.relay import copy_from_socket, copy_to_socket
-from hutch.util.threads import start_thread
+from hutch.errors import InvalidInput, Unavailable
 from hutch.wire.channel import Channel
 from hutch.wire.frames import CHUNK
 from hutch.wire.messages.logins import (
@@ -30,6 +28,7 @@ from hutch.worker.environments import login_files, logins, start_commands
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.login_files import reading
 from hutch.worker.handlers import handles
+from hutch.worker.handlers.commands import carry
 from hutch.worker.handlers.files import received
 from hutch.worker.layers.root import FOLDER
 from hutch.worker.system.id_maps import CONTAINER_IDS
@@ -115,20 +114,9 @@ def change_path(worker: Worker, request: ChangePath, channel: Channel) -> Step:
 def connect(worker: Worker, request: Connect, channel: Channel) -> None:
     env = worker.environment(request)
     inside = _dial(env, request) if request.socket is None else _unix(env, request.socket)
-
-    def send_in() -> None:
-        with suppress(Error, OSError):
-            copy_to_socket(channel.chunks(), inside)
-
-    def disconnect() -> None:
-        with suppress(OSError):
-            inside.shutdown(socket.SHUT_RDWR)
-
     with inside, suppress(OSError):
-        channel.on_close(disconnect)
         channel.send_item(None)
-        sender = start_thread(send_in)
-        copy_from_socket(inside, channel.send)
+        sender = carry(channel, inside)
         channel.send_item(None)
         sender.join()
 
@@ -165,5 +153,4 @@ def _unix(env: Environment, path: str) -> socket.socket:
         except OSError:
             inside.close()
             raise Unavailable(f"nothing listens on {path_text(path)} in {env.id}") from None
-    inside.settimeout(None)
     return inside

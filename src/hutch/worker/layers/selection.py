@@ -51,6 +51,12 @@ class WrittenPaths:
             self._paths[path] = is_tree or self._paths.get(path, False)
         self.added.set()
 
+    def covers(self, path: str, is_tree: bool) -> bool:
+        with self._lock:
+            if path in self._paths and not is_tree:
+                return True
+            return any(self._paths.get(each) for each in (path, *_ancestors(path)))
+
     def take(self, still_open: Collection[str]) -> Selection:
         """An open file can be written again without any word of it, so it stays listed."""
         with self._lock:

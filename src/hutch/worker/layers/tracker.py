@@ -132,6 +132,29 @@ class Tracker:
         self._read_events()
         return self._scan_all or self._top.stale or bool(self._top.stale_below)
 
+    def has_changed(self, path: str, selection: Selection | None) -> bool:
+        """Whether a selected file at or below `path` seems to differ from the last capture."""
+        old: _Folder | Signature | None = self._top
+        for name in path.split("/")[1:]:
+            old = old.entries.get(name) if isinstance(old, _Folder) else None
+        pending = [(path, old)]
+        for where, old in pending:
+            if selection and not selection.enters(where):
+                continue
+            try:
+                status = os.lstat(self._upper + where)
+                names = os.listdir(self._upper + where) if stat.S_ISDIR(status.st_mode) else None
+            except OSError:
+                status = names = None
+            if names is not None:
+                entries = old.entries if isinstance(old, _Folder) else {}
+                pending += ((f"{where}/{name}", entries.get(name)) for name in names)
+            elif not selection or selection.takes(where):
+                new = _signature(status) if status else None
+                if new != (old[: len(new)] if new and isinstance(old, tuple) else old):
+                    return True
+        return False
+
     def capture(
         self,
         layer: Path,

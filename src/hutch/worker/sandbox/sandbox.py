@@ -77,6 +77,8 @@ class Sandbox:
         self._container: Container | None = None
         self.login_writes = WrittenPaths()
         """What people's logins have changed. Only a capture `of_logins` takes that."""
+        self.record_others: Callable[[], object] | None = None
+        """Makes a step of what all but logins have changed."""
         self._logins: Container | None = None
         self._tracker: Tracker | None = None
         self._freezing = threading.Lock()
@@ -124,7 +126,7 @@ class Sandbox:
             self._logins.close()
             self._logins = None
         if self._logins is None and self._has_shell():
-            isolation = replace(self._isolation(network, cgroup), on_write=self._note_login_write)
+            isolation = replace(self._isolation(network, cgroup), on_write=self.note_login_write)
             self._logins = Container(runtime, like, isolation)
         return self._logins
 
@@ -134,9 +136,25 @@ class Sandbox:
         paths = process_tree.files_open_for_writing(pids) | self._mapped_files(pids)
         return set(filter(_is_stored, paths))
 
-    def _note_login_write(self, path: str, is_tree: bool) -> None:
+    def note_login_write(self, path: str, is_tree: bool = False) -> None:
+        """Call it before the write."""
         if _is_stored(path):
+            self.separate_from_others(path, is_tree)
             self.login_writes.add(path, is_tree)
+
+    def separate_from_others(self, path: str, is_tree: bool) -> None:
+        """A login is about to change `path`, and must not get the credit for what is there."""
+        is_folder = os.path.isdir(f"{self.upper}{path}")
+        if not self.record_others or "/.git/" in path or (is_folder and not is_tree):
+            return
+        if self.login_writes.covers(path, is_folder):
+            return
+        others = self.login_writes.others() if is_folder else None
+        if self._tracker.has_changed(path, others) if self._tracker else self._is_in_upper(path):
+            self.record_others()
+
+    def _is_in_upper(self, path: str) -> bool:
+        return os.path.lexists(f"{self.upper}{path}")
 
     def _login_roots(self) -> list[int]:
         return logins.roots if (logins := self._logins) else []
