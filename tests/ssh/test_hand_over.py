@@ -73,7 +73,7 @@ def test_both_sides_are_told(connect, project, cli, tmp_path):
             assert "hutch stop" in refusal.value.hint
             env.stop()
             assert login.wait() == 143
-        assert "The login was ended by `hutch stop`." in cli("log", env.id).stdout
+        assert "`hutch stop` ended the login, with exit code 143." in cli("log", env.id).stdout
 
         env.delete(force=True)
         successor = project.create(name=env.id)

@@ -320,7 +320,7 @@ class Execution:
         elif record.ended_by == EndedBy.STOP and self._stopping.is_set():
             notes.append("The command was ended because its worker stopped.")
         elif record.ended_by == EndedBy.STOP and pending.is_login and not self._process:
-            notes.append("The login was ended by `hutch stop`.")
+            notes.append(f"`hutch stop` ended the login, with exit code {record.exit_code}.")
         elif record.ended_by == EndedBy.BUDGET:
             notes.append("The command was ended because the budget is spent.")
         elif self._cgroup.memory_kills() > self._memory_kills:

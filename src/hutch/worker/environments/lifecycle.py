@@ -385,10 +385,13 @@ def stop_background_commands(env: Environment, pending: PendingStep) -> None:
     """End what runs on the file system that is about to be replaced, and record its writes."""
     running = _background_commands(env)
     background = {each.job for each in env.processes.all()}
-    if any(job not in background for job in list(env.live.jobs)):
+    if others := [step for job, step in list(env.live.jobs.items()) if job not in background]:
+        is_login = any(each.is_login for each in others)
+        what = "a login over SSH" if is_login else "a terminal or an agent"
+        who = "Close it" if pending.caller.is_person else "Ask the user to close it"
         raise Refused(
-            f"a terminal or an agent is running inside {env.id}",
-            hint="Leave it first, or fork the environment instead.",
+            f"{what} is running inside {env.id}",
+            hint=f"{who}, which `hutch stop {env.id}` does too. Or fork the environment instead.",
         )
     commands.end_background_commands(env)
     transaction.end_file_sharing(env)
