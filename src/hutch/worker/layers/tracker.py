@@ -141,11 +141,10 @@ class Tracker:
         for where, old in pending:
             if selection and not selection.enters(where):
                 continue
-            try:
+            status = names = None
+            with suppress(OSError):
                 status = os.lstat(self._upper + where)
                 names = os.listdir(self._upper + where) if stat.S_ISDIR(status.st_mode) else None
-            except OSError:
-                status = names = None
             if names is not None:
                 entries = old.entries if isinstance(old, _Folder) else {}
                 pending += ((f"{where}/{name}", entries.get(name)) for name in names)
