@@ -5,7 +5,9 @@ import pytest
 from hutch.core.records import Actor, Caller
 from hutch.errors import Refused, UnmergedWork
 from hutch.sdk.activity import take_notices
+from hutch.sdk.environment import connection_of
 from hutch.sdk.host_names import full_host_name
+from hutch.wire.messages.git import ListLeftOut
 from tests.support.commands import run_command
 from tests.support.openssh import BARE, OpenSsh
 
@@ -50,7 +52,8 @@ def test_both_sides_are_told(connect, project, cli, tmp_path):
         (folder / name).write_text(name)
 
     def left_out():
-        return env.changes()._left_out_notes()
+        connection = connection_of(env)
+        return connection.call(connection.request(ListLeftOut, is_leaving=True))
 
     assert "Left out of git: sent/deep/key.pem" in (
         ssh.run("scp", "-r", folder.parent, f"{ssh.host}:").stderr

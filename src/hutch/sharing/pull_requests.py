@@ -25,6 +25,7 @@ from hutch.sharing.forges import PullRequest as PullRequest
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
 from hutch.sharing.secrets import held_secrets, require_none_in, scrubbed
 from hutch.sharing.trust import require_trusted
+from hutch.wire.messages.git import ListLeftOut
 
 _LONGEST_BODY = 65_536
 """In bytes, which keeps it within GitHub's limit and within that of one argument."""
@@ -87,7 +88,8 @@ def prepare(
         for each in results or ()
         if not each.passed
     ]
-    notes += left_out_notes_by_step({step.step: step.left_out for step in log})
+    left_out = env.call(env.request(ListLeftOut, is_leaving=True))
+    notes += left_out_notes_by_step(left_out)
     autorun = autorun_between(repository, tree_of(repository, work.head), tree)
     title = one_line(scrubbed(env, title or details.title or f"Take the work of {env.id}"), 200)
     # A command can spell out the contents of a file that is encrypted, or is not published.

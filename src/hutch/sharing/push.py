@@ -24,6 +24,7 @@ from hutch.sharing.manifest import MANIFEST_FILE, Manifest, fetched_manifest, sh
 from hutch.sharing.remotes import choose_remote, move_large_files, without_login
 from hutch.sharing.secrets import described, held_secrets, scrubbed
 from hutch.sharing.trust import require_trusted
+from hutch.wire.messages.git import ListLeftOut
 from hutch.wire.messages.sharing import FetchScrubbedRecords
 
 
@@ -88,7 +89,8 @@ def push(
                 hint="Nothing was sent. Agree with --yes, or in Python with `confirm`. "
                 "`hutch pr` sends only the agent's changes.",
             )
-    notes = left_out_notes_by_step({step.step: step.left_out for step in here.log})
+    left_out = env.call(env.request(ListLeftOut, is_leaving=True))
+    notes = left_out_notes_by_step(left_out)
     notes += _unpushed_notes(repository, remote, tips.base)
     image = checkpoint() if checkpoint else None
     manifest = Manifest(

@@ -148,6 +148,9 @@ class ReadAttachment(EnvironmentRequest[None], frozen=True, kw_only=True):
 class ListLeftOut(EnvironmentRequest[dict[int, list[LeftOut]]], frozen=True):
     """The changes in the workspace that the branch does not hold, by the number of their step."""
 
+    is_leaving: bool = False
+    """As in `ReadSteps`."""
+
 
 class PrivateWork(Struct, frozen=True):
     kind: str

@@ -213,4 +213,8 @@ def read_attachment(worker: Worker, request: ReadAttachment, channel: Channel) -
 def list_left_out(
     worker: Worker, request: ListLeftOut, channel: Channel
 ) -> dict[int, list[LeftOut]]:
-    return left_out_by_step(worker.environment(request))
+    found = left_out_by_step(env := worker.environment(request))
+    if not (request.is_leaving and found):
+        return found
+    scrubber = outgoing_scrubber(env)
+    return {step: scrubber.record(left_out) for step, left_out in found.items()}
