@@ -2,7 +2,7 @@
 
 AS_ON_MACOS = """
 import importlib, os, pkgutil, select, socket, sys
-import asyncio, urllib.request, uuid  # The standard library is not fooled.
+import asyncio, ctypes.util, urllib.request, uuid  # The standard library is not fooled.
 
 sys.platform = "darwin"
 for module, names in {
