@@ -34,7 +34,7 @@ def main():
                 f"{title}, awaited": lambda: asyncio.run(awaited()),
                 f"{title}, threads": with_threads,
             },
-            rounds=5,
+            rounds=30,
             warmup=1,
         )
         ratio(ours, threads, at_most=1)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from unittest.mock import patch
 
 from hutch.sdk.daemons import daemon_status
+from tests.support.commands import HUTCH, run_command
 from tests.support.homes import scratch_home
 from tests.support.repos import Repo
 
@@ -87,6 +88,11 @@ def figure(title, value, unit="", **target):
         line += f"   target {relation.replace('_', ' ')} {limit:g}: {'met' if met else 'MISSED'}"
     print(line, flush=True)
     return value
+
+
+def run_program(*args, **options):
+    """`hutch` as a user starts it. The tests' `run_hutch` and `cli` skip the program's start."""
+    return run_command([HUTCH, *args], **options)
 
 
 def worker_pid():

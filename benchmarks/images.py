@@ -6,11 +6,10 @@ import os
 from pathlib import Path
 
 import hutch
-from benchmarks.harness import measure, ratio, repository, scratch, size
+from benchmarks.harness import measure, ratio, repository, run_program, scratch, size
 from hutch.core.config import Config
 from tests.support import images, servers
 from tests.support.cache import program
-from tests.support.commands import run_hutch
 from tests.support.homes import remove_folder
 from tests.support.oci_layouts import Layout
 
@@ -67,13 +66,13 @@ def first_pull(rootfs):
             repo = repository(folder / "repo", files=1)
 
             def empty_store():
-                run_hutch("worker", "stop")
+                run_program("worker", "stop")
                 remove_folder(Path(os.environ["HUTCH_HOME"]))
-                run_hutch("list", cwd=repo.path)
+                run_program("list", cwd=repo.path)
 
             ours, theirs = measure(
                 {
-                    "hutch image pull": lambda: run_hutch("image", "pull", name, cwd=repo.path),
+                    "hutch image pull": lambda: run_program("image", "pull", name, cwd=repo.path),
                     "docker pull": lambda: docker.run("pull", name),
                 },
                 rounds=2,

@@ -4,7 +4,16 @@ import itertools
 from functools import partial
 
 import hutch
-from benchmarks.harness import measure, measure_with_pauses, pause, ratio, repository, scratch, size
+from benchmarks.harness import (
+    measure,
+    measure_with_pauses,
+    pause,
+    ratio,
+    repository,
+    run_program,
+    scratch,
+    size,
+)
 from benchmarks.steps import SCRIPT
 from tests.support.repos import Repo
 
@@ -109,7 +118,7 @@ def listings(folder):
     for when, prepare in cases.items():
         named = dict(zip((f"list of 5{when}", f"list of 200{when}"), repos, strict=True))
         few, many = measure(
-            {name: partial(repo.cli, "list") for name, repo in named.items()},
+            {name: partial(run_program, "list", cwd=repo.path) for name, repo in named.items()},
             before={name: partial(prepare, repo) for name, repo in named.items()},
             rounds=7,
         )

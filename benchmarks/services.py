@@ -2,7 +2,7 @@
 
 import itertools
 
-from benchmarks.harness import measure, ratio, repository, scratch
+from benchmarks.harness import measure, ratio, repository, run_program, scratch
 from tests.support import servers, service_images
 from tests.support.cache import MACHINE_VARIABLES, run
 from tests.support.tools import tool
@@ -46,8 +46,8 @@ def main():
             )
 
         def create():
-            repo.cli("create", "--name", name := f"e{next(numbers)}")
-            made.append(lambda: repo.cli("delete", "--force", name))
+            run_program("create", "--name", name := f"e{next(numbers)}", cwd=repo.path)
+            made.append(lambda: run_program("delete", "--force", name, cwd=repo.path))
 
         def up():
             compose(name := f"p{next(numbers)}", "up", "--wait")

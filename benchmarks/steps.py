@@ -14,12 +14,12 @@ from benchmarks.harness import (
     measure_with_pauses,
     ratio,
     repository,
+    run_program,
     scratch,
     size,
     worker_pid,
 )
 from hutch.sdk.daemons import stop_daemons
-from tests.support.commands import run_hutch
 from tests.support.processes import resident_bytes
 
 SCRIPT = "echo $$ >> one-file"
@@ -86,7 +86,7 @@ def from_a_shell(project, docker, srt):
     env, root = project.create().id, project.root
     ours, sandbox, both = measure_with_pauses(
         {
-            "hutch exec": lambda: run_hutch("exec", env, "-c", SCRIPT, cwd=root),
+            "hutch exec": lambda: run_program("exec", env, "-c", SCRIPT, cwd=root),
             "srt": srt,
             "docker exec + docker commit": docker.exec_and_commit,
         },
@@ -147,7 +147,7 @@ def many_environments(project, other):
         "MB",
         under=200,
     )
-    run_hutch("create", cwd=other.path)
+    run_program("create", cwd=other.path)
     cases = {"hutch list of 200": project.root, "hutch list of one": other.path}
-    listings = {name: lambda cwd=cwd: run_hutch("list", cwd=cwd) for name, cwd in cases.items()}
+    listings = {name: lambda cwd=cwd: run_program("list", cwd=cwd) for name, cwd in cases.items()}
     ratio(*measure(listings, rounds=10), at_most=2)
