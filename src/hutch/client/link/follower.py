@@ -25,7 +25,7 @@ from hutch.core.runner_names import LOCAL
 from hutch.errors import Disconnected, Error, NotFound
 from hutch.util.threads import start_thread
 from hutch.wire.connection import Connection
-from hutch.wire.messages.environments import Changed, Watch
+from hutch.wire.messages.environments import Changed, ListAllEnvironments, Watch
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,7 @@ _BATCH_SECONDS = 0.3
 """A burst of steps shares one fetch, and the branch is still current within a second."""
 _ROUND_SECONDS = 0.5
 _MAX_BACKLOG = 1000
+_CATCH_UP_SECONDS = 3
 _FINISH_SECONDS = 20
 
 Key = tuple[str, str]
@@ -76,6 +77,7 @@ class Follower:
 
     def finish(self) -> None:
         """Fetch what is pending, then end the stream."""
+        start_thread(self._attempt, self._catch_up).join(_CATCH_UP_SECONDS)
         self._end()
         self._backlog_thread.join(_FINISH_SECONDS)
         self._disconnect()
@@ -83,10 +85,27 @@ class Follower:
     def had_work(self) -> bool:
         return any(each.ports or each.status == "working" for each in self._latest.values())
 
+    def _catch_up(self) -> None:
+        """A step is acknowledged before the worker reports it, so wait for those reports."""
+        listed = self.connection.call(ListAllEnvironments())
+        steps = {
+            (project, each.id): each.step
+            for project, summaries in listed.items()
+            if self._link.root_of(project)
+            for each in summaries
+        }
+
+        def has_all() -> bool:
+            latest = self._latest
+            return all(key in latest and latest[key].step >= step for key, step in steps.items())
+
+        with self._changed:
+            self._changed.wait_for(lambda: self._ended or has_all())
+
     def _end(self) -> None:
         with self._changed:
             self._ended = True
-            self._changed.notify()
+            self._changed.notify_all()
 
     def _disconnect(self) -> None:
         self.connection.close()
@@ -99,20 +118,18 @@ class Follower:
             return
         key = change.project, check_name(change.env)
         now = change.summary and replace(change.summary, id=change.env, runner=self._worker)
-        before = self._latest.pop(key, None)
-        if now:
-            self._latest[key] = now
+        with self._changed:
+            before = self._latest.pop(key, None)
+            if now:
+                self._latest[key] = now
+            changes = self._backlog.setdefault(key, [])
+            changes.append((changes.pop()[0] if len(changes) >= _MAX_BACKLOG else before, now))
+            self._changed.notify_all()
         # A stop and a start can come as one change, with a look-up between them.
         known = {before.ports if before else (), self.tunnels.declared(*key)}
         has_other_ports = known != {now.ports if now else ()}
         if has_other_ports or (not (now and before) and self.tunnels.has_choices(*key)):
             start_thread(self.tunnels.try_refresh, *key)
-        with self._changed:
-            changes = self._backlog.setdefault(key, [])
-            if len(changes) >= _MAX_BACKLOG:
-                before = changes.pop()[0]
-            changes.append((before, now))
-            self._changed.notify()
 
     def _work_off_backlog(self) -> None:
         if sys.platform == "linux":  # There it holds for this thread alone, and for its git.
