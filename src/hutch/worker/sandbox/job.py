@@ -149,7 +149,10 @@ class Job(ABC):
             process_tree.kill([root])
         else:
             self.signalled.update(process_tree.tree([root]))
-            process_tree.send_to_group(root, number)
+            self._signal_group(root, number)
+
+    def _signal_group(self, root: int, number: int) -> None:
+        process_tree.send_to_command(root, number)
 
     def _signal(self, number: int, reason: EndedBy) -> None:
         with self._lock:
@@ -239,6 +242,9 @@ class Orphan(Job):
     def _deliver(self, number: int) -> None:
         if not is_ready(self._ending):  # Or its id may be another's by now.
             self._signal_tree(self.pid, number)
+
+    def _signal_group(self, root: int, number: int) -> None:
+        process_tree.send_to_group(root, number)  # It has no init.
 
     def _collect(self) -> None:
         is_ready(self._ending, _REAPING_SECONDS, select.POLLHUP)

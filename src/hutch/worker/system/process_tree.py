@@ -46,6 +46,16 @@ def send_to_group(root: int, number: int) -> None:
             send(pid, number)
 
 
+def send_to_command(init: int, number: int) -> None:
+    """Signal the process group of an init's command, which is its oldest child."""
+    command = next(iter(children(init)), None)
+    if command and _group(command) == command:
+        with suppress(ProcessLookupError):
+            os.killpg(command, number)
+    else:
+        send_to_group(init, number)
+
+
 def kill(roots: Iterable[int]) -> None:
     """End whole trees. They are stopped first, so that none escapes by forking."""
     doomed = _freeze(list(roots), [])

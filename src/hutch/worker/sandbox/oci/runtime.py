@@ -61,7 +61,9 @@ class OciRuntime:
         self._filter = cache(self._make_filter)
 
     def under_init(self, program: Program) -> Program:
-        init = [INIT, "-s", "-g", "--"] if self.init else ["/bin/sh", "-c", '"$@"; exit', "sh"]
+        # With `-g`, a signal that came before the command had a group would put a warning in its
+        # output. Every freeze ends with one.
+        init = [INIT, "-s", "--"] if self.init else ["/bin/sh", "-c", '"$@"; exit', "sh"]
         return replace(program, argv=[*init, *program.argv])
 
     def run(self, program: Program, isolation: Isolation, wrappers: int = 1) -> StartedProcess:
