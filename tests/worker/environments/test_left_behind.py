@@ -90,10 +90,10 @@ def test_more_than_are_listed_live_on_and_are_all_stopped(project, env):
 def test_whoever_started_a_background_command_hears_of_its_end_once(env):
     agent = env.acting_as(Caller("agent"))
     agent.start("until test -e go; do sleep 0.02; done; exit 7", name="web")
-    env.write("go", "")
+    early = {env: env.write("go", "").notes, agent: []}  # It can end before that step does.
     eventually(lambda: not running(env))
     for each in (env, agent):
-        (note,) = each.run("true").step.notes
+        (note,) = [*early[each], *each.run("true").step.notes]
         assert "web" in note and "exited with status 7" in note
         assert each.run("true").step.notes == []
     (name,) = agent.run("sleep 600 &").left_running

@@ -152,14 +152,15 @@ class Engine:
             self._writer = None
         if draft is None:
             return
-        room = 0 if Space.of(draft).is_low else room
+        is_low = Space.of(draft).is_low
+        room, bound = (0, "the worker's disk") if is_low else (room, "the disk limit")
         if room is not None and (size := tree_size(draft).bytes) > max(room, 0) + SLACK:
             self._store.discard(draft)
             self._kill(EndedBy.DISK)
             self.close()
             note(
-                f"Docker's engine was ended, since there is no room for the {size_text(size)} that "
-                "it wrote. Its images and volumes are as they were after the step before."
+                f"Docker's engine was ended, since {bound} has no room for the {size_text(size)} "
+                "that it wrote. Its images and volumes are as they were after the step before."
             )
         else:
             data.keep(draft)
