@@ -1,4 +1,6 @@
+import asyncio
 import base64
+import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -322,3 +324,14 @@ def test_the_model_sees_an_image_unless_it_refuses_them(env, model, any_api):
 
     sent = [base64.b64encode(PNG).decode() in str(each.body) for each in model.requests]
     assert sent == [False, True, True, False]
+
+
+def test_a_forked_process_makes_requests_of_its_own():
+    def ask():
+        assert provider._submit(asyncio.sleep(0, "answer")).result(30) == "answer"
+
+    ask()
+    child = multiprocessing.get_context("fork").Process(target=ask)
+    child.start()
+    child.join()
+    assert child.exitcode == 0

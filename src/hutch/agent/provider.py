@@ -1,12 +1,14 @@
 """Asking a model for one response, streamed, through pydantic-ai."""
 
 import asyncio
+import os
 import random
 import re
 import threading
 import warnings
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import CancelledError, Future
+from functools import cache
 from queue import SimpleQueue
 from typing import Any, Protocol, TypeVar
 
@@ -58,8 +60,6 @@ _FINISH_REASONS: dict[FinishReason, re.Pattern[str]] = {
 # The listener gets a notice instead.
 warnings.filterwarnings("ignore", "Model .* is deprecated by its provider", module="pydantic_ai")
 
-_loop = asyncio.new_event_loop()
-_loop_thread = threading.Thread(target=_loop.run_forever, name="hutch-models", daemon=True)
 _loop_lock = threading.Lock()
 
 
@@ -259,9 +259,16 @@ class Provider:
 def _submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     """All requests share one thread, so they can be made from any other, async or not."""
     with _loop_lock:
-        if not _loop_thread.ident:
-            _loop_thread.start()
-    return asyncio.run_coroutine_threadsafe(work, _loop)
+        loop = _loop_of(os.getpid())
+    return asyncio.run_coroutine_threadsafe(work, loop)
+
+
+@cache
+def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
+    """Forked processes that shared one would take each other's events, and wait for ever."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="hutch-models", daemon=True).start()
+    return loop
 
 
 def _message_of(exception: Exception) -> str:
