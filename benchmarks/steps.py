@@ -75,7 +75,7 @@ def one_step(agent, crun, docker):
         for timing in file_steps:
             ratio(timing, bare, at_most=0.5)
     bursts = {f"{name}, 10 in a row": repeated(10, case) for name, case in cases.items()}
-    ratio(*measure_with_pauses(bursts, rounds=10), at_most=1)
+    ratio(*measure_with_pauses(bursts, rounds=60), at_most=1)
 
 
 def repeated(count, case):
