@@ -68,7 +68,8 @@ def test_from_an_agents_change_through_a_comment_to_a_partial_hand_over(page, re
         file(page, "notes.txt").get_by_label("Seen").check()
         button(page, "Send 1 comment").click()
         confirm(page, "Send")
-        expect(page.locator(".comment")).to_contain_text("sent")
+        expect(page.locator("details.comment")).to_contain_text("sent")
+        expect(page.locator(".comment")).to_have_count(1)  # The draft can go a moment later.
 
         told = agent.call("run_cmd", env, command="true")
         assert "values.py:30\n> value_30 = 3000\nToo high; make it 300." in told
