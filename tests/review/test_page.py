@@ -1,7 +1,5 @@
 """The review page in a real Chromium."""
 
-import re
-
 import pytest
 from playwright.sync_api import expect
 
@@ -181,7 +179,7 @@ def test_controls_checks_and_merging(page, repo, project):
             confirm(page, "Discard")
             expect(page.locator(".card")).to_have_count(2)
 
-            page.get_by_role("link", name=re.compile("First")).click()
+            page.locator(".card", has_text="First").click()
             expect(file(page, ".envrc")).to_be_visible()
             agent.write("greeting.txt", "never shown\n")
             repo.write("greeting.txt", "committed\n")
