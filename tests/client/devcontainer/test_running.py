@@ -370,3 +370,12 @@ def test_the_usual_recipes_for_docker_reach_the_environments_engine(
     env.stop()
     assert env.run("docker images -q").stdout
     assert [each.name for each in env.processes()] == ["dockerd-2"]
+
+
+def test_an_env_file_is_taken_as_it_is_written(repo, project, image):
+    repo.write("dev.env", 'A=a$b\nB=x$$y\nC="q"\nD=$HOME\n')
+    describe(repo, image=image, runArgs=["--env-file", "dev.env"])
+
+    shown = project.create().run('printf "%s|" "$A" "$B" "$C" "$D"')
+
+    assert shown.stdout == 'a$b|x$$y|"q"|$HOME|'

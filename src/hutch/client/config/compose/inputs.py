@@ -9,7 +9,7 @@ import os
 import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -123,7 +123,10 @@ class Inputs:
             return {}
         document = self.document(path, named_at)
         is_private = self._is_private_text(path, document.text)
-        alone = dotenv.values_in(document) if is_private and not raw else {}
+        # A raw file's credential can be a secret too, if `dotenv://` reads the same value there.
+        alone: dict[str, str] = {}
+        with suppress(ConfigError) if raw else nullcontext():
+            alone = dotenv.values_in(document) if is_private else {}
         public = self._committed_lines(path) if is_private else set()
         values: dict[str, Value] = {}
         scope = layered(known, values)
