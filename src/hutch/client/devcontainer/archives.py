@@ -13,6 +13,7 @@ from urllib.parse import SplitResult
 
 from hutch.client.devcontainer.manifest import FILE
 from hutch.client.git.repository import Repository
+from hutch.client.git.trees import LINK_MODE
 from hutch.client.host.destinations import check_destination
 from hutch.client.images.formats import Manifest, digest_of, parse
 from hutch.client.images.redirects import RedirectRules
@@ -62,7 +63,7 @@ def from_commit(repository: Repository, commit: str, folder: str, hidden: Patter
         if kind == "blob" and not hidden.matches(path):
             _check_size(size := size + int(length))
             contents = repository.run("cat-file", "blob", blob).stdout
-            entries.append((path.removeprefix(f"{folder}/"), contents, mode == "120000"))
+            entries.append((path.removeprefix(f"{folder}/"), contents, mode == LINK_MODE))
     return _packed(sorted(entries))
 
 

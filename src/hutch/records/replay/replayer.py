@@ -270,10 +270,13 @@ class Replayer:
         if details.get("is_install"):
             self._follow_install(step, now)
 
+    def _configured_before(self, step: Step) -> list[Step]:
+        return [it for it in self._log if it.step < step.step and "config" in it.details]
+
     def _follow_install(self, step: Step, now: Step) -> None:
         """Tell the copy when every command of `install` has succeeded."""
         self._installing = [*self._installing, now] if now.exit_code == 0 else []
-        configured = [it for it in self._log if it.step < step.step and "config" in it.details]
+        configured = self._configured_before(step)
         lines = initial_config(configured[-1], self._config).install
         steps = self._installing[-len(lines) :]
         if tuple(each.command for each in steps) == lines:
@@ -355,7 +358,7 @@ class Replayer:
         now = connection.inspect().config
         try:
             recorded = initial_config(step, now)
-            earlier = [it for it in self._log if it.step < step.step and "config" in it.details]
+            earlier = self._configured_before(step)
             declared = initial_config(earlier[-1]).services if earlier else {}
         except Damaged:
             result.notes.append("its config cannot be read: only allow rules and budget were set")

@@ -7,6 +7,7 @@ system, which the services that name the same volume then mount.
 from contextlib import suppress
 
 from hutch.core.config import Config
+from hutch.core.paths import is_within
 from hutch.errors import ConfigError, Error, NotFound
 from hutch.worker.layers.root import Root, explained
 
@@ -30,7 +31,7 @@ def add_volumes(root: Root, config: Config) -> None:
     """What is made belongs to the root's owner. In the workspace, the branch decides what is."""
     first_places: dict[str, str] = {}
     for volume in sorted(config.volumes, key=lambda each: each.to.count("/")):
-        if f"{volume.to}/".startswith(f"{config.workdir}/"):
+        if is_within(volume.to, config.workdir):
             continue
         try:
             with explained(volume.to):

@@ -15,6 +15,7 @@ from hutch.client.config.readers import Table
 from hutch.client.config.schema import key_readers
 from hutch.core.config import Service
 from hutch.core.network.addresses import canonical_host
+from hutch.core.variables import escaped
 
 _READERS = key_readers(Service)
 _MOST_PORTS_IN_RANGE = 50
@@ -148,7 +149,7 @@ class Translation:
                 found |= {name: (value, text) for name, value in values.items()}
         variables = {name: inputs.use(*it) for name, it in found.items() if name not in own}
         variables |= {read(k, readers.variable_name): v for k, v in own.items() if v is not None}
-        return {name: with_references(it.replace("$", "$$")) for name, it in variables.items()}
+        return {name: with_references(escaped(it)) for name, it in variables.items()}
 
     def _healthcheck(self) -> Table:
         if self._service.get("healthcheck") is None:

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from hutch.core.config import Config, Service, Volume
+from hutch.core.paths import is_within
 from hutch.core.services import with_dependencies
 from hutch.worker.environments.journal import Metadata, Recipe
 from hutch.worker.images.store import ImageStore
@@ -69,7 +70,7 @@ def before_install(recipe: Recipe, images: ImageStore) -> set[str]:
         # A stock image may work in its data folder, as that of Redis does.
         is_own = service.workdir or service.image.startswith("dockerfile:")
         mounted = (it.to for it in service.volumes if it.source == "." or (it.source and is_own))
-        return any(f"{folder}/".startswith(f"{path}/") for path in mounted)
+        return any(is_within(folder, path) for path in mounted)
 
     late = set(filter(works_in_workspace, services))
     return {name for name in services if not late & with_dependencies(services, [name])}
