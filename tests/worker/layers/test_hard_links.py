@@ -92,17 +92,41 @@ def test_the_link_count_falls_when_the_step_ends(env, beside):
 
 
 @pytest.mark.parametrize("beside", [":", "sleep 600 &"])
-def test_a_step_says_once_that_it_leaves_link_counts_too_high(env, beside):
-    env.run("mkdir /cache; cd /cache; touch $(seq 65); cp -al /cache /kept; touch /a; ln /a /b")
+def test_the_link_count_falls_for_any_number_and_size_of_files(env, beside):
+    env.run(
+        "mkdir /cache; cd /cache; for n in $(seq 300); do echo $n > $n; done; ln -s 1 pointer; "
+        "head -c 260M /dev/zero > large; cp -al /cache /kept; cp -al /cache /also; rm /also/1*"
+    )
     env = env.fork()
     env.run(beside)
+    listing = "cd /kept; stat -c '%n %a %s %y' . *; cat [0-9]*"
+    before = env.run(listing).stdout
 
-    (note,) = env.run("rm -r /cache").step.notes
-    assert "link count of files such as /kept/1," in note and "`touch -a`" in note
-    # So many files end the mount, unless something still runs.
-    assert not env.run("rm /b; mkdir /many; cd /many; touch $(seq 200)").step.notes
-    result = env.run("touch -a /kept/1; stat -c %h /a /kept/1 /kept/2")
-    assert (result.stdout.split(), result.step.notes) == (["1", "1", "2"], [])
+    step = env.run("rm -r /cache").step
+
+    assert [(it.path, it.change) for it in step.other_files] == [("/cache", "deleted")]
+    assert not step.notes
+    for each in (env.fork(), env):
+        counts = each.run("cd /kept; stat -c %h 1 2 large pointer; find -links +2 ! -type d")
+        assert counts.stdout.split() == ["1", "2", "2", "2"]
+        assert each.run(listing).stdout == before
+        assert each.run("echo more >> /kept/2; cat /also/2").stdout == "2\nmore\n"
+
+
+def test_a_step_says_so_if_there_is_no_room_to_lower_a_link_count(repo, project):
+    repo.configure('limits.disk = "30MB"')
+    env = project.create()
+    env.run("head -c 20M /dev/urandom > /a; ln /a /b")
+
+    (note,) = [each for each in env.run("rm /b").step.notes if "link count" in each]
+
+    assert "no room" in note and "such as /a," in note
+    assert env.run("test -e /b || wc -c < /a").stdout == f"{20 << 20}\n"
+
+
+def test_a_file_that_was_only_locked_is_not_listed(env):
+    env.run("truncate -s 9M /a; ln /a /b")
+    assert env.fork().run("flock /a true").step.other_files == []
 
 
 @pytest.mark.parametrize("size", ["1", "9M"])

@@ -31,7 +31,8 @@ from hutch.worker.git.history import History
 from hutch.worker.git.staging import Committed
 from hutch.worker.git.upstream import follow_head
 from hutch.worker.layers.compaction import Compactor
-from hutch.worker.layers.view import Change, changes_in
+from hutch.worker.layers.unchanged import real_changes
+from hutch.worker.layers.view import Change
 from hutch.worker.system.disk import remove_tree, tree_size
 from hutch.worker.system.reserve import SLACK
 
@@ -174,7 +175,7 @@ class StepWriter:
                 for each in (onto.layers, stack)
             )
             touches_git = os.path.lexists(changes / new.git.folder)
-            changed: Iterable[Change] = changes_in(changes, before)
+            changed: Iterable[Change] = real_changes(changes, before)
             written, included = list[str](), metadata.included_secrets or {}
             if config.files.include or config.secrets:
                 changed = list(changed)

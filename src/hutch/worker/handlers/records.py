@@ -29,7 +29,8 @@ from hutch.worker.environments.transaction import (
 )
 from hutch.worker.handlers import handles
 from hutch.worker.layers.archives import extract_into
-from hutch.worker.layers.view import Found, changes_in
+from hutch.worker.layers.unchanged import real_changes
+from hutch.worker.layers.view import Found
 from hutch.worker.worker import Worker
 
 _MAX_LINKS = 40
@@ -97,7 +98,7 @@ def list_other_files(worker: Worker, request: ListOtherFiles, channel: Channel) 
     state = env.state_at(request.step)
     if not state.own_layer:
         raise NotFound(f"the changes of {env.id}@{request.step} are no longer held")
-    changes = changes_in(env.layers.path(state.own_layer), env.layers.view(state.layers[:-1]))
+    changes = real_changes(env.layers.path(state.own_layer), env.layers.view(state.layers[:-1]))
     step = env.history.read_step(state.record, state.step)
     files = env.history.other_files(step, state.commit, changes, env.config.workdir)
     while batch := list(islice(files, _FILES_PER_ITEM)):

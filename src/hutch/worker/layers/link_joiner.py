@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 from hutch.core.text import path_text
@@ -21,8 +20,6 @@ from hutch.worker.system import linux
 from hutch.worker.system.disk import tree_size
 from hutch.worker.system.mount_table import MountTable
 from hutch.worker.system.reserve import Space
-
-_MOST_RECOUNTED, _MOST_RECOUNTED_BYTES = 64, 256 << 20
 
 
 class LinkJoiner:
@@ -37,7 +34,7 @@ class LinkJoiner:
         self._upper, self._mount, self._root = str(upper), str(mount), root
         self._groups: dict[str, dict[str, Group]] = {}
         self._not_recounted: set[str] = set()
-        """The changes of earlier steps that left too much to copy."""
+        """The changes of earlier steps that had no room for the copies."""
         self._is_closed = False
         self._shared: list[tuple[str, LinkJoiner, str]] = []
         self.lock = threading.Lock()
@@ -109,8 +106,8 @@ class LinkJoiner:
             if _is_linked(status):
                 owner._join(path)
 
-    def _left_behind(self, changes: Path) -> Iterator[tuple[str, Found]]:
-        """A remaining name of each lower file that has lost another to these `changes`.
+    def _left_behind(self, changes: Path) -> Iterator[tuple[Group, Found]]:
+        """The remaining names of each lower file that has lost another to these `changes`.
 
         They are the upper folder, or a copy of a part of it.
         """
@@ -124,41 +121,45 @@ class LinkJoiner:
                     remaining = self._names_in(now, name, old)
                     if name not in remaining:
                         seen.add(old.status.st_ino)
-                        yield from ((each, old) for each in remaining[:1])
+                        if remaining:
+                            yield remaining, old
 
     def recount(self, changes: Path, room: int | None, note: Callable[[str], None] | None) -> bool:
         """Copy up the files that are `_left_behind`, since a lower file's link count never falls.
 
-        If that is much, as when a package cache is left, it gives a `note` instead. Returns whether
-        it copied any.
+        If there is no room for that, it gives a `note` instead. Returns whether it copied any.
         """
-        files = dict(islice(self._left_behind(changes), _MOST_RECOUNTED + 1))
-        if not files:
+        if not (files := list(self._left_behind(changes))):
             return False
-        size = sum(found.status.st_blocks * 512 for found in files.values())
-        if (
-            len(files) > _MOST_RECOUNTED
-            or size > _MOST_RECOUNTED_BYTES
-            or Space.of(self._upper).lacks_room_for(size)
-            or (room is not None and size + tree_size(self._upper).bytes > room)
-        ):
-            self._not_recounted.update(
-                path for path, _, _ in changes_in(changes, View(self._layers))
+        size, missed = sum(found.status.st_blocks * 512 for _, found in files), []
+        has_room = not Space.of(self._upper).lacks_room_for(size) and (
+            room is None or size + tree_size(self._upper).bytes <= room
+        )
+        for names, found in files:
+            if not (has_room and self._copy_up(names, found.status)):
+                missed.append(names[0])
+        if missed:
+            self._not_recounted.update(it.path for it in changes_in(changes, View(self._layers)))
+        if missed and note:
+            note(
+                "There was no room to copy hard-linked files such as "
+                f"{path_text(f'/{min(missed)}')}, so their deleted names still count in their "
+                "link count. Make room, and run `touch -a` on them."
             )
-            if note:
-                note(
-                    "Deleted hard links still count in the link count of files such as "
-                    f"{path_text(f'/{min(files)}')}, until you run `touch -a` on them."
-                )
-            return False
-        for path, (_, status) in files.items():
-            with suppress(OSError):  # The count then stays as it was.
-                self._join(path)
-                with self.lock, self._place(path) as place:
-                    if place and not os.path.lexists(f"{self._upper}/{path}"):
-                        times = status.st_atime_ns, status.st_mtime_ns
-                        os.utime(place[1], ns=times, dir_fd=place[0], follow_symlinks=False)
-        return any(os.path.lexists(f"{self._upper}/{path}") for path in files)
+        return any(os.path.lexists(f"{self._upper}/{names[0]}") for names, _ in files)
+
+    def _copy_up(self, names: Group, status: os.stat_result) -> bool:
+        """Returns False if there was no room. A file that a mount covers stays as it is."""
+        try:
+            if len(names) > 1:
+                self._join(names[0])
+            with self.lock, self._place(names[0]) as place:
+                if place and not os.path.lexists(f"{self._upper}/{names[0]}"):
+                    times = status.st_atime_ns, status.st_mtime_ns
+                    os.utime(place[1], ns=times, dir_fd=place[0], follow_symlinks=False)
+        except OSError as error:
+            return error.errno not in (errno.ENOSPC, errno.EDQUOT)
+        return True
 
     def _path(self, file: int) -> str:
         return os.readlink(f"/proc/self/fd/{file}").removeprefix(f"{self._mount}/").lstrip("/")
