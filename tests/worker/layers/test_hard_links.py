@@ -262,3 +262,28 @@ def test_a_link_cannot_write_to_a_read_only_path(repo, project, tmp_path, size):
 
     assert result.stdout.split() == ["yes", "755", "700"]
     assert env.run("grep -c yes y one kept/two").stdout.split() == ["y:1", "one:0", "kept/two:0"]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["echo e >> /d/f", "rm -r /d"],
+        ["echo e >> /d/f; rm -r /d"],
+        ["mkdir /t; echo old > /t/f; ln -f /t/f /c/f; rm -r /t"],
+        ["mkdir /t; echo old > /t/f", "ln -f /t/f /c/f; rm /t/f"],
+        ["rm /d/f", "ln /c/f /c/g", "mv /c/f /f; rm /c/g", "mv /f /d/f; mv /c /old; mv /d /c"],
+    ],
+)
+@pytest.mark.parametrize("size", ["1", "9M"])
+def test_a_write_is_recorded_after_the_files_first_name_is_gone(env, steps, size):
+    env.run(f"mkdir /c; echo old > /c/f; truncate -s {size} /c/x; cp -al /c /d")
+    env = env.fork()
+    env.start("sleep 600")
+    for script in (*steps, "sleep 0.05", ":"):
+        assert env.run(script).exit_code == 0
+
+    for text in ("one", "two"):
+        step = env.run(f"echo {text} >> /c/f; sleep 0.05").step
+        assert [change.path for change in step.other_files] == ["/c/f"]
+        env.run(":")
+        assert env.fork(step.step).read("/c/f").endswith(f"{text}\n")

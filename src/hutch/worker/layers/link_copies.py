@@ -33,6 +33,7 @@ class LinkCopies:
         """Whether every linked file of the stack was copied."""
         view = store.view(stack, cached=True)
         files = self._choose([f"{store.folder}/{layer}" for layer in stack], view, covered)
+        self.files = list(files)
         folders = copy_files(view, files, upper)
         self.size = tree_size(upper).bytes if files else 0
         """The disk that the copies take."""

@@ -35,6 +35,8 @@ class LinkJoiner:
         self._groups: dict[str, dict[str, Group]] = {}
         self._not_recounted: set[str] = set()
         """The changes of earlier steps that had no room for the copies."""
+        self.linked_inodes: set[int] = set()
+        """The upper folder's files that have had several names."""
         self._is_closed = False
         self._shared: list[tuple[str, LinkJoiner, str]] = []
         self.lock = threading.Lock()
@@ -75,7 +77,13 @@ class LinkJoiner:
         new name shows the copy's. `cp` would take them for two files, and empty both.
         """
         owner, path = self.owner_of(self._path(file))
-        owner._prepare_link(path, os.fstat(file))
+        owner._prepare_link(path, status := os.fstat(file))
+        owner.linked_inodes.add(status.st_ino)  # For a file that has no name yet.
+        owner.note_linked(path)
+
+    def note_linked(self, path: str) -> None:
+        with suppress(OSError):
+            self.linked_inodes.add(os.lstat(f"{self._upper}/{path}").st_ino)
 
     def _prepare_link(self, path: str, status: os.stat_result) -> None:
         with self.lock:
@@ -170,6 +178,7 @@ class LinkJoiner:
                 return
             if others := self._other_names(path):
                 self._link(path, others)
+                self.note_linked(path)
 
     def _other_names(self, path: str) -> list[str]:
         """Those that nothing has deleted or replaced."""

@@ -70,6 +70,8 @@ class Overlay:
                 self.joiner = LinkJoiner(store, stack, upper, self.path, self.root, has_links)
                 self.root.before_write = self.joiner.join if has_links else None
                 undo.callback(self.joiner.close)
+                for path in self._links.files:
+                    self.joiner.note_linked(path)
             for bind in binds:
                 self._attach(bind, can_write=upper is not None)
             self._undo = undo.pop_all()

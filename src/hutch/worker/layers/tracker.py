@@ -102,12 +102,19 @@ class _Capture:
 
 
 class Tracker:
-    def __init__(self, upper: Path, *, is_overlay: bool = True) -> None:
-        """Without `is_overlay` it is a plain folder, in which being opaque hides nothing."""
+    def __init__(
+        self, upper: Path, *, is_overlay: bool = True, linked: set[int] | None = None
+    ) -> None:
+        """Without `is_overlay` it is a plain folder, in which being opaque hides nothing.
+
+        The caller adds to `linked` each inode that gets a further name, even for a moment.
+        """
+        self._linked_inodes = set[int]() if linked is None else linked
         self._is_overlay = is_overlay
         self._upper = str(upper)
         self._top = _Folder(None)
-        self._watches: dict[int, _Folder] = {}
+        self._watches: dict[int, tuple[_Folder, str]] = {}
+        """A folder, and the name of one of its files unless the watch is on the folder itself."""
         self._mapped: Collection[str] = ()
         self._scan_all = False
         self._undo_log: list[tuple[_Folder, dict[str, _Folder | Signature], Signature]] = []
@@ -272,6 +279,8 @@ class Tracker:
                     capture.not_entered.add(old)
                 continue
             if not is_folder:
+                if not capture.moves:
+                    self._watch_if_linked(folder, entry, status)
                 folder.entries[entry.name] = self._compare_file(where, status, old, capture)
                 continue
             identity = status.st_ino, self._is_overlay and is_opaque(entry.path)
@@ -343,11 +352,21 @@ class Tracker:
             folder = entry
         folder.mark()
 
-    def _watch(self, folder: _Folder, path: str) -> None:
+    def _watch_if_linked(
+        self, folder: _Folder, file: os.DirEntry[str], status: os.stat_result
+    ) -> None:
+        """overlayfs reports a write under the first name that it knew, even once that is gone."""
+        if status.st_ino in self._linked_inodes or (
+            status.st_nlink > 1 and not is_whiteout(status)
+        ):
+            self._linked_inodes.add(status.st_ino)
+            self._watch(folder, file.path, file.name)
+
+    def _watch(self, folder: _Folder, path: str, name: str = "") -> None:
         if self._inotify is not None:
             try:
                 watch = linux.call("inotify_add_watch", self._inotify, os.fsencode(path), _WATCHED)
-                self._watches[watch] = folder
+                self._watches[watch] = folder, name
             except OSError:
                 self.close()  # Out of watches: from now on, every scan is thorough.
 
@@ -364,9 +383,10 @@ class Tracker:
                     self._scan_all |= bool(mask & _OVERFLOW)
                     if mask & _WATCH_REMOVED:
                         self._watches.pop(watch, None)
-                    elif folder := self._watches.get(watch):
+                    elif watch in self._watches:
+                        folder, name = self._watches[watch]
                         folder.mark()
-                        name = os.fsdecode(events[offset - length : offset].rstrip(b"\0"))
+                        name = name or os.fsdecode(events[offset - length : offset].rstrip(b"\0"))
                         # Two writes within one tick of the clock leave the same signature.
                         if mask & _MODIFY and isinstance(old := folder.entries.get(name), tuple):
                             folder.entries[name] = old[:2]

@@ -263,9 +263,10 @@ class Sandbox:
     def _capture(
         self, thorough: bool, select: Callable[[], Selection | None]
     ) -> tuple[Path, Selection | None]:
-        tracker = self._tracker = self._tracker or Tracker(self.upper)
-        between_joins = joiner.lock if (joiner := self.overlay.joiner) else nullcontext()
-        with self._new_draft() as draft, self.frozen() as pids, between_joins:
+        joiner = self.overlay.joiner
+        assert joiner, "the overlay has an upper folder"
+        tracker = self._tracker = self._tracker or Tracker(self.upper, linked=joiner.linked_inodes)
+        with self._new_draft() as draft, self.frozen() as pids, joiner.lock:
             mapped, unchanged = self._mapped_files(pids), self.overlay.unchanged_copies()
             mapped |= {
                 source + path.removeprefix(target)
