@@ -1,9 +1,11 @@
 import socket
 import threading
+from queue import SimpleQueue
 
 import pytest
 
 from hutch.errors import Disconnected, Error, NotFound
+from hutch.util.threads import start_thread
 from hutch.wire.connection import Connection
 from hutch.wire.frames import CHUNK, HEADER, LARGEST_FRAME, WINDOW, Kind
 from hutch.wire.messages.base import Request
@@ -109,3 +111,22 @@ def test_a_peer_that_breaks_the_protocol_is_dropped(noise):
         assert call.wait_closed(30)
         with pytest.raises(Disconnected):
             call.result()
+
+
+class Large(Request[int], frozen=True):
+    data: bytes
+
+
+def test_opening_without_waiting_keeps_frames_whole_and_in_order():
+    ours, theirs = socket.socketpair()
+    connection, ready = Connection(ours), SimpleQueue()
+    # Nothing reads yet, so the request fits only in part, and the stream stays busy.
+    call = connection.open_nowait(Large(bytes(WINDOW)), ready.put)
+    assert connection.open_nowait(Ask(), ready.put) is None
+
+    start_thread(serve, theirs, lambda envelope, _: len(envelope.body))
+    assert connection.call(Ask()) < WINDOW
+    assert ready.get(timeout=60) is call and call.is_answered and call.result() > WINDOW
+    connection.close()
+    assert connection.wait_closed(60)
+    assert connection.open_nowait(Ask(), ready.put) is None and ready.empty()

@@ -16,7 +16,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 S = TypeVar("S")
 
-_GRACE_SECONDS = 10
+GRACE_SECONDS = 10
 """How long a cancelled task waits for its call to end. After that, it ends in the background."""
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ async def in_thread(
         within.is_cancelled = True
         # Being cancelled again ends only this wait: the thread finishes what it has begun.
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.wrap_future(start_call(give_up)), _GRACE_SECONDS)
+            await asyncio.wait_for(asyncio.wrap_future(start_call(give_up)), GRACE_SECONDS)
         raise
 
 

@@ -1,35 +1,20 @@
 """The SDK's classes with awaited methods. Each takes its signature from the blocking one."""
 
-from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
-from functools import wraps
+from collections.abc import AsyncGenerator, Coroutine, Mapping
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Self
+from typing import Any, Self
 
-from hutch.aio.calls import Wrapper, awaited, call, converted, iterated
+from hutch.aio.calls import awaited, call, converted, iterated
+from hutch.aio.commands import overlapping, without_thread
 from hutch.core.records import Caller
 from hutch.core.streams import Progress
 from hutch.errors import Error, InvalidInput
 from hutch.sdk.changes import Changes as BlockingChanges
-from hutch.sdk.commands import Result
 from hutch.sdk.diffs import ChangedFile
 from hutch.sdk.diffs import Diff as BlockingDiff
 from hutch.sdk.environment import Environment as BlockingEnvironment
 from hutch.sdk.project import Project as BlockingProject
 from hutch.sdk.project import project_of
-
-P = ParamSpec("P")
-Run = Callable[Concatenate[Wrapper, P], Coroutine[Any, Any, Result]]
-
-
-def _overlapping(run: Run[P]) -> Run[P]:
-    @wraps(run)
-    async def wrapper(self: Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> Result:
-        # Only a command that has the environment to itself can go on later, or keep its folder.
-        needs_turn = kwargs.get("patience") is not None or kwargs.get("persistent")
-        kwargs.setdefault("shared", not needs_turn)
-        return await run(self, *args, **kwargs)
-
-    return wrapper
 
 
 def _delete(_: object, made: BlockingEnvironment) -> None:
@@ -109,7 +94,7 @@ class Environment:
 
     changes = converted(awaited(BlockingEnvironment.changes), Changes)
     fork = converted(awaited(BlockingEnvironment.fork, _delete), _wrap)
-    run = _overlapping(awaited(BlockingEnvironment.run))
+    run = overlapping(without_thread(awaited(BlockingEnvironment.run)))
     start = awaited(BlockingEnvironment.start, lambda env, process: env.stop(process.name))
 
     add_service = awaited(BlockingEnvironment.add_service)

@@ -102,48 +102,55 @@ def make_command(
     )
 
 
-def run_command(
-    env: EnvironmentConnection,
-    command: Command,
-    *,
-    input: str | bytes | Iterable[bytes] | None,
-    explanation: str,
-    patience: float | None,
-    shared: bool,
-    max_output: int,
-    on_output: Callable[[Stream, bytes], object] | None,
-    on_start: Callable[[Call[Step]], object] | None,
-) -> Result:
-    check_size("max_output", max_output)
-    stdin = None if input is None else _Input(input)
-    request = env.request(
-        Run,
-        command=command,
-        explanation=explanation,
-        has_input=stdin is not None,
-        patience=patience,
-        shared=shared,
-        quiet_start=stdin is None,
-    )
-    output = {Stream.DATA: HeadAndTail(max_output), Stream.STDERR: HeadAndTail(max_output)}
+class CommandRun:
+    """One run of a command. `Environment.run` describes the arguments."""
 
-    def keep(stream: Stream, data: bytes) -> None:
-        output[stream].write(data)
-        if on_output:
-            on_output(stream, data)
+    def __init__(
+        self,
+        env: EnvironmentConnection,
+        command: Command,
+        *,
+        input: str | bytes | Iterable[bytes] | None,
+        explanation: str,
+        patience: float | None,
+        shared: bool,
+        max_output: int,
+        on_output: Callable[[Stream, bytes], object] | None,
+        on_start: Callable[[Call[Step]], object] | None,
+    ) -> None:
+        check_size("max_output", max_output)
+        self._env, self._on_output, self._on_start = env, on_output, on_start
+        self._stdin = None if input is None else _Input(input)
+        self._output = {each: HeadAndTail(max_output) for each in (Stream.DATA, Stream.STDERR)}
+        self.request = env.request(
+            Run,
+            command=command,
+            explanation=explanation,
+            has_input=input is not None,
+            patience=patience,
+            shared=shared,
+            quiet_start=input is None,
+        )
 
-    step = _exchange(env, request, stdin, keep, on_start)
-    exit_code = -1 if step.exit_code is None else step.exit_code
-    stdout, stderr = output[Stream.DATA].getvalue(), output[Stream.STDERR].getvalue()
-    return Result(
-        exit_code,
-        stdout.decode(errors="replace"),
-        stderr.decode(errors="replace"),
-        step,
-        stdout,
-        stderr,
-        truncated=any(each.dropped for each in output.values()),
-    )
+    def result(self, opened: Call[Step] | None = None) -> Result:
+        """Run the command. `opened` is its call, if `request` has been sent already."""
+        step = _exchange(self._env, self.request, self._stdin, self._keep, self._on_start, opened)
+        exit_code = -1 if step.exit_code is None else step.exit_code
+        stdout, stderr = (each.getvalue() for each in self._output.values())
+        return Result(
+            exit_code,
+            stdout.decode(errors="replace"),
+            stderr.decode(errors="replace"),
+            step,
+            stdout,
+            stderr,
+            truncated=any(each.dropped for each in self._output.values()),
+        )
+
+    def _keep(self, stream: Stream, data: bytes) -> None:
+        self._output[stream].write(data)
+        if self._on_output:
+            self._on_output(stream, data)
 
 
 def run_stream(
@@ -173,6 +180,7 @@ def _exchange(
     stdin: "_Input | None",
     on_output: OnOutput,
     on_start: Callable[[Call[Step]], object] | None,
+    opened: Call[Step] | None = None,
 ) -> Step:
     share_refs(env)
     started = False
@@ -193,7 +201,7 @@ def _exchange(
         return call.result()
 
     try:
-        step = env.exchange(request, handle, repeatable=lambda: not started)
+        step = env.exchange(request, handle, repeatable=lambda: not started, opened=opened)
     except Error:
         # A command that is cancelled before it starts is answered with an error, not a step.
         if not (stdin and stdin.error):

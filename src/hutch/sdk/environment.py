@@ -25,7 +25,7 @@ from hutch.errors import InvalidInput
 from hutch.records.reader import Records, check_range
 from hutch.sdk import files
 from hutch.sdk.arguments import check_type
-from hutch.sdk.commands import KEPT_OUTPUT, TERMINAL_SIZE, Result, make_command, run_command
+from hutch.sdk.commands import KEPT_OUTPUT, TERMINAL_SIZE, CommandRun, Result, make_command
 from hutch.sdk.origin import share_refs
 from hutch.sdk.ports import choose_ports, forwarded, prepare_for_command
 from hutch.wire.connection import Call
@@ -143,7 +143,7 @@ class Environment(Records):
         reading `input` raises, the command is cancelled and that error is raised here.
         Of each stream, the result keeps `max_output` bytes.
         """
-        return run_command(
+        return CommandRun(
             self._connection,
             make_command(
                 command,
@@ -162,7 +162,7 @@ class Environment(Records):
             max_output=max_output,
             on_output=on_output,
             on_start=on_start,
-        )
+        ).result()
 
     def start(
         self,

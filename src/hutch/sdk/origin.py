@@ -6,9 +6,13 @@ from hutch.client.git.ref_stamps import is_shared, remember_shared, take_stamp
 from hutch.core.scratch import is_scratch
 
 
+def has_refs_to_share(env: EnvironmentConnection) -> bool:
+    return env.project.has_checkout and not is_scratch(env.project.id)
+
+
 def share_refs(env: EnvironmentConnection) -> None:
     """Call it before anything runs inside. Unless a ref has changed, it makes no call."""
-    if not env.project.has_checkout or is_scratch(env.project.id):
+    if not has_refs_to_share(env):
         return
     if is_shared(repository := env.project.repository, env.id):
         return

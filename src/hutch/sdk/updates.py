@@ -17,7 +17,7 @@ from hutch.core.records import Step
 from hutch.core.services import start_order
 from hutch.core.text import one_line
 from hutch.errors import Error, Refused, SetupFailed
-from hutch.sdk.commands import make_command, run_command
+from hutch.sdk.commands import CommandRun, make_command
 from hutch.sdk.fetching import fetch_tips
 from hutch.wire.messages.commands import AddService
 from hutch.wire.messages.environments import ApplyConfig, DueInstall, MarkInstalled, Reconfigure
@@ -50,7 +50,7 @@ def _install(
     steps = []
     for line in lines:
         env.project.progress(f"install: {one_line(shown(line), 200)}")
-        result = run_command(
+        result = CommandRun(
             env,
             replace(make_command(line), is_install=True),
             input=None,
@@ -60,7 +60,7 @@ def _install(
             max_output=_SHOWN_OUTPUT,
             on_output=None,
             on_start=None,
-        )
+        ).result()
         steps.append(result.step)
         if result.exit_code:
             failed = "then failed" if preface else "failed"

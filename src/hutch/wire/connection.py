@@ -3,13 +3,14 @@
 import itertools
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, Self
 
 import msgspec
 
 from hutch.core.streams import Progress, Stream
-from hutch.errors import Disconnected, InvalidInput, error_named
+from hutch.errors import Disconnected, Error, InvalidInput, error_named
 from hutch.util.threads import start_thread
 from hutch.wire.cancellation import CancelScope, scope_for
 from hutch.wire.channel import Channel
@@ -71,6 +72,43 @@ class Call(Channel, Generic[Reply]):
             super().deliver(kind, stream, payload)
 
 
+class UnreadCall(Call[Reply]):
+    """A call that no thread reads yet. It calls `on_ready` once, when one should.
+
+    That is when the call is over, has a line of progress, or has so much data that flow control
+    may soon hold up the sender. The callback must not block.
+    """
+
+    def __init__(
+        self,
+        transport: Transport,
+        number: int,
+        reply: type[Reply],
+        on_ready: "Callable[[UnreadCall[Reply]], object]",
+    ) -> None:
+        super().__init__(transport, number, reply)
+        self._on_ready: Callable[[UnreadCall[Reply]], object] | None = on_ready
+
+    @property
+    def is_answered(self) -> bool:
+        """Whether the reply is here, so that reading the call cannot wait or fail."""
+        return self._answer is not None
+
+    def deliver(self, kind: Kind, stream: int, payload: bytes) -> None:
+        super().deliver(kind, stream, payload)
+        if kind is Kind.DATA and (stream == Stream.PROGRESS or self._unread >= CHUNK):
+            self._notify()
+
+    def close(self, reason: Error | None = None) -> None:
+        super().close(reason)
+        self._notify()
+
+    def _notify(self) -> None:
+        callback, self._on_ready = self._on_ready, None
+        if callback:
+            callback(self)
+
+
 class Connection:
     """Any number of threads may call at once."""
 
@@ -89,12 +127,22 @@ class Connection:
 
     def open(self, request: Request[Reply], data: bytes | None = None) -> Call[Reply]:
         """Start a call that carries data: all of it in `data`, or else to be sent later."""
-        try:
-            body = msgspec.Raw(encode(request))
-        except (TypeError, OverflowError, UnicodeEncodeError) as error:
-            raise InvalidInput(f"an argument cannot be sent: {error}") from None
-        envelope = Envelope(PROTOCOL, type(request).__name__, body)
-        return self.forward(envelope, reply_type(type(request)), data, scope_for(request))
+        return self.forward(_envelope(request), reply_type(type(request)), data, scope_for(request))
+
+    def open_nowait(
+        self, request: Request[Reply], on_ready: Callable[[UnreadCall[Reply]], object]
+    ) -> UnreadCall[Reply] | None:
+        """Start a call that sends no data. None if the stream is busy or closed."""
+        payload, reply = _payload(_envelope(request)), reply_type(type(request))
+        with self._lock:
+            if self.closed:
+                return None
+            call = UnreadCall(self._transport, next(self._numbers), reply, on_ready)
+            self._calls[call.number] = call
+            if self._transport.write_nowait(frame(call.number, Kind.CALL, payload)):
+                return call
+            del self._calls[call.number]
+            return None
 
     def forward(
         self,
@@ -104,9 +152,7 @@ class Connection:
         scope: CancelScope | None = None,
     ) -> Call[Reply]:
         """Start a call that is encoded already."""
-        payload = msgspec.msgpack.encode(envelope)
-        if len(payload) > LARGEST_FRAME:
-            raise InvalidInput(f"the arguments are larger than {LARGEST_FRAME >> 20} MB")
+        payload = _payload(envelope)
         with self._lock:
             if self.closed:
                 raise self._lost()
@@ -150,3 +196,18 @@ class Connection:
             f"the connection to {self.peer} was lost",
             hint="Try again. `hutch log` shows whether a step was recorded.",
         )
+
+
+def _envelope(request: Request[Any]) -> Envelope:
+    try:
+        body = msgspec.Raw(encode(request))
+    except (TypeError, OverflowError, UnicodeEncodeError) as error:
+        raise InvalidInput(f"an argument cannot be sent: {error}") from None
+    return Envelope(PROTOCOL, type(request).__name__, body)
+
+
+def _payload(envelope: Envelope) -> bytes:
+    payload = msgspec.msgpack.encode(envelope)
+    if len(payload) > LARGEST_FRAME:
+        raise InvalidInput(f"the arguments are larger than {LARGEST_FRAME >> 20} MB")
+    return payload

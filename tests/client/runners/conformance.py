@@ -134,8 +134,11 @@ class Conformance(OnRunner):
     def test_a_scratch_project_goes_with_its_owner(self, place, home, busybox_tar):
         config = {"runner": place.runner, "image": f"rootfs:{busybox_tar}"}
         program = f"""
-import hutch
+import asyncio, hutch.aio
 env = hutch.scratch({config!r}).create()
+run = hutch.aio.Environment(env).run
+for size in (1, 1, 5_000_000):
+    assert len(asyncio.run(run(f"yes | head -c {{size}}")).stdout) == size
 env.write("a", b"\\xff")
 assert env.run("cat a").stdout_bytes == b"\\xff" and env.stat("a").size == 1 and "b/a" in env.diff()
 env.run("echo; sleep 600", on_output=lambda *_: print(env.project.id, flush=True))

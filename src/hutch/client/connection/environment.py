@@ -70,6 +70,15 @@ class EnvironmentConnection:
         """The connection to the environment's worker, for calls that must not be retried."""
         return self.project.workers.connection(self.runner)
 
+    @property
+    def worker_nowait(self) -> Connection | None:
+        """None if building or sending a request may block, or if an observer must hear of it."""
+        project = self.project
+        has_caller = self.own_caller or project.has_loaded("caller")
+        if _observer.get() or not (has_caller and project.has_loaded("id")):
+            return None
+        return project.workers.connection_nowait(self.runner)
+
     def request(self, kind: type[R], **fields: Any) -> R:
         """A request about this environment. One that becomes a step gets a call id and a caller."""
         if issubclass(kind, StepRequest):
@@ -89,11 +98,13 @@ class EnvironmentConnection:
         repeatable: Callable[[], bool] = lambda: True,
         *,
         data: bytes | None = None,
+        opened: Call[Reply] | None = None,
     ) -> T:
         """Open a call that carries data, and return what `handle` makes of it.
 
         The call is made once more if the worker lacks the environment's secrets, and once more
-        if the connection is lost while `repeatable()` is true.
+        if the connection is lost while `repeatable()` is true. `opened` is the first attempt, if
+        the request has been sent already.
         """
         reconnected = supplied = False
         # Other calls are left alone, since they may be what tidies up after a cancellation.
@@ -102,7 +113,7 @@ class EnvironmentConnection:
             self.may_have_notices = True
             try:
                 with (
-                    self.worker.open(request, data) as call,
+                    opened or self.worker.open(request, data) as call,
                     observer.on_cancel(call.cancel) if observer else nullcontext(),
                 ):
                     call.progress = self._report_progress
@@ -118,6 +129,7 @@ class EnvironmentConnection:
                 if reconnected or not repeatable():
                     raise
                 reconnected = True
+            opened = None
 
     def inspect(self) -> Details:
         return replace(self.call(self.request(Inspect)), runner=self.runner)

@@ -4,7 +4,7 @@ import copy
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from msgspec.structs import replace
 
@@ -84,6 +84,10 @@ class ProjectContext:
             Caller(Actor.USER, self.repository.identity().name) if self.has_checkout else Caller()
         )
 
+    def has_loaded(self, name: Literal["id", "caller"]) -> bool:
+        """The first use of either may run git."""
+        return name in vars(self)
+
     def in_folder(self, folder: str) -> Self:
         """The same project and connections, with the config that is nearest to another folder."""
         other = copy.copy(self)
@@ -124,6 +128,9 @@ class _SingleWorker(Workers):
         self._connection = connection
 
     def connection(self, runner: str, seconds: float | None = None) -> Connection:
+        return self._connection
+
+    def connection_nowait(self, runner: str) -> Connection | None:
         return self._connection
 
     def names(self) -> list[str]:

@@ -93,13 +93,20 @@ class Workers:
                     wait_if_dying(self._home / "worker")
                 connection = self._connections[runner] = self._connect(runner, seconds)
                 self._link_checked = 0.0
-        if self._repository and time.monotonic() - self._link_checked > 1:
+        if self._is_link_check_due():
             self._link_checked = time.monotonic()
             # On a full disk, the call that makes room must still work.
             with suppress(Error, OSError):
                 self._register_project()
                 self.link.start()
                 self._send_telemetry_settings()
+        return connection
+
+    def connection_nowait(self, runner: str) -> Connection | None:
+        """None if `connection` has work to do first."""
+        connection = self._connections.get(runner)
+        if connection is None or connection.closed or self._is_link_check_due():
+            return None
         return connection
 
     def ask_all(
@@ -146,6 +153,9 @@ class Workers:
     def close(self) -> None:
         while self._connections:
             self._connections.popitem()[1].close()
+
+    def _is_link_check_due(self) -> bool:
+        return self._repository is not None and time.monotonic() - self._link_checked > 1
 
     def _register_project(self) -> None:
         if self._repository:
