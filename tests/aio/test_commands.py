@@ -39,7 +39,7 @@ def threads(monkeypatch):
 
     watch(calls, "whole")
     watch(commands, "rest")
-    # Otherwise the path would depend on the clock.
+    # Otherwise the path would depend on the clock, except in a scratch project without a name.
     monkeypatch.setattr(Workers, "_is_link_check_due", lambda _: False)
     return taken
 
@@ -173,3 +173,10 @@ def test_secrets_are_supplied_and_a_lost_worker_is_reported(own_home, config, th
         assert isinstance(run(lose(env)), errors.Disconnected)
         assert threads == ["rest", "rest"]
         assert run(env.run("echo a")).stdout == "a\n"
+
+
+def test_a_closed_project_says_so(config):
+    with hutch.scratch(config) as project:
+        env = aio.Environment(project.create())
+    with pytest.raises(errors.NotFound, match="was closed"):
+        run(env.run("true"))

@@ -30,6 +30,9 @@ class HoldingWorkers(Workers):
         self._require_open()
         return super().connection(runner, seconds)
 
+    def connection_nowait(self, runner: str) -> Connection | None:
+        return None if self._is_closed else super().connection_nowait(runner)
+
     def tunnels(self, runner: str, env: str) -> dict[int, int]:
         self.connection(runner)
         self._tunnelled.add(request := ListTunnels(worker=runner, project=self._project, env=env))
