@@ -1,6 +1,12 @@
 import base64
 import re
+import resource
+import tracemalloc
 
+import pytest
+
+import hutch
+from hutch.tools.pages import Pager
 from tests.support.pictures import PNG, png
 
 
@@ -35,6 +41,74 @@ def test_a_long_file_is_read_page_by_page(call):
         pages.append(body)
         first = remark and int(re.search(r"inclusive=(\d+)", remark)[1])
     assert "".join(pages) == text
+
+
+def peak_memory(work):
+    """What `work` returns, and the most bytes that this process had allocated for it."""
+    tracemalloc.start()
+    try:
+        return work(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_reading_a_part_of_a_large_file_takes_little_memory(call, project):
+    env, size = project.get(call.id), 32_000_000
+    env.write("/tmp/image", PNG[:-12] + bytes(size) + PNG[-12:])
+    env.run(
+        f"cd /tmp; yes 'line é.' | head -c {size + 4} >lines; tr -d '\\n' <lines >line; "
+        f"truncate -s {size} binary; printf '\\351' >>lines",
+    )
+    five = {"start_line_one_indexed_inclusive": 3_000_000}
+    five |= {"end_line_one_indexed_inclusive": 3_000_004}
+
+    def read(name, **lines):
+        text, peak = peak_memory(lambda: call("file_read", target_file=f"/tmp/{name}", **lines))
+        assert peak < size / 2
+        return text
+
+    assert read("lines", **five).startswith("line é.\n" * 5 + "\n[This file is not UTF-8.")
+    assert "[Lines 1-1111 of 3555557." in read("lines")
+    assert "binary file (application/octet-stream, 30.5 MB)" in read("binary")
+    assert "(image/png, 30.5 MB, 3x2). To see it" in read("image")
+    output = int(re.search(r"output=(\d+)", read("line"))[1])
+    assert call("more", output=output, offset=24_000_000).startswith("line é." * 1250 + "\n[...")
+
+    view, peak = peak_memory(lambda: env.view("/tmp/line"))
+    assert view.is_utf8 and peak < 1.5 * len(view.data)
+
+
+def test_a_secret_is_masked_in_a_range_and_in_the_rest_of_a_long_line(serve, repo, monkeypatch):
+    monkeypatch.setenv("TOKEN", secret := "the-real-value")
+    repo.configure('[secrets.TOKEN]\nfrom = "env://TOKEN"')
+    agent = serve()
+    env = agent.create()
+    # The first one lies across the end of the first chunk that the worker sends.
+    line = "printf %262140s; echo $TOKEN; printf %2000000s; printf $TOKEN; printf %20000s"
+    agent.call("run_cmd", env, command=f"({line}) >/tmp/f")
+
+    first = agent.call("file_read", env, target_file="/tmp/f", end_line_one_indexed_inclusive=1)
+    second = agent.call("file_read", env, target_file="/tmp/f", start_line_one_indexed_inclusive=2)
+    output = int(re.search(r"output=(\d+)", second)[1])
+    middle = agent.call("more", output=output, offset=1_999_999)
+
+    assert first.endswith(" ***\n") and middle.startswith(" *** ")
+    assert secret not in first + second + middle
+
+
+def test_a_long_result_that_cannot_be_kept_says_why():
+    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def parts():
+        yield bytes(2 << 20)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2 << 20, hard))
+        yield bytes(1 << 20)
+
+    try:
+        with pytest.raises(hutch.Error, match="temporary file: File too large"):
+            Pager().shorten_parts(parts())
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
 
 
 def test_edit_list_search_and_delete(call):

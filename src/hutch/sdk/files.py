@@ -1,7 +1,8 @@
 """Moving the contents of files between the user's machine and an environment."""
 
+import io
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -37,20 +38,38 @@ def all_or_first(find: Callable[..., list[T]], limit: int | None, most: int, wha
 def read_file(
     env: EnvironmentConnection, path: str, step: int | None, user: str | None, limit: int
 ) -> bytes:
+    def collect(chunks: Iterator[bytes]) -> bytes:
+        contents = io.BytesIO()  # Unlike a bytearray or a join, it gives bytes without a copy.
+        contents.writelines(chunks)
+        return contents.getvalue()
+
+    return stream_file(env, path, collect, step=step, user=user, limit=limit)
+
+
+def stream_file(
+    env: EnvironmentConnection,
+    path: str,
+    consume: Callable[[Iterator[bytes]], T],
+    *,
+    step: int | None = None,
+    user: str | None = None,
+    limit: int = LARGEST_READ,
+) -> T:
+    """What `consume` makes of a file's chunks. It is called anew if the read is retried."""
     check_size("limit", limit)
 
-    def handle(call: Call[None]) -> bytes:
-        contents = bytearray()
+    def chunks(call: Call[None]) -> Iterator[bytes]:
+        size = 0
         for chunk in call.chunks():
-            contents += chunk
-            if len(contents) > limit:
+            if (size := size + len(chunk)) > limit:
                 raise TooLarge(
                     f"{path} is larger than {size_text(limit)}",
                     hint="Read a part of it with a command, or use `hutch cp`.",
                 )
-        return bytes(contents)
+            yield chunk
 
-    return env.exchange(env.request(ReadFile, path=path, step=step, user=user), handle)
+    request = env.request(ReadFile, path=path, step=step, user=user)
+    return env.exchange(request, lambda call: consume(chunks(call)))
 
 
 def write_file(

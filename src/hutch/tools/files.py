@@ -1,15 +1,17 @@
 """Tools that read and change files."""
 
-import io
-from collections.abc import Sequence
+import codecs
+from collections.abc import Iterator, Sequence
 from typing import Annotated, NotRequired, TypedDict
 
+from hutch.core.chunk_reader import ChunkReader
 from hutch.core.editing import Edit
-from hutch.core.file_views import UTF16_HINT, UTF16_MARKS, FileView
+from hutch.core.file_views import SNIFFED_BYTES, UTF16_HINT, UTF16_MARKS, identify_binary, is_text
 from hutch.core.records import Step
 from hutch.core.text import counted, shortened, size_text, valid_text
 from hutch.errors import InvalidInput
-from hutch.sdk.files import Match
+from hutch.sdk.environment import connection_of
+from hutch.sdk.files import Match, stream_file
 from hutch.tools.definition import Image, WithImage, about, tool
 from hutch.tools.descriptions import branch, with_notes
 from hutch.tools.pages import PAGE_BYTES
@@ -46,54 +48,71 @@ def file_read(
         first, last = 1, None
     if last is not None and last < first:
         raise InvalidInput(f"the range ends at line {last}, before its start at line {first}")
-    view = context.env.view(target_file)
-    if view.kind != "text":
-        return _not_text(valid_text(target_file), view)
-    text = _page_of_lines(target_file, view, first, last)
-    if view.is_utf8:
-        return text
-    return (
-        f"{text}\n[This file is not UTF-8. Each \\xNN stands for one byte, also in "
-        "environment_file_edit. environment_file_write would not keep those bytes.]"
-    )
+
+    def show(chunks: Iterator[bytes]) -> str | WithImage:
+        file = ChunkReader(chunks)
+        if not is_text(file.peek(SNIFFED_BYTES)):
+            return _not_text(valid_text(target_file), file)
+        return context.session.pager.shorten_parts(_page_of_lines(target_file, file, first, last))
+
+    return stream_file(connection_of(context.env), target_file, show)
 
 
-def _not_text(path: str, view: FileView) -> str | WithImage:
-    if view.data.startswith(UTF16_MARKS):
+def _not_text(path: str, file: ChunkReader) -> str | WithImage:
+    start = file.peek(_MAX_IMAGE_BYTES)
+    media_type, pixels = identify_binary(path, file)
+    size = file.finish().size
+    if start.startswith(UTF16_MARKS):
         return f"{path} starts with UTF-16's byte order mark, and cannot be shown. {UTF16_HINT}"
-    facts = f"{view.media_type}, {size_text(len(view.data))}"
-    if not view.pixels:
+    facts = f"{media_type}, {size_text(size)}"
+    if not pixels:
         return f"{path} is a binary file ({facts}), and cannot be shown. Inspect it with a command."
-    text = f"{path} is an image ({facts}, {view.pixels[0]}x{view.pixels[1]})."
-    if len(view.data) > _MAX_IMAGE_BYTES or max(view.pixels) > _MAX_IMAGE_SIDE:
+    text = f"{path} is an image ({facts}, {pixels[0]}x{pixels[1]})."
+    if size > _MAX_IMAGE_BYTES or max(pixels) > _MAX_IMAGE_SIDE:
         return (
             f"{text} To see it, make a copy under {size_text(_MAX_IMAGE_BYTES)} and "
             f"{_MAX_IMAGE_SIDE} pixels a side with a command."
         )
-    return WithImage(text, Image(view.media_type, view.data))
+    return WithImage(text, Image(media_type, start))
 
 
-def _page_of_lines(path: str, view: FileView, first: int, last: int | None) -> str:
-    data = view.data if view.is_utf8 else view.text.encode()
-    shown = bytearray()
-    number, rest = 0, None
-    for number, line in enumerate(io.BytesIO(data), 1):
-        if number >= first and rest is None:
-            if shown and len(shown) + len(line) > PAGE_BYTES:
-                rest = number
-            else:
-                shown += line
-                if number == last:
-                    break
-    if first > max(number, 1):
-        raise InvalidInput(f"{path} has only {counted(number, 'line')}")
-    text = shown.decode(errors="replace")
-    if rest is None:
-        return text
-    return (
-        f"{text}\n[Lines {first}-{rest - 1} of {number}. Read on with "
-        f"start_line_one_indexed_inclusive={rest} and should_read_entire_file=false.]"
-    )
+def _page_of_lines(path: str, file: ChunkReader, first: int, last: int | None) -> Iterator[bytes]:
+    """The first line however long it is, those that fit after it, and the notes."""
+    file.skip_past(b"\n", first - 1)
+    shown, rest = 0, None
+    for part in _line_parts(file):
+        shown += len(part)
+        yield part
+    number = first
+    while number != last and (line := file.readline(PAGE_BYTES)):
+        number += 1
+        line = line.decode(errors="backslashreplace").encode()
+        if (shown := shown + len(line)) > PAGE_BYTES:
+            rest = number
+            break
+        yield line
+    totals = file.finish()
+    if first > max(totals.lines, 1):
+        raise InvalidInput(f"{path} has only {counted(totals.lines, 'line')}")
+    if rest is not None:
+        yield (
+            f"\n[Lines {first}-{rest - 1} of {totals.lines}. Read on with "
+            f"start_line_one_indexed_inclusive={rest} and should_read_entire_file=false.]"
+        ).encode()
+    if not totals.is_utf8:
+        yield (
+            b"\n[This file is not UTF-8. Each \\xNN stands for one byte, also in "
+            b"environment_file_edit. environment_file_write would not keep those bytes.]"
+        )
+
+
+def _line_parts(file: ChunkReader) -> Iterator[bytes]:
+    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+    is_last = False
+    while not is_last:
+        part = file.readline(PAGE_BYTES)
+        is_last = not part or part.endswith(b"\n")
+        yield decoder.decode(part, final=is_last).encode()
 
 
 @tool("file_list", read_only=True)

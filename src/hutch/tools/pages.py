@@ -1,15 +1,19 @@
 """Long results, cut to a size that every client passes on whole."""
 
+import io
 import itertools
 import threading
-from collections.abc import Iterator
-from typing import Any
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import IO, Any
 
-from hutch.errors import InvalidInput, NotFound
+from hutch.errors import Error, InvalidInput, NotFound
 
 PAGE_BYTES = 10_000
 """The strictest client cuts a result at about 12 KB."""
 _MAX_STORED_BYTES = 64 << 20
+_MAX_HELD_BYTES = 1 << 20
 _MAX_CURSORS = 8
 
 Page = dict[str, Any]
@@ -19,52 +23,90 @@ class Pager:
     """Keeps the newest long results, so that what was left out can be read."""
 
     def __init__(self) -> None:
-        self._stored: dict[int, bytes] = {}
+        self._stored: dict[int, IO[bytes]] = {}
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
+        weakref.finalize(self, _close_all, self._stored.values())
 
     def shorten(self, text: str) -> str:
         """The head and the tail, with a note between them on how to read the rest."""
-        data = text.encode(errors="replace")
-        # A full page with a closing note is left alone.
-        if len(data) <= PAGE_BYTES + PAGE_BYTES // 10:
-            return data.decode()
-        head = _character_boundary(data, PAGE_BYTES // 2)
-        tail = _character_boundary(data, len(data) - PAGE_BYTES // 2)
-        hint = _read_more_hint(self._store(data), head)
-        gap = f"[... {tail - head:,} bytes left out: {hint} ...]"
-        return f"{data[:head].decode()}\n{gap}\n{data[tail:].decode()}"
+        return self._shorten(io.BytesIO(text.encode(errors="replace")))
+
+    def shorten_parts(self, parts: Iterable[bytes]) -> str:
+        """The same for UTF-8 that may be too long for memory. It is kept in a temporary file."""
+        from tempfile import SpooledTemporaryFile  # Slow to import.
+
+        file = SpooledTemporaryFile(_MAX_HELD_BYTES)  # noqa: SIM115
+        try:
+            for part in parts:  # `writelines` would hold them all first.
+                file.write(part)
+            file.flush()
+        except BaseException as error:
+            _close_all([file])
+            if not isinstance(error, OSError):
+                raise
+            raise Error(
+                f"cannot keep so long a result in a temporary file: {error.strerror}",
+                hint="Read a part of it with a command.",
+            ) from None
+        return self._shorten(file)
 
     def read(self, output: int, offset: int) -> str:
-        data = self._stored.get(output)
-        if data is None:
-            raise NotFound(f"output {output} is not kept", hint="Make the call that gave it again.")
-        if offset >= len(data):
-            raise InvalidInput(f"output {output} has only {len(data)} bytes")
-        start = _character_boundary(data, offset)
-        end = _character_boundary(data, offset + PAGE_BYTES)
-        text = data[start:end].decode()
-        if end == len(data):
-            return text
-        return f"{text}\n[... {len(data) - end:,} bytes more: {_read_more_hint(output, end)} ...]"
-
-    def _store(self, data: bytes) -> int:
         with self._lock:
-            while (
-                self._stored
-                and len(data) + sum(map(len, self._stored.values())) > _MAX_STORED_BYTES
-            ):
-                del self._stored[next(iter(self._stored))]
+            file = self._stored.get(output)
+            if file is None:
+                raise NotFound(
+                    f"output {output} is not kept", hint="Make the call that gave it again."
+                )
+            if offset >= (size := _size(file)):
+                raise InvalidInput(f"output {output} has only {size} bytes")
+            end = _character_boundary(file, offset + PAGE_BYTES)
+            text = _text(file, _character_boundary(file, offset), end)
+        if end == size:
+            return text
+        return f"{text}\n[... {size - end:,} bytes more: {_read_more_hint(output, end)} ...]"
+
+    def _shorten(self, file: IO[bytes]) -> str:
+        # A full page with a closing note is left alone.
+        if (size := _size(file)) <= PAGE_BYTES + PAGE_BYTES // 10:
+            with file:
+                return _text(file, 0, size)
+        head = _character_boundary(file, PAGE_BYTES // 2)
+        tail = _character_boundary(file, size - PAGE_BYTES // 2)
+        start, end = _text(file, 0, head), _text(file, tail, size)
+        hint = _read_more_hint(self._store(file), head)
+        return f"{start}\n[... {tail - head:,} bytes left out: {hint} ...]\n{end}"
+
+    def _store(self, file: IO[bytes]) -> int:
+        with self._lock:
+            room = _MAX_STORED_BYTES - _size(file)
+            while self._stored and sum(map(_size, self._stored.values())) > room:
+                self._stored.pop(next(iter(self._stored))).close()
             number = next(self._numbers)
-            self._stored[number] = data
+            self._stored[number] = file
         return number
 
 
-def _character_boundary(data: bytes, position: int) -> int:
+def _close_all(files: Iterable[IO[bytes]]) -> None:
+    for file in files:
+        with suppress(OSError):  # After a failed write, closing tries it again.
+            file.close()
+
+
+def _size(file: IO[bytes]) -> int:
+    return file.seek(0, io.SEEK_END)
+
+
+def _text(file: IO[bytes], start: int, end: int) -> str:
+    file.seek(start)
+    return file.read(end - start).decode()
+
+
+def _character_boundary(file: IO[bytes], position: int) -> int:
     """The nearest place at or before `position` that splits no UTF-8 character."""
-    position = min(position, len(data))
-    while 0 < position < len(data) and data[position] & 0xC0 == 0x80:
-        position -= 1
+    position = file.seek(min(position, _size(file)))
+    while position and b"\x80" <= file.read(1) < b"\xc0":
+        position = file.seek(position - 1)
     return position
 
 
