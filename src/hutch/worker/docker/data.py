@@ -13,7 +13,8 @@ from pathlib import Path
 from hutch.core.paths import is_within
 from hutch.worker.docker.underlay import DATA_ROOT
 from hutch.worker.layers.compaction import Compactor
-from hutch.worker.layers.copier import Copier
+from hutch.worker.layers.copier import Copier, copy_bytes
+from hutch.worker.layers.shrinking import shrink
 from hutch.worker.layers.store import LayerStore, Stack, missing_layer
 from hutch.worker.layers.tracker import Tracker
 from hutch.worker.layers.view import is_whiteout
@@ -62,7 +63,8 @@ class Data:
         return None
 
     def keep(self, draft: Path) -> None:
-        self.stack = (*self._compactor.shortened(self.stack, 0), self._store.seal(draft))
+        if shrink(self._store, draft, self.stack, 0, for_mount=False):
+            self.stack = (*self._compactor.shortened(self.stack, 0), self._store.seal(draft))
 
     def drop(self, draft: Path) -> None:
         """The next capture takes its changes too."""
@@ -105,6 +107,9 @@ class _Storing(Copier):
             os.setxattr(target, _WHITEOUT, b"")
         else:
             super().copy(source, target, status)
+
+    def copy_contents(self, source: str, target: str, status: os.stat_result) -> None:
+        copy_bytes(source, target, status.st_size)  # Here anybody can mark a file as a delta.
 
     def copy_attributes(self, source: str, target: str, status: os.stat_result) -> None:
         super().copy_attributes(source, target, status)

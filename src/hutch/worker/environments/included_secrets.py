@@ -43,7 +43,7 @@ def _credentials(files: Iterable[tuple[str, Found]]) -> dict[str, str]:
     found: dict[str, str] = {}
     for path, file in files:
         if file.status.st_size <= _LARGEST_FILE:
-            with open(file.source, "rb") as opened:
+            with file.open() as opened:
                 data = opened.read()
             text = "" if b"\0" in data else data.decode(errors="replace")
             for value, name in credentials_in(path, text).items():

@@ -23,7 +23,6 @@ from hutch.core.scrubbing import MIN_DISTINCT_BYTES, distinct_finder
 from hutch.worker.environments.caches import Build
 from hutch.worker.environments.written_secrets import places_in
 from hutch.worker.git.history import History
-from hutch.worker.git.lfs import chunks_of
 from hutch.worker.git.trees import FOLDER, Entry, Trees, join
 from hutch.worker.images.host import ProgramsUsed
 from hutch.worker.layers.store import LayerStore, Stack
@@ -183,7 +182,7 @@ def files_in(view: View, folder: str = "") -> Iterator[tuple[str, Found]]:
 
 
 def digest_of(file: Found) -> bytes:
-    with open(file.source, "rb") as opened:
+    with file.open() as opened:
         return hashlib.file_digest(opened, "sha256").digest()
 
 
@@ -212,7 +211,7 @@ def may_hold(view: View, secrets: Collection[bytes]) -> bool:
     overlap = max(map(len, secrets))
     for _, found in files_in(view):
         window = b""
-        for chunk in chunks_of(found.source):
+        for chunk in found.chunks():
             window = window[-overlap:] + chunk
             if any(each in window for each in secrets):
                 return True

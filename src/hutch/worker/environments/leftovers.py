@@ -227,7 +227,7 @@ class _Workspace:
         attributes = self._attributes.of(path)
         is_lfs = attributes.get(b"filter") == b"lfs" and stat.S_ISREG(found.status.st_mode)
         if is_lfs and (digest := digest_in(self._trees.objects.read(tracked.oid))):
-            with open(found.source, "rb") as file:
+            with found.open() as file:
                 return hashlib.file_digest(file, "sha256").hexdigest() == digest
         if (data := _contents(found)) is None:
             return False
@@ -251,5 +251,5 @@ def _contents(found: Found) -> bytes | None:
         return os.fsencode(os.readlink(found.source))
     if not stat.S_ISREG(found.status.st_mode) or found.status.st_size > LARGEST_FILE:
         return None
-    with open(found.source, "rb") as file:
+    with found.open() as file:
         return file.read()

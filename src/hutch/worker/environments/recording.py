@@ -31,7 +31,7 @@ from hutch.worker.git.history import History
 from hutch.worker.git.staging import Committed
 from hutch.worker.git.upstream import follow_head
 from hutch.worker.layers.compaction import Compactor
-from hutch.worker.layers.unchanged import real_changes
+from hutch.worker.layers.shrinking import real_changes, shrink
 from hutch.worker.layers.view import Change
 from hutch.worker.system.disk import remove_tree, tree_size
 from hutch.worker.system.reserve import SLACK
@@ -75,11 +75,16 @@ class StepWriter:
         `update_metadata` stores what the step shows about secrets, before the step exists.
         """
         pending.stop_clock()
+        has_captured = changes is not None
         try:
             if changes and pending.record.exit_code:
                 _refuse_if_disk_is_full(changes)
             changes = self._within_quota(pending, changes, metadata, room)
             own_layer = None
+            # What `install` wrote is cached, and must not depend on the layers below it.
+            if changes and previous:
+                base_depth = metadata.recipes[onto.recipe].base_depth
+                changes = shrink(self._layers, changes, onto.layers, base_depth)
             if shared := pending.shared_layer:
                 if pending.is_staged:
                     onto = replace(onto, layers=(*onto.layers, shared))
@@ -112,7 +117,7 @@ class StepWriter:
             self._journal.append(state)
             self._resources.docker.note_recorded()
         except BaseException:
-            if changes:
+            if has_captured:
                 self._resources.undo_capture()
             raise
         return state

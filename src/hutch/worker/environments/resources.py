@@ -71,6 +71,7 @@ class Resources:
         self._open_gateway = open_gateway
         self._gateway: EnvironmentGateway | None = None
         self._gateway_lock = threading.Lock()
+        self._base_depth = 0
         self._references = 0
         """Steps that are using the sandbox, or have yet to record what they did in it."""
         self._spare: Sandbox | None = None
@@ -128,6 +129,8 @@ class Resources:
     def open_sandbox(self, metadata: Metadata, snapshot: Snapshot, room: int | None) -> Sandbox:
         with self._lock:
             self.sandbox, self._spare = self._spare_for(metadata, snapshot, room), None
+            self._base_depth = metadata.recipes[snapshot.recipe].base_depth
+            self.sandbox.own_layers = snapshot.layers[self._base_depth :]
             return self.sandbox
 
     def acquire(self) -> None:
@@ -151,6 +154,8 @@ class Resources:
 
     def settle(self, stack: Stack | None) -> None:
         """If `release` kept the sandbox, make it the spare for the `stack` that was recorded."""
+        if self.sandbox and stack:
+            self.sandbox.own_layers = stack[self._base_depth :]
         if self._references or self.sandbox is None:
             return
         with self._lock:

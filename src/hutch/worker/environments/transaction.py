@@ -70,6 +70,7 @@ from hutch.worker.environments.services import startup
 from hutch.worker.environments.services.container import ServiceContainer
 from hutch.worker.environments.services.plan import Plan
 from hutch.worker.layers.copier import merge
+from hutch.worker.layers.deltas import size_when_whole
 from hutch.worker.layers.overlay import Overlay
 from hutch.worker.layers.root import Root
 from hutch.worker.layers.store import Stack
@@ -833,7 +834,7 @@ def _reclaim_disk(env: Environment) -> None:
         return
     depth = env.recipe.base_depth
     base, own = env.state.layers[:depth], env.state.layers[depth:]
-    visible = sum(found.status.st_blocks * 512 for _, found in store.view(own).walk())
+    visible = sum(size_when_whole(*found) for _, found in store.view(own).walk())
     if limit - room - visible > limit // 10:
         with store.draft() as merged:
             merge([store.path(layer) for layer in own], merged)

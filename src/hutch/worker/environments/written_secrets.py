@@ -71,7 +71,7 @@ def _read(view: View, path: str, start: int, length: int) -> bytes:
         return os.fsencode(os.readlink(found.source))[start : start + length]
     if not (found and stat.S_ISREG(found.status.st_mode)):
         return b""
-    with open(found.source, "rb") as file:
+    with found.open() as file:
         file.seek(start)
         return file.read(min(length, found.status.st_size))
 

@@ -3,6 +3,7 @@
 The environment writes that file, so it may hold anything. See gitformat-index(5).
 """
 
+import os
 import re
 import stat
 import struct
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from hutch.worker.layers.deltas import open_contents
 from hutch.worker.layers.view import Found, View
 
 INDEX_FILE = b".git/index"
@@ -140,7 +142,7 @@ def _read(found: Found | None, id_size: int) -> _IndexFile | None:
 
 @lru_cache(maxsize=8)
 def _parsed(source: str, version: tuple[int, int], id_size: int) -> _IndexFile:
-    with open(source, "rb") as file:
+    with open_contents(source, os.lstat(source)) as file:
         return _IndexFile(file.read(_LARGEST), id_size)
 
 

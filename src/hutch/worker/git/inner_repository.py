@@ -7,7 +7,6 @@ hook or alternate from inside is read.
 
 import os
 import re
-import shutil
 import stat
 import zlib
 from collections.abc import Iterable, Iterator
@@ -17,10 +16,11 @@ from pathlib import Path
 
 from hutch.errors import Error, Refused
 from hutch.worker.git.bare import BareRepository, lines
-from hutch.worker.git.lfs import chunks_of
 from hutch.worker.git.origin import is_ref_name
 from hutch.worker.git.private_git import BORROWED_OBJECTS
 from hutch.worker.git.store import Store
+from hutch.worker.layers.copier import Copier
+from hutch.worker.layers.deltas import is_delta
 from hutch.worker.layers.view import Found, View
 
 _LARGEST_FILE = 16 << 20
@@ -45,7 +45,7 @@ class InnerRepository:
         """A small text file. Empty if there is none."""
         if not (found := self.find(name)):
             return ""
-        with open(found.source, "rb") as file:
+        with found.open() as file:
             return os.fsdecode(file.read(_LARGEST_FILE))
 
     @property
@@ -91,12 +91,12 @@ class InnerRepository:
         for name, found in self.view.list(self.folder).items():
             is_index = name == "index" or name.startswith("sharedindex.")
             if is_index and stat.S_ISREG(found.status.st_mode):
-                shutil.copyfile(found.source, folder / name)
+                Copier().copy_contents(found.source, str(folder / name), found.status)
 
     def loose_parents(self, commit: str) -> list[str] | None:
         """None unless the commit is a loose object."""
         if found := self.find(f"objects/{commit[:2]}/{commit[2:]}"):
-            with suppress(zlib.error), open(found.source, "rb") as file:
+            with suppress(zlib.error), found.open() as file:
                 start = zlib.decompressobj().decompress(file.read(4096), 4096)
                 if header := _LOOSE_COMMIT.match(start):
                     return header[1].decode().split()[1::2]
@@ -135,10 +135,13 @@ class Quarantine:
             target = self.unverified.objects / name
             if _LOOSE.fullmatch(name):
                 target.parent.mkdir(exist_ok=True)
-                target.symlink_to(found.source)
+                if is_delta(*found):
+                    Copier().copy_contents(found.source, str(target), found.status)
+                else:
+                    target.symlink_to(found.source)
             elif _PACK.fullmatch(name) and not target.exists():
                 with suppress(Error), self.unverified.stream_to("index-pack", "--stdin") as sink:
-                    sink.writelines(chunks_of(found.source))
+                    sink.writelines(found.chunks())
 
     def commits(self, tips: Iterable[str], known: Iterable[str]) -> dict[str, list[str]]:
         with _explained():

@@ -26,7 +26,7 @@ from hutch.errors import Damaged
 from hutch.worker.git import conversion, ignores
 from hutch.worker.git.conversion import WrongEncoding, to_git
 from hutch.worker.git.index import INDEX_FILE, Index, IndexEntry, read_index
-from hutch.worker.git.lfs import LONGEST_POINTER, LargeFiles, chunks_of, digest_in
+from hutch.worker.git.lfs import LONGEST_POINTER, LargeFiles, digest_in
 from hutch.worker.git.trees import (
     FILE,
     FOLDER,
@@ -240,10 +240,10 @@ class Staging:
         is_lfs = attributes.get(b"filter") == b"lfs"
         if found.status.st_size > (largest := _LARGEST_LFS_FILE if is_lfs else LARGEST_FILE):
             raise _CannotCommit(LeftOutReason.TOO_LARGE, size_text(largest))
-        with open(found.source, "rb") as file:
+        with found.open() as file:
             data = file.read(LONGEST_POINTER if is_lfs else found.status.st_size)
         if is_lfs and data and not digest_in(data):
-            return self._large_files.add(self._checked_for_secrets(chunks_of(found.source)))
+            return self._large_files.add(self._checked_for_secrets(found.chunks()))
         self._check_for_secrets(data, tracked)
         staged = self._staged(path) if conversion.can_be_converted(data) else None
         # Git does not convert a file again that it has in the index, even under new attributes.
@@ -454,7 +454,7 @@ def rules_in(view: View, top: str, path: bytes) -> bytes:
     found = view.find(top + os.fsdecode(path))
     if found is None or not stat.S_ISREG(found.status.st_mode):
         return b""
-    with open(found.source, "rb") as file:
+    with found.open() as file:
         return file.read(min(found.status.st_size, _LARGEST_RULES))
 
 

@@ -163,11 +163,12 @@ def make_folder(worker: Worker, request: MakeFolder, channel: Channel) -> Step:
 def edit_file(worker: Worker, request: EditFile, channel: Channel) -> Step:
     def contents(open_old: Callable[[], BinaryIO]) -> tuple[int, list[bytes]]:
         with open_old() as file:
-            if os.fstat(file.fileno()).st_size > LARGEST_FILE:
+            if file.seek(0, os.SEEK_END) > LARGEST_FILE:
                 raise InvalidInput(
                     f"{request.path} is larger than {size_text(LARGEST_FILE)}",
                     hint="Change it with a command.",
                 )
+            file.seek(0)
             old = file.read()
         new = edited(request.path, old, request.edits)
         return len(new), [new]

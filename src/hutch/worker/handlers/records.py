@@ -29,7 +29,7 @@ from hutch.worker.environments.transaction import (
 )
 from hutch.worker.handlers import handles
 from hutch.worker.layers.archives import extract_into
-from hutch.worker.layers.unchanged import real_changes
+from hutch.worker.layers.shrinking import real_changes
 from hutch.worker.layers.view import Found
 from hutch.worker.worker import Worker
 
@@ -138,5 +138,5 @@ def _digest(found: Found) -> str:
         return f"link {hashlib.sha256(os.readlink(os.fsencode(found.source))).hexdigest()}"
     if not stat.S_ISREG(mode):
         return f"{mode:o}"
-    with open(found.source, "rb") as file:
+    with found.open() as file:
         return f"{mode:o} {hashlib.file_digest(file, 'sha256').hexdigest()}"

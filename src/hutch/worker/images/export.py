@@ -4,7 +4,6 @@ import os
 import stat
 import tarfile
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import chain
 from typing import IO
 
@@ -36,7 +35,7 @@ def export(
             is_whiteout = f"/{WHITEOUT}" in f"/{path}"
             if is_whiteout or is_private(path) or not (entry := _entry(path, found)):
                 continue
-            if _holds_secret(entry, found.source, finder):
+            if _holds_secret(entry, found, finder):
                 left_out.append(f"/{path_text(path)}")
                 continue
             if entry.isreg() and found.status.st_nlink > 1:
@@ -44,7 +43,7 @@ def export(
                 if first != path:
                     entry.type, entry.linkname, entry.size = tarfile.LNKTYPE, first, 0
             if entry.isreg():
-                with open(found.source, "rb") as file:
+                with found.open() as file:
                     archive.addfile(entry, file)
             else:
                 archive.addfile(entry)
@@ -69,13 +68,10 @@ def _entry(path: str, found: Found) -> tarfile.TarInfo | None:
     return entry
 
 
-def _holds_secret(entry: tarfile.TarInfo, source: str, finder: SecretFinder) -> bool:
+def _holds_secret(entry: tarfile.TarInfo, found: Found, finder: SecretFinder) -> bool:
     if not finder:
         return False
     names = os.fsencode("\0".join((entry.name, entry.linkname, *chain(*entry.pax_headers.items()))))
     if finder.is_in(names):
         return True
-    if not entry.isreg():
-        return False
-    with open(source, "rb") as file:
-        return finder.is_in_chunks(iter(partial(file.read, _CHUNK_SIZE), b""))
+    return entry.isreg() and finder.is_in_chunks(found.chunks())

@@ -13,7 +13,7 @@ from typing import IO
 from hutch.errors import InvalidInput, IsAFolder, NotFound
 from hutch.wire.frames import CHUNK
 from hutch.worker.layers.root import FOLDER, Root, explained
-from hutch.worker.layers.view import is_opaque, is_whiteout
+from hutch.worker.layers.view import Found, is_opaque, is_whiteout
 from hutch.worker.system.linux import descriptor
 
 
@@ -156,5 +156,5 @@ def apply_layer(root: Root, layer: Path) -> None:
                 first = first_names.setdefault(status.st_ino, path)
                 if first != path and _link(root, first, path):
                     continue
-                with open(source, "rb") as contents:
+                with Found(source, status).open() as contents:
                     root.write(path, iter(partial(contents.read, CHUNK), b""), status.st_mode)

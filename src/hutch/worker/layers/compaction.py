@@ -1,9 +1,12 @@
 """Keeping stacks shallow: each layer slows a mount, and a mount takes only so many."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
-from hutch.worker.layers.copier import merge
+from hutch.errors import Damaged
+from hutch.worker.layers.copier import DeltaKeeper, copy_files, merge
+from hutch.worker.layers.delta_writer import MOST_DELTAS
 from hutch.worker.layers.store import LayerStore, Stack
 
 _MERGE_DEPTH = 12
@@ -42,6 +45,19 @@ class Compactor:
 
     def shortened(self, stack: Stack, base_depth: int) -> Stack:
         """A stack with the same contents, shorter if a merge has finished."""
+        return self._with_few_deltas(self._merged(stack, base_depth))
+
+    def _with_few_deltas(self, stack: Stack) -> Stack:
+        """If there are too many, those that changed longest ago are stored whole."""
+        view = self._store.view(stack, cached=True)
+        if len(shown := view.deltas()) > MOST_DELTAS:
+            paths = sorted(shown, key=lambda path: shown[path][0].status.st_mtime_ns)
+            with suppress(Damaged, OSError), self._store.draft() as draft:
+                copy_files(view, {it: shown[it][0] for it in paths[: -MOST_DELTAS // 2]}, draft)
+                return (*stack, self._store.seal(draft))
+        return stack
+
+    def _merged(self, stack: Stack, base_depth: int) -> Stack:
         depth = len(stack) - base_depth
         is_new, self._is_new = self._is_new, False
         if self._pending and (self._pending.done() or depth >= _MAX_DEPTH):
@@ -76,7 +92,7 @@ class Compactor:
         draft = self._store.make_draft()
         try:
             layers = [self._store.path(layer) for layer in stack[start:]]
-            merge(layers, draft, below=self._store.view(stack[:start]))
+            merge(layers, draft, below=self._store.view(stack[:start]), copier=DeltaKeeper(draft))
         except OSError:
             self._store.discard(draft)
             return None

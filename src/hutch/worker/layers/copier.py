@@ -4,10 +4,11 @@ import errno
 import fcntl
 import os
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from hutch.worker.layers import deltas
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.view import Found, View, is_opaque, is_whiteout, make_opaque, make_whiteout
 from hutch.worker.system.linux import descriptor
@@ -18,7 +19,7 @@ _PRIVATE, _ESCAPED = "user.overlay.", "user.overlay.overlay."
 
 
 class Copier:
-    """Files that are one file in the source are one file in the copy."""
+    """Files that are one file in the source are one file in the copy. A delta becomes whole."""
 
     def __init__(self) -> None:
         self._copies: dict[int, str] = {}
@@ -36,11 +37,31 @@ class Copier:
         elif not stat.S_ISREG(status.st_mode):
             os.mknod(target, status.st_mode, status.st_rdev)
         else:
-            _copy_contents(source, target, status.st_size)
+            self.copy_contents(source, target, status)
         self.copy_attributes(source, target, status)
+
+    def copy_contents(self, source: str, target: str, status: os.stat_result) -> None:
+        if deltas.is_delta(source, status):
+            _assemble(source, target)
+        else:
+            copy_bytes(source, target, status.st_size)
 
     def copy_attributes(self, source: str, target: str, status: os.stat_result) -> None:
         copy_attributes(source, target, status)
+
+
+class DeltaKeeper(Copier):
+    """For a copy into a draft in which each file has the path that it had."""
+
+    def __init__(self, draft: Path) -> None:
+        super().__init__()
+        self._draft = draft
+
+    def copy_contents(self, source: str, target: str, status: os.stat_result) -> None:
+        copy_bytes(source, target, status.st_size)
+        if deltas.is_delta(source, status):
+            deltas.count_one_more(self._draft)
+            deltas.mark_delta(target)
 
 
 def copy_attributes(source: str, target: str, status: os.stat_result) -> None:
@@ -73,7 +94,19 @@ def extended_attributes(path: str) -> dict[str, bytes]:
     return found
 
 
-def _copy_contents(source: str, target: str, size: int) -> None:
+def _assemble(source: str, target: str) -> None:
+    with deltas.Contents(source) as contents:
+        *later, whole = contents.versions
+        copy_bytes(whole.source, target, whole.size)
+        with descriptor(os.open(target, os.O_WRONLY)) as file:
+            for version in reversed(later):
+                os.ftruncate(file, version.size)
+                for start, end, offset in version.pieces(0, version.size):
+                    os.lseek(file, start, os.SEEK_SET)
+                    deltas.copy_range(version.file, offset, file, end - start)
+
+
+def copy_bytes(source: str, target: str, size: int) -> None:
     with (
         descriptor(os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as reading,
         descriptor(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)) as writing,
@@ -104,13 +137,14 @@ def merge(
     only: Sequence[str] | None = None,
     *,
     below: View | None = None,
+    copier: Copier | None = None,
 ) -> None:
     """Fill `target` with one layer that has the effect of several, given from the bottom up.
 
     With `only`, just those paths and what is below them are taken. Given what lies `below`
     the layers, whiteouts that hide nothing are left out.
     """
-    copier = Copier()
+    copier = copier or Copier()
     pending = [("", [str(layer) for layer in reversed(layers)], only is None)]
     folders: list[tuple[str, str, os.stat_result]] = []
     while pending:
@@ -142,19 +176,29 @@ def merge(
 
 def copy_files(view: View, files: Mapping[str, Found], target: Path) -> list[str]:
     """Fill an empty layer with these files of a stack. Returns the folders above them, in order."""
-    folders = sorted({str(above) for path in files for above in Path(path).parents[:-1]})
-    for path in folders:
-        os.mkdir(target / path)
+    folders = make_folders(files, target)
     copier, first_names = Copier(), dict[str, str]()
     for path, (source, status) in files.items():
         if (first := first_names.setdefault(source, path)) == path:
             copier.copy(source, str(target / path), status)
         else:
             os.link(target / first, target / path, follow_symlinks=False)
+    copy_folder_attributes(view, folders, target)
+    return folders
+
+
+def make_folders(files: Iterable[str], target: Path) -> list[str]:
+    """Make the folders above these files in an empty layer, and return them in order."""
+    folders = sorted({str(above) for path in files for above in Path(path).parents[:-1]})
+    for path in folders:
+        os.mkdir(target / path)
+    return folders
+
+
+def copy_folder_attributes(view: View, folders: Iterable[str], target: Path) -> None:
     for path in folders:
         if found := view.find(path):
             copy_attributes(found.source, str(target / path), found.status)
-    return folders
 
 
 def extract(store: LayerStore, layers: Stack, paths: Sequence[str]) -> Stack:

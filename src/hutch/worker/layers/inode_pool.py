@@ -29,7 +29,7 @@ class InodePool:
         try:
             return self._files.pop()
         except IndexError:
-            return self._new_name()
+            return self.new_name()
 
     def folder(self) -> Path:
         """Refilled along with the files, of which every step takes some."""
@@ -42,14 +42,14 @@ class InodePool:
         self._is_refilling = False
         with suppress(OSError):
             while len(self._files) < _FILES:
-                os.close(os.open(path := self._new_name(), os.O_CREAT, 0o666))
+                os.close(os.open(path := self.new_name(), os.O_CREAT, 0o666))
                 self._files.append(path)
             while len(self._folders) < _FOLDERS:
                 self._folders.append(self._new_folder())
 
     def _new_folder(self) -> Path:
-        os.mkdir(path := self._new_name(), 0o755)
+        os.mkdir(path := self.new_name(), 0o755)
         return Path(path)
 
-    def _new_name(self) -> str:
+    def new_name(self) -> str:
         return f"{self._scratch}/{os.urandom(6).hex()}"

@@ -6,15 +6,21 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from hutch.core.text import path_text
 from hutch.errors import ConfigError, InvalidInput, Refused, Unavailable
+from hutch.worker.layers.copier import Copier, copy_folder_attributes, make_folders
+from hutch.worker.layers.deltas import size_when_whole
 from hutch.worker.layers.link_copies import LinkCopies
 from hutch.worker.layers.link_joiner import LinkJoiner
 from hutch.worker.layers.root import Root, explained
 from hutch.worker.layers.store import LayerStore, Stack, missing_layer
+from hutch.worker.layers.view import Found
 from hutch.worker.system import linux
 from hutch.worker.system.mounts import PRIVATE
+from hutch.worker.system.reserve import Space
 
 _numbers = itertools.count()
 
@@ -48,8 +54,15 @@ class Overlay:
         with ExitStack() as undo:
             self.path.mkdir()
             undo.callback(self.path.rmdir)
+            try:
+                whole = _whole_files(store, stack, undo)
+            except (OSError, Refused):
+                if upper:
+                    raise
+                whole = []  # On a full disk, all other files can still be read.
             # Layers are named from the working folder: the options must fit in one page.
-            options = f"userxattr,lowerdir={':'.join(reversed(stack))}"
+            lower = (*stack, *(os.path.relpath(each, store.folder) for each in whole))
+            options = f"userxattr,lowerdir={':'.join(reversed(lower))}"
             if upper:
                 work = store.make_draft()
                 undo.callback(store.discard, work)
@@ -141,6 +154,27 @@ class Overlay:
                 hint="Choose another `to` in `mounts`. On the host image, /usr and /opt are "
                 "read-only.",
             ) from None
+
+
+def _whole_files(store: LayerStore, stack: Stack, undo: ExitStack) -> list[Path]:
+    """Folders to put on top of a stack, which cover its deltas with whole files."""
+    view, folders = store.view(stack, cached=True), []
+    if not (shown := view.deltas()):
+        return []
+    for path, (found, header) in shown.items():
+        folders.append(store.whole_copies.acquire(header, partial(_assemble, path, found)))
+        undo.callback(store.whole_copies.release, header)
+    # A folder shows the attributes of its topmost part, which differ from stack to stack.
+    top = store.make_draft()
+    undo.callback(store.discard, top)
+    copy_folder_attributes(view, make_folders(shown, top), top)
+    return [*folders, top]
+
+
+def _assemble(path: str, delta: Found, target: str) -> None:
+    if (space := Space.of(delta.source)).lacks_room_for(size_when_whole(*delta)):
+        raise space.refusal(f"a whole copy of /{path_text(path)}")
+    Copier().copy(delta.source, target, delta.status)
 
 
 def _identity(path: str) -> tuple[int, int] | None:

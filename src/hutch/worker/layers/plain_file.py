@@ -50,7 +50,7 @@ class PlainFile:
         if self.old is None:
             raise FileNotFoundError(errno.ENOENT, "")
         try:
-            return open(self.old.source, "rb")
+            return self.old.open()
         except FileNotFoundError:
             raise missing_layer() from None
 

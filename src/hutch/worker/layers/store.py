@@ -4,9 +4,9 @@ A layer is a folder in overlayfs's own format, with `user.overlay.*` attributes.
 layers from the bottom up. A draft is a folder that is still being filled, and sealing turns it
 into a layer.
 
-A layer is kept while a root (an environment, an image or a cache entry) refers to it, or while a
-lease holds it. As in containerd, a lease covers the time between making or finding a layer and
-storing a reference to it.
+A layer is kept while a root (an environment, an image or a cache entry) refers to it, while a
+lease holds it, or while another layer has a delta that is based on it. As in containerd, a lease
+covers the time between making or finding a layer and storing a reference to it.
 """
 
 import hashlib
@@ -26,8 +26,10 @@ import msgspec
 
 from hutch.errors import Damaged
 from hutch.util.files import write_atomically
+from hutch.worker.layers.deltas import Header, deltas_in
 from hutch.worker.layers.inode_pool import InodePool
 from hutch.worker.layers.view import View
+from hutch.worker.layers.whole_copies import WholeCopies
 from hutch.worker.system.disk import Size, remove_tree, tree_size
 
 Stack = tuple[str, ...]
@@ -70,6 +72,7 @@ class LayerStore:
         remove_tree(self.scratch)
         for folder in (self.folder, self.scratch, self._cache):
             folder.mkdir(exist_ok=True)
+        self.whole_copies = WholeCopies(state / "whole")
         self.serial = max(newest_serial(self.folder), last_serial)
 
     # Reading layers
@@ -81,7 +84,16 @@ class LayerStore:
         return self.folder / layer
 
     def has(self, stack: Iterable[str]) -> bool:
-        return all(os.path.isdir(self.path(layer)) for layer in stack)
+        return all(os.path.isdir(f"{self.folder}/{layer}") for layer in self.with_bases(stack))
+
+    def with_bases(self, layers: Iterable[str]) -> set[str]:
+        """These layers, and those without which their deltas cannot be read."""
+        layers = set(layers)
+        return layers.union(*(header.bases for header in self._headers(layers)))
+
+    def _headers(self, layers: Iterable[str]) -> Iterator[Header]:
+        for layer in layers:
+            yield from filter(None, deltas_in(f"{self.folder}/{layer}").values())
 
     def size(self, layer: str) -> Size:
         if (size := self._sizes.get(layer)) is None:
@@ -212,15 +224,29 @@ class LayerStore:
             try:
                 with self._lock:
                     spared = self._spared = set().union(*self._leases.values())
-                trash = []
-                for layer in unreferenced(candidates):
-                    with self._lock:
-                        if layer not in spared:
-                            trash += self._move_to_scratch([layer])
+                trash = self._discard_unneeded(unreferenced(self.with_bases(candidates)), spared)
             finally:
                 self._spared = None
             for folder in trash:
                 remove_tree(folder)
+
+    def _discard_unneeded(self, unreferenced: set[str], spared: set[str]) -> list[Path]:
+        if not unreferenced:
+            return []
+        # From the newest down, since a delta is always newer than its bases.
+        oldest, needed, trash = min(map(serial_of, unreferenced)), set[str](), list[Path]()
+        newer = {layer for layer in self.all() if serial_of(layer) > oldest}
+        for layer in sorted(newer | unreferenced, key=serial_of, reverse=True):
+            headers = list(self._headers([layer]))
+            with self._lock:
+                is_unneeded = layer in unreferenced and layer not in needed and layer not in spared
+                if is_unneeded:
+                    trash += self._move_to_scratch([layer])
+            if is_unneeded and headers:
+                self.whole_copies.discard([header.id for header in headers])
+            elif not is_unneeded:
+                needed.update(*(header.bases for header in headers))
+        return trash
 
     def remove(self, layers: Iterable[str]) -> None:
         """Remove layers even if they are in use, as is right for damaged ones."""

@@ -8,10 +8,12 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from io import BufferedReader
 from pathlib import Path
 from typing import NamedTuple
 
 from hutch.core.records import ChangeKind
+from hutch.worker.layers.deltas import Header, deltas_in, open_contents
 
 OPAQUE = "user.overlay.opaque"
 _ORIGIN = "user.overlay.origin"
@@ -19,8 +21,16 @@ _ORIGIN = "user.overlay.origin"
 
 class Found(NamedTuple):
     source: str
-    """The real file, in the topmost layer that has it."""
+    """The real file, in the topmost layer that has it. It may be a delta: read it with `open`."""
     status: os.stat_result
+
+    def open(self) -> BufferedReader:
+        return open_contents(self.source, self.status)
+
+    def chunks(self) -> Iterator[bytes]:
+        with self.open() as file:
+            while chunk := file.read(1 << 20):
+                yield chunk
 
 
 class Change(NamedTuple):
@@ -80,7 +90,7 @@ class View:
         found = self.find(path)
         if found is None or not stat.S_ISREG(found.status.st_mode):
             return None
-        with open(found.source, "rb") as file:
+        with found.open() as file:
             return file.read()
 
     def list(self, path: str) -> dict[str, Found]:
@@ -100,6 +110,16 @@ class View:
                 yield (child := f"{folder}/{name}" if folder else name), found
                 if stat.S_ISDIR(found.status.st_mode):
                     pending.append(child)
+
+    def deltas(self) -> dict[str, tuple[Found, Header]]:
+        """The files that are stored as deltas. The layers must be sealed."""
+        shown = {}
+        for layer in self._folders[""]:
+            for path, header in deltas_in(layer).items():
+                found = header and path not in shown and self.find(path)
+                if header and found and found.source == f"{layer}/{path}":
+                    shown[path] = found, header
+        return shown
 
     def folders(self, path: str) -> Sequence[str]:
         """The real folders that make up one folder, topmost first."""

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from hutch.util.files import write_atomically
+from hutch.worker.layers.deltas import count_in, is_delta
 from hutch.worker.layers.store import LayerStore, serial_of
 from hutch.worker.layers.view import is_opaque
 from hutch.worker.system.linux import descriptor
@@ -62,7 +63,7 @@ class Checksums:
 
 def checksum(layer: Path, pause: Pause = lambda: None) -> str:
     """Of names, modes and contents. A copy of the store may have other owners, times and holes."""
-    digest, pending = hashlib.sha256(), [""]
+    digest, pending, has_deltas = hashlib.sha256(), [""], count_in(layer)
     while pending:
         folder = pending.pop()
         for name in sorted(os.listdir(f"{layer}{folder}")):
@@ -76,6 +77,7 @@ def checksum(layer: Path, pause: Pause = lambda: None) -> str:
                 digest.update(os.fsencode(os.readlink(source)) + b"\0")
             elif stat.S_ISREG(status.st_mode):
                 digest.update(b"%d\0" % status.st_size)
+                digest.update(b"delta" if has_deltas and is_delta(source, status) else b"")
                 for position, block in _filled_blocks(source, status.st_size, pause):
                     digest.update(b"%d\0" % position)
                     digest.update(block)

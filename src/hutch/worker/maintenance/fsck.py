@@ -12,10 +12,13 @@ from hutch.wire.messages.git import RefNamespace
 from hutch.wire.messages.maintenance import Fault, LostObjects
 from hutch.worker.environments import transaction
 from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.journal import State
 from hutch.worker.git.history import History
 from hutch.worker.git.trees import Entry
+from hutch.worker.layers.deltas import Contents, blank, deltas_in
+from hutch.worker.layers.store import LayerStore, serial_of
 from hutch.worker.maintenance import objects, recovery
-from hutch.worker.maintenance.checksums import Checksums
+from hutch.worker.maintenance.checksums import Checksums, checksum
 from hutch.worker.maintenance.gc import maintenance_lock
 from hutch.worker.maintenance.journals import completed, has_gaps
 from hutch.worker.maintenance.workspaces import Workspace
@@ -64,6 +67,10 @@ class _Inspection:
         for name, problem in list(worker.environments.unreadable.items()):
             yield name, problem, partial(self._move_to_lost, name)
         yield from self._check_shared_layers()
+        for layer in sorted(worker.layers.all(), key=serial_of):
+            if files := list(_unreadable_deltas(worker.layers, layer)):
+                problem = f"{counted(len(files), 'large file')} in it cannot be read"
+                yield f"layer {layer}", problem, partial(self._blank, layer, files)
         for env in worker.environments.all():
             try:
                 yield from (each for each in self._check_environment(env) if not env.is_deleted)
@@ -119,7 +126,7 @@ class _Inspection:
             if paths := Workspace(env, state, self._verified).differences():
                 problem = f"the workspace differs from its commit in {_list_files(paths)}"
                 yield env.id, problem, partial(self._restore, env)
-            own = state.all_layers() - set(state.layers[: env.recipe.base_depth])
+            own = layers.with_bases(state.all_layers()) - set(state.layers[: env.recipe.base_depth])
             if changed := own & self._changed.keys():
                 problem = "files that its steps wrote have changed on the disk"
                 yield env.id, problem, partial(self._accept, env, changed)
@@ -127,8 +134,8 @@ class _Inspection:
             earlier = env.journal.read()[:-1] if env.journal.exists() else []
             gone = {each.step for each in earlier if not layers.has(each.all_layers())}
         # What the present state shares with them has been reported above.
-        hidden = self._changed.keys() - env.state.all_layers()
-        if gone := gone | {each.step for each in earlier if hidden & each.all_layers()}:
+        hidden = self._changed.keys() - layers.with_bases(env.state.all_layers())
+        if gone := gone | _steps_on(env, earlier, hidden):
             problem = f"the files of {counted(len(gone), 'earlier step')} are gone or damaged"
             yield env.id, problem, partial(_thin_out, env, gone)
 
@@ -158,6 +165,13 @@ class _Inspection:
         del worker.environments.unreadable[name]
         place = target.relative_to(worker.state)
         return f"It was moved to {place} in the state folder. Its branch is untouched."
+
+    def _blank(self, layer: str, files: list[str]) -> str:
+        """No mount could open such a file, or even delete it."""
+        for file in files:
+            blank(file)
+        self._changed[layer] = checksum(self._worker.layers.path(layer))
+        return "They now hold zeros."
 
     def _forget_install(self, key: str) -> str:
         self._worker.layers.forget(key)
@@ -197,16 +211,32 @@ class _Inspection:
     def _accept(self, env: Environment, changed: set[str]) -> str:
         """Most of the layer is still good, and there is no other copy of what git does not have."""
         with transaction.unmounted(env):
-            holding = [each.step for each in env.journal.read() if changed & each.all_layers()]
+            holding = _steps_on(env, env.journal.read(), changed)
             writers = [each.step for each in env.journal.read() if each.own_layer in changed]
             note = (
                 f"The files that git tracks are whole. From step {min(writers, default=0)} on, "
                 f"{recovery.UNTRACKED} may be damaged: make them again."
             )
             recovery.restore_files(env, env.state.commit, note)
-            _thin_out(env, set(holding))
+            _thin_out(env, holding)
         self._checksums.save({layer: self._changed[layer] for layer in changed})
         return note
+
+
+def _steps_on(env: Environment, states: list[State], layers: set[str]) -> set[int]:
+    with_bases = env.layers.with_bases
+    return {each.step for each in states if layers and layers & with_bases(each.all_layers())}
+
+
+def _unreadable_deltas(store: LayerStore, layer: str) -> Iterator[str]:
+    """If a whole layer is missing, that is a fault of the environments that need it."""
+    for path in deltas_in(str(store.path(layer))) if store.has([layer]) else ():
+        try:
+            Contents(source := str(store.path(layer) / path)).close()
+        except Damaged:
+            yield source
+        except FileNotFoundError:
+            continue
 
 
 def _list_files(paths: list[bytes]) -> str:

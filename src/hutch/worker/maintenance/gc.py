@@ -31,7 +31,7 @@ def measure(worker: Worker) -> list[DiskUse]:
     store, counted = worker.layers, set[str]()
 
     def size_of(layers: Iterable[str]) -> int:
-        counted.update(new := set(layers) - counted)
+        counted.update(new := store.with_bases(layers) - counted)
         return sum(store.size(layer).bytes for layer in new)
 
     uses = [
@@ -63,6 +63,7 @@ def collect(worker: Worker, *, thin: bool) -> int:
         # What frees disk space comes before what needs some.
         _evict(worker, _unused_entries(worker))
         _remove_orphans(worker)
+        worker.layers.whole_copies.discard_unused()
         Programs(worker.state).collect()
         for env in worker.environments.all() if thin else ():
             _thin(env, unasked=False)

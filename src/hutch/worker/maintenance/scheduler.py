@@ -51,6 +51,7 @@ class _Tasks:
 
     def collect(self) -> None:
         serial = self._worker.layers.serial
+        self._worker.layers.whole_copies.discard_unused(for_seconds=self._seconds * _ROUNDS_FOR_GC)
         # On a full disk no new layer can show that there is something to do.
         if serial != self._collected or is_disk_low(self._worker):
             keep_within_limit(self._worker)

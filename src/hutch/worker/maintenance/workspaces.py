@@ -7,11 +7,12 @@ from contextlib import suppress
 
 from hutch.core.patterns import Patterns
 from hutch.core.text import path_text
+from hutch.errors import Damaged
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.journal import State
 from hutch.worker.git.conversion import to_git
 from hutch.worker.git.ignores import AttributeRules, Attributes, Ignores
-from hutch.worker.git.lfs import chunks_of, digest_in
+from hutch.worker.git.lfs import digest_in
 from hutch.worker.git.trees import FILE, FOLDER, LINK, PROGRAM, SUBMODULE, Entry, TreeEditor
 from hutch.worker.layers.view import Found
 
@@ -63,7 +64,7 @@ class Workspace:
         if (found := self._find(path)) is None:
             return False
         if (found.source, entry) not in self._verified:
-            with suppress(OSError, ValueError):
+            with suppress(Damaged, OSError, ValueError):
                 if self._has_contents(path, found, entry):
                     self._verified.add((found.source, entry))
         return (found.source, entry) in self._verified
@@ -107,6 +108,6 @@ class Workspace:
 
 def _digest(algorithm: str, start: bytes, found: Found) -> str:
     digest = hashlib.new(algorithm, start)
-    for chunk in chunks_of(found.source):
+    for chunk in found.chunks():
         digest.update(chunk)
     return digest.hexdigest()

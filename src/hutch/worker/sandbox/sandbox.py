@@ -12,6 +12,7 @@ from typing import Self
 from hutch.core.records import EndedBy
 from hutch.core.text import one_line
 from hutch.util.threads import run_in_pool
+from hutch.worker.layers.delta_writer import DeltaWriter
 from hutch.worker.layers.overlay import Bind, Overlay
 from hutch.worker.layers.selection import Selection, WrittenPaths
 from hutch.worker.layers.store import LayerStore, Stack
@@ -70,6 +71,8 @@ class Sandbox:
         self.is_open = True
         self.stack = stack
         """The layers that have the same files, as of the last step."""
+        self.own_layers: Stack = ()
+        """Those on which a capture may base deltas. The caller keeps them from being collected."""
         self.settings = ContainerSettings()
         self._alone: set[Job] = set()
         self._sharing: list[tuple[Sandbox, str, str]] = []
@@ -276,7 +279,12 @@ class Sandbox:
             }
             selection = select()
             tracker.capture(
-                draft, thorough=thorough, mapped=mapped, unchanged=unchanged, selection=selection
+                draft,
+                thorough=thorough,
+                mapped=mapped,
+                unchanged=unchanged,
+                copier=DeltaWriter(self._store, self.own_layers, draft),
+                selection=selection,
             )
         return draft, selection
 

@@ -12,6 +12,7 @@ from hutch.core.config import Volume
 from hutch.worker.images.store import Image
 from hutch.worker.layers.compaction import Compactor
 from hutch.worker.layers.copier import copy_attributes, merge
+from hutch.worker.layers.shrinking import shrink
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.view import View
 from hutch.worker.sandbox.sandbox import Sandbox
@@ -46,7 +47,9 @@ class Data:
         self._compactor = Compactor(store)
 
     def capture(self) -> None:
-        if draft := self.sandbox.capture(thorough=True):
+        self.sandbox.own_layers = self.stack[self._base_depth :]
+        draft = self.sandbox.capture(thorough=True)
+        if draft and shrink(self._store, draft, self.stack, self._base_depth, for_mount=False):
             shorter = self._compactor.shortened(self.stack, self._base_depth)
             self.stack = (*shorter, self._store.seal(draft))
 

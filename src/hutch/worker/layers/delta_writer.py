@@ -1,0 +1,89 @@
+"""Deciding whether a file is stored as a delta, and against which of its earlier versions."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from hutch.errors import Damaged
+from hutch.worker.layers import deltas
+from hutch.worker.layers.copier import Copier
+from hutch.worker.layers.deltas import Contents, Header, Range
+from hutch.worker.layers.store import LayerStore, Stack
+from hutch.worker.system.disk import remove_tree
+
+MOST_DELTAS = 32
+"""In one layer. Each that a stack shows is one more lower folder of its mount."""
+_LARGE = 1 << 20
+"""Smaller files get only half of those places."""
+_BLOCK, _WINDOW = 4096, 256 << 10
+_RUN = 16
+"""Every 16th version skips its 15 predecessors, every 256th its 255, and so chains stay short."""
+
+
+class DeltaWriter(Copier):
+    """Copies files into a draft, as deltas where the layers have a similar file at that path."""
+
+    def __init__(self, store: LayerStore, layers: Stack, draft: Path) -> None:
+        """Leave out base layers: they can be built again, and a delta would not survive that."""
+        super().__init__()
+        self._store, self._draft = store, draft
+        self._view = store.view(layers, cached=True)
+
+    def copy_contents(self, source: str, target: str, status: os.stat_result) -> None:
+        if not self.write(target.removeprefix(f"{self._draft}/"), source, status, target):
+            super().copy_contents(source, target, status)
+
+    def write(self, path: str, source: str, status: os.stat_result, target: str) -> Header | None:
+        """Make `target` a delta for the file `source`, which is at `path`, if that is worth it."""
+        if status.st_size < deltas.SMALLEST or status.st_nlink > 1:
+            return None
+        places = MOST_DELTAS if status.st_size >= _LARGE else MOST_DELTAS // 2
+        old = self._view.find(path) if deltas.count_in(self._draft) < places else None
+        if old and stat.S_ISREG(old.status.st_mode):
+            with suppress(Damaged, OSError):
+                return self._write(path, source, status, old.source, target)
+            remove_tree(target)
+        return None
+
+    def _write(
+        self, path: str, source: str, status: os.stat_result, previous: str, target: str
+    ) -> Header | None:
+        with Contents(previous) as old:
+            number, skipped = old.versions[0].number + 1, 1
+            while number % (skipped * _RUN) == 0:
+                skipped *= _RUN
+            chain = [each for each in old.versions if each.number <= number - skipped]
+        # A chain must not keep more than the file's own size from being freed.
+        used = min(status.st_size, status.st_blocks * 512)
+        room = min(used // 2, used - sum(each.offsets[-1] for each in chain if each.header))
+        with Contents(source) as new, Contents(chain[0].source) as base:
+            ranges: list[Range] = []
+            for start, end in changed_blocks(new, base):
+                if (room := room - (end - start)) < 0:
+                    return None
+                is_adjacent = ranges and ranges[-1][1] == start
+                ranges.append((ranges.pop()[0] if is_adjacent else start, end))
+            layers = (each.source.removesuffix(f"/{path}") for each in base.versions)
+            bases = tuple(map(os.path.basename, layers))
+            header = Header(os.urandom(8).hex(), os.fsencode(path), number, bases)
+            deltas.count_one_more(self._draft)
+            deltas.write_delta(target, header, new.versions[0].file, new.size, ranges)
+        self._store.retain(bases)
+        return header
+
+
+def changed_blocks(new: Contents, old: Contents) -> Iterator[Range]:
+    """Past its end, `old` counts as zeros. Holes that both have are not read."""
+    position = 0
+    while starts := [it for each in (new, old) if (it := each.next_data(position)) is not None]:
+        position = min(starts) // _BLOCK * _BLOCK
+        if not (now := new.read_at(position, _WINDOW)):
+            return
+        before = old.read_at(position, len(now))
+        before.extend(bytes(len(now) - len(before)))
+        for start in range(0, len(now), _BLOCK) if now != before else ():
+            if now[start : start + _BLOCK] != before[start : start + _BLOCK]:
+                yield position + start, position + min(start + _BLOCK, len(now))
+        position += _WINDOW

@@ -1,0 +1,122 @@
+"""Making a draft cost what changed. overlayfs copies a whole file up when it is opened to write."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from hutch.errors import Damaged
+from hutch.worker.layers.copier import copy_attributes, extended_attributes
+from hutch.worker.layers.delta_writer import DeltaWriter, changed_blocks
+from hutch.worker.layers.deltas import SMALLEST, Contents, is_delta
+from hutch.worker.layers.store import LayerStore, Stack
+from hutch.worker.layers.view import Change, Found, View, changes_in, is_opaque
+from hutch.worker.system.disk import remove_tree
+
+
+def shrink(
+    store: LayerStore, draft: Path, stack: Stack, base_depth: int, *, for_mount: bool = True
+) -> Path | None:
+    """Drop the files that `stack` has already, and turn large ones that differ little into deltas.
+
+    Returns None if nothing is left of the draft. With `for_mount`, whole copies are kept.
+    """
+    below, large = store.view(stack, cached=True), list[tuple[str, Found]]()
+    folders: dict[str, os.stat_result] = {}
+    touched: set[str] = set()
+    with suppress(OSError):  # Such as for a path that is too long. The draft is right as it is.
+        for path, new, old, shows_through in _versions(draft, below, folders):
+            has_one_name = new.status.st_nlink == old.status.st_nlink == 1
+            if shows_through and has_one_name and is_same_file(new, old):
+                touched.add(os.path.dirname(path))
+                os.unlink(new.source)
+            elif new.status.st_size >= SMALLEST and not is_delta(*new):
+                large.append((path, new))
+        for path, new in sorted(large, key=lambda each: -each[1].status.st_size):
+            touched.add(os.path.dirname(path))
+            _to_delta(store, stack[base_depth:], draft, path, new, for_mount)
+    for path, status in reversed(folders.items()):
+        if path in touched:
+            os.utime(folder := f"{draft}/{path}", ns=(status.st_atime_ns, status.st_mtime_ns))
+            if not (os.listdir(folder) or _adds_anything(Found(folder, status), below.find(path))):
+                touched.add(os.path.dirname(path))
+                os.rmdir(folder)
+    if touched and not os.listdir(draft):
+        store.discard(draft)
+        return None
+    return draft
+
+
+def real_changes(layer: Path, below: View) -> Iterator[Change]:
+    """`changes_in` a layer, but for files of which only the link count can differ."""
+    for change in changes_in(layer, below):
+        old = below.find(change.path) if change.kind == "modified" else None
+        source = f"{layer}/{change.path}"
+        if not (old and is_same_file(Found(source, os.lstat(source)), old)):
+            yield change
+
+
+def is_same_file(new: Found, old: Found) -> bool:
+    if new.status.st_size != old.status.st_size or not _has_same_attributes(new, old):
+        return False
+    if stat.S_ISLNK(new.status.st_mode):
+        return os.readlink(new.source) == os.readlink(old.source)
+    if not stat.S_ISREG(new.status.st_mode):
+        return new.status.st_rdev == old.status.st_rdev
+    with suppress(Damaged), Contents(new.source) as now, Contents(old.source) as before:
+        return not any(changed_blocks(now, before))
+    return False
+
+
+def _versions(
+    draft: Path, below: View, folders: dict[str, os.stat_result]
+) -> Iterator[tuple[str, Found, Found, bool]]:
+    """Each file that is `below` too, both versions, and whether the draft only covers the old one.
+
+    New folders are not entered. The others are added to `folders`, each after its parent.
+    """
+    pending = [("", True)]
+    for folder, shows_through in pending:
+        with os.scandir(f"{draft}/{folder}") as listing:
+            entries = list(listing)
+        for entry in entries:
+            if old := below.find(path := folder + entry.name):
+                status = entry.stat(follow_symlinks=False)
+                if not stat.S_ISDIR(status.st_mode):
+                    yield path, Found(entry.path, status), old, shows_through
+                elif stat.S_ISDIR(old.status.st_mode):
+                    folders[path] = status
+                    pending.append((f"{path}/", shows_through and not is_opaque(entry.path)))
+
+
+def _to_delta(
+    store: LayerStore, layers: Stack, draft: Path, path: str, file: Found, keeps_copy: bool
+) -> None:
+    delta = store.inode_pool.new_name()
+    try:
+        if header := DeltaWriter(store, layers, draft).write(path, *file, delta):
+            copy_attributes(file.source, delta, file.status)
+
+            def swap(copy: str) -> None:
+                os.link(file.source, copy)
+                os.rename(delta, file.source)
+
+            if keeps_copy:
+                store.whole_copies.acquire(header, swap)
+                store.whole_copies.release(header)
+            else:
+                os.rename(delta, file.source)
+    finally:
+        remove_tree(delta)
+
+
+def _adds_anything(empty_folder: Found, old: Found | None) -> bool:
+    return not old or is_opaque(empty_folder.source) or not _has_same_attributes(empty_folder, old)
+
+
+def _has_same_attributes(new: Found, old: Found) -> bool:
+    now, before = (
+        (it.st_mtime_ns, it.st_mode, it.st_uid, it.st_gid) for it in (new.status, old.status)
+    )
+    return now == before and extended_attributes(new.source) == extended_attributes(old.source)
