@@ -1,5 +1,6 @@
 """Killing Hutch's processes in mid-step, and checking that nothing was lost."""
 
+import json
 import os
 import random
 import signal
@@ -9,10 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 from hutch.client.link.control import Link
 from hutch.errors import Error
 from hutch.sdk.project import context_of
 from hutch.sdk.store import Store
+from hutch.worker.environments.journal import Journal
 from tests.support import eventually
 from tests.support.commands import HUTCH
 from tests.support.processes import descendants, is_alive
@@ -27,6 +31,7 @@ class Ledger:
         self._number = 0
         self._edited, self._written = [], {}
         env.write("edited", "end")
+        env.write("/untracked", " " * 300_000)  # So that each step stores a delta.
 
     def script(self):
         self._number += 1
@@ -78,7 +83,7 @@ class Ledger:
         assert len(edited) == len(set(edited)) == sum(step.kind == "edit" for step in steps)
         assert set(self._edited) <= set(edited)
         assert all(steps[step].files[0].path == path for path, step in self._written.items())
-        written = [step.files[0].path for step in steps if step.kind == "write"]
+        written = [step.files[0].path for step in steps if step.kind == "write" and step.files]
         for path in ("edited", *written[-3:]):
             assert context_of(self.project).repository.git(
                 "show", f"hutch/{env.id}:{path}"
@@ -91,17 +96,24 @@ def kill(pid):
 
 
 def kill_at_random(project, kills, seed):
-    """Kill the worker, the link, a runtime or a client, each at a random moment of a step."""
+    """Kill the worker, the link, a runtime or a client at a random moment of a step.
+
+    Every 16th time, the worker is killed as it migrates the store.
+    """
     choose, ledger = random.Random(seed), Ledger(project, project.create())
     ledger.step()
     for count in range(kills):
         worker = context_of(project).workers.status().pid
         victim, delay = choose.choice(["worker", "link", "runtime", "client"]), choose.random()
-        if victim == "client":
+        if count % 16 == 15:
+            victim = "migration"
+            kill_during_migration(project, delay)
+        elif victim == "client":
             _kill_a_client(ledger, delay)
         else:
             with ThreadPoolExecutor(1) as pool:
-                stepping = pool.submit(lambda: [ledger.each_kind() for _ in range(2)])
+                last = choose.choice([ledger.each_kind, ledger.large_step])
+                stepping = pool.submit(lambda: (ledger.each_kind(), last()))  # noqa: B023
                 time.sleep(delay * 0.05)
                 below = descendants(worker)
                 targets = {"worker": [worker], "link": [Link(project.home).pid()], "runtime": below}
@@ -120,6 +132,41 @@ def kill_at_random(project, kills, seed):
     assert Store().check() == []
     assert str(project.home) not in Path("/proc/self/mountinfo").read_text()
     return len(ledger.acknowledged)
+
+
+def as_format_1(state):
+    """Give a stopped worker's store the stamp and the undivided journals of format 1."""
+    for tail in state.glob("environments/*/*/steps.jsonl"):
+        tail.write_bytes(msgspec.json.Encoder().encode_lines(Journal(tail.parent).read()))
+        for segment in tail.parent.glob("steps-*"):
+            segment.unlink()
+    stamp = json.loads((state / "store.json").read_text())
+    (state / "store.json").write_text(json.dumps(stamp | {"format": 1}))
+
+
+def kill_during_migration(project, delay):
+    """Returns whether the kill came before the migration had ended."""
+    state = project.home / "worker"
+    context_of(project).workers.stop()
+    as_format_1(state)
+    with subprocess.Popen([HUTCH, "list"], cwd=project.root, stdout=subprocess.DEVNULL) as client:
+        while '"format":2' not in (state / "store.json").read_text() and client.poll() is None:
+            time.sleep(0.0002)
+        # A worker goes to its layers before it opens the store.
+        workers = [
+            int(path.parent.name)
+            for path in Path("/proc").glob("[0-9]*/cwd")
+            if _is_same(path, state / "layers")
+        ]
+        time.sleep(delay * 0.002)
+        for pid in workers:
+            kill(pid)
+        return "migrating_from" in (state / "store.json").read_text()
+
+
+def _is_same(path, other):
+    with suppress(OSError):
+        return path.samefile(other)
 
 
 def _kill_a_client(ledger, delay):

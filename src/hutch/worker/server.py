@@ -42,7 +42,7 @@ def run_worker(
     worker = Worker(state, id=stamp.id, pid=pid, last_synced=last_synced(state), parent=parent)
     dispatcher = Dispatcher(worker)
     os.chdir(worker.layers.folder)
-    open_store(worker, has_rebooted=stamp.has_rebooted)
+    open_store(worker, stamp)
     pause_interrupted(worker.environments.all())
     stamp.renew()
     faulthandler.register(signal.SIGUSR1)  # Writes every thread's stack to the log.

@@ -5,6 +5,7 @@ import random
 import shutil
 import stat
 import subprocess
+import tracemalloc
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -16,6 +17,7 @@ from hutch.core.config import Config, Files
 from hutch.core.environments import Base, Identity
 from hutch.core.records import MOST_LISTED, FileChange, Step
 from hutch.errors import Damaged
+from hutch.worker.git import staging
 from hutch.worker.git.history import Histories
 from hutch.worker.git.store import Store
 from hutch.worker.layers.store import LayerStore
@@ -176,7 +178,10 @@ def use_git(root, rng):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HUTCH_TEST_SEEDS", "8"))))
-def test_a_commit_holds_what_git_add_would(home, tmp_path, seed):
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_commit_holds_what_git_add_would(home, tmp_path, monkeypatch, seed, is_streamed):
+    if is_streamed:
+        monkeypatch.setattr(staging, "_LARGEST_IN_MEMORY", 0)
     space = Workspace(tmp_path, f"--object-format={'sha256' if seed % 4 == 3 else 'sha1'}")
     rng, clock = random.Random(seed), iter(range(10**9, 2 * 10**9))
     for _ in range(25):
@@ -189,6 +194,24 @@ def test_a_commit_holds_what_git_add_would(home, tmp_path, seed):
         assert (done.commit is None) == (space.files() == earlier)
     space.history.store.work.run("fsck")
     space.histories.close()
+
+
+def test_a_large_file_is_committed_without_being_held_in_memory(workspace):
+    chunk = 1 << 20
+    workspace.repo.write(".gitattributes", "* text=auto\n")
+    (workspace.path / "huge").write_bytes(b"\0\r\n" * 10 * chunk)
+    tracemalloc.start()
+    workspace.step(secrets=[b"not-in-the-file"])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10 * chunk
+
+    # What matters lies across two chunks.
+    (workspace.path / "text").write_bytes(b"x" * (5 * chunk - 1) + b"\r\n")
+    workspace.step()
+    assert workspace.files() == workspace.files_by_git()
+    (workspace.path / "huge").write_bytes(b"x" * (5 * chunk - 4) + b"a-secret-value")
+    assert [each.path for each in workspace.step(secrets=[b"a-secret-value"]).left_out] == ["huge"]
 
 
 def test_an_index_that_git_did_not_write_adds_no_unsafe_path(workspace):

@@ -31,7 +31,8 @@ def test_a_stored_layer_with_a_bare_whiteout_is_healed(own_home, repo, env):
     env.run("mkdir d; echo 2 > d/y")
     run_hutch("worker", "stop", cwd=repo.path)
     os.mknod(stack_of(own_home, env)[-1] / "workdir/d/x", stat.S_IFCHR, 0)
-    (own_home / "worker/whiteouts-hidden").unlink()
+    stamp = own_home / "worker/store.json"
+    stamp.write_bytes(msgspec.json.encode(msgspec.json.decode(stamp.read_bytes()) | {"format": 1}))
 
     result = env.run("ls d; cp -r d /tmp/copy && rm -r d")
 

@@ -1,8 +1,10 @@
 """Captures of a changing upper folder, stacked, must equal the folder itself."""
 
+import gc
 import os
 import random
 import shutil
+import tracemalloc
 from contextlib import suppress
 
 import pytest
@@ -93,3 +95,26 @@ def test_what_a_selection_leaves_is_taken_later(seed, tmp_path):
         layers.append(layer)
         assert selection or contents(layers) == contents([upper])
     tracker.close()
+
+
+def test_memory_does_not_grow_with_folders_that_come_and_go(tmp_path):
+    (upper := tmp_path / "upper").mkdir()
+    tracker, sizes = Tracker(upper, is_overlay=False), []
+    tracemalloc.start()
+    for number in range(200):
+        shutil.rmtree(upper / f"build-{number - 1}", ignore_errors=True)
+        for inner in range(5):
+            (upper / f"build-{number}/{inner}").mkdir(parents=True)
+            (upper / f"build-{number}/{inner}/file").write_text("")
+        (layer := tmp_path / "layer").mkdir()
+        tracker.capture(layer)
+        shutil.rmtree(layer)
+        if number in (50, 199):
+            gc.collect()
+            own = tracemalloc.take_snapshot().filter_traces(
+                [tracemalloc.Filter(True, "*/tracker.py")]
+            )
+            sizes.append(sum(each.size for each in own.traces))
+    tracemalloc.stop()
+    tracker.close()
+    assert sizes[1] < 1.5 * sizes[0]

@@ -13,7 +13,7 @@ from hutch.sdk.project import context_of
 from hutch.sdk.store import Store
 from tests.support import eventually
 from tests.support.commands import HUTCH, run_command
-from tests.support.crashes import Ledger, kill_at_random
+from tests.support.crashes import Ledger, kill_at_random, kill_during_migration
 from tests.support.processes import is_alive
 
 RENAMES = "rename,renameat,renameat2"
@@ -53,6 +53,24 @@ def test_a_kill_at_each_write_point(own_home, project, call, work):
 @pytest.mark.slow
 def test_random_kills(own_home, project):
     assert kill_at_random(project, 16, seed=1) > 16
+
+
+def test_a_migration_that_is_cut_short_goes_on(own_home, project):
+    ledger, state = Ledger(project, project.create()), own_home / "worker"
+    for _ in range(100):
+        ledger.each_kind()
+    (state / "layers/0-wide").mkdir()  # So that the migration lasts long enough to be hit.
+    for number in range(5000):
+        (state / f"layers/0-wide/{number}").mkdir()
+
+    assert any(kill_during_migration(project, delay) for delay in (0, 0, 0, 0, 0))
+    ledger.check()
+
+    assert json.loads((state / "store.json").read_text()).keys() == {"format", "id", "boot"}
+    assert len(list(state.glob("environments/*/*/steps-*"))) > 1
+    assert ledger.env.fork(3).read("tracked") == "1\n" and Store().check() == []
+    (tail,) = state.glob(f"environments/*/{ledger.env.id}/steps.jsonl")
+    assert tail.stat().st_size < 64 << 10
 
 
 def cut_the_power(project, safe=None):
@@ -166,7 +184,8 @@ def test_a_full_disk_fails_the_step_until_there_is_room(repo, cli, tmp_path):
     script = f"""
         mount -o loop {image} {disk}; export HUTCH_HOME={disk}/home HUTCH_MIN_FREE_GB=0
         trap '$HUTCH worker stop' EXIT
-        e=$($HUTCH create); $HUTCH exec $e -c 'echo before > a'
+        e=$($HUTCH create); $HUTCH exec $e -c 'echo before > a; seq 50000 > /delta'
+        $HUTCH exec $e -c 'echo last >> /delta'; $HUTCH worker stop; $HUTCH list
         mkdir {disk}/filler; cat /dev/zero > {disk}/filler/big; sync -f {disk}
         n=0; while mkdir {disk}/filler/$((n+=1)); do :; done
         $HUTCH exec $e -c 'echo during > b' 2>&1; echo status $?
@@ -176,7 +195,7 @@ def test_a_full_disk_fails_the_step_until_there_is_room(repo, cli, tmp_path):
         rm -r {disk}/filler; sync -f {disk}
         $HUTCH fork $e --name copy
         $HUTCH exec $e -c 'cat /dev/zero > /runaway' 2>/dev/null; echo status $?
-        $HUTCH exec $e -c 'echo after > c; cat a c'; $HUTCH fsck
+        $HUTCH exec $e -c 'echo after > c; cat a c; tail -2 /delta'; $HUTCH fsck
     """
     done = run_command(
         ["unshare", "--mount", "sh", "-c", script],
@@ -185,7 +204,9 @@ def test_a_full_disk_fails_the_step_until_there_is_room(repo, cli, tmp_path):
     )
     assert done.stdout.count("disk is full") == 2 and "gc failed" not in done.stdout
     assert done.stdout.count("status 125") == 2
-    assert done.stdout.endswith("crept\ncopy\nstatus 125\nbefore\nafter\nThe store is whole.\n")
+    assert done.stdout.endswith(
+        "crept\ncopy\nstatus 125\nbefore\nafter\n50000\nlast\nThe store is whole.\n"
+    )
 
 
 def test_a_background_command_with_no_room_for_its_log_can_be_stopped(project, env):

@@ -76,7 +76,7 @@ def test_merging_keeps_stacks_shallow_at_a_small_cost():
 def test_a_newer_store_is_refused_untouched(own_home, project, env, cli):
     context_of(project).workers.stop()
     stamp = context_of(project).home / "worker/store.json"
-    stamp.write_text(newer := json.dumps({"format": 2}))
+    stamp.write_text(newer := json.dumps({"format": 3}))
     (unknown := context_of(project).home / "worker/scratch/unknown").write_text("")
     done = cli("list", check=False)
     assert done.returncode == 1 and "Upgrade Hutch" in done.stderr

@@ -3,6 +3,7 @@
 They are never made again. A new format adds an archive with the same story.
 """
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -40,6 +41,11 @@ def test_a_released_store_opens_whole(own_home, version):
         assert "README.md" not in [entry.name for entry in first.list_files()]
         assert "+two" in second.diff()
 
+        if version >= 2:  # It has deltas, and a journal in segments.
+            third, lines = project.get("third"), [f"{number}\n" for number in range(120)]
+            assert third.read("/log") == " " * 200_000 + "".join(lines)
+            assert third.fork(5).read("/log") == " " * 200_000 + "".join(lines[:4])
+
         second.configure(image="host")
         assert second.run("echo $GREETING; cat notes.txt").stdout == "hello\ntwo\n"
         second.rewind(1)
@@ -47,3 +53,4 @@ def test_a_released_store_opens_whole(own_home, version):
         first.merge()
     assert (folder / "repo/notes.txt").read_text() == "one\n"
     assert hutch.Store().check() == []
+    assert json.loads((own_home / "worker/store.json").read_text())["format"] == FORMAT

@@ -9,7 +9,7 @@ from pathlib import Path
 from hutch.worker.environments.journal import State
 from hutch.worker.system.linux import descriptor, write_all
 
-_MAX_REMEMBERED = 64
+REMEMBERED_CALLS = 64
 _MAX_LOADED = 2048
 
 
@@ -22,13 +22,13 @@ class CallLog:
 
     def __init__(self, folder: Path, states: Sequence[State]) -> None:
         self._file = folder / "begun"
-        self._steps = {state.call_id: state.step for state in states[-_MAX_REMEMBERED:]}
+        self._steps = {state.call_id: state.step for state in states[-REMEMBERED_CALLS:]}
         self._running: set[str] = set()
         lost = []
         with suppress(FileNotFoundError):
             listed = self._file.read_text(errors="replace").partition("\n\n")[0].splitlines()
             lost = [call for call in listed[-_MAX_LOADED:] if call not in self._steps]
-        self._lost = deque(lost, max(_MAX_REMEMBERED, len(lost)))
+        self._lost = deque(lost, max(REMEMBERED_CALLS, len(lost)))
 
     def step_of(self, call: str) -> int | None:
         return self._steps.get(call)
@@ -48,7 +48,7 @@ class CallLog:
     def note_recorded(self, state: State) -> None:
         self._running.discard(state.call_id)
         self._steps[state.call_id] = state.step
-        if len(self._steps) > _MAX_REMEMBERED:
+        if len(self._steps) > REMEMBERED_CALLS:
             del self._steps[next(iter(self._steps))]
 
     def note_failed(self, call: str) -> None:

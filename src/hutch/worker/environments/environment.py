@@ -3,6 +3,7 @@
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -119,8 +120,8 @@ class Locks:
 
 
 class Environment:
-    def __init__(self, components: Components, metadata: Metadata, states: list[State]) -> None:
-        """`states` is the journal, which has at least one step."""
+    def __init__(self, components: Components, metadata: Metadata, recent: list[State]) -> None:
+        """`recent` is the end of the journal: its last step, and the calls that may be retried."""
         self.id = metadata.id
         self.project = metadata.project
         self.folder = components.folder
@@ -133,19 +134,26 @@ class Environment:
         self._quota = components.quota
 
         self.metadata = metadata
-        self.state = states[-1]
+        self.state = recent[-1]
         self.is_deleted = False
-        self.notices = [s.step for s in states if s.has_notice and s.step > metadata.last_notified]
+        self.notices = [self.state.step] if self.state.has_notice else []
         """The steps whose notices the agent has yet to be given."""
-        own = (s.words for s in reversed(states) if s.time >= metadata.created)  # Not a parent's.
-        self.last_words = next((words for words in own if words is not None), "")
-        self.calls = CallLog(self.folder, states)
+        self.last_words = self.state.words or ""
+        self.calls = CallLog(self.folder, recent)
         self.live = LiveState()
         self.locks = Locks()
         self._updating = threading.RLock()
         if places := metadata.secret_places:
-            layers = set[str]().union(*(state.all_layers() for state in states))
+            layers = (each for state in self.journal.newest_first() for each in state.all_layers())
             self.policy.secrets.written |= values_at(places, self.layers, layers)
+
+    def load_unread(self) -> None:
+        """Find the notices and the last words of steps that were made before this worker began."""
+        metadata, newest_first = self.metadata, self.journal.newest_first
+        unread = takewhile(lambda it: it.step > metadata.last_notified, newest_first(b'"news":'))
+        self.notices = sorted(each.step for each in unread if each.has_notice)
+        own = takewhile(lambda it: it.time >= metadata.created, newest_first(b'"words":'))
+        self.last_words = next((each.words for each in own if each.words is not None), "")
 
     @property
     def recipe(self) -> Recipe:
@@ -224,36 +232,50 @@ class Environment:
             raise NotFound(
                 f"{self.id} has no step {step}", hint=f"Its steps are 0 to {self.state.step}."
             )
+        found = self.journal.find(step)
+        if found and found.layers and self.layers.retain(found.all_layers()):
+            return found
         held = [state for state in self.journal.read() if state.layers]
         nearest = min(held, key=lambda state: abs(state.step - step))
-        if nearest.step != step or not self.layers.retain(nearest.all_layers()):
-            raise NotFound(
-                f"the file system of {self.id}@{step} is no longer held",
-                hint=f"Its commits are still in git. The nearest step held is {nearest.step}.",
-            )
-        return nearest
+        raise NotFound(
+            f"the file system of {self.id}@{step} is no longer held",
+            hint=f"Its commits are still in git. The nearest step held is {nearest.step}.",
+        )
 
     def view(self, step: int | None = None) -> View:
         return self.layers.view(self.state_at(step).layers)
 
-    def held_layers(self) -> set[str]:
-        """Every layer that the environment needs, for any of its steps."""
-        held = self.state.all_layers() | self.services.layers() | self.resources.mounted_layers()
+    def held_layers(self, seen: set[object] | None = None) -> set[str]:
+        """Every layer that the environment needs, for any of its steps.
+
+        Calls that are given the same `seen` leave out some of what earlier ones have returned.
+        """
+        return self._present_layers() | self._recorded_layers(seen)
+
+    def _present_layers(self) -> set[str]:
+        return self.state.all_layers() | self.services.layers() | self.resources.mounted_layers()
+
+    def _recorded_layers(self, seen: set[object] | None = None) -> set[str]:
         with suppress(FileNotFoundError):
-            held.update(*(state.all_layers() for state in self.journal.read()))
-        return held
+            return set[str]().union(*(state.all_layers() for state in self.journal.read(seen)))
+        return set()
 
     def disk_room(self) -> int | None:
         """What is left of `limits.disk`. Earlier steps count too, but base layers do not."""
         if self._quota.limit is None:
             return None
         base = self.state.layers[: self.recipe.base_depth]
-        return self._quota.room(self.held_layers().difference(base))
+        return self._quota.room(self._present_layers(), base, self._recorded_layers)
 
     def recount_disk(self) -> None:
-        """Call it once what the mounts have written is in layers."""
+        """Call it after each step, and once what the mounts have written is in layers."""
+        self._quota.add(self.state.all_layers())
         if self.resources.disk_use.is_counting and (room := self.disk_room()) is not None:
             self.resources.disk_use.restart(room)
+
+    def replace_steps(self, states: list[State]) -> None:
+        self.journal.rewrite(states)
+        self._quota.reset()
 
     def network_for(self, port: int) -> Network:
         """Where a forwarded port leads."""

@@ -3,9 +3,7 @@
 A field with `name=` is stored under that name, which the format of the store fixes.
 """
 
-import os
 import threading
-from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 from typing import Self
@@ -20,8 +18,8 @@ from hutch.core.devcontainer import Feature
 from hutch.core.environments import Base, Identity
 from hutch.errors import Damaged, NotFound
 from hutch.util.files import write_atomically
+from hutch.worker.environments.segments import SegmentedLog
 from hutch.worker.layers.store import Stack
-from hutch.worker.system.linux import descriptor, write_all
 
 
 class Recipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -168,11 +166,12 @@ class State(Snapshot, frozen=True, kw_only=True, omit_defaults=True):
 _state_decoder = msgspec.json.Decoder(State)
 
 
-class Journal:
-    """An environment exists while both of its files do."""
+class Journal(SegmentedLog[State]):
+    """An environment exists while its metadata and the tail of its steps do."""
 
     def __init__(self, folder: Path) -> None:
         self.steps_file = folder / "steps.jsonl"
+        super().__init__(self.steps_file, _state_decoder)
         self._metadata_file = folder / "environment.json"
         self._is_deleted = False
         self._deleting = threading.Lock()
@@ -197,36 +196,6 @@ class Journal:
             if self._is_deleted:
                 raise deleted_error(metadata.id)
             write_atomically(self._metadata_file, msgspec.json.encode(metadata))
-
-    def read(self) -> list[State]:
-        """The steps, without any line that a crash cut short."""
-        contents = self.steps_file.read_bytes()
-        try:
-            return _state_decoder.decode_lines(contents[: contents.rfind(b"\n") + 1])
-        except msgspec.DecodeError:
-            states = []
-            for line in contents.splitlines():
-                try:
-                    states.append(_state_decoder.decode(line))
-                except msgspec.DecodeError:
-                    continue
-            return states
-
-    def append(self, state: State) -> None:
-        line = msgspec.json.encode(state) + b"\n"
-        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
-        with descriptor(os.open(self.steps_file, flags, 0o600)) as file:
-            size = os.fstat(file).st_size
-            if size and os.pread(file, 1, size - 1) != b"\n":
-                line = b"\n" + line
-            try:
-                write_all(file, line)
-            except OSError:
-                os.ftruncate(file, size)
-                raise
-
-    def rewrite(self, states: Iterable[State]) -> None:
-        write_atomically(self.steps_file, msgspec.json.Encoder().encode_lines(states))
 
 
 def deleted_error(id: str) -> NotFound:

@@ -170,8 +170,7 @@ def fork(registry: Registry, parent: Environment, request: Fork) -> Environment:
             pending.notes.append(
                 f"These run in {parent.id} and not in the fork: {', '.join(names)}."
             )
-        earlier = [*(each for each in parent.journal.read() if each.step < state.step), state]
-        env = _add_fork(registry, parent, metadata, pending, earlier, request.taken)
+        env = _add_fork(registry, parent, metadata, pending, state, request.taken)
         env.services.list_completed(transaction.services_plan(env, env.recipe), parent.services)
     _try_to_start_services(env)
     return env
@@ -197,7 +196,7 @@ def adopt(registry: Registry, source: Environment, request: Adopt) -> Environmen
         state = replace(state, step=request.step, record=request.record, own_layer=None)
         pending = PendingStep(request, StepKind.PULL, f"pull {name}")
         pending.details["remote"] = request.remote
-        return _add_fork(registry, source, metadata, pending, [state])
+        return _add_fork(registry, source, metadata, pending, state, with_earlier=False)
 
 
 def rewind(env: Environment, request: Rewind) -> Step:
@@ -350,14 +349,21 @@ def _add_fork(
     parent: Environment,
     wanted: Metadata,
     pending: PendingStep,
-    earlier: list[State],
+    state: State,
     taken_elsewhere: tuple[str, ...] = (),
+    *,
+    with_earlier: bool = True,
 ) -> Environment:
     """Call it between the parent's commits, while the parent still holds the layers."""
-    parent.layers.retain(set[str]().union(*(state.all_layers() for state in earlier)))
+    parent.layers.retain(state.all_layers())
     with registry.reserve(wanted, taken_elsewhere, parent=parent) as (parts, metadata):
-        env = commit_first_step(parts, metadata, pending, earlier[-1], earlier=earlier)
-        return registry.add(env, pending.record.kind)
+        if with_earlier:
+            parts.journal.continue_from(parent.journal, state)
+        else:
+            parts.journal.rewrite([state])
+        env = registry.add(commit_first_step(parts, metadata, pending, state), pending.record.kind)
+    parent.layers.spare(env.held_layers)
+    return env
 
 
 def _needs_install(env: Environment, state: State) -> bool:

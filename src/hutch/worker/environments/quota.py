@@ -7,16 +7,15 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from hutch.core.records import EndedBy, StepKind
 from hutch.core.text import size_text
 from hutch.util.threads import start_thread
 from hutch.worker.images.store import ImageStore
-from hutch.worker.layers.store import LayerStore
+from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.sandbox.sandbox import Sandbox
 from hutch.worker.system import process_tree
 from hutch.worker.system.disk import tree_size
@@ -36,23 +35,51 @@ def shared_layers(layers: LayerStore, images: ImageStore) -> set[str]:
     return set[str]().union(*cached, *images.stacks())
 
 
-@dataclass(frozen=True)
 class DiskQuota:
-    limit: int | None
-    layers: LayerStore
-    images: ImageStore
+    """It keeps a total for the layers of the journal, so that no step has to read that."""
 
-    def room(self, held: set[str]) -> int | None:
-        """The bytes left to an environment that holds these layers.
+    def __init__(self, limit: int | None, layers: LayerStore, images: ImageStore) -> None:
+        self.limit = limit
+        self._layers, self._images = layers, images
+        self._recorded: set[str] | None = None
+        self._recorded_bytes = 0
+        self._lock = threading.RLock()
+
+    def add(self, layers: set[str]) -> None:
+        with self._lock:
+            if self._recorded is not None:
+                self._recorded_bytes += self._size(new := self._unrecorded(layers))
+                self._recorded |= new
+
+    def reset(self) -> None:
+        with self._lock:
+            self._recorded, self._recorded_bytes = None, 0
+
+    def room(
+        self, held: set[str], base: Stack = (), read_recorded: Callable[[], set[str]] | None = None
+    ) -> int | None:
+        """The bytes left to an environment that holds these layers beside the recorded ones.
 
         Shared ones do not count, except those of `install`: the room must not depend on whether
         its result was reused, or is still cached.
         """
         if self.limit is None:
             return None
-        cached = (each.stack for each in self.layers.cache_entries() if each.kind != "install")
-        own = held.difference(*cached, *self.images.stacks())
-        return self.limit - sum(self.layers.size(layer).bytes for layer in own)
+        cached = (each.stack for each in self._layers.cache_entries() if each.kind != "install")
+        shared = set(base).union(*cached, *self._images.stacks())
+        with self._lock:
+            if self._recorded is None and read_recorded:
+                recorded, self._recorded = read_recorded(), set()
+                self.add(recorded)
+            used = self._recorded_bytes - self._size(shared & (self._recorded or set()))
+            return self.limit - used - self._size(self._unrecorded(held) - shared)
+
+    def _unrecorded(self, layers: set[str]) -> set[str]:
+        recorded = self._recorded or set()
+        return self._layers.with_bases(layers - recorded) - recorded
+
+    def _size(self, layers: set[str]) -> int:
+        return sum(self._layers.size(layer).bytes for layer in layers)
 
 
 class DiskUse:

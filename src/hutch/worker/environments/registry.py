@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from itertools import islice
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from hutch.errors import AlreadyExists, Damaged
 from hutch.wire.messages.network import Access
 from hutch.worker.environments import transaction
 from hutch.worker.environments.background import ProcessTable
+from hutch.worker.environments.call_log import REMEMBERED_CALLS
 from hutch.worker.environments.environment import Components, Environment
 from hutch.worker.environments.journal import Journal, Metadata
 from hutch.worker.environments.prewarm import Prewarmer
@@ -69,13 +71,14 @@ class Registry:
                 remove_tree(folder)
                 continue
             try:
-                metadata, states = journal.read_metadata(), journal.read()
-                if not states:
+                metadata = journal.read_metadata()
+                if not (recent := list(islice(journal.newest_first(), REMEMBERED_CALLS))):
                     raise Damaged("its journal is empty")
             except Damaged as error:
                 self.unreadable[f"{folder.parent.name}/{folder.name}"] = error.message
                 continue
-            env = Environment(self._components(folder, metadata), metadata, states)
+            env = Environment(self._components(folder, metadata), metadata, recent[::-1])
+            env.load_unread()
             self._projects.setdefault(env.project, {})[env.id] = env
         for env in self.all():
             if env.metadata.temporary:
@@ -227,7 +230,9 @@ class Registry:
     # Collecting layers
 
     def held_layers(self) -> set[str]:
-        return set[str]().union(*(env.held_layers() for env in self.all() if not env.is_deleted))
+        seen: set[object] = set()
+        envs = (env for env in self.all() if not env.is_deleted)
+        return set[str]().union(*(env.held_layers(seen) for env in envs))
 
     def collect(self, layers: set[str]) -> None:
         """Remove those of these layers that no lease, image, cache entry or environment holds."""

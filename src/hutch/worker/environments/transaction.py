@@ -412,30 +412,27 @@ def commit_first_step(
     onto: Snapshot,
     *,
     changes: Path | None = None,
-    earlier: list[State] | None = None,
 ) -> Environment:
-    """Record a creation, or a fork after the `earlier` steps, and return the new environment.
+    """Record a creation or a fork, and return the new environment.
 
+    A fork's journal has the earlier steps already, and `onto` is the last of them.
     Nothing else can reach the environment yet, so no lock is needed. The current lease must hold
     its layers until the registry has it.
     """
-    earlier = earlier or []
     own_layers = onto.layers[metadata.recipes[onto.recipe].base_depth :]
     room = components.quota.room({*own_layers, *components.services.layers()}) if changes else None
-    components.journal.rewrite(earlier)
-    previous = earlier[-1] if earlier else None
     updates: dict[str, Any] = {}
     state = components.writer.write(
         pending,
         changes,
         metadata=metadata,
         onto=onto,
-        previous=previous,
+        previous=onto if isinstance(onto, State) else None,
         room=room,
         update_metadata=updates.update,
     )
     metadata = replace(metadata, **updates)
-    env = Environment(components, metadata, [*earlier, state])
+    env = Environment(components, metadata, [state])
     env.recount_disk()
     publish(env)
     _charge(env, pending)
@@ -796,7 +793,7 @@ def rewrite_journal(env: Environment, states: list[State], present: State | None
     """Replace the journal. The last state becomes the present one, unless `present` is given."""
     with env.locks.state:
         env.resources.drop_spare()  # It may be mounted on the layers of an earlier step.
-        env.journal.rewrite(states)
+        env.replace_steps(states)
         env.state = present or states[-1]
 
 

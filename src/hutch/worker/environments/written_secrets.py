@@ -7,10 +7,12 @@ import hashlib
 import os
 import stat
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 
 from hutch.core.record_format import LARGEST_FILE
 from hutch.core.scrubbing import MIN_DISTINCT_BYTES, distinct_finder
 from hutch.core.text import path_text
+from hutch.errors import Damaged
 from hutch.worker.environments.included_secrets import LIBRARY_FOLDERS
 from hutch.worker.environments.journal import SecretPlace
 from hutch.worker.layers.store import LayerStore
@@ -42,16 +44,23 @@ def places_in(
             yield SecretPlace(name, start, len(form), _digest(name, form)), form
 
 
-def values_at(places: Iterable[SecretPlace], store: LayerStore, layers: set[str]) -> set[bytes]:
+def values_at(
+    places: Iterable[SecretPlace], store: LayerStore, layers: Iterable[str]
+) -> set[bytes]:
     """Any layer may have the file, since layers are merged. A value that none has is gone."""
-    views, values = [store.view((layer,)) for layer in layers], set[bytes]()
-    for place in places:
-        if any(_digest(place.path, each) == place.digest for each in values):
-            continue
-        for view in views:
-            value = _read(view, os.fsdecode(place.path), place.start, place.length)
-            if _digest(place.path, value) == place.digest:
-                values.add(value)
+    missing, values, seen = list(places), set[bytes](), set[str]()
+    for layer in layers:
+        if layer not in seen:
+            seen.add(layer)
+            view = store.view((layer,))
+            for place in missing:
+                value = _read(view, os.fsdecode(place.path), place.start, place.length)
+                if _digest(place.path, value) == place.digest:
+                    values.add(value)
+            missing = [
+                it for it in missing if all(_digest(it.path, each) != it.digest for each in values)
+            ]
+            if not missing:
                 break
     return values
 
@@ -71,9 +80,10 @@ def _read(view: View, path: str, start: int, length: int) -> bytes:
         return os.fsencode(os.readlink(found.source))[start : start + length]
     if not (found and stat.S_ISREG(found.status.st_mode)):
         return b""
-    with found.open() as file:
+    with suppress(Damaged), found.open() as file:  # A worker must start, so that fsck can run.
         file.seek(start)
         return file.read(min(length, found.status.st_size))
+    return b""
 
 
 def _digest(path: bytes, value: bytes) -> bytes:

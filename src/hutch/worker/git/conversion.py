@@ -1,7 +1,7 @@
 """From a file's bytes to what git stores, as its attributes ask."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from hutch.worker.git.ignores import Attributes
 
@@ -15,6 +15,32 @@ class WrongEncoding(ValueError):
     def __init__(self, expected: str) -> None:
         super().__init__(f"not {expected}")
         self.expected = expected
+
+
+class Survey:
+    """What a file that is read in chunks has, of all that a conversion depends on."""
+
+    def __init__(self) -> None:
+        self._has_crlf = self._has_id = self._has_nul = False
+
+    def follow(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        window = b""
+        for chunk in chunks:
+            window = window[-3:] + chunk
+            self._has_crlf = self._has_crlf or b"\r\n" in window
+            self._has_id = self._has_id or b"$Id:" in window
+            self._has_nul = self._has_nul or b"\0" in window
+            yield chunk
+
+    @property
+    def can_be_converted(self) -> bool:
+        return self._has_crlf or self._has_id
+
+    def may_change_under(self, attributes: Attributes) -> bool:
+        """It converts a sample, which is taken for text unless the file has a NUL."""
+        sample = b"\r\n" * self._has_crlf + b"$Id: $" * self._has_id + b"\0" * self._has_nul
+        has_encoding = attributes.get(b"working-tree-encoding")
+        return bool(has_encoding) or to_git(sample, attributes, bytes) != sample
 
 
 def to_git(data: bytes, attributes: Attributes, stored: Callable[[], bytes]) -> bytes:

@@ -71,12 +71,16 @@ class History:
         start = self._objects.tree_of(tree_from) if tree_from else old
         if ancestry:
             parent, extra_parents, start = ancestry
-        guard = WriteGuard()
+        guard, what = WriteGuard(), "the commit of the step's changes"
         with self._objects.blob_writer() as write:
 
             def write_blob(data: bytes) -> str:
-                guard.take(len(data), self._layers.folder, "the commit of the step's changes")
+                guard.take(len(data), self._layers.folder, what)
                 return write(data)
+
+            def write_large_blob(oid: str, size: int, chunks: Iterable[bytes]) -> None:
+                guarded = guard.chunks(chunks, self._layers.folder, what)
+                self._objects.write_large_blob(oid, size, guarded)
 
             staging = Staging(
                 self._trees,
@@ -86,6 +90,7 @@ class History:
                 config,
                 secrets,
                 write_blob,
+                write_large_blob,
                 self.store.large_files,
                 self.store.visible_trees.with_submodules,
             )

@@ -8,9 +8,10 @@ import threading
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
+from itertools import chain
 from typing import IO
 
 from hutch.core.environments import Identity
@@ -73,24 +74,35 @@ class Objects:
 
     def name(self, kind: bytes, data: bytes) -> str:
         """The id that an object would have, without writing it."""
-        digest = _HASHES[self.algorithm](b"%b %d\0" % (kind, len(data)))
-        digest.update(data)
+        return self.name_of_chunks(kind, len(data), (data,))
+
+    def name_of_chunks(self, kind: bytes, size: int, chunks: Iterable[bytes]) -> str:
+        digest = _HASHES[self.algorithm](b"%b %d\0" % (kind, size))
+        for chunk in chunks:
+            digest.update(chunk)
         return digest.hexdigest()
 
     def write(self, kind: bytes, data: bytes) -> str:
-        path = self._path(oid := self.name(kind, data))
+        return self._write_loose(self.name(kind, data), _loose(kind, data))
+
+    def write_large_blob(self, oid: str, size: int, chunks: Iterable[bytes]) -> None:
+        self._write_loose(oid, _compressed(b"blob", size, chunks))
+
+    def _write_loose(self, oid: str, compressed: Iterator[bytes]) -> str:
+        path = self._path(oid)
         if os.access(path, os.F_OK) and not _is_empty(path):
             return oid
         temporary = self._inode_pool.file()
         try:
             with descriptor(os.open(temporary, os.O_WRONLY | os.O_CREAT, 0o666)) as file:
-                write_all(file, _loose(kind, data))
+                for piece in compressed:
+                    write_all(file, piece)
             try:
                 os.rename(temporary, path)
             except FileNotFoundError:
                 self._make_folder(oid[:2])
                 os.rename(temporary, path)
-        except OSError:
+        except BaseException:
             with suppress(OSError):
                 os.unlink(temporary)
             raise
@@ -210,11 +222,17 @@ def _is_empty(path: str) -> bool:
     return True
 
 
-def _loose(kind: bytes, data: bytes) -> bytes:
-    whole = b"%b %d\0%b" % (kind, len(data), data)
+def _loose(kind: bytes, data: bytes) -> Iterator[bytes]:
     if len(data) >= 4000 and kind != b"tree":
-        return zlib.compress(whole, 1)
+        yield from _compressed(kind, len(data), (data,))
+        return
     # Small objects fill one block anyway, and the hashes in trees do not shrink. Setting up
     # zlib's usual buffers would take longer than writing the file.
     compressor = zlib.compressobj(0, wbits=9, memLevel=1)
-    return compressor.compress(whole) + compressor.flush()
+    yield compressor.compress(b"%b %d\0%b" % (kind, len(data), data)) + compressor.flush()
+
+
+def _compressed(kind: bytes, size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    compressor = zlib.compressobj(1)
+    yield from map(compressor.compress, chain([b"%b %d\0" % (kind, size)], chunks))
+    yield compressor.flush()

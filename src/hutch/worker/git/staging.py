@@ -42,6 +42,7 @@ from hutch.worker.git.trees import (
 from hutch.worker.layers.view import Change, Found, View
 
 _LARGEST_LFS_FILE = 5 << 30
+_LARGEST_IN_MEMORY = 4 << 20
 _LARGEST_RULES = 1 << 20
 _EDITS_PER_WRITE = 50_000
 
@@ -103,6 +104,7 @@ class Staging:
         config: Config,
         secrets: Sequence[bytes],
         write_blob: Callable[[bytes], str],
+        write_large_blob: Callable[[str, int, Iterable[bytes]], None],
         large_files: LargeFiles,
         with_submodules: Callable[[str], str],
     ) -> None:
@@ -116,6 +118,7 @@ class Staging:
         self._finder = distinct_finder(secrets)
         self._with_submodules = with_submodules
         self._write_blob, self._large_files = write_blob, large_files
+        self._write_large_blob = write_large_blob
         self._read_before = partial(rules_in, before, self._top)
         self._ignores = ignores.Ignores(self._read)
         self._is_ignored_folder = partial(self._ignores.covers, is_folder=True)
@@ -224,7 +227,10 @@ class Staging:
         if stat.S_ISLNK(mode):
             data, kind = os.fsencode(os.readlink(found.source)), LINK
         elif stat.S_ISREG(mode):
-            data, kind = self._contents(path, found, tracked), PROGRAM if mode & 0o100 else FILE
+            kind = PROGRAM if mode & 0o100 else FILE
+            if oid := self._name_if_large_and_plain(path, found):
+                return self._large_entry(path, found, Entry(kind, oid), tracked)
+            data = self._contents(path, found, tracked)
         else:
             return None
         if not tracked:
@@ -234,6 +240,29 @@ class Staging:
         if tracked and tracked.oid == self._trees.objects.name(b"blob", data):
             return Entry(kind, tracked.oid)
         return Entry(kind, self._write_blob(data))
+
+    def _name_if_large_and_plain(self, path: bytes, found: Found) -> str | None:
+        """The blob of a large file that git stores as it is. No such file is held in memory."""
+        if not _LARGEST_IN_MEMORY < found.status.st_size <= LARGEST_FILE:
+            return None
+        attributes, survey = self._attributes.of(path), conversion.Survey()
+        if attributes.get(b"filter") == b"lfs":
+            return None
+        try:
+            chunks = survey.follow(self._checked_for_secrets(found.chunks()))
+            oid = self._trees.objects.name_of_chunks(b"blob", found.status.st_size, chunks)
+        except _CannotCommit:
+            return None  # The branch's version may have that secret already.
+        staged = self._staged(path) if survey.can_be_converted else None
+        was_converted = staged and staged.is_fresh(found) and staged.oid != oid
+        return None if was_converted or survey.may_change_under(attributes) else oid
+
+    def _large_entry(self, path: bytes, found: Found, entry: Entry, tracked: Entry | None) -> Entry:
+        if not tracked:
+            self._check_for_secrets(path)
+        if not (tracked and tracked.oid == entry.oid):
+            self._write_large_blob(entry.oid, found.status.st_size, found.chunks())
+        return entry
 
     def _contents(self, path: bytes, found: Found, tracked: Entry | None) -> bytes:
         attributes = self._attributes.of(path)

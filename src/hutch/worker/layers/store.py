@@ -60,6 +60,8 @@ class LayerStore:
         self.scratch = state / "scratch"
         """Work in progress, on the layers' file system. Emptied at every start."""
         self._cache = state / "cache"
+        self._entries: list[CacheEntry] | None = None
+        self._cache_lock = threading.Lock()
         self._build_locks: WeakValueDictionary[str, threading.RLock] = WeakValueDictionary()
         self._lock = threading.Lock()
         self._sizes: dict[str, Size] = {}
@@ -137,7 +139,8 @@ class LayerStore:
     def remember(self, key: str, stack: Stack, details: object = None) -> None:
         """Cache a stack under a key that names everything it was made from."""
         entry = {"key": key, "stack": stack, "details": details}
-        write_atomically(self._entry(key), msgspec.json.encode(entry))
+        with self._changing_cache():
+            write_atomically(self._entry(key), msgspec.json.encode(entry))
 
     def recall_details(self, key: str, kind: type[T]) -> T | None:
         """What was remembered along with a stack."""
@@ -151,13 +154,15 @@ class LayerStore:
         """A cached stack, unless it has been collected. The current lease holds it."""
         try:
             stack = tuple(msgspec.json.decode(self._entry(key).read_bytes())["stack"])
-            os.utime(self._entry(key))
+            with self._changing_cache():
+                os.utime(self._entry(key))
         except (FileNotFoundError, msgspec.DecodeError):
             return None
         return stack if self.retain(stack) else None
 
     def forget(self, key: str) -> None:
-        self._entry(key).unlink(missing_ok=True)
+        with self._changing_cache():
+            self._entry(key).unlink(missing_ok=True)
 
     def building(self, key: str) -> threading.RLock:
         """Held while a key's stack is made, so that it is made once."""
@@ -165,6 +170,18 @@ class LayerStore:
             return self._build_locks.setdefault(key, threading.RLock())
 
     def cache_entries(self) -> list[CacheEntry]:
+        with self._cache_lock:
+            if self._entries is None:
+                self._entries = self._read_entries()
+            return list(self._entries)
+
+    @contextmanager
+    def _changing_cache(self) -> Iterator[None]:
+        with self._cache_lock:
+            self._entries = None
+            yield
+
+    def _read_entries(self) -> list[CacheEntry]:
         entries = []
         for path in self._cache.glob("[!.]*"):
             with suppress(FileNotFoundError, msgspec.DecodeError):
@@ -200,6 +217,16 @@ class LayerStore:
         with self._lock:
             self._add_to_lease(layers)
         return self.has(layers)
+
+    def spare(self, find: Callable[[], Iterable[str]]) -> None:
+        """For layers that a new root refers to, and an old one still does.
+
+        Only a collection that is under way could miss both, so only then are they looked for.
+        """
+        if self._spared is not None:
+            layers = tuple(find())
+            with self._lock:
+                self._add_to_lease(layers)
 
     def clear_lease(self) -> set[str]:
         """Empty the current lease, for work that has failed. Returns what it held."""

@@ -22,9 +22,9 @@ from hutch.worker.environments.transaction import Mode, Transaction, begin
 from hutch.worker.layers.copier import merge
 from hutch.worker.layers.store import Stack, serial_of
 from hutch.worker.maintenance.journals import repair_journals
+from hutch.worker.maintenance.migration import migrate
 from hutch.worker.maintenance.objects import remove_damaged
-from hutch.worker.maintenance.stamp import last_synced
-from hutch.worker.maintenance.whiteouts import hide_stored_whiteouts
+from hutch.worker.maintenance.stamp import Stamp, last_synced
 from hutch.worker.worker import Worker
 
 UNTRACKED = "ignored files, files outside the workspace and the data of services"
@@ -39,17 +39,17 @@ _TEMPORARY_FILES = (
 log = logging.getLogger(__name__)
 
 
-def open_store(worker: Worker, *, has_rebooted: bool) -> None:
+def open_store(worker: Worker, stamp: Stamp) -> None:
     """Load the environments, and bring back what a crash took."""
     _remove_temporary_files(worker)
-    synced = _drop_unsynced(worker) if has_rebooted else None
-    hide_stored_whiteouts(worker.state, worker.layers)
+    synced = _drop_unsynced(worker) if stamp.has_rebooted else None
+    migrate(worker, stamp)
     repair_journals(worker)
     worker.environments.load()
     worker.scratch.remove_abandoned()
     for env in worker.environments.all():
         try:
-            if not is_whole(env, env.state, with_history=has_rebooted):
+            if not is_whole(env, env.state, with_history=stamp.has_rebooted):
                 recover(env)
             elif synced is not None and _lost_its_last_lines(env, synced):
                 _record(

@@ -17,6 +17,8 @@ from hutch.worker.worker import Worker
 ROUND_SECONDS = 30
 MAX_LOOSE = 500
 """Up to this many loose objects in a project are not worth packing."""
+_MAX_LOOSE_BYTES = 32 << 20
+"""Unless they are this large: in a pack, the versions of a large file share what they can."""
 _TOO_MANY_LOOSE = 20_000
 """From here on, packing no longer waits for a pause."""
 _ROUNDS_FOR_GC = 4
@@ -75,8 +77,8 @@ class _Tasks:
             self._checksummed = serial
 
     def _pack(self, history: History, tips: set[str]) -> None:
-        count = sum(1 for _ in repack.loose_objects(history.store.work))
-        if count > MAX_LOOSE:
+        paths = [path for _, path in repack.loose_objects(history.store.work)]
+        if (count := len(paths)) > MAX_LOOSE or sum(map(os.path.getsize, paths)) > _MAX_LOOSE_BYTES:
             if count < _TOO_MANY_LOOSE and not self._wait_for_quiet(self._seconds):
                 return
             with maintenance_lock:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hutch.errors import Damaged
 from hutch.util.files import write_atomically
@@ -12,38 +13,54 @@ from hutch.worker.layers.store import newest_serial
 from hutch.worker.system import linux
 from hutch.worker.system.disk import is_syncing
 
-FORMAT = 1
+FORMAT = 2
 
 
 class _Version(Struct):
     format: int
 
 
-class _Contents(Struct, frozen=True):
+class _Contents(Struct, frozen=True, omit_defaults=True):
     format: int
     id: str
     boot: str
     """The machine's boot id when a worker last ran."""
+    migrating_from: int | None = None
 
 
 class Stamp:
     def __init__(self, state: Path) -> None:
         self._path = state / "store.json"
         self._boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        self._found = self._read()
-        self.id = self._found.id if self._found else secrets.token_hex(4)
-        self.has_rebooted = self._found is not None and self._found.boot != self._boot
+        self._stored = self._read()
+        # Without a stamp, the store is new or of any format.
+        self._contents = self._stored or _Contents(1, secrets.token_hex(4), self._boot)
+        self.id = self._contents.id
+        self.has_rebooted = self._contents.boot != self._boot
         """If so, what was not synced may be lost or torn."""
+        self.complete_format = self._contents.migrating_from or self._contents.format
+
+    def begin_migration(self) -> None:
+        """From here on, earlier releases refuse the store."""
+        self._update(format=FORMAT, migrating_from=self.complete_format)
+
+    def end_migration(self) -> None:
+        self._update(migrating_from=None)
 
     def renew(self) -> None:
         """Call once the store has been recovered."""
-        if (contents := _Contents(FORMAT, self.id, self._boot)) != self._found:
-            write_atomically(self._path, msgspec.json.encode(contents))
+        self._update(boot=self._boot)
+
+    def _update(self, **changes: int | str | None) -> None:
+        self._contents = replace(self._contents, **changes)
+        if self._contents != self._stored:
+            write_atomically(self._path, msgspec.json.encode(self._contents))
+            self._stored = self._contents
 
     def _read(self) -> _Contents | None:
         try:
             if not (text := self._path.read_bytes()):  # The power was cut as it was written.
-                return _Contents(FORMAT, secrets.token_hex(4), "")
+                return _Contents(1, secrets.token_hex(4), "")
             if (found := msgspec.json.decode(text, type=_Version).format) > FORMAT:
                 raise Damaged(
                     f"the state folder has format {found}, and this Hutch reads up to {FORMAT}",

@@ -77,10 +77,11 @@ class Workspace:
             return False
         if bool(status.st_mode & stat.S_IXUSR) != (entry.mode == PROGRAM):
             return False
-        if _digest(objects.algorithm, b"blob %d\0" % status.st_size, found) == entry.oid:
+        if objects.name_of_chunks(b"blob", status.st_size, found.chunks()) == entry.oid:
             return True
         if large := digest_in(stored := objects.read(entry.oid)):
-            return _digest("sha256", b"", found) == large
+            with found.open() as file:
+                return hashlib.file_digest(file, "sha256").hexdigest() == large
         if status.st_size > _LARGEST_CONVERTED:
             return False
         data = to_git(self._read(path), self._attributes.of(path), lambda: stored)
@@ -104,10 +105,3 @@ class Workspace:
             if any(each.unlisted for each in step.left_out):  # The rest are among these.
                 left_out.update(f.path.removeprefix(f"/{self._top}") for f in step.other_files)
         return deleted, left_out
-
-
-def _digest(algorithm: str, start: bytes, found: Found) -> str:
-    digest = hashlib.new(algorithm, start)
-    for chunk in found.chunks():
-        digest.update(chunk)
-    return digest.hexdigest()
