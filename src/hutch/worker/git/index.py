@@ -143,7 +143,7 @@ def _read(found: Found | None, id_size: int) -> _IndexFile | None:
 @lru_cache(maxsize=8)
 def _parsed(source: str, version: tuple[int, int], id_size: int) -> _IndexFile:
     with open_contents(source, os.lstat(source)) as file:
-        return _IndexFile(file.read(_LARGEST), id_size)
+        return _IndexFile(file.read(), id_size)
 
 
 def _records(data: bytes, version: int, count: int, id_size: int) -> tuple[list[bytes], int]:

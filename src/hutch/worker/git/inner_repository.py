@@ -46,7 +46,7 @@ class InnerRepository:
         if not (found := self.find(name)):
             return ""
         with found.open() as file:
-            return os.fsdecode(file.read(_LARGEST_FILE))
+            return os.fsdecode(file.read(min(found.status.st_size, _LARGEST_FILE)))
 
     @property
     def is_clone(self) -> bool:
