@@ -18,6 +18,7 @@ from hutch.worker.environments.journal import SecretPlace
 from hutch.worker.layers.store import LayerStore
 from hutch.worker.layers.view import View
 
+_CHUNK = 4 << 20
 _LARGEST_SEARCHED_FOR_FORMS = 1 << 20
 """Each part and encoding costs a pass over the file."""
 
@@ -67,11 +68,10 @@ def values_at(
 
 def _chunks(view: View, path: str, *, is_whole: bool) -> Iterator[bytes]:
     """A sparse file can have any size, so only one that git has read whole is read whole again."""
-    start = 0
-    while len(chunk := _read(view, path, start, LARGEST_FILE)) == LARGEST_FILE and is_whole:
+    start, length = 0, min(_CHUNK, LARGEST_FILE)
+    while (is_whole or start < LARGEST_FILE) and (chunk := _read(view, path, start, length)):
         yield chunk
-        start += LARGEST_FILE
-    yield chunk
+        start += length
 
 
 def _read(view: View, path: str, start: int, length: int) -> bytes:
