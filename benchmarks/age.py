@@ -281,21 +281,20 @@ def temporary_folders():
 
 
 def many_environments():
+    """Each has had four steps. The kernel's figures cover the whole machine, which must be idle."""
     with new_project() as project:
         count, kernel = size(1000, 5), kernel_memory()
         for _ in range(count):
             grow_old(project.create(), 4)
-        time.sleep(2)
         stat = Path(f"/proc/{worker_pid()}/stat").read_text()
         parent = int(stat.rpartition(")")[2].split()[1])  # It stays outside the namespaces.
-        title = f"{count:,} environments with nothing running"
-        figure(
-            f"{title}, the worker and all its processes",
-            process_memory(parent) / MB,
-            "MB",
-            under=300,
-        )
-        figure(f"{title}, the kernel's growth", (kernel_memory() - kernel) / MB, "MB")
+        # An environment keeps its network namespace and its cgroups for two idle minutes.
+        for when, seconds in (("just used", 2), ("idle", size(130, 0))):
+            time.sleep(seconds)
+            title = f"{count:,} environments with nothing running, {when}"
+            used = process_memory(parent) / MB
+            figure(f"{title}: the worker and all its processes", used, "MB", under=300)
+            figure(f"{title}: the kernel's growth", (kernel_memory() - kernel) / MB, "MB")
 
 
 def main():
