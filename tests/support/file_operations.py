@@ -8,6 +8,7 @@ import mmap
 import os
 import stat
 import sys
+import zlib
 
 OLD = 10**18
 """Times before this, in nanoseconds, were set on purpose and are compared exactly."""
@@ -26,6 +27,11 @@ def put(path, text):
 
 def append(path, text):
     write(path, text, os.O_APPEND)
+
+
+def enlarge(path, text):
+    """Enough for its later versions to be stored as deltas."""
+    append(path, text.ljust(100_000, "."))
 
 
 def replace(path, text):
@@ -69,6 +75,7 @@ def chmod(path, mode):
 
 OPERATIONS = {
     **{each.__name__: each for each in (put, append, replace, write_mapped, remove, renew, chmod)},
+    "enlarge": enlarge,
     "mkdir": os.makedirs,
     "rmdir": os.rmdir,
     "rename": rename,
@@ -109,6 +116,8 @@ def describe(top):
             if stat.S_ISREG(status.st_mode):
                 with open(path, "rb") as file:
                     contents = file.read()
+                if len(contents) > 1000:
+                    contents = len(contents), zlib.crc32(contents)
         names = [name for name in os.listxattr(path, follow_symlinks=False) if "user." in name]
         found[path] = {
             "mode": oct(status.st_mode),

@@ -146,6 +146,8 @@ TOP = "top"
 CHECKOUT = [("put", "top/a/b/c", "checkout"), ("put", "top/b/a", "too")]
 FURNISHING = [
     [("put", "top/c/a", "1"), ("put", "top/c/b", "2"), ("put", "top/a/a", "linked")],
+    [("enlarge", "top/c/a", ""), ("enlarge", "top/c/b", ""), ("enlarge", "top/b/a", "")],
+    [("append", "top/c/a", "delta"), ("append", "top/b/a", "delta")],
     [("link", "top/a/a", "top/b/b"), ("setxattr", "top/c", "x"), ("setxattr", "top/c/a", "y")],
     [("age", f"top/{path}", 5) for path in ("a", "a/a", "a/b", "b", "c", "c/a", "c/b")],
 ]
@@ -187,11 +189,12 @@ class Sequence:
                 *[("put", new, text), ("append", old, text), ("remove", old)] * 2,
                 *[("rename", old, new), ("link", old, new)] * 2,
                 *[("age", old, self.random.randrange(file_operations.OLD))] * 2,
-                (choose(["replace", "write_mapped"]), old, text),
+                (choose(["replace", "write_mapped", "enlarge"]), old, text),
+                ("append", old, ""),
                 (choose(["renew", "rmdir", "removexattr"]), old),
                 (choose(["mkdir", "mkdir", "mkfifo"]), new),
                 ("symlink", new, choose(["a", "b/c", "nowhere"])),
-                ("truncate", old, choose([0, 1, 9])),
+                ("truncate", old, choose([0, 1, 9, 90_000, 120_000])),
                 ("setxattr", old, text),
                 ("chmod", old, choose([0o700, 0o755, 0o2775])),
                 (
@@ -298,7 +301,7 @@ def test_no_sequence_differs_from_a_plain_folder(
     for with_ballast, template in enumerate(templates):
         for operations in FURNISHING:
             run_operations(template, operations, with_ballast)
-        for number in range(7):  # The first merge is then two steps away.
+        for number in range(5):  # The first merge is then two steps away.
             template.write("skip", str(number))
     seeds = range(first, min(first + BATCH, SEEDS.stop))
     sequences = [Sequence(seed, templates[seed % 2].fork()) for seed in seeds]
