@@ -17,6 +17,7 @@ from hutch.core.text import one_line
 from hutch.core.version import VERSION
 from hutch.integrations.agents.rules import RULES
 from hutch.mcp.calls import MAX_CONCURRENT_CALLS, PROGRESS_SECONDS, ToolCall, content_of
+from hutch.mcp.handshake import SERVER_NAME, tool_list
 from hutch.tools.session import Session
 from hutch.tools.toolbox import Toolbox, ToolResult
 
@@ -37,7 +38,7 @@ class ToolServer:
         self._threads = ThreadPoolExecutor(MAX_CONCURRENT_CALLS, "hutch-tool")
         self._slots = threading.Semaphore(MAX_CONCURRENT_CALLS)
         self.protocol: Server[Any] = Server(
-            "hutch",
+            SERVER_NAME,
             version=VERSION,
             instructions=RULES,
             on_list_tools=self._list_tools,
@@ -75,17 +76,7 @@ class ToolServer:
         return self._toolboxes[session_id]
 
     async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
-        return types.ListToolsResult(
-            tools=[
-                types.Tool(
-                    name=tool.name,
-                    description=tool.description,
-                    input_schema=tool.schema,
-                    annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
-                )
-                for tool in self._toolbox(context).tools
-            ]
-        )
+        return types.ListToolsResult.model_validate(tool_list(self._toolbox(context).tools))
 
     async def _call_tool(
         self, context: Context, call: types.CallToolRequestParams

@@ -1,26 +1,31 @@
-"""MCP on standard input and output."""
+"""MCP on standard input and output. The SDK is imported only after the handshake."""
 
 import io
 import os
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
 from functools import partial
+from itertools import chain
 from queue import SimpleQueue
-from typing import IO, cast
+from typing import IO, TYPE_CHECKING, cast
 
-import anyio
-from mcp.server.stdio import stdio_server
-
-from hutch.mcp.fast_path import FastPath
-from hutch.mcp.server import ToolServer
+from hutch.core.records import Actor, Caller
+from hutch.mcp.fast_path import FastPath, Send
+from hutch.mcp.handshake import Handshake
+from hutch.tools.definition import Tool
+from hutch.tools.session import Session
+from hutch.tools.toolbox import Toolbox
 from hutch.util.threads import run_in_pool
+
+if TYPE_CHECKING:
+    from hutch.mcp.server import ToolServer
 
 
 class _MessageFile(io.TextIOBase):
     """The file that the SDK reads and writes, a whole message at a time."""
 
-    def __init__(self, incoming: SimpleQueue[bytes], send: Callable[[bytes], object]) -> None:
+    def __init__(self, incoming: SimpleQueue[bytes], send: Send) -> None:
         self._incoming, self._send = incoming, send
 
     def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
@@ -31,9 +36,8 @@ class _MessageFile(io.TextIOBase):
         return len(text)
 
 
-async def serve_stdio(server: ToolServer) -> None:
+def serve_stdio(open_session: Callable[[Caller], Session], patience: float | None) -> None:
     source, sink = _take_over_standard_streams()
-    for_sdk: SimpleQueue[bytes] = SimpleQueue()
     writing = threading.Lock()
 
     def write(line: bytes) -> None:
@@ -41,11 +45,36 @@ async def serve_stdio(server: ToolServer) -> None:
             sink.write(line)
             sink.flush()
 
+    def list_tools() -> list[Tool]:
+        with closing(Toolbox(open_session(Caller(Actor.AGENT)))) as toolbox:
+            return toolbox.tools
+
+    def write_unless_repeated(line: bytes) -> None:
+        if not handshake.is_repeated(line):
+            write(line)
+
+    handshake = Handshake(list_tools)
+    for answer in handshake.answers(source):
+        write(answer)
+
+    import asyncio
+
+    from hutch.mcp.server import ToolServer
+
+    with closing(ToolServer(open_session, patience)) as server:
+        asyncio.run(_serve(server, chain(handshake.for_sdk, source), write_unless_repeated))
+
+
+async def _serve(server: "ToolServer", lines: Iterable[bytes], write: Send) -> None:
+    import anyio
+    from mcp.server.stdio import stdio_server
+
+    for_sdk: SimpleQueue[bytes] = SimpleQueue()
     fast_path = FastPath(partial(server.new_call, None), for_sdk.put, write)
 
     def read() -> None:
         try:
-            for line in source:
+            for line in lines:
                 fast_path.from_client(line)
         finally:
             for_sdk.put(b"")

@@ -51,12 +51,10 @@ def command(
 
     `hutch setup AGENT` registers this command with an agent.
     """
-    import asyncio
     import logging
 
     from hutch.agent.lazy import start_conversation
     from hutch.integrations.agents.allowed_repositories import AllowedRepositories
-    from hutch.mcp.server import ToolServer
     from hutch.mcp.stdio import serve_stdio
     from hutch.tools.session import Session
 
@@ -73,14 +71,17 @@ def command(
         )
 
     logging.basicConfig(format="%(message)s")  # Clients keep standard error as the server's log.
-    with closing(ToolServer(open_session, patience)) as server:
-        if port is None:
-            # An exception would wait for the thread that reads standard input.
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-            asyncio.run(serve_stdio(server))
-            return
-        from hutch.mcp.http import lasting_token, serve_http
+    if port is None:
+        # An exception would wait for the thread that reads standard input.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        serve_stdio(open_session, patience)
+        return
+    import asyncio
 
+    from hutch.mcp.http import lasting_token, serve_http
+    from hutch.mcp.server import ToolServer
+
+    with closing(ToolServer(open_session, patience)) as server:
         token, token_file = lasting_token()
         inform(f"Clients must send `Authorization: Bearer TOKEN`. The token is in {token_file}.")
         asyncio.run(serve_http(server, port, token, click.echo, keep_sessions=own))
