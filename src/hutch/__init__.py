@@ -1,10 +1,8 @@
 """Hutch gives every coding agent its own container and git branch."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
 from hutch.core.version import VERSION
 
+TYPE_CHECKING = False  # Importing `typing` would add a third to a call of `hutch exec`.
 if TYPE_CHECKING:
     from hutch import aio as aio
     from hutch import errors as errors
@@ -93,6 +91,8 @@ if not TYPE_CHECKING:
     __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> object:
+        from importlib import import_module
+
         if name in ("aio", "errors"):
             return import_module(f"{__name__}.{name}")
         if name not in _MODULES:

@@ -34,6 +34,7 @@ def shared_home():
             patch.setenv(name, f"unix://{folder.with_name('none.sock')}")
         patch.setenv("DOCKER_CONFIG", str(folder.with_name("docker")))
         patch.setenv("HUTCH_SYNC", "0")  # Many workers, each syncing the whole disk, slow all.
+        patch.setenv("HUTCH_FORK_SERVER", "0")  # Few tests make enough calls to gain from one.
         patch.setenv("KUBECONFIG", os.devnull)
         yield folder
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hutch.client.connection.workers import Workers
+from hutch.sdk.daemons import stop_fork_servers
 from hutch.util.files import write_atomically
 
 _mirrors = {}
@@ -30,6 +31,7 @@ def scratch_home():
             _open_homes.remove(home)
             # Otherwise the link spends up to 20 s on a last fetch into the tests' repositories.
             shutil.rmtree(home / "link/projects", ignore_errors=True)
+            stop_fork_servers(home)
             Workers(home).stop()
 
 

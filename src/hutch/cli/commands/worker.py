@@ -38,7 +38,7 @@ def status(as_json: bool) -> None:
     "--on", "runner", default="local", metavar="RUNNER", help="Stop this runner's workers instead."
 )
 def stop(runner: str) -> None:
-    """Stop the worker and the link.
+    """Stop the worker, the link and the fork servers.
 
     Environments keep their files, and their processes end.
     """
