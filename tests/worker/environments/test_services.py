@@ -556,3 +556,29 @@ def test_the_bounds_hold_for_volumes(configure, project, tmp_path):
 
     ask(env, "head -c 30000000 /dev/zero >/data/large; sleep 20")
     assert statuses(env)["app"] == "stopped"
+
+
+MAPS = """
+import mmap, os, socket
+os.system("head -c 4096 /dev/zero > /volume/mapped")
+with open("/volume/mapped", "r+b") as file:
+    memory = mmap.mmap(file.fileno(), 0)
+server = socket.create_server(("", 7000))
+while client := server.accept()[0]:
+    memory[:1] = client.recv(1)
+    client.close()
+"""
+
+
+def test_what_a_service_writes_to_a_memory_map_is_in_the_next_step(home, repo, project):
+    volumes = (Volume(name="data", to="/volume"),)
+    service = Service(image="host", command=("python3", "-c", MAPS), volumes=volumes)
+    env = project.create(config=Config(services={"db": service}))
+    send = "until exec 3<>/dev/tcp/db/7000; do sleep 0.05; done; printf {} >&3; cat <&3"
+
+    for letter in "abc":
+        env.run(send.format(letter))
+        env.run("sleep 0.05")
+    stored = home.glob("worker/layers/*/data/mapped")
+    assert {path.read_bytes()[:1] for path in stored} >= {b"a", b"b", b"c"}
+    env.delete(force=True)

@@ -46,9 +46,9 @@ class Data:
         self._base_depth = base_depth
         self._compactor = Compactor(store)
 
-    def capture(self) -> None:
+    def capture(self, *, thorough: bool) -> None:
         self.sandbox.own_layers = self.stack[self._base_depth :]
-        draft = self.sandbox.capture(thorough=True)
+        draft = self.sandbox.capture(thorough=thorough)
         if draft and shrink(self._store, draft, self.stack, self._base_depth, for_mount=False):
             shorter = self._compactor.shortened(self.stack, self._base_depth)
             self.stack = (*shorter, self._store.seal(draft))

@@ -33,13 +33,15 @@ class Storage:
         self._mounted: dict[str, Data] = {}
         self._unmounted: dict[str, Stack] = {}
         """What was left by services that have been removed. It may be newer than the last step."""
+        self._has_maps = False
 
     def layers(self) -> set[str]:
         mounted = [each.stack + each.sandbox.overlay.stack for each in list(self._mounted.values())]
         return set[str]().union(*mounted, *list(self._unmounted.values()))
 
     def snapshot(self) -> dict[str, Stack]:
-        self.capture(self._mounted)
+        if self._may_have_changes():
+            self.capture(self._mounted, thorough=False)
         return self._unmounted | {key: data.stack for key, data in self._mounted.items()}
 
     def forget(self, key: str | None = None) -> None:
@@ -48,12 +50,21 @@ class Storage:
             it: stack for it, stack in self._unmounted.items() if key not in (None, it)
         }
 
-    def capture(self, keys: Collection[str]) -> None:
+    def _may_have_changes(self) -> bool:
+        """A quick look, for which nothing is frozen. A write to a memory map raises no event."""
+        sandboxes = [data.sandbox for data in self._mounted.values()]
+        pids = process_tree.tree({pid for each in sandboxes for pid in each.roots})
+        in_memory = ("/dev/", "/SYSV", "/memfd:")
+        had_maps = self._has_maps
+        self._has_maps = any(not it.startswith(in_memory) for it in process_tree.mapped_files(pids))
+        return had_maps or self._has_maps or any(each.may_have_changes() for each in sandboxes)
+
+    def capture(self, keys: Collection[str], *, thorough: bool = True) -> None:
         mounted = [self._mounted[key] for key in keys]
         # A database may have its log in one volume and its tables in another.
         with process_tree.frozen({pid for each in mounted for pid in each.sandbox.roots}):
             for data in mounted:
-                data.capture()
+                data.capture(thorough=thorough)
 
     def _kept(self, plan: Plan, key: str) -> Stack | None:
         return self._unmounted.get(key) or plan.data().get(key)
