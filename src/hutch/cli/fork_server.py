@@ -24,6 +24,8 @@ from hutch.util.sockets import connect_to, listen_at
 from hutch.util.threads import start_thread
 from hutch.util.user_dirs import state_folder
 
+_Stamp = tuple[int, int, int]
+
 IDLE_SECONDS = 300
 MAX_SERVERS = 4
 
@@ -92,7 +94,7 @@ class _Server:
     def __init__(self, path: Path, inode: int, listener: socket.socket) -> None:
         self._path, self._inode, self._listener = path, inode, listener
         self._attributes = callers.process_attributes("self")
-        self._code: dict[str, tuple[int, int] | None] = {}
+        self._code: dict[str, _Stamp | None] = {}
 
     def serve(self) -> None:
         # The socket was made before this process began, so before it read any code.
@@ -100,7 +102,7 @@ class _Server:
         _preload()
         files = (vars(module).get("__file__") for module in list(sys.modules.values()))
         self._code = {each: _stamp(each) for each in (sys.executable, *sys.path, *files) if each}
-        if any(stamp and stamp[1] >= began for stamp in self._code.values()):
+        if any(stamp and os.stat(each).st_ctime_ns >= began for each, stamp in self._code.items()):
             return
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         self._listener.settimeout(_CHECK_SECONDS)
@@ -159,12 +161,13 @@ class _Server:
         return False
 
 
-def _stamp(path: str) -> tuple[int, int] | None:
+def _stamp(path: str) -> _Stamp | None:
+    """Without the ctime, which changes whenever uv links the file into another installation."""
     try:
         status = os.stat(path)
     except OSError:
         return None
-    return status.st_ino, status.st_ctime_ns
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _preload() -> None:
