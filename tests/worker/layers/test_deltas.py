@@ -58,7 +58,7 @@ def test_every_version_reads_as_it_was_written(seed, tmp_path):
 
     assert tree_size(store.folder).bytes < 16 * MB and len(os.listdir(tmp_path / "whole")) == 1
     headers = [it for layer in store.all() for it in deltas_in(str(store.path(layer))).values()]
-    assert 16 < max(len(header.bases) for header in headers) <= 32
+    assert max(len(header.bases) for header in headers) == 16
 
     kept = past[::7]
     held = {layer for stack, _ in kept for layer in stack[-1:]}
@@ -93,6 +93,8 @@ def test_small_changes_cost_little_and_each_can_be_forked(own_home, project, env
     assert stored_bytes(own_home) - before < MB
     assert len(os.listdir(own_home / "worker/whole")) <= 2
     env.stop()
+    Store().collect()
+    assert os.listdir(own_home / "worker/whole") == []
     context_of(project).workers.stop()
     for step in list(past)[::3]:
         assert env.fork(step).run("stat -c '%h %s %y' /data; cksum /data").stdout == past[step]
@@ -181,6 +183,14 @@ def test_a_sparse_file_stays_sparse(own_home, env):
     assert stored_bytes(own_home) - before < MB / 4
     context_of(env.project).workers.stop()
     assert env.run("tail -c 4 /huge; du -m /huge").stdout == "end\n2\t/huge\n"
+
+
+def test_zeros_at_the_end_of_a_new_file_cost_nothing_beside_a_running_process(own_home, env):
+    env.start("sleep 600")
+    before = stored_bytes(own_home)
+    result = env.run("(seq 999; head -c 16M /dev/zero) > /wal; cksum /wal")
+    assert stored_bytes(own_home) - before < MB
+    assert env.fork().run("cksum /wal").stdout == result.stdout
 
 
 def test_any_number_of_large_files_can_change(env):

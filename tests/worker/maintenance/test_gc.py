@@ -1,11 +1,14 @@
 import json
+import os
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import pytest
 
+from hutch.core.config import Config
 from hutch.errors import NotFound
 from hutch.sdk.commands import make_command
 from hutch.sdk.environment import connection_of
@@ -189,3 +192,24 @@ def test_gc_frees_what_was_made_during_a_long_command(own_home, repo, project, e
         project.create().delete()
         Store().collect()
         assert not any(own_home.glob("worker/layers/*/tool"))
+
+
+def test_a_cache_that_nothing_has_used_for_a_month_goes(own_home, project, monkeypatch):
+    envs = {}
+    for name in ("old", "recent", "used"):
+        envs[name] = project.create(config=Config(setup=(f"echo > /{name}",)))
+        envs[name].run("echo first > /step")
+        envs[name].run("echo second > /step")
+        if name != "used":
+            envs[name].delete(force=True)
+    context_of(project).workers.stop()
+    (recent,) = own_home.glob("worker/layers/*/recent")
+    for entry in (own_home / "worker/cache").iterdir():
+        days = 29 if recent.parent.name in entry.read_text() else 31
+        os.utime(entry, (time.time() - days * 24 * 3600,) * 2)
+    monkeypatch.setenv("HUTCH_UPKEEP_SECONDS", "0.05")
+    project.list()
+
+    eventually(lambda: not any(own_home.glob("worker/layers/*/old")))
+    assert recent.exists()
+    assert envs["used"].fork(1).run("cat /used /step").stdout == "\nfirst\n"

@@ -22,6 +22,7 @@ _HOLDS = {
     ("other", "lost"): "damaged data that was set aside",
     ("other", "programs"): "agents' programs",
     ("other", "scratch"): "working files of running environments and their Docker engines",
+    ("other", "whole"): "whole copies of large files that are in use",
 }
 
 

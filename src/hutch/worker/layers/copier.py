@@ -122,9 +122,9 @@ def copy_bytes(source: str, target: str, size: int) -> None:
                 if error.errno != errno.ENXIO:
                     raise
                 break
-            length = os.lseek(reading, position, os.SEEK_HOLE) - position
+            length = min(os.lseek(reading, position, os.SEEK_HOLE), size) - position
             os.lseek(writing, position, os.SEEK_SET)
-            if not (copied := os.sendfile(writing, reading, position, length)):
+            if length <= 0 or not (copied := os.sendfile(writing, reading, position, length)):
                 break
             position += copied
         if position != size:

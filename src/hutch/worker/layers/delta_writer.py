@@ -4,11 +4,12 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 from hutch.errors import Damaged
 from hutch.worker.layers import deltas
-from hutch.worker.layers.copier import Copier
+from hutch.worker.layers.copier import Copier, copy_bytes
 from hutch.worker.layers.deltas import Contents, Header, Range
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.system.disk import remove_tree
@@ -18,8 +19,7 @@ MOST_DELTAS = 32
 _LARGE = 1 << 20
 """Smaller files get only half of those places."""
 _BLOCK, _WINDOW = 4096, 256 << 10
-_RUN = 16
-"""Every 16th version skips its 15 predecessors, every 256th its 255, and so chains stay short."""
+_LONG_CHAIN = 16
 
 
 class DeltaWriter(Copier):
@@ -33,7 +33,8 @@ class DeltaWriter(Copier):
 
     def copy_contents(self, source: str, target: str, status: os.stat_result) -> None:
         if not self.write(target.removeprefix(f"{self._draft}/"), source, status, target):
-            super().copy_contents(source, target, status)
+            copy_bytes(source, target, _size_without_padding(source, status))
+            os.truncate(target, status.st_size)
 
     def write(self, path: str, source: str, status: os.stat_result, target: str) -> Header | None:
         """Make `target` a delta for the file `source`, which is at `path`, if that is worth it."""
@@ -51,13 +52,10 @@ class DeltaWriter(Copier):
         self, path: str, source: str, status: os.stat_result, previous: str, target: str
     ) -> Header | None:
         with Contents(previous) as old:
-            number, skipped = old.versions[0].number + 1, 1
-            while number % (skipped * _RUN) == 0:
-                skipped *= _RUN
-            chain = [each for each in old.versions if each.number <= number - skipped]
-        # A chain must not keep more than the file's own size from being freed.
+            chain = old.versions[_to_skip([each.delta_bytes for each in old.versions[:-1]]) :]
+        # What a chain holds cannot be freed while the file exists.
         used = min(status.st_size, status.st_blocks * 512)
-        room = min(used // 2, used - sum(each.offsets[-1] for each in chain if each.header))
+        room = min(used // 2, 2 * used - sum(each.delta_bytes for each in chain))
         with Contents(source) as new, Contents(chain[0].source) as base:
             ranges: list[Range] = []
             for start, end in changed_blocks(new, base):
@@ -67,11 +65,32 @@ class DeltaWriter(Copier):
                 ranges.append((ranges.pop()[0] if is_adjacent else start, end))
             layers = (each.source.removesuffix(f"/{path}") for each in base.versions)
             bases = tuple(map(os.path.basename, layers))
-            header = Header(os.urandom(8).hex(), os.fsencode(path), number, bases)
+            header = Header(os.urandom(8).hex(), os.fsencode(path), bases)
             deltas.count_one_more(self._draft)
             deltas.write_delta(target, header, new.versions[0].file, new.size, ranges)
         self._store.retain(bases)
         return header
+
+
+def _to_skip(sizes: list[int]) -> int:
+    """How many of a chain's newest deltas the next one repeats, so that the chain stays short.
+
+    One is repeated only along with at least as much again, which bounds how often that happens.
+    """
+    if len(sizes) < _LONG_CHAIN:
+        return 0
+    newer = accumulate(sizes, initial=0)
+    return max((n for n, size in enumerate(sizes, 1) if size <= next(newer)), default=1)
+
+
+def _size_without_padding(source: str, status: os.stat_result) -> int:
+    """A database fills a new file with zeros ahead of its use. They can be stored as a hole."""
+    end = status.st_size
+    if end >= _LARGE and status.st_blocks * 512 >= end:
+        with Contents(source) as file:
+            while end >= _WINDOW and file.read_at(end - _WINDOW, _WINDOW) == bytes(_WINDOW):
+                end -= _WINDOW
+    return end
 
 
 def changed_blocks(new: Contents, old: Contents) -> Iterator[Range]:

@@ -41,8 +41,6 @@ class Header(Struct, frozen=True, array_like=True):
     id: str
     """It stays the same when layers are merged."""
     path: bytes
-    number: int
-    """How many versions there have been since the whole one."""
     bases: tuple[str, ...]
     """The layer of its base, that of the base's base, and so on to the whole version."""
 
@@ -58,8 +56,8 @@ class Version(NamedTuple):
     """Where each range's bytes are in the delta, and where the last one's end."""
 
     @property
-    def number(self) -> int:
-        return self.header.number if self.header else 0
+    def delta_bytes(self) -> int:
+        return self.offsets[-1] if self.header else 0
 
     def pieces(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
         """The start, end and offset of what it has between two positions."""

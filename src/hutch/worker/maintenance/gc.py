@@ -3,6 +3,7 @@
 import os
 import shutil
 import threading
+import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 
@@ -22,6 +23,7 @@ LIMIT_GB = 20
 """Past this, or when the disk is nearly full, the store gives up its caches."""
 _LOW_DISK = 1 << 30
 _RECENT_STEPS = 20
+_CACHE_SECONDS = 30 * 24 * 3600
 
 maintenance_lock = threading.RLock()
 """Collecting, packing and checking would each take the other's work for damage."""
@@ -63,7 +65,7 @@ def collect(worker: Worker, *, thin: bool) -> int:
         # What frees disk space comes before what needs some.
         _evict(worker, _unused_entries(worker))
         _remove_orphans(worker)
-        worker.layers.whole_copies.discard_unused()
+        _remove_whole_copies(worker)
         Programs(worker.state).collect()
         for env in worker.environments.all() if thin else ():
             _thin(env, unasked=False)
@@ -86,7 +88,10 @@ def is_disk_low(worker: Worker) -> bool:
 
 
 def keep_within_limit(worker: Worker) -> None:
-    """Give up first what is cheapest to lose: caches by age, then old steps."""
+    """Give up first what is cheapest to lose: caches by age, then old steps.
+
+    A cache that nothing has used for long goes however much room there is.
+    """
     chosen = os.environ.get("HUTCH_STORE_GB")
     limit = float(chosen or LIMIT_GB) * (1 << 30)
 
@@ -96,17 +101,19 @@ def keep_within_limit(worker: Worker) -> None:
 
     with maintenance_lock:
         _remove_orphans(worker)
+        oldest = time.time() - _CACHE_SECONDS
+        if any(entry.last_used < oldest for entry in worker.layers.cache_entries()) and (
+            expired := [entry for entry in _unused_entries(worker) if entry.last_used < oldest]
+        ):
+            _evict(worker, expired)
+            _collect_unused_histories(worker)
         if not is_over_limit():
             return
         for entry in _unused_entries(worker):
             _evict(worker, [entry])
             if not is_over_limit():
                 return
-        # Collecting a history holds up its project's steps, and these have none.
-        in_use = {env.history for env in worker.environments.all()}
-        for history in set(worker.histories.all()) - in_use:
-            with suppress(Error, OSError):
-                _collect_history(worker, history)
+        _collect_unused_histories(worker)
         for env in sorted(worker.environments.all(), key=lambda env: env.state.time):
             # A step cannot be built again, so it stays while the disk has plenty of room.
             if not is_over_limit(0 if chosen else shutil.disk_usage(worker.state).free):
@@ -148,10 +155,25 @@ def _evict(worker: Worker, entries: list[CacheEntry]) -> None:
     worker.environments.collect({layer for entry in entries for layer in entry.stack})
 
 
+def _remove_whole_copies(worker: Worker) -> None:
+    for env in worker.environments.all():
+        if worker.layers.view(env.state.layers).deltas():
+            env.resources.drop_spare()
+    worker.layers.whole_copies.discard_unused()
+
+
 def _remove_orphans(worker: Worker) -> None:
     """Layers that a crash or a failed call left behind."""
     if not worker.environments.unreadable:  # Their journals may refer to any layer.
         worker.environments.collect(worker.layers.all())
+
+
+def _collect_unused_histories(worker: Worker) -> None:
+    """Collecting a history holds up its project's steps, and these have none."""
+    in_use = {env.history for env in worker.environments.all()}
+    for history in set(worker.histories.all()) - in_use:
+        with suppress(Error, OSError):
+            _collect_history(worker, history)
 
 
 def _collect_history(worker: Worker, history: History) -> None:
