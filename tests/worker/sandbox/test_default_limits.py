@@ -145,9 +145,10 @@ WRITERS = """if True:
     for each in (env, plain):
         refused(lambda: each.write("README.md", big), "no room for README.md")
     assert plain.read("README.md") == open("README.md").read()
-    leave(own, 66)  # Recording a step takes room too, here for a file that takes none itself.
-    refused(lambda: plain.run("truncate -s 40M sparse"), "no room for the commit")
-    assert plain.run("test -e sparse").exit_code == 1
+    os.unlink(f"{own}/filler")
+    leave(own, 108)  # Recording a step takes room too, here for a file that fits once.
+    refused(lambda: plain.run("head -c 40M /dev/urandom > once"), "no room for the commit")
+    assert plain.run("test -e once").exit_code == 1
     print("held")"""
 
 
