@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 from hutch.core.records import StepKind
 from hutch.errors import Error
@@ -15,6 +16,8 @@ MAX_WARM = 8
 """Each holds mounts, which every container that starts has to copy and drop."""
 _MAX_ACTIVE, _ACTIVE_SECONDS = 32, 1.0
 """So many stay while they are in use, or each would lose its container between two commands."""
+_REGULAR_COMMANDS, _THINKING_SECONDS = 3, 10.0
+"""After so many commands another is likely, so it counts as in use during a model's turn too."""
 _DELAY_SECONDS = 0.04
 """File steps come in bursts, and each would throw a container away."""
 _WITHOUT_DELAY = (StepKind.COMMAND, StepKind.CREATE, StepKind.FORK)
@@ -28,6 +31,7 @@ class Prewarmer:
         self._due: dict[Environment, float] = {}
         self._warm: dict[Environment, float] = {}
         """When each was last used, the earliest first."""
+        self._commands: WeakKeyDictionary[Environment, int] = WeakKeyDictionary()
         self._changed = threading.Condition()
         start_thread(self._run)
 
@@ -36,6 +40,8 @@ class Prewarmer:
         delay = 0 if last_step in _WITHOUT_DELAY else _DELAY_SECONDS
         with self._changed:
             self._due[env] = time.monotonic() + delay
+            if last_step == StepKind.COMMAND:
+                self._commands[env] = self._commands.get(env, 0) + 1
             self._changed.notify()
 
     def _run(self) -> None:
@@ -81,12 +87,12 @@ class Prewarmer:
 
     def _drop_oldest(self) -> None:
         self._warm = {each: used for each, used in self._warm.items() if not each.is_deleted}
-        while len(self._warm) > MAX_WARM:
-            oldest, used = next(iter(self._warm.items()))
-            if len(self._warm) <= _MAX_ACTIVE and time.monotonic() - used < _ACTIVE_SECONDS:
-                return
-            del self._warm[oldest]
-            oldest.resources.drop_spare()
+        for env, used in list(self._warm.items())[:-MAX_WARM]:
+            is_regular = self._commands.get(env, 0) >= _REGULAR_COMMANDS
+            seconds = _THINKING_SECONDS if is_regular else _ACTIVE_SECONDS
+            if len(self._warm) > _MAX_ACTIVE or time.monotonic() - used >= seconds:
+                del self._warm[env]
+                env.resources.drop_spare()
 
 
 def _is_busy(env: Environment) -> bool:
