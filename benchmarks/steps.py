@@ -64,18 +64,18 @@ def one_step(agent, crun, docker):
         "file read through MCP": lambda: agent.call("file_read", files, target_file="f"),
     }
     everything = cases | {"docker exec": docker.exec} | on_files
-    for title, timer in (
-        ("After a pause", measure_with_pauses),
-        ("In turn, with no pause", measure),
+    for title, timer, target in (
+        ("After a pause", measure_with_pauses, 0.5),
+        ("In turn, with no pause", measure, 1.5),
     ):
         print(f"{title}:")
         step, bare, docker_exec, *file_steps = timer(everything, rounds=60, warmup=3)
-        ratio(step, bare, at_most=1.5)
+        ratio(step, bare, at_most=target)
         ratio(step, docker_exec, at_most=0.4)
         for timing in file_steps:
             ratio(timing, bare, at_most=0.5)
     bursts = {f"{name}, 10 in a row": repeated(10, case) for name, case in cases.items()}
-    ratio(*measure_with_pauses(bursts, rounds=60), at_most=1)
+    ratio(*measure_with_pauses(bursts, rounds=60), at_most=0.7)
 
 
 def repeated(count, case):

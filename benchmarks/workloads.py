@@ -46,4 +46,4 @@ def compare(name, env, repo, install, work):
     inside(install)
     outside(install)
     cases = {f"{name} inside": inside, f"{name} outside": outside}
-    ratio(*measure(cases, rounds=30, warmup=1), at_most=1.1)
+    ratio(*measure(cases, rounds=30, warmup=1), at_most=1.03)

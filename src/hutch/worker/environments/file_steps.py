@@ -19,10 +19,11 @@ from hutch.worker.environments.transaction import (
     between_commits,
     read_files,
 )
+from hutch.worker.layers.deltas import SMALLEST
 from hutch.worker.layers.plain_file import PlainFile
 from hutch.worker.layers.root import explained
 from hutch.worker.system.disk import remove_tree
-from hutch.worker.system.reserve import Space
+from hutch.worker.system.reserve import SLACK, Space
 
 Contents = Callable[[Callable[[], BinaryIO]], tuple[int, Iterable[bytes]]]
 """Makes a file's new size and contents, given a way to open the old."""
@@ -78,9 +79,10 @@ def rewrite(env: Environment, request: WriteFile | EditFile, kind: StepKind, new
                 try:
                     with explained(path):
                         size, chunks = new(plain.open)
-                        if (space := Space.of(changes)).lacks_room_for(size):
+                        if size > SLACK and (space := Space.of(changes)).lacks_room_for(size):
                             raise space.refusal(path_text(path))
                         plain.write(changes, chunks, owner)
+                    step.pending.may_shrink = size >= SMALLEST
                     return step.commit(changes)
                 except BaseException:
                     remove_tree(changes)

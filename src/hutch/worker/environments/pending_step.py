@@ -69,6 +69,8 @@ class PendingStep:
         """A layer that holds the step's changes already, and that other environments use too."""
         self.is_staged = False
         """The record lists that layer's files, and git tracks none of them."""
+        self.may_shrink = True
+        """False if its draft holds neither an unchanged file nor a large one."""
         self.undone = ""
         """Names the read-only paths whose changes were undone."""
         self.is_login = False

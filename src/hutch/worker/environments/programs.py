@@ -7,6 +7,7 @@ import resource
 import stat
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 from hutch.core.config import Limits
 from hutch.core.variables import REFERENCE
@@ -121,9 +122,13 @@ def _is_only_inside(path: str) -> bool:
     return path.startswith(("/dev/", "/proc/"))
 
 
-def _candidates(name: str, variables: Mapping[str, str], cwd: str) -> list[str]:
-    folders = [""] if "/" in name else variables.get("PATH", "/bin:/usr/bin").split(":")
-    return [posixpath.join(cwd, folder, name) for folder in folders]
+def _candidates(name: str, variables: Mapping[str, str], cwd: str) -> tuple[str, ...]:
+    return _paths_along("" if "/" in name else variables.get("PATH", "/bin:/usr/bin"), name, cwd)
+
+
+@lru_cache(maxsize=64)
+def _paths_along(search_path: str, name: str, cwd: str) -> tuple[str, ...]:
+    return tuple(posixpath.join(cwd, folder, name) for folder in search_path.split(":"))
 
 
 def _mode(root: Root, path: str) -> int | None:

@@ -82,7 +82,7 @@ class StepWriter:
             changes = self._within_quota(pending, changes, metadata, room)
             own_layer = None
             # What `install` wrote is cached, and must not depend on the layers below it.
-            if changes and previous:
+            if changes and previous and pending.may_shrink:
                 base_depth = metadata.recipes[onto.recipe].base_depth
                 changes = shrink(self._layers, changes, onto.layers, base_depth)
             if shared := pending.shared_layer:
@@ -167,19 +167,17 @@ class StepWriter:
             layer = pending.shared_layer or store.seal(changes)
             changes = store.path(layer)
             stack = (*self.compactor.shortened(onto.layers, recipe.base_depth), layer)
-            old, new = (
-                Clone(
-                    self._history.store,
-                    store,
-                    each,
-                    recipe.base_depth,
-                    metadata.base,
-                    config,
-                    metadata.objects,
-                )
-                for each in (onto.layers, stack)
+            clone = partial(
+                Clone,
+                self._history.store,
+                store,
+                base_depth=recipe.base_depth,
+                base=metadata.base,
+                config=config,
+                mounted=metadata.objects,
             )
-            touches_git = os.path.lexists(changes / new.git.folder)
+            new = clone(stack)
+            touches_git = os.path.lexists(f"{changes}/{new.git.folder}")
             changed: Iterable[Change] = real_changes(changes, before)
             written, included = list[str](), metadata.included_secrets or {}
             if config.files.include or config.secrets:
@@ -203,7 +201,7 @@ class StepWriter:
                 secrets=scrubber.secrets(),
                 extra_parents=pending.extra_parents,
                 tree_from=pending.tree_from,
-                ancestry=follow_head(onto.commit, old, new)
+                ancestry=follow_head(onto.commit, clone(onto.layers), new)
                 if touches_git and not is_sync
                 else None,
             )

@@ -46,7 +46,7 @@ class Clone:
         mounted: str,
     ) -> None:
         """`mounted` is the folder of objects that the repository borrows."""
-        self._mounted = Path(mounted).parent
+        self._mounted = mounted
         self.store, self.layers, self.base, self.config = store, layers, base, config
         self.workdir = config.workdir.strip("/")
         self.git = InnerRepository(store, layers.view(stack, cached=True), f"{self.workdir}/.git")
@@ -61,8 +61,8 @@ class Clone:
     @property
     def shared(self) -> SharedObjects | None:
         """What it borrows. None if an earlier release created the environment."""
-        is_shared = self._mounted.parent.name == "shared"
-        return self.store.shared(self._mounted.name) if is_shared else None
+        folder = Path(self._mounted).parent
+        return self.store.shared(folder.name) if folder.parent.name == "shared" else None
 
     @cached_property
     def user_commits(self) -> dict[str, str]:

@@ -7,8 +7,11 @@ import codecs
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from typing import TypeVar
 
 from hutch.core.patterns import expression
+
+T = TypeVar("T")
 
 Read = Callable[[bytes], bytes]
 """The contents of a file in the workspace; empty if there is none."""
@@ -19,6 +22,7 @@ Settings = list[tuple[bytes, bytes | bool | None]]
 IGNORE_FILE, ATTRIBUTES_FILE, EXCLUDE_FILE = b".gitignore", b".gitattributes", b".git/info/exclude"
 LOCAL_ATTRIBUTES_FILE = b".git/info/attributes"
 
+_MOST_FILES = 4096
 _ATTRIBUTE_LINE = re.compile(rb'\s*(?:"((?:\\.|[^"\\])*)"|(\S+))(.*)', re.DOTALL)
 _LONGEST_ATTRIBUTE_LINE = 2047  # Git skips longer ones. Ignore files have no such limit.
 _BINARY: Settings = [(b"diff", False), (b"merge", False), (b"text", False)]
@@ -67,9 +71,22 @@ class IgnoreFile:
 ignore_file = lru_cache(maxsize=256)(IgnoreFile)
 
 
+class _RuleFiles(dict[bytes, T]):
+    """Each is read at its first use. An `lru_cache` takes too long to make for every step."""
+
+    def __init__(self, read: Read, parse: Callable[[bytes], T]) -> None:
+        self._read, self._parse = read, parse
+
+    def __missing__(self, path: bytes) -> T:
+        if len(self) >= _MOST_FILES:
+            self.clear()
+        parsed = self[path] = self._parse(self._read(path))
+        return parsed
+
+
 class Ignores:
     def __init__(self, read: Read) -> None:
-        self._file = lru_cache(maxsize=4096)(lambda path: ignore_file(read(path)))
+        self._files = _RuleFiles(read, ignore_file)
         self._folders: dict[bytes, bool] = {b"": False}
 
     def covers(self, path: bytes, *, is_folder: bool = False) -> bool:
@@ -84,10 +101,10 @@ class Ignores:
 
     def _matches(self, path: bytes, is_folder: bool) -> bool:
         for prefix in reversed(list(_prefixes(path))):
-            ignored = self._file(prefix + IGNORE_FILE).match(path[len(prefix) :], is_folder)
+            ignored = self._files[prefix + IGNORE_FILE].match(path[len(prefix) :], is_folder)
             if ignored is not None:
                 return ignored
-        return bool(self._file(EXCLUDE_FILE).match(path, is_folder))
+        return bool(self._files[EXCLUDE_FILE].match(path, is_folder))
 
 
 class AttributesFile:
@@ -112,12 +129,12 @@ _attributes_file = lru_cache(maxsize=256)(AttributesFile)
 
 class AttributeRules:
     def __init__(self, read: Read) -> None:
-        self._file = lru_cache(maxsize=4096)(lambda path: _attributes_file(read(path)))
+        self._files = _RuleFiles(read, _attributes_file)
 
     def of(self, path: bytes) -> Attributes:
         pending: Settings = []
-        files = [(prefix, self._file(prefix + ATTRIBUTES_FILE)) for prefix in _prefixes(path)]
-        for prefix, file in (*files, (b"", local := self._file(LOCAL_ATTRIBUTES_FILE))):
+        files = [(prefix, self._files[prefix + ATTRIBUTES_FILE]) for prefix in _prefixes(path)]
+        for prefix, file in (*files, (b"", local := self._files[LOCAL_ATTRIBUTES_FILE])):
             for pattern, settings in file.rules:
                 if pattern.fullmatch(path[len(prefix) :] + b"/"):
                     pending += settings

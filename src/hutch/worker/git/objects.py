@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import struct
 import subprocess
 import threading
 import time
@@ -10,7 +11,7 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import IO
 
@@ -18,7 +19,7 @@ from hutch.core.environments import Identity
 from hutch.errors import Damaged
 from hutch.worker.git.bare import BareRepository
 from hutch.worker.layers.inode_pool import InodePool
-from hutch.worker.system.linux import descriptor, write_all
+from hutch.worker.system.linux import write_all
 
 _MOST_LOOSE = 200
 """Blobs that one step writes as files of their own. The rest go into a pack."""
@@ -83,20 +84,27 @@ class Objects:
         return digest.hexdigest()
 
     def write(self, kind: bytes, data: bytes) -> str:
-        return self._write_loose(self.name(kind, data), _loose(kind, data))
+        header = b"%b %d\0" % (kind, len(data))
+        (digest := _HASHES[self.algorithm](header)).update(data)
+        # Small objects fill one block anyway, and the hashes in trees do not shrink.
+        if len(data) < 4000 or kind == b"tree":
+            return self._write_loose(digest.hexdigest(), (_stored(header + data),))
+        return self._write_loose(digest.hexdigest(), _compressed(kind, len(data), (data,)))
 
     def write_large_blob(self, oid: str, size: int, chunks: Iterable[bytes]) -> None:
         self._write_loose(oid, _compressed(b"blob", size, chunks))
 
-    def _write_loose(self, oid: str, compressed: Iterator[bytes]) -> str:
+    def _write_loose(self, oid: str, compressed: Iterable[bytes]) -> str:
         path = self._path(oid)
         if os.access(path, os.F_OK) and not _is_empty(path):
             return oid
-        temporary = self._inode_pool.file()
+        temporary, file = self._inode_pool.file()
         try:
-            with descriptor(os.open(temporary, os.O_WRONLY | os.O_CREAT, 0o666)) as file:
+            try:
                 for piece in compressed:
                     write_all(file, piece)
+            finally:
+                os.close(file)
             try:
                 os.rename(temporary, path)
             except FileNotFoundError:
@@ -116,10 +124,8 @@ class Objects:
         message: str,
         when: int | None = None,
     ) -> str:
-        name, email = (_NOT_IN_NAMES.sub("", text).strip() for text in (author.name, author.email))
-        signature = (
-            f"{name or 'Hutch'} <{email}> {int(time.time()) if when is None else when} +0000"
-        )
+        when = int(time.time()) if when is None else when
+        signature = f"{_person(author.name, author.email)} {when} +0000"
         header = [f"tree {tree}", *(f"parent {parent}" for parent in parents)]
         header += [f"author {signature}", f"committer {signature}"]
         text = "\n".join([*header, "", message.replace("\0", "").strip(), ""])
@@ -222,14 +228,18 @@ def _is_empty(path: str) -> bool:
     return True
 
 
-def _loose(kind: bytes, data: bytes) -> Iterator[bytes]:
-    if len(data) >= 4000 and kind != b"tree":
-        yield from _compressed(kind, len(data), (data,))
-        return
-    # Small objects fill one block anyway, and the hashes in trees do not shrink. Setting up
-    # zlib's usual buffers would take longer than writing the file.
-    compressor = zlib.compressobj(0, wbits=9, memLevel=1)
-    yield compressor.compress(b"%b %d\0%b" % (kind, len(data), data)) + compressor.flush()
+@lru_cache(maxsize=16)
+def _person(name: str, email: str) -> str:
+    name, email = (_NOT_IN_NAMES.sub("", text).strip() for text in (name, email))
+    return f"{name or 'Hutch'} <{email}>"
+
+
+def _stored(data: bytes) -> bytes:
+    """In zlib's format, uncompressed. Setting up a compressor takes as long as writing the file."""
+    if (size := len(data)) > 0xFFFF:
+        return zlib.compress(data, 0)
+    start = struct.pack("<3BHH", 0x78, 0x01, 1, size, size ^ 0xFFFF)  # A header and a last block.
+    return b"%b%b%b" % (start, data, zlib.adler32(data).to_bytes(4))
 
 
 def _compressed(kind: bytes, size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:

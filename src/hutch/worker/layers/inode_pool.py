@@ -17,19 +17,19 @@ class InodePool:
 
     def __init__(self, scratch: Path, later: Callable[[Task], object]) -> None:
         self._scratch, self._later = scratch, later
-        self._files: list[str] = []
+        self._files: list[tuple[str, int]] = []
         self._folders: list[Path] = []
         self._is_refilling = False
 
-    def file(self) -> str:
-        """A file to fill and rename. If the pool is empty, it does not exist."""
+    def file(self) -> tuple[str, int]:
+        """The path and the descriptor of a file to fill, close and rename."""
         if not self._is_refilling:
             self._is_refilling = True
             defer(lambda: self._later(self._refill))
         try:
             return self._files.pop()
         except IndexError:
-            return self.new_name()
+            return self._new_file()
 
     def folder(self) -> Path:
         """Refilled along with the files, of which every step takes some."""
@@ -42,10 +42,12 @@ class InodePool:
         self._is_refilling = False
         with suppress(OSError):
             while len(self._files) < _FILES:
-                os.close(os.open(path := self.new_name(), os.O_CREAT, 0o666))
-                self._files.append(path)
+                self._files.append(self._new_file())
             while len(self._folders) < _FOLDERS:
                 self._folders.append(self._new_folder())
+
+    def _new_file(self) -> tuple[str, int]:
+        return (path := self.new_name()), os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
 
     def _new_folder(self) -> Path:
         os.mkdir(path := self.new_name(), 0o755)

@@ -25,6 +25,7 @@ _WATCHED = 0xFCE | 0x02000000  # Every event that a change causes; and follow no
 _TICK_NANOSECONDS = 20_000_000
 """A file that changed this recently can change again and keep its times."""
 _MAX_RECENT_BYTES = 1 << 20
+_PIECE_BYTES = 1 << 17
 
 Signature = tuple[int, ...]
 """A file's inode, link count and status, and a digest of its contents if those may miss a write."""
@@ -319,7 +320,7 @@ class Tracker:
             and not capture.moves
             and (path in capture.mapped or _is_recent(status))
         )
-        digest = (_digest(source),) if is_unsure or old_digest else ()
+        digest = (_digest(source, status.st_size),) if is_unsure or old_digest else ()
         if (not is_same or old_digest not in ((), digest)) and path not in capture.taken:
             capture.taken.add(path)
             if isinstance(old, _Folder) or (old and old[0] != status.st_ino):
@@ -411,16 +412,18 @@ def _is_recent(status: os.stat_result) -> bool:
     return is_small and time.time_ns() - status.st_ctime_ns < _TICK_NANOSECONDS
 
 
-def _digest(path: str) -> int:
+def _digest(path: str, size: int) -> int:
     """Holes are skipped, since a database may map a huge file that is mostly empty."""
     digest, position = hashlib.sha256(), 0
     with linux.descriptor(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
+        if size <= _PIECE_BYTES:
+            return int.from_bytes(hashlib.sha256(os.read(file, size)).digest())
         while True:
             try:
                 position = os.lseek(file, position, os.SEEK_DATA)
             except OSError:
                 break
-            if not (piece := os.pread(file, 1 << 17, position)):
+            if not (piece := os.pread(file, _PIECE_BYTES, position)):
                 break
             digest.update(position.to_bytes(8) + piece)
             position += len(piece)

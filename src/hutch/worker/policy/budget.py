@@ -103,9 +103,13 @@ class Account:
 
     def exhausted(self, kinds: Collection[str] = _KINDS) -> str | None:
         """The first of these kinds of limit that has been reached."""
-        limits, spent = asdict(self.limits), asdict(self.spent)
-        spent["minutes"] = spent["seconds"] / 60
-        return next((k for k in kinds if limits[k] is not None and spent[k] >= limits[k]), None)
+        limits, spent = self.limits, self.spent
+        for kind in kinds:
+            if (limit := getattr(limits, kind)) is not None:
+                used = spent.seconds / 60 if kind == "minutes" else getattr(spent, kind)
+                if used >= limit:
+                    return kind
+        return None
 
     def check(self, kinds: Collection[str] = _KINDS) -> None:
         if kind := self.exhausted(kinds):

@@ -50,6 +50,10 @@ class SecretScrubber:
 
     def secrets(self) -> tuple[bytes, ...]:
         """The values that must not be recorded."""
+        if not (
+            self._secrets.values or self._secrets.earlier or self._credentials.active or self._more
+        ):
+            return ()
         all_keys = (each.key for each in self._credentials.active)
         keys = (key for key in all_keys if key and len(key) >= _MIN_KEY_LENGTH)
         values = (*self._secrets.values.values(), *keys, *self._more)

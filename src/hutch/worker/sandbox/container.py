@@ -1,7 +1,9 @@
 """The container that an environment's commands share, and what they leave behind in it."""
 
+import math
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -12,10 +14,11 @@ from hutch.worker.sandbox.job import Child, Job, Orphan, Sink
 from hutch.worker.sandbox.launcher import Launched, Launcher, launcher_program, script_for
 from hutch.worker.sandbox.runtime import Isolation, Program, Runtime
 from hutch.worker.sandbox.standby import suits_standby
-from hutch.worker.system import process_tree
+from hutch.worker.system import process_tree, waiting
 
 MAX_ORPHANS = 32
 """Further ones live on too, and become jobs as these end."""
+_IN_A_ROW_SECONDS = 0.03
 _SETTLING_SECONDS = 0.05
 _LISTING_SECONDS = 1.0
 
@@ -37,6 +40,9 @@ class Container:
         self._name = self._first.started.container
         self._idle: Launcher | None = self._first
         self._last: tuple[Job, Program] | None = None
+        self._last_end = -math.inf
+        self._is_in_a_row = False
+        """Whether the last command came straight after the one before it."""
         self._returning: set[Launcher] = set()
         """Those whose command has ended, and whose output is still being passed on."""
         self._is_shared = False
@@ -86,6 +92,7 @@ class Container:
     def run(self, program: Program, sink: Sink, *, is_brief: bool) -> Job:
         """`is_brief` says that the command is expected to end before the next begins."""
         job: Job | None = None
+        self._is_in_a_row = time.monotonic() - self._last_end < _IN_A_ROW_SECONDS
         with self._lock:
             if is_brief or self._idle is self._first:
                 job = self._launch(program, sink)
@@ -103,6 +110,12 @@ class Container:
 
     def expect_another(self, job: Job) -> None:
         """Prepare for a command like this one, which has just ended."""
+        if self._is_in_a_row:
+            self._start_standby(job)
+        else:  # It would slow the rest of the step, and there is time.
+            waiting.after_reply(lambda: self._start_standby(job))
+
+    def _start_standby(self, job: Job) -> None:
         with self._lock:
             if not (isinstance(job, Launched) and job.launcher is self._idle and self._last):
                 return
@@ -192,8 +205,10 @@ class Container:
     def _clean_up(self, job: Job) -> None:
         with self._lock:
             self._jobs.discard(job)
+            self._last_end = time.monotonic()
             if isinstance(job, Launched):
-                has_left_some = process_tree.children(job.pid) or self._strays()
+                is_first = job.launcher is self._first  # Strays are among its children.
+                has_left_some = process_tree.children(job.pid) or (not is_first and self._strays())
                 if job.leaves_launcher_clean and not (has_left_some or self._is_closed):
                     self._returning.add(job.launcher)
                     return

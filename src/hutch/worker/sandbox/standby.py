@@ -7,6 +7,7 @@ bash's messages and traces.
 
 import fcntl
 import os
+import re
 import shlex
 import signal
 from dataclasses import replace
@@ -20,7 +21,7 @@ from hutch.worker.system.linux import descriptor
 _COMMENT = "# Waiting for the next script".ljust(4000)
 _PATHS = ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash")
 """A bash elsewhere may be a wrapper, which must not run unasked."""
-_EARLY_CODE = ("LD_", "SSH_CLIENT", "SSH2_CLIENT")
+_EARLY_CODE = re.compile(r"\0(LD_|SSH2?_CLIENT)")
 """With these variables, libraries or ~/.bashrc would run before the start-up file."""
 
 
@@ -34,7 +35,7 @@ def suits_standby(program: Program) -> bool:
         and not (argv[2].startswith(("-", "+")) or "\0" in argv[2])
         and len(os.fsencode(argv[2])) <= len(_COMMENT)
         and ("BASH_ENV" not in variables or is_own_path(variables["BASH_ENV"]))
-        and not any(name.startswith(_EARLY_CODE) for name in variables)
+        and not _EARLY_CODE.search("\0".join(["", *variables]))
     )
 
 
@@ -55,7 +56,8 @@ class Standby:
 
         `pipe` is open for writing, which shows that bash is waiting.
         """
-        _, init, shell = process_tree.tree([self._launcher])
+        init = process_tree.only_child(self._launcher)
+        shell = process_tree.only_child(init)
         # A shell that is about to stop still counts as waiting. The init passes signals on.
         for pid in (self._launcher, shell, *filter(process_tree.is_stopped, [init])):
             process_tree.send(pid, signal.SIGCONT)
@@ -64,9 +66,7 @@ class Standby:
         start_up = os.fsencode(f'BASH_EXECUTION_STRING={script} SECONDS=0; {own}; : "$BASH"')
         if len(start_up) > fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ) or not self._is_current(shell):
             return False
-        old, new = self.program.argv[2:], program.argv[2:]
-        process_tree.replace_arguments(init, old, new)
-        process_tree.replace_arguments(shell, old, new)
+        process_tree.replace_arguments((init, shell), self.program.argv[2:], program.argv[2:])
         os.write(pipe, start_up)
         return True
 

@@ -52,6 +52,9 @@ class Cgroup:
         self._users: int | None = None
         self._is_made = self._is_closed = False
         self._lock = threading.Lock()
+        self._counters: dict[str, int] = {}
+        """Open files, since each command reads them twice."""
+        self._counting = threading.Lock()
         self._required = [name for name, key in _KEYS.items() if getattr(limits, key) is not None]
         name = f"env-{secrets.token_hex(4)}"
         self._folders = {
@@ -132,7 +135,10 @@ class Cgroup:
         users, self._users = self._users, None
         if users is not None:
             os.close(users)
-        self._is_closed = True
+        with self._counting:
+            self._is_closed = True
+            while self._counters:
+                os.close(self._counters.popitem()[1])
         run_in_pool(self._remove)
 
     @property
@@ -204,9 +210,17 @@ class Cgroup:
     def _count(self, controller: str, file: str, key: bytes) -> int:
         counted = self.measured[controller]
         if self._is_made and (folder := self._folders.get(controller)):
-            words = process_tree.read(f"{folder}/{file}").split()
+            words = self._read_counters(folder, file).split()
             counted += int(words[words.index(key) + 1]) if key in words else 0
         return counted
+
+    def _read_counters(self, folder: Path, file: str) -> bytes:
+        with self._counting, suppress(OSError):
+            if not self._is_closed:
+                if file not in self._counters:
+                    self._counters[file] = os.open(folder / file, os.O_RDONLY)
+                return os.pread(self._counters[file], 1024, 0)
+        return b""
 
     def _remove(self) -> None:
         with self._lock:

@@ -15,8 +15,6 @@ from hutch.util.threads import start_thread
 from hutch.worker.system import linux
 
 _HEAD_START_SECONDS = 0.008
-_AT_ONCE_SECONDS = 0.0005
-"""Long enough to answer the command's first `execve`."""
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +33,13 @@ def defer(wake: Callable[[], object]) -> None:
 def hasten() -> None:
     """Call back now, since the worker is about to wait for a command."""
     with _lock:
-        if _waiting:
-            linux.set_timer(_timer(), _AT_ONCE_SECONDS)
+        due = list(_waiting)
+        _waiting.clear()
+    for wake in due:
+        try:
+            wake()
+        except Exception:
+            log.exception("a deferred call failed")
 
 
 @cache
@@ -48,11 +51,4 @@ def _timer() -> int:
 
 def _call_back(timer: int) -> None:
     while os.read(timer, 8):
-        with _lock:
-            due = list(_waiting)
-            _waiting.clear()
-        for wake in due:
-            try:
-                wake()
-            except Exception:
-                log.exception("a deferred call failed")
+        hasten()

@@ -1,6 +1,7 @@
 """The system calls that Python's `os` lacks, or lacks when built for an old C library."""
 
 import ctypes
+import errno
 import fcntl
 import os
 import re
@@ -34,6 +35,11 @@ _OPEN_TREE, _MOVE_MOUNT, _OPENAT2, _MOUNT_SETATTR = 428, 429, 437, 442
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
 _libc = ctypes.CDLL(None, use_errno=True)
+# A step calls it dozens of times, and `call` takes longer than the kernel does.
+_long, _bytes = ctypes.c_long, ctypes.c_char_p
+_openat2 = ctypes.CFUNCTYPE(_long, _long, _long, _bytes, _bytes, _long, use_errno=True)(
+    ("syscall", _libc)
+)
 
 
 def call(name: str, *arguments: object, about: str | Path | None = None) -> int:
@@ -118,13 +124,13 @@ def attach_tree(tree: int, target: int) -> None:
 
 def openat2(folder: int, path: str, flags: int, resolve: int, mode: int = 0) -> int:
     how = struct.pack("3Q", flags | os.O_CLOEXEC, mode, resolve)
-    while True:
-        try:
-            return call("syscall", _OPENAT2, folder, os.fsencode(path), how, len(how), about=path)
-        except BlockingIOError:
-            # The kernel gives up on `..` while anything is being renamed or mounted.
-            if ".." not in path and flags & os.O_NONBLOCK:
-                raise
+    opened: int
+    while (opened := _openat2(_OPENAT2, folder, os.fsencode(path), how, len(how))) < 0:
+        # The kernel gives up on `..` while anything is being renamed or mounted.
+        code = ctypes.get_errno()
+        if code != errno.EAGAIN or (".." not in path and flags & os.O_NONBLOCK):
+            raise OSError(code, os.strerror(code), path)
+    return opened
 
 
 def memory_file(name: str) -> int:

@@ -25,6 +25,11 @@ def children(pid: int) -> list[int]:
     ]
 
 
+def only_child(pid: int) -> int:
+    """Of a process's first thread. Raises ValueError if that has none, or several."""
+    return int(_read_line(f"/proc/{pid}/task/{pid}/children"))
+
+
 def tree(roots: Iterable[int]) -> list[int]:
     """These processes, and all below them."""
     found = list(roots)
@@ -113,15 +118,17 @@ def is_stopped(pid: int) -> bool:
     return _state(pid, str(pid)) == "T"
 
 
-def replace_arguments(pid: int, old: list[str], new: list[str]) -> None:
-    """Overwrite a process's last arguments with shorter ones. Raises unless they are `old`."""
-    before, after = (os.fsencode("\0".join([*each, ""])) for each in (old, new))
-    fields = read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
-    with descriptor(os.open(f"/proc/{pid}/mem", os.O_RDWR)) as memory:
-        start = int(fields[_ARGUMENTS_END]) - len(before) if fields else -1
-        if len(after) > len(before) or os.pread(memory, len(before), start) != before:
-            raise ProcessLookupError(pid)
-        os.pwrite(memory, after.ljust(len(before), b"\0"), start)
+def replace_arguments(pids: Iterable[int], old: list[str], new: list[str]) -> None:
+    """Overwrite each process's last arguments with shorter ones. Raises unless they are `old`."""
+    before = os.fsencode("\0".join([*old, ""]))
+    after = os.fsencode("\0".join([*new, ""])).ljust(len(before), b"\0")
+    for pid in pids:
+        fields = _read_line(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+        with descriptor(os.open(f"/proc/{pid}/mem", os.O_RDWR)) as memory:
+            start = int(fields[_ARGUMENTS_END]) - len(before) if fields else -1
+            if len(after) > len(before) or os.pread(memory, len(before), start) != before:
+                raise ProcessLookupError(pid)
+            os.pwrite(memory, after, start)
 
 
 def arguments(pid: int) -> list[str]:
@@ -229,7 +236,16 @@ def _threads(pid: int) -> list[str]:
 
 
 def _state(pid: int, thread: str) -> str:
-    return read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2][:1].decode() or "X"
+    return _read_line(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2][:1].decode() or "X"
+
+
+def _read_line(path: str) -> bytes:
+    """As `read`, for a file that is short enough to come in one piece."""
+    try:
+        with descriptor(os.open(path, os.O_RDONLY)) as file:
+            return os.read(file, 4096)
+    except OSError:
+        return b""
 
 
 def read(path: str) -> bytes:

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 
 from hutch.core.streams import Stream
 from hutch.errors import Cancelled, Error
+from hutch.util.threads import run_in_pool
 from hutch.wire.channel import Channel
 
 MOMENT = 1.0
@@ -18,6 +19,7 @@ MOMENT = 1.0
 LONG_MOMENT = 3.0
 """The same, for what takes over a second on any busy machine."""
 _POLL_SECONDS = 0.1
+_REPLY_SECONDS = 0.0007
 
 Reason = Callable[[], str]
 """What the call is waiting for now, as words that can follow "waiting for"."""
@@ -39,6 +41,23 @@ def require_caller() -> None:
     """Raise if the call was cancelled, or its caller has gone."""
     if (channel := _call.get()) and channel.closed:
         raise Cancelled("the call was cancelled while it waited, and nothing was done")
+
+
+def after_reply(task: Callable[[], object]) -> None:
+    """Run a task in another thread, once the call is over and its reply has had a head start."""
+
+    def run() -> None:
+        time.sleep(_REPLY_SECONDS)
+        task()
+
+    def start() -> None:
+        with suppress(RuntimeError):  # The machine has no thread left.
+            run_in_pool(run)
+
+    if channel := _call.get():
+        channel.on_close(start)
+    else:
+        start()
 
 
 def until(try_for: Callable[[float], bool], reason: Reason, *, after: float = MOMENT) -> None:
