@@ -75,8 +75,8 @@ def test_a_log_holds_what_a_list_would(seed, tmp_path, monkeypatch):
         assert found == [each for each in lines[::-1] if "-b" in each.text]
 
     seen = set()
-    together = [msgspec.json.encode(line) for log in models for line in log.read(seen)]
-    assert set(together) == {msgspec.json.encode(it) for lines in models.values() for it in lines}
+    together = [each for log in models for each in log.gather(lambda it: [repr(it)], seen)]
+    assert set(together) == {repr(line) for lines in models.values() for line in lines}
     assert all(log.read() == lines for log, lines in models.items())
 
 

@@ -143,6 +143,8 @@ class Environment:
         self.live = LiveState()
         self.locks = Locks()
         self._updating = threading.RLock()
+        self._serial = self.layers.serial
+        """The journal has no layer with a higher number, except one that a lease still holds."""
         if places := metadata.secret_places:
             layers = (each for state in self.journal.newest_first() for each in state.all_layers())
             self.policy.secrets.written |= values_at(places, self.layers, layers)
@@ -246,18 +248,20 @@ class Environment:
         return self.layers.view(self.state_at(step).layers)
 
     def held_layers(self, seen: set[object] | None = None) -> set[str]:
-        """Every layer that the environment needs, for any of its steps.
-
-        Calls that are given the same `seen` leave out some of what earlier ones have returned.
-        """
+        """Every layer that any of its steps needs. `Journal.gather` explains `seen`."""
         return self._present_layers() | self._recorded_layers(seen)
+
+    def without_held(self, layers: set[str], oldest: int, seen: set[object]) -> set[str]:
+        """`oldest` is the lowest serial number among the layers."""
+        layers = layers - self._present_layers()  # First, since a step moves layers from there.
+        return layers - self._recorded_layers(seen) if oldest <= self._serial else layers
 
     def _present_layers(self) -> set[str]:
         return self.state.all_layers() | self.services.layers() | self.resources.mounted_layers()
 
     def _recorded_layers(self, seen: set[object] | None = None) -> set[str]:
         with suppress(FileNotFoundError):
-            return set[str]().union(*(state.all_layers() for state in self.journal.read(seen)))
+            return self.journal.gather(State.all_layers, seen)
         return set()
 
     def disk_room(self) -> int | None:
@@ -269,11 +273,13 @@ class Environment:
 
     def recount_disk(self) -> None:
         """Call it after each step, and once what the mounts have written is in layers."""
+        self._serial = self.layers.serial
         self._quota.add(self.state.all_layers())
         if self.resources.disk_use.is_counting and (room := self.disk_room()) is not None:
             self.resources.disk_use.restart(room)
 
     def replace_steps(self, states: list[State]) -> None:
+        self._serial = self.layers.serial
         self.journal.rewrite(states)
         self._quota.reset()
 

@@ -26,6 +26,7 @@ from hutch.worker.environments.services.container import ServiceContainer
 from hutch.worker.gateway.environment_gateway import EnvironmentGateway
 from hutch.worker.gateway.gateway import Gateway
 from hutch.worker.git.history import Histories
+from hutch.worker.layers.store import serial_of
 from hutch.worker.sandbox.job import stop_together
 from hutch.worker.system.deferred import defer
 from hutch.worker.system.disk import remove_tree
@@ -238,8 +239,15 @@ class Registry:
         """Remove those of these layers that no lease, image, cache entry or environment holds."""
 
         def unreferenced(candidates: set[str]) -> set[str]:
-            unshared = candidates - shared_layers(self._host.layers, self._host.images)
-            return unshared and unshared - self.held_layers()
+            left = candidates - shared_layers(self._host.layers, self._host.images)
+            by_age, seen = sorted(left, key=serial_of, reverse=True), set[object]()
+            # Newer environments first: a fork holds most of what its parent does.
+            for env in reversed(self.all()):
+                while by_age and by_age[-1] not in left:
+                    by_age.pop()
+                if by_age and not env.is_deleted:
+                    left = env.without_held(left, serial_of(by_age[-1]), seen)
+            return left
 
         self._host.layers.collect(layers, unreferenced)
 

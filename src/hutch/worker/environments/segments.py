@@ -7,8 +7,9 @@ the tail is the one act that changes what the log holds, and a crash leaves only
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
@@ -26,6 +27,7 @@ class Numbered(Protocol):
     def step(self) -> int: ...
 
 
+T = TypeVar("T")
 Line = TypeVar("Line", bound=Numbered)
 
 
@@ -37,16 +39,21 @@ class SegmentedLog(Generic[Line]):
         self._decoder = decoder
         self._rewriting = threading.Lock()
 
-    def read(self, seen: set[object] | None = None) -> list[Line]:
-        """With `seen`, segments that it has from other logs' reads are left out."""
+    def read(self) -> list[Line]:
+        with self._rewriting:
+            return list(self.newest_first())[::-1]
+
+    def gather(self, pick: Callable[[Line], Iterable[T]], seen: set[object] | None) -> set[T]:
+        """What `pick` finds in any line. Segments that are `seen` in other logs are left out."""
         with self._rewriting:
             tail = self._decode(self._tail.read_bytes())
             paths = {_identity(path): path for _, path in self._segments(tail)}
             unseen = (path for identity, path in paths.items() if identity not in (seen or ()))
-            lines = [line for path in unseen for line in self._decode(path.read_bytes())]
+            older = (line for path in unseen for line in self._decode(path.read_bytes()))
+            found = {each for line in chain(older, tail) for each in pick(line)}
         if seen is not None:
             seen.update(paths)
-        return lines + tail
+        return found
 
     def newest_first(self, having: bytes = b"") -> Iterator[Line]:
         """Of a segment that is not `having` these bytes, only the last line is decoded.

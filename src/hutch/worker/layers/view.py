@@ -174,5 +174,5 @@ def _status(path: str) -> os.stat_result | None:
 
 
 # Step after step asks every layer for the same few paths: the workspace, and git's rules in it.
-_cached_status = lru_cache(maxsize=8192)(_status)
-_cached_opacity = lru_cache(maxsize=4096)(is_opaque)
+_cached_status = lru_cache(maxsize=4096)(_status)
+_cached_opacity = lru_cache(maxsize=2048)(is_opaque)
