@@ -4,7 +4,6 @@ import random
 import re
 import shutil
 from typing import NamedTuple
-from unittest.mock import patch
 
 from tests.support import tools
 from tests.support.repos import Repo
@@ -119,8 +118,7 @@ class Step(NamedTuple):
 def project(path):
     """Django's source with its tests and docs, and a small site that runs on that source."""
     repo = Repo(path)
-    with patch.dict(tools.SOURCES, django="5.2.7"):
-        shutil.copytree(tools.source_distribution("django"), path, dirs_exist_ok=True)
+    shutil.copytree(tools.source_distribution("django"), path, dirs_exist_ok=True)
     for name, contents in SITE.items():
         repo.write(name, contents)
     repo.git("config", "gc.auto", "0")  # It would pack in the background.

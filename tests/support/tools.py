@@ -35,7 +35,7 @@ CONDA = {
     "node": ["nodejs=22"],
     "python": ["python=3.12"],
 }
-SOURCES = {"click": "8.2.1", "zopfli": "0.2.3.post1"}
+SOURCES = {"click": "8.2.1", "django": "5.2.7", "zopfli": "0.2.3.post1"}
 
 
 def tool(name):

@@ -58,7 +58,7 @@ def test_every_version_reads_as_it_was_written(seed, tmp_path):
 
     assert tree_size(store.folder).bytes < 16 * MB and len(os.listdir(tmp_path / "whole")) == 1
     headers = [it for layer in store.all() for it in deltas_in(str(store.path(layer))).values()]
-    assert max(len(header.bases) for header in headers) == 16
+    assert 16 <= max(len(header.bases) for header in headers) <= 20
 
     kept = past[::7]
     held = {layer for stack, _ in kept for layer in stack[-1:]}
@@ -183,6 +183,20 @@ def test_a_sparse_file_stays_sparse(own_home, env):
     assert stored_bytes(own_home) - before < MB / 4
     context_of(env.project).workers.stop()
     assert env.run("tail -c 4 /huge; du -m /huge").stdout == "end\n2\t/huge\n"
+
+
+@pytest.mark.parametrize("beside", [":", "sleep 600 &"])
+def test_a_rotated_log_is_not_stored_again(own_home, project, env, beside):
+    env.run("mkdir /logs; cd /logs; head -c 3M /dev/urandom > a.1; head -c 4M /dev/urandom > a")
+    env.run(f"echo one >> /logs/a; {beside}")
+    before = stored_bytes(own_home)
+    env.run("cd /logs; echo two >> a; mv a.1 a.2; mv a a.1; echo new > a")
+    result = env.run("cd /logs; echo three >> a.1; cksum *")
+
+    assert stored_bytes(own_home) - before < MB / 2
+    env.stop()
+    context_of(project).workers.stop()
+    assert env.run("cd /logs; cksum *").stdout == result.stdout and Store().check() == []
 
 
 def test_zeros_at_the_end_of_a_new_file_cost_nothing_beside_a_running_process(own_home, env):

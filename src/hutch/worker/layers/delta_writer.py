@@ -19,7 +19,7 @@ MOST_DELTAS = 32
 _LARGE = 1 << 20
 """Smaller files get only half of those places."""
 _BLOCK, _WINDOW = 4096, 256 << 10
-_LONG_CHAIN = 16
+_LONG_CHAIN, _LONGEST_CHAIN = 16, 32
 
 
 class DeltaWriter(Copier):
@@ -36,13 +36,19 @@ class DeltaWriter(Copier):
             copy_bytes(source, target, _size_without_padding(source, status))
             os.truncate(target, status.st_size)
 
-    def write(self, path: str, source: str, status: os.stat_result, target: str) -> Header | None:
+    def write(
+        self, path: str, source: str, status: os.stat_result, target: str, earlier_path: str = ""
+    ) -> Header | None:
         """Make `target` a delta for the file `source`, which is at `path`, if that is worth it."""
         if status.st_size < deltas.SMALLEST or status.st_nlink > 1:
             return None
         places = MOST_DELTAS if status.st_size >= _LARGE else MOST_DELTAS // 2
-        old = self._view.find(path) if deltas.count_in(self._draft) < places else None
-        if old and stat.S_ISREG(old.status.st_mode):
+        has_place = deltas.count_in(self._draft) < places
+        if (
+            has_place
+            and (old := self._view.find(earlier_path or path))
+            and stat.S_ISREG(old.status.st_mode)
+        ):
             with suppress(Damaged, OSError):
                 return self._write(path, source, status, old.source, target)
             remove_tree(target)
@@ -51,10 +57,13 @@ class DeltaWriter(Copier):
     def _write(
         self, path: str, source: str, status: os.stat_result, previous: str, target: str
     ) -> Header | None:
-        with Contents(previous) as old:
-            chain = old.versions[_to_skip([each.delta_bytes for each in old.versions[:-1]]) :]
-        # What a chain holds cannot be freed while the file exists.
         used = min(status.st_size, status.st_blocks * 512)
+        with Contents(previous) as old:
+            sizes = [each.delta_bytes for each in old.versions[:-1]]
+            chain = old.versions[_to_skip(sizes, most=used // 4) :]
+        if len(chain) > _LONGEST_CHAIN:
+            return None
+        # What a chain holds cannot be freed while the file exists.
         room = min(used // 2, 2 * used - sum(each.delta_bytes for each in chain))
         with Contents(source) as new, Contents(chain[0].source) as base:
             ranges: list[Range] = []
@@ -63,24 +72,27 @@ class DeltaWriter(Copier):
                     return None
                 is_adjacent = ranges and ranges[-1][1] == start
                 ranges.append((ranges.pop()[0] if is_adjacent else start, end))
-            layers = (each.source.removesuffix(f"/{path}") for each in base.versions)
-            bases = tuple(map(os.path.basename, layers))
-            header = Header(os.urandom(8).hex(), os.fsencode(path), bases)
+            places = (each.source.removeprefix(f"{self._store.folder}/") for each in base.versions)
+            bases = (
+                f"{layer}/{'' if where == path else where}"
+                for layer, _, where in (each.partition("/") for each in places)
+            )
+            header = Header(os.urandom(8).hex(), os.fsencode(path), tuple(map(os.fsencode, bases)))
             deltas.count_one_more(self._draft)
             deltas.write_delta(target, header, new.versions[0].file, new.size, ranges)
-        self._store.retain(bases)
+        self._store.retain(header.layers)
         return header
 
 
-def _to_skip(sizes: list[int]) -> int:
+def _to_skip(sizes: list[int], most: int) -> int:
     """How many of a chain's newest deltas the next one repeats, so that the chain stays short.
 
     One is repeated only along with at least as much again, which bounds how often that happens.
     """
     if len(sizes) < _LONG_CHAIN:
         return 0
-    newer = accumulate(sizes, initial=0)
-    return max((n for n, size in enumerate(sizes, 1) if size <= next(newer)), default=1)
+    totals = enumerate(zip(sizes, accumulate(sizes), strict=True), 1)
+    return max((count for count, (size, total) in totals if 2 * size <= total <= most), default=0)
 
 
 def _size_without_padding(source: str, status: os.stat_result) -> int:

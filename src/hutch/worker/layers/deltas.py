@@ -2,7 +2,7 @@
 
 A delta has the name, size and attributes of the file that it stands for, so only code that reads
 contents can tell. Its own contents are a header, the changed ranges, and their bytes. Its base is
-at the same path in an earlier layer, and may be a delta too.
+a file of an earlier layer, and may be a delta too.
 """
 
 import errno
@@ -41,8 +41,15 @@ class Header(Struct, frozen=True, array_like=True):
     id: str
     """It stays the same when layers are merged."""
     path: bytes
-    bases: tuple[str, ...]
-    """The layer of its base, that of the base's base, and so on to the whole version."""
+    bases: tuple[bytes, ...]
+    """Its base, the base's base and so on to the whole version, each as `LAYER/PATH`.
+
+    The path is empty if it is the delta's own.
+    """
+
+    @property
+    def layers(self) -> list[str]:
+        return [os.fsdecode(each.partition(b"/")[0]) for each in self.bases]
 
 
 class Version(NamedTuple):
@@ -92,13 +99,13 @@ class Contents(io.RawIOBase):
             self.versions = [newest := _open_version(source, opened)]
             """From this one back to the whole one."""
             if header := newest.header:
-                path = os.fsdecode(header.path)
-                layers = f"{source.removesuffix(path)}../../layers"  # A draft is in a sibling.
+                # A draft is in a sibling of the layers' folder.
+                layers = f"{source.removesuffix(os.fsdecode(header.path))}../../layers"
                 try:
-                    self.versions += (
-                        _open_version(os.path.normpath(f"{layers}/{layer}/{path}"), opened)
-                        for layer in header.bases
-                    )
+                    for base in header.bases:
+                        place = os.fsdecode(base + header.path if base.endswith(b"/") else base)
+                        path = os.path.normpath(f"{layers}/{place}")
+                        self.versions.append(_open_version(path, opened))
                 except (FileNotFoundError, NotADirectoryError):
                     raise _damaged() from None
             self._opened = opened.pop_all()
@@ -168,6 +175,8 @@ def write_delta(
 ) -> None:
     """The ranges of the open file `source` must take at most half of its size."""
     parts = msgspec.msgpack.encode(header), msgspec.msgpack.encode(ranges)
+    if _LENGTHS.size + sum(map(len, parts)) > size // 2:
+        raise OSError(errno.ENAMETOOLONG, "the header does not fit")
     with descriptor(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)) as file:
         write_all(file, _LENGTHS.pack(*map(len, parts)) + b"".join(parts))
         for start, end in ranges:

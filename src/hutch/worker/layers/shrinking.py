@@ -14,6 +14,8 @@ from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.view import Change, Found, View, changes_in, is_opaque
 from hutch.worker.system.disk import remove_tree
 
+_MOST_REPLACED = 256
+
 
 def shrink(
     store: LayerStore, draft: Path, stack: Stack, base_depth: int, *, for_mount: bool = True
@@ -25,17 +27,22 @@ def shrink(
     below, large = store.view(stack, cached=True), list[tuple[str, Found]]()
     folders: dict[str, os.stat_result] = {}
     touched: set[str] = set()
+    replaced: dict[str, int] = {}
     with suppress(OSError):  # Such as for a path that is too long. The draft is right as it is.
         for path, new, old, shows_through in _versions(draft, below, folders):
-            has_one_name = new.status.st_nlink == old.status.st_nlink == 1
-            if shows_through and has_one_name and is_same_file(new, old):
+            has_one_name = old and new.status.st_nlink == old.status.st_nlink == 1
+            if old and shows_through and has_one_name and is_same_file(new, old):
                 touched.add(os.path.dirname(path))
                 os.unlink(new.source)
-            elif new.status.st_size >= SMALLEST and not is_delta(*new):
-                large.append((path, new))
+            elif not is_delta(*new):
+                if new.status.st_size >= SMALLEST:
+                    large.append((path, new))
+                if old and old.status.st_size >= SMALLEST and len(replaced) < _MOST_REPLACED:
+                    replaced[path] = old.status.st_size
         for path, new in sorted(large, key=lambda each: -each[1].status.st_size):
             touched.add(os.path.dirname(path))
-            _to_delta(store, stack[base_depth:], draft, path, new, for_mount)
+            origins = [path, *_renamed_from(path, new.status.st_size, replaced)]
+            _to_delta(store, stack[base_depth:], draft, origins, new, for_mount)
     for path, status in reversed(folders.items()):
         if path in touched:
             os.utime(folder := f"{draft}/{path}", ns=(status.st_atime_ns, status.st_mtime_ns))
@@ -71,8 +78,8 @@ def is_same_file(new: Found, old: Found) -> bool:
 
 def _versions(
     draft: Path, below: View, folders: dict[str, os.stat_result]
-) -> Iterator[tuple[str, Found, Found, bool]]:
-    """Each file that is `below` too, both versions, and whether the draft only covers the old one.
+) -> Iterator[tuple[str, Found, Found | None, bool]]:
+    """Each file's path, both of its versions, and whether the old one would show without the new.
 
     New folders are not entered. The others are added to `folders`, each after its parent.
     """
@@ -81,21 +88,28 @@ def _versions(
         with os.scandir(f"{draft}/{folder}") as listing:
             entries = list(listing)
         for entry in entries:
-            if old := below.find(path := folder + entry.name):
-                status = entry.stat(follow_symlinks=False)
-                if not stat.S_ISDIR(status.st_mode):
-                    yield path, Found(entry.path, status), old, shows_through
-                elif stat.S_ISDIR(old.status.st_mode):
-                    folders[path] = status
-                    pending.append((f"{path}/", shows_through and not is_opaque(entry.path)))
+            old, status = below.find(path := folder + entry.name), entry.stat(follow_symlinks=False)
+            if not stat.S_ISDIR(status.st_mode):
+                yield path, Found(entry.path, status), old, shows_through
+            elif old and stat.S_ISDIR(old.status.st_mode):
+                folders[path] = status
+                pending.append((f"{path}/", shows_through and not is_opaque(entry.path)))
+
+
+def _renamed_from(path: str, size: int, replaced: dict[str, int]) -> list[str]:
+    """The likeliest earlier path, if any. Logs are rotated, and PostgreSQL reuses its log files."""
+    similar = [it for it in replaced if it != path and size // 2 <= replaced[it] <= 2 * size]
+    return sorted(similar, key=lambda each: abs(replaced[each] - size))[:1]
 
 
 def _to_delta(
-    store: LayerStore, layers: Stack, draft: Path, path: str, file: Found, keeps_copy: bool
+    store: LayerStore, layers: Stack, draft: Path, origins: list[str], file: Found, keeps_copy: bool
 ) -> None:
-    delta = store.inode_pool.new_name()
+    """`origins` are the paths at which to look for a base. The first is the file's own."""
+    delta, writer = store.inode_pool.new_name(), DeltaWriter(store, layers, draft)
     try:
-        if header := DeltaWriter(store, layers, draft).write(path, *file, delta):
+        attempts = (writer.write(origins[0], *file, delta, each) for each in origins)
+        if header := next(filter(None, attempts), None):
             copy_attributes(file.source, delta, file.status)
 
             def swap(copy: str) -> None:

@@ -91,7 +91,7 @@ class LayerStore:
     def with_bases(self, layers: Iterable[str]) -> set[str]:
         """These layers, and those without which their deltas cannot be read."""
         layers = set(layers)
-        return layers.union(*(header.bases for header in self._headers(layers)))
+        return layers.union(*(header.layers for header in self._headers(layers)))
 
     def _headers(self, layers: Iterable[str]) -> Iterator[Header]:
         for layer in layers:
@@ -272,7 +272,7 @@ class LayerStore:
             if is_unneeded and headers:
                 self.whole_copies.discard([header.id for header in headers])
             elif not is_unneeded:
-                needed.update(*(header.bases for header in headers))
+                needed.update(*(header.layers for header in headers))
         return trash
 
     def remove(self, layers: Iterable[str]) -> None:

@@ -18,7 +18,7 @@ from hutch.worker.system.disk import remove_tree
 @dataclass
 class _Copy:
     folder: Path
-    lineage: tuple[bytes, str]
+    lineage: tuple[bytes, bytes]
     """The versions of one file have the same."""
     users: int = 0
     last_used: float = 0
