@@ -132,7 +132,9 @@ def growing_log(env, length):
     env.stop()
     appended = (env.stat("server.log").size - length) / MB
     figure("what was appended", appended, "MB")
-    figure(title, (settled_disk() - before) / MB, "MB", under=round(appended + 3))
+    figure(f"{title}, with its whole copy", (settled_disk() - before) / MB, "MB")
+    hutch.Store().collect()  # As after some idle minutes.
+    figure(f"{title}, after gc", (disk_use() - before) / MB, "MB", under=round(appended + 3))
 
 
 def disk_limit():
@@ -238,6 +240,7 @@ def chained_forks():
             tenth = count // 10
             first = show(Timing(f"the first {tenth} {title}", seconds[:tenth]))
             last = show(Timing(f"the last {tenth} {title}", seconds[-tenth:]))
+            show(Timing(f"the middle {tenth} {title}", seconds[count // 2 :][:tenth]))
             figure(f"all {count} {title}", sum(seconds), "s")
             return first, last
 

@@ -16,6 +16,7 @@ from hutch.worker.layers.deltas import deltas_in, is_delta
 from hutch.worker.layers.shrinking import shrink
 from hutch.worker.layers.store import LayerStore
 from hutch.worker.system.disk import tree_size
+from tests.support import eventually
 
 MB = 1 << 20
 
@@ -93,8 +94,8 @@ def test_small_changes_cost_little_and_each_can_be_forked(own_home, project, env
     assert stored_bytes(own_home) - before < MB
     assert len(os.listdir(own_home / "worker/whole")) <= 2
     env.stop()
-    Store().collect()
-    assert os.listdir(own_home / "worker/whole") == []
+    # The next container may yet be started ahead.
+    eventually(lambda: (Store().collect(), os.listdir(own_home / "worker/whole"))[1] == [])
     context_of(project).workers.stop()
     for step in list(past)[::3]:
         assert env.fork(step).run("stat -c '%h %s %y' /data; cksum /data").stdout == past[step]
