@@ -49,7 +49,8 @@ def test_every_version_reads_as_it_was_written(seed, tmp_path):
         (draft / "d").mkdir()
         Copier().copy(str(plain), f"{draft}/d/f", plain.stat())
         os.utime(draft / "d/f", ns=(number, number))
-        stack = (*compactor.shortened(stack, 0), store.seal(shrink(store, draft, stack, 0)))
+        draft = shrink(store, draft, stack, 0, has_limit=seed == 1)
+        stack = (*compactor.shortened(stack, 0), store.seal(draft))
         past.append((stack, hashlib.sha256(plain.read_bytes()).digest()))
         found, start = store.view(stack).find("d/f"), choose.randrange(MB)
         with found.open() as file:
@@ -206,6 +207,23 @@ def test_zeros_at_the_end_of_a_new_file_cost_nothing_beside_a_running_process(ow
     result = env.run("(seq 999; head -c 16M /dev/zero) > /wal; cksum /wal")
     assert stored_bytes(own_home) - before < MB
     assert env.fork().run("cksum /wal").stdout == result.stdout
+
+
+@pytest.mark.parametrize("beside", [":", "sleep 600 &"])
+@pytest.mark.parametrize(
+    "script",
+    [
+        "cp /first /copy-{0}; touch /first",
+        "truncate -s 4M /f{0}; head -c 4M /dev/zero 1<> /f$(({0} - 1))",
+        "head -c 4M /dev/zero > /zeros-{0}",
+    ],
+)
+def test_a_disk_limit_counts_what_the_files_take(repo, project, script, beside):
+    repo.configure('limits.disk = "30MB"')
+    env = project.create()
+    env.run(f"head -c 4M /dev/urandom > /first; {beside}")
+    steps = (env.run(script.format(number)).step for number in range(9))
+    assert any("disk limit" in note for step in steps for note in step.notes)
 
 
 def test_any_number_of_large_files_can_change(env):

@@ -62,8 +62,8 @@ class Data:
         self._store.discard(draft)
         return None
 
-    def keep(self, draft: Path) -> None:
-        if shrink(self._store, draft, self.stack, 0, for_mount=False):
+    def keep(self, draft: Path, *, has_limit: bool) -> None:
+        if shrink(self._store, draft, self.stack, 0, has_limit=has_limit, for_mount=False):
             self.stack = (*self._compactor.shortened(self.stack, 0), self._store.seal(draft))
 
     def drop(self, draft: Path) -> None:

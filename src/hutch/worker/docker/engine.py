@@ -163,7 +163,7 @@ class Engine:
                 "that it wrote. Its images and volumes are as they were after the step before."
             )
         else:
-            data.keep(draft)
+            data.keep(draft, has_limit=room is not None)
 
     def _kill(self, reason: EndedBy) -> None:
         if job := self.job:

@@ -84,7 +84,9 @@ class StepWriter:
             # What `install` wrote is cached, and must not depend on the layers below it.
             if changes and previous and pending.may_shrink:
                 base_depth = metadata.recipes[onto.recipe].base_depth
-                changes = shrink(self._layers, changes, onto.layers, base_depth)
+                changes = shrink(
+                    self._layers, changes, onto.layers, base_depth, has_limit=room is not None
+                )
             if shared := pending.shared_layer:
                 if pending.is_staged:
                     onto = replace(onto, layers=(*onto.layers, shared))

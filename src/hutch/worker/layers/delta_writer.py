@@ -25,15 +25,22 @@ _LONG_CHAIN, _LONGEST_CHAIN = 16, 32
 class DeltaWriter(Copier):
     """Copies files into a draft, as deltas where the layers have a similar file at that path."""
 
-    def __init__(self, store: LayerStore, layers: Stack, draft: Path) -> None:
-        """Leave out base layers: they can be built again, and a delta would not survive that."""
+    def __init__(self, store: LayerStore, layers: Stack, draft: Path, *, has_limit: bool) -> None:
+        """Leave out base layers: they can be built again, and a delta would not survive that.
+
+        A disk limit counts layers. So with one, a file must not take more than its layers do.
+        """
         super().__init__()
+        self._has_limit = has_limit
         self._store, self._draft = store, draft
         self._view = store.view(layers, cached=True)
 
     def copy_contents(self, source: str, target: str, status: os.stat_result) -> None:
-        if not self.write(target.removeprefix(f"{self._draft}/"), source, status, target):
-            copy_bytes(source, target, _size_without_padding(source, status))
+        if self.write(target.removeprefix(f"{self._draft}/"), source, status, target):
+            return
+        size = status.st_size if self._has_limit else _size_without_padding(source, status)
+        copy_bytes(source, target, size)
+        if size < status.st_size:
             os.truncate(target, status.st_size)
 
     def write(
@@ -41,6 +48,8 @@ class DeltaWriter(Copier):
     ) -> Header | None:
         """Make `target` a delta for the file `source`, which is at `path`, if that is worth it."""
         if status.st_size < deltas.SMALLEST or status.st_nlink > 1:
+            return None
+        if self._has_limit and earlier_path not in ("", path):
             return None
         places = MOST_DELTAS if status.st_size >= _LARGE else MOST_DELTAS // 2
         has_place = deltas.count_in(self._draft) < places
@@ -72,6 +81,9 @@ class DeltaWriter(Copier):
                     return None
                 is_adjacent = ranges and ranges[-1][1] == start
                 ranges.append((ranges.pop()[0] if is_adjacent else start, end))
+            stored = base.stored_bytes() + sum(end - start for start, end in ranges)
+            if self._has_limit and used > stored + deltas.SMALLEST:  # Zeros have filled its holes.
+                return None
             places = (each.source.removeprefix(f"{self._store.folder}/") for each in base.versions)
             bases = (
                 f"{layer}/{'' if where == path else where}"

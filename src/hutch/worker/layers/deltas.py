@@ -147,6 +147,9 @@ class Contents(io.RawIOBase):
                     os.preadv(version.file, [view[low - start : high - start]], offset)
         return data
 
+    def stored_bytes(self) -> int:
+        return sum(os.fstat(each.file).st_blocks * 512 for each in self.versions)
+
     def next_data(self, position: int) -> int | None:
         """From `position` up to there, the file is a hole. None if it is one to its end."""
         found = (each.next_data(position) for each in self.versions)
@@ -166,8 +169,7 @@ def size_when_whole(source: str, status: os.stat_result) -> int:
     if not is_delta(source, status):
         return status.st_blocks * 512
     with Contents(source) as contents:
-        stored = sum(os.fstat(each.file).st_blocks * 512 for each in contents.versions)
-        return min(contents.size, stored)
+        return min(contents.size, contents.stored_bytes())
 
 
 def write_delta(

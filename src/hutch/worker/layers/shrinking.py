@@ -9,7 +9,7 @@ from pathlib import Path
 from hutch.errors import Damaged
 from hutch.worker.layers.copier import copy_attributes, extended_attributes
 from hutch.worker.layers.delta_writer import DeltaWriter, changed_blocks
-from hutch.worker.layers.deltas import SMALLEST, Contents, is_delta
+from hutch.worker.layers.deltas import SMALLEST, Contents, is_delta, size_when_whole
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.view import Change, Found, View, changes_in, is_opaque
 from hutch.worker.system.disk import remove_tree
@@ -18,7 +18,13 @@ _MOST_REPLACED = 256
 
 
 def shrink(
-    store: LayerStore, draft: Path, stack: Stack, base_depth: int, *, for_mount: bool = True
+    store: LayerStore,
+    draft: Path,
+    stack: Stack,
+    base_depth: int,
+    *,
+    has_limit: bool,
+    for_mount: bool = True,
 ) -> Path | None:
     """Drop the files that `stack` has already, and turn large ones that differ little into deltas.
 
@@ -31,7 +37,8 @@ def shrink(
     with suppress(OSError):  # Such as for a path that is too long. The draft is right as it is.
         for path, new, old, shows_through in _versions(draft, below, folders):
             has_one_name = old and new.status.st_nlink == old.status.st_nlink == 1
-            if old and shows_through and has_one_name and is_same_file(new, old):
+            is_same = old and shows_through and has_one_name and is_same_file(new, old)
+            if old and is_same and size_when_whole(*new) <= size_when_whole(*old) + SMALLEST:
                 touched.add(os.path.dirname(path))
                 os.unlink(new.source)
             elif not is_delta(*new):
@@ -42,7 +49,8 @@ def shrink(
         for path, new in sorted(large, key=lambda each: -each[1].status.st_size):
             touched.add(os.path.dirname(path))
             origins = [path, *_renamed_from(path, new.status.st_size, replaced)]
-            _to_delta(store, stack[base_depth:], draft, origins, new, for_mount)
+            writer = DeltaWriter(store, stack[base_depth:], draft, has_limit=has_limit)
+            _to_delta(store, writer, origins, new, for_mount)
     for path, status in reversed(folders.items()):
         if path in touched:
             os.utime(folder := f"{draft}/{path}", ns=(status.st_atime_ns, status.st_mtime_ns))
@@ -103,10 +111,10 @@ def _renamed_from(path: str, size: int, replaced: dict[str, int]) -> list[str]:
 
 
 def _to_delta(
-    store: LayerStore, layers: Stack, draft: Path, origins: list[str], file: Found, keeps_copy: bool
+    store: LayerStore, writer: DeltaWriter, origins: list[str], file: Found, keeps_copy: bool
 ) -> None:
     """`origins` are the paths at which to look for a base. The first is the file's own."""
-    delta, writer = store.inode_pool.new_name(), DeltaWriter(store, layers, draft)
+    delta = store.inode_pool.new_name()
     try:
         attempts = (writer.write(origins[0], *file, delta, each) for each in origins)
         if header := next(filter(None, attempts), None):

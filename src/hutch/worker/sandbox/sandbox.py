@@ -51,6 +51,7 @@ class Sandbox:
     ) -> None:
         """`room` is how many bytes its changes may take. No step has the layers `below`."""
         self._room = room
+        self.has_limit = room is not None
         self._note = note
         self._writable = [bind for bind in binds if bind.writable]
         # An overlay that a command mounts there could copy a setuid program into a writable one.
@@ -283,7 +284,7 @@ class Sandbox:
                 thorough=thorough,
                 mapped=mapped,
                 unchanged=unchanged,
-                copier=DeltaWriter(self._store, self.own_layers, draft),
+                copier=DeltaWriter(self._store, self.own_layers, draft, has_limit=self.has_limit),
                 selection=selection,
             )
         return draft, selection

@@ -49,7 +49,10 @@ class Data:
     def capture(self, *, thorough: bool) -> None:
         self.sandbox.own_layers = self.stack[self._base_depth :]
         draft = self.sandbox.capture(thorough=thorough)
-        if draft and shrink(self._store, draft, self.stack, self._base_depth, for_mount=False):
+        depth, has_limit = self._base_depth, self.sandbox.has_limit
+        if draft and shrink(
+            self._store, draft, self.stack, depth, has_limit=has_limit, for_mount=False
+        ):
             shorter = self._compactor.shortened(self.stack, self._base_depth)
             self.stack = (*shorter, self._store.seal(draft))
 
