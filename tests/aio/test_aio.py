@@ -134,3 +134,17 @@ def test_a_cancelled_creation_leaves_nothing(home, busybox_tar):
             assert [each.name for each in folder.iterdir()] == ["first"]
 
     asyncio.run(main())
+
+
+def test_commands_that_are_cancelled_together_go_no_further(home):
+    async def main():
+        async with aio.scratch() as project:
+            env = await project.create()
+            for round in range(6):
+                script = f"mktemp /tmp/{round}-XXXXXX; sleep 60; touch /tmp/late"
+                tasks = [asyncio.create_task(env.run(script)) for _ in range(8)]
+                await env.run(f"until [ $(ls /tmp/{round}-* | wc -l) = 8 ]; do sleep 0.02; done")
+                await asyncio.gather(*map(cancelled, tasks))
+            assert (await env.run("test -e /tmp/late")).exit_code == 1
+
+    asyncio.run(main())

@@ -1,6 +1,6 @@
 import termios
 
-from tests.support.commands import HUTCH
+from tests.support.commands import HUTCH, run_command
 from tests.support.terminals import Terminal
 
 SHOW = 'echo "$PWD,$A,$(id -un)"'
@@ -56,3 +56,14 @@ def test_attach_joins_a_terminal_and_leaves_it_running(env, repo, cli):
         assert terminal.wait() == 7
     env.start("sleep 600", name="plain")
     assert "has no terminal" in cli("attach", env.id, "plain", check=False).stderr
+
+
+def test_exec_with_a_closed_standard_stream(repo, env):
+    def run(closed, script):
+        argv = ["sh", "-c", f'"$@" {closed}', "sh", HUTCH, "exec", env.id, "-c", script]
+        return run_command(argv, cwd=repo.path, timeout=30).stdout
+
+    assert run("<&-", "cat; echo out") == "out\n"
+    assert run("2>&-", "echo error >&2; sleep 0.1; echo out") == "out\n"
+    assert run(">&-", "echo out; sleep 0.1; echo done > file") == ""
+    assert env.read("file") == "done\n"

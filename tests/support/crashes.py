@@ -149,7 +149,8 @@ def kill_during_migration(project, delay):
     state = project.home / "worker"
     context_of(project).workers.stop()
     as_format_1(state)
-    with subprocess.Popen([HUTCH, "list"], cwd=project.root, stdout=subprocess.DEVNULL) as client:
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([HUTCH, "list"], cwd=project.root, **quiet) as client:
         while '"format":2' not in (state / "store.json").read_text() and client.poll() is None:
             time.sleep(0.0002)
         # A worker goes to its layers before it opens the store.

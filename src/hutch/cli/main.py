@@ -60,7 +60,16 @@ def hutch() -> None:
     """
 
 
+def _open_closed_streams() -> None:
+    """Otherwise the next file or socket would get a standard stream's number, and its data."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, stream := open(os.devnull, mode))  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+
+
 def main() -> NoReturn:
+    _open_closed_streams()
     collect_less_often()
     try:
         hutch(prog_name="hutch")

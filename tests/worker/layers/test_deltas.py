@@ -226,6 +226,19 @@ def test_a_disk_limit_counts_what_the_files_take(repo, project, script, beside):
     assert any("disk limit" in note for step in steps for note in step.notes)
 
 
+def test_a_file_of_over_half_the_disk_limit_can_change_a_little(repo, project):
+    repo.configure('limits.disk = "20MB"')
+    env = project.create()
+    env.run("head -c 12M /dev/urandom > /data")
+    for script in (": >> /data; sleep 0.3", "echo >> /data", "echo >> /data; sleep 0.3"):
+        result = env.run(script)
+        assert (result.exit_code, result.step.notes) == (0, [])
+
+    result = env.run("head -c 12M /dev/urandom 1<> /data; touch /after")
+    assert result.exit_code == 137 and "were not kept" in result.step.notes[0]
+    assert env.run("test -e /after || wc -c < /data").stdout == f"{12 * MB + 2}\n"
+
+
 def test_any_number_of_large_files_can_change(env):
     env.run("mkdir /d; cd /d; for n in $(seq 90); do head -c 80K /dev/urandom > $n; done")
     for first in range(1, 90, 15):

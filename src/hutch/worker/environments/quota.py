@@ -168,7 +168,7 @@ def enforce(sandbox: Sandbox, room: int, together: DiskUse) -> None:
 
 def written(sandbox: Sandbox, *, frozen: bool) -> int:
     with sandbox.frozen() if frozen else nullcontext():
-        size = tree_size(sandbox.upper).bytes - sandbox.overlay.copied_bytes
+        size = sandbox.uncounted_bytes()
         size += sum(tree_size(it).bytes - first for it, first in sandbox.other_folders.items())
         return size + _unlinked_size(sandbox)
 

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import signal
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import partial
@@ -79,14 +80,10 @@ class StepWriter:
         try:
             if changes and pending.record.exit_code:
                 _refuse_if_disk_is_full(changes)
-            changes = self._within_quota(pending, changes, metadata, room)
-            own_layer = None
             # What `install` wrote is cached, and must not depend on the layers below it.
-            if changes and previous and pending.may_shrink:
-                base_depth = metadata.recipes[onto.recipe].base_depth
-                changes = shrink(
-                    self._layers, changes, onto.layers, base_depth, has_limit=room is not None
-                )
+            below = onto if previous and pending.may_shrink else None
+            changes = self._within_quota(pending, changes, metadata, room, below)
+            own_layer = None
             if shared := pending.shared_layer:
                 if pending.is_staged:
                     onto = replace(onto, layers=(*onto.layers, shared))
@@ -125,17 +122,29 @@ class StepWriter:
         return state
 
     def _within_quota(
-        self, pending: PendingStep, changes: Path | None, metadata: Metadata, room: int | None
+        self,
+        pending: PendingStep,
+        changes: Path | None,
+        metadata: Metadata,
+        room: int | None,
+        below: Snapshot | None,
     ) -> Path | None:
+        """The changes, unless they are too large. They are first shrunk against what is `below`."""
         limit = metadata.config.limits.disk
+        takes_reserve = changes and quota.takes_reserve(changes, pending.record.kind)
+        if changes and below and not takes_reserve:
+            depth = metadata.recipes[below.recipe].base_depth
+            changes = shrink(self._layers, changes, below.layers, depth, has_limit=room is not None)
         is_over = changes and room is not None and tree_size(changes).bytes > room + SLACK
         was_ended = pending.record.ended_by == EndedBy.DISK
         mounts = self._resources.writable_mounts if pending.record.kind in quota.COMMANDS else ()
         if of_mount := mount_note(mounts, was_ended=was_ended):
             pending.notes.insert(0, of_mount)
-        if changes and (is_over or quota.takes_reserve(changes, pending.record.kind)):
+        if changes and (is_over or takes_reserve):
             limit = limit if is_over else None
             pending.record.ended_by = EndedBy.DISK
+            if pending.record.exit_code == 0:  # It ended before it could be killed.
+                pending.record.exit_code = 128 + signal.SIGKILL
             self._layers.discard(changes)
             self._resources.undo_capture()
             changes = None

@@ -131,6 +131,7 @@ class Resources:
             self.sandbox, self._spare = self._spare_for(metadata, snapshot, room), None
             self._base_depth = metadata.recipes[snapshot.recipe].base_depth
             self.sandbox.own_layers = snapshot.layers[self._base_depth :]
+            self.sandbox.counted_layers = self.sandbox.own_layers
             return self.sandbox
 
     def acquire(self) -> None:

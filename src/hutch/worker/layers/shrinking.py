@@ -63,6 +63,16 @@ def shrink(
     return draft
 
 
+def copied_up_bytes(upper: Path, below: View) -> int:
+    """How much of an upper folder's large files only repeats the size that they had `below`."""
+    copied: dict[int, int] = {}
+    with suppress(Damaged, OSError):  # It may be changing meanwhile.
+        for _, new, old, _ in _versions(upper, below, {}):
+            if old and new.status.st_size >= SMALLEST and old.status.st_nlink == 1:
+                copied[new.status.st_ino] = min(new.status.st_blocks * 512, size_when_whole(*old))
+    return sum(copied.values())
+
+
 def real_changes(layer: Path, below: View) -> Iterator[Change]:
     """`changes_in` a layer, but for files of which only the link count can differ."""
     for change in changes_in(layer, below):
@@ -96,7 +106,11 @@ def _versions(
         with os.scandir(f"{draft}/{folder}") as listing:
             entries = list(listing)
         for entry in entries:
-            old, status = below.find(path := folder + entry.name), entry.stat(follow_symlinks=False)
+            try:
+                status = entry.stat(follow_symlinks=False)
+            except FileNotFoundError:
+                continue
+            old = below.find(path := folder + entry.name)
             if not stat.S_ISDIR(status.st_mode):
                 yield path, Found(entry.path, status), old, shows_through
             elif old and stat.S_ISDIR(old.status.st_mode):

@@ -15,6 +15,7 @@ from hutch.util.threads import run_in_pool
 from hutch.worker.layers.delta_writer import DeltaWriter
 from hutch.worker.layers.overlay import Bind, Overlay
 from hutch.worker.layers.selection import Selection, WrittenPaths
+from hutch.worker.layers.shrinking import copied_up_bytes
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.tracker import Tracker
 from hutch.worker.sandbox.container import Container
@@ -74,6 +75,8 @@ class Sandbox:
         """The layers that have the same files, as of the last step."""
         self.own_layers: Stack = ()
         """Those on which a capture may base deltas. The caller keeps them from being collected."""
+        self.counted_layers: Stack = ()
+        """The lower layers that a disk limit has counted already."""
         self.settings = ContainerSettings()
         self._alone: set[Job] = set()
         self._sharing: list[tuple[Sandbox, str, str]] = []
@@ -246,6 +249,13 @@ class Sandbox:
                     if entries > _SMALL_ENTRIES or size > _SMALL_BYTES or len(entry.path) > 2048:
                         return False
         return True
+
+    def uncounted_bytes(self) -> int:
+        """What the upper folder holds beyond working copies of the environment's own files."""
+        size = tree_size(self.upper).bytes - self.overlay.copied_bytes
+        if size > _SMALL_BYTES and self.counted_layers:
+            size -= copied_up_bytes(self.upper, self._store.view(self.counted_layers, cached=True))
+        return size
 
     def may_have_changes(self) -> bool:
         """A quick look, which misses writes through a memory map."""

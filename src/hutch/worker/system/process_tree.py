@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,10 @@ _SPINNING_SECONDS = 0.0005
 _ARGUMENTS_END = 46
 """Its place among the fields of /proc/PID/stat that follow the name."""
 _WRITABLE_MAP = re.compile(rb"^\S+ .w.s \S+ \S+ \d+ +(/.*)$", re.MULTILINE)
+
+_resuming = threading.Lock()
+_being_killed: dict[int, dict[int, None]] = {}
+"""They must stay stopped. A shell that saw its child die would go on to its next command."""
 
 
 def children(pid: int) -> list[int]:
@@ -63,9 +68,15 @@ def send_to_command(init: int, number: int) -> None:
 
 def kill(roots: Iterable[int]) -> None:
     """End whole trees. They are stopped first, so that none escapes by forking."""
-    doomed = _freeze(list(roots), [])
-    for pid in reversed(doomed):
-        send(pid, signal.SIGKILL)
+    found: dict[int, None] = {}
+    with _resuming:
+        _being_killed[id(found)] = found
+    try:
+        for pid in reversed(doomed := _freeze(list(roots), [], found)):
+            send(pid, signal.SIGKILL)
+    finally:
+        with _resuming:
+            del _being_killed[id(found)]
     for _ in polling(_FREEZING_SECONDS):
         if not (doomed := [pid for pid in doomed if is_alive(pid)]):
             break
@@ -76,10 +87,12 @@ def frozen(roots: Iterable[int]) -> Iterator[list[int]]:
     """Stop whole trees. Parents stop first and go on last, so that no shell sees a stopped job."""
     stopped: list[int] = []
     try:
-        yield _freeze(list(roots), stopped)
+        yield _freeze(list(roots), stopped, {})
     finally:
-        for pid in reversed(stopped):
-            send(pid, signal.SIGCONT)
+        with _resuming:
+            for pid in reversed(stopped):
+                if not any(pid in each for each in _being_killed.values()):
+                    send(pid, signal.SIGCONT)
 
 
 def await_system_calls(frozen: list[int], seconds: float) -> None:
@@ -194,13 +207,13 @@ def _bytes_in(path: str, fields: bytes) -> int:
     return sum(map(int, re.findall(rb"^(?:%b):\s+(\d+)" % fields, read(path), re.MULTILINE))) << 10
 
 
-def _freeze(roots: list[int], stopped: list[int]) -> list[int]:
-    """Returns every process of the trees, and adds to `stopped` those that were running."""
-    found: dict[int, None] = {}
+def _freeze(roots: list[int], stopped: list[int], found: dict[int, None]) -> list[int]:
+    """Returns every process, and adds each to `found`. Those that were running go in `stopped`."""
     deadline = time.monotonic() + _FREEZING_SECONDS
     generation = roots
     while generation:
-        found |= dict.fromkeys(generation)
+        with _resuming:
+            found |= dict.fromkeys(generation)
         running = [pid for pid in generation if not _is_in(pid, "TtZX")]
         stopped += running
         for pid in running:
