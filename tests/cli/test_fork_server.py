@@ -201,7 +201,7 @@ def test_it_runs_directly_where_a_fork_could_differ(calls, repo, home, monkeypat
     assert not servers(home)
 
 
-def test_an_edit_takes_effect_at_the_next_call(calls, tmp_path):
+def test_an_edit_takes_effect_at_the_next_call(own_home, calls, tmp_path):
     source = next_release(tmp_path / "copy").source
     options = {"env": {"PYTHONPATH": str(source)}}
     calls.warm(**options)

@@ -31,8 +31,11 @@ def next_release(folder):
     return Release(folder)
 
 
-def earlier_release(folder):
-    """Protocol 1 from git's history. A checkout without the history gets `next_release`."""
+def earlier_release(folder, *, store_format=1):
+    """Protocol 1 from git's history. A checkout without the history gets `next_release`.
+
+    With a later `store_format`, it accepts a store that this release has made.
+    """
     argv = ["git", "-C", CHECKOUT, "archive", PROTOCOL_1, "src"]
     if (archive := subprocess.run(argv, capture_output=True)).returncode:
         return next_release(folder)
@@ -40,5 +43,8 @@ def earlier_release(folder):
     def unpack(path):
         path.mkdir()
         subprocess.run(["tar", "-x"], cwd=path, input=archive.stdout, check=True)
+        stamp = path / "src/hutch/worker/upkeep/stamp.py"
+        stamp.write_text(stamp.read_text().replace("\nFORMAT = 1", f"\nFORMAT = {store_format}"))
 
-    return Release(cached(f"release-{PROTOCOL_1}", unpack) / "src")  # Tests share its bytecode.
+    # Tests share its bytecode.
+    return Release(cached(f"release-{PROTOCOL_1}-{store_format}", unpack) / "src")

@@ -15,6 +15,7 @@ from hutch.sdk.host_names import host_name
 from hutch.sdk.records import awaiting_trust
 from hutch.wire.frames import HEADER, Kind
 from hutch.wire.transport import Transport
+from hutch.worker.maintenance.stamp import FORMAT
 from tests.support import eventually
 from tests.support.commands import HUTCH
 from tests.support.devcontainers import FILE, write_feature
@@ -425,7 +426,7 @@ class Upgrade(OnRunner):
     """Installs a second release, which is slow. Remote runners all do that with the same script."""
 
     def test_another_release_is_replaced_once_nothing_runs(self, place, env, repo, cli, tmp_path):
-        other = earlier_release(tmp_path)
+        other = earlier_release(tmp_path, store_format=FORMAT)
         stop = ("worker", "stop", "--on", place.runner)
         cli(*stop)
         cli("worker", "stop")

@@ -554,7 +554,8 @@ def test_the_bounds_hold_for_volumes(configure, project, tmp_path):
     assert "leads to a mount" in " ".join(env.run("true").step.notes)
     env.run("rm docs")
 
-    ask(env, "head -c 30000000 /dev/zero >/data/large; sleep 20")
+    fill = "head -c 30000000 /dev/zero >/data/large; sleep 20"
+    env.run(f"exec 3<>/dev/tcp/app/7000; echo '{fill}' >&3; cat <&3")
     assert statuses(env)["app"] == "stopped"
 
 
