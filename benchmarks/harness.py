@@ -91,8 +91,8 @@ def figure(title, value, unit="", **target):
 
 
 def run_program(*args, **options):
-    """`hutch` as a user starts it. The tests' `run_hutch` and `cli` skip the program's start."""
-    return run_command([HUTCH, *args], **options)
+    """`hutch` as a person at a terminal starts it, and so with no fork server."""
+    return run_command([HUTCH, *args], env={"HUTCH_FORK_SERVER": "0"}, **options)
 
 
 def worker_pid():

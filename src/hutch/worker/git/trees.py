@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -13,6 +13,8 @@ FOLDER, FILE, PROGRAM, LINK, SUBMODULE = b"40000", b"100644", b"100755", b"12000
 
 _MOST_CACHED = 200_000
 """Entries, over all the trees that are kept parsed."""
+_MOST_WRITTEN = 512
+"""The next step replaces most trees that one writes, so only the newest of them are kept."""
 
 Listing = dict[bytes, bytes]
 """A tree's entries as git stores them. A folder's key ends in a slash, which is how git sorts."""
@@ -34,6 +36,7 @@ class Trees:
         self.objects = objects
         self._cache: OrderedDict[str, Listing] = OrderedDict()
         self._cached_entries = 0
+        self._written: deque[str] = deque()
         self._lock = threading.Lock()
 
     def listing(self, tree: str | None) -> Listing:
@@ -60,6 +63,11 @@ class Trees:
     def write(self, listing: Listing) -> str:
         tree = self.objects.write(b"tree", b"".join(map(listing.__getitem__, sorted(listing))))
         self._add_to_cache(tree, listing)
+        with self._lock:
+            self._written.append(tree)
+            oldest = self._written.popleft() if len(self._written) > _MOST_WRITTEN else None
+            if oldest in self._cache:
+                self._cached_entries -= len(self._cache.pop(oldest)) + 5
         return tree
 
     def entries(self, tree: str | None) -> Iterator[tuple[bytes, Entry]]:
