@@ -66,7 +66,7 @@ class Trees:
         with self._lock:
             self._written.append(tree)
             oldest = self._written.popleft() if len(self._written) > _MOST_WRITTEN else None
-            if oldest in self._cache:
+            if oldest and oldest in self._cache:
                 self._cached_entries -= len(self._cache.pop(oldest)) + 5
         return tree
 
