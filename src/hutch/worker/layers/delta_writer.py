@@ -81,9 +81,10 @@ class DeltaWriter(Copier):
                     return None
                 is_adjacent = ranges and ranges[-1][1] == start
                 ranges.append((ranges.pop()[0] if is_adjacent else start, end))
-            stored = base.stored_bytes() + sum(end - start for start, end in ranges)
-            if self._has_limit and used > stored + deltas.SMALLEST:  # Zeros have filled its holes.
-                return None
+            if self._has_limit:
+                stored = base.stored_bytes() + sum(end - start for start, end in ranges)
+                if used > stored + deltas.SMALLEST:  # Zeros have filled its holes.
+                    return None
             places = (each.source.removeprefix(f"{self._store.folder}/") for each in base.versions)
             bases = (
                 f"{layer}/{'' if where == path else where}"

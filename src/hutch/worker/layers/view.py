@@ -116,8 +116,9 @@ class View:
         shown = {}
         for layer in self._folders[""]:
             for path, header in deltas_in(layer).items():
-                found = header and path not in shown and self.find(path)
-                if header and found and found.source == f"{layer}/{path}":
+                if header is None or path in shown:
+                    continue
+                if (found := self.find(path)) and found.source == f"{layer}/{path}":
                     shown[path] = found, header
         return shown
 
