@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -30,8 +30,28 @@ class _News(msgspec.Struct, frozen=True):
     for_person: bool
 
 
+class _Folder:
+    """The processes' files. Their threads may still report an end while it is being removed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = threading.Lock()
+        self._is_closed = False
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        with self._lock:
+            if self._is_closed:
+                raise FileNotFoundError(self.path)
+            yield
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+
+
 class Process:
-    def __init__(self, folder: Path, info: ProcessInfo, *, by_person: bool = False) -> None:
+    def __init__(self, folder: _Folder, info: ProcessInfo, *, by_person: bool = False) -> None:
         self.info = info
         self.job: Job | None = None
         self.wait: Callable[[], object] = lambda: None
@@ -41,9 +61,10 @@ class Process:
         self._by_person = by_person
         self._news: _News | None = None
         self._is_other_side_told = False
-        self._info_file = folder / f"{info.name}.json"
-        self._log = folder / f"{info.name}.log"
-        self._news_file = folder / f"{info.name}.news"
+        self._folder = folder
+        self._info_file = folder.path / f"{info.name}.json"
+        self._log = folder.path / f"{info.name}.log"
+        self._news_file = folder.path / f"{info.name}.news"
         self._dropped = 0
         self._changed = threading.Condition()
 
@@ -81,7 +102,7 @@ class Process:
 
     def _set_news(self, what: str | None) -> None:
         self._news = None
-        with suppress(OSError):
+        with suppress(OSError), self._folder.writing():
             if what is None:
                 self._news_file.unlink(missing_ok=True)
                 return
@@ -105,14 +126,16 @@ class Process:
                         return
 
     def write(self, data: bytes) -> None:
-        with self._changed, suppress(OSError):  # A full disk loses the log, not the process.
+        with self._changed:
             self.printed += len(data)
-            with self._log.open("ab") as log:
-                log.write(data)
-                size = log.tell()
-            if size > 2 * _MAX_LOG:
-                write_atomically(self._log, self._log.read_bytes()[-_MAX_LOG:])
-                self._dropped += size - _MAX_LOG
+            # A full disk loses the log, not the process.
+            with suppress(OSError), self._folder.writing():
+                with self._log.open("ab") as log:
+                    log.write(data)
+                    size = log.tell()
+                if size > 2 * _MAX_LOG:
+                    write_atomically(self._log, self._log.read_bytes()[-_MAX_LOG:])
+                    self._dropped += size - _MAX_LOG
             self._changed.notify_all()
 
     def read(self, seconds: float, is_wanted: Callable[[], bool]) -> Iterator[bytes]:
@@ -151,13 +174,13 @@ class Process:
             self._changed.notify_all()
 
     def save(self) -> None:
-        with suppress(OSError):
+        with suppress(OSError), self._folder.writing():
             write_atomically(self._info_file, msgspec.json.encode(self.info))
 
     def remove_files(self) -> None:
-        self._info_file.unlink(missing_ok=True)
-        self._log.unlink(missing_ok=True)
-        self._news_file.unlink(missing_ok=True)
+        with suppress(FileNotFoundError), self._folder.writing():
+            for file in (self._info_file, self._log, self._news_file):
+                file.unlink(missing_ok=True)
 
 
 def _end_of(job: Job) -> str | None:
@@ -174,7 +197,7 @@ def _end_of(job: Job) -> str | None:
 
 class ProcessTable:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder = _Folder(folder)
         self._processes: dict[str, Process] = {}
         self._lost_services: list[Process] = []
         """Until someone is told. They start again before that, so their news is kept here."""
@@ -183,7 +206,7 @@ class ProcessTable:
                 info = msgspec.json.decode(path.read_bytes(), type=ProcessInfo)
                 is_lost = info.status == "running"
                 info = replace(info, status="lost") if is_lost else info
-                process = self._processes[info.name] = Process(folder, info)
+                process = self._processes[info.name] = Process(self._folder, info)
                 process.load_news()
                 self._lost_services += [process] * (is_lost and info.kind == "service")
 
@@ -224,8 +247,9 @@ class ProcessTable:
 
     def add(self, info: ProcessInfo, starter: Caller | None = None) -> Process:
         """The `starter` is told of its end."""
-        with suppress(OSError):  # The process runs already, and must be known on a full disk too.
-            self._folder.mkdir(exist_ok=True)
+        # The process runs already, and must be known on a full disk too.
+        with suppress(OSError), self._folder.writing():
+            self._folder.path.mkdir(exist_ok=True)
         for old in [each for each in self.all() if not each.is_running][:-_MAX_ENDED]:
             self.remove(old)
         process = Process(self._folder, info, by_person=bool(starter and starter.is_person))
@@ -239,3 +263,7 @@ class ProcessTable:
     def remove(self, process: Process) -> None:
         self._processes.pop(process.info.name, None)
         process.remove_files()
+
+    def close(self) -> None:
+        """Change no file from now on. The folder may be removed, and given to a namesake."""
+        self._folder.close()

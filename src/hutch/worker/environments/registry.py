@@ -276,6 +276,7 @@ class Registry:
 def _remove_stored(parts: Components | Environment, id: str) -> None:
     """Remove an environment's folder and refs. This needs no disk space."""
     parts.writer.compactor.abandon()
+    parts.services.processes.close()
     with suppress(OSError):
         parts.resources.close_gateway()
     parts.journal.delete()

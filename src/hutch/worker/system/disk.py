@@ -1,10 +1,13 @@
 """Small file operations that many parts of the worker need."""
 
+import errno
 import os
 import stat
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+_REMOVAL_ATTEMPTS = 10
 
 
 class Size(NamedTuple):
@@ -45,6 +48,16 @@ def syncing_packs() -> tuple[str, ...]:
 
 def remove_tree(path: str | Path) -> None:
     """Remove a file or a folder of any depth, following no link. A missing one is no error."""
+    for _ in range(_REMOVAL_ATTEMPTS - 1):
+        try:
+            return _remove_tree(path)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):  # Others changed it meanwhile.
+                raise
+    return _remove_tree(path)
+
+
+def _remove_tree(path: str | Path) -> None:
     try:
         if not stat.S_ISDIR(os.lstat(path).st_mode):
             os.unlink(path)
