@@ -278,5 +278,29 @@ def test_only_turns_count_against_the_minutes(project, repo):
     assert env.log()[-1].ended_by == "budget"
 
 
+def test_what_a_program_is_refused_between_prompts_does_not_block(project, repo):
+    env = project.create(config=Config(network=Network(mode="off")))
+    refused = "curl -sf http://side.test"
+    later = f"os.system('(until [ -e /tmp/go ]; do sleep 0.05; done; {refused}2) &')"
+
+    def hosts():
+        return [each.host for _, each in env.network_log()]
+
+    async def converse():
+        async with editor_with("--agent", OWN_AGENT, "--env", env.id) as editor:
+            session = (await editor.agent.new_session(cwd=str(repo.path))).session_id
+            await editor.prompt(session, f"os.system('{refused}')")
+            await editor.until(lambda: env.inspect().status == "blocked")
+            await editor.prompt(session, later)
+            await editor.until(lambda: env.inspect().status != "blocked")
+            env.write("/tmp/go", "")
+            await editor.until(lambda: "side.test2" in hosts())
+            assert env.inspect().status != "blocked"
+            env.stop()
+            await editor.until(lambda: env.inspect().status == "finished")
+
+    asyncio.run(converse())
+
+
 def test_an_agent_that_needs_an_adapter_is_refused(cli):
     assert "claude-agent-acp" in cli("acp", "--agent", "claude", check=False).stderr

@@ -124,7 +124,7 @@ class HostFilter:
         if not final and DENIED not in reason:
             rules = " ".join(policy.network.rules_to_allow(self._host, self._port, address))
             hint = f"The user can allow it with `hutch allow {policy.name} {rules}`."
-            policy.status.set("blocked")
+            policy.status.after_refusal()
         destination.record_attempt(False, request, reason)
         policy.activity.note(f"Refused {what}: {reason}. {hint or ''}".strip())
         return Refused(f"Hutch refused {what}: {reason}", hint=hint)

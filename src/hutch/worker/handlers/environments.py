@@ -45,7 +45,7 @@ from hutch.worker.handlers import handles
 from hutch.worker.runs import conversations, notices
 from hutch.worker.runs.detached import run_state, stop_run
 from hutch.worker.runs.oversight import agents_inside
-from hutch.worker.runs.turns import charge_turn
+from hutch.worker.runs.turns import follow_turn
 from hutch.worker.worker import Worker
 
 _BATCH_SECONDS = 0.05
@@ -191,7 +191,7 @@ def connect_agent(worker: Worker, request: ConnectAgent, channel: Channel) -> No
     env.changed()
     try:
         if request.is_turn:
-            charge_turn(env, channel)
+            follow_turn(env, channel)
         channel.wait_closed()
     finally:
         with between_commits(env):

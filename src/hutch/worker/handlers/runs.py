@@ -26,6 +26,7 @@ from hutch.worker.runs import conversations
 from hutch.worker.runs.detached import run_state, start_run, stop_run
 from hutch.worker.runs.oversight import InsideAgent, registered
 from hutch.worker.runs.programs import Programs
+from hutch.worker.runs.turns import is_between_turns
 from hutch.worker.worker import Worker
 
 
@@ -95,6 +96,8 @@ def oversee_agent(worker: Worker, request: OverseeAgent, channel: Channel) -> No
     for credential in env.policy.model_credentials.active:
         if credential.placeholder == request.placeholder:
             credential.before_call = agent.before_call
+    if request.has_prompts:
+        env.policy.status.is_between_turns = lambda: is_between_turns(env)
     with registered(agent):
         channel.send_item(True)
         agent.oversee()

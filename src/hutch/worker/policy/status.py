@@ -18,6 +18,8 @@ class BlockStatus:
         self._credentials = credentials
         self._on_change = on_change
         self._status: Blocked | None = None
+        self.is_between_turns: Callable[[], bool] = lambda: False
+        """Whether all that runs is an agent's program that waits for its next prompt."""
 
     def current(self) -> Blocked | None:
         return "over budget" if self._budget.exhausted() else self._status
@@ -26,6 +28,21 @@ class BlockStatus:
         if status != self._status:
             self._status = status
             self._on_change()
+
+    def after_refusal(self) -> None:
+        if not self.is_between_turns():
+            self.set("blocked")
+
+    def before_turn(self) -> None:
+        """Each prompt in an editor is judged as a run of its own."""
+        for credential in self._credentials.active:
+            credential.has_called_tools, credential.was_blocked = False, False
+        if self._status == "blocked":
+            self.set(None)
+
+    def after_turn(self) -> None:
+        if self._is_blocked_since_model_turn():
+            self.set(None)
 
     def after_step(self, step: Step) -> None:
         if step.kind == StepKind.COMMAND and self._ran_unblocked(step):
@@ -48,8 +65,13 @@ class BlockStatus:
         self._on_change()
 
     def _ran_unblocked(self, step: Step) -> bool:
-        """Requests that an agent's program makes after the model's last turn do not count."""
-        was_blocked = next((each.was_blocked for each in self._credentials.active), None)
-        if was_blocked is False and step.exit_code == 0 and self._status == "blocked":
+        if step.exit_code == 0 and self._is_blocked_since_model_turn():
             return True
-        return not was_blocked and all(attempt.allowed for attempt in step.network)
+        return not self._was_blocked() and all(attempt.allowed for attempt in step.network)
+
+    def _is_blocked_since_model_turn(self) -> bool:
+        """Requests that an agent's program makes after the model's last turn do not count."""
+        return self._status == "blocked" and self._was_blocked() is False
+
+    def _was_blocked(self) -> bool | None:
+        return next((each.was_blocked for each in self._credentials.active), None)
