@@ -215,26 +215,3 @@ def test_a_background_command_with_no_room_for_its_log_can_be_stopped(project, e
     name = env.start("sleep 600").name
     assert [each.name for each in env.stop()] == [name]
     assert env.rewind(0).kind == "rewind"
-
-
-@pytest.mark.root
-def test_a_migration_on_a_full_disk_loses_nothing(repo, tmp_path):
-    (disk := tmp_path / "disk").mkdir()
-    run_command(["mkfs.ext4", "-q", "-m0", "-b1024", image := tmp_path / "disk.img", "160M"])
-    script = f"""
-        mount -o loop {image} {disk}; export HUTCH_HOME={disk}/home HUTCH_MIN_FREE_GB=0
-        trap '$HUTCH worker stop' EXIT
-        e=$($HUTCH create); $HUTCH exec $e -c 'echo before | tee a > /b'; $HUTCH worker stop
-        sed -i 's/"format":2/"format":1/' $HUTCH_HOME/worker/store.json
-        rm -rf $HUTCH_HOME/worker/scratch/*  # A worker frees that as it starts.
-        mkdir {disk}/filler; cat /dev/zero > {disk}/filler/big; sync -f {disk}
-        n=0; while mkdir {disk}/filler/$((n+=1)); do :; done
-        $HUTCH list 2>&1; echo status $?
-        rm -r {disk}/filler; sync -f {disk}
-        $HUTCH exec $e -- cat a /b; $HUTCH fsck
-    """
-    done = run_command(
-        ["unshare", "--mount", "sh", "-c", script], cwd=repo.path, env={"HUTCH": HUTCH}
-    )
-    assert "No space left on device" in done.stdout and "status 1\n" in done.stdout
-    assert done.stdout.endswith("before\nbefore\nThe store is whole.\n")

@@ -30,7 +30,7 @@ from hutch.worker.layers.deltas import Header, deltas_in
 from hutch.worker.layers.inode_pool import InodePool
 from hutch.worker.layers.view import View
 from hutch.worker.layers.whole_copies import WholeCopies
-from hutch.worker.system.disk import Size, remove_tree, tree_size
+from hutch.worker.system.disk import Size, empty_folder, remove_tree, tree_size
 
 Stack = tuple[str, ...]
 T = TypeVar("T")
@@ -71,7 +71,7 @@ class LayerStore:
         """During a collection: every layer that has been leased at any time since it began."""
         self._background = ThreadPoolExecutor(1)
         self.inode_pool = InodePool(self.scratch, self._background.submit)
-        remove_tree(self.scratch)
+        empty_folder(self.scratch)
         for folder in (self.folder, self.scratch, self._cache):
             folder.mkdir(exist_ok=True)
         self.whole_copies = WholeCopies(state / "whole")

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hutch.worker.layers.deltas import Header
-from hutch.worker.system.disk import remove_tree
+from hutch.worker.system.disk import empty_folder, remove_tree
 
 
 @dataclass
@@ -32,8 +32,7 @@ class WholeCopies:
         self._copies: dict[str, _Copy] = {}
         self._numbers = itertools.count()
         self._lock = threading.Lock()
-        remove_tree(folder)
-        folder.mkdir()
+        empty_folder(folder)
 
     def acquire(self, header: Header, make: Callable[[str], None]) -> Path:
         """The folder, which stays until `release`. If need be, `make` is given the file's place."""
@@ -48,6 +47,7 @@ class WholeCopies:
                 if not copy.is_complete:
                     self._remove(lambda _, each: each.lineage == lineage)
                     remove_tree(copy.folder)
+                    self._folder.mkdir(exist_ok=True)
                     file = copy.folder / os.fsdecode(header.path)
                     for folder in reversed(file.relative_to(self._folder).parents[:-1]):
                         os.mkdir(self._folder / folder)

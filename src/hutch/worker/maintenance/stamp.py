@@ -1,5 +1,7 @@
 """The store's format version, and how much of the store is known to be on disk."""
 
+import errno
+import os
 import secrets
 from pathlib import Path
 
@@ -54,8 +56,18 @@ class Stamp:
     def _update(self, **changes: int | str | None) -> None:
         self._contents = replace(self._contents, **changes)
         if self._contents != self._stored:
-            write_atomically(self._path, msgspec.json.encode(self._contents))
+            self._write(msgspec.json.encode(self._contents))
             self._stored = self._contents
+
+    def _write(self, text: bytes) -> None:
+        try:
+            write_atomically(self._path, text)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not self._stored:
+                raise
+            # Only a running worker can make room. The text fits in the block that the file has.
+            with linux.descriptor(os.open(self._path, os.O_WRONLY | os.O_SYNC)) as file:
+                linux.write_all(file, text.ljust(os.fstat(file).st_size))
 
     def _read(self) -> _Contents | None:
         try:

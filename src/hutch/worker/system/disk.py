@@ -57,6 +57,12 @@ def remove_tree(path: str | Path) -> None:
     return _remove_tree(path)
 
 
+def empty_folder(path: Path) -> None:
+    """The folder itself stays, since on a full disk it could not be made again."""
+    for each in path.glob("*"):
+        remove_tree(each)
+
+
 def _remove_tree(path: str | Path) -> None:
     try:
         if not stat.S_ISDIR(os.lstat(path).st_mode):
