@@ -16,8 +16,9 @@ from hutch.client.git.repository import Repository
 from hutch.core.config import Config, Files
 from hutch.core.environments import Base, Identity
 from hutch.core.records import MOST_LISTED, FileChange, Step
-from hutch.errors import Damaged
-from hutch.worker.git import staging
+from hutch.errors import Damaged, Error
+from hutch.worker.git import repack, staging
+from hutch.worker.git.collection import Collection, remove_if_unused
 from hutch.worker.git.history import Histories
 from hutch.worker.git.store import Store
 from hutch.worker.layers.store import LayerStore
@@ -453,20 +454,61 @@ def test_collecting_drops_only_what_no_environment_has(workspace):
     history.publish("two", gone, tip)
 
     history.delete_refs("two")
-    history.collect()
+    Collection(history.store).finish()
 
     assert [history.is_intact(each) for each in (start, kept, gone)] == [True, True, False]
     assert history.read_step(tip, 0).kind == "command"
     history.store.work.run("fsck")
 
 
+def test_collecting_keeps_what_steps_add_or_take_up_again_meanwhile(workspace):
+    history, start = workspace.history, workspace.commit
+    workspace.repo.write("a", "of a deleted environment")
+    again = workspace.step().commit
+    repack.pack(history.store.work, dict(repack.loose_objects(history.store.work)))
+    history.publish("one", start, tip := record(history, None, 0))
+
+    collection = Collection(history.store)
+    workspace.repo.write("b", "new")
+    history.publish("one", new := workspace.step().commit, tip := record(history, tip, 1))
+    history.delete_refs("two")
+    collection.finish()
+
+    assert history.is_intact(again) and history.is_intact(new)
+    assert history.read_step(tip, 1).kind == "command"
+    assert history.store.garbage_marked()  # For what the late deletion left in the copy.
+    history.store.work.run("fsck")
+
+
+def test_an_abandoned_collection_leaves_the_objects_as_they_were(workspace):
+    history, work = workspace.history, workspace.history.store.work
+    workspace.repo.write("a", "kept")
+    history.publish("one", kept := workspace.step().commit, record(history, None, 0))
+    for _ in range(2):  # The second time, the copy is the very pack that the first has left.
+        before = repack.packs(work), sorted(repack.loose_objects(work))
+        Collection(history.store).abandon()
+        assert (repack.packs(work), sorted(repack.loose_objects(work))) == before
+        Collection(history.store).finish()
+        assert history.is_intact(kept)
+
+
+def test_collecting_drops_nothing_while_a_ref_is_damaged(workspace):
+    history = workspace.history
+    workspace.repo.write("a", "kept")
+    history.publish("one", kept := workspace.step().commit, record(history, None, 0))
+    (history.store.work.folder / "refs/heads/one").write_text("")
+    with pytest.raises(Error, match="git failed"):
+        Collection(history.store).finish()
+    assert history.is_intact(kept)
+
+
 def test_collecting_removes_a_project_that_is_no_longer_used(workspace):
     store = workspace.history.store
-    workspace.history.collect()
+    assert not remove_if_unused(store)
     assert workspace.history.is_intact(workspace.commit)
 
     os.utime(store.no_objects, (0, 0))
-    workspace.history.collect()
+    assert remove_if_unused(store)
 
     assert not store.folder.exists()
     assert not store.known_commits(workspace.commit, None).has_commit

@@ -16,11 +16,12 @@ from hutch.sdk.project import context_of
 from hutch.sdk.store import Store
 from hutch.wire.messages.commands import Run
 from hutch.worker.environments.journal import Journal
+from hutch.worker.git import repack
 from hutch.worker.git.bare import BareRepository
 from hutch.worker.git.objects import Objects
 from hutch.worker.layers.compaction import first_to_merge
 from hutch.worker.layers.store import LayerStore, serial_of
-from hutch.worker.maintenance import gc, repack
+from hutch.worker.maintenance import gc
 from hutch.worker.maintenance.gc import is_kept
 from hutch.worker.maintenance.scheduler import MAX_LOOSE
 from tests.support import eventually
@@ -213,3 +214,42 @@ def test_a_cache_that_nothing_has_used_for_a_month_goes(own_home, project, monke
     eventually(lambda: not any(own_home.glob("worker/layers/*/old")))
     assert recent.exists()
     assert envs["used"].fork(1).run("cat /used /step").stdout == "\nfirst\n"
+
+
+@pytest.mark.parametrize("is_rewound", [False, True])
+def test_the_git_objects_of_a_deleted_environment_go_by_themselves(
+    own_home, repo, project, monkeypatch, is_rewound
+):
+    def commits(*oids):
+        return BareRepository(next(own_home.glob("worker/history/*/work.git"))).held(oids).keys()
+
+    kept, gone, parent = project.create(), project.create(), project.create()
+    early = {env: env.run("head -c 1M /dev/urandom > a").step.commit for env in (gone, parent)}
+    if is_rewound:  # To before a sync, so that the branches no longer lead to those commits.
+        repo.write("README.md", "Newer")
+        repo.commit()
+        for env in early:
+            env.sync()
+            env.rewind(0)
+    fork = parent.fork()
+    kept.write("b", "before")
+    gone.delete(force=True)
+    parent.delete(force=True)
+    context_of(project).workers.stop()  # The next worker knows what is left to do.
+    for upload in own_home.glob("worker/history/*/work.git/refs/work/*"):
+        os.utime(upload, (time.time() - 3601,) * 2)
+    monkeypatch.setenv("HUTCH_UPKEEP_SECONDS", "0.05")
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(kept.run, "echo during > c; sleep 600")
+        try:
+            eventually(lambda: kept.inspect().running)
+            eventually(lambda: not any(own_home.glob("worker/history/*/has-garbage")))
+            assert commits(*early.values()) == {early[parent]} and not running.done()
+        finally:
+            kept.stop()
+    objects = own_home.glob("worker/history/*/work.git/objects/*/*")
+    assert sum(each.stat().st_size for each in objects) < 1.2 * (1 << 20)
+    assert [each.path for each in kept.changes().files] == ["b", "c"]
+    assert [each.path for each in fork.fork(1).changes().files] == ["a"]
+    assert Store().check() == []

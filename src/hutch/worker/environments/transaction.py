@@ -508,7 +508,7 @@ def flush_logins(env: Environment, *, thorough: bool = False) -> None:
     """Record what logins have written, even during a command. An editor's logs can wait."""
     written = sandbox.login_writes if (sandbox := env.resources.sandbox) else ()
     if any(thorough or not is_editors_own(path) for path in written):
-        with _try_beside_commands(env) as may_commit:
+        with try_beside_commands(env) as may_commit:
             if may_commit and (changes := env.resources.capture(thorough=thorough, of_logins=True)):
                 pending = PendingStep(Origin(env.live.logged_in, EDIT), StepKind.TERMINAL)
                 pending.is_login = True
@@ -527,7 +527,7 @@ def _flush_others(env: Environment, sandbox: Sandbox) -> None:
             return
         with try_locks(env.locks.state) as is_free:
             if is_free and env.resources.sandbox is sandbox:
-                with _try_beside_commands(env) as may_commit:
+                with try_beside_commands(env) as may_commit:
                     if may_commit:
                         _commit_others(env)
                         return
@@ -723,7 +723,7 @@ def beside_commands(env: Environment) -> Iterator[None]:
     A sync or a rebuild would put its result over a step that was recorded meanwhile.
     """
     while True:
-        with _try_beside_commands(env) as may_commit:
+        with try_beside_commands(env) as may_commit:
             if may_commit:
                 yield
                 return
@@ -732,7 +732,8 @@ def beside_commands(env: Environment) -> Iterator[None]:
 
 
 @contextmanager
-def _try_beside_commands(env: Environment) -> Iterator[bool]:
+def try_beside_commands(env: Environment) -> Iterator[bool]:
+    """As `beside_commands`, but it yields False instead of waiting for a step."""
     with try_locks(env.locks.step) as is_free, env.locks.state:
         running = {each.record.command for each in list(env.live.commands)} - {None}
         yield is_free or env.live.foreground in running

@@ -94,8 +94,11 @@ class BareRepository:
 
     def refs(self, folder: str) -> list[Path]:
         """The files of the refs under a folder, most recently set first."""
-        found = [path for path in (self.folder / folder).rglob("*") if path.is_file()]
-        return sorted(found, key=lambda path: path.stat().st_mtime_ns, reverse=True)
+        times = {}
+        for path in filter(Path.is_file, (self.folder / folder).rglob("*")):
+            with suppress(FileNotFoundError):  # Its environment has just been deleted.
+                times[path] = path.stat().st_mtime_ns
+        return sorted(times, key=times.__getitem__, reverse=True)
 
     def set_ref(self, name: str, oid: str) -> None:
         # In place, with one write of a fixed size: ext4 flushes a file that replaces another.

@@ -152,6 +152,7 @@ class History:
     def delete_refs(self, env: str) -> None:
         for kind in ("heads", "records"):
             (self.store.work.folder / f"refs/{kind}/{env}").unlink(missing_ok=True)
+        self.store.mark_garbage()
 
     def read_step(self, record: str, number: int) -> Step:
         try:
@@ -224,11 +225,6 @@ class History:
         )
         for path, _, entry in self._trees.changed_files(old, new):
             yield os.fsdecode(path), entry is not None
-
-    def collect(self) -> None:
-        """Drop what no branch or record needs. No step may be under way."""
-        if self.store.work.exists():
-            self.store.collect()
 
 
 class Histories:

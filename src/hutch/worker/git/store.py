@@ -7,8 +7,8 @@ Only those that earlier releases created read `base.git`.
 
 import os
 import threading
-import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
@@ -21,15 +21,8 @@ from hutch.worker.git.shared_objects import SharedObjects
 from hutch.worker.git.trees import Trees
 from hutch.worker.git.visible_trees import VisibleTrees
 from hutch.worker.layers.inode_pool import InodePool
-from hutch.worker.system.disk import remove_tree, syncing_packs
 
 _MOST_ADVERTISED = 64
-_MOST_PACK_FILES = 32
-_UPLOAD_LEASE_SECONDS = 3600
-"""How long a client's upload is kept while no environment uses it.
-
-The upload and the creation are separate calls, and the client may never make the second.
-"""
 
 
 class Store:
@@ -46,6 +39,7 @@ class Store:
         self.no_objects = folder / "no-objects"
         """Its mtime starts the lease. Earlier releases mounted it where files are hidden."""
         self.receiving = threading.RLock()
+        self._garbage_mark = folder / "has-garbage"
 
     def prepare(self, oid: str) -> None:
         """Create the repositories if need be, with the hash algorithm that `oid` was made by."""
@@ -107,13 +101,18 @@ class Store:
         self.prepare(commit)
         os.utime(self.no_objects)
         has_commit = self._has_ref(self.base, f"refs/base/{commit}")
-        has_dirty = dirty is None or self._has_ref(self.work, f"refs/work/{dirty}")
-        if dirty and has_dirty:
-            self.work.set_ref(f"refs/work/{dirty}", dirty)  # Renews its lease.
+        has_dirty = dirty is None or self._renew_lease(dirty)
         bases = [] if has_commit and has_dirty else self.bases()
         return KnownCommits(
             has_commit=has_commit, has_dirty=has_dirty, bases=bases, shallow=self.shallow
         )
+
+    def _renew_lease(self, commit: str) -> bool:
+        """Returns whether that upload is still held."""
+        with self.receiving:
+            if is_held := self._has_ref(self.work, ref := f"refs/work/{commit}"):
+                self.work.set_ref(ref, commit)
+            return is_held
 
     def release_upload_lease(self) -> None:
         """From here on, only environments keep the store from being collected."""
@@ -207,33 +206,20 @@ class Store:
             if digest and self.large_files.has(digest):
                 yield digest
 
-    def collect(self) -> None:
-        with self.receiving:
-            if not self.work.refs("refs/heads"):
-                remove_tree(self.work.folder / "refs/rewound")
-                if _lease_has_expired(self.no_objects):
-                    self.objects.close()
-                    (self.work.folder / "HEAD").unlink()
-                    remove_tree(self.folder)
-                    return
-            for ref in filter(_lease_has_expired, self.work.refs("refs/work")):
-                ref.unlink()
-            repack = (*syncing_packs(), "repack", "-d", "-q", "-n", "--no-write-bitmap-index")
-            for each in (self.base, *self.all_shared()):
-                if len(os.listdir(each.objects / "pack")) > _MOST_PACK_FILES:
-                    each.run(*repack, "--geometric=2")
-            self.work.run(*repack, "-a", "-l")
-            self.work.run("prune", "--expire=now")
-            self.objects.close()
-            if self.large_files.folder.exists():
-                self._collect_large_files()
+    def mark_garbage(self) -> None:
+        """Note that some objects may no longer be needed."""
+        with suppress(OSError):  # Deleting must work on a full disk.
+            self._garbage_mark.touch()
 
-    def _collect_large_files(self) -> None:
-        tips = [ref.read_text().strip() for ref in self.work.refs("refs")]
-        kept = set(self.large_files_in(tips + self.bases()))
-        for file in self.large_files.folder.iterdir():
-            if file.name not in kept and _lease_has_expired(file):
-                file.unlink()
+    def garbage_marked(self) -> int | None:
+        """When that was last noted, unless a collection has followed."""
+        with suppress(FileNotFoundError):
+            return self._garbage_mark.stat().st_mtime_ns
+        return None
+
+    def unmark_garbage(self, marked: int | None) -> None:
+        if marked == self.garbage_marked():
+            self._garbage_mark.unlink(missing_ok=True)
 
     def _has_ref(self, repository: BareRepository, ref: str) -> bool:
         """After a power cut, a ref or its pack may be empty. The client then sends it again."""
@@ -256,10 +242,6 @@ class Store:
         if shallow := {oid for oid in parents if oid in held and not held.issuperset(parents[oid])}:
             path = repository.folder / "shallow"
             write_atomically(path, lines(sorted(shallow.union(_contents(path).decode().split()))))
-
-
-def _lease_has_expired(path: Path) -> bool:
-    return path.stat().st_mtime < time.time() - _UPLOAD_LEASE_SECONDS
 
 
 def _names(folder: Path) -> list[str]:

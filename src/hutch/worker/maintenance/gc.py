@@ -5,16 +5,16 @@ import shutil
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from hutch.errors import Error
 from hutch.wire.messages.maintenance import DiskUse
 from hutch.worker.environments import transaction
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.journal import State
-from hutch.worker.git.history import History
 from hutch.worker.layers.store import CacheEntry
 from hutch.worker.maintenance.checksums import Checksums
+from hutch.worker.maintenance.histories import collect_history
 from hutch.worker.runs.programs import Programs
 from hutch.worker.system.disk import tree_size
 from hutch.worker.worker import Worker
@@ -73,7 +73,7 @@ def collect(worker: Worker, *, thin: bool) -> int:
         _evict(worker, _unused_entries(worker) if thin else [])
         for history in worker.histories.all():
             try:
-                _collect_history(worker, history)
+                collect_history(worker, history, may_remove=True)
             except (Error, OSError):
                 if not is_disk_low(worker):  # Packing takes room before it frees any.
                     raise
@@ -169,31 +169,7 @@ def _remove_orphans(worker: Worker) -> None:
 
 
 def _collect_unused_histories(worker: Worker) -> None:
-    """Collecting a history holds up its project's steps, and these have none."""
     in_use = {env.history for env in worker.environments.all()}
     for history in set(worker.histories.all()) - in_use:
         with suppress(Error, OSError):
-            _collect_history(worker, history)
-
-
-def _collect_history(worker: Worker, history: History) -> None:
-    users = sorted(worker.environments.of(history.project), key=lambda env: env.metadata.created)
-    with ExitStack() as held:
-        # In the order in which a fork takes them.
-        for env in users:
-            held.enter_context(transaction.between_commits(env))
-        is_complete = held.enter_context(worker.environments.no_new_environments())
-        present = worker.environments.of(history.project)
-        if is_complete and set(present) <= set(users):
-            for env in present:
-                transaction.publish(env)  # Git keeps only what a ref leads to.
-            _delete_stale_refs(worker, history)
-            history.collect()
-
-
-def _delete_stale_refs(worker: Worker, history: History) -> None:
-    """The branch of an environment that was set aside lasts as long as its folder in lost/."""
-    for ref in history.store.work.refs("refs/heads"):
-        places = (worker.environments.folder, worker.state / "lost")
-        if not any((place / history.project / ref.name).exists() for place in places):
-            history.delete_refs(ref.name)
+            collect_history(worker, history, may_remove=True)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from hutch.errors import Error
 from hutch.worker.git.bare import BareRepository, lines
+from hutch.worker.git.repack import loose_objects, remove_pack
 from hutch.worker.git.store import Store
-from hutch.worker.maintenance.repack import loose_objects, remove_pack
 
 _PIECE = 1 << 16
 _LOST = re.compile(rb"(?:^missing \w+|^ +to +\w+|invalid sha1 pointer) ([0-9a-f]{40,64})", re.M)

@@ -5,13 +5,17 @@ import os
 import time
 from collections.abc import Callable
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from hutch.errors import Error
 from hutch.util.threads import start_thread
+from hutch.worker.git import repack
+from hutch.worker.git.collection import may_have_garbage
 from hutch.worker.git.history import History
-from hutch.worker.maintenance import repack, stamp
+from hutch.worker.maintenance import stamp
 from hutch.worker.maintenance.checksums import Checksums
 from hutch.worker.maintenance.gc import is_disk_low, keep_within_limit, maintenance_lock
+from hutch.worker.maintenance.histories import collect_history
 from hutch.worker.worker import Worker
 
 ROUND_SECONDS = 30
@@ -23,6 +27,8 @@ _TOO_MANY_LOOSE = 20_000
 """From here on, packing no longer waits for a pause."""
 _ROUNDS_FOR_GC = 4
 _QUIET_SECONDS = 1.0
+_REST_AFTER_COLLECTING = 50
+"""Collecting a history copies what it keeps, so it then rests this many times as long."""
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +39,7 @@ def start_maintenance(worker: Worker) -> None:
     for task, rounds in (
         (lambda: stamp.sync(worker.state), 1),
         (tasks.collect, _ROUNDS_FOR_GC),
+        (tasks.collect_histories, _ROUNDS_FOR_GC),
         (tasks.pack, 1),
         (tasks.take_checksums, 1),
     ):
@@ -46,6 +53,7 @@ class _Tasks:
         self._collected: int | None = None
         self._checksummed: int | None = None
         self._packed: dict[History, set[str]] = {}
+        self._rests_until: WeakKeyDictionary[History, float] = WeakKeyDictionary()
 
     def repeat(self, task: Callable[[], None], rounds: int) -> None:
         while not self._worker.stopping.wait(self._seconds * rounds):
@@ -58,6 +66,19 @@ class _Tasks:
         if serial != self._collected or is_disk_low(self._worker):
             keep_within_limit(self._worker)
             self._collected = serial
+
+    def collect_histories(self) -> None:
+        """Drop the git objects of deleted environments, and of uploads that nothing took up."""
+        for history in self._worker.histories.all():
+            if self._rests_until.get(history, 0) < time.monotonic() and may_have_garbage(
+                history.store
+            ):
+                self._wait_for_quiet(self._seconds)
+                with maintenance_lock:
+                    began = time.monotonic()
+                    _attempt(partial(collect_history, self._worker, history, may_remove=False))
+                    took = time.monotonic() - began
+                self._rests_until[history] = began + _REST_AFTER_COLLECTING * took
 
     def pack(self) -> None:
         tips: dict[History, set[str]] = {}

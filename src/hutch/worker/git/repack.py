@@ -30,15 +30,24 @@ def pack(repository: BareRepository, loose: dict[str, str]) -> None:
     """Move loose objects into a new pack, along with the small packs if there are many."""
     small = _small_packs(repository)
     ids = [*loose, *(oid for each in small for oid in _contents(repository, each))]
-    options = ("-q", "--delta-base-offset", "--threads=1", "--window-memory=64m")
-    start = repository.objects / "pack/pack"
-    made = repository.run(*syncing_packs(), "pack-objects", *options, str(start), input=lines(ids))
-    for each in small:
-        if each.stem != f"pack-{made.decode().strip()}":
-            remove_pack(each)
+    made = pack_objects(repository, lines(ids))
+    for each in set(small) - made:
+        remove_pack(each)
     for path in loose.values():
         with suppress(FileNotFoundError):
             os.unlink(path)
+
+
+def pack_objects(repository: BareRepository, input: bytes, *options: str) -> set[Path]:
+    """Run `git pack-objects`, and return the packs that it wrote."""
+    options += ("-q", "--delta-base-offset", "--threads=1", "--window-memory=64m")
+    start = repository.objects / "pack/pack"
+    names = repository.run(*syncing_packs(), "pack-objects", *options, str(start), input=input)
+    return {start.with_name(f"pack-{name}.pack") for name in names.decode().split()}
+
+
+def packs(repository: BareRepository) -> set[Path]:
+    return {index.with_suffix(".pack") for index in repository.objects.glob("pack/pack-*.idx")}
 
 
 def remove_pack(path: Path) -> None:
@@ -48,14 +57,13 @@ def remove_pack(path: Path) -> None:
 
 def _small_packs(repository: BareRepository) -> Collection[Path]:
     """A pack is merged only with others that are at least as large in all."""
-    packs = [index.with_suffix(".pack") for index in repository.objects.glob("pack/pack-*.idx")]
-    if len(packs) < _MAX_PACKS:
+    if len(found := packs(repository)) < _MAX_PACKS:
         return ()
-    sizes = {each: each.stat().st_size for each in packs}
-    packs.sort(key=sizes.__getitem__)
-    while packs and 2 * sizes[packs[-1]] > sum(map(sizes.__getitem__, packs)):
-        packs.pop()
-    return packs
+    sizes = {each: each.stat().st_size for each in found}
+    small = sorted(found, key=sizes.__getitem__)
+    while small and 2 * sizes[small[-1]] > sum(map(sizes.__getitem__, small)):
+        small.pop()
+    return small
 
 
 def _contents(repository: BareRepository, path: Path) -> list[str]:
