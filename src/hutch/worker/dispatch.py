@@ -15,10 +15,19 @@ from hutch.wire.channel import Channel
 from hutch.wire.encoding import decode_request
 from hutch.wire.frames import Envelope, ReplyFlag
 from hutch.wire.messages.base import EnvironmentRequest, Request, StepRequest, reply_type
+from hutch.wire.messages.checks import MergeOntoOrigin
 from hutch.wire.messages.commands import Run
 from hutch.wire.messages.environments import Delete, Fork, ListLeftovers, Watch
 from hutch.wire.messages.files import CopyOut, ListFolder, ReadFile, Search, Stat
+from hutch.wire.messages.git import (
+    FetchOwnCommits,
+    FetchPack,
+    ListConflicts,
+    ListMissingContent,
+    ListPrivateWork,
+)
 from hutch.wire.messages.network import ServeSshAgent
+from hutch.wire.messages.sharing import FetchScrubbedRecords, FindSecrets
 from hutch.wire.release import check_release
 from hutch.worker.environments.environment import Environment
 from hutch.worker.environments.status import details_of
@@ -29,6 +38,11 @@ from hutch.worker.worker import Worker
 
 # These take an environment's state lock without beginning a step, which would wait for it.
 _NEED_STATE = (CopyOut, Delete, Fork, ListFolder, ListLeftovers, ReadFile, Search, Stat)
+# These may use git objects that no ref leads to, outside any step.
+_NEED_OBJECTS = (
+    *(Delete, FetchOwnCommits, FetchPack, FetchScrubbedRecords, FindSecrets, ListConflicts),
+    *(ListLeftovers, ListMissingContent, ListPrivateWork, MergeOntoOrigin),
+)
 
 
 class Dispatcher:
@@ -48,11 +62,13 @@ class Dispatcher:
         worker, (kind, handler) = self._worker, self._handlers[envelope.name]
         request = decode_request(envelope, kind)
         project = getattr(request, "project", None) or ""
+        needs_objects = isinstance(request, _NEED_OBJECTS)
         with (
             worker.admission.admit(request),
             worker.scratch.in_use(project, channel) if needs_owner(project) else nullcontext(),
             worker.busy() if _keeps_worker_alive(request) else nullcontext(),
             worker.layers.lease(),
+            worker.histories.of(project).store.lease() if needs_objects else nullcontext(),
             waiting.answering(channel),
         ):
             if isinstance(request, _NEED_STATE):

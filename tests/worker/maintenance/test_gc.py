@@ -15,6 +15,7 @@ from hutch.sdk.environment import connection_of
 from hutch.sdk.project import context_of
 from hutch.sdk.store import Store
 from hutch.wire.messages.commands import Run
+from hutch.wire.messages.git import FetchPack
 from hutch.worker.environments.journal import Journal
 from hutch.worker.git import repack
 from hutch.worker.git.bare import BareRepository
@@ -253,3 +254,17 @@ def test_the_git_objects_of_a_deleted_environment_go_by_themselves(
     assert [each.path for each in kept.changes().files] == ["b", "c"]
     assert [each.path for each in fork.fork(1).changes().files] == ["a"]
     assert Store().check() == []
+
+
+def test_no_git_object_goes_while_a_fetch_is_under_way(own_home, project, env):
+    commit = env.run("head -c 20M /dev/urandom > a").step.commit
+    work = BareRepository(next(own_home.glob("worker/history/*/work.git")))
+    request, other = connection_of(env).request(FetchPack, has=[]), project.create()
+    with connection_of(env).worker.open(request) as call:
+        first = next(chunks := call.chunks())
+        env.delete(force=True)
+        Store().collect()
+        assert work.held([commit]) and len(repack.packs(work)) == 0
+        assert len(first) + sum(map(len, chunks)) > 20 << 20
+    Store().collect()
+    assert not work.held([commit]) and other.write("b", "2").commit

@@ -27,14 +27,13 @@ def may_have_garbage(store: Store) -> bool:
 
 
 def remove_if_unused(store: Store) -> bool:
-    """Remove all of a project that has no branch and no upload. No environment may be made."""
-    with store.receiving:
-        if store.work.refs("refs/heads") or not _lease_has_expired(store.no_objects):
-            return False
-        store.objects.close()
-        (store.work.folder / "HEAD").unlink()
-        remove_tree(store.folder)
-        return True
+    """Remove a project that has no branch and no upload. Call it within `unless_leased`."""
+    if store.work.refs("refs/heads") or not _lease_has_expired(store.no_objects):
+        return False
+    store.objects.close()
+    (store.work.folder / "HEAD").unlink()
+    remove_tree(store.folder)
+    return True
 
 
 class Collection:
@@ -60,18 +59,17 @@ class Collection:
         self._new = self._kept - before
 
     def finish(self) -> None:
-        """The refs must be current, and no step may be writing objects."""
+        """Call it within `unless_leased`, with current refs, while no step writes objects."""
         store, work = self._store, self._store.work
-        with store.receiving:
-            kept = self._kept | self._pack(self._known, "--all")
-            self._new = set()  # From here on it may have the only copies.
-            for each in repack.packs(work) - kept:
-                repack.remove_pack(each)
-            for _, path in repack.loose_objects(work):
-                os.unlink(path)
-            store.objects.close()
-            self._collect_large_files()
-            store.unmark_garbage(self._marked)
+        kept = self._kept | self._pack(self._known, "--all")
+        self._new = set()  # From here on it may have the only copies.
+        for each in repack.packs(work) - kept:
+            repack.remove_pack(each)
+        for _, path in repack.loose_objects(work):
+            os.unlink(path)
+        store.objects.close()
+        self._collect_large_files()
+        store.unmark_garbage(self._marked)
 
     def abandon(self) -> None:
         """Give back the room that the copy took."""

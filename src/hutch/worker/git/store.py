@@ -8,11 +8,12 @@ Only those that earlier releases created read `base.git`.
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
 from hutch.util.files import write_atomically
+from hutch.util.threads import try_locks
 from hutch.wire.messages.git import KnownCommits, MissingContent, RefNamespace
 from hutch.worker.git.bare import BareRepository, lines
 from hutch.worker.git.lfs import LONGEST_POINTER, LargeFiles, digest_in
@@ -40,6 +41,8 @@ class Store:
         """Its mtime starts the lease. Earlier releases mounted it where files are hidden."""
         self.receiving = threading.RLock()
         self._garbage_mark = folder / "has-garbage"
+        self._leases: set[object] = set()
+        self._leasing = threading.Lock()
 
     def prepare(self, oid: str) -> None:
         """Create the repositories if need be, with the hash algorithm that `oid` was made by."""
@@ -205,6 +208,22 @@ class Store:
             digest = digest_in(self.objects.read(oid.decode()))
             if digest and self.large_files.has(digest):
                 yield digest
+
+    @contextmanager
+    def lease(self) -> Iterator[None]:
+        """During the block, no object is dropped, not even one that no ref leads to."""
+        with self._leasing:
+            self._leases.add(lease := object())
+        try:
+            yield
+        finally:
+            self._leases.remove(lease)
+
+    @contextmanager
+    def unless_leased(self) -> Iterator[bool]:
+        """Yields whether no lease or upload is under way. If so, none begins during the block."""
+        with self._leasing, try_locks(self.receiving) as is_free:
+            yield is_free and not self._leases
 
     def mark_garbage(self) -> None:
         """Note that some objects may no longer be needed."""

@@ -44,8 +44,7 @@ def merge(worker: Worker, request: MergeOntoOrigin, channel: Channel) -> MergedW
     env = worker.environment(request)
     flush(env, thorough=True)
     tip, metadata = env.state_at(request.step).commit, env.metadata
-    with (store := env.history.store).receiving:  # No ref keeps its objects until the end.
-        base = merge_onto_origin(store, metadata.base, env.config, metadata.author, tip)
+    base = merge_onto_origin(env.history.store, metadata.base, env.config, metadata.author, tip)
     return MergedWork(commit=tip, onto=base.commit, base=base)
 
 

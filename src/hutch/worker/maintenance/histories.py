@@ -22,24 +22,34 @@ def collect_history(worker: Worker, history: History, *, may_remove: bool) -> No
     _delete_stale_refs(worker, history)
     _delete_unneeded_rewinds(worker, history)
     if may_remove and not worker.environments.of(history.project):
-        with _between_commits(worker, history) as is_still:
+        with _gap_between_steps(worker, history) as is_still:
             if is_still and remove_if_unused(history.store):
                 return
-    collection, deadline = Collection(history.store), time.monotonic() + _PATIENCE_SECONDS
+    collection = Collection(history.store)
     try:
-        while time.monotonic() < deadline:
-            with _between_commits(worker, history) as is_still:
-                if is_still:
-                    collection.finish()
-                    return
-            time.sleep(0.02)
+        with _gap_between_steps(worker, history) as is_still:
+            if is_still:
+                collection.finish()
     finally:
         collection.abandon()
 
 
 @contextmanager
+def _gap_between_steps(worker: Worker, history: History) -> Iterator[bool]:
+    """Yields False if there was none for a while."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        with _between_commits(worker, history) as is_still:
+            if is_still:
+                yield True
+                return
+        time.sleep(0.02)
+    yield False
+
+
+@contextmanager
 def _between_commits(worker: Worker, history: History) -> Iterator[bool]:
-    """Yields whether the refs are current, and nothing that writes objects is under way."""
+    """Yields whether the refs are current, and no call may need an object that they lack."""
     registry, project = worker.environments, history.project
     # In the order in which a fork takes their locks.
     users = sorted(registry.of(project), key=lambda env: env.metadata.created)
@@ -48,6 +58,7 @@ def _between_commits(worker: Worker, history: History) -> Iterator[bool]:
             all(held.enter_context(transaction.try_beside_commands(env)) for env in users)
             and held.enter_context(registry.no_new_environments())
             and set(registry.of(project)) <= set(users)
+            and held.enter_context(history.store.unless_leased())
         )
         for env in registry.of(project) if is_still else ():
             transaction.publish(env)  # Git keeps only what a ref leads to.
