@@ -1,10 +1,13 @@
-"""A real test suite and a real C build, as a recorded step and outside any environment."""
+"""A real test suite and a real C build: as a recorded step, outside, and on a bare overlay."""
 
 import shutil
 import subprocess
+from contextlib import contextmanager
 
 import hutch
 from benchmarks.harness import measure, ratio, scratch
+from tests.support.commands import run_command
+from tests.support.namespaces import Namespaces
 from tests.support.repos import Repo
 from tests.support.tools import source_distribution
 
@@ -40,10 +43,42 @@ def compare(name, env, repo, install, work):
         result = env.run(script)
         assert result.exit_code == 0, result.stdout + result.stderr
 
-    def outside(script=work):
-        subprocess.run(["sh", "-c", script], cwd=repo.path, check=True, capture_output=True)
+    def outside(script=work, enter=lambda argv: argv):
+        argv = enter(["env", f"--chdir={repo.path}", "sh", "-c", script])
+        subprocess.run(argv, check=True, capture_output=True)
 
     inside(install)
     outside(install)
-    cases = {f"{name} inside": inside, f"{name} outside": outside}
-    ratio(*measure(cases, rounds=30, warmup=1), at_most=1.03)
+    with bare_overlay(repo.path) as enter:
+        cases = {
+            f"{name} inside": inside,
+            f"{name} outside": outside,
+            f"{name} on a bare overlay": lambda: outside(enter=enter),
+        }
+        ours, plain, overlay = measure(cases, rounds=60, warmup=1)
+    ratio(ours, plain, at_most=1.03)
+    ratio(overlay, plain)
+
+
+@contextmanager
+def bare_overlay(path):
+    """A copy of the folder and an empty /tmp on overlayfs, with no container and no recording."""
+    (folder := path.with_name(f"{path.name}-overlay")).mkdir()
+    run_command(["cp", "-a", path, folder / "lower0"])
+    with Namespaces(folder) as namespaces:
+        for number, target in enumerate((path, "/tmp")):
+            parts = {each: folder / f"{each}{number}" for each in ("lower", "upper", "work")}
+            for part in parts.values():
+                part.mkdir(exist_ok=True)
+            options = ",".join(f"{each}dir={part}" for each, part in parts.items())
+            mount = [
+                "mount",
+                "-t",
+                "overlay",
+                "-o",
+                f"{options},volatile,userxattr",
+                "bare",
+                target,
+            ]
+            run_command(namespaces.command(mount))
+        yield namespaces.command

@@ -98,8 +98,9 @@ class _Tasks:
             self._checksummed = serial
 
     def _pack(self, history: History, tips: set[str]) -> None:
-        paths = [path for _, path in repack.loose_objects(history.store.work)]
-        if (count := len(paths)) > MAX_LOOSE or sum(map(os.path.getsize, paths)) > _MAX_LOOSE_BYTES:
+        with maintenance_lock:  # A collection removes them.
+            sizes = [os.path.getsize(path) for _, path in repack.loose_objects(history.store.work)]
+        if (count := len(sizes)) > MAX_LOOSE or sum(sizes) > _MAX_LOOSE_BYTES:
             if count < _TOO_MANY_LOOSE and not self._wait_for_quiet(self._seconds):
                 return
             with maintenance_lock:
