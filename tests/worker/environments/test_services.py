@@ -12,6 +12,7 @@ from hutch.errors import ChecksFailed, ConfigError, Refused
 from hutch.sdk.environment import connection_of
 from hutch.sdk.records import awaiting_trust
 from hutch.wire.messages.commands import AddService
+from hutch.worker.system.disk import tree_size
 from tests.support import eventually
 from tests.support.oci_layouts import Layout, entry, folder, layer, symlink
 from tests.support.repos import Repo
@@ -506,6 +507,36 @@ def test_the_disk_limit_holds_for_all_mounts_together(configure, project):
     assert ask(env, f"{fill} >/own/a; sleep .2; echo alive") == "alive"
     assert ask(env, f"{fill} | tee /data/a >/a; sleep 20; echo alive") == ""
     assert statuses(env)["app"] == "stopped"
+
+
+@pytest.mark.parametrize(("path", "kb"), [("/data/a", 3000), ("/a", 600), ("/app/a.log", 2000)])
+def test_a_file_that_a_service_keeps_rewriting_stays_within_the_limit(
+    own_home, configure, project, path, kb
+):
+    configure(f'limits.disk = "12M"\n{EVERY_KIND}')
+    env, layers = project.create(), own_home / "worker/layers"
+    empty = tree_size(layers).bytes
+    for number in range(30_000 // kb):
+        rewrite = f"dd if=/dev/urandom of={path} bs=1k count={kb} conv=notrunc status=none"
+        digest = ask(env, f"{rewrite}; echo {number} >>{path}.count; md5sum <{path}")
+        if number % 8 == 7:
+            env.stop("app")
+    eventually(lambda: tree_size(layers).bytes - empty < 13 << 20)
+    assert "Hutch thinned" in str([step.notes for step in env.log()])
+    assert not any(step.ended_by for step in env.log())
+    assert ask(env.fork(), f"md5sum <{path}; wc -l <{path}.count") == f"{digest}\n{number + 1}"
+    assert hutch.Store().check() == []
+
+
+def test_data_that_a_service_keeps_costs_no_step_and_counts_once(configure, project):
+    configure('limits.disk = "12M"\n[services.app]\nIMAGE')
+    env = project.create()
+    ask(env, "head -c 8000000 /dev/urandom >/a")
+    env.stop("app")
+    early = env.write("file", "early").step
+    assert ask(env, "echo more >>/a; sleep .3; tail -c5 /a") == "more"
+    env.run("echo late >file")
+    assert env.read("file", step=early) == "early"
 
 
 def test_a_replay_and_a_pull_have_the_services(configure, repo, project, tmp_path):

@@ -62,6 +62,14 @@ class Components:
     listener: Listener
 
 
+@dataclass(frozen=True)
+class DiskLook:
+    """How things stood when it was found that thinning would make no room in `limits.disk`."""
+
+    room: int
+    mounted: set[str]
+
+
 @dataclass
 class LiveState:
     """What is going on in an environment now. None of it is stored."""
@@ -83,6 +91,7 @@ class LiveState:
     logged_in: Caller = field(default_factory=Caller)
     """The person who last used a login."""
     last_agent_step: float = -float("inf")
+    last_disk_look: DiskLook | None = None
     due_at_start: list[StartCommand] | None = None
     """The dev container's start commands that have yet to run. None is all of them."""
     due_after_install: list[StartCommand] = field(default_factory=list)
@@ -270,6 +279,10 @@ class Environment:
             return None
         base = self.state.layers[: self.recipe.base_depth]
         return self._quota.room(self._present_layers(), base, self._recorded_layers)
+
+    def uncounted_layers(self) -> set[str]:
+        """Those that take none of `limits.disk`."""
+        return self._quota.uncounted(self.state.layers[: self.recipe.base_depth])
 
     def recount_disk(self) -> None:
         """Call it after each step, and once what the mounts have written is in layers."""

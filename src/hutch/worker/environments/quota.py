@@ -58,21 +58,24 @@ class DiskQuota:
     def room(
         self, held: set[str], base: Stack = (), read_recorded: Callable[[], set[str]] | None = None
     ) -> int | None:
-        """The bytes left to an environment that holds these layers beside the recorded ones.
-
-        Shared ones do not count, except those of `install`: the room must not depend on whether
-        its result was reused, or is still cached.
-        """
+        """The bytes left to an environment that holds these layers beside the recorded ones."""
         if self.limit is None:
             return None
-        cached = (each.stack for each in self._layers.cache_entries() if each.kind != "install")
-        shared = set(base).union(*cached, *self._images.stacks())
+        shared = self.uncounted(base)
         with self._lock:
             if self._recorded is None and read_recorded:
                 recorded, self._recorded = read_recorded(), set()
                 self.add(recorded)
             used = self._recorded_bytes - self._size(shared & (self._recorded or set()))
             return self.limit - used - self._size(self._unrecorded(held) - shared)
+
+    def uncounted(self, base: Stack) -> set[str]:
+        """The shared layers, except those of `install`.
+
+        The room must not depend on whether its result was reused, or is still cached.
+        """
+        cached = (each.stack for each in self._layers.cache_entries() if each.kind != "install")
+        return set(base).union(*cached, *self._images.stacks())
 
     def _unrecorded(self, layers: set[str]) -> set[str]:
         recorded = self._recorded or set()

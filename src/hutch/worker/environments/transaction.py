@@ -61,7 +61,7 @@ from hutch.core.text import counted, one_line
 from hutch.errors import Error, NotFound, Paused, Refused, Untrusted
 from hutch.util.threads import try_locks
 from hutch.wire.messages.base import StepRequest
-from hutch.worker.environments import quota
+from hutch.worker.environments import quota, reclaiming
 from hutch.worker.environments.disks import GuardedRoot, require_floor
 from hutch.worker.environments.environment import Components, Environment
 from hutch.worker.environments.journal import Metadata, Recipe, Snapshot, State, deleted_error
@@ -69,8 +69,6 @@ from hutch.worker.environments.pending_step import Origin, PendingStep
 from hutch.worker.environments.services import startup
 from hutch.worker.environments.services.container import ServiceContainer
 from hutch.worker.environments.services.plan import Plan
-from hutch.worker.layers.copier import merge
-from hutch.worker.layers.deltas import size_when_whole
 from hutch.worker.layers.overlay import Overlay
 from hutch.worker.layers.root import Root
 from hutch.worker.layers.store import Stack
@@ -131,6 +129,8 @@ def begin(
                 env.require_message_read(notified)
         if mode.flushes:
             flush(env)
+        elif mode is Mode.NOTE:  # It stores the services' data too.
+            _reclaim_disk_between_mounts(env)
         if mode.starts_services:
             start_services(env)
         step = Transaction(env, PendingStep(origin, kind, command))
@@ -492,6 +492,8 @@ def admit(
 
 def flush(env: Environment, *, thorough: bool = False) -> None:
     """Record what running commands have written, unless an exclusive step is about to."""
+    if not thorough:  # Such a caller may be in the middle of replacing the layers.
+        _reclaim_disk_between_mounts(env)
     if env.resources.sandbox is None:
         return
     flush_logins(env, thorough=thorough)
@@ -801,19 +803,19 @@ def rewrite_journal(env: Environment, states: list[State], present: State | None
 def thin(
     env: Environment,
     keep: Callable[[State], bool],
-    layers: Stack | None = None,
+    present: State | None = None,
     *,
     unasked: bool = False,
 ) -> None:
     """Give up the file systems of earlier steps. Their commits and records stay.
 
-    `layers` replaces the present stack, and must have the same contents. If the user did not ask
+    `present` replaces the present state, and must have the same contents. If the user did not ask
     for this, the next step's result tells of it.
     """
     with env.locks.state:
         held, states = env.held_layers(), env.journal.read()
         env.writer.compactor.abandon()
-        present = replace(env.state, layers=layers, own_layer=None) if layers else env.state
+        present = present or env.state
         rewrite_journal(env, [*(s if keep(s) else s.thinned() for s in states[:-1]), present])
         if unasked:
             _note_thinned(env, sum(bool(s.layers) and not keep(s) for s in states[:-1]))
@@ -826,14 +828,17 @@ def _note_thinned(env: Environment, more: int) -> None:
 
 
 def _reclaim_disk(env: Environment) -> None:
-    """With `limits.disk` running out, give up the deleted files that only earlier steps hold."""
-    limit, room, store = env.metadata.config.limits.disk, env.disk_room(), env.layers
-    if limit is None or room is None or room > limit // 2:
-        return
-    depth = env.recipe.base_depth
-    base, own = env.state.layers[:depth], env.state.layers[depth:]
-    visible = sum(size_when_whole(*found) for _, found in store.view(own).walk())
-    if limit - room - visible > limit // 10:
-        with store.draft() as merged:
-            merge([store.path(layer) for layer in own], merged)
-            thin(env, lambda _: False, layers=(*base, store.seal(merged)), unasked=True)
+    """With `limits.disk` running out, give up what only earlier steps hold."""
+    with env.layers.lease():
+        if merged := reclaiming.merged_state(env):
+            thin(env, lambda _: False, merged, unasked=True)
+            env.resources.settle(merged.layers)
+            env.recount_disk()
+
+
+def _reclaim_disk_between_mounts(env: Environment) -> None:
+    """Processes and services may keep their mounts for hours. A new mount does this itself."""
+    if env.metadata.config.limits.disk and (env.resources.sandbox or env.state.services):
+        with try_beside_commands(env) as is_free, suppress(Error, OSError):
+            if is_free and not env.is_deleted and reclaiming.is_worth_a_look(env):
+                _reclaim_disk(env)

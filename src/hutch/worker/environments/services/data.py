@@ -45,6 +45,7 @@ class Data:
         self._store = store
         self._base_depth = base_depth
         self._compactor = Compactor(store)
+        sandbox.counted_layers = self.stack[base_depth:]
 
     def capture(self, *, thorough: bool) -> None:
         self.sandbox.own_layers = self.stack[self._base_depth :]
@@ -55,6 +56,10 @@ class Data:
         ):
             shorter = self._compactor.shortened(self.stack, self._base_depth)
             self.stack = (*shorter, self._store.seal(draft))
+
+    def go_on_from(self, stack: Stack) -> None:
+        self._compactor.abandon()
+        self.stack = stack
 
     def close(self) -> None:
         self.sandbox.abandon()

@@ -63,7 +63,7 @@ class Services:
         self._on_change, self._restart = on_change, restart
         self._networks = Networks(resources)
         self._containers: dict[str, ServiceContainer] = {}
-        self._storage = Storage(resources)
+        self.storage = Storage(resources)
         self._completed: dict[str, bool] = {}
         """Whether each has done its work, where that may be newer than the last step."""
         self._failures: dict[str, _Failure] = {}
@@ -136,12 +136,12 @@ class Services:
         return next((it.network for it in containers if port in it.process.info.ports), None)
 
     def layers(self) -> set[str]:
-        return self._storage.layers()
+        return self.storage.layers()
 
     def snapshot(self, recorded: dict[str, Stack]) -> dict[str, Stack]:
         """`recorded`, with all their data as it is now, copied while every service is frozen."""
         done = {name: self.is_done(name, recorded) for name in list(self._completed)}
-        data = recorded | self._storage.snapshot()
+        data = recorded | self.storage.snapshot()
         for name, is_done in done.items():
             if is_done:
                 data[completion_key(name)] = ()
@@ -208,8 +208,8 @@ class Services:
         )
         with ExitStack() as undo:
             undo.callback(self._unmount_unused)
-            sandbox = self._storage.mount_root(plan, name, image, base)
-            keys = {name, *self._storage.mount_volumes(plan, name, sandbox, programs.secrets)}
+            sandbox = self.storage.mount_root(plan, name, image, base)
+            keys = {name, *self.storage.mount_volumes(plan, name, sandbox, programs.secrets)}
             # On its own machine, a project's files belong to whoever runs its services.
             if programs.main.user.uid and any(
                 it.source and not it.read_only for it in service.volumes
@@ -287,7 +287,7 @@ class Services:
         container.job.kill(EndedBy.STOP)
         container.ended.wait()
         if keep:
-            self._storage.capture(container.keys)
+            self.storage.capture(container.keys)
             self._completed[name] = self.is_done(name, {})
         del self._containers[name]
         self._networks.leave(name)
@@ -299,7 +299,7 @@ class Services:
 
     def forget(self, name: str) -> None:
         """Drop the file system of one that could not be added."""
-        self._storage.forget(name)
+        self.storage.forget(name)
         self._completed.pop(name, None)
 
     def remove_all(self) -> None:
@@ -307,7 +307,7 @@ class Services:
         self.generation += 1
         for name in list(self._containers):
             self.remove(name, keep=False)
-        self._storage.forget()
+        self.storage.forget()
         self._completed, self._failures, self._asked_again = {}, {}, set()
         self.release_mount()
 
@@ -333,4 +333,4 @@ class Services:
         self._resources.gateway.policy.activity.note(text)
 
     def _unmount_unused(self) -> None:
-        self._storage.unmount_all_but({key for it in self._containers.values() for key in it.keys})
+        self.storage.unmount_all_but({key for it in self._containers.values() for key in it.keys})

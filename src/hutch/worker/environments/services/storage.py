@@ -36,13 +36,28 @@ class Storage:
         self._has_maps = False
 
     def layers(self) -> set[str]:
-        mounted = [each.stack + each.sandbox.overlay.stack for each in list(self._mounted.values())]
-        return set[str]().union(*mounted, *list(self._unmounted.values()))
+        return self.mounted_layers().union(*self.stacks().values())
+
+    def mounted_layers(self) -> set[str]:
+        return {it for each in list(self._mounted.values()) for it in each.sandbox.overlay.stack}
+
+    def stacks(self) -> dict[str, Stack]:
+        """As of the last capture."""
+        # Those that are mounted first, since one may be unmounted at any time.
+        mounted = {key: data.stack for key, data in self._mounted.copy().items()}
+        return self._unmounted | mounted
 
     def snapshot(self) -> dict[str, Stack]:
         if self._may_have_changes():
             self.capture(self._mounted, thorough=False)
-        return self._unmounted | {key: data.stack for key, data in self._mounted.items()}
+        return self.stacks()
+
+    def go_on_from(self, key: str, stack: Stack) -> None:
+        """Replace a key's layers with others that have the same contents."""
+        if key in self._mounted:
+            self._mounted[key].go_on_from(stack)
+        if key in self._unmounted:
+            self._unmounted[key] = stack
 
     def forget(self, key: str | None = None) -> None:
         """Go back to what the last step has, for one key or for all that are not mounted."""

@@ -1,0 +1,79 @@
+"""Making room within `limits.disk`, by giving up what only earlier steps hold.
+
+Those are deleted files and overwritten versions. Layers that are mounted have to stay.
+"""
+
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from hutch.worker.docker.engine import DATA_NAME
+from hutch.worker.environments.environment import DiskLook, Environment
+from hutch.worker.environments.journal import State
+from hutch.worker.layers.copier import merge
+from hutch.worker.layers.deltas import size_when_whole
+from hutch.worker.layers.store import Stack
+
+_FILES = ""
+"""Stands for the environment's own files, among the keys of its services' data."""
+
+
+def is_worth_a_look(env: Environment) -> bool:
+    """A look walks all the files, so not every step beside a running process takes one."""
+    limit, room = env.metadata.config.limits.disk, env.disk_room()
+    if limit is None or room is None:
+        return False
+    if not (last := env.live.last_disk_look) or last.mounted != _mounted(env):
+        return True
+    return room < limit // 10 or room < last.room - limit // 20
+
+
+def merged_state(env: Environment) -> State | None:
+    """The present state with merged layers, if room is short and thinning would then free some.
+
+    Call it between commits. The services go on from the result.
+    """
+    limit, room, store = env.metadata.config.limits.disk, env.disk_room(), env.layers
+    if limit is None or room is None:
+        return None
+    env.live.last_disk_look = DiskLook(room, mounted := _mounted(env))
+    if room > limit // 2:
+        return None
+    bottoms, tops = _split(env, mounted)
+    kept = store.with_bases(mounted.union(*bottoms.values()))
+    needed = sum(store.size(each).bytes for each in kept - env.uncounted_layers())
+    for top in tops.values():
+        needed += sum(size_when_whole(*found) for _, found in store.view(top).walk())
+    if limit - room - needed <= limit // 10:
+        return None
+    stacks = dict(bottoms)
+    for key, top in tops.items():
+        with store.draft() as merged:
+            merge([store.path(layer) for layer in top], merged)
+            stacks[key] += (store.seal(merged),)
+    for key in tops.keys() - {_FILES}:
+        env.services.storage.go_on_from(key, stacks[key])
+    env.live.last_disk_look = None
+    return replace(env.state, layers=stacks.pop(_FILES), services=stacks, own_layer=None)
+
+
+def _split(env: Environment, mounted: set[str]) -> tuple[dict[str, Stack], dict[str, Stack]]:
+    """The part of each stack that stays, and the layers above that, where there are any."""
+    state, newest = env.state, env.services.storage.stacks()
+    depths = {_FILES: env.recipe.base_depth} | {
+        key: 1
+        for key, stack in state.services.items()
+        if key != DATA_NAME and newest.get(key, stack) == stack
+    }
+    staying = mounted | env.uncounted_layers()
+    bottoms, tops = {_FILES: state.layers, **state.services}, {}
+    for key, depth in depths.items():
+        stack = bottoms[key]
+        start = depth + len([*takewhile(staying.__contains__, stack[depth:])])
+        if stack[start:]:
+            bottoms[key], tops[key] = stack[:start], stack[start:]
+    return bottoms, tops
+
+
+def _mounted(env: Environment) -> set[str]:
+    return env.resources.mounted_layers() | env.services.storage.mounted_layers()
