@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hutch.errors import InvalidInput, NotFound
+from hutch.core.streams import Stream
+from hutch.errors import Error, InvalidInput, NotFound
 from hutch.sdk.commands import make_command
 from hutch.sdk.environment import connection_of
 from hutch.sdk.project import context_of
@@ -136,6 +137,23 @@ def test_a_command_says_what_cut_it_short(own_home, repo, project):
     env.start("sleep 600")
     context_of(project).workers.stop()
     assert env.log()[-1].notes == ["The command was ended because its worker stopped."]
+
+
+def test_a_command_that_waits_its_turn_does_not_start_in_a_stopping_worker(own_home, project, env):
+    def open_call(script):
+        return connection_of(env).worker.open(
+            connection_of(env).request(Run, command=make_command(script))
+        )
+
+    with open_call("echo kept > first; echo ready; sleep 600") as first:
+        next(first.chunks())
+        with open_call("echo started; sleep 600") as second:
+            second.progress = None
+            assert second.receive()[0] is Stream.PROGRESS
+            context_of(project).workers.stop()
+            with pytest.raises(Error):
+                next(second.chunks())
+    assert env.read("first") == "kept\n"
 
 
 @pytest.mark.parametrize("by_deleting", [True, False])

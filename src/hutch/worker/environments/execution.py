@@ -18,7 +18,7 @@ from hutch.core.output import HeadAndTail
 from hutch.core.records import MOST_LISTED, Actor, Caller, EndedBy, Step, StepKind
 from hutch.core.streams import Stream
 from hutch.core.text import one_line, size_text
-from hutch.errors import Error, InvalidInput, Refused
+from hutch.errors import Error, InvalidInput, Refused, Unavailable
 from hutch.util.threads import start_thread
 from hutch.wire.channel import Channel
 from hutch.wire.encoding import decode
@@ -83,6 +83,10 @@ class Execution:
         env, command = self._env, request.command
         if command.timeout is not None and not command.timeout > 0:
             raise InvalidInput("a timeout is a number of seconds above 0")
+        if self._stopping.is_set():
+            raise Unavailable(
+                "the worker is stopping, so the command was not run", hint="Run it again."
+            )
         self._channel = channel
         limits = [(command.timeout, EndedBy.TIMEOUT)]
         is_visit = self._step.record.kind == StepKind.TERMINAL
@@ -115,6 +119,8 @@ class Execution:
             invocation.close()
             raise
         self._invocation = invocation
+        if self._stopping.is_set():  # The worker may have looked for commands just before.
+            self.job.stop(EndedBy.STOP)
         if given := [(seconds, reason) for seconds, reason in limits if seconds is not None]:
             self.job.kill_after(*min(given))
 
