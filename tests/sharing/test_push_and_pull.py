@@ -171,3 +171,30 @@ def test_an_ordinary_user_replays_promotes_and_hands_over(ordinary_user):
     cli("pull", "e", "--remote", mine.path, cwd=theirs.path)
     cli("trust", "--yes", cwd=theirs.path)
     assert cli("exec", "e", "-c", "cat /etc/tool.conf copy", cwd=theirs.path).stdout == "on\non\n"
+
+
+def test_a_step_that_was_rewound_before_the_push_is_named_as_missing(repo, env, colleague):
+    env.write("one", "1")
+    repo.write("user", "u")
+    repo.commit()
+    env.sync()
+    env.rewind(1)
+    env.push()
+    theirs = trusted(colleague, env.id)
+    assert theirs.read("one") == "1"
+    with pytest.raises(NotFound, match=r"step 2 of .* not held here"):
+        theirs.changes(step=2)
+
+
+def test_nothing_stays_of_what_was_pulled_or_synced_and_then_deleted(
+    own_home, repo, env, colleague
+):
+    env.write("one", "1")
+    env.push()
+    trusted(colleague, env.id).delete(force=True)
+    repo.write("user", "u")
+    repo.commit()
+    env.sync()
+    env.delete(force=True)
+    hutch.Store().collect()
+    assert not any(own_home.glob("worker/history/*/work.git"))

@@ -27,8 +27,8 @@ def with_all_files(step: Step, env: EnvironmentConnection) -> Step:
     """Costs nothing unless a list is cut."""
     if is_cut(step, "files") and env.project.has_checkout:
         repository = env.project.repository
-        if not repository.resolve(step.commit or "HEAD"):
-            transfer.fetch(repository, env.worker, env.id)
+        if step.commit:
+            transfer.fetch_step_commit(repository, env.worker, env.id, commit_of(step))
         # A sync commits the user's changes to hidden files, which its record does not name.
         hidden = env.inspect().config.files.hidden if step.kind == StepKind.SYNC else ()
         step = with_all_tracked_files(step, repository, hidden)

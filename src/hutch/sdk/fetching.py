@@ -62,8 +62,7 @@ def require_resolved(
 def without_hidden_changes(env: EnvironmentConnection, commit: str) -> str:
     """A step's commit, or for an agent a tree that leaves out its changes to hidden files."""
     repository = env.project.repository
-    if not repository.resolve(commit):
-        transfer.fetch(repository, env.worker, env.id)
+    transfer.fetch_step_commit(repository, env.worker, env.id, commit)
     # A sync brings the user's own commits, and those may change hidden files.
     if env.caller.is_person or not (hidden := env.inspect().config.files.hidden):
         return commit
@@ -79,9 +78,11 @@ def _commit_after(env: EnvironmentConnection, number: int) -> str | None:
     commit = None
     for step in env.steps(last=number):
         commit = step.commit or commit
-    if commit and not env.project.repository.resolve(commit):
+    if commit and not transfer.fetch_step_commit(
+        env.project.repository, env.worker, env.id, commit
+    ):
         raise NotFound(
-            f"step {number} of {env.id} is no longer on its branch",
-            hint=f"`hutch fork {env.id}@{number}` gives it a branch of its own.",
+            f"the files of step {number} of {env.id} are not held here",
+            hint="If it was pulled, that step was rewound before the push. Take another step.",
         )
     return commit

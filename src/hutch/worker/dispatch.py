@@ -22,6 +22,7 @@ from hutch.wire.messages.files import CopyOut, ListFolder, ReadFile, Search, Sta
 from hutch.wire.messages.git import (
     FetchOwnCommits,
     FetchPack,
+    FetchStepCommit,
     ListConflicts,
     ListMissingContent,
     ListPrivateWork,
@@ -40,8 +41,8 @@ from hutch.worker.worker import Worker
 _NEED_STATE = (CopyOut, Delete, Fork, ListFolder, ListLeftovers, ReadFile, Search, Stat)
 # These may use git objects that no ref leads to, outside any step.
 _NEED_OBJECTS = (
-    *(Delete, FetchOwnCommits, FetchPack, FetchScrubbedRecords, FindSecrets, ListConflicts),
-    *(ListLeftovers, ListMissingContent, ListPrivateWork, MergeOntoOrigin),
+    *(Delete, FetchOwnCommits, FetchPack, FetchScrubbedRecords, FetchStepCommit, FindSecrets),
+    *(ListConflicts, ListLeftovers, ListMissingContent, ListPrivateWork, MergeOntoOrigin),
 )
 
 

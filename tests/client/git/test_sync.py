@@ -139,3 +139,37 @@ def test_sync_keeps_the_uncommitted_work_that_came_along(repo, project, commits_
     assert [each.path for each in step.files] == ["newer"]
     assert [each.path for each in env.merge().files] == ["a"]
     assert repo.git("status", "--porcelain") == "?? draft\n" * (not commits_it) + "?? notes"
+
+
+@pytest.mark.parametrize("take", ["diff", "patch", "merge"])
+def test_a_step_that_a_rewind_past_a_sync_has_left_can_be_taken(repo, env, take):
+    env.write("one", "1\n")
+    repo.write("user", "u\n")
+    repo.commit()
+    env.sync()
+    left = env.write("two", "2\n")
+    env.rewind(1)
+    env.diff()
+    repo.git("reflog", "expire", "--expire=now", "--all")
+    repo.git("gc", "--quiet", "--prune=now")
+    if take == "merge":
+        env.changes(step=left.step).merge()
+        assert [(repo.path / name).read_text() for name in ("one", "two")] == ["1\n", "2\n"]
+    else:
+        assert "+2" in (
+            env.changes(step=left.step).diff() if take == "diff" else env.patch(left.step)
+        )
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_branch_whose_commit_git_has_pruned_is_fetched_again(repo, project, env, packed):
+    other = project.create()
+    commit = env.write("one", "1\n").commit
+    env.diff()
+    if packed:
+        repo.git("pack-refs", "--all")
+    for each in (other, env):
+        (repo.path / ".git/objects" / commit[:2] / commit[2:]).unlink()
+        other.write("two", each.id)
+        assert each.diff() and env.diff()
+        repo.git("fsck", "--no-dangling")

@@ -13,6 +13,7 @@ from hutch.client.git import lfs, packs
 from hutch.client.git.command import GitFailed, git_error
 from hutch.client.git.refs import (
     BRANCHES,
+    RECORDS,
     REMOTE,
     applied_ref,
     branch_ref,
@@ -27,6 +28,7 @@ from hutch.errors import Damaged, Error
 from hutch.wire.connection import Call, Connection
 from hutch.wire.messages.git import (
     FetchPack,
+    FetchStepCommit,
     KnownCommits,
     NegotiateUpload,
     OwnCommitIds,
@@ -105,7 +107,7 @@ def fetch(
     """Make `hutch/ID` and the records' ref current. `flush` records background writes first."""
     refs = branch_ref(env_id), records_ref(env_id)
     with _fetch_lock(repository, env_id):
-        known = repository.refs(*refs)
+        known = _intact(repository, repository.refs(*refs))
         # The second try sends the base too, in case git has pruned it here.
         for has_bases in (True, False):
             request = FetchPack(
@@ -123,6 +125,8 @@ def fetch(
                 return tips
             if _is_connected(repository, wanted.values()):
                 break
+            # Another environment's broken ref fails that check too.
+            _intact(repository, repository.refs(BRANCHES, RECORDS))
         else:
             raise Damaged(
                 f"the worker sent an incomplete history of {env_id}",
@@ -131,6 +135,21 @@ def fetch(
         lfs.fetch_objects(repository, connection, tips.large_files)
         update_refs(repository, wanted)
     return tips
+
+
+def fetch_step_commit(
+    repository: Repository, connection: Connection, env_id: str, commit: str
+) -> bool:
+    """Returns whether the repository now has it. After a rewind, no ref here may lead to it."""
+    if repository.resolve(commit):
+        return True
+    fetch(repository, connection, env_id)
+    if not repository.resolve(commit):
+        request = FetchStepCommit(project=repository.id, env=env_id, commit=commit)
+        with connection.open(request) as call:
+            _receive_pack(repository, call.chunks())
+            lfs.fetch_objects(repository, connection, call.result())
+    return bool(repository.resolve(commit))
 
 
 def receive_own_commits(
@@ -216,6 +235,18 @@ def _receive_pack(repository: Repository, chunks: Iterator[bytes]) -> None:
         if process.returncode:
             stderr.seek(0)
             raise git_error(stderr.read())
+
+
+def _intact(repository: Repository, refs: dict[str, str]) -> dict[str, str]:
+    """The others are deleted. `git gc --prune=now` can take a commit just as it is fetched."""
+    objects = repository.common_folder / "objects"
+    if unsure := {oid for oid in refs.values() if not (objects / oid[:2] / oid[2:]).exists()}:
+        query = "".join(f"{oid}\n" for oid in unsure).encode()
+        answers = repository.run("cat-file", "--batch-check=", input=query).stdout.decode()
+        if broken := [ref for ref, oid in refs.items() if f"{oid} missing" in answers]:
+            update_refs(repository, dict.fromkeys(broken))
+            return {ref: oid for ref, oid in refs.items() if ref not in broken}
+    return refs
 
 
 def _is_connected(repository: Repository, commits: Iterable[str]) -> bool:

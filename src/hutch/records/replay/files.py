@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hutch.client.connection.environment import EnvironmentConnection
+from hutch.client.git import transfer
 from hutch.client.git.command import run_git
 from hutch.client.git.trees import LINK_MODE, SUBMODULE_MODE
 from hutch.core.records import Step, StepKind
@@ -107,8 +108,10 @@ def _from_records(
 def _committed(source: EnvironmentConnection, step: Step) -> Iterator[tuple[str, str, str]]:
     """Each changed path with its new mode, which is zero if it was deleted, and its blob."""
     if step.commit:
-        git, commit = source.project.repository.git, commit_of(step)
-        fields = git("diff-tree", "-r", "-z", f"{commit}^", commit).split("\0")
+        repository, commit = source.project.repository, commit_of(step)
+        if not transfer.fetch_step_commit(repository, source.worker, source.id, commit):
+            raise NotFound("it was rewound before the push, so its files are not held here")
+        fields = repository.git("diff-tree", "-r", "-z", f"{commit}^", commit).split("\0")
         for header, name in zip(fields[::2], fields[1::2], strict=False):
             _, mode, _, blob, _ = header.split()
             yield name, mode, blob

@@ -124,6 +124,15 @@ class FetchPack(EnvironmentRequest[Tips], frozen=True, kw_only=True):
     """Record what running commands have written first."""
 
 
+class FetchStepCommit(EnvironmentRequest[list[str]], frozen=True, kw_only=True):
+    """Sends a pack of a commit that the branch has left, if the worker has it.
+
+    Returns the digests of its Git LFS files.
+    """
+
+    commit: str
+
+
 class FetchLargeFile(Request[None], frozen=True, kw_only=True):
     project: str
     digest: ObjectId

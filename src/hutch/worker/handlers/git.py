@@ -11,6 +11,7 @@ from hutch.wire.messages.git import (
     FetchLargeFile,
     FetchOwnCommits,
     FetchPack,
+    FetchStepCommit,
     KnownCommits,
     ListConflicts,
     ListLeftOut,
@@ -114,6 +115,18 @@ def fetch_pack(worker: Worker, request: FetchPack, channel: Channel) -> Tips:
     return Tips(
         commit=state.commit, record=state.record, base=env.metadata.base, large_files=large_files
     )
+
+
+@handles(FetchStepCommit)
+def fetch_step_commit(worker: Worker, request: FetchStepCommit, channel: Channel) -> list[str]:
+    env = worker.environment(request)
+    store, named = env.history.store, env.journal.gather(lambda state: [state.commit], None)
+    if request.commit not in named or not store.objects.has(request.commit):
+        return []
+    revisions = store.revisions([request.commit], [env.metadata.base.start])
+    for chunk in store.work.pack(revisions):
+        channel.send(chunk)
+    return list(store.large_files_in(revisions))
 
 
 @handles(FetchOwnCommits)

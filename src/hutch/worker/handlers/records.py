@@ -118,12 +118,16 @@ def patch_files(worker: Worker, request: PatchFiles, channel: Channel) -> Step:
 
 @handles(Adopt)
 def adopt(worker: Worker, request: Adopt, channel: Channel) -> Details:
-    return details_of(lifecycle.adopt(worker.environments, worker.environment(request), request))
+    env = lifecycle.adopt(worker.environments, worker.environment(request), request)
+    env.history.store.release_upload_lease()
+    return details_of(env)
 
 
 @handles(AppendSteps)
 def append_steps(worker: Worker, request: AppendSteps, channel: Channel) -> int:
-    return pulled_steps.append_steps(worker.environment(request), request)
+    env = worker.environment(request)
+    env.history.store.release_upload_lease()
+    return pulled_steps.append_steps(env, request)
 
 
 @handles(TrustSteps)

@@ -60,6 +60,7 @@ def sync(worker: Worker, request: Sync, channel: Channel) -> Step | None:
         step.pending.tree_from, step.pending.extra_parents = merged, [request.theirs]
         if step.details["conflicts"] and changed_inputs(env, request.ours, merged):
             step.record.notes.append("Sync again after resolving them, to run `install`.")
+        env.history.store.release_upload_lease()
         return step.commit()
 
 
