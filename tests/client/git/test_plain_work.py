@@ -106,7 +106,7 @@ def test_a_plain_diff_starts_git_once(repo, env):
     repo.git("gc", "--quiet")
     with git_runs() as runs:
         assert "+a" in env.diff()
-    assert len(runs) == 2
+    assert len(runs) == 3  # One of them finds out that the packed branch is intact.
 
 
 def test_a_listing_starts_git_as_often_for_many_as_for_one(repo, project, env):

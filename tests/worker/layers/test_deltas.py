@@ -93,7 +93,7 @@ def test_small_changes_cost_little_and_each_can_be_forked(own_home, project, env
         past[result.step.step] = result.stdout
 
     assert stored_bytes(own_home) - before < MB
-    assert len(os.listdir(own_home / "worker/whole")) <= 2
+    assert len([*own_home.glob("worker/whole/*")]) <= 2
     env.stop()
     # The next container may yet be started ahead.
     eventually(lambda: (Store().collect(), os.listdir(own_home / "worker/whole"))[1] == [])

@@ -67,6 +67,8 @@ class Collection:
             repack.remove_pack(each)
         for _, path in repack.loose_objects(work):
             os.unlink(path)
+        for leftover in work.objects.glob("*/tmp_*"):  # Of a git that was killed.
+            leftover.unlink()
         store.objects.close()
         self._collect_large_files()
         store.unmark_garbage(self._marked)
