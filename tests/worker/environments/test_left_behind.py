@@ -222,3 +222,24 @@ def test_a_terminal_that_floods_and_never_reads_holds_up_nothing(env):
     assert [each.status for each in env.stop("deaf")] == ["stopped"]
     with pytest.raises(Refused, match="has ended"):
         env.send_input("deaf", "x")
+
+
+RENAMING = """
+import itertools, os
+os.makedirs("/build/0/a/b")
+for number in itertools.count():
+    os.rename(f"/build/{number}", f"/build/{number + 1}")
+    if number == 0:
+        print("ready", flush=True)
+"""
+
+
+def test_each_step_has_a_folder_once_that_a_process_keeps_renaming(env):
+    name = env.start(["python3", "-c", RENAMING]).name
+    eventually(lambda: "ready" in env.logs(name))
+    steps = [env.run("true").step.step for _ in range(40)]
+    env.stop()
+    for step in steps:
+        (folder,) = (fork := env.fork(step)).list_files("/build")
+        assert [each.name for each in fork.list_files(f"/build/{folder.name}/a")] == ["b"]
+        fork.delete(force=True)

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 from hutch.worker.system.linux import descriptor
 
+_SYSTEM_CALL_SECONDS = 0.25
 _FREEZING_SECONDS = 2.0
 _SPINNING_SECONDS = 0.0005
 _ARGUMENTS_END = 46
@@ -218,13 +219,29 @@ def _freeze(roots: list[int], stopped: list[int], found: dict[int, None]) -> lis
         stopped += running
         for pid in running:
             send(pid, signal.SIGSTOP)
+        patience = time.monotonic() + _SYSTEM_CALL_SECONDS
         for _ in polling(deadline - time.monotonic()):
-            # A thread in state D, such as the parent of a vfork, stops before it runs anything new.
-            if not (running := [pid for pid in running if not _is_in(pid, "TtZXD")]):
+            is_patient = time.monotonic() < patience
+            if not (running := [pid for pid in running if not _is_still(pid, is_patient)]):
                 break
         # A process that ended meanwhile has left its children to one that was listed before.
         generation = _new_children(generation, found) or _new_children(found, found)
     return list(found)
+
+
+def _is_still(pid: int, is_patient: bool) -> bool:
+    """A thread in state D runs nothing new, but ends its call, which may be a rename.
+
+    The parent of a vfork cannot end its call, since its child is stopped too.
+    """
+    for thread in _threads(pid):
+        if (state := _state(pid, thread)) not in "TtZXD":
+            return False
+        if state == "D" and is_patient:
+            waits_in = _read_line(f"/proc/{pid}/task/{thread}/wchan")
+            if not re.search(rb"clone|fork", waits_in):
+                return False
+    return True
 
 
 def _new_children(parents: Iterable[int], known: dict[int, None]) -> list[int]:
