@@ -28,7 +28,7 @@ def with_all_files(step: Step, env: EnvironmentConnection) -> Step:
     if is_cut(step, "files") and env.project.has_checkout:
         repository = env.project.repository
         if step.commit:
-            transfer.fetch_step_commit(repository, env.worker, env.id, commit_of(step))
+            transfer.fetch_step_commit(repository, env.worker, env.id, step.commit)
         # A sync commits the user's changes to hidden files, which its record does not name.
         hidden = env.inspect().config.files.hidden if step.kind == StepKind.SYNC else ()
         step = with_all_tracked_files(step, repository, hidden)

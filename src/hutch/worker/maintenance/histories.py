@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from hutch.worker.environments import transaction
+from hutch.worker.environments.environment import Environment
 from hutch.worker.git.collection import Collection, remove_if_unused
 from hutch.worker.git.history import History
 from hutch.worker.worker import Worker
@@ -55,7 +56,7 @@ def _between_commits(worker: Worker, history: History) -> Iterator[bool]:
     users = sorted(registry.of(project), key=lambda env: env.metadata.created)
     with ExitStack() as held:
         is_still = (
-            all(held.enter_context(transaction.try_beside_commands(env)) for env in users)
+            all(_hold(env, held) for env in users)
             and held.enter_context(registry.no_new_environments())
             and set(registry.of(project)) <= set(users)
             and held.enter_context(history.store.unless_leased())
@@ -63,6 +64,14 @@ def _between_commits(worker: Worker, history: History) -> Iterator[bool]:
         for env in registry.of(project) if is_still else ():
             transaction.publish(env)  # Git keeps only what a ref leads to.
         yield is_still
+
+
+def _hold(env: Environment, held: ExitStack) -> bool:
+    """Keep steps from beginning. Returns False if one that is not a command has begun."""
+    held.enter_context(transaction.between_commits(env))
+    # Only for a look, since readers take that lock to mean that a step will record for them.
+    with transaction.try_beside_commands(env) as is_free:
+        return is_free
 
 
 def _delete_stale_refs(worker: Worker, history: History) -> None:
