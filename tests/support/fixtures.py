@@ -8,6 +8,7 @@ import pytest
 
 import hutch
 from hutch.util.garbage import collect_less_often
+from hutch.util.signals import reset_signals
 from tests.support import images, servers, users
 from tests.support.commands import run_hutch
 from tests.support.homes import scratch_home
@@ -147,4 +148,5 @@ def pytest_collection_finish():
 
 def pytest_configure(config):
     collect_less_often()
+    reset_signals()  # A script's `&` ignores SIGINT, which many tests send.
     config.addinivalue_line("markers", "root: needs a server or a cgroup that only root can make")

@@ -1,8 +1,54 @@
+import re
+import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import pytest
+
+from hutch.client.link.control import Link
 from hutch.core.config import Config, Mount
 from hutch.sdk.project import context_of
 from tests.support import eventually
+from tests.support.commands import HUTCH, run_command
+
+IGNORING = "for each in (SIGCHLD, SIGHUP, SIGINT, SIGTERM): signal(each, SIG_IGN)"
+BLOCKING = "pthread_sigmask(SIG_BLOCK, valid_signals())"
+
+
+def started_after(preparation):
+    """The words that run a program from one that has changed its own signals."""
+    script = f"import os, sys\nfrom signal import *\n{preparation}\n"
+    return [sys.executable, "-c", script + "os.execv(sys.argv[1], sys.argv[1:])"]
+
+
+def masks(status):
+    return [int(mask, 16) for mask in re.findall(r"^Sig(?:Blk|Ign):\s(\w+)", status, re.M)]
+
+
+@pytest.mark.parametrize("preparation", [IGNORING, BLOCKING], ids=["ignored", "blocked"])
+def test_the_signals_of_the_first_caller_reach_no_other(own_home, repo, project, env, preparation):
+    context_of(project).workers.stop()
+    starter = [*started_after(preparation), sys.executable, "-c"]
+    run_command(
+        [*starter, f"import hutch; hutch.open().get('{env.id}').write('a', '')"], cwd=repo.path
+    )
+
+    assert masks(env.run(["cat", "/proc/self/status"]).stdout) == [0, 0]
+    assert env.run("exit 3").exit_code == 3
+    status = Path(f"/proc/{Link(own_home).pid()}/status")
+    hang_up = 1 << signal.SIGHUP - 1
+    eventually(lambda: not any(mask & hang_up for mask in masks(status.read_text())))
+
+
+def test_a_caller_that_ignores_its_children_still_learns_that_git_failed(repo, env):
+    env.write("README.md", "theirs\n")
+    repo.write("README.md", "ours\n")
+    repo.commit()
+    head, words = repo.git("rev-parse", "HEAD"), [HUTCH, "merge", env.id]
+    done = run_command([*started_after(IGNORING), *words], cwd=repo.path, check=False)
+    assert done.returncode and "conflict" in done.stderr
+    assert repo.git("rev-parse", "HEAD") == head
 
 
 def test_a_stop_records_what_was_running_before_it_returns(own_home, project, env):

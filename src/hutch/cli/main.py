@@ -1,6 +1,7 @@
 """The `hutch` command. A command's module is imported only when it is called."""
 
 import os
+import signal
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -70,6 +71,8 @@ def _open_closed_streams() -> None:
 
 def main() -> NoReturn:
     _open_closed_streams()
+    # If the caller ignored it, neither this program nor git could learn how a child ended.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     collect_less_often()
     try:
         hutch(prog_name="hutch")

@@ -17,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hutch.errors import Error, Unavailable
+from hutch.util.signals import reset_signals
 from hutch.wire.local import SOCKET
 from hutch.worker.system import id_maps, linux, machine, mounts
 from hutch.worker.system.cgroup_tree import worker_tree
@@ -28,6 +29,7 @@ _MAX_LOG_BYTES = 4 << 20
 
 
 def launch(state: Path) -> None:
+    reset_signals()
     os.umask(0o022)
     state.mkdir(mode=0o700, parents=True, exist_ok=True)
     state.chmod(0o700)
