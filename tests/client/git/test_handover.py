@@ -77,6 +77,30 @@ def test_an_amended_commit_does_not_come_back(repo, env):
     assert old not in repo.git("rev-list", "HEAD") and repo.read("g") == "amended\n"
 
 
+@pytest.mark.parametrize("how", ["reset", "reset with a backup", "deleted branch"])
+@pytest.mark.parametrize("options", [{}, {"rebase": True, "explanation": "Catch up\nnow"}], ids=str)
+def test_a_synced_commit_stays_out_once_no_reflog_has_it(repo, env, how, options):
+    main = repo.git("branch", "--show-current")
+    if how == "deleted branch":
+        repo.git("switch", "-qc", "side")
+    repo.write("password", "oops\n")
+    repo.commit()
+    env.sync(repo.git("branch", "--show-current"), **options)
+    env.write("f", "x\n")
+    if how == "deleted branch":
+        repo.git("switch", "-q", main)
+        repo.git("branch", "-qD", "side")
+    else:
+        if how == "reset with a backup":
+            repo.git("branch", "backup")
+        repo.git("reset", "-q", "--hard", "HEAD~")
+    repo.git("reflog", "expire", "--expire=now", "--all")
+
+    assert pending(env) == ["f"]
+    assert [each.path for each in env.merge().files] == ["f"]
+    assert not repo.git("log", "--", "password")
+
+
 def test_work_that_came_with_a_fork_is_merged(repo, env, cli):
     env.write("b", "b\n")
     env.fork(name="fork").write("c", "c\n")

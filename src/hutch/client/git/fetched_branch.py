@@ -104,7 +104,7 @@ class FetchedBranch:
             commit
             for commit in self._foreign
             if not self._is_work(commit)
-            and upstream.was_dropped(self.repository, commit, self.base)
+            and upstream.was_dropped(self.repository, commit, self.base, self._synced_from(commit))
         ]
 
     @property
@@ -127,10 +127,15 @@ class FetchedBranch:
         bases = self._merge_bases
         return commit in bases or bool(bases and upstream.reaches(self.repository, bases, commit))
 
+    def _merges_of(self, commit: str) -> list[str]:
+        return [step.commit for step in self.steps if commit in step.synced]
+
+    def _synced_from(self, commit: str) -> set[str]:
+        return upstream.synced_branches(self.repository, self._merges_of(commit))
+
     def _is_work(self, commit: str) -> bool:
         """Whether a commit that was merged in is part of the work."""
-        merges = (step.commit for step in self.steps if commit in step.synced)
-        if any(upstream.is_migration(self.repository, each) for each in merges):
+        if any(upstream.is_migration(self.repository, each) for each in self._merges_of(commit)):
             return True
         steps = [step.commit for step in self.steps]
         return upstream.continues_steps(self.repository, commit, self.base, steps)

@@ -13,6 +13,7 @@ MIGRATION = "Bring over the work from container-use"
 
 _USERS_REFS = ("--branches", "--tags", f"--exclude={REMOTE}/*", "--remotes")
 _NOT_A_BRANCH = re.compile(rf"((refs/)?remotes/)?{REMOTE}/.*|FETCH_HEAD|[0-9a-f]{{7,64}}")
+_SYNC = re.compile(r"^sync (?:--rebase )?(\S+)\Z", re.MULTILINE)
 
 
 class StepCommit(NamedTuple):
@@ -44,8 +45,18 @@ def is_migration(repository: Repository, step: str) -> bool:
     return repository.git(*subject, step, "--") == MIGRATION
 
 
-def was_dropped(repository: Repository, commit: str, base: Base) -> bool:
-    """Whether a commit that HEAD lacks was rewritten or given up, and is not just elsewhere."""
+def synced_branches(repository: Repository, steps: Sequence[str]) -> set[str]:
+    """The user's names for what these steps merged in. A step's message ends with its command."""
+    message = ("rev-list", "--no-walk", "--no-commit-header", "--format=%B")
+    found = (_SYNC.search(repository.git(*message, step, "--").rstrip()) for step in steps)
+    return {each[1] for each in found if each and not _NOT_A_BRANCH.fullmatch(each[1])}
+
+
+def was_dropped(repository: Repository, commit: str, base: Base, synced_from: set[str]) -> bool:
+    """Whether a commit that HEAD lacks was rewritten or given up, and is not just elsewhere.
+
+    Reflogs expire, so the branches that it was `synced_from` count too.
+    """
     is_from_branch = commit == base.commit and not _NOT_A_BRANCH.fullmatch(base.ref)
     if is_from_branch and not repository.is_ancestor(
         commit, repository.resolve(base.ref) or "HEAD"
@@ -54,17 +65,14 @@ def was_dropped(repository: Repository, commit: str, base: Base) -> bool:
     for name in {repository.branch(), base.ref} - {None}:
         ref = f"refs/heads/{name}"
         before = repository.git("rev-list", "--walk-reflogs", ref, "--", check=False).split()
-        if (
-            before
-            and reaches(repository, before, commit)
-            and not reaches(repository, [ref], commit)
-        ):
+        was_on_it = name in synced_from or (before and reaches(repository, before, commit))
+        if was_on_it and repository.resolve(ref) and not reaches(repository, [ref], commit):
             return True
     if not is_on_no_branch(repository, commit):
         return False
     # What the user never had, such as another environment's steps, was not theirs to give up.
     had = repository.git("rev-list", "--walk-reflogs", "HEAD", *_USERS_REFS, "--", check=False)
-    return is_from_branch or reaches(repository, had.split(), commit)
+    return is_from_branch or bool(synced_from) or reaches(repository, had.split(), commit)
 
 
 def is_on_no_branch(repository: Repository, commit: str) -> bool:
