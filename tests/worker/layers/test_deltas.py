@@ -234,7 +234,7 @@ def test_a_file_of_over_half_the_disk_limit_can_change_a_little(repo, project):
         result = env.run(script)
         assert (result.exit_code, result.step.notes) == (0, [])
 
-    result = env.run("head -c 12M /dev/urandom 1<> /data; touch /after")
+    result = env.run("head -c 12M /dev/urandom | tee /more 1<> /data; touch /after")
     assert result.exit_code == 137 and "were not kept" in result.step.notes[0]
     assert env.run("test -e /after || wc -c < /data").stdout == f"{12 * MB + 2}\n"
 

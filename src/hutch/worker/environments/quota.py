@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import Literal
 
 from hutch.core.records import EndedBy, StepKind
 from hutch.core.text import size_text
@@ -27,6 +28,16 @@ _FASTEST_WRITER = 4 << 30
 """In bytes a second."""
 _ENTRY_BYTES = 1024
 COMMANDS = StepKind.COMMAND, StepKind.BACKGROUND, StepKind.TERMINAL
+
+Fate = Literal["kept", "dropped", "unrecorded"]
+_SAID_OF_CHANGES: dict[Fate, str] = {
+    "kept": "",
+    "dropped": ", and its changes were not kept",
+    "unrecorded": (
+        ". Its changes are still there, but are not recorded, and are lost when the "
+        "environment's processes end. Delete files before then"
+    ),
+}
 
 
 def shared_layers(layers: LayerStore, images: ImageStore) -> set[str]:
@@ -197,9 +208,9 @@ def takes_reserve(changes: Path, kind: StepKind) -> bool:
     return kind in COMMANDS and Space.of(changes).is_low and _taken(changes) > SLACK
 
 
-def note(limit: int | None, disk: Path, *, kept: bool) -> str:
+def note(limit: int | None, disk: Path, fate: Fate) -> str:
     """Without a `limit`, it was the reserve of the `disk` that ended the step."""
-    lost = "" if kept else ", and its changes were not kept"
+    lost = _SAID_OF_CHANGES[fate]
     if limit:
         return f"This went past the disk limit of {size_text(limit)}{lost}."
     reserve = size_text(Space.of(disk).reserve)

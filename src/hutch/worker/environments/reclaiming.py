@@ -4,6 +4,7 @@ Those are deleted files and overwritten versions. Layers that are mounted have t
 """
 
 from itertools import takewhile
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -11,8 +12,10 @@ from hutch.worker.docker.engine import DATA_NAME
 from hutch.worker.environments.environment import DiskLook, Environment
 from hutch.worker.environments.journal import State
 from hutch.worker.layers.copier import merge
-from hutch.worker.layers.deltas import size_when_whole
+from hutch.worker.layers.shrinking import visible_bytes
 from hutch.worker.layers.store import Stack
+from hutch.worker.layers.view import View
+from hutch.worker.system.reserve import SLACK
 
 _FILES = ""
 """Stands for the environment's own files, among the keys of its services' data."""
@@ -28,6 +31,22 @@ def is_worth_a_look(env: Environment) -> bool:
     return room < limit // 10 or room < last.room - limit // 20
 
 
+def is_overdrawn(env: Environment) -> bool:
+    return (env.disk_room() or 0) < -SLACK
+
+
+def fits_when_thinned(env: Environment, changes: Path, room: int) -> bool:
+    """Whether a draft that is larger than `room` replaces enough of the present files.
+
+    It is then kept, and the environment is overdrawn until it has been thinned.
+    """
+    if (own_room := env.disk_room()) is None or is_overdrawn(env):
+        return False
+    mounted, others = _mounted(env), own_room - room
+    needed = _size_when_thinned(env, mounted, *_split(env, mounted), changes)
+    return needed + others <= (env.metadata.config.limits.disk or 0)
+
+
 def merged_state(env: Environment) -> State | None:
     """The present state with merged layers, if room is short and thinning would then free some.
 
@@ -40,11 +59,8 @@ def merged_state(env: Environment) -> State | None:
     if room > limit // 2:
         return None
     bottoms, tops = _split(env, mounted)
-    kept = store.with_bases(mounted.union(*bottoms.values()))
-    needed = sum(store.size(each).bytes for each in kept - env.uncounted_layers())
-    for top in tops.values():
-        needed += sum(size_when_whole(*found) for _, found in store.view(top).walk())
-    if limit - room - needed <= limit // 10:
+    needed = _size_when_thinned(env, mounted, bottoms, tops)
+    if limit - room - needed <= limit // 10 and not (is_overdrawn(env) and needed <= limit):
         return None
     stacks = dict(bottoms)
     for key, top in tops.items():
@@ -55,6 +71,22 @@ def merged_state(env: Environment) -> State | None:
         env.services.storage.go_on_from(key, stacks[key])
     env.live.last_disk_look = None
     return replace(env.state, layers=stacks.pop(_FILES), services=stacks, own_layer=None)
+
+
+def _size_when_thinned(
+    env: Environment,
+    mounted: set[str],
+    bottoms: dict[str, Stack],
+    tops: dict[str, Stack],
+    changes: Path | None = None,
+) -> int:
+    store = env.layers
+    kept = store.with_bases(mounted.union(*bottoms.values())) - env.uncounted_layers()
+    folders = {key: [*map(store.path, top)] for key, top in tops.items()}
+    if changes:
+        folders.setdefault(_FILES, []).append(changes)
+    merged = sum(visible_bytes(View(each)) for each in folders.values())
+    return sum(store.size(each).bytes for each in kept) + merged
 
 
 def _split(env: Environment, mounted: set[str]) -> tuple[dict[str, Stack], dict[str, Stack]]:

@@ -68,10 +68,12 @@ class StepWriter:
         previous: State | None,
         room: int | None,
         update_metadata: Callable[..., None],
+        may_overdraw: Callable[[Path, int], bool] | None = None,
     ) -> State:
         """Write a step whole or not at all, and return the state after it.
 
-        `changes` is a draft to put on top of `onto`, and is dropped if it is larger than `room`.
+        `changes` is a draft to put on top of `onto`, and is dropped if it is larger than `room`,
+        unless `may_overdraw`, which is given both, says otherwise.
         `previous` is the state whose records this step continues.
         `update_metadata` stores what the step shows about secrets, before the step exists.
         """
@@ -82,7 +84,7 @@ class StepWriter:
                 _refuse_if_disk_is_full(changes)
             # What `install` wrote is cached, and must not depend on the layers below it.
             below = onto if previous and pending.may_shrink else None
-            changes = self._within_quota(pending, changes, metadata, room, below)
+            changes = self._within_quota(pending, changes, metadata, room, below, may_overdraw)
             own_layer = None
             if shared := pending.shared_layer:
                 if pending.is_staged:
@@ -128,6 +130,7 @@ class StepWriter:
         metadata: Metadata,
         room: int | None,
         below: Snapshot | None,
+        may_overdraw: Callable[[Path, int], bool] | None,
     ) -> Path | None:
         """The changes, unless they are too large. They are first shrunk against what is `below`."""
         limit = metadata.config.limits.disk
@@ -135,7 +138,10 @@ class StepWriter:
         if changes and below and not takes_reserve:
             depth = metadata.recipes[below.recipe].base_depth
             changes = shrink(self._layers, changes, below.layers, depth, has_limit=room is not None)
-        is_over = changes and room is not None and tree_size(changes).bytes > room + SLACK
+        is_over = False
+        if changes and room is not None and tree_size(changes).bytes > room + SLACK:
+            is_over = not (may_overdraw and may_overdraw(changes, room))
+        fate: quota.Fate = "kept" if changes else "dropped"
         was_ended = pending.record.ended_by == EndedBy.DISK
         mounts = self._resources.writable_mounts if pending.record.kind in quota.COMMANDS else ()
         if of_mount := mount_note(mounts, was_ended=was_ended):
@@ -147,13 +153,11 @@ class StepWriter:
                 pending.record.exit_code = 128 + signal.SIGKILL
             self._layers.discard(changes)
             self._resources.undo_capture()
-            changes = None
+            changes, fate = None, "unrecorded" if self._resources.is_in_use else "dropped"
         elif of_mount:
             return changes
         if pending.record.ended_by == EndedBy.DISK:
-            pending.notes.insert(
-                0, quota.note(limit, self._layers.folder, kept=changes is not None)
-            )
+            pending.notes.insert(0, quota.note(limit, self._layers.folder, fate))
         return changes
 
     def _seal(

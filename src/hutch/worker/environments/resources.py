@@ -134,6 +134,11 @@ class Resources:
             self.sandbox.counted_layers = self.sandbox.own_layers
             return self.sandbox
 
+    @property
+    def is_in_use(self) -> bool:
+        """Whether a process that was not killed keeps the sandbox open, with all that it holds."""
+        return bool(self.sandbox and any(not job.ended_by for job in self.sandbox.jobs))
+
     def acquire(self) -> None:
         """Keep the sandbox open until a matching `release` or `roll_back`."""
         self._references += 1

@@ -138,6 +138,8 @@ def begin(
             yield step
         finally:
             step.close()
+        if mode.flushes:
+            _reclaim_disk_between_mounts(env)
     finally:
         if mode.is_exclusive:
             env.live.exclusive = behind
@@ -297,8 +299,9 @@ class Transaction:
         _charge(env, pending)
         env.listener.step_recorded(env, pending.record.kind)
         if used_files and pending.record.ended_by == EndedBy.DISK:
+            fate: quota.Fate = "unrecorded" if env.resources.is_in_use else "dropped"
             raise Refused(
-                quota.note(env.metadata.config.limits.disk, env.layers.folder, kept=False),
+                quota.note(env.metadata.config.limits.disk, env.layers.folder, fate),
                 hint="Delete files, or ask the user to raise the limit.",
             )
         return pending.record
@@ -361,6 +364,7 @@ class Transaction:
         room = env.disk_room() if changes or env.resources.docker.may_have_changes else None
         if room is not None:
             room -= env.resources.disk_use.unrecorded(beside=env.resources.sandbox)
+        may_thin = not onto or onto.layers == env.state.layers
         state = env.writer.write(
             pending,
             changes,
@@ -369,6 +373,7 @@ class Transaction:
             previous=env.state,
             room=room,
             update_metadata=env.update_metadata,
+            may_overdraw=partial(reclaiming.fits_when_thinned, env) if may_thin else None,
         )
         if thinned:
             _note_thinned(env, -thinned)
@@ -498,12 +503,17 @@ def flush(env: Environment, *, thorough: bool = False) -> None:
         return
     flush_logins(env, thorough=thorough)
     with try_locks(env.locks.step) as is_free:
-        if is_free:
-            with env.locks.state:
-                sandbox = env.resources.sandbox
-                is_due = sandbox and (thorough or sandbox.may_have_changes())
-                if is_due and (changes := env.resources.capture(thorough=thorough)):
-                    Transaction(env, _on_behalf_of_writers(env)).commit(changes)
+        if not is_free:
+            return
+        # The caller's lease would keep what the capture compares with, even once that is thinned.
+        with env.layers.lease(), env.locks.state:
+            sandbox = env.resources.sandbox
+            is_due = sandbox and (thorough or sandbox.may_have_changes())
+            if not (is_due and (changes := env.resources.capture(thorough=thorough))):
+                return
+            Transaction(env, _on_behalf_of_writers(env)).commit(changes)
+        if not thorough:
+            _reclaim_disk_between_mounts(env)
 
 
 def flush_logins(env: Environment, *, thorough: bool = False) -> None:
@@ -838,7 +848,9 @@ def _reclaim_disk(env: Environment) -> None:
 
 def _reclaim_disk_between_mounts(env: Environment) -> None:
     """Processes and services may keep their mounts for hours. A new mount does this itself."""
-    if env.metadata.config.limits.disk and (env.resources.sandbox or env.state.services):
+    if not env.metadata.config.limits.disk or env.is_deleted:
+        return
+    if env.resources.sandbox or env.state.services or reclaiming.is_overdrawn(env):
         with try_beside_commands(env) as is_free, suppress(Error, OSError):
             if is_free and not env.is_deleted and reclaiming.is_worth_a_look(env):
                 _reclaim_disk(env)

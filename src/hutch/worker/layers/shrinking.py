@@ -73,6 +73,23 @@ def copied_up_bytes(upper: Path, below: View) -> int:
     return sum(copied.values())
 
 
+def deleted_bytes(upper: Path, below: View) -> int:
+    """How much the files take that an upper folder deletes from `below`."""
+    size = 0
+    with suppress(Damaged, OSError):  # It may be changing meanwhile.
+        for path, kind, is_folder in changes_in(upper, below):
+            if kind == "deleted" and (old := below.find(path)):
+                files = (found for _, found in below.walk(path)) if is_folder else [old]
+                size += sum(size_when_whole(*it) for it in files if it.status.st_nlink == 1)
+    return size
+
+
+def visible_bytes(view: View) -> int:
+    """The disk that its layers would take if they were merged."""
+    files = {(found.status.st_dev, found.status.st_ino): found for _, found in view.walk()}
+    return sum(size_when_whole(*found) for found in files.values())
+
+
 def real_changes(layer: Path, below: View) -> Iterator[Change]:
     """`changes_in` a layer, but for files of which only the link count can differ."""
     for change in changes_in(layer, below):
