@@ -41,6 +41,15 @@ def test_the_signals_of_the_first_caller_reach_no_other(own_home, repo, project,
     eventually(lambda: not any(mask & hang_up for mask in masks(status.read_text())))
 
 
+def test_the_soft_limits_of_the_first_caller_reach_no_other(own_home, repo, project, env):
+    shown = "ulimit -s; ulimit -t; ulimit -f; ulimit -v; ulimit -d"
+    usual = env.run(shown).stdout
+    context_of(project).workers.stop()
+    limits = ["--stack=2000000:", "--cpu=100:", "--fsize=50000000:", f"--as={64 << 30}:"]
+    run_command(["prlimit", *limits, HUTCH, "exec", env.id, "--", "true"], cwd=repo.path)
+    assert env.run(shown).stdout == usual
+
+
 def test_a_caller_that_ignores_its_children_still_learns_that_git_failed(repo, env):
     env.write("README.md", "theirs\n")
     repo.write("README.md", "ours\n")

@@ -26,6 +26,14 @@ from hutch.worker.system.parent import ParentProcess, serve_mounts
 _READY = b"\0"
 _LOCK_SECONDS = 60
 _MAX_LOG_BYTES = 4 << 20
+_SOFT_LIMITS = {
+    resource.RLIMIT_AS: resource.RLIM_INFINITY,
+    resource.RLIMIT_CPU: resource.RLIM_INFINITY,
+    resource.RLIMIT_DATA: resource.RLIM_INFINITY,
+    resource.RLIMIT_FSIZE: resource.RLIM_INFINITY,
+    resource.RLIMIT_NOFILE: 65536,
+    resource.RLIMIT_STACK: 8 << 20,
+}
 
 
 def launch(state: Path) -> None:
@@ -141,13 +149,20 @@ def _run_worker(state: Path, report: int, parent: ParentProcess | None) -> None:
         raise mounts.namespaces_refused(error, state) from None
     worker_tree.mount = mounts.CGROUPS
     machine.wanted_reserve()  # Refuse a bad setting now.
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
+    _set_soft_limits()
 
     def ready() -> None:
         os.write(report, _READY)
 
     run_worker(mounts.STATE, outside_pid, parent, ready)
+
+
+def _set_soft_limits() -> None:
+    """Those of the program that happened to start the worker would hold for every command."""
+    for kind, wanted in _SOFT_LIMITS.items():
+        _, hard = resource.getrlimit(kind)
+        finite = (each for each in (wanted, hard) if each != resource.RLIM_INFINITY)
+        resource.setrlimit(kind, (min(finite, default=hard), hard))
 
 
 def _redirect_streams() -> None:
