@@ -39,6 +39,18 @@ def test_every_method_has_its_awaited_form(name):
             assert [*inspect.signature(ours).parameters] == [*signature.parameters]
 
 
+def test_a_rewind_during_a_command_says_what_is_in_the_way(env):
+    async def main():
+        awaited = aio.Environment(env)
+        running = asyncio.create_task(awaited.run("touch began; sleep 600"))
+        await awaited.run("until [ -e began ]; do sleep .02; done")
+        with pytest.raises(errors.Refused, match="a shared command is running"):
+            await awaited.rewind(0)
+        await cancelled(running)
+
+    asyncio.run(main())
+
+
 def test_calls_overlap_on_one_environment(env):
     async def main(env):
         waiting = asyncio.create_task(

@@ -97,6 +97,18 @@ def test_what_only_commands_see_is_refused_by_name(env, tmp_path):
     assert [each.name for each in env.list_files("/sys")] == env.run("ls /sys").stdout.split()
 
 
+def test_a_destination_that_ends_in_a_slash_never_becomes_a_file(env, tmp_path):
+    env.write("d/a", "a")
+    (tmp_path / "file").write_text("mine")
+    for name in ("missing", "file"):
+        with pytest.raises(errors.NotAFolder, match="no folder"):
+            env.copy_out("d/a", f"{tmp_path}/{name}/")
+    assert not (tmp_path / "missing").exists() and (tmp_path / "file").read_text() == "mine"
+
+    env.copy_out("d", f"{tmp_path}/missing/")
+    assert (tmp_path / "missing/a").read_text() == "a"
+
+
 def test_a_path_that_ends_in_a_dot_is_copied_as_cp_does(env, tmp_path):
     (tmp_path / "given").mkdir()
     (tmp_path / "given/a").touch()

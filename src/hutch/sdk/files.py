@@ -139,10 +139,14 @@ def copy_out(
     from hutch.client.host.extract import unpack_copy
 
     target = Path(destination)
+    only_folder = os.fspath(destination).endswith("/") and not target.is_dir()
     if target.is_dir() and not contents:
         target /= _own_name(path)
     request = env.request(CopyOut, path=path, step=step, contents=contents)
-    env.exchange(request, lambda call: unpack_copy(call.reader(), target, parents=contents))
+    env.exchange(
+        request,
+        lambda call: unpack_copy(call.reader(), target, parents=contents, only_folder=only_folder),
+    )
     return target
 
 

@@ -89,6 +89,7 @@ def command(
     """Run a command in an environment, as one step.
 
     The exit status is the command's own. It is 124 after a timeout, and 125 if Hutch itself failed.
+    Standard input is passed on, as by ssh. In a loop that reads it, add `</dev/null`.
 
     \b
       hutch exec ENV -- pytest -q

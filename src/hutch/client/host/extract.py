@@ -6,13 +6,15 @@ import tarfile
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from hutch.errors import Damaged, Error, Refused
+from hutch.errors import Damaged, Error, NotAFolder, Refused
 
 
-def unpack_copy(source: IO[bytes], target: Path, *, parents: bool = False) -> None:
+def unpack_copy(
+    source: IO[bytes], target: Path, *, parents: bool = False, only_folder: bool = False
+) -> None:
     """The archive's top entry becomes `target`. Nothing lands elsewhere, even by a link.
 
-    With `parents`, the folders above `target` are made too.
+    With `parents`, the folders above `target` are made too. With `only_folder`, a file is refused.
     """
     written: set[Path] = set()
     try:
@@ -22,6 +24,10 @@ def unpack_copy(source: IO[bytes], target: Path, *, parents: bool = False) -> No
             for entry in archive:
                 if not (path := _destination(target, entry.name)):
                     continue
+                if only_folder and path == target and not entry.isdir():
+                    raise NotAFolder(
+                        f"there is no folder {target}", hint="Make it, or leave out the last `/`."
+                    )
                 if entry.islnk():
                     first = _destination(target, entry.linkname)
                     if first not in written or first is None or first.is_symlink():

@@ -387,11 +387,21 @@ def _background_commands(env: Environment) -> list[Process]:
     return [each for each in env.processes.running() if each.info.kind == "command"]
 
 
+def _is_plain_command(step: PendingStep) -> bool:
+    is_visit = step.is_login or step.details.get("agent_program")
+    return step.record.kind == StepKind.COMMAND and not is_visit
+
+
 def stop_background_commands(env: Environment, pending: PendingStep) -> None:
     """End what runs on the file system that is about to be replaced, and record its writes."""
     running = _background_commands(env)
     background = {each.job for each in env.processes.all()}
     if others := [step for job, step in list(env.live.jobs.items()) if job not in background]:
+        if all(map(_is_plain_command, others)):
+            raise Refused(
+                f"a shared command is running inside {env.id}",
+                hint="Wait for it, or cancel it. Or fork the environment instead.",
+            )
         is_login = any(each.is_login for each in others)
         what = "a login over SSH" if is_login else "a terminal or an agent"
         who = "Close it" if pending.caller.is_person else "Ask the user to close it"
