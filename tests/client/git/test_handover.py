@@ -101,6 +101,49 @@ def test_a_synced_commit_stays_out_once_no_reflog_has_it(repo, env, how, options
     assert not repo.git("log", "--", "password")
 
 
+@pytest.mark.parametrize("source", ["environment", "branch", "start", "partly dropped branch"])
+@pytest.mark.parametrize("reason", ["amended", "reset", "uncommitted"])
+@pytest.mark.parametrize("how", ["merge", "apply"])
+def test_what_came_from_elsewhere_is_not_left_out_with_it(repo, project, source, reason, how):
+    main, is_dirty = repo.git("branch", "--show-current"), reason == "uncommitted"
+    repo.git("switch", "-qc", "side")
+    repo.write("other", "other\n")
+    repo.commit()
+    if source == "partly dropped branch":
+        repo.write("password", "oops\n")
+        repo.commit()
+    if source != "start":
+        repo.git("switch", "-q", main)
+    if is_dirty:
+        repo.write("unfinished", "mine\n")
+    env = project.create(dirty=is_dirty)
+    (repo.path / "unfinished").unlink(missing_ok=True)
+    repo.git("switch", "-q", main)
+    env.write("own", "own\n")
+    if source == "environment":
+        (other := project.create()).write("other", "other\n")
+        assert pending(other) == ["other"]
+        env.sync(f"hutch/{other.id}")
+        other.delete(force=True)
+    elif source != "start":
+        env.sync("side")
+    if source == "partly dropped branch":
+        repo.git("branch", "-f", "side", "side~")
+    if not is_dirty:
+        repo.write("wrong", "oops\n")
+        repo.commit()
+        env.sync(main)
+        repo.git("reset", "-q", "--hard", "HEAD~")
+        if reason == "amended":
+            repo.write("right", "mended\n")
+            repo.commit()
+
+    assert pending(env) == ["other", "own"]
+    assert [each.path for each in getattr(env, how)().files] == ["other", "own"]
+    assert not any((repo.path / name).exists() for name in ("password", "unfinished", "wrong"))
+    assert pending(env) == []
+
+
 def test_work_that_came_with_a_fork_is_merged(repo, env, cli):
     env.write("b", "b\n")
     env.fork(name="fork").write("c", "c\n")

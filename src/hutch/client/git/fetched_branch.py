@@ -110,9 +110,17 @@ class FetchedBranch:
     @property
     def carried(self) -> list[str]:
         """Those of them that come with the work, such as the commits of another branch."""
-        if self.includes_uncommitted or self.dropped:
-            return [commit for commit in self._foreign if self._is_work(commit)]
-        return self._foreign
+        return [commit for commit in self._foreign if commit not in self.dropped]
+
+    @cached_property
+    def _remains(self) -> list[str]:
+        """The newest ancestor of each dropped commit that its branch still has."""
+        repository, remains = self.repository, list[str]()
+        for commit in self.dropped:
+            names = self._synced_from(commit) if commit != self.base.commit else {self.base.ref}
+            for ref in (f"refs/heads/{name}" for name in names):
+                remains += repository.git("merge-base", commit, ref, check=False).split()
+        return [commit for commit in remains if not self._is_in_head(commit)]
 
     @property
     def unreviewed(self) -> list[str]:
@@ -145,11 +153,24 @@ class FetchedBranch:
         """The tree that the environment's own changes start from."""
         repository, bases = self.repository, self._merge_bases
         if self.includes_uncommitted or self.dropped or not bases:
-            return self._users_share()
+            return self._without_carried(self._users_share())
         if len(bases) == 1:
             return tree_of(repository, bases[0])
         merged = merge_commits(repository, *bases[:2])
         return resolve_as_ours(repository, merged, tree_of(repository, bases[0]))
+
+    def _without_carried(self, share: str) -> str:
+        """Undo the commits that come with the work, down to those that `head` has or dropped."""
+        repository = self.repository
+        for commit in reversed([*self.carried, *self._remains]):
+            earlier = [it for it in self.dropped if not repository.is_ancestor(commit, it)]
+            if self._is_work(commit) or not (others := [*filter(None, (self.head, *earlier))]):
+                continue
+            if floor := repository.git("merge-base", commit, *others, check=False):
+                before = tree_of(repository, floor)
+                undone = merge_trees(repository, tree_of(repository, commit), before, share)
+                share = resolve_as_ours(repository, undone, before)
+        return share
 
     def _users_share(self) -> str:
         """The branch's tree as it would be had the environment only synced, and changed nothing."""
