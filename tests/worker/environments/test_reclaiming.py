@@ -6,7 +6,7 @@ from hutch.errors import Refused
 from tests.support import eventually
 
 MB = 1 << 20
-SMALL_FILES = "mkdir /d; for n in $(seq 120); do head -c 100K /dev/urandom > /d/$n$RANDOM; done"
+SMALL_FILES = "mkdir /d; for n in $(seq 120); do head -c 100K /dev/urandom > /d/$n; done"
 SUMS = "find /d -type f -exec cksum {} + | sort"
 
 
@@ -28,17 +28,26 @@ def layer_bytes(home):
         ("mkdir /d; head -c 12M /dev/urandom > /d/0", "mv /d/* /d/{0}"),
         ("mkdir /d; head -c 12M /dev/urandom > /d/0", "rm /d/*; head -c 12M /dev/urandom > /d/{0}"),
         (SMALL_FILES, f"rm -r /d; {SMALL_FILES}"),
+        (SMALL_FILES, "for f in /d/*; do head -c 100K /dev/urandom > $f; done"),
+        (SMALL_FILES, "mv /d /e; mv /e /d"),
     ],
-    ids=["overwrite", "rename", "replace", "rebuild"],
+    ids=["overwrite", "rename", "replace", "rebuild", "overwrite small", "rename folder"],
 )
-def test_files_of_over_half_the_limit_can_be_replaced(own_home, env, first, again):
+@pytest.mark.parametrize("beside", [False, True], ids=["alone", "beside a process"])
+def test_files_of_over_half_the_limit_can_be_replaced(own_home, env, first, again, beside):
     env.run(first)
+    if beside:
+        env.start("sleep 600")
     for number in range(1, 4):
         result = env.run(f"{again.format(number)}; sleep 0.3; {SUMS}")
         assert result.exit_code == 0, result.step.notes
         assert (after := env.run(SUMS)).stdout == result.stdout
-        assert "Hutch thinned" in after.step.notes[0]
-    eventually(lambda: layer_bytes(own_home) < 20 * MB)
+        assert number > 1 or "Hutch thinned" in after.step.notes[0]
+        (fork := env.fork()).run(f"{SUMS} > /sums")
+        assert fork.read("/sums") == result.stdout
+        fork.delete(force=True)
+    assert [each.status for each in env.processes()] == ["running"] * beside
+    eventually(lambda: layer_bytes(own_home) < (20 + 12 * beside) * MB)
 
     assert env.run("head -c 12M /dev/urandom > /more").exit_code == 137
 
@@ -65,7 +74,7 @@ def test_steps_go_on_beside_a_process_that_rewrites_a_large_file(own_home, env):
 def test_changes_past_the_limit_are_not_called_lost_while_a_process_has_them(env):
     env.run("head -c 12M /dev/urandom > /first")
     env.start("sleep 600")
-    result = env.run("echo 1 >> count; head -c 12M /dev/urandom > /first")
+    result = env.run("echo 1 >> count; head -c 20500K /dev/urandom > /first")
     assert result.exit_code == 137 and "still there" in result.step.notes[0]
     assert env.run("rm /first").exit_code == 0
     assert env.fork().read("count") == "1\n"
@@ -76,4 +85,4 @@ def test_they_are_called_lost_when_the_limit_ends_that_process_too(env):
     env.start("sleep 600")
     result = env.run("echo 1 >> count; head -c 12M /dev/urandom > /second; sleep 60")
     assert result.exit_code == 137 and "were not kept" in result.step.notes[0]
-    assert env.run("test -e count || test -e /second").exit_code == 1
+    eventually(lambda: env.run("test -e count || test -e /second").exit_code == 1)

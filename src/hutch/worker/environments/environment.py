@@ -278,7 +278,8 @@ class Environment:
         if self._quota.limit is None:
             return None
         base = self.state.layers[: self.recipe.base_depth]
-        return self._quota.room(self._present_layers(), base, self._recorded_layers)
+        held = self.state.all_layers().union(self.services.layers(), self.resources.docker.layers)
+        return self._quota.room(held, base, self._recorded_layers)
 
     def uncounted_layers(self) -> set[str]:
         """Those that take none of `limits.disk`."""

@@ -31,7 +31,7 @@ COMMANDS = StepKind.COMMAND, StepKind.BACKGROUND, StepKind.TERMINAL
 
 Fate = Literal["kept", "dropped", "unrecorded"]
 _SAID_OF_CHANGES: dict[Fate, str] = {
-    "kept": "",
+    "kept": ". What it had written by then is kept",
     "dropped": ", and its changes were not kept",
     "unrecorded": (
         ". Its changes are still there, but are not recorded, and are lost when the "
@@ -153,13 +153,16 @@ def enforce(sandbox: Sandbox, room: int, together: DiskUse) -> None:
     Measuring is slow where there are many files. Meanwhile, the disk's free space shows when the
     room could be used up, and the commands are then stopped while they are measured.
     """
-    left, free = room + SLACK, shutil.disk_usage(sandbox.disk).free
+    left, free, last_size = room + SLACK, shutil.disk_usage(sandbox.disk).free, 0
 
     def measure(*, frozen: bool) -> None:
-        nonlocal left, free
+        nonlocal left, free, last_size
         before = shutil.disk_usage(sandbox.disk).free
         if sandbox.jobs:
             size = written(sandbox, frozen=frozen)
+            if not frozen and size - last_size > max(left, SLACK // 8):
+                size = written(sandbox, frozen=True)  # A file that moved may have counted twice.
+            last_size = size
             own, (shared, is_taking) = room + SLACK - size, together.update(sandbox, size)
             left, free = min(own, shared), before
             if own < 0 or (shared < 0 and is_taking):

@@ -1,6 +1,8 @@
 """Making room within `limits.disk`, by giving up what only earlier steps hold.
 
-Those are deleted files and overwritten versions. Layers that are mounted have to stay.
+Those are deleted files and overwritten versions. Layers that are mounted have to stay on disk, so
+they stay in the stack too. Those of the environment's own mount are merged only if the files do not
+fit otherwise. They then no longer count, and can be collected once that mount has closed.
 """
 
 from itertools import takewhile
@@ -42,9 +44,9 @@ def fits_when_thinned(env: Environment, changes: Path, room: int) -> bool:
     """
     if (own_room := env.disk_room()) is None or is_overdrawn(env):
         return False
-    mounted, others = _mounted(env), own_room - room
-    needed = _size_when_thinned(env, mounted, *_split(env, mounted), changes)
-    return needed + others <= (env.metadata.config.limits.disk or 0)
+    most = (env.metadata.config.limits.disk or 0) - (own_room - room)
+    splits = (_split(env, staying) for staying in (_mounted(env), _mounted_by_services(env)))
+    return any(_size_when_thinned(env, *split, changes) <= most for split in splits)
 
 
 def merged_state(env: Environment) -> State | None:
@@ -59,7 +61,10 @@ def merged_state(env: Environment) -> State | None:
     if room > limit // 2:
         return None
     bottoms, tops = _split(env, mounted)
-    needed = _size_when_thinned(env, mounted, bottoms, tops)
+    needed = _size_when_thinned(env, bottoms, tops)
+    if needed > limit and is_overdrawn(env):
+        bottoms, tops = _split(env, _mounted_by_services(env))
+        needed = _size_when_thinned(env, bottoms, tops)
     if limit - room - needed <= limit // 10 and not (is_overdrawn(env) and needed <= limit):
         return None
     stacks = dict(bottoms)
@@ -75,13 +80,13 @@ def merged_state(env: Environment) -> State | None:
 
 def _size_when_thinned(
     env: Environment,
-    mounted: set[str],
     bottoms: dict[str, Stack],
     tops: dict[str, Stack],
     changes: Path | None = None,
 ) -> int:
     store = env.layers
-    kept = store.with_bases(mounted.union(*bottoms.values())) - env.uncounted_layers()
+    kept = store.with_bases(_mounted_by_services(env).union(*bottoms.values()))
+    kept -= env.uncounted_layers()
     folders = {key: [*map(store.path, top)] for key, top in tops.items()}
     if changes:
         folders.setdefault(_FILES, []).append(changes)
@@ -108,4 +113,8 @@ def _split(env: Environment, mounted: set[str]) -> tuple[dict[str, Stack], dict[
 
 
 def _mounted(env: Environment) -> set[str]:
-    return env.resources.mounted_layers() | env.services.storage.mounted_layers()
+    return env.resources.mounted_layers() | _mounted_by_services(env)
+
+
+def _mounted_by_services(env: Environment) -> set[str]:
+    return env.services.storage.mounted_layers().union(env.resources.docker.layers)

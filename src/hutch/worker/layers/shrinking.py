@@ -63,24 +63,21 @@ def shrink(
     return draft
 
 
-def copied_up_bytes(upper: Path, below: View) -> int:
-    """How much of an upper folder's large files only repeats the size that they had `below`."""
-    copied: dict[int, int] = {}
-    with suppress(Damaged, OSError):  # It may be changing meanwhile.
-        for _, new, old, _ in _versions(upper, below, {}):
-            if old and new.status.st_size >= SMALLEST and old.status.st_nlink == 1:
-                copied[new.status.st_ino] = min(new.status.st_blocks * 512, size_when_whole(*old))
-    return sum(copied.values())
-
-
-def deleted_bytes(upper: Path, below: View) -> int:
-    """How much the files take that an upper folder deletes from `below`."""
-    size = 0
-    with suppress(Damaged, OSError):  # It may be changing meanwhile.
-        for path, kind, is_folder in changes_in(upper, below):
-            if kind == "deleted" and (old := below.find(path)):
-                files = (found for _, found in below.walk(path)) if is_folder else [old]
-                size += sum(size_when_whole(*it) for it in files if it.status.st_nlink == 1)
+def replaced_bytes(upper: Path, below: View) -> int:
+    """How much the files of `below` take that an upper folder has copied, replaced or deleted."""
+    size, pending = 0, [""]
+    for folder in pending:
+        # It may be changing meanwhile.
+        with suppress(Damaged, OSError), os.scandir(f"{upper}/{folder}") as listing:
+            for entry in listing:
+                if not (old := below.find(path := folder + entry.name)):
+                    continue
+                was_folder = stat.S_ISDIR(old.status.st_mode)
+                if was_folder and entry.is_dir(follow_symlinks=False) and not is_opaque(entry.path):
+                    pending.append(f"{path}/")
+                else:
+                    files = (found for _, found in below.walk(path)) if was_folder else [old]
+                    size += sum(size_when_whole(*it) for it in files if it.status.st_nlink == 1)
     return size
 
 

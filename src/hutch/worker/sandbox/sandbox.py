@@ -15,7 +15,7 @@ from hutch.util.threads import run_in_pool
 from hutch.worker.layers.delta_writer import DeltaWriter
 from hutch.worker.layers.overlay import Bind, Overlay
 from hutch.worker.layers.selection import Selection, WrittenPaths
-from hutch.worker.layers.shrinking import copied_up_bytes, deleted_bytes
+from hutch.worker.layers.shrinking import replaced_bytes
 from hutch.worker.layers.store import LayerStore, Stack
 from hutch.worker.layers.tracker import Tracker
 from hutch.worker.sandbox.container import Container
@@ -254,8 +254,7 @@ class Sandbox:
         """What the upper folder holds beyond the environment's own files that it replaces."""
         size = tree_size(self.upper).bytes - self.overlay.copied_bytes
         if size > _SMALL_BYTES and self.counted_layers:
-            own = self._store.view(self.counted_layers, cached=True)
-            size -= copied_up_bytes(self.upper, own) + deleted_bytes(self.upper, own)
+            size -= replaced_bytes(self.upper, self._store.view(self.counted_layers, cached=True))
         return max(size, 0)
 
     def may_have_changes(self) -> bool:
