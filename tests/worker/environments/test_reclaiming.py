@@ -86,3 +86,11 @@ def test_they_are_called_lost_when_the_limit_ends_that_process_too(env):
     result = env.run("echo 1 >> count; head -c 12M /dev/urandom > /second; sleep 60")
     assert result.exit_code == 137 and "were not kept" in result.step.notes[0]
     eventually(lambda: env.run("test -e count || test -e /second").exit_code == 1)
+
+
+def test_no_step_is_thinned_for_a_command_that_the_limit_ended(env):
+    kept = env.run("head -c 8M /dev/urandom > /first").step.step
+    env.run("rm /first")
+    result = env.run("head -c 15M /dev/urandom > /second; sleep 60")
+    assert result.exit_code == 137 and "were not kept" in result.step.notes[0]
+    assert env.fork(step=kept).run("test -e /first").exit_code == 0

@@ -364,7 +364,9 @@ class Transaction:
         room = env.disk_room() if changes or env.resources.docker.may_have_changes else None
         if room is not None:
             room -= env.resources.disk_use.unrecorded(beside=env.resources.sandbox)
-        may_thin = not onto or onto.layers == env.state.layers
+        # The half of its work that a killed command leaves is not worth the earlier steps.
+        is_whole = pending.record.ended_by != EndedBy.DISK
+        may_thin = is_whole and (not onto or onto.layers == env.state.layers)
         state = env.writer.write(
             pending,
             changes,
