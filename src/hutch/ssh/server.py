@@ -79,7 +79,7 @@ class _Server(asyncssh.SSHServer):
         self._host, self._env, self._warn = host, host.env, warn
 
     def connection_made(self, conn: SSHServerConnection) -> None:
-        async def refuse_agent() -> bool:
+        async def refuse_agent(*_: object) -> bool:
             if not (await in_thread(self._env.inspect)).config.network.ssh_agent:
                 self._refuse("agent forwarding (-A)", "`network.ssh_agent` grants that.")
             return False
@@ -88,7 +88,7 @@ class _Server(asyncssh.SSHServer):
             self._refuse("X11 forwarding (-X)", "No setting grants that.")
 
         # The library has no callback for these two, and ssh says little or nothing.
-        conn.create_agent_listener = refuse_agent  # type: ignore[method-assign]
+        conn.create_agent_listener = refuse_agent  # type: ignore[assignment,method-assign]
         conn.attach_x11_listener = refuse_x11  # type: ignore[assignment,method-assign]
 
     def begin_auth(self, username: str) -> bool:
