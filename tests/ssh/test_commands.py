@@ -50,7 +50,9 @@ def test_commands_and_terminals(connect, cli, monkeypatch):
             assert terminal.wait() == 3
 
     # A lost connection hangs up. What ignores that goes on, and its log is masked.
-    with ssh.started(ssh.host, "trap 'echo hup >hup.txt; exit' HUP; echo; sleep 600 & wait") as one:
+    # The end of `sleep` can interrupt busybox as it opens the file: see docs/storage.md.
+    on_hang_up = "until echo hup >hup.txt; do :; done; exit"
+    with ssh.started(ssh.host, f"trap '{on_hang_up}' HUP; echo; sleep 600 & wait") as one:
         one.stdout.readline()
     eventually(lambda: "hup.txt" in env.diff())
     argv = ("sh", "-c", "(sleep .2; echo $TOKEN; exec sleep 600) & echo 'a  b'; exit 4")
