@@ -14,7 +14,7 @@ from keyring.backend import KeyringBackend
 
 from hutch.client.host.secrets import resolve
 from hutch.core.config import Secret
-from hutch.errors import InvalidInput, Unavailable
+from hutch.errors import InvalidInput, Refused, Unavailable
 from hutch.worker.gateway.certificate_authority import Authority
 from tests.support import eventually
 from tests.support.homes import open_folder
@@ -345,3 +345,28 @@ def test_the_ssh_agent_signs_only_where_it_was_granted(bounded, monkeypatch):
         finally:
             agent.terminate()
             agent.wait()
+
+
+@pytest.mark.parametrize("user", [None, ""])
+def test_writing_back_what_was_read_loses_no_secret(own_home, bounded, cli, user):
+    env = bounded(secrets=PLAIN)
+    env.run(r'printf "a=$TOKEN\nb=$TOKEN\ndebug=0\n" | tee app.cfg other.cfg >/tmp/app.cfg')
+    read = env.read("app.cfg")
+    cli("worker", "stop")
+
+    for path in ("app.cfg", "/tmp/app.cfg"):
+        for lossy in (read, read.replace("a=", "renamed="), read.replace("***", VALUE, 1)):
+            with pytest.raises(Refused, match="holds a secret"):
+                env.write(path, lossy, user=user)
+    env.edit("app.cfg", "debug=0", "debug=1")
+    assert env.run('grep -c "$TOKEN" app.cfg').stdout == "2\n"
+
+    allowed = {
+        "app.cfg": f"{VALUE}\n***\n{VALUE}\n",
+        "other.cfg": "no secret\n",
+        "new.md": "***\n",
+        "README.md": "***\n",
+    }
+    for path, contents in allowed.items():
+        env.write(path, contents, user=user)
+        assert env.read(path) == contents.replace(VALUE, "***")

@@ -33,6 +33,7 @@ from hutch.wire.messages.files import (
 )
 from hutch.worker.environments import file_steps
 from hutch.worker.environments.environment import Environment
+from hutch.worker.environments.masked_writes import require_secrets_kept
 from hutch.worker.environments.outgoing import require_secrets
 from hutch.worker.environments.search import find_files, search
 from hutch.worker.environments.transaction import (
@@ -132,11 +133,16 @@ def copy_out(worker: Worker, request: CopyOut, channel: Channel) -> None:
 def write_file(worker: Worker, request: WriteFile, channel: Channel) -> Step:
     env = worker.environment(request)
     with received(worker, channel) as (contents, size):
-        chunks = iter(partial(contents.read, CHUNK), b"")
+
+        def checked(open_old: Callable[[], BinaryIO]) -> tuple[int, Iterator[bytes]]:
+            require_secrets_kept(env, request.path, contents, open_old)
+            return size, iter(partial(contents.read, CHUNK), b"")
+
         if request.user is None:
-            return file_steps.rewrite(env, request, StepKind.WRITE, lambda _: (size, chunks))
+            return file_steps.rewrite(env, request, StepKind.WRITE, checked)
         with file_steps.begin_file_step(env, request, StepKind.WRITE, request.path) as step:
             _act_as(env, request.user, step.files, request.path, os.W_OK)
+            _, chunks = checked(partial(step.files.reader, request.path))
             step.files.require_room(request.path, size)
             step.files.write(request.path, chunks)
             return step.commit()
