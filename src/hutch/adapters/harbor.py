@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from hutch.adapters._docker import CANNOT_RUN, built_from, run_entrypoint
 from hutch.adapters._environments import as_agent, raise_if_deleted
 from hutch.adapters._extras import needs_extra
 from hutch.errors import ConfigError, Error, FileError, InvalidInput
+from hutch.sdk import files
+from hutch.sdk.environment import connection_of
 
 with needs_extra("harbor"):
     from harbor.environments import definition
@@ -151,8 +154,10 @@ class HutchEnvironment(BaseEnvironment):
             await self.environment.copy_out(source_path, target_path)
 
     async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
+        """With `.git`, since a separate verifier gets the agent's commits through this copy."""
+        copy = partial(files.copy_out, connection_of(self.environment.blocking), step=None)
         with _as_harbor_errors():
-            await self.environment.copy_out(source_dir, target_dir, contents=True)
+            await hutch.aio.call(lambda: copy(source_dir, target_dir, contents=True, with_git=True))
 
     def _config(self, force_build: bool) -> dict[str, Any]:
         folder, image = self.environment_dir, self.task_env_config.docker_image

@@ -135,6 +135,7 @@ def copy_out(
     step: int | None,
     *,
     contents: bool,
+    with_git: bool = False,
 ) -> Path:
     from hutch.client.host.extract import unpack_copy
 
@@ -143,10 +144,8 @@ def copy_out(
     if target.is_dir() and not contents:
         target /= _own_name(path)
     request = env.request(CopyOut, path=path, step=step, contents=contents)
-    env.exchange(
-        request,
-        lambda call: unpack_copy(call.reader(), target, parents=contents, only_folder=only_folder),
-    )
+    options = {"parents": contents, "only_folder": only_folder, "with_git": with_git}
+    env.exchange(request, lambda call: unpack_copy(call.reader(), target, **options))
     return target
 
 

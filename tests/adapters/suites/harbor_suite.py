@@ -51,6 +51,10 @@ async def test_commands_files_and_bounds(make, tmp_path, monkeypatch):
     assert {each.name: each.read_text() for each in (tmp_path / "out").iterdir()} == dict.fromkeys(
         ["file", "given", "renamed"], "given\n"
     )
+    await box.exec("mkdir -p /repo/.git/refs; echo ref > /repo/.git/HEAD")
+    await box.download_dir("/repo", tmp_path / "repo")
+    assert (tmp_path / "repo/.git/HEAD").read_text() == "ref\n"
+    assert (tmp_path / "repo/.git/refs").is_dir()
     with pytest.raises(FileNotFoundError):
         await box.download_file("/missing", tmp_path / "missing")
 

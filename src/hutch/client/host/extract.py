@@ -10,7 +10,12 @@ from hutch.errors import Damaged, Error, NotAFolder, Refused
 
 
 def unpack_copy(
-    source: IO[bytes], target: Path, *, parents: bool = False, only_folder: bool = False
+    source: IO[bytes],
+    target: Path,
+    *,
+    parents: bool = False,
+    only_folder: bool = False,
+    with_git: bool = False,
 ) -> None:
     """The archive's top entry becomes `target`. Nothing lands elsewhere, even by a link.
 
@@ -22,14 +27,14 @@ def unpack_copy(
             if parents:
                 target.parent.mkdir(parents=True, exist_ok=True)
             for entry in archive:
-                if not (path := _destination(target, entry.name)):
+                if not (path := _destination(target, entry.name, with_git)):
                     continue
                 if only_folder and path == target and not entry.isdir():
                     raise NotAFolder(
                         f"there is no folder {target}", hint="Make it, or leave out the last `/`."
                     )
                 if entry.islnk():
-                    first = _destination(target, entry.linkname)
+                    first = _destination(target, entry.linkname, with_git)
                     if first not in written or first is None or first.is_symlink():
                         raise Damaged(f"the copy's entry {entry.name!r} links to no file in it")
                     _link(first, path)
@@ -43,10 +48,10 @@ def unpack_copy(
         raise Error(f"cannot write {error.filename or target}: {error.strerror}") from None
 
 
-def _destination(target: Path, name: str) -> Path | None:
+def _destination(target: Path, name: str, with_git: bool) -> Path | None:
     parts = PurePosixPath(name).parts[1:]
     # A repository's hooks and config would run on the user's side.
-    if any(part.lower() == ".git" for part in parts):
+    if not with_git and any(part.lower() == ".git" for part in parts):
         return None
     parents = (target.joinpath(*parts[:count]) for count in range(len(parts)))
     if ".." in parts or any(folder.is_symlink() for folder in parents if folder != target):

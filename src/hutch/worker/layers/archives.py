@@ -102,7 +102,7 @@ def pack(root: Root, path: str, sink: IO[bytes]) -> None:
             entry = tarfile.TarInfo(name)
             entry.mode, entry.mtime = stat.S_IMODE(status.st_mode), status.st_mtime
             first = name
-            # The client leaves out what is in a `.git`, so nothing may refer to that.
+            # The client may leave out what is in a `.git`, so nothing may refer to that.
             if stat.S_ISREG(status.st_mode) and status.st_nlink > 1 and not _is_in_git(name):
                 first = first_names.setdefault((status.st_dev, status.st_ino), name)
             with explained(path):
