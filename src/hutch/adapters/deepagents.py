@@ -1,5 +1,8 @@
 """An environment as the sandbox of a LangChain deep agent."""
 
+from copy import copy
+from typing import Self
+
 import hutch
 import hutch.aio
 from hutch import errors
@@ -8,14 +11,17 @@ from hutch.adapters._extras import needs_extra
 
 with needs_extra("deepagents"):
     from deepagents.backends.protocol import (
+        DeleteResult,
         ExecuteResponse,
         FileDownloadResponse,
         FileUploadResponse,
+        LsResult,
     )
     from deepagents.backends.sandbox import BaseSandbox
 
 __all__ = ["HutchSandbox"]
 
+_REFUSALS = (errors.InvalidInput, *HELD)
 _FILE_ERRORS: dict[type[hutch.Error], str] = {
     errors.FileNotFound: "file_not_found",
     errors.IsAFolder: "is_directory",
@@ -48,6 +54,7 @@ class HutchSandbox(BaseSandbox):
         self._env = as_agent(given, "deepagents")
         self._timeout = timeout
         self._max_output = max_output
+        self._raises_refusals = False
 
     @property
     def id(self) -> str:
@@ -59,7 +66,9 @@ class HutchSandbox(BaseSandbox):
             result = self._env.run(
                 command, timeout=timeout or None, shared=True, max_output=self._max_output
             )
-        except (errors.InvalidInput, *HELD) as error:
+        except _REFUSALS as error:
+            if self._raises_refusals:
+                raise
             return ExecuteResponse(output=f"Error: {error}", exit_code=1)
         raise_if_deleted(self._env, result)
         output = result.stdout
@@ -71,6 +80,27 @@ class HutchSandbox(BaseSandbox):
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         """Unlike the inherited method, it ends the command when the task is cancelled."""
         return await hutch.aio.call(lambda: self.execute(command, timeout=timeout))
+
+    def ls(self, path: str) -> LsResult:
+        try:
+            return BaseSandbox.ls(self._raising(), path)
+        except _REFUSALS as error:
+            return LsResult(error=str(error))
+
+    async def als(self, path: str) -> LsResult:
+        return await hutch.aio.call(self.ls, path)
+
+    def delete(self, file_path: str) -> DeleteResult:
+        try:
+            return BaseSandbox.delete(self._raising(), file_path)
+        except _REFUSALS as error:
+            return DeleteResult(error=f"Error: {error}")
+
+    def _raising(self) -> Self:
+        """For the methods that would take a refused command to mean that there are no files."""
+        twin = copy(self)
+        twin._raises_refusals = True
+        return twin
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         return [self._upload(path, contents) for path, contents in files]

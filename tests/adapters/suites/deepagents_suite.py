@@ -104,6 +104,9 @@ def test_steps_are_an_agents(env):
     assert "paused" in sandbox.execute("true").output
     assert "paused" in sandbox.upload_files([("/tmp/a", b"")])[0].error
     assert "paused" in sandbox.read("/etc/passwd").error
+    assert "paused" in sandbox.ls("/etc").error
+    assert "paused" in asyncio.run(sandbox.als("/etc")).error
+    assert "paused" in sandbox.delete("/etc/passwd").error
     fork.resume()
     fork.set_budget(steps=0)
     assert "budget" in sandbox.execute("true").output
