@@ -42,7 +42,7 @@ def test_openai_agents(own_home, tmp_path, busybox_tar):
         "openai_agents_suite.py", *ASYNCIO, cwd=tmp_path, env={"IMAGE": f"rootfs:{busybox_tar}"}
     )
 
-    assert counts == {"passed": 7}
+    assert counts == {"passed": 10}
 
 
 @pytest.mark.slow

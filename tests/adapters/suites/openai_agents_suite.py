@@ -217,3 +217,39 @@ async def test_steps_are_an_agents_and_a_paused_workspace_can_be_saved(scratch):
             with pytest.raises(errors.SandboxError, match="paused"):
                 await call
         assert tarfile.is_tarfile(await session.persist_workspace())
+
+
+async def test_a_patch_never_puts_a_mask_in_the_place_of_a_secret(monkeypatch):
+    monkeypatch.setenv("TOKEN", "dummy-value-12345678")
+    with hutch.scratch({"image": IMAGE, "secrets": {"TOKEN": {"from": "env://TOKEN"}}}) as scratch:
+        env = scratch.create()
+        env.run(r'printf "token=$TOKEN\ndebug=0\n" >secret; printf "***\ndebug=0\n" >plain')
+        patch = {"type": "update_file", "diff": "@@\n-debug=0\n+debug=1\n"}
+        async with await HutchSandboxClient(env).create() as session:
+            for move_to in (None, "moved"):
+                with pytest.raises(errors.SandboxError, match="holds a secret"):
+                    await session.apply_patch({**patch, "path": "secret", "move_to": move_to})
+            await session.apply_patch({**patch, "path": "plain", "move_to": "moved"})
+
+        assert env.run('grep -c "$TOKEN" secret').stdout == "1\n"
+        assert env.read("moved") == "***\ndebug=1\n"
+
+
+async def test_resuming_in_a_deleted_environment_that_was_passed_in(project):
+    client = HutchSandboxClient(env := project.create())
+    session = await client.create()
+    env.delete(force=True)
+
+    with pytest.raises(errors.WorkspaceStartError, match="cannot resume"):
+        await client.resume(session.state)
+
+
+async def test_a_deleted_environment_is_not_said_to_be_kept(scratch, caplog):
+    client = HutchSandboxClient(scratch, image=IMAGE)
+    session = await client.create(snapshot=LocalSnapshot(id="lost", base_path=Path.cwd()))
+    await session.start()
+    scratch.get(session.state.environment).delete(force=True)
+
+    with pytest.raises(errors.SandboxError):
+        await session.stop()
+    assert "is kept" not in caplog.text

@@ -32,6 +32,7 @@ from hutch.adapters._environments import (
     real_path,
 )
 from hutch.adapters.openai_agents import archives
+from hutch.adapters.openai_agents.masked_reads import MaskedReads
 from hutch.adapters.openai_agents.processes import Processes
 from hutch.errors import FileNotFound, NotFound
 
@@ -56,6 +57,7 @@ class HutchSession(BaseSandboxSession):
         """For snapshots, which must save the work during a pause too."""
         self._processes = Processes(self._env)
         self._started = False
+        self._masked = MaskedReads(self._env)
         self._set_start_state_preserved(preserved)
 
     # Life cycle
@@ -166,7 +168,9 @@ class HutchSession(BaseSandboxSession):
         with _failing_as(WorkspaceArchiveReadError, path=path):
             try:
                 read = partial(self._env.read_bytes, inside, user=_name(user))
-                return io.BytesIO(await hutch.aio.call(read))
+                contents = await hutch.aio.call(read)
+                await hutch.aio.call(self._masked.note_read, inside, contents)
+                return io.BytesIO(contents)
             except FileNotFound as error:
                 raise WorkspaceReadNotFoundError(path=path, cause=error) from error
 
@@ -174,7 +178,9 @@ class HutchSession(BaseSandboxSession):
         inside = str(await self._validate_path_access(path, for_write=True))
         stream = coerce_write_payload(path=path, data=data).stream
         with _failing_as(WorkspaceArchiveWriteError, path=path):
-            await hutch.aio.call(lambda: self._env.write(inside, stream.read(), user=_name(user)))
+            contents = await hutch.aio.call(stream.read)
+            self._masked.check_write(contents)
+            await hutch.aio.call(partial(self._env.write, inside, contents, user=_name(user)))
 
     async def _validate_path_access(self, path: Path | str, *, for_write: bool = False) -> Path:
         """The manifest's rules also hold for where links lead."""
@@ -200,7 +206,8 @@ class HutchSession(BaseSandboxSession):
             # The runner only logs that its clean-up failed, and goes on to delete the session.
             self.state.snapshot_failed = True
             cause = error.__cause__ or error
-            log.warning("%s is kept, since its snapshot failed: %r", self._env.id, cause)
+            if not is_lost(cause):
+                log.warning("%s is kept, since its snapshot failed: %r", self._env.id, cause)
             raise
         self.state.snapshot_failed = False
 
