@@ -45,6 +45,8 @@ def find(place: hutch.Project | hutch.Environment, id: str) -> hutch.Environment
     env = place if isinstance(place, hutch.Environment) else place.get(id)
     if env.id != id:
         raise NotFound(f"there is no environment {id!r} here")
+    if env is place:
+        env.inspect()  # It may have been deleted since it was passed in.
     return env
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -155,9 +154,13 @@ class HutchEnvironment(BaseEnvironment):
 
     async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
         """With `.git`, since a separate verifier gets the agent's commits through this copy."""
-        copy = partial(files.copy_out, connection_of(self.environment.blocking), step=None)
+        connection = connection_of(self.environment.blocking)
         with _as_harbor_errors():
-            await hutch.aio.call(lambda: copy(source_dir, target_dir, contents=True, with_git=True))
+            await hutch.aio.call(
+                lambda: files.copy_out(
+                    connection, source_dir, target_dir, step=None, contents=True, with_git=True
+                )
+            )
 
     def _config(self, force_build: bool) -> dict[str, Any]:
         folder, image = self.environment_dir, self.task_env_config.docker_image

@@ -84,7 +84,6 @@ class HutchSandboxClient(BaseSandboxClient[None]):
         self._checked(state.manifest)
         try:
             env = await hutch.aio.call(find, self._place, state.environment)
-            await hutch.aio.call(env.inspect)  # One that was passed in may have been deleted.
         except NotFound as error:
             if not self._throwaway:
                 # A snapshot laid over a newer commit would undo what the user has done since.
